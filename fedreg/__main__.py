@@ -1,0 +1,5 @@
+"""`python -m fedreg`."""
+
+from fedreg.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""The functions of `import fedreg`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedreg.data.federated import federate
+from fedreg.data.holdout import with_test_data
+from fedreg.errors import InputError, suggest
+from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate, Task
+from fedreg.protocol.options import options_of
+from fedreg.registry import catalog
+from fedreg.registry.resolve import choose_task, owners_of, resolve, unused
+from fedreg.registry.run_options import require_device
+from fedreg.registry.setup import Setup
+from fedreg.simulation.process import Process
+from fedreg.simulation.start import require_seed
+
+if TYPE_CHECKING:
+    from fedreg.report.results import Results
+
+
+def algorithms() -> dict[str, list[str]]:
+    """Return each usable algorithm's name, with the installed back ends that run it."""
+    found, known = {}, catalog.installed()
+    for name in known.names("algorithm"):
+        try:
+            backends = known.backends_of(known.recipe(name))
+            found[name] = [backend for backend in backends if not known.missing(backend)]
+        except InputError:
+            continue  # `fedreg list` and `get` give the reason.
+    return found
+
+
+def task(name: str, /, **options: Any) -> Task:
+    """Return a task, as in `task("digits", clients=50)` or `task("classification", data=path)`."""
+    declared = catalog.installed().find("task", name).load()
+    for key in options.keys() - options_of(declared).keys():
+        raise InputError(
+            f"The task {name} has no option {key!r}. {suggest(key, options_of(declared))}"
+        )
+    made: Task = declared(**options)
+    return made
+
+
+def get(name: str, /, backend: str = "jax", **options: Any) -> Algorithm:
+    """Return an algorithm on a back end. Options may also swap a part: `aggregator="mean"`."""
+    return Algorithm(name, backend, options)
+
+
+class Algorithm:
+    """An algorithm with its options. Its parts have the values for its default task."""
+
+    def __init__(self, name: str, backend: str, options: Mapping[str, Any]) -> None:
+        self._catalog = catalog.installed()
+        self._recipe, self._settings = self._catalog.recipe(name), dict(options)
+        self.name, self.backend = name, backend
+        if reason := self._catalog.missing(backend):
+            raise InputError(reason)
+        self._setup = self._resolve(self._recipe.task, task_is_final=False)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {key}={value!r}" for key, value in self._settings.items())
+        return f"fedreg.get({self.name!r}, backend={self.backend!r}{options})"
+
+    @functools.cached_property
+    def client_update(self) -> ClientUpdate:
+        """What each client does."""
+        return self._setup.part("client_update")  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def aggregator(self) -> Aggregator:
+        """How the updates are combined."""
+        return self._setup.part("aggregator")  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def server_update(self) -> ServerUpdate:
+        """What the server does with the aggregate."""
+        return self._setup.part("server_update")  # type: ignore[no-any-return]
+
+    def build(self, task: Task | str, *, seed: int = 0, device: str = "auto") -> Process:
+        """Compile the algorithm for a task, in this process. The task's tuned defaults apply."""
+        setup = self._resolve(task, task_is_final=True)
+        made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
+        data = federate(made, with_test_data(made, made.dataset), require_seed(seed))
+        backend = self._catalog.find("backend", self.backend).load()
+        return Process(setup, backend(require_device(device), owns_process=False), data, seed)
+
+    def _resolve(self, task: Task | str, task_is_final: bool) -> Setup:
+        known, settings = self._catalog, self._settings
+        choice = choose_task(known, task)
+        setup, used = resolve(known, self._recipe, self.backend, choice, settings, for_bench=False)
+        # The task that `build` gets may bring another model, so its options must wait until then.
+        model_may_change = not task_is_final and "model" not in settings
+        for key in sorted(settings.keys() - used):
+            if not (model_may_change and owners_of(known, key.rpartition(".")[2], ["model"])):
+                raise unused(known, key, [setup])
+        return setup
+
+
+def bench(
+    algorithms: str | Sequence[str] | None = None,
+    backends: str | Sequence[str] | None = None,
+    task: Task | str | None = None,
+    *,
+    seeds: int = 1,
+    device: str = "auto",
+    out: str | os.PathLike[str] = "fedreg-results",
+    progress: bool = True,
+    **options: Any,
+) -> Results:
+    """Run a comparison in worker processes, save it in `out`, and return it.
+
+    `options` are those of `--set`, among them `rounds`, `data` and `aggregator`. A list is a grid.
+    """
+    from fedreg.harness.bench import run_study  # Workers import this module, and may lack rich.
+    from fedreg.harness.study import Study
+
+    def names(given: str | Sequence[str] | None) -> Sequence[str] | None:
+        return [given] if isinstance(given, str) else given
+
+    grid = {key: value if isinstance(value, list) else [value] for key, value in options.items()}
+    study = Study(names(algorithms), names(backends), task, grid, seeds, device)
+    return run_study(study, Path(out), progress)

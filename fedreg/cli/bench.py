@@ -1,0 +1,112 @@
+"""`fedreg bench`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from fedreg.cli.output import console
+from fedreg.errors import InputError
+
+Names = list[str] | None
+
+
+def command(
+    algorithms: Annotated[
+        Names, Option("--algorithm", "-a", metavar="NAME,..", help="Algorithms. Default: fedavg.")
+    ] = None,
+    backends: Annotated[
+        Names,
+        Option(
+            "--backend",
+            "-b",
+            metavar="NAME,..",
+            help="Back ends. Default: jax, and tf if installed.",
+        ),
+    ] = None,
+    task: Annotated[
+        Names,
+        Option("--task", "-t", metavar="NAME", help="The task. Default: each algorithm's own."),
+    ] = None,
+    aggregators: Annotated[
+        Names,
+        Option(
+            "--aggregator",
+            metavar="NAME,..",
+            help="Aggregators to use in place of the algorithm's.",
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="Your NPZ file, or a copy of the task's data.")
+    ] = None,
+    test_data: Annotated[
+        Path | None, Option(metavar="PATH", help="Test data, if it is apart.")
+    ] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="Rounds. Default: the task's.")] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Run the seeds 0 to N-1.")] = 1,
+    settings: Annotated[
+        Names,
+        Option(
+            "--set", metavar="KEY=VALUE,..", help="An option (see fedreg show). Commas make a grid."
+        ),
+    ] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="Where to run.")] = "auto",
+    out: Annotated[Path, Option(metavar="DIR", help="Where the results go.")] = Path(
+        "fedreg-results"
+    ),
+) -> None:
+    """Compare algorithms and back ends, print a table, and save the results."""
+    # Imported here to keep the other commands quick.
+    from fedreg.harness.bench import run_study
+    from fedreg.harness.study import Study
+    from fedreg.report import results, table
+
+    flags = {"rounds": rounds, "data": data, "test_data": test_data}
+    pairs: list[tuple[str, list[Any]]] = [(k, [v]) for k, v in flags.items() if v is not None]
+    if aggregators:
+        pairs.append(("aggregator", _split(aggregators)))
+    grid = _grid([*pairs, *map(_setting, settings or ())])
+    tasks = _split(task or ())
+    if len(tasks) > 1:
+        raise InputError(f"One bench takes one task, not {', '.join(tasks)}.")
+    study = Study(
+        algorithms=algorithms and _split(algorithms),
+        backends=backends and _split(backends),
+        task=tasks[0] if tasks else None,
+        grid=grid,
+        seeds=seeds,
+        device=device,
+    )
+    try:
+        finished = run_study(study, out, progress=True)
+    except KeyboardInterrupt:
+        print(f"Stopped. Any runs that had finished are in {out / results.FILE}.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    screen = console()
+    screen.print(table.render(finished.runs))
+    screen.print(f"Saved in {out / results.FILE}", soft_wrap=True)
+    raise typer.Exit(0 if finished.ok else 1)
+
+
+def _split(lists: Any) -> list[str]:
+    return [item.strip() for text in lists for item in text.split(",")]
+
+
+def _setting(text: str) -> tuple[str, list[str]]:
+    key, equals, values = text.partition("=")
+    if not equals or not key.strip() or not values.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as client_lr=0.1, not {text!r}.")
+    if "=" in values.partition(",")[2]:
+        raise InputError(f"Give each option its own --set: in {text!r}, commas make a grid.")
+    return key.strip(), _split([values])
+
+
+def _grid(pairs: list[tuple[str, list[Any]]]) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for key, values in pairs:
+        if key in grid:
+            raise InputError(f"{key} is set twice. For a grid, write --set {key}=A,B.")
+        grid[key] = values
+    return grid

@@ -1,0 +1,81 @@
+"""`fedreg show`."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from fedreg.cli.output import columns, console
+from fedreg.errors import InputError, suggest
+from fedreg.protocol.options import options_of, plain
+from fedreg.registry import catalog
+from fedreg.registry.catalog import Catalog, words
+from fedreg.registry.discovery import KINDS
+from fedreg.registry.resolve import choose_task, resolve
+from fedreg.registry.setup import Choice
+
+
+def command(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name from fedreg list.")],
+) -> None:
+    """Describe an algorithm, task, model or other part, with its options and their defaults."""
+    known = catalog.installed()
+    kinds = [kind for kind in KINDS if name in known.names(kind)]
+    if not kinds:
+        hint = suggest(name, [each for kind in KINDS for each in known.names(kind)])
+        raise InputError(f"Unknown name {name!r}. {hint}{known.failures()}")
+    pieces = [piece for kind in kinds for piece in _describe(known, kind, name)]
+    screen = console()
+    for piece in pieces:
+        screen.print(piece)
+
+
+def _describe(known: Catalog, kind: str, name: str) -> Iterator[RenderableType]:
+    forms = known.forms(kind, name)
+    sources = ", ".join(str(form.plugin) for form in forms)
+    yield Text.assemble((name, "bold"), f": {words(kind)}, from {sources}")
+    if kind == "algorithm":
+        yield from _algorithm(known, name)
+    elif kind == "backend":
+        yield known.missing(name) or "It is installed."
+    else:
+        declaration = forms[0].declaration()
+        yield inspect.cleandoc(declaration.__doc__ or "")
+        yield from _options(Choice(name, forms[0], {}))
+        if kind == "task":
+            tuned = ", ".join(
+                f"{key}={_text(value)}" for key, value in declaration.defaults.items()
+            )
+            yield f"\nIts defaults for other parts: {tuned}"
+
+
+def _algorithm(known: Catalog, name: str) -> Iterator[RenderableType]:
+    recipe = known.recipe(name)
+    yield recipe.description
+    if recipe.citation:
+        yield f"Cite: {recipe.citation}"
+    yield f"Back ends: {', '.join(known.backends_of(recipe))}"
+    yield f"The defaults are those on the task {recipe.task}. --set ROLE=NAME swaps a part."
+    setup, _ = resolve(known, recipe, None, choose_task(known, recipe.task), {}, for_bench=True)
+    for role, choice in setup.choices.items():
+        title = role if choice.name == role else f"{role}={choice.name}"
+        summary = (choice.declaration.__doc__ or "").partition("\n")[0]
+        yield Text.assemble("\n", (title, "bold"), f"  {summary}")
+        yield from _options(choice)
+
+
+def _options(choice: Choice) -> Iterator[RenderableType]:
+    rows = [
+        [name, _text(choice.value(name)), f"{option.help} Takes {option.expects}.".strip()]
+        for name, option in options_of(choice.declaration).items()
+    ]
+    if rows:
+        yield Padding(columns(["option", "default", ""], rows), (0, 0, 0, 2), expand=False)
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(plain(value))

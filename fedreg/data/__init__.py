@@ -1,0 +1,7 @@
+"""Readers for tasks to build on."""
+
+from fedreg.data.downloads import download
+from fedreg.data.idx import read_idx
+from fedreg.data.npz import read_npz
+
+__all__ = ["download", "read_idx", "read_npz"]

@@ -1,0 +1,34 @@
+"""IDX, the file format of MNIST and its relatives."""
+
+import gzip
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.files import reading, require_size
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def read_idx(path: Path) -> NDArray[Any]:
+    """Read an IDX file, gzipped or not."""
+    with reading(path, "an IDX"), path.open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
+            raise ValueError("it doesn't start with an IDX header.")
+        dtype, rank = np.dtype(_TYPES[magic[2]]), magic[3]
+        sizes = file.read(4 * rank)
+        if len(sizes) < 4 * rank:
+            raise ValueError("its header is cut short.")
+        shape = np.frombuffer(sizes, ">u4").tolist()
+        expected = math.prod(shape) * dtype.itemsize
+        require_size(path, expected)
+        values = file.read(expected + 1)
+        if len(values) != expected:
+            problem = "is cut short" if len(values) < expected else "goes on past them"
+            raise ValueError(f"its header promises {expected:,} bytes, but it {problem}.")
+        return np.frombuffer(values, dtype).reshape(shape).astype(dtype.newbyteorder("="))

@@ -1,0 +1,43 @@
+"""Giving rows to clients. Each function returns the client of every row."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def iid(rows: int, clients: int, rng: np.random.Generator) -> NDArray[Any]:
+    """Deal the rows out at random, in shares that differ by one row at most."""
+    return rng.permutation(rows) % clients
+
+
+def dirichlet(
+    labels: NDArray[Any], clients: int, alpha: float, min_size: int, rng: np.random.Generator
+) -> NDArray[Any]:
+    """Spread each class over the clients in shares drawn from Dirichlet(alpha).
+
+    Needs `clients * min_size` rows. Clients that come out too small are topped up: drawing again
+    until none is would never end for a small alpha.
+    """
+    owners = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        counts = rng.multinomial(len(rows), rng.dirichlet(np.full(clients, alpha)))
+        owners[rows] = np.repeat(np.arange(clients), counts)
+    lacking = np.maximum(min_size - np.bincount(owners, minlength=clients), 0)
+    spare = np.flatnonzero(random_ranks(owners, rng) >= min_size)
+    moved = rng.choice(spare, lacking.sum(), replace=False)
+    # Handed over in the order of their labels, so that a topped-up client is skewed too.
+    takers = rng.permutation(clients)
+    owners[moved[np.argsort(labels[moved], kind="stable")]] = np.repeat(takers, lacking[takers])
+    return owners
+
+
+def random_ranks(owners: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    """Number each client's rows 0, 1, 2... in a random order."""
+    shuffled = rng.permutation(len(owners))
+    order = shuffled[np.argsort(owners[shuffled], kind="stable")]
+    sizes = np.bincount(owners)
+    ranks = np.empty(len(owners), np.int64)
+    ranks[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks

@@ -1,0 +1,77 @@
+"""What a back end supplies: arrays, and an engine that runs a program's rounds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.protocol import Tensors, Tree
+
+if TYPE_CHECKING:
+    from fedreg.engine.program import Program
+    from fedreg.engine.server import ServerState
+
+
+class RoundOutput(NamedTuple):
+    """What a round gives. All but `state` is on the host, and the device has finished."""
+
+    state: ServerState
+    summaries: NDArray[Any]
+    """Each client's `Report.summary`, in the cohort's order."""
+    client_states: Sequence[Tree]
+    served: bool
+    """Whether the server took its step, which it doesn't without a usable update."""
+    rejected: bool
+    """Whether the server's step was undone because its result was not finite."""
+    metrics: Mapping[str, float]
+
+
+class Engine(ABC):
+    """Runs one program on one set of examples."""
+
+    compile_s: float = 0.0
+    """Seconds spent compiling so far. No client is running during them."""
+
+    @abstractmethod
+    def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
+        """Run one round, leaving the arguments unchanged."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Return how rounds are run, for the record: at least `execution` and `threads`."""
+
+
+class Backend(ABC):
+    """A framework on one device."""
+
+    xp: Any
+    device: Literal["cpu", "gpu"]
+
+    @abstractmethod
+    def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
+        """Choose the device, or raise `InputError`.
+
+        Process-wide settings may be changed only if `owns_process`, which is so in a worker.
+        """
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Return, for the record, at least `device_name`, `precision` and `versions`."""
+
+    @abstractmethod
+    def put(self, arrays: Tree) -> Tree:
+        """Place a tree of arrays on the device."""
+
+    @abstractmethod
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """Return the `ArraySpec`s of a function's result. Arguments hold arrays or specs."""
+
+    @abstractmethod
+    def engine(
+        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
+    ) -> Engine:
+        """Compile `program` for the columns `examples`, which are NumPy arrays."""

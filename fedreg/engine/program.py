@@ -1,0 +1,71 @@
+"""A whole round as pure functions, with the shapes that an engine needs to compile them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fedreg import tree
+from fedreg.engine.backend import Backend
+from fedreg.engine.checks import as_arrays, spec_of
+from fedreg.engine.client import ClientProgram, Shared
+from fedreg.engine.parts import Parts
+from fedreg.engine.plan import ClientNoise
+from fedreg.engine.server import ServerProgram, ServerState
+from fedreg.protocol import Array, ArraySpec, Context, Noise, StreamingAggregator, Tensors
+
+
+def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpec]:
+    """Return the shapes of declared noise, behind some leading axes."""
+    return {k: ArraySpec((*leading, *v.shape), np.dtype(np.float32)) for k, v in noise.items()}
+
+
+class Program:
+    """One run's parts, composed. It is the same on every back end, and holds no loop."""
+
+    def __init__(self, backend: Backend, ctx: Context, parts: Parts, weights: Tensors) -> None:
+        self._ctx, self._parts = ctx, parts
+        xp, aggregator = ctx.xp, parts.aggregator
+        weights = backend.put(weights)
+        self.cohort_size = ctx.cohort_size
+        self.allows_padding = "statistic" not in ctx.kinds.values()
+        """False for a model with statistics, since a mask doesn't protect batch norm."""
+        self.streams = isinstance(aggregator, StreamingAggregator)
+        self.client = ClientProgram(ctx, parts, weights)
+
+        global_weights = ctx.select(weights, "trainable", "statistic", "frozen")
+        with parts.blame("server_update", "init"):
+            server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
+        state = ServerState(global_weights, server_state, ())
+        noise = ClientNoise(noise_specs(self.client.noise), {})
+        shared = backend.shapes(self.open, ctx.round, state)
+        self.carry_spec = backend.shapes(
+            self.client.begin, shared, self.client.initial_state, noise
+        )
+        update, _, metrics, _ = backend.shapes(self.client.send, shared, self.carry_spec, noise)
+        self.metric_names = sorted(metrics)
+
+        self.server = ServerProgram(ctx, parts, update)
+        self.transform_noise: Mapping[str, Noise] = {}
+        self.runs_when_empty = False
+        with parts.blame("aggregator", "init"):
+            state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, update)))
+            self.bytes_up = int(aggregator.upload_bytes(update))
+            if isinstance(aggregator, StreamingAggregator):
+                self.transform_noise = aggregator.client_noise(ctx, update)
+                self.runs_when_empty = aggregator.runs_when_empty
+        self.bytes_down = sum(spec.nbytes for spec in tree.leaves(shared.broadcast))
+        self.initial_state: ServerState = backend.put(state)
+
+        self.shared_spec = shared._replace(aggregator_state=tree.map(spec_of, state.aggregator))
+        self.noise_spec = noise._replace(transform=noise_specs(self.transform_noise))
+        _, self.sum_spec, self.report_spec = backend.shapes(
+            self.client.end, self.shared_spec, self.carry_spec, self.noise_spec
+        )
+
+    def open(self, round: Array, state: ServerState) -> Shared:
+        """Return what the round's clients start from."""
+        ctx = replace(self._ctx, round=round)
+        with self._parts.blame("server_update", "broadcast"):
+            broadcast = self._parts.server_update.broadcast(ctx, dict(state.weights), state.server)
+            return Shared(round, as_arrays(ctx.xp, broadcast), state.aggregator)

@@ -1,0 +1,113 @@
+"""The server's side of a round, as pure functions for an engine to compile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from fedreg import tree
+from fedreg.engine.checks import all_finite, as_arrays, require_among, require_like, scalar, spec_of
+from fedreg.engine.client import EXTRAS, Sum
+from fedreg.engine.parts import Parts
+from fedreg.protocol import (
+    Aggregate,
+    Array,
+    ArraySpec,
+    Cohort,
+    CohortAggregator,
+    Combined,
+    Context,
+    ServerOutput,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+)
+
+
+class ServerState(NamedTuple):
+    """All that the server keeps between rounds."""
+
+    weights: Tensors
+    server: Tree
+    aggregator: Tree
+
+
+class Proposal(NamedTuple):
+    """The state that a round leads to, before `commit` has judged it."""
+
+    state: ServerState
+    aggregate_is_finite: Array
+    metrics: Tensors
+
+
+class ServerProgram:
+    """The aggregator and the server update, with the protocol's rules around them."""
+
+    def __init__(self, ctx: Context, parts: Parts, update: Mapping[str, ArraySpec]) -> None:
+        self._ctx, self._parts, self._update = ctx, parts, update
+        with parts.blame("server_update", "phases"):
+            self.phases = tuple(parts.server_update.phases(ctx))
+        with parts.blame("aggregator", "noise"):
+            self.noise = dict(parts.aggregator.noise(ctx, update))
+
+    def apply(
+        self, round: Array, state: ServerState, received: Sum | Cohort, noise: Tensors
+    ) -> Proposal:
+        """Finish the aggregate, average the statistics, and take the server's step."""
+        ctx = replace(self._ctx, round=round)
+        combined = self._combine(replace(ctx, noise=noise), state.aggregator, received)
+        delta = {k: v for k, v in combined.update.items() if not k.startswith(EXTRAS)}
+        extras = {k.removeprefix(EXTRAS): v for k, v in combined.update.items() if k not in delta}
+        weights = dict(state.weights)
+        for name, change in ctx.select(delta, "statistic").items():
+            is_counter = spec_of(weights[name]).dtype.kind in "iu"
+            change = ctx.xp.round(change) if is_counter else change
+            weights[name] = weights[name] + ctx.xp.astype(change, weights[name].dtype)
+        state = ServerState(weights, state.server, combined.state)
+        proposal = Proposal(state, all_finite(ctx.xp, combined.update), dict(combined.metrics))
+        aggregate = Aggregate(ctx.select(delta, "trainable"), extras)
+        with self._parts.blame("server_update", "apply"):
+            output = self._parts.server_update.apply(ctx, dict(weights), state.server, aggregate)
+            return self._accept(proposal, output)
+
+    def step(self, phase: int, round: Array, proposal: Proposal, batch: Tensors) -> Proposal:
+        """Take one step of a server phase. The result holds only this step's metrics."""
+        ctx = replace(self._ctx, round=round, phase=self.phases[phase].name)
+        weights, state, _ = proposal.state
+        with self._parts.blame("server_update", "step"):
+            output = self._parts.server_update.step(ctx, dict(weights), state, batch)
+            return self._accept(proposal._replace(metrics={}), output)
+
+    def commit(self, old: ServerState, proposal: Proposal) -> tuple[ServerState, Array]:
+        """Return the proposed state if all of it is finite, else the old one; and which it was."""
+        xp = self._ctx.xp
+        sound = xp.logical_and(proposal.aggregate_is_finite, all_finite(xp, proposal.state))
+        return tree.map(lambda a, b: xp.where(sound, b, a), old, proposal.state), sound
+
+    def _combine(self, ctx: Context, state: Tree, received: Sum | Cohort) -> Combined:
+        aggregator = self._parts.aggregator
+        with self._parts.blame("aggregator", "finish" if isinstance(received, Sum) else "combine"):
+            if isinstance(received, Sum):
+                assert isinstance(aggregator, StreamingAggregator)
+                combined = aggregator.finish(ctx, state, received.tensors, received.weight)
+            else:
+                assert isinstance(aggregator, CohortAggregator)
+                combined = aggregator.combine(ctx, state, received)
+            if not isinstance(combined, Combined):
+                raise TypeError(f"expected Combined(update), found {type(combined).__name__}")
+            update, new_state = as_arrays(ctx.xp, (combined.update, combined.state))
+            require_like("the update", self._update, update)
+            require_like("the state, which must be like init's", state, new_state)
+            return Combined(update, new_state, self._scalars(combined.metrics))
+
+    def _accept(self, proposal: Proposal, output: ServerOutput) -> Proposal:
+        ctx, old = self._ctx, proposal.state
+        weights, state = as_arrays(ctx.xp, (output.weights, output.state))
+        require_among("the weights", old.weights, weights)
+        require_like("the state, which must be like init's", old.server, state)
+        weights = {**old.weights, **ctx.select(weights, "trainable", "statistic")}
+        metrics = {**proposal.metrics, **self._scalars(output.metrics)}
+        new = ServerState(weights, state, old.aggregator)
+        return Proposal(new, proposal.aggregate_is_finite, metrics)
+
+    def _scalars(self, metrics: Mapping[str, Array]) -> Tensors:
+        return {name: scalar(self._ctx.xp, name, value) for name, value in metrics.items()}

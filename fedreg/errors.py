@@ -1,0 +1,20 @@
+"""The two errors that fedreg raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A name, option or file can't be used. The message says why, and what to change."""
+
+
+class PartError(RuntimeError):
+    """A part raised, or broke the protocol. The message names the part and its plugin."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return the sentence that follows "unknown name": the nearest name, or else all of them."""
+    names = sorted(set(known))
+    if near := difflib.get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."

@@ -1,0 +1,1 @@
+"""Turns a study into runs, and runs them in worker processes."""

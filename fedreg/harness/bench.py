@@ -1,0 +1,72 @@
+"""Running a study, one back end at a time, saving the results after every run."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedreg.errors import InputError
+from fedreg.harness import environment, folder
+from fedreg.harness.jobs import Job, prepare
+from fedreg.harness.progress import Display
+from fedreg.harness.study import Study, expand
+from fedreg.harness.supervisor import Supervisor
+from fedreg.registry import catalog
+from fedreg.report.results import Results
+
+
+def run_study(study: Study, out: Path, progress: bool) -> Results:
+    """Run a study. Bad input raises `InputError` before any run; a run's fault is in its record."""
+    runs, notes = expand(study, catalog.installed())
+    machine = environment.describe(catalog.installed())
+    try:
+        with Display(len(runs), progress) as display, tempfile.TemporaryDirectory() as temporary:
+            for note in notes:
+                display.say(note)
+            scratch = Path(temporary)
+            jobs = prepare(runs, scratch)
+            if study.device == "gpu":
+                for backend in _backends(jobs):
+                    Supervisor(backend, "gpu", scratch, scratch / "check.log").check()
+            with folder.claim(out) as destination:
+                records: dict[int, dict[str, Any]] = {}
+                for backend in _backends(jobs):
+                    log = out / "logs" / f"{backend}.log"
+                    supervisor = Supervisor(backend, study.device, scratch, log)
+                    try:
+                        for index, job in _jobs_of(backend, jobs):
+                            records[index] = _run(job, supervisor, destination, display)
+                            finished = [records[index] for index in sorted(records)]
+                            results = Results(out, machine, finished, len(jobs))
+                            destination.save(results)
+                    finally:
+                        supervisor.stop()
+            if destination.earlier:
+                display.say(f"The folder's earlier results are kept in {destination.earlier}.")
+    except OSError as error:
+        raise InputError(
+            f"Can't write {error.filename or out}: {error.strerror or error}."
+        ) from error
+    return results
+
+
+def _backends(jobs: Sequence[Job]) -> list[str]:
+    return list(dict.fromkeys(job.record["backend"] for job in jobs))
+
+
+def _jobs_of(backend: str, jobs: Sequence[Job]) -> Iterator[tuple[int, Job]]:
+    return ((index, job) for index, job in enumerate(jobs) if job.record["backend"] == backend)
+
+
+def _run(
+    job: Job, supervisor: Supervisor, destination: folder.Folder, display: Display
+) -> dict[str, Any]:
+    record = job.record
+    display.begin(record)
+    if job.request is not None:
+        limit = job.request["setup"]["choices"]["bench"]["values"].get("time_limit")
+        record = record | supervisor.run(job.request, limit, display.at_round)
+        if record["status"] != "failed":
+            record |= destination.keep_weights(record, supervisor.weights)
+    display.end(record)
+    return record

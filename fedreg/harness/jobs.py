@@ -1,0 +1,116 @@
+"""Reading each run's data, and finding what is wrong with its input before any run starts."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedreg.data.federated import FederatedData, federate
+from fedreg.data.holdout import with_test_data
+from fedreg.data.weights import read_weights
+from fedreg.engine.checks import blame
+from fedreg.errors import PartError
+from fedreg.harness import store
+from fedreg.harness.study import Run
+from fedreg.protocol import Dataset, Task
+from fedreg.protocol.options import values_of
+from fedreg.registry.catalog import Registered
+from fedreg.registry.setup import Setup
+from fedreg.simulation import start
+
+_PARTITION_OPTIONS = ("partition", "clients", "alpha", "min_client_size")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run's record, still without results, and the request that has a worker fill it in."""
+
+    record: dict[str, Any]
+    request: Mapping[str, Any] | None
+    """None if the record is already final."""
+
+
+def prepare(runs: Sequence[Run], scratch: Path) -> list[Job]:
+    """Return a job for each run, with its data in `scratch`."""
+    data = _Data(scratch)
+    return [_job(run, data) for run in runs]
+
+
+class _Data:
+    """Reads each data set once, and partitions it once for each setting and seed."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._read: dict[str, Dataset] = {}
+        self._federated: dict[str, tuple[FederatedData, dict[str, Any]]] = {}
+
+    def get(self, setup: Setup, seed: int) -> tuple[FederatedData, dict[str, Any]]:
+        task: Task = setup.part("task")
+        values = values_of(task)
+        key = repr((type(task), values, seed))
+        source = repr((type(task), [v for k, v in values.items() if k not in _PARTITION_OPTIONS]))
+        if key not in self._federated:
+            with blame(setup.labels["task"], "read"):
+                if source not in self._read:
+                    self._read[source] = with_test_data(task, task.read())
+                data = federate(task, self._read[source], seed)
+            self._federated[key] = data, store.save(data, self._scratch)
+        return self._federated[key]
+
+
+def _job(run: Run, source: _Data) -> Job:
+    if run.skipped:
+        return Job({**_record(run, run.setup), "status": "skipped", "error": run.skipped}, None)
+    try:
+        data, stored = source.get(run.setup, run.seed)
+        setup = run.setup.for_population(len(data.train))
+        _check_start(setup, data, run.seed)
+    except PartError as error:
+        return Job({**_record(run, run.setup), "error": str(error)}, None)
+    record = _record(run, setup)
+    # The stored files are named by their content, so this covers the values and the partition.
+    fingerprint = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
+    record["data"] = {**data.summary, "sha256": fingerprint}
+    if init := setup.choices["run"].value("init"):
+        record["data"]["init_sha256"] = store.digest(read_weights(init))
+    return Job(record, {"setup": setup.to_json(), "seed": run.seed, "data": stored})
+
+
+def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
+    options = setup.part("run")
+    start.cohort_size(options, len(data.train))
+    model = setup.choices["model"]
+    assert isinstance(model.source, Registered)
+    # Any other model may start its framework, which must not happen outside a worker.
+    if model.source.entry.declaration or model.source.backend is None:
+        declared: Any = model.declaration(**model.values)
+        start.initial_weights(declared, setup.labels["model"], data.spec, options, seed)
+
+
+def _record(run: Run, setup: Setup) -> dict[str, Any]:
+    task = setup.choices["task"]
+    assert issubclass(task.declaration, Task)
+    return {
+        "id": None,
+        "algorithm": setup.algorithm,
+        "aggregator": setup.choices["aggregator"].name,
+        "backend": run.backend,
+        "task": task.name,
+        "seed": run.seed,
+        "device": None,
+        "status": "failed",
+        "error": None,
+        "options": setup.options(),
+        "grid": dict(run.grid),
+        "data": {},
+        "rounds": 0,
+        "score": task.declaration.score,
+        "metrics": {},
+        "history": [],
+        "counters": {},
+        "timing": {},
+        "runtime": {},
+        "weights": None,
+    }

@@ -1,0 +1,135 @@
+"""The parent's side of a worker: starting it, watching a run, and ending it."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from fedreg.errors import InputError
+from fedreg.harness.worker import WEIGHTS, round_counter
+from fedreg.report.results import finite
+
+POLL_S = 0.25
+
+
+class _Lost(Exception):
+    """The worker died or ran out of time."""
+
+
+class Supervisor:
+    """Runs requests on one back end's worker, which is reused, and restarted after it is lost."""
+
+    def __init__(self, backend: str, device: str, scratch: Path, log: Path) -> None:
+        # -P keeps the current folder off the path, where a user's file could shadow a module.
+        module = [sys.executable, "-P", "-u", "-m", "fedreg.harness.worker"]
+        self._command = [*module, backend, device, str(scratch)]
+        self._backend, self._log = backend, log
+        self._round = round_counter(scratch, "w+")
+        self._process: subprocess.Popen[str] | None = None
+        self.weights = scratch / WEIGHTS
+        """Where the worker leaves a finished run's weights."""
+
+    def check(self) -> None:
+        """Raise `InputError` unless the back end starts, on the device that was asked for."""
+        try:
+            self._start()
+        except _Lost as lost:
+            raise InputError(f"The {self._backend} back end doesn't start: {lost}") from None
+        finally:
+            self.stop()
+
+    def run(
+        self, request: Mapping[str, Any], time_limit: float | None, on_round: Callable[[int], None]
+    ) -> dict[str, Any]:
+        """Return the fields that a run gives its record. A failed one keeps its history."""
+        fields: dict[str, Any] = {"history": []}
+        self._round[0] = 0
+        try:
+            process = self._process or self._start()
+            assert process.stdin is not None
+            with contextlib.suppress(OSError):  # If it has died, `_next` says how.
+                print(json.dumps(request), file=process.stdin, flush=True)
+            started = time.monotonic()
+
+            def watch() -> None:
+                on_round(int(self._round[0]))
+                if time_limit is not None and time.monotonic() - started > time_limit:
+                    raise _Lost(f"it ran past time_limit={time_limit:g} seconds.")
+
+            while "error" not in (event := self._next(watch)):
+                if "done" in event:
+                    return {**fields, **event["done"], "metrics": finite(event["done"]["metrics"])}
+                if "runtime" in event:
+                    fields |= {
+                        "device": event["runtime"].pop("device"),
+                        "runtime": event["runtime"],
+                    }
+                else:
+                    fields["history"].append(finite(event["history"]))
+            cause = event["error"]
+        except (_Lost, InputError) as lost:
+            self.stop()
+            cause = str(lost)
+        round = int(self._round[0])
+        when = f"In round {round}" if round else "Before round 1"
+        error = f"{when}, {cause.rstrip('.')}. The log is {self._log}."
+        return fields | {"status": "failed", "error": error, "rounds": max(0, round - 1)}
+
+    def stop(self) -> None:
+        """End the worker and every process that it started."""
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+        with contextlib.suppress(OSError):
+            assert process.stdin is not None
+            process.stdin.close()
+
+    def _start(self) -> "subprocess.Popen[str]":
+        self._log.parent.mkdir(exist_ok=True)
+        with self._log.open("ab") as log:
+            self._process = process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                encoding="utf-8",
+                start_new_session=True,
+            )
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
+        if refusal := self._next(lambda: None).get("refused"):
+            raise InputError(refusal)
+        return process
+
+    def _next(self, watch: Callable[[], None]) -> dict[str, Any]:
+        assert self._process is not None
+        while True:
+            watch()
+            # Asked first, so that whatever it wrote before it died is still read.
+            status = self._process.poll()
+            with contextlib.suppress(queue.Empty):
+                event: dict[str, Any] = json.loads(self._lines.get(timeout=POLL_S))
+                return event
+            if status is not None:
+                how = f"signal: {signal.strsignal(-status)}" if status < 0 else f"status {status}"
+                raise _Lost(f"the worker process died ({how}).")
+
+
+def _forward(pipe: IO[str], lines: "queue.SimpleQueue[str]") -> None:
+    with pipe:
+        for line in pipe:
+            if line.endswith("\n"):
+                lines.put(line)

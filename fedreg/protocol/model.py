@@ -1,0 +1,106 @@
+"""Models, and the context that every call to a part gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.protocol.options import Part
+from fedreg.protocol.records import Array, Kind, Mean, Tensors
+from fedreg.protocol.task import DataSpec
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a part may know of the run."""
+
+    xp: Any
+    """The array namespace of the back end."""
+    device: str
+    """`cpu` or `gpu`."""
+    round: Array
+    """The round, counted from 1, as an int32 scalar. It is 0 in `init`."""
+    population: int
+    cohort_size: int
+    """The expected number of clients a round."""
+    data: DataSpec
+    model: Model
+    kinds: Mapping[str, Kind]
+    phase: str | None = None
+    """The name of the phase, in `step`."""
+    noise: Tensors = field(default_factory=dict)
+    """The random arrays that the part declared."""
+
+    def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
+        """Return those of `weights` that have one of `kinds`."""
+        return {name: value for name, value in weights.items() if self.kinds[name] in kinds}
+
+
+class Forward(NamedTuple):
+    """What a forward pass gives beside its loss."""
+
+    statistics: Tensors
+    metrics: dict[str, Mean]
+
+
+class Model(Part):
+    """Named weights and a function of them. The default loss and metrics are a classifier's."""
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""
+        raise NotImplementedError
+
+    def kind(self, name: str) -> Kind:
+        """Return the kind of the weight `name`."""
+        return "trainable"
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        """Return the outputs, and the new value of each statistic. Dropout uses `batch["seed"]`."""
+        raise NotImplementedError
+
+    def loss(self, ctx: Context, outputs: Array, batch: Tensors) -> Array:
+        """Return each example's loss."""
+        xp = ctx.xp
+        shifted = outputs - xp.max(outputs, axis=1, keepdims=True)
+        is_label = xp.expand_dims(batch["y"], axis=1) == xp.arange(ctx.data.classes, dtype=xp.int32)
+        label_logit = xp.sum(xp.where(is_label, shifted, 0.0), axis=1)
+        return xp.log(xp.sum(xp.exp(shifted), axis=1)) - label_logit
+
+    def metrics(self, ctx: Context) -> Mapping[str, Callable[[Array, Tensors], Array]]:
+        """Return, by name, functions from (outputs, batch) to a value for each example."""
+        xp = ctx.xp
+
+        def accuracy(outputs: Array, batch: Tensors) -> Array:
+            return xp.astype(xp.argmax(outputs, axis=1), xp.int32) == batch["y"]
+
+        return {"accuracy": accuracy}
+
+    def forward(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Forward]:
+        """Return the mean loss over the batch's real examples, with the statistics and metrics."""
+        xp, mask = ctx.xp, batch["mask"]
+        outputs, statistics = self.apply(ctx, weights, batch, training)
+        values = {name: metric(outputs, batch) for name, metric in self.metrics(ctx).items()}
+        values["loss"] = self.loss(ctx, outputs, batch)
+        for name, value in values.items():
+            # A (batch, 1) column would broadcast against the mask, and give a wrong mean.
+            if len(value.shape) != 1:
+                raise ValueError(f"{name} must be one value an example, not of shape {value.shape}")
+        examples = xp.sum(mask)
+        metrics = {
+            name: Mean(xp.sum(xp.astype(value, xp.float32) * mask), examples)
+            for name, value in values.items()
+        }
+        return metrics["loss"].total / examples, Forward(statistics, metrics)
+
+    def zero_metrics(self, ctx: Context) -> dict[str, Mean]:
+        """Return the metrics of no examples, to which those of `forward` are added."""
+        zero = ctx.xp.zeros((), dtype=ctx.xp.float32)
+        return {name: Mean(zero, zero) for name in ("loss", *self.metrics(ctx))}

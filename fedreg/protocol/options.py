@@ -1,0 +1,197 @@
+"""Parts are frozen dataclasses, and their fields are their options."""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, dataclass_transform
+
+import numpy as np
+
+from fedreg.errors import InputError, suggest
+
+_BOUNDS: dict[str, Callable[[float, float], bool]] = {
+    "at_least": lambda value, bound: value >= bound,
+    "above": lambda value, bound: value > bound,
+    "at_most": lambda value, bound: value <= bound,
+    "below": lambda value, bound: value < bound,
+}
+_TYPE_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+    Path: "a path",
+    tuple: "whole numbers joined by x",
+    types.NoneType: "none",
+}
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+) -> Any:
+    """Declare a field of a part, with its help text and the range of its numbers."""
+    bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
+    given = {name: bound for name, bound in bounds.items() if bound is not None}
+    return dataclasses.field(default=default, metadata={"help": help, "bounds": given})
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One option, as the command line, `fedreg show` and the docs see it."""
+
+    name: str
+    types: tuple[Any, ...]
+    default: Any
+    help: str
+    bounds: Mapping[str, float]
+
+    def parse(self, value: Any) -> Any:
+        """Return `value`, which may be command-line text, as one of the option's types."""
+        for kind in self.types:
+            with contextlib.suppress(ValueError, OverflowError):
+                parsed = _convert(value, kind)
+                if self._in_range(parsed):
+                    return parsed
+        words = [w for kind in self.types if _origin(kind) is Literal for w in kind.__args__]
+        hint = suggest(str(value), map(str, words)) if words else ""
+        hint = f" {hint}" if hint.startswith("Did") else ""
+        raise InputError(f"{self.name}={value!r} is not valid: expected {self.expects}.{hint}")
+
+    @property
+    def expects(self) -> str:
+        """The accepted values, in words."""
+        limits = " and ".join(f"{k.replace('_', ' ')} {v:,}" for k, v in self.bounds.items())
+        words = []
+        for kind in self.types:
+            origin = _origin(kind)
+            if origin is Literal:
+                words += [str(word) for word in kind.__args__]
+            elif origin in (int, float, tuple) and limits:
+                words.append(f"{_TYPE_NAMES[origin]} ({limits})")
+            else:
+                words.append(_TYPE_NAMES.get(origin) or f"a Python {origin.__name__.lower()}")
+        return " or ".join(words)
+
+    def _in_range(self, value: Any) -> bool:
+        return all(
+            _BOUNDS[name](number, bound)
+            for number in (value if isinstance(value, tuple) else (value,))
+            if isinstance(number, int | float)
+            for name, bound in self.bounds.items()
+        )
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The base of everything that has options.
+
+    A subclass becomes a frozen dataclass. It changes an inherited default by plain assignment.
+    """
+
+    def __init_subclass__(cls) -> None:
+        annotations = dict(inspect.get_annotations(cls))
+        for inherited in dataclasses.fields(cls):
+            name = inherited.name
+            if name in vars(cls) and not isinstance(vars(cls)[name], dataclasses.Field):
+                field = copy.copy(inherited)
+                field.default = vars(cls)[name]
+                setattr(cls, name, field)
+                annotations.setdefault(name, typing.get_type_hints(cls)[name])
+        cls.__annotations__ = annotations
+        documentation = cls.__doc__ or inspect.getdoc(cls)
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        cls.__doc__ = documentation
+        for field in dataclasses.fields(cls):
+            if field.default is dataclasses.MISSING:
+                raise TypeError(f"the option {field.name} of {cls.__name__} needs a default")
+
+    def __post_init__(self) -> None:
+        for name, declared in options_of(type(self)).items():
+            object.__setattr__(self, name, declared.parse(getattr(self, name)))
+
+
+def options_of(part: type[Part]) -> dict[str, Option]:
+    """Return the options that a part declares, by name."""
+    hints = typing.get_type_hints(part)
+    found = {}
+    for field in dataclasses.fields(part):
+        hint = hints[field.name]
+        kinds = hint.__args__ if _origin(hint) in (typing.Union, types.UnionType) else (hint,)
+        # Text fits any word, so the types that take only some words go first.
+        kinds = tuple(sorted(kinds, key=lambda kind: kind in (str, Path)))
+        help, bounds = field.metadata.get("help", ""), field.metadata.get("bounds", {})
+        found[field.name] = Option(field.name, kinds, field.default, help, bounds)
+    return found
+
+
+def values_of(part: Part) -> dict[str, Any]:
+    """Return a part's options and their values."""
+    return {name: getattr(part, name) for name in options_of(type(part))}
+
+
+def plain(value: Any) -> Any:
+    """Return an option's value as JSON holds it. Objects with no such form come back unchanged."""
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return str(value) if isinstance(value, Path) else value
+
+
+def _origin(kind: Any) -> Any:
+    return typing.get_origin(kind) or kind
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    origin = _origin(kind)
+    word = value.strip().lower() if isinstance(value, str) else None
+    is_flag = isinstance(value, bool | np.bool_)
+    if origin is Literal:
+        for choice in kind.__args__:
+            if str(value).strip().lower() == str(choice).lower():
+                return choice
+    elif origin is types.NoneType:
+        if value is None or word == "none":
+            return None
+    elif origin is bool:
+        if is_flag or word in ("true", "false"):
+            return bool(value) if is_flag else word == "true"
+    elif origin in (int, float):
+        if not is_flag and isinstance(value, str | numbers.Real):
+            return _number(value, origin)
+    elif origin is tuple:
+        pieces = word.split("x") if word is not None else value
+        pieces = pieces if isinstance(pieces, tuple | list) else [pieces]
+        if pieces:
+            return tuple(_convert(piece, int) for piece in pieces)
+    elif origin is Path:
+        if isinstance(value, str | os.PathLike) and word != "":
+            return Path(value).expanduser()
+    elif origin is Any or isinstance(value, origin):
+        return value
+    raise ValueError(value)
+
+
+def _number(value: Any, kind: type) -> float:
+    number = float(value)
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise ValueError(value)
+    if kind is float:
+        return number
+    try:
+        return int(value)
+    except ValueError:  # such as "1e3"
+        return int(number)

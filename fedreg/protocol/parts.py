@@ -1,0 +1,141 @@
+"""The three parts of an algorithm. Each is pure functions over explicit state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from fedreg.protocol.model import Context
+from fedreg.protocol.options import Part
+from fedreg.protocol.records import (
+    Aggregate,
+    Array,
+    ArraySpec,
+    Broadcast,
+    ClientOutput,
+    Cohort,
+    Combined,
+    Noise,
+    Phase,
+    ServerOutput,
+    ServerPhase,
+    Tensors,
+    Tree,
+)
+
+
+class ClientUpdate(Part):
+    """A client's work in one round. It gives one step, and the engine owns the loop."""
+
+    def phases(self, ctx: Context) -> Sequence[Phase]:
+        """Declare the steps to take, in order."""
+        raise NotImplementedError
+
+    def noise(self, ctx: Context, weights: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
+        """Declare arrays to draw for each client and round: `ctx.noise` in `begin` and `end`."""
+        return {}
+
+    def init(self, ctx: Context, weights: Tensors) -> Tree:
+        """Return the state of a client that has not yet trained. `weights` has the local ones."""
+        return ()
+
+    def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
+        """Return the carry that the first step gets."""
+        raise NotImplementedError
+
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Tree, batch: Tensors) -> Tree:
+        """Return the next carry, with the same structure, shapes and types."""
+        raise NotImplementedError
+
+    def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
+        """Return what the client sends and keeps."""
+        raise NotImplementedError
+
+
+class Aggregator(Part):
+    """Combines the clients' updates. Subclass `StreamingAggregator` or `CohortAggregator`.
+
+    An update is one flat dict: the delta under the weights' names, and `extras/NAME` for extras.
+    """
+
+    def init(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Tree:
+        """Return the state before the first round."""
+        return ()
+
+    def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
+        """Declare arrays to draw for each round: `ctx.noise` in `finish` or `combine`."""
+        return {}
+
+    def upload_bytes(self, update: Mapping[str, ArraySpec]) -> int:
+        """Return the size of what one client sends."""
+        return sum(spec.nbytes for spec in update.values())
+
+
+class StreamingAggregator(Aggregator):
+    """An aggregator of a weighted sum, so that memory doesn't grow with the cohort."""
+
+    runs_when_empty: ClassVar[bool] = False
+    """Whether a round without a usable update is still finished and applied."""
+
+    def client_noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
+        """Declare arrays to draw for each client and round: `ctx.noise` in `transform`."""
+        return {}
+
+    def transform(
+        self, ctx: Context, state: Tree, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        """Return the tensors and the weight with which one update enters the sum."""
+        return update, weight
+
+    def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
+        """Turn the sum of weight times tensors, and the sum of the weights, into one update."""
+        return Combined({name: value / weight for name, value in total.items()}, state)
+
+
+class CohortAggregator(Aggregator):
+    """An aggregator that needs all the updates at once."""
+
+    def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
+        """Turn at least one usable update into one update."""
+        raise NotImplementedError
+
+
+class ServerUpdate(Part):
+    """Turns the aggregate into new weights. Statistics are already averaged when it is called."""
+
+    def init(self, ctx: Context, weights: Tensors) -> Tree:
+        """Return the state before the first round."""
+        return ()
+
+    def broadcast(self, ctx: Context, weights: Tensors, state: Tree) -> Broadcast:
+        """Return what each client receives."""
+        return Broadcast(weights)
+
+    def apply(
+        self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
+    ) -> ServerOutput:
+        """Take the server's step."""
+        raise NotImplementedError
+
+    def phases(self, ctx: Context) -> Sequence[ServerPhase]:
+        """Declare steps to take after `apply`."""
+        return ()
+
+    def step(self, ctx: Context, weights: Tensors, state: Tree, batch: Tensors) -> ServerOutput:
+        """Take one step of a phase."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """An algorithm: its parts by name, and the options that it sets."""
+
+    name: str
+    description: str
+    client_update: str
+    server_update: str
+    aggregator: str = "mean"
+    evaluation: str = "test-set"
+    """A client update that runs on the test clients. Only its metrics are used."""
+    task: str = "digits"
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    citation: str = ""

@@ -1,0 +1,123 @@
+"""The values that pass between parts. Those with arrays are tuples, so frameworks trace them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of the back end that is running."""
+Tree: TypeAlias = Any
+"""Arrays in nested dicts, tuples and lists. `()` is the empty tree."""
+Tensors: TypeAlias = dict[str, Array]
+"""Arrays by name, such as weights (`dense0/kernel`) or a batch (`x`, `y`, `mask`, `seed`)."""
+Kind: TypeAlias = Literal["trainable", "statistic", "frozen", "local"]
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array's shape and type, without its values."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A random float32 input, drawn for the round's plan: standard normal, or uniform on [0, 1)."""
+
+    shape: tuple[int, ...] = ()
+    distribution: Literal["normal", "uniform"] = "normal"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A run of steps on a client, and the examples that each step sees.
+
+    The client's examples are put in order once a round and cut into batches, of which the last may
+    be short. `select`, given the number of batches, picks those of this phase. They are repeated
+    `epochs` times (None: without end) and cut to `steps`. `noise` is drawn for every example of
+    every step, and arrives in the batch.
+    """
+
+    name: str
+    batch_size: int | None
+    epochs: int | None = 1
+    steps: int | None = None
+    select: Callable[[int], Sequence[int]] | None = None
+    noise: Mapping[str, Noise] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.epochs is None and self.steps is None:
+            raise ValueError(f"the phase {self.name!r} never ends: give it epochs or steps")
+
+
+@dataclass(frozen=True)
+class ServerPhase:
+    """A run of steps on the server, whose batches hold noise and no data."""
+
+    name: str
+    batch_size: int
+    steps: int
+    noise: Mapping[str, Noise] = field(default_factory=dict)
+
+
+class Mean(NamedTuple):
+    """A metric as a sum and a count, which are added over steps and clients and divided last."""
+
+    total: Array
+    examples: Array
+
+
+class Broadcast(NamedTuple):
+    """What the server sends to each client."""
+
+    weights: Tensors
+    extras: Tree = ()
+
+
+class ClientOutput(NamedTuple):
+    """What a client's round ends with. `delta` and `extras` are sent; `state` stays."""
+
+    delta: Tensors
+    weight: Array
+    metrics: Mapping[str, Mean] = {}
+    extras: Mapping[str, Array] = {}
+    state: Tree = ()
+
+
+class Cohort(NamedTuple):
+    """A round's usable updates, stacked along a first axis in the order of `clients`."""
+
+    updates: Tensors
+    weights: Array
+    clients: Array
+
+
+class Combined(NamedTuple):
+    """An aggregator's result: one update with the clients' names and shapes, and its next state."""
+
+    update: Tensors
+    state: Tree = ()
+    metrics: Mapping[str, Array] = {}
+
+
+class Aggregate(NamedTuple):
+    """The combined update as the server gets it: the trainable weights' delta, and the extras."""
+
+    delta: Tensors
+    extras: Tensors
+
+
+class ServerOutput(NamedTuple):
+    """The weights that the server changed, and its next state."""
+
+    weights: Tensors
+    state: Tree = ()
+    metrics: Mapping[str, Array] = {}

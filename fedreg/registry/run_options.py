@@ -1,0 +1,44 @@
+"""The options that belong to no plugin."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from fedreg.errors import InputError
+from fedreg.protocol.options import Part, option
+
+
+class RunOptions(Part):
+    """How rounds are planned and run."""
+
+    clients_per_round: int | Literal["all"] = option(
+        10, "Clients in each round; the expected number under Poisson sampling.", at_least=1
+    )
+    sampling: Literal["fixed", "poisson"] = option(
+        "fixed", "A cohort of one size, or each client on its own with the same chance."
+    )
+    shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
+    init: Path | Mapping[str, Any] | None = option(
+        None, "Starting weights: an .npz or .safetensors file, or from Python a dict."
+    )
+    execution: Literal["auto", "lanes", "sequential"] = option(
+        "auto", "One lane of clients a core, or a single lane. auto is lanes on a CPU."
+    )
+
+
+class BenchOptions(Part):
+    """How long the harness runs, and how often it scores."""
+
+    rounds: int = option(200, "Rounds to run.", at_least=1, at_most=10**9)
+    eval_every: int = option(
+        10, "Rounds between evaluations; 0 for none but the last round's.", at_least=0
+    )
+    time_limit: float | None = option(None, "Seconds after which a run is failed.", above=0)
+
+
+def require_device(device: str) -> str:
+    """Return `device` if it names one."""
+    devices = ("auto", "cpu", "gpu")
+    if device not in devices:
+        raise InputError(f"Unknown device {device!r}. Choose from: {', '.join(devices)}.")
+    return device

@@ -1,0 +1,97 @@
+"""One run's parts and the values of their options."""
+
+import collections
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fedreg.protocol.options import Part, options_of, plain
+from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered, words
+from fedreg.registry.run_options import BenchOptions, RunOptions
+
+SLOTS = {**RECIPE_ROLES, "model": "model"}
+"""The roles whose part an option of the same name chooses, and the kind of part in each."""
+CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The part in one role."""
+
+    name: str
+    source: Registered | type[Part]
+    values: Mapping[str, Any]
+    given: frozenset[str] = frozenset()
+    """The options that the user set."""
+
+    @property
+    def declaration(self) -> type[Part]:
+        """The class that holds the part's options."""
+        return self.source.declaration() if isinstance(self.source, Registered) else self.source
+
+    def value(self, option: str) -> Any:
+        """Return the value that an option runs with."""
+        return self.values.get(option, options_of(self.declaration)[option].default)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """An algorithm on a back end, with every option settled."""
+
+    algorithm: str
+    backend: str
+    choices: Mapping[str, Choice]
+
+    def part(self, role: str) -> Any:
+        """Make the part in a role, which may import its framework."""
+        choice = self.choices[role]
+        source = choice.source
+        return (source.load() if isinstance(source, Registered) else source)(**choice.values)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The words that name each role's part in an error."""
+        return {
+            role: str(c.source)
+            if isinstance(c.source, Registered)
+            else f"the {words(role)} {c.name}"
+            for role, c in self.choices.items()
+        }
+
+    def options(self) -> dict[str, Any]:
+        """Return every option's value, under its bare name unless two parts share that."""
+        names = {role: options_of(choice.declaration) for role, choice in self.choices.items()}
+        claims = collections.Counter(name for each in names.values() for name in each)
+        flat = {role: self.choices[role].name for role in SLOTS}
+        for role, choice in self.choices.items():
+            for name in names[role]:
+                shared = claims[name] > 1 or name in SLOTS
+                flat[f"{role}.{name}" if shared else name] = plain(choice.value(name))
+        return flat
+
+    def for_population(self, population: int) -> "Setup":
+        """Lower a default cohort size to the population. One that the user set stays."""
+        run = self.choices["run"]
+        size = run.value("clients_per_round")
+        if "clients_per_round" in run.given or size == "all" or size <= population:
+            return self
+        run = replace(run, values={**run.values, "clients_per_round": population})
+        return replace(self, choices={**self.choices, "run": run})
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a worker needs to make the parts. The task stays behind."""
+        choices = {
+            role: {"name": choice.name, "values": {k: plain(v) for k, v in choice.values.items()}}
+            for role, choice in self.choices.items()
+            if role != "task"
+        }
+        return {"algorithm": self.algorithm, "backend": self.backend, "choices": choices}
+
+    @classmethod
+    def from_json(cls, catalog: Catalog, stored: Mapping[str, Any]) -> "Setup":
+        """The inverse of `to_json`."""
+        backend, choices = stored["backend"], {}
+        for role, choice in stored["choices"].items():
+            source = CORE.get(role) or catalog.find(SLOTS[role], choice["name"], backend)
+            choices[role] = Choice(choice["name"], source, choice["values"])
+        return cls(stored["algorithm"], backend, choices)

@@ -1,0 +1,1 @@
+"""Plans rounds and runs them, in the calling process."""

@@ -1,0 +1,163 @@
+"""Draws each round's plan from the seed's streams."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.federated import Clients
+from fedreg.engine.plan import ClientNoise, PhaseShape, Plan, Steps, Work
+from fedreg.engine.program import Program
+from fedreg.protocol import Noise, Tensors
+from fedreg.simulation.layout import Layout, lay_out
+from fedreg.streams import Purpose, Streams
+
+
+def sample_cohort(seed: int, round: int, population: int, size: int, poisson: bool) -> NDArray[Any]:
+    """Return a round's clients, in time that doesn't grow with the population."""
+    rng = Streams(seed).at(Purpose.COHORT, round)
+    if poisson:
+        # A binomial size and then a uniform subset is the same as one coin for each client.
+        size = rng.binomial(population, size / population)
+    return np.sort(rng.choice(population, size, replace=False))
+
+
+def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
+    """Draw declared noise, behind some leading axes."""
+    samplers: dict[str, Any] = {"normal": rng.standard_normal, "uniform": rng.random}
+    return {
+        name: samplers[each.distribution]((*leading, *each.shape), dtype=np.float32)
+        for name, each in sorted(noise.items())
+    }
+
+
+class Planner:
+    """Plans the rounds of one program on one population."""
+
+    def __init__(self, program: Program, data: Clients, seed: int, shuffle: bool) -> None:
+        self._program, self._seed, self._shuffle = program, seed, shuffle
+        # Slicing a memory map is several times slower than slicing a plain array.
+        self._rows, self._offsets = np.asarray(data.rows), np.asarray(data.offsets)
+        sizes, self._size_index = np.unique(np.diff(self._offsets), return_inverse=True)
+        largest = max(1, int(sizes[-1]))
+        phases = program.client.phases
+        widths = [min(phase.batch_size or largest, largest) for phase in phases]
+        self._layouts = [
+            [lay_out(phase, int(size), width) for phase, width in zip(phases, widths, strict=True)]
+            for size in sizes
+        ]
+        self._steps = np.array([[len(each.sizes) for each in row] for row in self._layouts], int)
+        self._examples = np.array(
+            [[each.sizes.sum() for each in row] for row in self._layouts], int
+        )
+        self.shapes = [
+            PhaseShape(
+                width=width,
+                most_steps=int(self._steps[:, phase].max()),
+                mean_steps=float(self._steps[self._size_index, phase].mean()),
+                batch_sizes=tuple(
+                    np.unique(np.concatenate([row[phase].sizes for row in self._layouts])).tolist()
+                ),
+            )
+            for phase, width in enumerate(widths)
+        ]
+
+    def plan(self, round: int, clients: NDArray[Any]) -> Plan:
+        """Return the plan for these clients."""
+        server, streams = self._program.server, Streams(self._seed)
+        noise = draw(server.noise, streams.at(Purpose.AGGREGATOR_NOISE, round))
+        rng = streams.at(Purpose.SERVER_NOISE, round)
+        batches = [
+            [
+                {
+                    **draw(phase.noise, rng, phase.batch_size),
+                    "mask": np.ones(phase.batch_size, np.float32),
+                    "seed": rng.integers(2**30, size=2, dtype=np.int32),
+                }
+                for _ in range(phase.steps)
+            ]
+            for phase in server.phases
+        ]
+        steps = self._steps[self._size_index[clients]]
+        return _DrawnPlan(round, clients, steps, noise, batches, self)
+
+    def examples(self, clients: NDArray[Any]) -> list[int]:
+        """Return the number of examples that these clients process in each phase."""
+        return [int(count) for count in self._examples[self._size_index[clients]].sum(axis=0)]
+
+    def work(self, round: int, clients: NDArray[Any]) -> Work:
+        """Draw the work of these clients. Each one's is the same in any company."""
+        program, streams = self._program, Streams(self._seed)
+        ids = clients.tolist()
+        layouts = [self._layouts[index] for index in self._size_index[clients].tolist()]
+        rows = [self._client_rows(streams, round, *each) for each in zip(ids, layouts, strict=True)]
+        keys = streams.at(Purpose.DROPOUT, round).integers(2**30, size=(len(self.shapes), 2))
+        counts = self._steps[self._size_index[clients]]
+        noise = self._step_noise(streams, round, ids, counts)
+        phases = []
+        for phase in range(len(self.shapes)):
+            offsets = np.concatenate([[0], np.cumsum(counts[:, phase])])
+            owner = np.repeat(np.arange(len(ids)), counts[:, phase])
+            step = np.arange(offsets[-1]) - offsets[owner]
+            phases.append(
+                Steps(
+                    offsets=offsets,
+                    rows=np.concatenate([each[phase] for each in rows]),
+                    sizes=np.concatenate([each[phase].sizes for each in layouts]),
+                    seeds=np.stack([clients[owner], step], axis=1) ^ keys[phase],
+                    noise=noise[phase],
+                )
+            )
+
+        def per_client(declared: Mapping[str, Noise], purpose: Purpose) -> Tensors:
+            if not declared:
+                return {}
+            return _join([draw(declared, streams.at(purpose, round, client), 1) for client in ids])
+
+        update = per_client(program.client.noise, Purpose.CLIENT_NOISE)
+        transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE)
+        return Work(tuple(phases), ClientNoise(update, transform))
+
+    def _client_rows(
+        self, streams: Streams, round: int, client: int, layouts: Sequence[Layout]
+    ) -> list[NDArray[Any]]:
+        reorder: Any = np.asarray
+        if self._shuffle:
+            reorder = streams.at(Purpose.BATCHES, round, client).permutation
+        order = reorder(self._rows[self._offsets[client] : self._offsets[client + 1]])
+        rows = []
+        for layout in layouts:
+            passes = order if layout.chosen is None else order[layout.chosen]
+            if layout.epochs > 1:
+                passes = np.concatenate(
+                    [passes, *(reorder(passes) for _ in range(1, layout.epochs))]
+                )
+            rows.append(passes[layout.places])
+        return rows
+
+    def _step_noise(
+        self, streams: Streams, round: int, clients: Sequence[int], counts: NDArray[Any]
+    ) -> list[Tensors]:
+        phases = self._program.client.phases
+        if not any(phase.noise for phase in phases):
+            return [{} for _ in phases]
+        drawn: list[list[Tensors]] = [[] for _ in phases]
+        for client, steps in zip(clients, counts.tolist(), strict=True):
+            rng = streams.at(Purpose.STEP_NOISE, round, client)
+            for index, phase in enumerate(phases):
+                drawn[index].append(draw(phase.noise, rng, steps[index], self.shapes[index].width))
+        return [_join(each) for each in drawn]
+
+
+@dataclass(frozen=True)
+class _DrawnPlan(Plan):
+    planner: Planner
+
+    def work(self, members: Sequence[int]) -> Work:
+        return self.planner.work(self.round, self.clients[members])
+
+
+def _join(drawn: Sequence[Tensors]) -> Tensors:
+    return {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}

@@ -1,0 +1,210 @@
+"""An algorithm built for one task and seed: `initialize`, `next` and `evaluate`."""
+
+import collections
+import functools
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.federated import FederatedData
+from fedreg.engine.backend import Backend
+from fedreg.engine.client import Status
+from fedreg.engine.parts import Parts
+from fedreg.engine.plan import Plan
+from fedreg.engine.server import ServerState
+from fedreg.errors import InputError
+from fedreg.protocol import (
+    Aggregate,
+    Context,
+    ServerOutput,
+    ServerUpdate,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+)
+from fedreg.registry.setup import Setup
+from fedreg.simulation import start
+from fedreg.simulation.planner import sample_cohort
+from fedreg.simulation.runner import Runner, by_client, by_example
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a run keeps between rounds. `next` returns a new one, and keeps the old whole."""
+
+    round: int
+    weights: Tensors
+    server: Tree
+    aggregator: Tree
+    clients: Mapping[str, Tree]
+    """By id, the state of each client that keeps one and has trained."""
+    counters: Mapping[str, int]
+
+
+class Process:
+    """Runs rounds in this process. Get one from `fedreg.get(...).build(task)`."""
+
+    def __init__(self, setup: Setup, backend: Backend, data: FederatedData, seed: int) -> None:
+        started = time.perf_counter()
+        setup = setup.for_population(len(data.train))
+        self._setup, self._backend, self._data = setup, backend, data
+        self._seed, self._run = start.require_seed(seed), setup.part("run")
+        roles = ("model", "client_update", "aggregator", "server_update")
+        self._parts = Parts(**{role: setup.part(role) for role in roles}, labels=setup.labels)
+        self._weights, kinds = start.initial_weights(
+            self._parts.model, setup.labels["model"], data.spec, self._run, seed
+        )
+        self._ctx = Context(
+            xp=backend.xp,
+            device=backend.device,
+            round=backend.put(np.int32(0)),
+            population=len(data.train),
+            cohort_size=start.cohort_size(self._run, len(data.train)),
+            data=data.spec,
+            model=self._parts.model,
+            kinds=kinds,
+        )
+        self._train = Runner(
+            backend, self._ctx, self._parts, self._weights, data.train, seed, self._run
+        )
+        self._setup_s = time.perf_counter() - started - self._train.engine.compile_s
+
+    @functools.cached_property
+    def client_ids(self) -> tuple[str, ...]:
+        """The ids of the training clients."""
+        assert self._data.train.ids is not None
+        return tuple(self._data.train.ids.tolist())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option of the algorithm, with the value that it runs with."""
+        return self._setup.options()
+
+    @property
+    def compile_s(self) -> float:
+        """Seconds spent so far in setting up and compiling for training."""
+        return self._setup_s + self._train.engine.compile_s
+
+    @property
+    def runtime(self) -> dict[str, Any]:
+        """The device, precision, versions, execution mode and threads."""
+        backend = self._backend
+        return {"device": backend.device, **backend.describe(), **self._train.engine.describe()}
+
+    def initialize(self) -> State:
+        """Return the state before the first round."""
+        weights, server, aggregator = self._train.program.initial_state
+        return State(0, dict(weights), server, aggregator, {}, {})
+
+    def next(
+        self, state: State, client_ids: Iterable[str | int] | None = None
+    ) -> tuple[State, dict[str, float]]:
+        """Run one round, on a sampled cohort or on `client_ids`. Return the state and metrics."""
+        round = state.round + 1
+        if client_ids is None:
+            population, size = self._ctx.population, self._ctx.cohort_size
+            poisson = self._run.sampling == "poisson"
+            clients = sample_cohort(self._seed, round, population, size, poisson)
+        else:
+            clients = self._find(client_ids)
+        return self._follow(state, self._train.planner.plan(round, clients))
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        """Score the weights on the test data. Without test data the result is empty."""
+        if self._data.test is None:
+            return {}
+        test, count = self._test, len(self._data.test)
+        # Round 0 has streams of its own, so evaluating never disturbs or repeats training's.
+        plan = test.planner.plan(0, np.arange(count))
+        fresh = [test.program.client.initial_state] * count
+        summaries = test.engine.round(ServerState(state.weights, (), ()), fresh, plan).summaries
+        names = test.program.metric_names
+        metrics = by_example(names, summaries)
+        if self._data.test.ids is not None:
+            metrics |= {f"{k}_by_client": v for k, v in by_client(names, summaries).items()}
+        return metrics
+
+    def _follow(self, state: State, plan: Plan) -> tuple[State, dict[str, float]]:
+        program = self._train.program
+        fresh = program.client.initial_state
+        ids = [self.client_ids[client] for client in plan.clients.tolist()]
+        output = self._train.engine.round(
+            ServerState(state.weights, state.server, state.aggregator),
+            [state.clients.get(id, fresh) for id in ids],
+            plan,
+        )
+        status = output.summaries[:, 0]
+        clients = state.clients
+        if program.client.keeps_state and not output.rejected:
+            kept = np.flatnonzero(status != Status.DROPPED).tolist()
+            clients = {**clients, **{ids[member]: output.client_states[member] for member in kept}}
+
+        usable, empty, dropped = (int((status == each).sum()) for each in Status)
+        traffic = {
+            "bytes_up": len(ids) * program.bytes_up,
+            "bytes_down": len(ids) * program.bytes_down,
+        }
+        counters = collections.Counter(state.counters)
+        counters.update(
+            traffic,
+            num_rounds=1,
+            num_empty_rounds=int(not usable),
+            num_rejected_rounds=int(output.rejected),
+            num_updates=usable,
+            num_empty_updates=empty,
+            num_dropped_updates=dropped,
+        )
+        examples = self._train.planner.examples(plan.clients)
+        for phase, count in zip(program.client.phases, examples, strict=True):
+            counters[f"num_{phase.name}_examples"] += count
+        for server_phase in program.server.phases if output.served else ():
+            count = server_phase.steps * server_phase.batch_size
+            counters[f"num_{server_phase.name}_examples"] += count
+
+        trained = by_example(program.metric_names, output.summaries[status != Status.DROPPED])
+        metrics = {
+            **output.metrics,
+            **{f"train_{name}": value for name, value in trained.items()},
+            "clients": len(ids),
+            "updates": usable,
+            "dropped": dropped,
+            "rejected": int(output.rejected),
+            **traffic,
+        }
+        return State(plan.round, *output.state, clients, dict(counters)), metrics
+
+    def _find(self, client_ids: Iterable[str | int]) -> NDArray[Any]:
+        if isinstance(client_ids, str):
+            raise InputError(f"client_ids must be a list of ids, such as [{client_ids!r}].")
+        ids = collections.Counter(str(id) for id in client_ids)
+        for id, times in ids.items():
+            if id not in self._index:
+                raise InputError(f"No client has the id {id!r}. The ids are in process.client_ids.")
+            if times > 1:
+                raise InputError(f"The client {id!r} is in the cohort {times} times.")
+        return np.sort(np.array([self._index[id] for id in ids], np.int64))
+
+    @functools.cached_property
+    def _index(self) -> dict[str, int]:
+        return {id: index for index, id in enumerate(self.client_ids)}
+
+    @functools.cached_property
+    def _test(self) -> Runner:
+        data = self._data.test
+        assert data is not None
+        labels = {"client_update": self._setup.labels["evaluation"]}
+        evaluation = self._setup.part("evaluation")
+        parts = Parts(self._parts.model, evaluation, StreamingAggregator(), _KeepWeights(), labels)
+        ctx = replace(self._ctx, population=len(data), cohort_size=len(data))
+        return Runner(self._backend, ctx, parts, self._weights, data, self._seed, self._run)
+
+
+class _KeepWeights(ServerUpdate):
+    def apply(
+        self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
+    ) -> ServerOutput:
+        return ServerOutput({})

@@ -1,0 +1,43 @@
+"""All randomness but dropout's, as NumPy streams keyed by (seed, purpose, round, client)."""
+
+import enum
+
+import numpy as np
+
+
+class Purpose(enum.IntEnum):
+    """What a stream is for. The numbers are part of every result: never change one."""
+
+    HOLDOUT = 1
+    PARTITION = 2
+    WEIGHTS = 3
+    COHORT = 4
+    BATCHES = 5
+    STEP_NOISE = 6
+    CLIENT_NOISE = 7
+    TRANSFORM_NOISE = 8
+    AGGREGATOR_NOISE = 9
+    SERVER_NOISE = 10
+    DROPOUT = 11
+
+
+class Streams:
+    """The streams of one seed. Not for sharing between threads.
+
+    Philox is a counter-based generator, so a stream is a position to jump to. That is several
+    times cheaper than seeding a new generator, which a round would do for every client.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._bits = np.random.Philox(0)
+        self._state = self._bits.state
+        self._generator = np.random.Generator(self._bits)
+
+    def at(self, purpose: Purpose, round: int = 0, client: int = 0) -> np.random.Generator:
+        """Return a generator at the start of a stream. It is valid until the next call."""
+        position = self._state["state"]
+        position["key"][:] = self._seed, purpose
+        position["counter"][:] = 0, 0, round, client
+        self._bits.state = self._state
+        return self._generator

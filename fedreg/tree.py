@@ -1,0 +1,43 @@
+"""Nested dicts, tuples and lists of arrays, for code that can't import a framework's own tools."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+__all__ = ["leaves", "map", "unflatten"]
+
+
+def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `function` to matching leaves. Dicts are visited in key order; None is no leaf."""
+    if tree is None:
+        return None
+    if isinstance(tree, Mapping):
+        for other in others:
+            if not isinstance(other, Mapping) or other.keys() != tree.keys():
+                raise ValueError(f"expected {_outline(tree)}, found {_outline(other)}")
+        return {key: map(function, tree[key], *(o[key] for o in others)) for key in sorted(tree)}
+    if isinstance(tree, tuple | list):
+        for other in others:
+            if not isinstance(other, tuple | list) or len(other) != len(tree):
+                raise ValueError(f"expected {_outline(tree)}, found {_outline(other)}")
+        items = [map(function, *group) for group in zip(tree, *others, strict=True)]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return function(tree, *others)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """Return the leaves in the order that `map` visits them."""
+    found: list[Any] = []
+    map(found.append, tree)
+    return found
+
+
+def unflatten(like: Any, values: Iterable[Any]) -> Any:
+    """Return a tree shaped as `like`, holding `values`: the inverse of `leaves`."""
+    remaining = iter(values)
+    return map(lambda _: next(remaining), like)
+
+
+def _outline(node: Any) -> str:
+    if isinstance(node, Mapping):
+        return f"the keys {sorted(node)}"
+    return f"{len(node)} items" if isinstance(node, tuple | list) else "a single value"

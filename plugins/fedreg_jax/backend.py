@@ -1,0 +1,52 @@
+"""JAX as a back end."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from fedreg import InputError, tree
+from fedreg.engine import Backend, Engine, PhaseShape, Program, spec_of
+from fedreg.protocol import Tensors, Tree
+from fedreg_jax.engine import JaxEngine, abstract
+
+
+class JaxBackend(Backend):
+    """JAX, on the first CPU or GPU."""
+
+    xp = jnp
+
+    def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
+        if owns_process and device == "cpu":
+            jax.config.update("jax_platforms", "cpu")
+        gpus = []
+        if device != "cpu":
+            with contextlib.suppress(RuntimeError):
+                gpus = jax.local_devices(backend="gpu")
+        if device == "gpu" and not gpus:
+            raise InputError(
+                "JAX finds no GPU. It needs one, and its CUDA build (fedreg's extra 'cuda'). "
+                "To run on the CPU, use --device cpu."
+            )
+        self.device = "gpu" if gpus else "cpu"
+        self._device = (gpus or jax.local_devices(backend="cpu"))[0]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device_name": self._device.device_kind,
+            "precision": "float32",
+            "versions": {"jax": jax.__version__},
+        }
+
+    def put(self, arrays: Tree) -> Tree:
+        return jax.device_put(arrays, self._device)
+
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))
+
+    def engine(
+        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
+    ) -> Engine:
+        return JaxEngine(self, program, examples, phases, execution)

@@ -1,0 +1,141 @@
+"""The lane engine in JAX: a chunk of clients is one compiled loop, wherever that is fast."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fedreg import tree
+from fedreg.engine import (
+    Chunk,
+    Lane,
+    LaneEngine,
+    Report,
+    Shared,
+    Steps,
+    Sum,
+)
+from fedreg.protocol import Array, Tensors, Tree
+
+# With a lane on every core, splitting small operations across threads costs more than it gains.
+_NO_SPLITTING = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+class JaxEngine(LaneEngine):
+    _loop = "compiled"
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "loop": self._loop}
+
+    def wait(self, arrays: Tree) -> None:
+        jax.block_until_ready(arrays)
+
+    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        return self._finish(self._lower(function, arguments, ()))
+
+    def compile_lane(self, chunk: Chunk) -> Lane:
+        if self.program.allows_padding:
+            arguments = (self.program.shared_spec, self.examples, chunk)
+            lowered = self._lower(self._run_chunk, arguments, ())
+            # On a CPU, XLA's convolution is many times slower inside a loop than outside one.
+            if not (self.backend.device == "cpu" and "stablehlo.convolution" in lowered.as_text()):
+                return self._finish(lowered)
+        self._loop = "stepwise"
+        return self._compile_stepwise(chunk)
+
+    def _lower(self, function: Callable[..., Tree], arguments: Tree, donate: Sequence[int]) -> Any:
+        device = jax.local_devices(backend=self.backend.device)[0]
+        sharding = jax.sharding.SingleDeviceSharding(device)
+        # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
+        with jax.default_matmul_precision("highest" if self.backend.device == "gpu" else None):
+            jitted = jax.jit(function, out_shardings=sharding, donate_argnums=donate)
+            return jitted.lower(*abstract(arguments, sharding))
+
+    def _finish(self, lowered: Any) -> Callable[..., Tree]:
+        options = _NO_SPLITTING if self.backend.device == "cpu" and self.lanes > 1 else None
+        compiled: Callable[..., Tree] = lowered.compile(options)
+        return compiled
+
+    def _run_chunk(self, shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
+        def step(phase: int, index: Array, carry: Tree) -> Tree:
+            return self._step(phase, shared, examples, carry, _inputs(chunk.phases[phase], index))
+
+        def client(index: Array, so_far: tuple[Sum, Report]) -> tuple[Sum, Report]:
+            total, reports = so_far
+            state, noise = tree.map(lambda each: each[index], (chunk.states, chunk.noise))
+            carry = self.program.client.begin(shared, state, noise)
+            for phase, steps in enumerate(chunk.phases):
+                first, last = steps.offsets[index], steps.offsets[index + 1]
+                carry = jax.lax.fori_loop(first, last, functools.partial(step, phase), carry)
+            total, report = self._end(shared, carry, noise, total)
+            return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
+
+        empty = (_zeros(self.program.sum_spec), _zeros(self.program.report_spec, self.capacity))
+        result: tuple[Sum, Report] = jax.lax.fori_loop(0, chunk.clients, client, empty)
+        return result
+
+    def _compile_stepwise(self, chunk: Chunk) -> Lane:
+        """Compile the steps alone, to be driven from Python. Without padding, one for each size."""
+        program = self.program
+        shared, carry, noise = program.shared_spec, program.carry_spec, program.noise_spec
+        begin = self.compile(program.client.begin, shared, program.client.initial_state, noise)
+        zeros = self.compile(lambda: _zeros(program.sum_spec))
+        end = self._finish(self._lower(self._end, (shared, carry, noise, program.sum_spec), [3]))
+        compiled = {}
+        for phase, (shape, spec) in enumerate(zip(self.phases, chunk.phases, strict=True)):
+            blank = tree.map(lambda each: np.zeros((1, *each.shape[1:]), each.dtype), spec)
+            for width in (shape.width,) if program.allows_padding else shape.batch_sizes:
+                arguments = (shared, self.examples, carry, _inputs(blank, 0, width))
+                step = functools.partial(self._step, phase)
+                compiled[phase, width] = self._finish(self._lower(step, arguments, [2]))
+
+        def run_chunk(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
+            total, reports = zeros(), []
+            for client in range(chunk.clients):
+                state, noise = tree.map(
+                    lambda each, at=client: each[at], (chunk.states, chunk.noise)
+                )
+                carry = begin(shared, state, noise)
+                for phase, steps in enumerate(chunk.phases):
+                    for index in range(steps.offsets[client], steps.offsets[client + 1]):
+                        width = (
+                            steps.rows.shape[1] if program.allows_padding else steps.sizes[index]
+                        )
+                        inputs = _inputs(steps, index, width)
+                        carry = compiled[phase, width](shared, examples, carry, inputs)
+                total, report = end(shared, carry, noise, total)
+                reports.append(tree.map(np.asarray, report))
+            return total, tree.map(lambda *each: np.stack(each), *reports)
+
+        return run_chunk
+
+    def _step(
+        self, phase: int, shared: Shared, examples: Tensors, carry: Tree, inputs: Tree
+    ) -> Tree:
+        rows, size, seed, noise = inputs
+        batch = {k: column.at[rows].get(mode="promise_in_bounds") for k, column in examples.items()}
+        mask = (jnp.arange(len(rows)) < size).astype(jnp.float32)
+        batch = {**batch, **noise, "mask": mask, "seed": seed}
+        return self.program.client.step(phase, shared, carry, batch)
+
+    def _end(self, shared: Shared, carry: Tree, noise: Tree, total: Sum) -> tuple[Sum, Report]:
+        usable, term, report = self.program.client.end(shared, carry, noise)
+        added = self.program.client.add(total, term)
+        return tree.map(functools.partial(jnp.where, usable), added, total), report
+
+
+def abstract(arguments: Tree, sharding: Any = None) -> Tree:
+    """Return arrays or specs as JAX describes them for tracing."""
+    return tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments)
+
+
+def _inputs(steps: Steps, index: Array, width: int | None = None) -> Tree:
+    rows, noise = tree.map(lambda each: each[index][:width], (steps.rows, steps.noise))
+    return rows, steps.sizes[index], steps.seeds[index], noise
+
+
+def _zeros(specs: Tree, *leading: int) -> Tree:
+    return tree.map(lambda spec: jnp.zeros((*leading, *spec.shape), spec.dtype), specs)

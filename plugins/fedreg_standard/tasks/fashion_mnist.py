@@ -1,0 +1,80 @@
+"""Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017; MIT licence)."""
+
+import hashlib
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import InputError
+from fedreg.data import download, read_idx
+from fedreg.protocol import Dataset, DataSpec, Examples, Task
+
+DEBIAN_COPY = Path("/usr/share/datasets/fashion-mnist")
+URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
+
+
+class Checksums(NamedTuple):
+    """SHA-256 of the published .gz file, and of its content: Debian compresses it differently."""
+
+    download: str
+    content: str
+
+
+FILES = {
+    "train-images-idx3-ubyte": Checksums(
+        "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+        "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+    ),
+    "train-labels-idx1-ubyte": Checksums(
+        "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+        "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+    ),
+    "t10k-images-idx3-ubyte": Checksums(
+        "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+        "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+    ),
+    "t10k-labels-idx1-ubyte": Checksums(
+        "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+        "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+    ),
+}
+
+
+class FashionMNIST(Task):
+    """70,000 pictures of clothes, 28x28 pixels. Downloaded once, unless a copy is at hand."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "model": "mlp",
+        "rounds": 200,
+        "clients_per_round": 20,
+        "batch_size": 32,
+        "client_lr": 0.1,
+    }
+    clients = 100
+
+    def read(self) -> Dataset:
+        if self.test_data:
+            raise InputError("fashion-mnist brings its own test data: leave out --test-data.")
+        x_train, y_train, x_test, y_test = (self._array(name) for name in FILES)
+        train = Examples({"x": x_train, "y": y_train.astype(np.int32)})
+        test = Examples({"x": x_test, "y": y_test.astype(np.int32)})
+        return Dataset(DataSpec((28, 28), 10), train, test)
+
+    def _array(self, name: str) -> NDArray[Any]:
+        copies = [(self.data or DEBIAN_COPY) / file for file in (f"{name}.gz", name)]
+        path = next((copy for copy in copies if copy.is_file()), None)
+        if path is None and self.data:
+            raise InputError(f"{self.data} must be a folder that holds {name}.gz or {name}.")
+        if path is None:
+            return read_idx(download(f"{URL}/{name}.gz", FILES[name].download, "fashion-mnist"))
+        array = read_idx(path)
+        # MNIST's files have the same names and shapes, and would give a far better score.
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        content = hashlib.sha256(header + array.tobytes()).hexdigest()
+        if content != FILES[name].content:
+            raise InputError(f"{path} is not Fashion-MNIST's {name}: its checksum differs.")
+        return array

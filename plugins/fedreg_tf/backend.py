@@ -1,0 +1,59 @@
+"""TensorFlow as a back end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from fedreg import InputError, tree
+from fedreg.engine import Backend, Engine, PhaseShape, Program
+from fedreg.protocol import Tensors, Tree
+from fedreg_tf import graphs, xp
+from fedreg_tf.engine import TensorFlowEngine, device_name
+
+
+class TensorFlowBackend(Backend):
+    """TensorFlow, on the first CPU or GPU."""
+
+    xp = xp
+
+    def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
+        self._gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
+        if device == "gpu" and not self._gpus:
+            raise InputError(
+                "TensorFlow finds no GPU. It needs one, and its CUDA build (fedreg's extra "
+                "'tf-cuda'). To run on the CPU, use --device cpu."
+            )
+        self.device = "gpu" if self._gpus else "cpu"
+        if owns_process:
+            tf.config.set_visible_devices(self._gpus, "GPU")
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+            if self.device == "cpu":
+                # With a lane on every core, splitting an operation costs more than it gains.
+                tf.config.threading.set_intra_op_parallelism_threads(1)
+
+    def describe(self) -> dict[str, Any]:
+        name, precision = "cpu", "float32"
+        if self._gpus:
+            name = tf.config.experimental.get_device_details(self._gpus[0]).get(
+                "device_name", "gpu"
+            )
+            if tf.config.experimental.tensor_float_32_execution_enabled():
+                precision = "tf32"
+        return {
+            "device_name": name,
+            "precision": precision,
+            "versions": {"tensorflow": tf.__version__},
+        }
+
+    def put(self, arrays: Tree) -> Tree:
+        with tf.device(device_name(self)):
+            return tree.map(tf.identity, arrays)
+
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        return graphs.trace(function, arguments)[1]
+
+    def engine(
+        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
+    ) -> Engine:
+        return TensorFlowEngine(self, program, examples, phases, execution)

@@ -1,0 +1,42 @@
+"""Tracing functions of trees into TensorFlow graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedreg import tree
+from fedreg.engine import spec_of
+from fedreg.protocol import ArraySpec, Tree
+
+
+def trace(function: Callable[..., Tree], arguments: Tree) -> tuple[Any, Tree]:
+    """Return a graph from the arguments' leaves to the result's, and the result's specs."""
+    specs = []
+
+    def flat(*leaves: Any) -> list[Any]:
+        result = tree.map(tf.convert_to_tensor, function(*tree.unflatten(arguments, leaves)))
+        specs.append(tree.map(spec_of, result))
+        return tree.leaves(result)
+
+    signature = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in tree.leaves(arguments)]
+    # No XLA (`jit_compile`): it makes these loops several times slower on a CPU.
+    return tf.function(flat, autograph=False).get_concrete_function(*signature), specs[-1]
+
+
+def compile_on(device: str, function: Callable[..., Tree], arguments: Tree) -> Callable[..., Tree]:
+    """Trace `function`, and call it once, since TensorFlow optimizes a graph at its first call."""
+    with tf.device(device):
+        graph, specs = trace(function, arguments)
+
+    def call(*arguments: Tree) -> Tree:
+        with tf.device(device):
+            leaves = [tf.convert_to_tensor(leaf) for leaf in tree.leaves(arguments)]
+            return tree.unflatten(specs, graph(*leaves))
+
+    def zeros(leaf: Any) -> Any:
+        return np.zeros(leaf.shape, leaf.dtype) if isinstance(leaf, ArraySpec) else leaf
+
+    call(*tree.map(zeros, arguments))
+    return call
