@@ -22,7 +22,8 @@ def max_pool(x):
 
 
 class Baseline:
-    def __init__(self, examples, weights, *, shuffle=True, convolve=convolve, max_pool=max_pool):
+    def __init__(self, dataset, weights, *, shuffle=True, convolve=convolve, max_pool=max_pool):
+        examples, self._test = dataset.train, dataset.test
         self.weights = jax.device_put(weights)
         self._convolve, self._max_pool = convolve, max_pool
         self._data = jax.device_put((examples.columns["x"], examples.columns["y"]))
@@ -44,8 +45,8 @@ class Baseline:
             mean = self._add(mean, weights, np.float32(len(rows) / examples))
         self.weights = jax.block_until_ready(mean)
 
-    def accuracy(self, examples):
-        x, y = examples.columns["x"], examples.columns["y"]
+    def accuracy(self):
+        x, y = self._test.columns["x"], self._test.columns["y"]
         logits = [self._logits(self.weights, part) for part in np.array_split(x, 50)]
         return float((np.concatenate(logits).argmax(axis=1) == y).mean())
 

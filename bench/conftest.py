@@ -1,10 +1,14 @@
 """Prints each contender's speed as a ratio to the baseline's in the same run."""
 
+import collections
+from statistics import fmean
+
 import pytest
 
 from fedreg_tf.backend import TensorFlowBackend
 
-_TIMED = []
+_SECONDS = collections.defaultdict(list)
+_ACCURACY = {}
 
 
 def pytest_configure(config):
@@ -12,25 +16,23 @@ def pytest_configure(config):
     TensorFlowBackend("auto", owns_process=True)
 
 
-@pytest.fixture(autouse=True)
-def _collect(request):
-    benchmark = (
-        request.getfixturevalue("benchmark") if "benchmark" in request.fixturenames else None
-    )
-    yield
-    if benchmark is not None and benchmark.stats and "accuracy" in benchmark.extra_info:
-        _TIMED.append((benchmark.group, benchmark.stats["mean"], benchmark.extra_info))
+@pytest.fixture
+def benchmark(benchmark):
+    yield benchmark
+    if benchmark.stats and benchmark.extra_info:
+        key = benchmark.group, benchmark.extra_info["contender"]
+        _SECONDS[key].append(benchmark.stats["mean"])
+        _ACCURACY[key] = benchmark.extra_info["accuracy"]
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    baselines = {group: mean for group, mean, info in _TIMED if info["contender"] == "baseline"}
+    line = "{:10}{:17}{:>10}{:>8}{:>22}{:>10}".format
     terminalreporter.section("speed against the baseline")
-    terminalreporter.line(
-        f"{'workload':10}{'contender':22}{'ms/round':>10}{'ratio':>8}{'accuracy':>10}"
-    )
-    for group, mean, info in _TIMED:
-        ratio = f"{baselines[group] / mean:.2f}x" if group in baselines else "-"
-        terminalreporter.line(
-            f"{group:10}{info['contender']:22}{1000 * mean:10.1f}{ratio:>8}{info['accuracy']:10.4f}"
-        )
+    terminalreporter.line(line("workload", "contender", "ms/round", "ratio", "by turn", "accuracy"))
+    for (name, contender), turns in _SECONDS.items():
+        baseline = _SECONDS.get((name, "baseline"), [])
+        ratio = f"{fmean(baseline) / fmean(turns):.2f}x" if baseline else "-"
+        each = " ".join(f"{a / b:.2f}" for a, b in zip(baseline, turns, strict=False))
+        time, accuracy = f"{1000 * fmean(turns):.1f}", f"{_ACCURACY[name, contender]:.4f}"
+        terminalreporter.line(line(name, contender, time, ratio, each, accuracy))

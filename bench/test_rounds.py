@@ -1,4 +1,7 @@
-"""The time of one round, for each workload and contender."""
+"""The time of one round, for each workload and contender.
+
+The contenders take turns, so that a slow spell on the machine doesn't fall on one of them alone.
+"""
 
 import numpy as np
 import pytest
@@ -8,63 +11,57 @@ from bench.baseline import Baseline
 from bench.workloads import WORKLOADS
 from fedreg_jax import models
 
-WARM_UP_ROUNDS = 2
+TURNS = 3
+WARM_UP_ROUNDS = 1
+CASES = [
+    (name, turn, contender)
+    for name in WORKLOADS
+    for turn in range(TURNS)
+    # "baseline+layers" tells how much of the gain on cnn is the layers', and how much the engine's.
+    for contender in ["baseline", *["baseline+layers"] * (name == "cnn"), "jax", "tf"]
+]
 
 
-def time_rounds(benchmark, name, contender, run_round):
-    workload = WORKLOADS[name]
-    cohorts = workloads.cohorts(workload)
+class Simulator:
+    """fedreg through its public interface, with the methods of `Baseline`."""
+
+    def __init__(self, process):
+        self.process, self.state = process, process.initialize()
+
+    def round(self, cohort):
+        self.state, _ = self.process.next(self.state, cohort)
+
+    def accuracy(self):
+        return self.process.evaluate(self.state)["accuracy"]
+
+
+def make(name, contender):
+    if not contender.startswith("baseline"):
+        return Simulator(workloads.build(WORKLOADS[name], contender))
+    layers = {"convolve": models._convolve_by_patches, "max_pool": models._max_pool}
+    weights = workloads.build(WORKLOADS[name], "jax").initialize().weights
+    return Baseline(workloads.task().dataset, weights, **(layers if "+" in contender else {}))
+
+
+@pytest.mark.parametrize(("name", "turn", "contender"), CASES)
+def test_round(benchmark, name, turn, contender):
+    runner, cohorts = make(name, contender), workloads.cohorts(WORKLOADS[name])
     benchmark.group = name
-    benchmark.extra_info["contender"] = contender
     benchmark.pedantic(
-        run_round,
+        runner.round,
         setup=lambda: ((next(cohorts),), {}),
-        rounds=workload.timed_rounds,
+        rounds=WORKLOADS[name].timed_rounds,
         warmup_rounds=WARM_UP_ROUNDS,
     )
-
-
-def record_accuracy(benchmark, accuracy):
-    benchmark.extra_info["accuracy"] = accuracy
-    assert accuracy > 0.15, "no better than chance"
-
-
-def time_baseline(benchmark, name, contender, **layers):
-    data = workloads.task().dataset
-    weights = workloads.build(WORKLOADS[name], "jax").initialize().weights
-    baseline = Baseline(data.train, weights, **layers)
-    time_rounds(benchmark, name, contender, baseline.round)
-    record_accuracy(benchmark, baseline.accuracy(data.test))
-
-
-@pytest.mark.parametrize("contender", ["baseline", "jax", "tf"])
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_round(benchmark, name, contender):
-    if contender == "baseline":
-        time_baseline(benchmark, name, contender)
-        return
-    process = workloads.build(WORKLOADS[name], contender)
-    state = process.initialize()
-
-    def run_round(cohort):
-        nonlocal state
-        state, _ = process.next(state, cohort)
-
-    time_rounds(benchmark, name, f"fedreg {contender}", run_round)
-    record_accuracy(benchmark, process.evaluate(state)["accuracy"])
-
-
-def test_round_of_baseline_with_our_layers(benchmark):
-    """Tells how much of the gain on cnn is the layers', and how much the engine's."""
-    layers = {"convolve": models._convolve_by_patches, "max_pool": models._max_pool}
-    time_baseline(benchmark, "cnn", "baseline, our layers", **layers)
+    benchmark.extra_info.update(contender=contender, accuracy=runner.accuracy())
+    assert benchmark.extra_info["accuracy"] > 0.15, "no better than chance"
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_baseline_does_the_same_work(name):
     process = workloads.build(WORKLOADS[name], "jax", shuffle=False)
     state, cohort = process.initialize(), [0, 1, 2]
-    baseline = Baseline(workloads.task().dataset.train, state.weights, shuffle=False)
+    baseline = Baseline(workloads.task().dataset, state.weights, shuffle=False)
     baseline.round(cohort)
     state, _ = process.next(state, cohort)
     for key, weight in state.weights.items():

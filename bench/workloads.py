@@ -19,9 +19,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "linear": Workload("linear", 100, 100),
-    "mlp": Workload("mlp", 50, 40),
-    "cnn": Workload("cnn", 10, 8),
+    "linear": Workload("linear", 100, 50),
+    "mlp": Workload("mlp", 50, 20),
+    "cnn": Workload("cnn", 10, 5),
 }
 
 

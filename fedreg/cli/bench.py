@@ -1,5 +1,6 @@
 """`fedreg bench`."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,11 +80,15 @@ def command(
         seeds=seeds,
         device=device,
     )
+    # Being terminated, as by a job scheduler, then cleans up just as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         finished = run_study(study, out, progress=True)
     except KeyboardInterrupt:
         print(f"Stopped. Any runs that had finished are in {out / results.FILE}.", file=sys.stderr)
         raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     screen = console()
     screen.print(table.render(finished.runs))
     screen.print(f"Saved in {out / results.FILE}", soft_wrap=True)

@@ -76,7 +76,7 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
     if not len(clients):
         raise InputError(f"No client has min_client_size={task.min_client_size} training rows.")
     if lost := len(examples) - len(clients.rows):
-        notes.append(f"Left out: {lost:,} rows of clients with fewer than {task.min_client_size}.")
+        notes.append(f"Left out: {lost:,} row(s) of clients below min_client_size.")
     return clients
 
 

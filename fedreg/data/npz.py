@@ -52,7 +52,9 @@ def _known_arrays(path: Path, notes: list[str]) -> dict[str, NDArray[Any]]:
     for name in others:
         # Passing over a misspelt client_train or x_test would quietly change the experiment.
         reordered = "_".join(reversed(name.lower().split("_")))
-        for spelling in (name.lower(), reordered):
+        is_ids = name.lower().startswith("client") and "test" not in name.lower()
+        of_clients = "client_train" if is_ids and "client_train" in missing else ""
+        for spelling in (of_clients, name.lower(), reordered):
             if near := difflib.get_close_matches(spelling, missing, n=1, cutoff=0.75):
                 raise InputError(f"{path} holds {name!r}. Did you mean {near[0]!r}? Rename it.")
     if not known:

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.checks import spec_of
-from fedreg.engine.plan import ClientNoise, PhaseShape, Plan, Steps
+from fedreg.engine.plan import ClientNoise, PhaseShape, Plan, Steps, Work
 from fedreg.engine.program import Program, noise_specs
 from fedreg.protocol import Array, ArraySpec, Tree
 
@@ -72,20 +73,28 @@ class Packer:
         )
         noise, states = tree.map(stacked, (program.noise_spec, program.client.initial_state))
         self.spec = Chunk(ints(), steps, noise, states)
+        # Packing is many short NumPy calls. Threads that make them at once spend most of their time
+        # passing the GIL back and forth, so they take turns.
+        self._turn = threading.Lock()
 
     def chunks(
         self, plan: Plan, members: Sequence[int], states: Sequence[Tree]
     ) -> Iterator[tuple[Sequence[int], Chunk]]:
         """Yield runs of `members`, each with its chunk."""
         while members:
-            taken = np.cumsum(plan.steps[members[: self.capacity]], axis=0)
-            count = max(1, int((taken <= self._steps).all(axis=1).sum()))
-            group, members = members[:count], members[count:]
-            stacked = self.spec.states
-            if tree.leaves(stacked):
-                stacked = tree.map(lambda *each: np.stack(each), *(states[m] for m in group))
-            filled = tree.map(_pad, self.spec[1:], (*plan.work(group), stacked))
-            yield group, Chunk(np.asarray(count, np.int32), *filled)
+            with self._turn:
+                taken = np.cumsum(plan.steps[members[: self.capacity]], axis=0)
+                count = max(1, int((taken <= self._steps).all(axis=1).sum()))
+                group, members = members[:count], members[count:]
+                chunk = self._pack(plan.work(group), [states[member] for member in group])
+            yield group, chunk
+
+    def _pack(self, work: Work, states: Sequence[Tree]) -> Chunk:
+        stacked = states[0]
+        if tree.leaves(stacked):
+            stacked = tree.map(lambda *each: np.stack(each), *states)
+        filled = tree.map(_pad, self.spec[1:], (*work, stacked))
+        return Chunk(np.asarray(len(states), np.int32), *filled)
 
 
 def _pad(spec: ArraySpec, values: NDArray[Any]) -> NDArray[Any]:

@@ -54,7 +54,7 @@ class Plan(ABC):
 
     @abstractmethod
     def work(self, members: Sequence[int]) -> Work:
-        """Return the work of the clients at these positions in the cohort. Thread-safe."""
+        """Return the work of the clients at these positions in the cohort."""
 
 
 class PhaseShape(NamedTuple):

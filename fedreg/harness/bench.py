@@ -64,8 +64,7 @@ def _run(
     record = job.record
     display.begin(record)
     if job.request is not None:
-        limit = job.request["setup"]["choices"]["bench"]["values"].get("time_limit")
-        record = record | supervisor.run(job.request, limit, display.at_round)
+        record = record | supervisor.run(job, display.at_round)
         if record["status"] != "failed":
             record |= destination.keep_weights(record, supervisor.weights)
     display.end(record)

@@ -17,7 +17,7 @@ from fedreg.harness.study import Run
 from fedreg.protocol import Dataset, Task
 from fedreg.protocol.options import values_of
 from fedreg.registry.catalog import Registered
-from fedreg.registry.setup import Setup
+from fedreg.registry.setup import SLOTS, Setup
 from fedreg.simulation import start
 
 _PARTITION_OPTIONS = ("partition", "clients", "alpha", "min_client_size")
@@ -30,6 +30,9 @@ class Job:
     record: dict[str, Any]
     request: Mapping[str, Any] | None
     """None if the record is already final."""
+    time_limit: float | None = None
+    suspects: str = ""
+    """The third-party parts, to name if the worker is lost and can't say which was at fault."""
 
 
 def prepare(runs: Sequence[Run], scratch: Path) -> list[Job]:
@@ -75,7 +78,12 @@ def _job(run: Run, source: _Data) -> Job:
     record["data"] = {**data.summary, "sha256": fingerprint}
     if init := setup.choices["run"].value("init"):
         record["data"]["init_sha256"] = store.digest(read_weights(init))
-    return Job(record, {"setup": setup.to_json(), "seed": run.seed, "data": stored})
+    request = {"setup": setup.to_json(), "seed": run.seed, "data": stored}
+    sources = (setup.choices[role].source for role in SLOTS)
+    suspects = [
+        str(s) for s in sources if isinstance(s, Registered) and s.plugin.package != "fedreg"
+    ]
+    return Job(record, request, setup.choices["bench"].value("time_limit"), ", ".join(suspects))
 
 
 def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:

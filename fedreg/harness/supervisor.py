@@ -9,11 +9,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 from fedreg.errors import InputError
+from fedreg.harness.jobs import Job
 from fedreg.harness.worker import WEIGHTS, round_counter
 from fedreg.report.results import finite
 
@@ -46,9 +47,7 @@ class Supervisor:
         finally:
             self.stop()
 
-    def run(
-        self, request: Mapping[str, Any], time_limit: float | None, on_round: Callable[[int], None]
-    ) -> dict[str, Any]:
+    def run(self, job: Job, on_round: Callable[[int], None]) -> dict[str, Any]:
         """Return the fields that a run gives its record. A failed one keeps its history."""
         fields: dict[str, Any] = {"history": []}
         self._round[0] = 0
@@ -56,13 +55,13 @@ class Supervisor:
             process = self._process or self._start()
             assert process.stdin is not None
             with contextlib.suppress(OSError):  # If it has died, `_next` says how.
-                print(json.dumps(request), file=process.stdin, flush=True)
+                print(json.dumps(job.request), file=process.stdin, flush=True)
             started = time.monotonic()
 
             def watch() -> None:
                 on_round(int(self._round[0]))
-                if time_limit is not None and time.monotonic() - started > time_limit:
-                    raise _Lost(f"it ran past time_limit={time_limit:g} seconds.")
+                if job.time_limit is not None and time.monotonic() - started > job.time_limit:
+                    raise _Lost(f"it ran past time_limit={job.time_limit:g} seconds.")
 
             while "error" not in (event := self._next(watch)):
                 if "done" in event:
@@ -77,7 +76,7 @@ class Supervisor:
             cause = event["error"]
         except (_Lost, InputError) as lost:
             self.stop()
-            cause = str(lost)
+            cause = f"{lost} The run used {job.suspects}." if job.suspects else str(lost)
         round = int(self._round[0])
         when = f"In round {round}" if round else "Before round 1"
         error = f"{when}, {cause.rstrip('.')}. The log is {self._log}."

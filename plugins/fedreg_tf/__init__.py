@@ -1,7 +1,8 @@
 """The TensorFlow back end and the parts written for it. This module itself imports no framework."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard import fedavg, models
+from fedreg_standard.fedavg import LocalSGD
+from fedreg_standard.models import BY_NAME
 
 
 @hookimpl
@@ -13,12 +14,12 @@ def fedreg_backends() -> list[BackendEntry]:
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
     target = "fedreg_tf.fedavg:LocalSGD"
-    return [Entry("local-sgd", target, backend="tf", declaration=fedavg.LocalSGD)]
+    return [Entry("local-sgd", target, backend="tf", declaration=LocalSGD)]
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
     return [
         Entry(name, f"fedreg_tf.models:{model.__name__}", backend="tf", declaration=model)
-        for name, model in models.BY_NAME.items()
+        for name, model in BY_NAME.items()
     ]

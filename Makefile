@@ -1,0 +1,23 @@
+# Each target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test bench check
+
+run: .venv/.ready
+	$(BIN)/fedreg bench
+
+test: .venv/.ready
+	$(BIN)/pytest
+
+bench: .venv/.ready
+	$(BIN)/pytest bench --benchmark-columns=mean,median,stddev,rounds
+
+check: .venv/.ready
+	$(BIN)/tox run -e ruff,mypy,imports
+
+.venv/.ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedreg needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[tf,test]' tox
+	touch $@

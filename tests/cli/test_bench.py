@@ -1,0 +1,148 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import fedreg
+from tests.toys import assert_close, reference, saved_runs, small_npz
+
+
+def weights_of(run, folder="fedreg-results"):
+    return load_file(Path(folder, run["weights"]))
+
+
+def test_digits_reaches_95_percent_on_both_back_ends(cli):
+    done = cli("bench", "-a", "fedavg", "-b", "jax,tf", "-t", "digits")
+    jax, tf = saved_runs()
+    assert done.returncode == 0
+    assert min(jax["metrics"]["accuracy"], tf["metrics"]["accuracy"]) >= 0.95
+    assert abs(jax["metrics"]["accuracy"] - tf["metrics"]["accuracy"]) <= 0.01
+    assert (jax["data"]["partition"], jax["data"]["alpha"]) == ("dirichlet", 0.5)
+    assert jax["data"] == tf["data"]
+    for run in (jax, tf):
+        assert f"{run['metrics']['accuracy']:.4f}" in done.stdout
+        assert run["history"][-1]["accuracy"] == run["metrics"]["accuracy"]
+        assert {"precision", "threads", "device_name", "versions"} <= run["runtime"].keys()
+        weights = 65 * 200 + 201 * 200 + 201 * 10
+        assert (
+            run["counters"]["bytes_up"] == run["counters"]["bytes_down"] == 200 * 10 * 4 * weights
+        )
+    assert max(map(len, done.stdout.splitlines())) <= 100
+    assert done.stderr.splitlines() == [
+        "[1/2] fedavg on jax, digits, seed 0: ok",
+        "[2/2] fedavg on tf, digits, seed 0: ok",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "init"),
+    [("fedavg", "w.npz"), ("fedavg-uniform", "w.safetensors"), ("fedavg-momentum", "w.npz")],
+)
+def test_the_command_matches_tensorflow_federated(cli, name, init):
+    case = reference(name)
+    x, y, client = (case["data"][key] for key in ("x", "y", "client"))
+    np.savez("data.npz", x_train=x, y_train=y, client_train=client, x_test=x[:5], y_test=y[:5])
+    np.savez("w.npz", **case["init"])
+    save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
+    options = case["options"] | {"init": init, "shuffle": "false", "clients_per_round": "all"}
+    settings = [f"--set={key}={value}" for key, value in options.items()]
+    assert cli("bench", "--data", "data.npz", "--rounds", 3, *settings).returncode == 0
+    assert [run["backend"] for run in saved_runs()] == ["jax", "tf"]
+    for run in saved_runs():
+        assert_close(weights_of(run), case["weights_after_round"][-1])
+
+
+def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order():
+    common = {"data": small_npz(), "hidden": 8, "rounds": 3, "dropout": 0.2, "seeds": 2}
+    found = []
+    for out, order in (("one", 1), ("two", -1)):
+        results = fedreg.bench(
+            "fedavg", ["jax", "tf"][::order], epochs=[1, 2][::order], out=out, **common
+        )
+        assert results.runs == saved_runs(out)
+        found.append(
+            {
+                (run["backend"], run["grid"]["epochs"], run["seed"]): Path(
+                    out, run["weights"]
+                ).read_bytes()
+                for run in results.runs
+            }
+        )
+    assert found[0] == found[1]
+    assert len(set(found[0].values())) == 8
+
+
+def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
+    small_npz()
+    done = cli(*"bench -b jax --data small.npz --rounds 20 --set client_lr=1e30,0.1".split())
+    diverged, fine = saved_runs()
+    assert (done.returncode, diverged["status"], fine["status"]) == (1, "diverged", "ok")
+    assert [row["round"] for row in diverged["history"]] == [10, 20]
+    assert "client_lr=1e30" in done.stdout
+    assert "diverged" in done.stdout
+
+
+def test_the_same_folder_again_reuses_nothing_and_loses_nothing(cli):
+    command = "bench -b jax --data small.npz --rounds 2 --set model=linear".split()
+    small_npz()
+    cli(*command)
+    (first,) = saved_runs()
+    first_weights = weights_of(first)
+    small_npz(y_train=np.arange(60) % 2)
+    assert "results-1.json" in cli(*command).stderr
+    (second,) = saved_runs()
+    assert json.loads(Path("fedreg-results/results-1.json").read_text())["runs"] == [first]
+    assert_close(weights_of(first), first_weights, 0)
+    assert second["data"]["sha256"] != first["data"]["sha256"]
+    assert not np.allclose(weights_of(second)["dense0/kernel"], first_weights["dense0/kernel"])
+
+
+def test_a_gpu_that_is_not_there_is_an_error(cli, backend, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    done = cli("bench", "-b", backend, "--device", "gpu", "--data", small_npz())
+    assert done.returncode == 2
+    assert "finds no GPU" in done.stderr
+    assert not Path("fedreg-results").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-a fedavgg", "Did you mean 'fedavg'?"),
+        ("-b jaxx", "Did you mean 'jax'?"),
+        ("-t digit", "Did you mean 'digits'?"),
+        ("-t digits,fashion-mnist", "one task"),
+        ("--aggregator meen", "Did you mean 'mean'?"),
+        ("--set model=cnnn", "Did you mean 'cnn'?"),
+        ("--set client_rl=1", "Did you mean 'client_lr'?"),
+        ("--set client_lr=-1", "at least 0"),
+        ("--set client_lr", "KEY=VALUE"),
+        ("--set epochs=1,steps=2", "its own --set"),
+        ("--rounds 2 --set rounds=3", "set twice"),
+        ("--rounds 0", "at least 1"),
+        ("--seeds 0", "at least 1"),
+        ("--device tpu", "auto, cpu, gpu"),
+        ("--set clients_per_round=31", "only 30 clients"),
+        ("--set clients=2000", "needs 2,000 training rows"),
+        ("--set model=lenet", "larger images"),
+        ("--set init=absent.npz", "absent.npz: no such file"),
+        ("--set init=small.npz", "which the model lacks"),
+        ("--data absent.npz", "absent.npz: no such file"),
+        ("--data notes.txt", "notes.txt can't be read as an NPZ file"),
+        ("--data .", "is a folder"),
+        ("-t classification", "--data"),
+        ("-t digits --data small.npz", "-t classification"),
+        ("-t fashion-mnist --data .", "train-images-idx3-ubyte"),
+        ("--out notes.txt", "is a file"),
+        ("--out notes.txt/deeper", "Can't write"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(cli, arguments, message):
+    small_npz()
+    Path("notes.txt").write_text("x,y\n1,0\n")
+    done = cli("bench", *arguments.split())
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert message in done.stderr
+    assert not Path("fedreg-results").exists()

@@ -1,0 +1,52 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+
+def test_list_as_json(cli):
+    listing = json.loads(cli("list", "--json").stdout)
+    assert [(a["name"], a["backends"]) for a in listing["algorithms"]] == [
+        ("fedavg", ["jax", "tf"])
+    ]
+    assert {model["name"] for model in listing["models"]} == {"linear", "mlp", "cnn", "lenet"}
+    assert {plugin["name"] for plugin in listing["plugins"]} == {"standard", "jax", "tf"}
+
+
+def test_everything_listed_can_be_shown_within_100_columns(cli):
+    listing = json.loads(cli("list", "--json").stdout)
+    for name in (each["name"] for kind in listing.keys() - {"plugins"} for each in listing[kind]):
+        done = cli("show", name)
+        assert (done.returncode, done.stdout.partition(":")[0]) == (0, name)
+        assert max(map(len, done.stdout.splitlines())) <= 100
+
+
+def test_show_gives_the_citation_the_parts_and_the_defaults(cli):
+    text = " ".join(cli("show", "fedavg").stdout.split())
+    for expected in ("McMahan", "aggregator=mean", "hidden 200x200", "clients 30", "server_lr 1.0"):
+        assert expected in text
+
+
+def test_show_suggests_the_nearest_name(cli):
+    done = cli("show", "fashion_mnist")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Error: Unknown name 'fashion_mnist'. Did you mean 'fashion-mnist'?\n",
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "fedreg.algorithms(); fedreg.get('fedavg', backend='tf').aggregator",
+        "fedreg.cli.app(['list'], standalone_mode=False)",
+        "fedreg.cli.app(['show', 'fedavg'], standalone_mode=False)",
+        "assert fedreg.bench(backends='jax', rounds=1, model='linear').ok",
+    ],
+)
+def test_no_framework_is_imported_outside_a_worker(code):
+    check = "sys.exit(sorted({'jax', 'tensorflow', 'optax', 'keras'} & sys.modules.keys()) or 0)"
+    script = f"import sys, fedreg, fedreg.cli; {code}; {check}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,87 @@
+import functools
+import hashlib
+import http.server
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import types
+
+import pytest
+from hypothesis import settings
+
+from fedreg.registry import catalog
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+BACKENDS = [b for b, m in (("jax", "jax"), ("tf", "tensorflow")) if importlib.util.find_spec(m)]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEDREG_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command in this process. Its workers are real."""
+    from fedreg.cli import main  # The oldest environment has only what a worker needs.
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        return subprocess.CompletedProcess(arguments, stop.value.code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    """Install a one-module distribution, as pip would, for this process and its workers."""
+    site, installed = tmp_path / "site", []
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+
+    def install(name, source):
+        (site / f"{name}.py").write_text(textwrap.dedent(source))
+        info = site / f"{name}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[fedreg]\n{name} = {name}\n")
+        installed.append(name)
+        importlib.invalidate_caches()
+        catalog.installed.cache_clear()
+
+    yield install
+    for name in installed:
+        sys.modules.pop(name, None)
+    catalog.installed.cache_clear()
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serve files on the loopback address."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    root = tmp_path / "served"
+    root.mkdir()
+
+    def publish(name, content):
+        (root / name).write_bytes(content)
+        return hashlib.sha256(content).hexdigest()
+
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        yield types.SimpleNamespace(url=f"http://127.0.0.1:{web.server_port}", publish=publish)
+        web.shutdown()

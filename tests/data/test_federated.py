@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fedreg
+from fedreg.data.federated import federate
+from fedreg.data.holdout import with_test_data
+from tests.toys import examples, small_npz, task_of
+
+ROWS = examples(np.arange(1000), np.arange(1000) % 10)
+
+
+def split(task, seed=0):
+    return federate(task, with_test_data(task, task.dataset), seed)
+
+
+def held(clients, column="x"):
+    values = clients.columns[column][clients.rows].ravel()
+    return [part.tolist() for part in np.split(values, clients.offsets[1:-1])]
+
+
+@given(
+    st.sampled_from(["iid", "dirichlet"]),
+    st.sampled_from([0.001, 0.1, 1, 100]),
+    st.integers(1, 100),
+    st.integers(0, 10),
+    st.integers(0, 99),
+)
+def test_every_row_is_used_once_and_no_client_is_too_small(partition, alpha, clients, least, seed):
+    options = {"partition": partition, "alpha": alpha, "clients": clients, "min_client_size": least}
+    shares = held(split(task_of(ROWS, **options), seed).train)
+    assert sorted(row for share in shares for row in share) == list(range(1000))
+    assert len(shares) == clients
+    assert min(map(len, shares)) >= (least if partition == "dirichlet" else 1000 // clients)
+
+
+@pytest.mark.parametrize("alpha", [0.001, 0.1, 100])
+def test_the_tightest_minimum_is_met_and_one_more_is_an_error(alpha):
+    options = {"clients": 100, "alpha": alpha}
+    assert set(map(len, held(split(task_of(ROWS, min_client_size=10, **options)).train))) == {10}
+    with pytest.raises(fedreg.InputError, match="needs 1,100 training rows, but there are 1,000"):
+        split(task_of(ROWS, min_client_size=11, **options))
+
+
+@pytest.mark.parametrize("alpha", [0.1, 1, 100])
+def test_label_shares_have_the_dirichlet_distributions_concentration(alpha):
+    # With k clients, a class's squared shares sum to (alpha + 1) / (k alpha + 1) on average.
+    # Drawing n rows from those shares adds (1 - that) / n.
+    task, sums = task_of(ROWS, clients=10, alpha=alpha, min_client_size=0), []
+    for seed in range(40):
+        counts = [
+            np.bincount(np.int64(y), minlength=10) for y in held(split(task, seed).train, "y")
+        ]
+        sums.append(((np.array(counts) / 100) ** 2).sum(axis=0))
+    exact = (alpha + 1) / (10 * alpha + 1)
+    assert np.mean(sums) == pytest.approx(exact + (1 - exact) / 100, rel=0.06)
+
+
+def test_the_held_out_rows_follow_split_seed_and_the_partition_follows_the_runs_seed():
+    task = task_of(ROWS, holdout="rows")
+    first, second = split(task, 0), split(task, 1)
+    other = split(task_of(ROWS, holdout="rows", split_seed=1))
+    assert held(first.test) == held(second.test) != held(other.test)
+    assert held(first.train) != held(second.train)
+    assert sorted(row for share in held(first.train) + held(first.test) for row in share) == list(
+        range(1000)
+    )
+    assert "a fifth of the rows (200 rows" in first.summary["notes"][0]
+
+
+def test_a_fifth_of_each_clients_rows_or_of_the_clients_is_held_out():
+    rows = examples(np.arange(61), clients=np.repeat(list("abcde"), [1, 5, 10, 20, 25]))
+    by_rows, by_clients = (split(task_of(rows, holdout=how)) for how in ("rows", "clients"))
+    assert list(map(len, held(by_rows.train))) == [1, 4, 8, 16, 20]
+    assert list(map(len, held(by_rows.test))) == [1, 2, 4, 5]
+    assert len(by_clients.test) == 1
+    assert sorted([*by_clients.train.ids, *by_clients.test.ids]) == list("abcde")
+
+
+def test_ids_are_text_and_never_features_and_rows_keep_their_order():
+    file = small_npz(x_train=[1, 2, 3], y_train=["a", "b", "a"], client_train=["7", "007", "7"])
+    train = split(fedreg.task("classification", data=file, holdout="none")).train
+    assert dict(zip(train.ids, held(train), strict=True)) == {"007": [2], "7": [1, 3]}
+
+
+def test_the_datas_own_clients_are_never_replaced_or_thinned_in_silence():
+    rows = examples(np.arange(5), clients=[0, 1, 1, 2, 2])
+    with pytest.raises(fedreg.InputError, match="names its own clients"):
+        split(task_of(rows, clients=2))
+    assert "split afresh" in split(task_of(rows, clients=2, partition="iid")).summary["notes"][0]
+    thinned = split(task_of(rows, min_client_size=2))
+    assert held(thinned.train) == [[1, 2], [3, 4]]
+    assert "Left out: 1 row" in thinned.summary["notes"][0]
+
+
+def test_one_file_as_training_and_test_data_is_warned_of():
+    file = small_npz()
+    notes = split(fedreg.task("classification", data=file, test_data=file)).summary["notes"]
+    assert "the test data is the training data" in notes[0]

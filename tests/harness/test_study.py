@@ -1,0 +1,106 @@
+import pytest
+
+from fedreg import InputError
+from fedreg.harness.study import Study, expand
+from fedreg.registry import catalog
+
+RIVAL = """
+import fedreg
+from fedreg.protocol import Recipe, StreamingAggregator
+
+class Damped(StreamingAggregator):
+    server_lr: float = 0.5
+    damping: float = 1.0
+
+@fedreg.hookimpl
+def fedreg_aggregators():
+    return [fedreg.Entry("damped", Damped), fedreg.Entry("jax-only", Damped, backend="jax")]
+
+@fedreg.hookimpl
+def fedreg_algorithms():
+    parts = {"client_update": "local-sgd", "server_update": "server-sgd", "aggregator": "damped"}
+    return [Recipe(name="rival", description="", defaults={"batch_size": 7}, **parts)]
+
+@fedreg.hookimpl
+def fedreg_backends():
+    return [fedreg.BackendEntry("absent", "a:B", requires=("no_such",), install="pip install it")]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _rival(install_plugin):
+    install_plugin("rival", RIVAL)
+
+
+def runs(grid, algorithms=("fedavg", "rival"), backends=("jax",), task=None, seeds=1):
+    study = Study(algorithms, backends, task, grid, seeds, "auto")
+    return expand(study, catalog.installed())[0]
+
+
+def values(option, *arguments, **keywords):
+    return [run.setup.options().get(option) for run in runs(*arguments, **keywords)]
+
+
+def test_the_user_overrides_the_recipe_which_overrides_the_task():
+    assert values("batch_size", {}, task="fashion-mnist") == [32, 7]
+    assert values("batch_size", {"batch_size": ["5"]}, task="fashion-mnist") == [5, 5]
+
+
+def test_a_key_for_one_algorithm_wins_in_any_order():
+    grid = {"rival.epochs": [3], "epochs": [2]}
+    assert values("epochs", grid) == values("epochs", dict(reversed(grid.items()))) == [2, 3]
+
+
+def test_a_grid_multiplies_only_the_runs_that_have_the_option():
+    found = runs({"damping": [1, 2], "epochs": [1, 2]}, seeds=2)
+    assert [run.setup.algorithm for run in found] == ["fedavg"] * 4 + ["rival"] * 8
+    assert [(run.grid, run.seed) for run in found[:2]] == [({"epochs": 1}, 0), ({"epochs": 1}, 1)]
+    assert found[-1].grid == {"damping": 2, "epochs": 2}
+
+
+def test_a_models_option_goes_to_the_models_that_have_it():
+    grid = {"model": ["linear", "mlp"], "hidden": ["8", "8x8"]}
+    assert values("hidden", grid, ["fedavg"]) == [None, "8", "8x8"]
+
+
+@pytest.mark.parametrize(
+    "key", ["aggregator.server_lr", "damped.server_lr", "rival.damped.server_lr"]
+)
+def test_a_name_that_two_parts_claim_needs_its_part(key):
+    with pytest.raises(InputError, match=r"aggregator\.server_lr or server_update\.server_lr"):
+        runs({"server_lr": [2]})
+    options = runs({key: [2]}, ["rival"])[0].setup.options()
+    assert (options["aggregator.server_lr"], options["server_update.server_lr"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"clientlr": [1]}, "Did you mean 'client_lr'"),
+        ({"fedavgg.epochs": [1]}, "Did you mean 'fedavg'"),
+        ({"fedavg.damping": [1]}, "fedavg has no option 'damping'"),
+        ({"model": ["linear"], "hidden": [8]}, "fits no run.*'mlp'"),
+        ({"epochs": []}, "empty list"),
+        ({"weighting": [len]}, "weighting is a Python object"),
+    ],
+)
+def test_an_option_that_cannot_be_used_is_an_error(grid, message):
+    with pytest.raises(InputError, match=message):
+        runs(grid)
+
+
+def test_a_part_that_a_back_end_lacks_skips_only_that_run():
+    jax, tf = runs({"aggregator": ["jax-only"]}, ["fedavg"], ["jax", "tf"])
+    assert jax.skipped is None
+    assert "not for tf" in tf.skipped
+    with pytest.raises(InputError, match="Nothing can run"):
+        runs({"aggregator": ["jax-only"]}, ["fedavg"], ["tf"])
+
+
+def test_a_missing_back_end_is_a_note_by_default_and_an_error_if_named(monkeypatch):
+    with pytest.raises(InputError, match="pip install it"):
+        runs({}, backends=["jax", "absent"])
+    monkeypatch.setattr("fedreg.harness.study.DEFAULT_BACKENDS", ("jax", "absent"))
+    found, notes = expand(Study(None, None, None, {}, 1, "auto"), catalog.installed())
+    assert [(run.setup.algorithm, run.backend) for run in found] == [("fedavg", "jax")]
+    assert notes == ["The absent back end is not installed. To get it: pip install it"]

@@ -1,0 +1,75 @@
+import itertools
+import types
+
+import pytest
+
+from fedreg.harness import training
+from fedreg.registry.run_options import BenchOptions
+
+GOOD = {"updates": 2, "dropped": 0, "rejected": 0}
+OUTCOMES = {
+    ".": GOOD,
+    "x": GOOD | {"updates": 0, "dropped": 2},
+    "r": GOOD | {"rejected": 1},
+    " ": GOOD | {"updates": 0},
+}
+
+
+class Scripted:
+    """A process on a clock of its own. A round takes 1 s, and an evaluation 100 s."""
+
+    def __init__(self, script, losses):
+        self.script, self.losses, self.now, self.compile_s = script, iter(losses), 0, 7
+
+    def initialize(self):
+        return types.SimpleNamespace(round=0, counters={"bytes_up": 0, "bytes_down": 0})
+
+    def next(self, state):
+        late_compilation = 10 * (state.round == 2)
+        self.now += 1 + late_compilation
+        self.compile_s += late_compilation
+        new = types.SimpleNamespace(round=state.round + 1, counters=state.counters)
+        return new, OUTCOMES[self.script[state.round]]
+
+    def evaluate(self, state):
+        self.now += 100
+        return {"loss": next(self.losses)}
+
+
+@pytest.fixture
+def train(monkeypatch):
+    def run(script, losses=None, eval_every=2):
+        process, history = Scripted(script, losses or itertools.repeat(1.0)), []
+        monkeypatch.setattr(
+            training, "time", types.SimpleNamespace(perf_counter=lambda: process.now)
+        )
+        options = BenchOptions(rounds=len(script), eval_every=eval_every)
+        return training.train(process, options, lambda _: None, history.append)[1], history
+
+    return run
+
+
+def test_round_time_leaves_out_compilation_and_evaluation(train):
+    fields, _ = train(".....")
+    assert fields["timing"] == {"compile_s": 17, "round_ms": 1000, "train_s": 22, "eval_s": 300}
+
+
+def test_metrics_are_the_last_rounds_and_not_the_best(train):
+    fields, history = train(".....", [3.0, 1.0, 2.0])
+    assert [(row["round"], row["loss"]) for row in history] == [(2, 3), (4, 1), (5, 2)]
+    assert fields["metrics"] == {"loss": 2}
+    assert [row["round"] for row in train(".....", eval_every=0)[1]] == [5]
+
+
+@pytest.mark.parametrize("script", ["..xxx", "..rxr", "x", "..xx x ", " rr"])
+def test_updates_that_stay_non_finite_are_divergence(train, script):
+    assert train(script)[0]["status"] == "diverged"
+
+
+@pytest.mark.parametrize("script", ["xxxx.", "....x", ".    "])
+def test_a_passing_fault_or_an_empty_round_is_not(train, script):
+    assert train(script)[0]["status"] == "ok"
+
+
+def test_a_final_loss_that_is_not_finite_is_divergence(train):
+    assert train("....", [1.0, float("inf")])[0]["status"] == "diverged"

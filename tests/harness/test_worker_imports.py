@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+import fedreg.harness.worker
+from fedreg.registry import catalog
+
+assert not catalog.installed().failures()
+print(*{name.partition(".")[0] for name in sys.modules})
+"""
+
+
+def test_a_worker_needs_none_of_the_parents_libraries():
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
+    )
+    loaded = set(done.stdout.split())
+    assert "fedreg_standard" in loaded
+    assert not loaded & {"filelock", "pooch", "rich", "scipy", "sklearn", "typer"}

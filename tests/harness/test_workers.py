@@ -1,0 +1,118 @@
+"""Faults inside real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import fedreg
+from tests.toys import saved_runs, small_npz
+
+TROUBLE = """
+import os, pathlib, signal, subprocess, sys, time
+import fedreg
+from fedreg.protocol import StreamingAggregator
+
+class Trouble(StreamingAggregator):
+    does: str = "nothing"
+
+    def finish(self, ctx, state, total, weight):
+        import jax
+        print("chatter on standard output")
+        if self.does == "raise":
+            raise KeyError("oops")
+        jax.debug.callback(self.misbehave, ctx.round)
+        return super().finish(ctx, state, total, weight)
+
+    def misbehave(self, round):
+        if round == 3 and self.does == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if round == 3 and self.does == "hang":
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+            pathlib.Path("pids.partial").write_text(f"{os.getpid()} {child.pid}")
+            os.rename("pids.partial", "pids")
+            time.sleep(300)
+
+@fedreg.hookimpl
+def fedreg_aggregators():
+    return [fedreg.Entry("trouble", Trouble)]
+"""
+COMMAND = "bench -b jax --data small.npz --rounds 4 --aggregator trouble --set model=linear".split()
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes up in /proc")
+
+
+@pytest.fixture(autouse=True)
+def _trouble(install_plugin):
+    install_plugin("trouble", TROUBLE)
+    small_npz()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def hung_processes_are_gone():
+    def is_running(pid):
+        try:
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        except OSError:
+            return False
+
+    return not any(map(is_running, Path("pids").read_text().split()))
+
+
+def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
+    done = cli(*COMMAND, "--set", "does=raise,crash,nothing", "--set", "eval_every=1")
+    raised, crashed, fine = saved_runs()
+    assert done.returncode == 1
+    assert [run["status"] for run in (raised, crashed, fine)] == ["failed", "failed", "ok"]
+    assert (
+        "In round 1, the aggregator 'trouble' (plugin 'trouble' of trouble 1.0)" in raised["error"]
+    )
+    assert "KeyError: 'oops'" in raised["error"]
+    assert "In round 3, the worker process died" in crashed["error"]
+    assert "the aggregator 'trouble' (plugin" in crashed["error"]
+    assert [row["round"] for row in crashed["history"]] == [1, 2]
+    assert (crashed["metrics"], crashed["weights"]) == ({}, None)
+    assert "chatter" not in done.stdout + done.stderr
+    assert "Traceback" in Path("fedreg-results/logs/jax.log").read_text()
+
+
+def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started():
+    results = fedreg.bench(
+        backends="jax", data="small.npz", aggregator="trouble", does="hang", time_limit=15
+    )
+    assert not results.ok
+    assert "In round 3, it ran past time_limit=15" in results.runs[0]["error"]
+    assert eventually(hung_processes_are_gone)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp_path):
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-m", "fedreg", *COMMAND, "--set", "does=nothing,hang"],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(temporary)},
+    ) as command:
+        try:
+            assert eventually(Path("pids").exists)
+        finally:
+            command.send_signal(how)
+        errors = command.stderr.read()
+    assert [run["status"] for run in saved_runs()] == ["ok"]
+    assert eventually(hung_processes_are_gone)
+    assert "Traceback" not in errors
+    if how != signal.SIGKILL:
+        assert command.returncode == 130
+        assert list(temporary.iterdir()) == []

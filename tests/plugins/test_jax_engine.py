@@ -1,0 +1,49 @@
+import logging
+
+import jax
+import pytest
+
+import fedreg
+from fedreg_jax import models
+from tests.toys import assert_close, random_task, run
+
+
+class NativeCNN(models.CNN):
+    """The built-in model as it runs on a GPU, with XLA's own convolution."""
+
+    def apply(self, ctx, weights, batch, training):
+        return super().apply(type(ctx)(**vars(ctx) | {"device": "gpu"}), weights, batch, training)
+
+
+def test_a_native_convolution_is_kept_out_of_compiled_loops_with_the_same_result():
+    task = random_task([9, 6, 3], shape=(8, 8))
+    options = {"batch_size": 4, "client_momentum": 0.5, "client_lr": 0.01}
+    ours, native = (
+        fedreg.get("fedavg", model=m, **options).build(task) for m in ("cnn", NativeCNN())
+    )
+    assert (ours.runtime["loop"], native.runtime["loop"]) == ("compiled", "stepwise")
+    assert_close(run(native, 2)[0].weights, run(ours, 2)[0].weights)
+
+
+@pytest.mark.parametrize("model", ["mlp", NativeCNN()])
+def test_jax_itself_logs_no_compilation_after_the_first_round(model, caplog):
+    task = random_task([2] * 30 + [200], shape=(6, 6))
+    process = fedreg.get("fedavg", model=model, clients_per_round=2, batch_size=4).build(task)
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        state, _ = process.next(process.initialize(), [0, 1])
+        assert "ompil" in caplog.text
+        caplog.clear()
+        for cohort in ([30], [], range(31), [3, 30]):
+            state, _ = process.next(state, cohort)
+    assert caplog.text == ""
+
+
+def test_the_users_64_bit_mode_changes_nothing():
+    algorithm, task = fedreg.get("fedavg", hidden=4, server_momentum=0.5), random_task([5, 30])
+    expected = run(algorithm.build(task), 2)[0].weights
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert_close(run(algorithm.build(task), 2)[0].weights, expected, 1e-6)
+    finally:
+        jax.config.update("jax_enable_x64", before)

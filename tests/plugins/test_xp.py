@@ -1,0 +1,68 @@
+"""Every back end's `xp` against NumPy's functions."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedreg.registry import catalog
+
+X = np.array([[1.5, -2.5, 0.25], [4.0, 0.0, 0.25]], np.float32)
+COUNTS = np.array([2, 0, 1, 2], np.int32)
+ODD = np.array([np.nan, np.inf, 1], np.float32)
+NUMPY_NAMES = {"concat": "concatenate", "pow": "power", "permute_dims": "transpose"}
+
+CASES = [
+    *((name, (X,), {}) for name in "abs sign square exp tanh floor ceil round".split()),
+    *((name, (X**2 + 1,), {}) for name in ("sqrt", "log")),
+    *((name, (x,), {}) for name in ("isfinite", "isnan") for x in (ODD, COUNTS)),
+    *((name, (X > 0, X < 1), {}) for name in ("logical_and", "logical_or")),
+    *((name, (X,), {}) for name in ("zeros_like", "ones_like", "asarray", "sort", "argsort")),
+    *((name, (shape,), {}) for name in ("zeros", "ones") for shape in (3, (), (2, 1))),
+    *(
+        (name, (x,), how)
+        for name in "sum prod min max mean std".split()
+        for x, how in [(X, {}), (X, {"axis": 0}), (X, {"axis": 1, "keepdims": True}), (COUNTS, {})]
+    ),
+    *((name, (X > 0,), {"axis": 0}) for name in ("all", "any", "sum", "mean")),
+    *((name, (X,), how) for name in ("argmax", "argmin") for how in ({}, {"axis": 1})),
+    *((name, (X,), {"axis": 0}) for name in ("sort", "argsort", "expand_dims")),
+    *((name, pair, {}) for name in ("minimum", "maximum", "pow") for pair in ((X, 2), (2, X))),
+    *((name, ([X, -X],), {"axis": 1}) for name in ("stack", "concat")),
+    *(("where", (X > 0, a, b), {}) for a, b in ((X, 0), (0, X), (1, 0.5), (X, -X))),
+    *(("arange", bounds, {}) for bounds in ((3,), (1, 7, 2))),
+    ("logical_not", (X > 0,), {}),
+    ("clip", (X, 0, 1), {}),
+    ("clip", (X, None, 1), {}),
+    ("take", (X, COUNTS), {"axis": 1}),
+    ("take", (X, COUNTS), {}),
+    ("reshape", (X, (-1, 2)), {}),
+    ("permute_dims", (X, (1, 0)), {}),
+    ("matmul", (X, X.T), {}),
+    ("tensordot", (X[:, 0], X), {"axes": 1}),
+]
+
+
+@pytest.fixture
+def xp(backend):
+    return catalog.installed().find("backend", backend).load().xp
+
+
+@pytest.mark.parametrize(("name", "arguments", "keywords"), CASES, ids=[c[0] for c in CASES])
+def test_agrees_with_numpy(xp, name, arguments, keywords):
+    expected = getattr(np, NUMPY_NAMES.get(name, name))(*arguments, **keywords)
+    converted = [xp.asarray(a) if isinstance(a, np.ndarray) else a for a in arguments]
+    found = np.asarray(getattr(xp, name)(*converted, **keywords))
+    assert (found.shape, found.dtype.kind) == (expected.shape, expected.dtype.kind)
+    assert found.dtype.itemsize <= 4
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_the_manual_lists_what_is_tested(xp):
+    manual = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+    table = manual.partition("## xp")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", table, re.M))))
+    constants = {"float32", "int32", "bool", "inf", "nan", "pi", "astype"}
+    assert listed == {case[0] for case in CASES} | constants
+    assert all(hasattr(xp, name) for name in listed)

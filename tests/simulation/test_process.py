@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import fedreg
+from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
+
+ALWAYS_CLASS_0 = {"dense0/kernel": [[0, 0]], "dense0/bias": [1, 0]}
+
+
+def test_scores_by_example_and_by_client_have_different_names(backend):
+    test = examples([0] * 100, [0] + [1] * 99, ["a"] + ["b"] * 99)
+    process = fedreg.get("fedavg", backend, model="linear", init=ALWAYS_CLASS_0).build(
+        task_of(test, test)
+    )
+    scores = process.evaluate(process.initialize())
+    assert (scores["accuracy"], scores["accuracy_by_client"]) == (0.01, 0.5)
+
+
+def test_every_test_row_counts_once_across_blocks_and_short_batches(backend):
+    test = examples([0] * 1100, [1] * 1099 + [0])
+    process = fedreg.get("fedavg", backend, model="linear", init=ALWAYS_CLASS_0).build(
+        task_of(test, test)
+    )
+    loss = (1099 * np.log(1 + np.e) + np.log(1 + 1 / np.e)) / 1100
+    assert process.evaluate(process.initialize()) == {
+        "accuracy": 1 / 1100,
+        "loss": pytest.approx(loss),
+    }
+
+
+def test_an_empty_test_set_gives_no_metric(backend):
+    task = task_of(examples([1, 2], [0, 1], [0, 0]), examples([]))
+    process = fedreg.get("fedavg", backend, model="linear").build(task)
+    assert process.evaluate(run(process)[0]) == {}
+
+
+def test_next_leaves_the_old_state_whole_and_repeats_itself(backend):
+    options = {"hidden": 4, "server_momentum": 0.9, "clients_per_round": 2, "batch_size": 2}
+    process = fedreg.get("fedavg", backend, **options).build(random_task([5, 6, 7, 8]))
+    state, _ = run(process, 2)
+    before = {name: np.array(value) for name, value in state.weights.items()}
+    one, _ = process.next(state)
+    process.evaluate(one)
+    assert_close(process.next(state)[0].weights, one.weights, 0)
+    assert_close(state.weights, before, 0)
+    assert (state.round, one.round, state.counters["num_rounds"]) == (2, 3, 2)
+
+
+def test_client_ids_are_the_datas_own_and_never_positions(backend):
+    process = toy(backend, task_of(examples([10, 20, 30], clients=[3, 1, 2])))
+    assert process.client_ids == ("1", "2", "3")
+    assert float(process.next(process.initialize(), [1])[0].weights["w"]) == 20
+    for ids, message in (
+        ([0], "No client has the id '0'"),
+        ([1, "1"], "2 times"),
+        ("12", "a list"),
+    ):
+        with pytest.raises(fedreg.InputError, match=message):
+            process.next(process.initialize(), ids)
+
+
+def test_a_default_cohort_shrinks_to_the_population_but_a_chosen_one_is_an_error(backend):
+    task = holding(a=[1], b=[2])
+    assert (
+        fedreg.get("fedavg", backend, model="linear").build(task).options["clients_per_round"] == 2
+    )
+    with pytest.raises(fedreg.InputError, match="only 2 clients"):
+        toy(backend, task, clients_per_round=10)
+
+
+def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(backend):
+    task = holding(**{name: [1] for name in "abcdefgh"})
+    state, _ = run(toy(backend, task, sampling="poisson", clients_per_round=1), 60)
+    empty = state.counters["num_empty_rounds"]
+    assert 10 < empty < 32  # 60 * (7/8)^8 is about 21.
+    assert float(state.weights["w"]) == 60 - empty
+
+
+@pytest.mark.parametrize("seed", [-1, 0.5, "0", None])
+def test_a_bad_seed_is_refused(backend, seed):
+    with pytest.raises(fedreg.InputError, match="seed="):
+        toy(backend, holding(a=[1]), seed=seed)

@@ -1,0 +1,41 @@
+import pytest
+
+import fedreg
+
+
+def test_get_gives_the_three_parts_with_their_options():
+    algorithm = fedreg.get("fedavg", backend="jax", server_lr=0.5, **{"local-sgd.epochs": 2})
+    assert isinstance(algorithm.client_update, fedreg.ClientUpdate)
+    assert isinstance(algorithm.aggregator, fedreg.Aggregator)
+    assert (algorithm.server_update.server_lr, algorithm.client_update.epochs) == (0.5, 2)
+
+
+def test_build_takes_the_defaults_of_the_task_that_it_is_given():
+    process = fedreg.get("fedavg", model="linear").build(fedreg.task("digits", clients=12))
+    assert (len(process.client_ids), process.options["batch_size"]) == (12, 20)
+
+
+def test_bench_takes_a_task_object_and_prints_as_a_table():
+    task = fedreg.task("digits", clients=5)
+    results = fedreg.bench(["fedavg"], ["jax"], task, rounds=1, model="linear", partition="iid")
+    assert repr(results).startswith("digits: 5 clients (IID), 5 a round, 1 round, linear")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fedreg.get("fedav"), "Did you mean 'fedavg'"),
+        (lambda: fedreg.get("fedavg", backend="torch"), "Choose from: jax, tf"),
+        (lambda: fedreg.get("fedavg", sever_lr=1), "Did you mean 'server_lr'"),
+        (lambda: fedreg.get("fedavg", rounds=5), "fedreg.bench"),
+        (lambda: fedreg.get("fedavg", alpha=1), "fedreg.task"),
+        (lambda: fedreg.get("fedavg", model="linear", hidden=8), "fits no run"),
+        (lambda: fedreg.get("fedavg", aggregator=3), "must be a name or an instance"),
+        (lambda: fedreg.get("fedavg").build(None), "fedreg.task"),
+        (lambda: fedreg.task("digits", client=3), "Did you mean 'clients'"),
+        (lambda: fedreg.bench(algorithms=[]), "at least one"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(fedreg.InputError, match=message):
+        call()

@@ -1,0 +1,48 @@
+"""The package as a user installs it: outside the checkout, and with no extras."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def call(*command, **keywords):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **keywords)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_bench_runs_on_jax(source, tmp_path):
+    copy = tmp_path / "checkout"
+    for name in ("fedreg", "plugins"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        git = ("git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+            call(*git, *step)
+        requirement = f"git+{copy.as_uri()}"
+    venv.create(tmp_path / "env", with_pip=True)
+    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    call(scripts / "python", "-m", "pip", "install", requirement)
+    shutil.rmtree(copy)
+
+    done = call(scripts / "fedreg", "bench", cwd=tmp_path)
+    (run,) = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
+    assert (run["backend"], run["status"]) == ("jax", "ok")
+    assert run["metrics"]["accuracy"] >= 0.95
+    assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
+    shutil.rmtree(tmp_path / "env")

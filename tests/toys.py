@@ -1,0 +1,114 @@
+"""Tiny tasks and parts, whose results can be worked out by hand. They run on every back end."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import fedreg
+from fedreg.protocol import (
+    ClientOutput,
+    ClientUpdate,
+    Dataset,
+    DataSpec,
+    Examples,
+    Mean,
+    Model,
+    Phase,
+    Task,
+)
+
+
+def task_of(train, test=None, classes=2, **options):
+    """Return a task of two `Examples`, which no reader has checked."""
+
+    class Given(Task):
+        holdout = "none"
+
+        def read(self):
+            return Dataset(DataSpec(train.columns["x"].shape[1:], classes), train, test)
+
+    return Given(**options)
+
+
+def examples(x, y=None, clients=None):
+    x = np.asarray(x, np.float32)
+    x = x[:, None] if x.ndim == 1 else x
+    y = np.zeros(len(x), np.int32) if y is None else np.asarray(y, np.int32)
+    return Examples({"x": x, "y": y}, None if clients is None else np.asarray(clients))
+
+
+def holding(**values):
+    """Return a task in which each named client holds some numbers."""
+    owners = [name for name, held in values.items() for _ in held]
+    return task_of(examples(np.concatenate(list(values.values())), clients=owners))
+
+
+def random_task(sizes, shape=(4,), classes=3):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(sum(sizes), *shape)), rng.integers(classes, size=sum(sizes))
+    train = examples(x, y, np.repeat(np.arange(len(sizes)), sizes))
+    return task_of(train, examples(x[:7], y[:7]), classes)
+
+
+class OneWeight(Model):
+    def init(self, data, rng):
+        return {"w": np.zeros(())}
+
+
+class SendMean(ClientUpdate):
+    """Sends the mean of the client's numbers as its delta, weighted by how many there are."""
+
+    batch_size: int = 32
+
+    def phases(self, ctx):
+        return [Phase("train", self.batch_size)]
+
+    def begin(self, ctx, broadcast, state):
+        return Mean(0.0, 0.0)
+
+    def step(self, ctx, broadcast, carry, batch):
+        total = ctx.xp.sum(batch["x"][:, 0] * batch["mask"])
+        return Mean(carry.total + total, carry.examples + ctx.xp.sum(batch["mask"]))
+
+    def end(self, ctx, broadcast, carry):
+        mean = carry.total / ctx.xp.maximum(carry.examples, 1)
+        return ClientOutput({"w": mean}, carry.examples, {"x": carry})
+
+
+def toy(backend, task, seed=0, **options):
+    """Build a process around `SendMean`, with every client in every round."""
+    defaults = {"model": OneWeight(), "client_update": SendMean(), "clients_per_round": "all"}
+    return fedreg.get("fedavg", backend=backend, **defaults | options).build(task, seed=seed)
+
+
+def run(process, rounds=1):
+    state = process.initialize()
+    for _ in range(rounds):
+        state, metrics = process.next(state)
+    return state, metrics
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=name)
+
+
+def reference(name):
+    return json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
+
+
+def saved_runs(folder="fedreg-results"):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads(Path(folder, "results.json").read_text(), parse_constant=refuse)["runs"]
+
+
+def small_npz(path="small.npz", **changes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3))
+    arrays = {"x_train": x, "y_train": (x[:, 0] > 0).astype(int)} | changes
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
+    return Path(path)
