@@ -9,7 +9,7 @@ import pytest
 from bench import workloads
 from bench.baseline import Baseline
 from bench.workloads import WORKLOADS
-from fedreg_jax import models
+from fedreg_jax import layers as ours
 
 TURNS = 3
 WARM_UP_ROUNDS = 1
@@ -38,7 +38,7 @@ class Simulator:
 def make(name, contender):
     if not contender.startswith("baseline"):
         return Simulator(workloads.build(WORKLOADS[name], contender))
-    layers = {"convolve": models._convolve_by_patches, "max_pool": models._max_pool}
+    layers = {"convolve": ours._convolve_by_patches, "max_pool": ours._max_pool}
     weights = workloads.build(WORKLOADS[name], "jax").initialize().weights
     return Baseline(workloads.task().dataset, weights, **(layers if "+" in contender else {}))
 

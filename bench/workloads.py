@@ -1,4 +1,8 @@
-"""The speed workloads: FedAvg on Fashion-MNIST's training images, in 600 unequal clients."""
+"""The speed workloads.
+
+FedAvg on Fashion-MNIST's training images in 600 unequal clients, and Federated Reconstruction in its
+paper's setting on ratings of MovieLens 100K's shape.
+"""
 
 import functools
 from typing import NamedTuple
@@ -59,3 +63,23 @@ def build(workload, backend, **options):
         **options,
     )
     return algorithm.build(task())
+
+
+RECON = {
+    "factors": 50,
+    "clients_per_round": 100,
+    "batch_size": 5,
+    "recon_epochs": 5,
+    "recon_steps": 50,
+    "steps": 50,
+    "recon_lr": 0.1,
+    "client_lr": 0.25,
+    "server_lr": 1.0,
+}
+RECON_ITEMS = {"recon": 1682, "recon-100k": 100_000}
+
+
+def build_recon(name, backend):
+    shape = {"users": 943, "items": RECON_ITEMS[name], "ratings": 100_000}
+    ratings = fedreg.task("synthetic-ratings", **shape, max_user_ratings=300, holdout="none")
+    return fedreg.get("reconstruction", backend=backend, **RECON).build(ratings)

@@ -1,19 +1,25 @@
 """A registry of federated-learning algorithms, with a benchmark harness."""
 
-from fedreg.api import algorithms, bench, get, task
+from fedreg.api import Algorithm, algorithms, bench, get, task
 from fedreg.errors import InputError, PartError
 from fedreg.hookspecs import BackendEntry, Entry, hookimpl
 from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate
+from fedreg.report.results import Results
+from fedreg.simulation.process import Process, State
 from fedreg.version import __version__
 
 __all__ = [
     "Aggregator",
+    "Algorithm",
     "BackendEntry",
     "ClientUpdate",
     "Entry",
     "InputError",
     "PartError",
+    "Process",
+    "Results",
     "ServerUpdate",
+    "State",
     "__version__",
     "algorithms",
     "bench",

@@ -6,22 +6,22 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fedreg.data.federated import federate
 from fedreg.data.holdout import with_test_data
+from fedreg.engine.checks import blame
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate, Task
 from fedreg.protocol.options import options_of
 from fedreg.registry import catalog
-from fedreg.registry.resolve import choose_task, owners_of, resolve, unused
+from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.run_options import require_device
-from fedreg.registry.setup import Setup
+from fedreg.registry.setup import SLOTS, Setup
+from fedreg.registry.unknown import owners_of, unused
+from fedreg.report.results import Results
+from fedreg.simulation.judge import judge_of, scorer_of
 from fedreg.simulation.process import Process
-from fedreg.simulation.start import require_seed
-
-if TYPE_CHECKING:
-    from fedreg.report.results import Results
+from fedreg.simulation.start import clients_of
 
 
 def algorithms() -> dict[str, list[str]]:
@@ -86,18 +86,27 @@ class Algorithm:
         """Compile the algorithm for a task, in this process. The task's tuned defaults apply."""
         setup = self._resolve(task, task_is_final=True)
         made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
-        data = federate(made, with_test_data(made, made.dataset), require_seed(seed))
+        with blame(f"the task {type(made).__name__}", "read"):
+            dataset = with_test_data(made, made.dataset)
+            data, scorer = clients_of(setup, made, dataset, seed), scorer_of(made, dataset)
+        setup = setup.for_population(len(data.train))
+        judge = judge_of(setup, len(data.train), scorer)
         backend = self._catalog.find("backend", self.backend).load()
-        return Process(setup, backend(require_device(device), owns_process=False), data, seed)
+        return Process(
+            setup, backend(require_device(device), owns_process=False), data, seed, judge
+        )
 
     def _resolve(self, task: Task | str, task_is_final: bool) -> Setup:
         known, settings = self._catalog, self._settings
         choice = choose_task(known, task)
         setup, used = resolve(known, self._recipe, self.backend, choice, settings, for_bench=False)
-        # The task that `build` gets may bring another model, so its options must wait until then.
-        model_may_change = not task_is_final and "model" not in settings
-        for key in sorted(settings.keys() - used):
-            if not (model_may_change and owners_of(known, key.rpartition(".")[2], ["model"])):
+        if task_is_final and (reason := setup.misfit(choice)):
+            raise InputError(reason)
+        # The task that `build` gets may bring another model or evaluation, whose options must wait.
+        open_slots = [] if task_is_final else ["model", "evaluation"]
+        kinds = [SLOTS[role] for role in open_slots if role not in settings]
+        for key in sorted(settings.keys() - used.keys()):
+            if not owners_of(known, key.rpartition(".")[2], kinds):
                 raise unused(known, key, [setup])
         return setup
 
@@ -121,7 +130,10 @@ def bench(
     from fedreg.harness.study import Study
 
     def names(given: str | Sequence[str] | None) -> Sequence[str] | None:
-        return [given] if isinstance(given, str) else given
+        listed = [given] if isinstance(given, str | Algorithm) else given
+        if any(not isinstance(name, str) for name in listed or ()):
+            raise InputError(f"fedreg.bench takes names, with options as keywords, not {given!r}.")
+        return listed
 
     grid = {key: value if isinstance(value, list) else [value] for key, value in options.items()}
     study = Study(names(algorithms), names(backends), task, grid, seeds, device)

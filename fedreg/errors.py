@@ -15,6 +15,8 @@ class PartError(RuntimeError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the sentence that follows "unknown name": the nearest name, or else all of them."""
     names = sorted(set(known))
+    if ending := [repr(each) for each in names if each.endswith(f"_{name.lower()}")]:
+        return f"Did you mean {' or '.join(ending)}?"
     if near := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {near[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."

@@ -19,6 +19,8 @@ class Purpose(enum.IntEnum):
     AGGREGATOR_NOISE = 9
     SERVER_NOISE = 10
     DROPOUT = 11
+    TEST_PARTITION = 12
+    SAMPLES = 13
 
 
 class Streams:

@@ -16,7 +16,10 @@ Names = list[str] | None
 
 def command(
     algorithms: Annotated[
-        Names, Option("--algorithm", "-a", metavar="NAME,..", help="Algorithms. Default: fedavg.")
+        Names,
+        Option(
+            "--algorithm", "-a", metavar="NAME,..", help="Default: fedavg,flars,reconstruction,gan."
+        ),
     ] = None,
     backends: Annotated[
         Names,
@@ -40,10 +43,11 @@ def command(
         ),
     ] = None,
     data: Annotated[
-        Path | None, Option(metavar="PATH", help="Your NPZ file, or a copy of the task's data.")
+        list[Path] | None,
+        Option(metavar="PATH", help="Your data file, or a copy of the task's data."),
     ] = None,
     test_data: Annotated[
-        Path | None, Option(metavar="PATH", help="Test data, if it is apart.")
+        list[Path] | None, Option(metavar="PATH", help="Test data, if it is apart.")
     ] = None,
     rounds: Annotated[int | None, Option(metavar="N", help="Rounds. Default: the task's.")] = None,
     seeds: Annotated[int, Option(metavar="N", help="Run the seeds 0 to N-1.")] = 1,
@@ -64,8 +68,9 @@ def command(
     from fedreg.harness.study import Study
     from fedreg.report import results, table
 
-    flags = {"rounds": rounds, "data": data, "test_data": test_data}
-    pairs: list[tuple[str, list[Any]]] = [(k, [v]) for k, v in flags.items() if v is not None]
+    pairs: list[tuple[str, list[Any]]] = [] if rounds is None else [("rounds", [rounds])]
+    pairs += [("data", [path]) for path in data or ()]
+    pairs += [("test_data", [path]) for path in test_data or ()]
     if aggregators:
         pairs.append(("aggregator", _split(aggregators)))
     grid = _grid([*pairs, *map(_setting, settings or ())])
@@ -80,19 +85,35 @@ def command(
         seeds=seeds,
         device=device,
     )
+    before = _version(out / results.FILE)
     # Being terminated, as by a job scheduler, then cleans up just as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         finished = run_study(study, out, progress=True)
     except KeyboardInterrupt:
-        print(f"Stopped. Any runs that had finished are in {out / results.FILE}.", file=sys.stderr)
+        has_saved = _version(out / results.FILE) != before
+        kept = (
+            f"The finished runs are in {out / results.FILE}."
+            if has_saved
+            else "No run had finished."
+        )
+        print(f"Stopped. {kept}", file=sys.stderr)
         raise typer.Exit(130) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
     screen = console()
-    screen.print(table.render(finished.runs))
-    screen.print(f"Saved in {out / results.FILE}", soft_wrap=True)
+    lines = [table.as_text(finished.runs, screen.width), "", f"Saved in {out / results.FILE}"]
+    if pictures := [run["picture"] for run in finished.runs if run["picture"]]:
+        lines.append(f"Each generator's samples are drawn, as in {out / pictures[0]}")
+    screen.print("\n".join(lines), soft_wrap=True)
     raise typer.Exit(0 if finished.ok else 1)
+
+
+def _version(file: Path) -> int | None:
+    try:
+        return file.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def _split(lists: Any) -> list[str]:

@@ -42,7 +42,13 @@ class FederatedData:
     summary: Mapping[str, Any]
 
 
-def federate(task: Task, dataset: Dataset, seed: int) -> FederatedData:
+def federate(
+    task: Task,
+    dataset: Dataset,
+    seed: int,
+    mode: str = "federated",
+    needs_test_clients: bool = False,
+) -> FederatedData:
     """Give the rows of `dataset`, whose test data is already apart, to clients."""
     notes = list(dataset.notes)
     how: dict[str, Any]
@@ -51,10 +57,23 @@ def federate(task: Task, dataset: Dataset, seed: int) -> FederatedData:
     else:
         train, how = _partitioned(task, dataset.train, seed, notes)
     test = None
-    if dataset.test is not None and len(dataset.test):
-        test = _blocks(dataset.test) if dataset.test.clients is None else _named(dataset.test, 0)
-    else:
+    if dataset.test is None or not len(dataset.test):
         notes.append("Warning: there are no test rows, so there is no score.")
+    elif dataset.test.clients is not None:
+        test = _named(dataset.test, 0)
+    elif not needs_test_clients:
+        test = _blocks(dataset.test)
+    elif how["partition"] == "own":
+        raise InputError(
+            "This evaluation scores client by client: name the test rows' clients too."
+        )
+    else:
+        # As many as makes them the size of a training client.
+        count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
+        rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
+        test = _split(dataset.test, how, count, 0, rng)
+    if mode != "federated":
+        train = _alone(train, mode, notes)
     summary = {
         **how,
         "clients": len(train),
@@ -74,9 +93,15 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
         )
     clients = _named(examples, task.min_client_size)
     if not len(clients):
-        raise InputError(f"No client has min_client_size={task.min_client_size} training rows.")
+        raise InputError(
+            f"No client has min_client_size={task.min_client_size} rows left for training, after any "
+            "are held out."
+        )
     if lost := len(examples) - len(clients.rows):
-        notes.append(f"Left out: {lost:,} row(s) of clients below min_client_size.")
+        notes.append(
+            f"Left out: {lost:,} training row(s) of clients below min_client_size. Any test "
+            "rows of theirs still count."
+        )
     return clients
 
 
@@ -89,17 +114,42 @@ def _partitioned(
             f"clients={count} with min_client_size={task.min_client_size} needs "
             f"{count * task.min_client_size:,} training rows, but there are {len(examples):,}."
         )
-    rng = Streams(seed).at(Purpose.PARTITION)
-    how: dict[str, Any]
-    if task.partition == "iid":
-        owners, how = partition.iid(len(examples), count, rng), {"partition": "iid"}
-    else:
-        alpha = task.alpha or DEFAULT_ALPHA
-        owners = partition.dirichlet(examples.columns["y"], count, alpha, task.min_client_size, rng)
-        how = {"partition": "dirichlet", "alpha": alpha}
+    labels = examples.columns.get("y")
+    has_classes = labels is not None and labels.dtype.kind in "iu"
+    how: dict[str, Any] = {"partition": "dirichlet", "alpha": task.alpha or DEFAULT_ALPHA}
+    if task.partition == "iid" and task.alpha != type(task).alpha:
+        raise InputError("alpha does nothing with partition=iid.")
+    if task.partition == "iid" or (task.partition == "auto" and not has_classes and not task.alpha):
+        how = {"partition": "iid"}
+    elif not has_classes:
+        raise InputError("A Dirichlet partition needs class labels, which this data lacks.")
     if examples.clients is not None:
         notes.append("The data's own training clients were pooled and split afresh.")
-    return _grouped(examples, owners, np.arange(count), 0), how
+    rng = Streams(seed).at(Purpose.PARTITION)
+    return _split(examples, how, count, task.min_client_size, rng), how
+
+
+def _split(
+    examples: Examples, how: Mapping[str, Any], count: int, min_size: int, rng: np.random.Generator
+) -> Clients:
+    if how["partition"] == "iid":
+        owners = partition.iid(len(examples), count, rng)
+    else:
+        owners = partition.dirichlet(examples.columns["y"], count, how["alpha"], min_size, rng)
+    return _grouped(examples, owners, np.arange(count), 0)
+
+
+def _alone(clients: Clients, mode: str, notes: list[str]) -> Clients:
+    """Return the one client of a baseline: all of them pooled, or the first that has any rows."""
+    assert clients.ids is not None
+    if mode == "central":
+        rows, id = np.sort(clients.rows), "central"
+        notes.append(f"mode=central: one client holds all {len(rows):,} training rows.")
+    else:
+        first = int(np.flatnonzero(np.diff(clients.offsets))[0])
+        rows, id = clients.rows[: clients.offsets[first + 1]], str(clients.ids[first])
+        notes.append(f"mode=local: the client {id!r} trains alone.")
+    return Clients(clients.columns, rows, np.array([0, len(rows)]), np.array([id]))
 
 
 def _named(examples: Examples, min_size: int) -> Clients:

@@ -4,32 +4,43 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedreg.data.checks import checked, share_in_training
 from fedreg.data.partition import random_ranks
 from fedreg.errors import InputError
-from fedreg.protocol import Dataset, Examples, Task
+from fedreg.protocol import Dataset, Task
+from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
 
 
 def with_test_data(task: Task, dataset: Dataset) -> Dataset:
-    """Return `dataset`, with a fifth held out as the task says if it has no test data."""
-    train = dataset.train
-    if dataset.test is not None:
-        notes = []
-        if task.holdout != "rows" or task.split_seed:
+    """Return `dataset` with the rows to score on as its test data, held out as the task says."""
+    dataset, notes = checked(dataset), []
+    if dataset.test is None and task.holdout != "none":
+        dataset = _hold_out(task, dataset, "testing", 0)
+    elif dataset.test is not None and task.score_on == "test":
+        if task.holdout != options_of(type(task))["holdout"].default or task.split_seed:
             notes.append("Warning: holdout and split_seed are unused, since test data is given.")
-        if all(np.array_equal(dataset.test.columns[k], v) for k, v in train.columns.items()):
-            notes.append("Warning: the test data is the training data, so scores are optimistic.")
-        return replace(dataset, notes=(*dataset.notes, *notes))
-    if task.holdout == "none":
-        return dataset
-    rng = Streams(task.split_seed).at(Purpose.HOLDOUT)
+        if (share := share_in_training(dataset)) > 0.5:
+            notes.append(
+                f"Warning: about {share:.0%} of the test rows are training rows too, so scores "
+                "may be optimistic."
+            )
+    if task.score_on == "validation":
+        dataset = _hold_out(task, dataset, "validation, from the training part", 1)
+    spec, labels = dataset.spec, dataset.train.columns.get("y")
+    if labels is not None and labels.dtype.kind == "f" and labels.size:
+        spec = replace(spec, label_mean=float(labels.mean(dtype=np.float64)))
+    return replace(dataset, spec=spec, notes=(*dataset.notes, *notes))
+
+
+def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int) -> Dataset:
+    train, rng = dataset.train, Streams(task.split_seed).at(Purpose.HOLDOUT, stream)
     owners = np.zeros(len(train), np.int64)
     if train.clients is not None:
         owners = np.unique(train.clients, return_inverse=True)[1]
     sizes = np.bincount(owners)
-    if task.holdout == "rows":
+    if task.holdout != "clients":
         held = random_ranks(owners, rng) < _fifth(sizes)[owners]
         what = "the rows" if train.clients is None else "each client's rows"
     elif train.clients is None:
@@ -38,14 +49,15 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
         held = (rng.permutation(len(sizes)) < _fifth(len(sizes)))[owners]
         what = "the clients"
     count = f"{held.sum():,} rows, split_seed={task.split_seed}"
-    note = f"Held out for testing: a fifth of {what} ({count})."
-    return Dataset(dataset.spec, _take(train, ~held), _take(train, held), (*dataset.notes, note))
+    note = f"Held out for {purpose}: a fifth of {what} ({count})."
+    if (
+        task.holdout != "clients"
+        and train.clients is not None
+        and (small := (_fifth(sizes) == 0).sum())
+    ):
+        note += f" {small:,} of the {len(sizes):,} clients are too small to give any."
+    return Dataset(dataset.spec, train.take(~held), train.take(held), (*dataset.notes, note))
 
 
 def _fifth(count: Any) -> Any:
     return (count + 2) // 5  # To the nearest whole number, which is never all of them.
-
-
-def _take(examples: Examples, rows: NDArray[Any]) -> Examples:
-    clients = None if examples.clients is None else examples.clients[rows]
-    return Examples({name: column[rows] for name, column in examples.columns.items()}, clients)

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from fedreg.data.files import reading, require_size
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def read_idx(path: Path) -> NDArray[Any]:
+def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
     """Read an IDX file, gzipped or not."""
+    path = Path(path)
     with reading(path, "an IDX"), path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         magic = file.read(4)

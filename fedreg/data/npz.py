@@ -1,6 +1,7 @@
-"""Classification data in NPZ files."""
+"""Examples and their classes in NPZ files."""
 
 import difflib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,21 @@ NAMES = ("x_train", "y_train", "client_train", "x_test", "y_test", "client_test"
 MOST_CLASSES = 10_000
 
 
-def read_npz(path: Path, test_path: Path | None = None) -> Dataset:
+def read_npz(
+    path: str | os.PathLike[str],
+    test_path: str | os.PathLike[str] | None = None,
+    *,
+    needs_labels: bool = True,
+) -> Dataset:
     """Read `x_train` and `y_train`, and any of `x_test`, `y_test`, `client_train`, `client_test`.
 
     The test rows come from `test_path` if it is given: its test arrays, or else its training ones.
     """
+    path, test_path = Path(path), None if test_path is None else Path(test_path)
     notes: list[str] = []
     arrays = _known_arrays(path, notes)
-    train = _examples(path, arrays, "train", notes)
+    labelled = needs_labels or "y_train" in arrays
+    train = _examples(path, arrays, "train", labelled, notes)
     if not len(train):
         raise InputError(f"{path}: x_train has no rows.")
     test = None
@@ -30,11 +38,20 @@ def read_npz(path: Path, test_path: Path | None = None) -> Dataset:
         if _has(arrays, "test") and test_path != path:
             notes.append(f"The test rows in {path} are unused: those of {test_path} replace them.")
         other = _known_arrays(test_path, notes)
-        test = _examples(test_path, other, "test" if _has(other, "test") else "train", notes)
+        split = "test" if _has(other, "test") else "train"
+        test = _examples(test_path, other, split, labelled, notes)
     elif _has(arrays, "test"):
-        test = _examples(path, arrays, "test", notes)
+        test = _examples(path, arrays, "test", labelled, notes)
     if test is not None and len(test):
         _require_same_features(test_path or path, train.columns["x"], test.columns["x"])
+    x = train.columns["x"]
+    if x.dtype == np.uint8 and (x.ndim < 3 or x.max() < 128):
+        notes.append(
+            f"Warning: x_train is uint8, so it is divided by 255 (its largest value is {x.max()}). "
+            "If these are not pixels, save them as floats."
+        )
+    if not labelled:
+        return Dataset(DataSpec(x.shape[1:]), train, test, tuple(notes))
     return _numbered(path, train, test, notes)
 
 
@@ -49,7 +66,7 @@ def _known_arrays(path: Path, notes: list[str]) -> dict[str, NDArray[Any]]:
     if len(known) + len(others) < len(arrays):
         raise InputError(f"{path} holds arrays whose names differ only in case: {sorted(arrays)}.")
     missing = [name for name in NAMES if name not in known]
-    for name in others:
+    for name in (name for name in others if arrays[name].ndim):
         # Passing over a misspelt client_train or x_test would quietly change the experiment.
         reordered = "_".join(reversed(name.lower().split("_")))
         is_ids = name.lower().startswith("client") and "test" not in name.lower()
@@ -65,10 +82,10 @@ def _known_arrays(path: Path, notes: list[str]) -> dict[str, NDArray[Any]]:
 
 
 def _examples(
-    path: Path, arrays: dict[str, NDArray[Any]], split: str, notes: list[str]
+    path: Path, arrays: dict[str, NDArray[Any]], split: str, labelled: bool, notes: list[str]
 ) -> Examples:
     x, y, client = (f"{column}_{split}" for column in ("x", "y", "client"))
-    for name in (x, y):
+    for name in (x, y) if labelled else (x,):
         if name not in arrays:
             raise InputError(f"{path} has no {name}. It holds: {', '.join(sorted(arrays))}.")
     for name in (x, y, client):
@@ -78,11 +95,13 @@ def _examples(
             raise InputError(
                 f"{path}: {x} has {len(arrays[x])} rows, but {name} has {len(arrays[name])}."
             )
-    labels = arrays[y]
-    if labels.ndim == 2 and labels.shape[1] > 1 and _is_one_hot(labels):
-        notes.append(f"{y} is one-hot; each row's label is the position of its 1.")
-        labels = labels.argmax(axis=1)
-    columns = {"x": _features(f"{path}: {x}", arrays[x]), "y": _column(f"{path}: {y}", labels)}
+    columns = {"x": _features(f"{path}: {x}", arrays[x])}
+    if labelled:
+        labels = arrays[y]
+        if labels.ndim == 2 and labels.shape[1] > 1 and _is_one_hot(labels):
+            notes.append(f"{y} is one-hot; each row's label is the position of its 1.")
+            labels = labels.argmax(axis=1)
+        columns["y"] = _column(f"{path}: {y}", labels)
     ids = _column(f"{path}: {client}", arrays[client]) if client in arrays else None
     return Examples(columns, ids)
 

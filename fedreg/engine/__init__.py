@@ -3,14 +3,16 @@
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.checks import spec_of
 from fedreg.engine.chunks import Chunk
-from fedreg.engine.client import Report, Shared, Sum
+from fedreg.engine.client import Report, Shared, Status, Sum
 from fedreg.engine.lanes import Lane, LaneEngine
-from fedreg.engine.plan import PhaseShape, Plan, Steps
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
 from fedreg.engine.program import Program
+from fedreg.engine.server import ServerState
 
 __all__ = [
     "Backend",
     "Chunk",
+    "ClientInputs",
     "Engine",
     "Lane",
     "LaneEngine",
@@ -19,7 +21,9 @@ __all__ = [
     "Program",
     "Report",
     "RoundOutput",
+    "ServerState",
     "Shared",
+    "Status",
     "Steps",
     "Sum",
     "spec_of",

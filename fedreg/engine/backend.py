@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from numpy.typing import NDArray
 
 from fedreg.engine.plan import PhaseShape, Plan
-from fedreg.protocol import Tensors, Tree
+from fedreg.protocol import Array, Tensors, Tree
 
 if TYPE_CHECKING:
     from fedreg.engine.program import Program
@@ -41,6 +41,10 @@ class Engine(ABC):
         """Run one round, leaving the arguments unchanged."""
 
     @abstractmethod
+    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        """Compile now for arguments like these, which hold arrays or `ArraySpec`s."""
+
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Return how rounds are run, for the record: at least `execution` and `threads`."""
 
@@ -65,6 +69,10 @@ class Backend(ABC):
     @abstractmethod
     def put(self, arrays: Tree) -> Tree:
         """Place a tree of arrays on the device."""
+
+    @abstractmethod
+    def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
+        """Return `table` with `values[i]` added to its row `rows[i]`. Rows may repeat."""
 
     @abstractmethod
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:

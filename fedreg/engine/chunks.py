@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.checks import spec_of
-from fedreg.engine.plan import ClientNoise, PhaseShape, Plan, Steps, Work
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
 from fedreg.engine.program import Program, noise_specs
 from fedreg.protocol import Array, ArraySpec, Tree
 
@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
 
     clients: Array
     phases: tuple[Steps, ...]
-    noise: ClientNoise
+    inputs: ClientInputs
     states: Tree
 
 
@@ -46,7 +46,7 @@ class Packer:
     """Cuts a lane's clients into chunks. Any client of the population fits, so none recompiles."""
 
     def __init__(self, program: Program, phases: Sequence[PhaseShape], lanes: int) -> None:
-        per_client = tree.leaves((program.report_spec, program.noise_spec))
+        per_client = tree.leaves((program.report_spec, program.inputs_spec))
         affordable = MOST_BYTES // sum(spec.nbytes for spec in per_client)
         share = math.ceil(HEADROOM * program.cohort_size / lanes)
         self.capacity = max(1, min(share, affordable, MOST_CLIENTS))
@@ -71,8 +71,8 @@ class Packer:
             )
             for count, shape, phase in zip(self._steps, phases, program.client.phases, strict=True)
         )
-        noise, states = tree.map(stacked, (program.noise_spec, program.client.initial_state))
-        self.spec = Chunk(ints(), steps, noise, states)
+        inputs, states = tree.map(stacked, (program.inputs_spec, program.client.initial_state))
+        self.spec = Chunk(ints(), steps, inputs, states)
         # Packing is many short NumPy calls. Threads that make them at once spend most of their time
         # passing the GIL back and forth, so they take turns.
         self._turn = threading.Lock()

@@ -9,7 +9,8 @@ import numpy as np
 from fedreg import tree
 from fedreg.engine.checks import all_finite, as_arrays, require_among, require_like, scalar, spec_of
 from fedreg.engine.parts import Parts
-from fedreg.engine.plan import ClientNoise
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.tables import Tables
 from fedreg.protocol import Array, Broadcast, Context, StreamingAggregator, Tensors, Tree
 
 EXTRAS = "extras/"
@@ -51,21 +52,29 @@ class Report(NamedTuple):
 class ClientProgram:
     """`begin`, `step` and `end` of the client update, with the protocol's rules around them."""
 
-    def __init__(self, ctx: Context, parts: Parts, weights: Tensors) -> None:
-        self._ctx, self._parts = ctx, parts
-        self._sendable = tree.map(spec_of, ctx.select(weights, "trainable", "statistic"))
+    def __init__(self, ctx: Context, parts: Parts, weights: Tensors, tables: Tables) -> None:
+        self._ctx, self._parts, self._tables = ctx, parts, tables
+        specs = tables.narrow_specs(tree.map(spec_of, weights))
+        self._sendable = ctx.select(specs, "trainable", "statistic")
+        aggregator = parts.aggregator
+        self._sums_rows = isinstance(aggregator, StreamingAggregator) and aggregator.row_wise()
         with parts.blame("client_update", "phases"):
             self.phases = tuple(parts.client_update.phases(ctx))
         with parts.blame("client_update", "noise"):
-            self.noise = dict(parts.client_update.noise(ctx, tree.map(spec_of, weights)))
+            self.noise = dict(parts.client_update.noise(ctx, specs))
         with parts.blame("client_update", "init"):
             state = as_arrays(ctx.xp, parts.client_update.init(ctx, weights))
             self.initial_state = tree.map(np.asarray, state)
         self.keeps_state = bool(tree.leaves(state))
 
-    def begin(self, shared: Shared, state: Tree, noise: ClientNoise) -> Tree:
+    def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
+        """Return `shared` with only this client's rows of each table. The methods below get it."""
+        weights = self._tables.narrow(shared.broadcast.weights, inputs.table_rows)
+        return shared._replace(broadcast=shared.broadcast._replace(weights=weights))
+
+    def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
         """Return the first carry."""
-        ctx = replace(self._ctx, round=shared.round, noise=noise.update)
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
         with self._parts.blame("client_update", "begin"):
             return as_arrays(ctx.xp, self._parts.client_update.begin(ctx, shared.broadcast, state))
 
@@ -81,10 +90,10 @@ class ClientProgram:
         return new
 
     def send(
-        self, shared: Shared, carry: Tree, noise: ClientNoise
+        self, shared: Shared, carry: Tree, inputs: ClientInputs
     ) -> tuple[Tensors, Array, dict[str, tuple[Array, Array]], Tree]:
         """Return the client's update as one flat dict, then its weight, metrics and next state."""
-        ctx = replace(self._ctx, round=shared.round, noise=noise.update)
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
             output = self._parts.client_update.end(ctx, shared.broadcast, carry)
@@ -99,29 +108,38 @@ class ClientProgram:
             weight = scalar(xp, "the weight", output.weight)
         return tree.map(lambda value: xp.astype(value, xp.float32), update), weight, metrics, state
 
-    def end(self, shared: Shared, carry: Tree, noise: ClientNoise) -> tuple[Array, Sum, Report]:
-        """Return whether the update is usable, its term of the sum, and the client's report.
-
-        The engine calls `add` for a usable term only: NaN times a weight of 0 is still NaN.
-        """
+    def end(self, shared: Shared, carry: Tree, inputs: ClientInputs) -> tuple[Array, Sum, Report]:
+        """Return whether the update is usable, its term of the sum, and the client's report."""
         xp, aggregator = self._ctx.xp, self._parts.aggregator
-        update, weight, metrics, state = self.send(shared, carry, noise)
+        update, weight, metrics, state = self.send(shared, carry, inputs)
         valid = xp.logical_and(all_finite(xp, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
         unusable = xp.where(valid, float(Status.EMPTY), float(Status.DROPPED))
         status = xp.astype(xp.where(usable, float(Status.USABLE), unusable), xp.float32)
         summary = xp.stack([status, weight, *tree.leaves(metrics)])
+        if not self._sums_rows:
+            update = self._tables.widen(update, inputs.table_rows)
         if not isinstance(aggregator, StreamingAggregator):
             return usable, Sum({}, weight), Report(summary, state, update)
-        ctx = replace(self._ctx, round=shared.round, noise=noise.transform)
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.transform_noise)
         with self._parts.blame("aggregator", "transform"):
             tensors, weight = aggregator.transform(ctx, shared.aggregator_state, update, weight)
             tensors = {name: xp.astype(value, xp.float32) for name, value in tensors.items()}
             term = Sum(tensors, scalar(xp, "the weight", weight))
         return usable, term, Report(summary, state, {})
 
-    @staticmethod
-    def add(total: Sum, term: Sum) -> Sum:
-        """Add one client's term to a running sum."""
-        tensors = tree.map(lambda a, b: a + term.weight * b, total.tensors, term.tensors)
-        return Sum(tensors, total.weight + term.weight)
+    def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
+        """Add one client's term to a running sum, if it is usable."""
+        xp, tensors = self._ctx.xp, {}
+        for name, value in term.tensors.items():
+            # Selected, since NaN times a weight of 0 is still NaN.
+            value = xp.where(usable, term.weight * value, 0.0)
+            if self._sums_rows and name in self._tables.columns:
+                tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
+            else:
+                tensors[name] = total.tensors[name] + value
+        return Sum(tensors, total.weight + xp.where(usable, term.weight, 0.0))
+
+    def sum_spec(self, term: Sum) -> Sum:
+        """Return the shapes of the running sum of terms with these shapes."""
+        return Sum(self._tables.widen_specs(term.tensors), term.weight) if self._sums_rows else term

@@ -62,10 +62,6 @@ class LaneEngine(Engine):
         self.compile_s = time.perf_counter() - started
 
     @abstractmethod
-    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
-        """Compile now for arguments like these, which hold arrays or `ArraySpec`s."""
-
-    @abstractmethod
     def compile_lane(self, chunk: Chunk) -> Lane:
         """Compile now all that a chunk of this shape can need. The result runs on many threads."""
 

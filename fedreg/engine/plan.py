@@ -24,18 +24,22 @@ class Steps(NamedTuple):
     """(steps, width, ...) for each name."""
 
 
-class ClientNoise(NamedTuple):
-    """Arrays drawn once for each client."""
+class ClientInputs(NamedTuple):
+    """What each client gets once a round."""
 
-    update: Tensors
-    transform: Tensors
+    noise: Tensors
+    """For the client update."""
+    transform_noise: Tensors
+    """For a streaming aggregator."""
+    table_rows: Tensors
+    """For each column that indexes tables, the rows that the client's examples look up."""
 
 
 class Work(NamedTuple):
     """All that several clients need for their round."""
 
     phases: tuple[Steps, ...]
-    noise: ClientNoise
+    inputs: ClientInputs
 
 
 @dataclass(frozen=True)

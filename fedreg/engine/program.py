@@ -10,8 +10,9 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.checks import as_arrays, spec_of
 from fedreg.engine.client import ClientProgram, Shared
 from fedreg.engine.parts import Parts
-from fedreg.engine.plan import ClientNoise
+from fedreg.engine.plan import ClientInputs
 from fedreg.engine.server import ServerProgram, ServerState
+from fedreg.engine.tables import Tables
 from fedreg.protocol import Array, ArraySpec, Context, Noise, StreamingAggregator, Tensors
 
 
@@ -23,7 +24,9 @@ def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpe
 class Program:
     """One run's parts, composed. It is the same on every back end, and holds no loop."""
 
-    def __init__(self, backend: Backend, ctx: Context, parts: Parts, weights: Tensors) -> None:
+    def __init__(
+        self, backend: Backend, ctx: Context, parts: Parts, weights: Tensors, tables: Tables
+    ) -> None:
         self._ctx, self._parts = ctx, parts
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
@@ -31,18 +34,18 @@ class Program:
         self.allows_padding = "statistic" not in ctx.kinds.values()
         """False for a model with statistics, since a mask doesn't protect batch norm."""
         self.streams = isinstance(aggregator, StreamingAggregator)
-        self.client = ClientProgram(ctx, parts, weights)
+        self.client = ClientProgram(ctx, parts, weights, tables)
 
         global_weights = ctx.select(weights, "trainable", "statistic", "frozen")
         with parts.blame("server_update", "init"):
             server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
         state = ServerState(global_weights, server_state, ())
-        noise = ClientNoise(noise_specs(self.client.noise), {})
+        inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs)
         shared = backend.shapes(self.open, ctx.round, state)
-        self.carry_spec = backend.shapes(
-            self.client.begin, shared, self.client.initial_state, noise
-        )
-        update, _, metrics, _ = backend.shapes(self.client.send, shared, self.carry_spec, noise)
+        own = backend.shapes(self.client.narrow, shared, inputs)
+        self.carry_spec = backend.shapes(self.client.begin, own, self.client.initial_state, inputs)
+        update, _, metrics, _ = backend.shapes(self.client.send, own, self.carry_spec, inputs)
+        update = tables.widen_specs(update)
         self.metric_names = sorted(metrics)
 
         self.server = ServerProgram(ctx, parts, update)
@@ -57,11 +60,14 @@ class Program:
         self.bytes_down = sum(spec.nbytes for spec in tree.leaves(shared.broadcast))
         self.initial_state: ServerState = backend.put(state)
 
-        self.shared_spec = shared._replace(aggregator_state=tree.map(spec_of, state.aggregator))
-        self.noise_spec = noise._replace(transform=noise_specs(self.transform_noise))
-        _, self.sum_spec, self.report_spec = backend.shapes(
-            self.client.end, self.shared_spec, self.carry_spec, self.noise_spec
+        aggregator_state = tree.map(spec_of, state.aggregator)
+        self.shared_spec = shared._replace(aggregator_state=aggregator_state)
+        self.narrow_spec = own._replace(aggregator_state=aggregator_state)
+        self.inputs_spec = inputs._replace(transform_noise=noise_specs(self.transform_noise))
+        _, term, self.report_spec = backend.shapes(
+            self.client.end, self.narrow_spec, self.carry_spec, self.inputs_spec
         )
+        self.sum_spec = self.client.sum_spec(term)
 
     def open(self, round: Array, state: ServerState) -> Shared:
         """Return what the round's clients start from."""

@@ -97,7 +97,7 @@ class ServerProgram:
             update, new_state = as_arrays(ctx.xp, (combined.update, combined.state))
             require_like("the update", self._update, update)
             require_like("the state, which must be like init's", state, new_state)
-            return Combined(update, new_state, self._scalars(combined.metrics))
+            return Combined(update, new_state, self._scalars("aggregator", combined.metrics))
 
     def _accept(self, proposal: Proposal, output: ServerOutput) -> Proposal:
         ctx, old = self._ctx, proposal.state
@@ -105,9 +105,10 @@ class ServerProgram:
         require_among("the weights", old.weights, weights)
         require_like("the state, which must be like init's", old.server, state)
         weights = {**old.weights, **ctx.select(weights, "trainable", "statistic")}
-        metrics = {**proposal.metrics, **self._scalars(output.metrics)}
+        metrics = {**proposal.metrics, **self._scalars("server", output.metrics)}
         new = ServerState(weights, state, old.aggregator)
         return Proposal(new, proposal.aggregate_is_finite, metrics)
 
-    def _scalars(self, metrics: Mapping[str, Array]) -> Tensors:
-        return {name: scalar(self._ctx.xp, name, value) for name, value in metrics.items()}
+    def _scalars(self, source: str, metrics: Mapping[str, Array]) -> Tensors:
+        # The prefix keeps a part's `loss` from passing for the test loss.
+        return {f"{source}_{k}": scalar(self._ctx.xp, k, value) for k, value in metrics.items()}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedreg.errors import InputError
+from fedreg.errors import InputError, PartError
 from fedreg.harness import environment, folder
 from fedreg.harness.jobs import Job, prepare
 from fedreg.harness.progress import Display
@@ -66,6 +66,16 @@ def _run(
     if job.request is not None:
         record = record | supervisor.run(job, display.at_round)
         if record["status"] != "failed":
-            record |= destination.keep_weights(record, supervisor.weights)
+            record |= destination.keep(
+                record, supervisor.weights, _picture(job, supervisor, record)
+            )
     display.end(record)
     return record
+
+
+def _picture(job: Job, supervisor: Supervisor, record: dict[str, Any]) -> bytes | None:
+    try:
+        return job.judge.picture(supervisor.samples)
+    except PartError as error:
+        record["notes"] = [*record["notes"], f"Warning: there is no picture: {error}"]
+        return None

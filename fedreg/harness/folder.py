@@ -13,6 +13,8 @@ import filelock
 from fedreg.errors import InputError
 from fedreg.report import results
 
+PICTURE = "samples.png"
+
 
 class Folder:
     """Where one study's results go."""
@@ -23,14 +25,20 @@ class Folder:
         """Where the results that were here before have been kept."""
         self._has_saved = False
 
-    def keep_weights(self, record: Mapping[str, Any], weights: Path) -> dict[str, str]:
-        """Copy a run's weights to a new folder. Return the record's `id` and `weights`."""
+    def keep(
+        self, record: Mapping[str, Any], weights: Path, picture: bytes | None
+    ) -> dict[str, str]:
+        """Put a run's files in a new folder. Return the record's `id` and their paths."""
         name = "-".join(str(record[key]) for key in ("algorithm", "backend", "task"))
         name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}-seed{record['seed']}"
         run = _unused(self.path / "runs", name + "-{}")
         run.mkdir(parents=True)
         _write_whole(run / weights.name, weights.read_bytes())
-        return {"id": run.name, "weights": f"runs/{run.name}/{weights.name}"}
+        fields = {"id": run.name, "weights": f"runs/{run.name}/{weights.name}"}
+        if picture is not None:
+            _write_whole(run / PICTURE, picture)
+            fields["picture"] = f"runs/{run.name}/{PICTURE}"
+        return fields
 
     def save(self, new: results.Results) -> None:
         """Write results.json. An earlier command's is first kept under another name."""

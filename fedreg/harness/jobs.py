@@ -3,22 +3,23 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fedreg.data.federated import FederatedData, federate
+from fedreg.data.federated import FederatedData
 from fedreg.data.holdout import with_test_data
 from fedreg.data.weights import read_weights
 from fedreg.engine.checks import blame
 from fedreg.errors import PartError
 from fedreg.harness import store
 from fedreg.harness.study import Run
-from fedreg.protocol import Dataset, Task
+from fedreg.protocol import Dataset, SampleScorer, Task
 from fedreg.protocol.options import values_of
 from fedreg.registry.catalog import Registered
-from fedreg.registry.setup import SLOTS, Setup
+from fedreg.registry.setup import Setup
 from fedreg.simulation import start
+from fedreg.simulation.judge import Judge, judge_of, scorer_of
 
 _PARTITION_OPTIONS = ("partition", "clients", "alpha", "min_client_size")
 
@@ -30,6 +31,7 @@ class Job:
     record: dict[str, Any]
     request: Mapping[str, Any] | None
     """None if the record is already final."""
+    judge: Judge = field(default_factory=Judge)
     time_limit: float | None = None
     suspects: str = ""
     """The third-party parts, to name if the worker is lost and can't say which was at fault."""
@@ -41,49 +43,67 @@ def prepare(runs: Sequence[Run], scratch: Path) -> list[Job]:
     return [_job(run, data) for run in runs]
 
 
+class _Source(NamedTuple):
+    """A data set as read, with what judges a run on it."""
+
+    dataset: Dataset
+    scores: Sequence[str]
+    scorer: SampleScorer | None
+
+
 class _Data:
     """Reads each data set once, and partitions it once for each setting and seed."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._read: dict[str, Dataset] = {}
+        self._read: dict[str, _Source] = {}
         self._federated: dict[str, tuple[FederatedData, dict[str, Any]]] = {}
 
-    def get(self, setup: Setup, seed: int) -> tuple[FederatedData, dict[str, Any]]:
+    def get(self, setup: Setup, seed: int) -> tuple[_Source, FederatedData, dict[str, Any]]:
         task: Task = setup.part("task")
         values = values_of(task)
-        key = repr((type(task), values, seed))
-        source = repr((type(task), [v for k, v in values.items() if k not in _PARTITION_OPTIONS]))
-        if key not in self._federated:
-            with blame(setup.labels["task"], "read"):
-                if source not in self._read:
-                    self._read[source] = with_test_data(task, task.read())
-                data = federate(task, self._read[source], seed)
+        mode = setup.choices["run"].value("mode")
+        key = repr((type(task), values, seed, mode, setup.needs_test_clients))
+        name = repr((type(task), [v for k, v in values.items() if k not in _PARTITION_OPTIONS]))
+        with blame(setup.labels["task"], "read"):
+            if name not in self._read:
+                dataset = with_test_data(task, task.read())
+                self._read[name] = _Source(dataset, task.scores(dataset), scorer_of(task, dataset))
+            source = self._read[name]
+            data = (
+                None
+                if key in self._federated
+                else start.clients_of(setup, task, source.dataset, seed)
+            )
+        if data is not None:
             self._federated[key] = data, store.save(data, self._scratch)
-        return self._federated[key]
+        return source, *self._federated[key]
 
 
-def _job(run: Run, source: _Data) -> Job:
+def _job(run: Run, cache: _Data) -> Job:
     if run.skipped:
         return Job({**_record(run, run.setup), "status": "skipped", "error": run.skipped}, None)
     try:
-        data, stored = source.get(run.setup, run.seed)
+        source, data, stored = cache.get(run.setup, run.seed)
         setup = run.setup.for_population(len(data.train))
         _check_start(setup, data, run.seed)
+        judge = judge_of(setup, len(data.train), source.scorer)
     except PartError as error:
         return Job({**_record(run, run.setup), "error": str(error)}, None)
     record = _record(run, setup)
     # The stored files are named by their content, so this covers the values and the partition.
     fingerprint = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
     record["data"] = {**data.summary, "sha256": fingerprint}
+    record |= {"scores": list(source.scores), "privacy": judge.privacy}
     if init := setup.choices["run"].value("init"):
         record["data"]["init_sha256"] = store.digest(read_weights(init))
-    request = {"setup": setup.to_json(), "seed": run.seed, "data": stored}
-    sources = (setup.choices[role].source for role in SLOTS)
+    request = {"setup": setup.to_json(), "seed": run.seed, "data": stored, "judge": judge.terms()}
+    sources = (setup.choices[role].source for role in setup.slots)
     suspects = [
         str(s) for s in sources if isinstance(s, Registered) and s.plugin.package != "fedreg"
     ]
-    return Job(record, request, setup.choices["bench"].value("time_limit"), ", ".join(suspects))
+    time_limit = setup.choices["bench"].value("time_limit")
+    return Job(record, request, judge, time_limit, ", ".join(suspects))
 
 
 def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
@@ -98,27 +118,28 @@ def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
 
 
 def _record(run: Run, setup: Setup) -> dict[str, Any]:
-    task = setup.choices["task"]
-    assert issubclass(task.declaration, Task)
     return {
         "id": None,
         "algorithm": setup.algorithm,
         "aggregator": setup.choices["aggregator"].name,
         "backend": run.backend,
-        "task": task.name,
+        "task": setup.choices["task"].name,
         "seed": run.seed,
         "device": None,
         "status": "failed",
         "error": None,
         "options": setup.options(),
-        "grid": dict(run.grid),
+        "given": dict(run.given),
         "data": {},
         "rounds": 0,
-        "score": task.declaration.score,
+        "scores": [],
         "metrics": {},
         "history": [],
         "counters": {},
         "timing": {},
         "runtime": {},
+        "privacy": None,
+        "notes": [],
         "weights": None,
+        "picture": None,
     }

@@ -10,11 +10,12 @@ from fedreg.errors import InputError
 from fedreg.protocol import Task
 from fedreg.protocol.options import plain
 from fedreg.registry.catalog import Catalog, NotOnBackend, Registered
-from fedreg.registry.resolve import choose_task, resolve, unused
+from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.run_options import require_device
-from fedreg.registry.setup import SLOTS, Setup
+from fedreg.registry.setup import Setup
+from fedreg.registry.unknown import unused
 
-DEFAULT_ALGORITHMS = ("fedavg",)
+DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
 DEFAULT_BACKENDS = ("jax", "tf")
 TASK_FOR_FILES = "classification"
 
@@ -38,8 +39,8 @@ class Run:
     backend: str
     setup: Setup
     seed: int
-    grid: Mapping[str, Any]
-    """The values that it takes from keys with several."""
+    given: Mapping[str, Any]
+    """The user's settings that it runs with."""
     skipped: str | None
 
 
@@ -51,6 +52,11 @@ def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
     for key, values in study.grid.items():
         if not values:
             raise InputError(f"{key} is an empty list: give it at least one value.")
+        if any(repr(value) in map(repr, values[:index]) for index, value in enumerate(values)):
+            raise InputError(
+                f"{key} has a value twice, but several values are a grid, with a run for each. "
+                "Layers' widths are written 64x64."
+            )
     algorithms = _names("algorithm", study.algorithms, DEFAULT_ALGORITHMS)
     backends, notes = _backends(study, catalog)
     runs: dict[tuple[Any, ...], Run] = {}
@@ -107,17 +113,16 @@ def _runs(
             setup, used = resolve(
                 catalog, recipe, None, task, settings, for_bench=True, rivals=rivals
             )
+        skipped = setup.misfit(task) or skipped
         _require_sendable(setup)
-        grid = {k: plain(v) for k, v in settings.items() if k in used and len(study.grid[k]) > 1}
+        given = {key: plain(value) for key, value in settings.items() if used.get(key)}
+        given = json.loads(json.dumps(given, default=str))
         for seed in range(study.seeds):
-            yield (
-                Run(backend, setup, seed, json.loads(json.dumps(grid, default=str)), skipped),
-                used,
-            )
+            yield Run(backend, setup, seed, given, skipped), set(used)
 
 
 def _require_sendable(setup: Setup) -> None:
-    objects = [role for role in SLOTS if not isinstance(setup.choices[role].source, Registered)]
+    objects = [r for r in setup.slots if not isinstance(setup.choices[r].source, Registered)]
     plain_types = (str, int, float, type(None))
     objects += [k for k, value in setup.options().items() if not isinstance(value, plain_types)]
     if objects:

@@ -13,9 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from fedreg.errors import InputError
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.errors import InputError, PartError
 from fedreg.harness.jobs import Job
-from fedreg.harness.worker import WEIGHTS, round_counter
+from fedreg.harness.worker import SAMPLES, WEIGHTS, round_counter
 from fedreg.report.results import finite
 
 POLL_S = 0.25
@@ -37,6 +40,9 @@ class Supervisor:
         self._process: subprocess.Popen[str] | None = None
         self.weights = scratch / WEIGHTS
         """Where the worker leaves a finished run's weights."""
+        self.samples: NDArray[Any] | None = None
+        """The current run's latest samples, if it has a generator."""
+        self._scratch = scratch
 
     def check(self) -> None:
         """Raise `InputError` unless the back end starts, on the device that was asked for."""
@@ -50,12 +56,11 @@ class Supervisor:
     def run(self, job: Job, on_round: Callable[[int], None]) -> dict[str, Any]:
         """Return the fields that a run gives its record. A failed one keeps its history."""
         fields: dict[str, Any] = {"history": []}
-        self._round[0] = 0
+        self._round[0], self.samples = 0, None
         try:
-            process = self._process or self._start()
-            assert process.stdin is not None
-            with contextlib.suppress(OSError):  # If it has died, `_next` says how.
-                print(json.dumps(job.request), file=process.stdin, flush=True)
+            if self._process is None:
+                self._start()
+            self._send(job.request)
             started = time.monotonic()
 
             def watch() -> None:
@@ -67,14 +72,14 @@ class Supervisor:
                 if "done" in event:
                     return {**fields, **event["done"], "metrics": finite(event["done"]["metrics"])}
                 if "runtime" in event:
-                    fields |= {
-                        "device": event["runtime"].pop("device"),
-                        "runtime": event["runtime"],
-                    }
+                    fields |= {"device": event["runtime"].pop("device"), **event}
+                elif question := event.get("judge"):
+                    self.samples = np.load(self._scratch / SAMPLES) if question["samples"] else None
+                    self._send(job.judge.scores(question["counters"], self.samples))
                 else:
                     fields["history"].append(finite(event["history"]))
             cause = event["error"]
-        except (_Lost, InputError) as lost:
+        except (_Lost, InputError, PartError) as lost:
             self.stop()
             cause = f"{lost} The run used {job.suspects}." if job.suspects else str(lost)
         round = int(self._round[0])
@@ -96,7 +101,12 @@ class Supervisor:
             assert process.stdin is not None
             process.stdin.close()
 
-    def _start(self) -> "subprocess.Popen[str]":
+    def _send(self, message: Any) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        with contextlib.suppress(OSError):  # If it has died, `_next` says how.
+            print(json.dumps(message), file=self._process.stdin, flush=True)
+
+    def _start(self) -> None:
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("ab") as log:
             self._process = process = subprocess.Popen(
@@ -111,7 +121,6 @@ class Supervisor:
         threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
         if refusal := self._next(lambda: None).get("refused"):
             raise InputError(refusal)
-        return process
 
     def _next(self, watch: Callable[[], None]) -> dict[str, Any]:
         assert self._process is not None

@@ -38,7 +38,7 @@ def train(
             so_far = {"train_s": setup_s + rounds_s, **traffic}
             on_evaluation({"round": round, **scores, **metrics, **so_far})
 
-    error = _divergence(scores or metrics, lost, tried, state)
+    error = _divergence(metrics | scores, lost, tried, state)
     late_compile_s = process.compile_s - setup_s
     return state, {
         "status": "diverged" if error else "ok",
@@ -59,5 +59,7 @@ def _divergence(metrics: Mapping[str, float], lost: int, tried: int, state: Stat
     advice = "Try a lower learning rate."
     if lost and lost >= min(DIVERGED_AFTER, tried):
         return f"The last {lost} of {state.round} rounds gave no finite update. {advice}"
+    if metrics.get("finite_samples", 1) < 1:
+        return f"The generator's samples are not finite. {advice}"
     loss = metrics.get("loss", metrics.get("train_loss", 0.0))
     return None if math.isfinite(loss) else f"The final loss is {loss}. {advice}"

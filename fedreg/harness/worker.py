@@ -14,11 +14,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError, PartError
@@ -26,9 +28,24 @@ from fedreg.harness import store
 from fedreg.harness.training import train
 from fedreg.registry import catalog
 from fedreg.registry.setup import Setup
+from fedreg.simulation.judge import Judge
 from fedreg.simulation.process import Process
 
 WEIGHTS = "weights.safetensors"
+SAMPLES = "samples.npy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ParentsJudge(Judge):
+    """Asks the parent, which has the libraries for scoring, and waits for its answer."""
+
+    ask: Callable[..., Any]
+    scratch: Path
+
+    def scores(self, counters: Mapping[str, int], samples: NDArray[Any] | None) -> dict[str, float]:
+        if samples is not None:
+            np.save(self.scratch / SAMPLES, samples)
+        return dict(self.ask(judge={"counters": counters, "samples": samples is not None}))
 
 
 def round_counter(scratch: Path, mode: Any) -> Any:
@@ -46,6 +63,10 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
     def send(**event: Any) -> None:
         print(json.dumps(event), file=events, flush=True)
 
+    def ask(**event: Any) -> Any:
+        send(**event)
+        return json.loads(inbox.get())
+
     try:
         backend = (
             catalog.installed().find("backend", backend_name).load()(device, owns_process=True)
@@ -58,7 +79,8 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
     while True:
         request = json.loads(inbox.get())
         try:
-            send(done=_run(request, backend, scratch, send))
+            judge = _ParentsJudge(**request["judge"], ask=ask, scratch=scratch)
+            send(done=_run(request, backend, judge, scratch, send))
         except Exception as error:
             traceback.print_exc()
             explained = isinstance(error, InputError | PartError)
@@ -67,13 +89,19 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
 
 
 def _run(
-    request: Mapping[str, Any], backend: Backend, scratch: Path, send: Callable[..., None]
+    request: Mapping[str, Any],
+    backend: Backend,
+    judge: Judge,
+    scratch: Path,
+    send: Callable[..., None],
 ) -> dict[str, Any]:
     setup = Setup.from_json(catalog.installed(), request["setup"])
-    process = Process(setup, backend, store.load(request["data"], scratch), request["seed"])
-    send(runtime=process.runtime)
-    counter = round_counter(scratch, "r+")
-    state, fields = train(process, setup.part("bench"), counter.fill, lambda row: send(history=row))
+    data = store.load(request["data"], scratch)
+    process = Process(setup, backend, data, request["seed"], judge)
+    send(runtime=process.runtime, notes=process.notes)
+    counter, options = round_counter(scratch, "r+"), setup.part("bench")
+    options = replace(options, rounds=min(options.rounds, judge.last_round or options.rounds))
+    state, fields = train(process, options, counter.fill, lambda row: send(history=row))
     weights = {name: np.array(value, order="C") for name, value in state.weights.items()}
     safetensors.numpy.save_file(weights, scratch / WEIGHTS)
     return fields

@@ -1,6 +1,6 @@
 """What a plugin's parts are made of."""
 
-from fedreg.protocol.model import Context, Forward, Model
+from fedreg.protocol.model import AdversarialModel, Context, Forward, Model
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
     Aggregator,
@@ -22,14 +22,16 @@ from fedreg.protocol.records import (
     Mean,
     Noise,
     Phase,
+    Privacy,
     ServerOutput,
     ServerPhase,
     Tensors,
     Tree,
 )
-from fedreg.protocol.task import Dataset, DataSpec, Examples, Task
+from fedreg.protocol.task import Dataset, DataSpec, Examples, SampleScorer, Task, TaskKind
 
 __all__ = [
+    "AdversarialModel",
     "Aggregate",
     "Aggregator",
     "Array",
@@ -50,12 +52,15 @@ __all__ = [
     "Model",
     "Noise",
     "Phase",
+    "Privacy",
     "Recipe",
+    "SampleScorer",
     "ServerOutput",
     "ServerPhase",
     "ServerUpdate",
     "StreamingAggregator",
     "Task",
+    "TaskKind",
     "Tensors",
     "Tree",
     "option",

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.protocol.options import Part
+from fedreg.protocol.options import Part, option
 from fedreg.protocol.records import Array, Kind, Mean, Tensors
-from fedreg.protocol.task import DataSpec
+from fedreg.protocol.task import DataSpec, TaskKind
+
+SUPERVISED: tuple[TaskKind, ...] = ("classification", "ratings")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Context:
     data: DataSpec
     model: Model
     kinds: Mapping[str, Kind]
+    private: bool = False
+    """Whether the aggregate holds noise for differential privacy."""
     phase: str | None = None
     """The name of the phase, in `step`."""
     noise: Tensors = field(default_factory=dict)
@@ -47,8 +51,21 @@ class Forward(NamedTuple):
     metrics: dict[str, Mean]
 
 
-class Model(Part):
+class RunPart(Part):
+    """The base of the parts that run in a round."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = (*SUPERVISED, "generation")
+    """The kinds of task that it fits. A run on another is skipped."""
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        """Return what a reader of the results should know. The table prints it."""
+        return ()
+
+
+class Model(RunPart):
     """Named weights and a function of them. The default loss and metrics are a classifier's."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""
@@ -57,6 +74,13 @@ class Model(Part):
     def kind(self, name: str) -> Kind:
         """Return the kind of the weight `name`."""
         return "trainable"
+
+    def tables(self) -> Mapping[str, str]:
+        """Return the weights that are only looked up by row, each with the column of row numbers.
+
+        A client may then get just its own rows, renumbered. So use that column for nothing else.
+        """
+        return {}
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -81,6 +105,10 @@ class Model(Part):
 
         return {"accuracy": accuracy}
 
+    def finish_metrics(self, means: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Turn the metrics' means, which are NumPy values, into those to report, as by a root."""
+        return means
+
     def forward(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward]:
@@ -104,3 +132,19 @@ class Model(Part):
         """Return the metrics of no examples, to which those of `forward` are added."""
         zero = ctx.xp.zeros((), dtype=ctx.xp.float32)
         return {name: Mean(zero, zero) for name in ("loss", *self.metrics(ctx))}
+
+
+class AdversarialModel(Model):
+    """A generator and a discriminator, with weights named `generator/...`, `discriminator/...`."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = ("generation",)
+
+    noise_size: int = option(16, "The length of the generator's normal input.", at_least=1)
+
+    def generate(self, ctx: Context, weights: Tensors, noise: Array) -> Array:
+        """Return an example, shaped like the data's, for each row of noise."""
+        raise NotImplementedError
+
+    def discriminate(self, ctx: Context, weights: Tensors, x: Array) -> Array:
+        """Return one number for each example, which depends on no other example."""
+        raise NotImplementedError

@@ -11,12 +11,13 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, dataclass_transform
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 import numpy as np
 
 from fedreg.errors import InputError, suggest
 
+_KEY = "fedreg"
 _BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,
@@ -42,11 +43,17 @@ def option(
     above: float | None = None,
     at_most: float | None = None,
     below: float | None = None,
+    follows: bool = False,
 ) -> Any:
-    """Declare a field of a part, with its help text and the range of its numbers."""
+    """Declare a field of a part, with its help text and the range of its numbers.
+
+    One that `follows` takes the value of the client update's option of the same name, if there is
+    one, unless it is set as `PART.OPTION`.
+    """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
-    return dataclasses.field(default=default, metadata={"help": help, "bounds": given})
+    metadata = {"help": help, "bounds": given, "follows": follows}
+    return dataclasses.field(default=default, metadata={_KEY: metadata})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +63,14 @@ class Option:
     name: str
     types: tuple[Any, ...]
     default: Any
-    help: str
-    bounds: Mapping[str, float]
+    help: str = ""
+    bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    follows: bool = False
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""
         for kind in self.types:
-            with contextlib.suppress(ValueError, OverflowError):
+            with contextlib.suppress(ValueError, OverflowError, RuntimeError):
                 parsed = _convert(value, kind)
                 if self._in_range(parsed):
                     return parsed
@@ -100,18 +108,25 @@ class Option:
 class Part:
     """The base of everything that has options.
 
-    A subclass becomes a frozen dataclass. It changes an inherited default by plain assignment.
+    A subclass becomes a frozen dataclass. It changes an inherited default by plain assignment, and
+    takes an inherited option away by declaring it a `ClassVar`.
     """
 
     def __init_subclass__(cls) -> None:
         annotations = dict(inspect.get_annotations(cls))
-        for inherited in dataclasses.fields(cls):
-            name = inherited.name
-            if name in vars(cls) and not isinstance(vars(cls)[name], dataclasses.Field):
-                field = copy.copy(inherited)
+        inherited = {
+            field.name: field
+            for base in reversed(cls.__mro__[1:])
+            if dataclasses.is_dataclass(base)
+            for field in dataclasses.fields(base)
+        }
+        for name in inherited.keys() & vars(cls).keys():
+            hint = typing.get_type_hints(cls)[name]
+            if not isinstance(vars(cls)[name], dataclasses.Field) and _origin(hint) is not ClassVar:
+                field = copy.copy(inherited[name])
                 field.default = vars(cls)[name]
                 setattr(cls, name, field)
-                annotations.setdefault(name, typing.get_type_hints(cls)[name])
+                annotations.setdefault(name, hint)
         cls.__annotations__ = annotations
         documentation = cls.__doc__ or inspect.getdoc(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -134,8 +149,7 @@ def options_of(part: type[Part]) -> dict[str, Option]:
         kinds = hint.__args__ if _origin(hint) in (typing.Union, types.UnionType) else (hint,)
         # Text fits any word, so the types that take only some words go first.
         kinds = tuple(sorted(kinds, key=lambda kind: kind in (str, Path)))
-        help, bounds = field.metadata.get("help", ""), field.metadata.get("bounds", {})
-        found[field.name] = Option(field.name, kinds, field.default, help, bounds)
+        found[field.name] = Option(field.name, kinds, field.default, **field.metadata.get(_KEY, {}))
     return found
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from fedreg.protocol.model import Context
-from fedreg.protocol.options import Part
+from fedreg.protocol.model import SUPERVISED, Context, RunPart
 from fedreg.protocol.records import (
     Aggregate,
     Array,
@@ -16,15 +15,28 @@ from fedreg.protocol.records import (
     Combined,
     Noise,
     Phase,
+    Privacy,
     ServerOutput,
     ServerPhase,
     Tensors,
     Tree,
 )
+from fedreg.protocol.task import TaskKind
 
 
-class ClientUpdate(Part):
+class ClientUpdate(RunPart):
     """A client's work in one round. It gives one step, and the engine owns the loop."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
+    needs_clients: ClassVar[bool] = False
+    """For an evaluation: whether test rows without clients must first be given some."""
+
+    def row_wise(self) -> bool:
+        """Return whether it can do without the rows of a model's tables that no batch looks up.
+
+        It must then leave them unchanged, and keep, send or get nothing else of a table's shape.
+        """
+        return False
 
     def phases(self, ctx: Context) -> Sequence[Phase]:
         """Declare the steps to take, in order."""
@@ -51,11 +63,14 @@ class ClientUpdate(Part):
         raise NotImplementedError
 
 
-class Aggregator(Part):
+class Aggregator(RunPart):
     """Combines the clients' updates. Subclass `StreamingAggregator` or `CohortAggregator`.
 
     An update is one flat dict: the delta under the weights' names, and `extras/NAME` for extras.
     """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Other parts' options that it sets, unless the user does."""
 
     def init(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Tree:
         """Return the state before the first round."""
@@ -69,12 +84,20 @@ class Aggregator(Part):
         """Return the size of what one client sends."""
         return sum(spec.nbytes for spec in update.values())
 
+    def privacy(self) -> Privacy | None:
+        """Return the noise that it adds for differential privacy, for fedreg to account."""
+        return None
+
 
 class StreamingAggregator(Aggregator):
     """An aggregator of a weighted sum, so that memory doesn't grow with the cohort."""
 
     runs_when_empty: ClassVar[bool] = False
     """Whether a round without a usable update is still finished and applied."""
+
+    def row_wise(self) -> bool:
+        """Return whether `transform` may get a table's delta without its untouched, zero rows."""
+        return type(self).transform is StreamingAggregator.transform
 
     def client_noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
         """Declare arrays to draw for each client and round: `ctx.noise` in `transform`."""
@@ -99,7 +122,7 @@ class CohortAggregator(Aggregator):
         raise NotImplementedError
 
 
-class ServerUpdate(Part):
+class ServerUpdate(RunPart):
     """Turns the aggregate into new weights. Statistics are already averaged when it is called."""
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
@@ -134,8 +157,8 @@ class Recipe:
     client_update: str
     server_update: str
     aggregator: str = "mean"
-    evaluation: str = "test-set"
-    """A client update that runs on the test clients. Only its metrics are used."""
+    evaluation: str | None = None
+    """A client update that runs on the test clients for its metrics. None leaves it to the task."""
     task: str = "digits"
     defaults: Mapping[str, Any] = field(default_factory=dict)
     citation: str = ""

@@ -68,6 +68,16 @@ class ServerPhase:
     noise: Mapping[str, Noise] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Privacy:
+    """Each round, Gaussian noise of `noise_multiplier` times the bound on one update's L2 norm."""
+
+    noise_multiplier: float
+    delta: float = 1e-5
+    accountant: Literal["rdp", "pld"] = "rdp"
+    max_epsilon: float | None = None
+
+
 class Mean(NamedTuple):
     """A metric as a sum and a count, which are added over steps and clients and divided last."""
 

@@ -1,14 +1,17 @@
 """A task is data, a way to spread it over clients, and the defaults tuned for it."""
 
 import functools
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
 from fedreg.protocol.options import Part, option
+
+TaskKind: TypeAlias = Literal["classification", "ratings", "generation"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,11 @@ class DataSpec:
     """What a model must know of the data."""
 
     input_shape: tuple[int, ...]
-    classes: int
+    classes: int = 0
+    items: int = 0
+    """In ratings, the column `item` holds the numbers 0 to `items - 1`."""
+    label_mean: float = 0.0
+    """The training rows' mean `y`, if `y` is no class. fedreg fills it in."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,11 @@ class Examples:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def take(self, rows: NDArray[Any]) -> "Examples":
+        """Return the rows that an array of numbers or of booleans picks."""
+        clients = None if self.clients is None else self.clients[rows]
+        return Examples({name: column[rows] for name, column in self.columns.items()}, clients)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -43,11 +55,25 @@ class Dataset:
     notes: tuple[str, ...] = field(default=())
 
 
+class SampleScorer(ABC):
+    """Judges a generator by its samples. It runs outside the workers, and may use any library."""
+
+    count: int
+    """How many samples it takes."""
+
+    @abstractmethod
+    def scores(self, samples: NDArray[Any]) -> dict[str, float]:
+        """Return the metrics of `count` finite samples."""
+
+    @abstractmethod
+    def picture(self, samples: NDArray[Any]) -> bytes:
+        """Return a PNG file that shows them."""
+
+
 class Task(Part):
     """Data to learn from. Scores are compared within a task only."""
 
-    score: ClassVar[str] = "accuracy"
-    """The metric that the table shows."""
+    kind: ClassVar[TaskKind] = "classification"
     defaults: ClassVar[Mapping[str, Any]] = {"model": "mlp"}
     """Options tuned for this task. `ALGORITHM.OPTION` applies to one algorithm."""
 
@@ -71,9 +97,20 @@ class Task(Part):
         "rows", "Without test data, hold out a fifth of each client's rows, or of the clients."
     )
     split_seed: int = option(0, "Seed of the held-out split.", at_least=0, below=2**32)
+    score_on: Literal["test", "validation"] = option(
+        "test", "validation, for tuning, scores on a fifth held out of the training part."
+    )
 
     def read(self) -> Dataset:
         """Read the data. Raise `InputError` if it can't be used."""
+        raise NotImplementedError
+
+    def scores(self, dataset: Dataset) -> Sequence[str]:
+        """Return the main metric, and one for the table to show beside it."""
+        return ("accuracy", "loss")
+
+    def scorer(self, dataset: Dataset) -> SampleScorer:
+        """Return the judge of a generation task. `dataset` has its test data apart."""
         raise NotImplementedError
 
     @functools.cached_property

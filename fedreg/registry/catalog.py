@@ -132,6 +132,7 @@ class Catalog:
         served = [
             {form.backend for form in self.forms(kind, getattr(recipe, role))}
             for role, kind in RECIPE_ROLES.items()
+            if getattr(recipe, role)
         ]
         return [b for b in self.names("backend") if all(each & {b, None} for each in served)]
 

@@ -4,17 +4,29 @@ A key is `[ALGORITHM.][PART.]OPTION`, where PART is a role or a part's name. A l
 settings overrides an earlier one, and within a layer the longer key wins.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from fedreg.errors import InputError, suggest
+from fedreg.errors import InputError
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.options import Part, options_of, values_of
 from fedreg.registry.catalog import BASES, RECIPE_ROLES, Catalog, words
 from fedreg.registry.setup import CORE, SLOTS, Choice, Setup
+from fedreg.registry.unknown import require_known_default
 
 DEFAULT_MODEL = "mlp"
+DEFAULT_EVALUATION = "test-set"
+LOCAL_EVALUATION = "reconstruction-test"
+
+
+class _Setting(NamedTuple):
+    key: str
+    name: str
+    """The key without this algorithm's name."""
+    value: Any
+    source: str | None
+    """Whose default it is. None if it is the user's."""
 
 
 def resolve(
@@ -26,50 +38,80 @@ def resolve(
     *,
     for_bench: bool,
     rivals: Collection[str] = (),
-) -> tuple[Setup, set[str]]:
-    """Return a run's setup, and the keys of `settings` that fit it.
+) -> tuple[Setup, dict[str, bool]]:
+    """Return a run's setup, and for each key of `settings` that fits it, whether it prevailed.
 
     Only a setup `for_bench` takes the task's and the harness's options. `rivals` are the study's
     other algorithms: a key that starts with one is not for this run, even if a part has that name.
     """
     assert issubclass(task.declaration, Task)
-    tuned = task.declaration.defaults
-    layers = [
-        {key: value for key, value in tuned.items() if "." not in key},
-        {role: getattr(recipe, role) for role in RECIPE_ROLES} | dict(recipe.defaults),
-        {key: value for key, value in tuned.items() if key.startswith(f"{recipe.name}.")},
-        {key: value for key, value in settings.items() if not _is_for_another(key, recipe, rivals)},
+    tuned, of_task, own = task.declaration.defaults, f"the task {task.name}", f"{recipe.name}."
+    parts = {role: name for role in RECIPE_ROLES if (name := getattr(recipe, role))}
+    names = catalog.names("algorithm")
+    defaults = [
+        *_layer(recipe, {k: v for k, v in tuned.items() if k.split(".")[0] not in names}, of_task),
+        *_layer(recipe, parts | dict(recipe.defaults), f"the algorithm {recipe.name}"),
+        *_layer(recipe, {k: v for k, v in tuned.items() if k.startswith(own)}, of_task),
     ]
-    entries = [
-        (layer is layers[-1], key, key.removeprefix(f"{recipe.name}."), layer[key])
-        for layer in layers
-        for key in sorted(
-            layer, key=lambda key: (key.startswith(f"{recipe.name}."), key.count("."))
-        )
-    ]
-    slots = {"model": DEFAULT_MODEL} | {name: v for _, _, name, v in entries if name in SLOTS}
-    choices = {role: _choose(catalog, role, slots[role], backend) for role in SLOTS}
-    ready_made = {role for role in SLOTS if isinstance(slots[role], Part)}
+    mine = {k: v for k, v in settings.items() if not _is_for_another(k, recipe, rivals)}
+    users = _layer(recipe, mine, None)
+
+    final = {each.name: each.value for each in (*defaults, *users)}
+    slots = _default_slots(final) | {k: v for k, v in final.items() if k in SLOTS}
+    if task.declaration.kind == "generation":
+        del slots["evaluation"]
+    choices = {r: _choose(catalog, r, slots[r], backend) for r in SLOTS if r in slots}
     choices["run"] = Choice("run", CORE["run"], {})
     if for_bench:
         choices |= {"bench": Choice("bench", CORE["bench"], {}), "task": task}
+    setup = Setup(recipe.name, backend or "", choices)
 
-    used = set()
-    for is_users, key, name, value in entries:
-        if name in SLOTS:
-            used |= {key} if is_users else set()
-            continue
-        roles = _claimants(choices, name)
-        if is_users and len(roles) > 1:
-            option = name.rpartition(".")[2]
+    aggregator: Any = choices["aggregator"].declaration
+    defaults += _layer(recipe, aggregator.defaults, setup.labels["aggregator"])
+    swapped = any(each.name in SLOTS for each in users)
+    for each in (each for each in defaults if each.name not in SLOTS):
+        option, roles = each.name.rpartition(".")[2], set(_claimants(setup, each.name)) - {"task"}
+        if not roles:
+            require_known_default(catalog, setup, task, each.key, each.source, swapped)
+        for role in roles - {role for role in slots if isinstance(slots[role], Part)}:
+            choices[role] = _set(choices[role], option, each.value, False)
+    used = _apply(setup, choices, users)
+    for role in setup.slots:
+        choices[role] = _with_followers(setup, role)
+    return setup, used
+
+
+def _layer(recipe: Recipe, values: Mapping[str, Any], source: str | None) -> list[_Setting]:
+    own = f"{recipe.name}."
+    keys = sorted(values, key=lambda key: (key.startswith(own), key.count(".")))
+    return [_Setting(key, key.removeprefix(own), values[key], source) for key in keys]
+
+
+def _apply(setup: Setup, choices: dict[str, Choice], users: list[_Setting]) -> dict[str, bool]:
+    """Put the user's settings in `choices`. Return the keys that fit, and if each prevailed."""
+    winners: dict[tuple[str, str], str] = {}
+    fitting = []
+    for key, name, value, _ in users:
+        option = name.rpartition(".")[2]
+        roles = [name] if name in setup.slots else _claimants(setup, name)
+        if len(roles) > 1:
             spelt = " or ".join(f"{role}.{option}" for role in roles)
             raise InputError(
-                f"{key} is an option of several parts of {recipe.name}. Write {spelt}."
+                f"{key} is an option of several parts of {setup.algorithm}. Write {spelt}."
             )
-        for role in roles if is_users else [r for r in roles if r not in ready_made]:
-            choices[role] = _set(choices[role], name.rpartition(".")[2], value, is_users)
-            used |= {key} if is_users else set()
-    return Setup(recipe.name, backend or "", choices), used
+        for role in roles:
+            fitting.append(key)
+            winners[role, name if name in SLOTS else option] = key
+            if name not in SLOTS:
+                choices[role] = _set(choices[role], option, value, True)
+    task = choices.get("task")
+    if task and ("task", "alpha") in winners and task.value("partition") == "iid":
+        # So a grid over both has one IID run, and without a Dirichlet run alpha is an error.
+        choices["task"] = replace(
+            task, values={k: v for k, v in task.values.items() if k != "alpha"}
+        )
+        fitting.remove(winners.pop(("task", "alpha")))
+    return {key: key in winners.values() for key in fitting}
 
 
 def choose_task(catalog: Catalog, task: str | Task) -> Choice:
@@ -86,46 +128,14 @@ def choose_task(catalog: Catalog, task: str | Task) -> Choice:
     return Choice(name, type(task), values_of(task))
 
 
-def unused(catalog: Catalog, key: str, setups: Iterable[Setup]) -> InputError:
-    """Return the error for a key that fits none of `setups`."""
-    known, prefixes = set(SLOTS), set()
-    for setup in setups:
-        prefixes |= {setup.algorithm, *setup.choices, *(c.name for c in setup.choices.values())}
-        for choice in setup.choices.values():
-            known |= options_of(choice.declaration).keys()
-    *qualifiers, option = key.split(".")
-    for qualifier in qualifiers:
-        if qualifier not in prefixes:
-            hint = suggest(qualifier, prefixes)
-            return InputError(f"In {key!r}, {qualifier!r} is no algorithm or part here. {hint}")
-    if option in known:
-        return InputError(
-            f"{'.'.join(qualifiers)} has no option {option!r}, though another part has."
-        )
-    if option in options_of(CORE["bench"]):
-        return InputError(f"{option} is an option of fedreg.bench, not of an algorithm.")
-    if option in options_of(Task):
-        return InputError(f"{option} is an option of the task: give it to fedreg.task().")
-    if owners := owners_of(catalog, option):
-        return InputError(f"{option} fits no run here. It is an option of {', '.join(owners)}.")
-    return InputError(f"Unknown option {key!r}. {suggest(option, known)}")
-
-
-def owners_of(catalog: Catalog, option: str, kinds: Iterable[str] = SLOTS.values()) -> list[str]:
-    """Name the installed parts that have an option, as far as is known without importing them."""
-    owners = {
-        f"the {words(kind)} {entry.name!r}"
-        for plugin in catalog.plugins
-        for kind in set(kinds)
-        for entry in plugin.entries.get(kind, ())
-        if option in getattr(entry.declaration or entry.target, "__dataclass_fields__", ())
-    }
-    return sorted(owners)
-
-
 def _is_for_another(key: str, recipe: Recipe, algorithms: Collection[str]) -> bool:
     first, dot, _ = key.partition(".")
     return bool(dot) and first != recipe.name and first in algorithms
+
+
+def _default_slots(settings: Mapping[str, Any]) -> dict[str, Any]:
+    local = options_of(CORE["run"])["local"].parse(settings.get("local", settings.get("run.local")))
+    return {"model": DEFAULT_MODEL, "evaluation": LOCAL_EVALUATION if local else DEFAULT_EVALUATION}
 
 
 def _choose(catalog: Catalog, role: str, part: Any, backend: str | None) -> Choice:
@@ -137,13 +147,27 @@ def _choose(catalog: Catalog, role: str, part: Any, backend: str | None) -> Choi
     return Choice(type(part).__name__, type(part), values_of(part))
 
 
-def _claimants(choices: Mapping[str, Choice], key: str) -> list[str]:
+def _claimants(setup: Setup, key: str) -> list[str]:
     part, _, option = key.rpartition(".")
     return [
         role
-        for role, choice in choices.items()
-        if part in ("", role, choice.name) and option in options_of(choice.declaration)
+        for role, choice in setup.choices.items()
+        if option in options_of(choice.declaration)
+        and (part in (role, choice.name) if part else not setup.follows(role, option))
     ]
+
+
+def _with_followers(setup: Setup, role: str) -> Choice:
+    choice = setup.choices[role]
+    for option in options_of(choice.declaration).keys() - choice.values.keys():
+        if setup.follows(role, option):
+            try:
+                choice = _set(choice, option, setup.choices["client_update"].value(option), False)
+            except InputError as error:
+                raise InputError(
+                    f"For the {words(role)} {choice.name}, {error} Set {role}.{option} as well."
+                ) from None
+    return choice
 
 
 def _set(choice: Choice, option: str, value: Any, is_users: bool) -> Choice:

@@ -11,6 +11,12 @@ from fedreg.protocol.options import Part, option
 class RunOptions(Part):
     """How rounds are planned and run."""
 
+    mode: Literal["federated", "central", "local"] = option(
+        "federated", "central pools all rows in one client; local trains the first client alone."
+    )
+    local: str | None = option(
+        None, "Weights that never leave a client, as patterns joined by +, such as dense2/*."
+    )
     clients_per_round: int | Literal["all"] = option(
         10, "Clients in each round; the expected number under Poisson sampling.", at_least=1
     )

@@ -1,6 +1,7 @@
 """One run's parts and the values of their options."""
 
 import collections
+import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -49,6 +50,37 @@ class Setup:
         return (source.load() if isinstance(source, Registered) else source)(**choice.values)
 
     @property
+    def slots(self) -> list[str]:
+        """The roles that a plugin's part fills. A generation task has no evaluation."""
+        return [role for role in SLOTS if role in self.choices]
+
+    @property
+    def needs_test_clients(self) -> bool:
+        """Whether the evaluation treats each test client on its own."""
+        evaluation: Any = self.choices.get("evaluation")
+        return evaluation is not None and evaluation.declaration.needs_clients
+
+    def follows(self, role: str, option: str) -> bool:
+        """Return whether an option takes its value from the client update's."""
+        return (
+            role != "client_update"
+            and options_of(self.choices[role].declaration)[option].follows
+            and option in options_of(self.choices["client_update"].declaration)
+        )
+
+    def misfit(self, task: Choice) -> str | None:
+        """Return why the parts can't run on a task, if they can't."""
+        kind = typing.cast(Any, task.declaration).kind
+        for role in self.slots:
+            kinds = typing.cast(Any, self.choices[role].declaration).task_kinds
+            if kind not in kinds:
+                return (
+                    f"The {words(role)} {self.choices[role].name} is for {' or '.join(kinds)} "
+                    f"tasks, but {task.name} is a {kind} task."
+                )
+        return None
+
+    @property
     def labels(self) -> dict[str, str]:
         """The words that name each role's part in an error."""
         return {
@@ -61,19 +93,22 @@ class Setup:
     def options(self) -> dict[str, Any]:
         """Return every option's value, under its bare name unless two parts share that."""
         names = {role: options_of(choice.declaration) for role, choice in self.choices.items()}
-        claims = collections.Counter(name for each in names.values() for name in each)
-        flat = {role: self.choices[role].name for role in SLOTS}
+        claims = collections.Counter(
+            name for role, each in names.items() for name in each if not self.follows(role, name)
+        )
+        flat = {role: self.choices[role].name for role in self.slots}
         for role, choice in self.choices.items():
             for name in names[role]:
-                shared = claims[name] > 1 or name in SLOTS
+                shared = claims[name] > 1 or name in SLOTS or self.follows(role, name)
                 flat[f"{role}.{name}" if shared else name] = plain(choice.value(name))
         return flat
 
     def for_population(self, population: int) -> "Setup":
-        """Lower a default cohort size to the population. One that the user set stays."""
+        """Lower a default cohort size to the population. The user's stays, if it is federated."""
         run = self.choices["run"]
         size = run.value("clients_per_round")
-        if "clients_per_round" in run.given or size == "all" or size <= population:
+        is_kept = "clients_per_round" in run.given and run.value("mode") == "federated"
+        if is_kept or size == "all" or size <= population:
             return self
         run = replace(run, values={**run.values, "clients_per_round": population})
         return replace(self, choices={**self.choices, "run": run})

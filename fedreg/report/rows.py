@@ -21,12 +21,6 @@ class Row:
         return self.runs[0]
 
     @property
-    def label(self) -> str:
-        """The algorithm, and the grid's values."""
-        grid = (f"{key}={value}" for key, value in self.first["grid"].items())
-        return " ".join([self.first["algorithm"], *grid])
-
-    @property
     def ok(self) -> list[Run]:
         return [run for run in self.runs if run["status"] == "ok"]
 
@@ -39,7 +33,7 @@ def rows_by_task(runs: Sequence[Run]) -> dict[str, list[Row]]:
     """Group runs by task, and then by all but the seed."""
     groups: dict[str, dict[str, list[Run]]] = {}
     for run in runs:
-        setting = json.dumps([run[key] for key in ("algorithm", "backend", "grid", "options")])
+        setting = json.dumps([run[key] for key in ("algorithm", "backend", "given", "options")])
         groups.setdefault(run["task"], {}).setdefault(setting, []).append(run)
     return {task: [Row(each) for each in rows.values()] for task, rows in groups.items()}
 

@@ -1,90 +1,104 @@
-"""The results table for a terminal. Every cell is `Text`, so that no name is read as markup."""
+"""The results as text: a table for each task, since scores are compared within a task only."""
 
-import io
+import math
 import statistics
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Sequence
 
-from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-
+from fedreg.report import captions
+from fedreg.report.notes import notes
 from fedreg.report.rows import Row, Run, interval, rows_by_task
 
 WIDTH = 100
 MISSING = "-"
+_TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
 
 
-def render(runs: Sequence[Run]) -> RenderableType:
-    """Return a table for each task, with what the reader should know about its rows."""
-    pieces: list[RenderableType] = []
+def as_text(runs: Sequence[Run], width: int = WIDTH) -> str:
+    """Return the tables with their notes. No figure is cut, even if a table is then too wide."""
+    blocks = []
     for task, rows in rows_by_task(runs).items():
-        pieces += [Text(_heading(task, rows), style="bold"), _table(rows)]
-        pieces += [Text(note) for note in dict.fromkeys(_notes(rows))]
-        pieces.append(Text())
-    return Group(*pieces[:-1])
-
-
-def as_text(runs: Sequence[Run]) -> str:
-    """Return `render` as plain text."""
-    text = io.StringIO()
-    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False).print(render(runs))
-    return text.getvalue().rstrip()
-
-
-def _heading(task: str, rows: Sequence[Row]) -> str:
-    """Name the task, and the facts that are the same in all its rows."""
-    facts: list[list[str]] = []
-    for run in (row.first for row in rows if row.first["data"]):
-        data, options = run["data"], run["options"]
-        split = {"own": "the data's own", "iid": "IID"}.get(data["partition"])
-        split = split or f"Dirichlet {data['alpha']:g}"
-        facts.append(
-            [
-                f"{data['clients']:,} clients ({split})",
-                f"{options['clients_per_round']} a round",
-                f"{options['rounds']:,} round{'s' if options['rounds'] > 1 else ''}",
-                options["model"],
-                f"{data['test_examples']:,} test rows",
+        names, details = [row.first["algorithm"] for row in rows], captions.details(rows)
+        labels = [f"{name} {detail}".strip() for name, detail in zip(names, details, strict=True)]
+        table, legend = _table(rows, labels, width), []
+        if max(map(len, table)) > width:
+            marks = {d: f"#{n}" for n, d in enumerate(dict.fromkeys(filter(None, details)), 1)}
+            short = [
+                f"{name} {marks.get(d, '')}".strip() for name, d in zip(names, details, strict=True)
             ]
-        )
-    common = [each[0] for each in zip(*facts, strict=True) if len(set(each)) == 1]
-    return f"{task}: {', '.join(common)}" if common else task
+            table, legend = _table(rows, short, width), [f"{m}: {d}" for d, m in marks.items()]
+        below = [line for note in (*legend, *notes(rows, labels)) for line in _wrap(note, width)]
+        blocks.append("\n".join([*_wrap(captions.heading(task, rows), width), *table, *below]))
+    return "\n\n".join(blocks)
 
 
-def _table(rows: Sequence[Row]) -> Table:
-    score = rows[0].first["score"]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("algorithm", overflow="fold")
-    table.add_column("back end", overflow="fold")
-    for heading in (score, "loss", "ms/round", "compile s", "bytes/round", "device", "ok"):
-        table.add_column(Text(heading), justify="right", no_wrap=True)
-    for row in rows:
-        traffic = [
-            (run["counters"]["bytes_up"] + run["counters"]["bytes_down"]) / run["rounds"]
-            for run in row.ok
-        ]
-        cells = (
-            row.label,
-            row.first["backend"],
-            _score(row, score),
-            _mean(row.values("metrics", "loss"), "#.4g"),
-            _mean(row.values("timing", "round_ms"), ",.1f"),
-            _mean(row.values("timing", "compile_s"), ".1f"),
-            _bytes(statistics.fmean(traffic)) if traffic else MISSING,
-            next((run["device"] for run in row.runs if run["device"]), MISSING),
-            f"{len(row.ok)}/{len(row.runs)}",
+def _wrap(text: str, width: int) -> list[str]:
+    # A path or a name stays whole, so that it can be copied.
+    return textwrap.wrap(
+        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _table(rows: Sequence[Row], labels: Sequence[str], width: int) -> list[str]:
+    scores = next((row.first["scores"] for row in rows if row.first["scores"]), ["score"])
+    private = any(row.first["privacy"] for row in rows)
+    cells = [
+        {"algorithm": label, **_cells(row, scores, private)}
+        for label, row in zip(labels, rows, strict=True)
+    ]
+    headings, body = list(cells[0]), [list(each.values()) for each in cells]
+    lines = _aligned([headings, *body], "  ")
+    if len(lines[0]) > width:
+        lines = _aligned([[_TIGHT.get(each, each) for each in headings], *body], " ")
+    return [lines[0], "─" * len(lines[0]), *lines[1:]]
+
+
+def _aligned(lines: Sequence[Sequence[str]], gap: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        gap.join(
+            cell.ljust(width) if place < 2 else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
         )
-        table.add_row(*map(Text, cells), style=None if len(row.ok) == len(row.runs) else "red")
-    return table
+        for line in lines
+    ]
+
+
+def _cells(row: Row, scores: Sequence[str], private: bool) -> dict[str, str]:
+    traffic = [
+        (run["counters"]["bytes_up"] + run["counters"]["bytes_down"]) / run["rounds"]
+        for run in row.ok
+    ]
+    return {
+        "back end": row.first["backend"],
+        scores[0]: _score(row, scores[0]),
+        **{name: _mean(row.values("metrics", name), "#.4g") for name in scores[1:]},
+        **({"epsilon": _epsilon(row)} if private else {}),
+        "ms/round": _mean(row.values("timing", "round_ms"), ",.1f"),
+        "compile s": _mean(row.values("timing", "compile_s"), ".1f"),
+        "bytes/round": _bytes(statistics.fmean(traffic)) if traffic else MISSING,
+        "device": next((run["device"] for run in row.runs if run["device"]), MISSING),
+        "ok": f"{len(row.ok)}/{len(row.runs)}",
+    }
 
 
 def _score(row: Row, name: str) -> str:
     if not row.ok:
         return str(row.first["status"])
     values = row.values("metrics", name)
-    spread = f" ±{interval(values):.4f}" if len(values) > 1 else ""
-    return _mean(values, ".4f") + spread
+    spec = ".4f" if all(abs(value) < 1000 for value in values) else ".3e"
+    return _mean(values, spec) + (f" ±{interval(values):{spec}}" if len(values) > 1 else "")
+
+
+def _epsilon(row: Row) -> str:
+    """Return the seeds' largest, rounded up: it is a bound."""
+    if not row.first["privacy"] or not row.ok:
+        return MISSING
+    spent = row.values("metrics", "epsilon")
+    if len(spent) < len(row.ok):
+        return "inf"
+    digits = 2 if max(spent) < 100 else 0
+    return f"{math.ceil(max(spent) * 10**digits) / 10**digits:,.{digits}f}"
 
 
 def _mean(values: Sequence[float], format_spec: str) -> str:
@@ -96,30 +110,3 @@ def _bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} B"
-
-
-def _notes(rows: Sequence[Row]) -> Iterator[str]:
-    if any(len(row.ok) > 1 for row in rows):
-        yield "Means over the seeds that are ok; ± is the 95% interval."
-    for row in rows:
-        for run in row.runs:
-            yield from run["data"].get("notes", ())
-    for row in rows:
-        for run in row.runs:
-            where = f"{row.label} on {run['backend']}"
-            if run["status"] == "skipped":
-                yield f"{where} was skipped. {run['error']}"
-            elif run["status"] != "ok":
-                yield f"{where}, seed {run['seed']}, {run['status']}: {run['error']}"
-            else:
-                yield from _warnings(f"Warning: {where}, seed {run['seed']},", run)
-
-
-def _warnings(where: str, run: Run) -> Iterator[str]:
-    counters = run["counters"]
-    if count := counters["num_dropped_updates"]:
-        yield f"{where} dropped {count:,} updates that were not finite."
-    if count := counters["num_rejected_rounds"]:
-        yield f"{where} undid {count:,} rounds whose result was not finite."
-    if count := counters["num_empty_rounds"]:
-        yield f"{where} had {count:,} rounds without a usable update."

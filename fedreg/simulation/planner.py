@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.federated import Clients
-from fedreg.engine.plan import ClientNoise, PhaseShape, Plan, Steps, Work
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
 from fedreg.engine.program import Program
 from fedreg.protocol import Noise, Tensors
 from fedreg.simulation.layout import Layout, lay_out
+from fedreg.simulation.table_rows import TableRows
 from fedreg.streams import Purpose, Streams
 
 
@@ -36,7 +37,15 @@ def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) ->
 class Planner:
     """Plans the rounds of one program on one population."""
 
-    def __init__(self, program: Program, data: Clients, seed: int, shuffle: bool) -> None:
+    def __init__(
+        self,
+        program: Program,
+        data: Clients,
+        tables: Mapping[str, TableRows],
+        seed: int,
+        shuffle: bool,
+    ) -> None:
+        self._tables = tables
         self._program, self._seed, self._shuffle = program, seed, shuffle
         # Slicing a memory map is several times slower than slicing a plain array.
         self._rows, self._offsets = np.asarray(data.rows), np.asarray(data.offsets)
@@ -118,7 +127,8 @@ class Planner:
 
         update = per_client(program.client.noise, Purpose.CLIENT_NOISE)
         transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE)
-        return Work(tuple(phases), ClientNoise(update, transform))
+        table_rows = {column: each.of(clients) for column, each in self._tables.items()}
+        return Work(tuple(phases), ClientInputs(update, transform, table_rows))
 
     def _client_rows(
         self, streams: Streams, round: int, client: int, layouts: Sequence[Layout]

@@ -4,7 +4,7 @@ import collections
 import functools
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,14 @@ from fedreg.engine.parts import Parts
 from fedreg.engine.plan import Plan
 from fedreg.engine.server import ServerState
 from fedreg.errors import InputError
-from fedreg.protocol import (
-    Aggregate,
-    Context,
-    ServerOutput,
-    ServerUpdate,
-    StreamingAggregator,
-    Tensors,
-    Tree,
-)
+from fedreg.protocol import AdversarialModel, Context, Tensors, Tree
 from fedreg.registry.setup import Setup
 from fedreg.simulation import start
+from fedreg.simulation.evaluation import Sampler, TestClients
+from fedreg.simulation.judge import Judge
+from fedreg.simulation.means import by_example
 from fedreg.simulation.planner import sample_cohort
-from fedreg.simulation.runner import Runner, by_client, by_example
+from fedreg.simulation.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -48,16 +43,18 @@ class State:
 class Process:
     """Runs rounds in this process. Get one from `fedreg.get(...).build(task)`."""
 
-    def __init__(self, setup: Setup, backend: Backend, data: FederatedData, seed: int) -> None:
+    def __init__(
+        self, setup: Setup, backend: Backend, data: FederatedData, seed: int, judge: Judge
+    ) -> None:
         started = time.perf_counter()
-        setup = setup.for_population(len(data.train))
-        self._setup, self._backend, self._data = setup, backend, data
+        self._setup, self._backend, self._data, self._judge = setup, backend, data, judge
         self._seed, self._run = start.require_seed(seed), setup.part("run")
         roles = ("model", "client_update", "aggregator", "server_update")
         self._parts = Parts(**{role: setup.part(role) for role in roles}, labels=setup.labels)
         self._weights, kinds = start.initial_weights(
             self._parts.model, setup.labels["model"], data.spec, self._run, seed
         )
+        privacy = self._parts.aggregator.privacy()
         self._ctx = Context(
             xp=backend.xp,
             device=backend.device,
@@ -67,6 +64,7 @@ class Process:
             data=data.spec,
             model=self._parts.model,
             kinds=kinds,
+            private=privacy is not None and privacy.noise_multiplier > 0,
         )
         self._train = Runner(
             backend, self._ctx, self._parts, self._weights, data.train, seed, self._run
@@ -95,6 +93,15 @@ class Process:
         backend = self._backend
         return {"device": backend.device, **backend.describe(), **self._train.engine.describe()}
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the results should know about the parts."""
+        notes: list[str] = []
+        for role in self._setup.slots:
+            with self._parts.blame(role, "notes"):
+                notes += self._setup.part(role).notes(self._ctx)
+        return notes
+
     def initialize(self) -> State:
         """Return the state before the first round."""
         weights, server, aggregator = self._train.program.initial_state
@@ -104,31 +111,30 @@ class Process:
         self, state: State, client_ids: Iterable[str | int] | None = None
     ) -> tuple[State, dict[str, float]]:
         """Run one round, on a sampled cohort or on `client_ids`. Return the state and metrics."""
-        round = state.round + 1
+        round = _require_state(state).round + 1
+        self._judge.require_budget(round, chosen=client_ids is not None)
         if client_ids is None:
             population, size = self._ctx.population, self._ctx.cohort_size
             poisson = self._run.sampling == "poisson"
             clients = sample_cohort(self._seed, round, population, size, poisson)
         else:
             clients = self._find(client_ids)
-        return self._follow(state, self._train.planner.plan(round, clients))
+        return self._follow(state, self._train.planner.plan(round, clients), client_ids is not None)
 
     def evaluate(self, state: State) -> dict[str, float]:
-        """Score the weights on the test data. Without test data the result is empty."""
-        if self._data.test is None:
-            return {}
-        test, count = self._test, len(self._data.test)
-        # Round 0 has streams of its own, so evaluating never disturbs or repeats training's.
-        plan = test.planner.plan(0, np.arange(count))
-        fresh = [test.program.client.initial_state] * count
-        summaries = test.engine.round(ServerState(state.weights, (), ()), fresh, plan).summaries
-        names = test.program.metric_names
-        metrics = by_example(names, summaries)
-        if self._data.test.ids is not None:
-            metrics |= {f"{k}_by_client": v for k, v in by_client(names, summaries).items()}
-        return metrics
+        """Score the weights on the test data, if there is any, and give the privacy spent."""
+        state, scored = _require_state(state), self._data.test is not None
+        if isinstance(self._parts.model, AdversarialModel):
+            samples = self.sample(state, self._judge.samples) if scored else None
+            return self._judge.scores(state.counters, samples)
+        metrics = self._test.scores(state.weights) if scored else {}
+        return metrics | self._judge.scores(state.counters, None)
 
-    def _follow(self, state: State, plan: Plan) -> tuple[State, dict[str, float]]:
+    def sample(self, state: State, count: int) -> NDArray[Any]:
+        """Return a generator's samples. They come from the same noise in every round and run."""
+        return self._sampler.draw(_require_state(state).weights, count)
+
+    def _follow(self, state: State, plan: Plan, chosen: bool) -> tuple[State, dict[str, float]]:
         program = self._train.program
         fresh = program.client.initial_state
         ids = [self.client_ids[client] for client in plan.clients.tolist()]
@@ -152,6 +158,7 @@ class Process:
         counters.update(
             traffic,
             num_rounds=1,
+            num_chosen_rounds=int(chosen),
             num_empty_rounds=int(not usable),
             num_rejected_rounds=int(output.rejected),
             num_updates=usable,
@@ -165,7 +172,8 @@ class Process:
             count = server_phase.steps * server_phase.batch_size
             counters[f"num_{server_phase.name}_examples"] += count
 
-        trained = by_example(program.metric_names, output.summaries[status != Status.DROPPED])
+        summaries = output.summaries[status != Status.DROPPED]
+        trained = by_example(self._parts.model, program.metric_names, summaries)
         metrics = {
             **output.metrics,
             **{f"train_{name}": value for name, value in trained.items()},
@@ -193,18 +201,19 @@ class Process:
         return {id: index for index, id in enumerate(self.client_ids)}
 
     @functools.cached_property
-    def _test(self) -> Runner:
-        data = self._data.test
-        assert data is not None
-        labels = {"client_update": self._setup.labels["evaluation"]}
-        evaluation = self._setup.part("evaluation")
-        parts = Parts(self._parts.model, evaluation, StreamingAggregator(), _KeepWeights(), labels)
-        ctx = replace(self._ctx, population=len(data), cohort_size=len(data))
-        return Runner(self._backend, ctx, parts, self._weights, data, self._seed, self._run)
+    def _test(self) -> TestClients:
+        assert self._data.test is not None
+        return TestClients(self._backend, self._ctx, self._setup, self._weights, self._data.test)
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._train, self._ctx, self._setup.labels["model"])
 
 
-class _KeepWeights(ServerUpdate):
-    def apply(
-        self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
-    ) -> ServerOutput:
-        return ServerOutput({})
+def _require_state(state: State) -> State:
+    if not isinstance(state, State):
+        raise InputError(
+            f"Expected a state, not a {type(state).__name__}. Write: "
+            "state, metrics = process.next(state)"
+        )
+    return state

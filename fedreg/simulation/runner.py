@@ -1,18 +1,14 @@
 """One program, compiled for one population: the training clients, or the test clients."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from fedreg.data.federated import Clients
 from fedreg.engine.backend import Backend
 from fedreg.engine.parts import Parts
 from fedreg.engine.program import Program
+from fedreg.engine.tables import Tables, row_wise_tables
 from fedreg.protocol import Context, Tensors
 from fedreg.registry.run_options import RunOptions
 from fedreg.simulation.planner import Planner
+from fedreg.simulation.table_rows import TableRows
 
 
 class Runner:
@@ -28,31 +24,12 @@ class Runner:
         seed: int,
         options: RunOptions,
     ) -> None:
-        self.program = Program(backend, ctx, parts, weights)
+        with parts.blame("model", "tables"):
+            indexed = row_wise_tables(ctx, parts, weights, data.columns)
+        own_rows = {column: TableRows(data, column) for column in indexed.values()}
+        tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
+        self.program = Program(backend, ctx, parts, weights, tables)
         with parts.blame("client_update", "phases"):
-            self.planner = Planner(self.program, data, seed, options.shuffle)
-        columns = dict(data.columns)
+            self.planner = Planner(self.program, data, own_rows, seed, options.shuffle)
+        columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
         self.engine = backend.engine(self.program, columns, self.planner.shapes, options.execution)
-
-
-def by_example(names: Sequence[str], summaries: NDArray[Any]) -> dict[str, float]:
-    """Add the clients' totals and counts, and divide last. A metric of no examples is left out."""
-    return {
-        name: float(totals.sum() / counts.sum())
-        for name, (totals, counts) in _columns(names, summaries).items()
-        if counts.sum() > 0
-    }
-
-
-def by_client(names: Sequence[str], summaries: NDArray[Any]) -> dict[str, float]:
-    """Average each client's own mean, over the clients that have one."""
-    return {
-        name: float((totals[counts > 0] / counts[counts > 0]).mean())
-        for name, (totals, counts) in _columns(names, summaries).items()
-        if counts.sum() > 0
-    }
-
-
-def _columns(names: Sequence[str], summaries: NDArray[Any]) -> Mapping[str, NDArray[Any]]:
-    pairs = summaries[:, 2:].astype(np.float64).T.reshape(len(names), 2, len(summaries))
-    return dict(zip(names, pairs, strict=True))

@@ -1,17 +1,20 @@
 """What a run starts from. It needs no framework, so the harness can check it before any worker."""
 
+import fnmatch
 import typing
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.federated import FederatedData, federate
 from fedreg.data.weights import replace_weights
 from fedreg.engine.checks import blame
 from fedreg.engine.client import EXTRAS
 from fedreg.errors import InputError, suggest
-from fedreg.protocol import DataSpec, Kind, Model
+from fedreg.protocol import Dataset, DataSpec, Kind, Model, Task
 from fedreg.registry.run_options import RunOptions
+from fedreg.registry.setup import Setup
 from fedreg.streams import Purpose, Streams
 
 
@@ -20,6 +23,12 @@ def require_seed(seed: Any) -> int:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise InputError(f"seed={seed!r} is not valid: expected a whole number, at least 0.")
     return int(seed)
+
+
+def clients_of(setup: Setup, task: Task, dataset: Dataset, seed: int) -> FederatedData:
+    """Return the clients that a run trains and is scored on."""
+    mode = setup.choices["run"].value("mode")
+    return federate(task, dataset, require_seed(seed), mode, setup.needs_test_clients)
 
 
 def cohort_size(options: RunOptions, population: int) -> int:
@@ -49,6 +58,11 @@ def initial_weights(
                 raise ValueError(f"{name} has the unknown kind {kind!r}. {hint}")
             if name.startswith(EXTRAS):
                 raise ValueError(f"a weight's name may not start with {EXTRAS!r}")
+    for pattern in options.local.split("+") if options.local else ():
+        matches = [name for name in kinds if fnmatch.fnmatchcase(name, pattern.strip())]
+        if not matches:
+            raise InputError(f"local={pattern} matches no weight of {label}: {', '.join(kinds)}.")
+        kinds.update((name, "local") for name in matches if kinds[name] == "trainable")
     if options.init is not None:
         local = {name for name, kind in kinds.items() if kind == "local"}
         weights = replace_weights(weights, options.init, optional=local)

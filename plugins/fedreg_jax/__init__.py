@@ -1,8 +1,7 @@
 """The JAX back end and the parts written in JAX. Importing this package doesn't import JAX."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.fedavg import LocalSGD
-from fedreg_standard.models import BY_NAME
+from fedreg_standard.declarations import CLIENT_UPDATES, MODELS, SERVER_UPDATES, entries
 
 
 @hookimpl
@@ -13,13 +12,14 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    target = "fedreg_jax.fedavg:LocalSGD"
-    return [Entry("local-sgd", target, backend="jax", declaration=LocalSGD)]
+    return entries(CLIENT_UPDATES, __name__, "jax")
+
+
+@hookimpl
+def fedreg_server_updates() -> list[Entry]:
+    return entries(SERVER_UPDATES, __name__, "jax")
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return [
-        Entry(name, f"fedreg_jax.models:{model.__name__}", backend="jax", declaration=model)
-        for name, model in BY_NAME.items()
-    ]
+    return entries(MODELS, __name__, "jax")

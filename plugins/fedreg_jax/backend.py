@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program, spec_of
-from fedreg.protocol import Tensors, Tree
+from fedreg.protocol import Array, Tensors, Tree
 from fedreg_jax.engine import JaxEngine, abstract
 
 
@@ -42,6 +42,9 @@ class JaxBackend(Backend):
 
     def put(self, arrays: Tree) -> Tree:
         return jax.device_put(arrays, self._device)
+
+    def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
+        return table.at[rows].add(values, mode="promise_in_bounds")
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))

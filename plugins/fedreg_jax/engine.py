@@ -1,6 +1,7 @@
 """The lane engine in JAX: a chunk of clients is one compiled loop, wherever that is fast."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,15 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine import (
-    Chunk,
-    Lane,
-    LaneEngine,
-    Report,
-    Shared,
-    Steps,
-    Sum,
-)
+from fedreg.engine import Chunk, ClientInputs, Lane, LaneEngine, Report, Shared, Steps, Sum
 from fedreg.protocol import Array, Tensors, Tree
 
 # With a lane on every core, splitting small operations across threads costs more than it gains.
@@ -60,17 +53,18 @@ class JaxEngine(LaneEngine):
         return compiled
 
     def _run_chunk(self, shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
-        def step(phase: int, index: Array, carry: Tree) -> Tree:
-            return self._step(phase, shared, examples, carry, _inputs(chunk.phases[phase], index))
-
         def client(index: Array, so_far: tuple[Sum, Report]) -> tuple[Sum, Report]:
             total, reports = so_far
-            state, noise = tree.map(lambda each: each[index], (chunk.states, chunk.noise))
-            carry = self.program.client.begin(shared, state, noise)
+            state, inputs = tree.map(lambda each: each[index], (chunk.states, chunk.inputs))
+            own, carry = self._begin(shared, state, inputs)
+
+            def step(phase: int, at: Array, carry: Tree) -> Tree:
+                return self._step(phase, own, examples, carry, _one_step(chunk.phases[phase], at))
+
             for phase, steps in enumerate(chunk.phases):
                 first, last = steps.offsets[index], steps.offsets[index + 1]
                 carry = jax.lax.fori_loop(first, last, functools.partial(step, phase), carry)
-            total, report = self._end(shared, carry, noise, total)
+            total, report = self._end(own, carry, inputs, total)
             return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
 
         empty = (_zeros(self.program.sum_spec), _zeros(self.program.report_spec, self.capacity))
@@ -80,51 +74,52 @@ class JaxEngine(LaneEngine):
     def _compile_stepwise(self, chunk: Chunk) -> Lane:
         """Compile the steps alone, to be driven from Python. Without padding, one for each size."""
         program = self.program
-        shared, carry, noise = program.shared_spec, program.carry_spec, program.noise_spec
-        begin = self.compile(program.client.begin, shared, program.client.initial_state, noise)
+        own, carry, inputs = program.narrow_spec, program.carry_spec, program.inputs_spec
+        begin = self.compile(self._begin, program.shared_spec, program.client.initial_state, inputs)
         zeros = self.compile(lambda: _zeros(program.sum_spec))
-        end = self._finish(self._lower(self._end, (shared, carry, noise, program.sum_spec), [3]))
+        end = self._finish(self._lower(self._end, (own, carry, inputs, program.sum_spec), [3]))
         compiled = {}
         for phase, (shape, spec) in enumerate(zip(self.phases, chunk.phases, strict=True)):
             blank = tree.map(lambda each: np.zeros((1, *each.shape[1:]), each.dtype), spec)
             for width in (shape.width,) if program.allows_padding else shape.batch_sizes:
-                arguments = (shared, self.examples, carry, _inputs(blank, 0, width))
+                arguments = (own, self.examples, carry, _one_step(blank, 0, width))
                 step = functools.partial(self._step, phase)
                 compiled[phase, width] = self._finish(self._lower(step, arguments, [2]))
 
         def run_chunk(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
             total, reports = zeros(), []
             for client in range(chunk.clients):
-                state, noise = tree.map(
-                    lambda each, at=client: each[at], (chunk.states, chunk.noise)
-                )
-                carry = begin(shared, state, noise)
+                state, inputs = tree.map(operator.itemgetter(client), (chunk.states, chunk.inputs))
+                own, carry = begin(shared, state, inputs)
                 for phase, steps in enumerate(chunk.phases):
                     for index in range(steps.offsets[client], steps.offsets[client + 1]):
                         width = (
                             steps.rows.shape[1] if program.allows_padding else steps.sizes[index]
                         )
-                        inputs = _inputs(steps, index, width)
-                        carry = compiled[phase, width](shared, examples, carry, inputs)
-                total, report = end(shared, carry, noise, total)
+                        batch = _one_step(steps, index, width)
+                        carry = compiled[phase, width](own, examples, carry, batch)
+                total, report = end(own, carry, inputs, total)
                 reports.append(tree.map(np.asarray, report))
             return total, tree.map(lambda *each: np.stack(each), *reports)
 
         return run_chunk
 
-    def _step(
-        self, phase: int, shared: Shared, examples: Tensors, carry: Tree, inputs: Tree
-    ) -> Tree:
-        rows, size, seed, noise = inputs
+    def _begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> tuple[Shared, Tree]:
+        own = self.program.client.narrow(shared, inputs)
+        return own, self.program.client.begin(own, state, inputs)
+
+    def _step(self, phase: int, own: Shared, examples: Tensors, carry: Tree, step: Tree) -> Tree:
+        rows, size, seed, noise = step
         batch = {k: column.at[rows].get(mode="promise_in_bounds") for k, column in examples.items()}
         mask = (jnp.arange(len(rows)) < size).astype(jnp.float32)
         batch = {**batch, **noise, "mask": mask, "seed": seed}
-        return self.program.client.step(phase, shared, carry, batch)
+        return self.program.client.step(phase, own, carry, batch)
 
-    def _end(self, shared: Shared, carry: Tree, noise: Tree, total: Sum) -> tuple[Sum, Report]:
-        usable, term, report = self.program.client.end(shared, carry, noise)
-        added = self.program.client.add(total, term)
-        return tree.map(functools.partial(jnp.where, usable), added, total), report
+    def _end(
+        self, own: Shared, carry: Tree, inputs: ClientInputs, total: Sum
+    ) -> tuple[Sum, Report]:
+        usable, term, report = self.program.client.end(own, carry, inputs)
+        return self.program.client.add(total, usable, term, inputs), report
 
 
 def abstract(arguments: Tree, sharding: Any = None) -> Tree:
@@ -132,7 +127,7 @@ def abstract(arguments: Tree, sharding: Any = None) -> Tree:
     return tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments)
 
 
-def _inputs(steps: Steps, index: Array, width: int | None = None) -> Tree:
+def _one_step(steps: Steps, index: Array, width: int | None = None) -> Tree:
     rows, noise = tree.map(lambda each: each[index][:width], (steps.rows, steps.noise))
     return rows, steps.sizes[index], steps.seeds[index], noise
 

@@ -2,12 +2,23 @@
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
-from fedreg_standard import evaluation, fedavg, mean, server_sgd, tasks
+from fedreg_standard import (
+    dp,
+    evaluation,
+    factorization,
+    fedavg,
+    flars,
+    gan,
+    mean,
+    reconstruction,
+    server_sgd,
+    tasks,
+)
 
 
 @hookimpl
 def fedreg_algorithms() -> list[Recipe]:
-    return [fedavg.RECIPE]
+    return [fedavg.RECIPE, flars.RECIPE, reconstruction.RECIPE, gan.RECIPE]
 
 
 @hookimpl
@@ -17,18 +28,19 @@ def fedreg_client_updates() -> list[Entry]:
 
 @hookimpl
 def fedreg_aggregators() -> list[Entry]:
-    return [Entry("mean", mean.WeightedMean)]
+    return [Entry("mean", mean.WeightedMean), Entry("dp", dp.PrivateMean)]
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return [Entry("server-sgd", server_sgd.ServerSGD)]
+    return [Entry("server-sgd", server_sgd.ServerSGD), Entry("flars-server", flars.FlarsServer)]
+
+
+@hookimpl
+def fedreg_models() -> list[Entry]:
+    return [Entry("mf", factorization.MatrixFactorization)]
 
 
 @hookimpl
 def fedreg_tasks() -> list[Entry]:
-    return [
-        Entry("classification", tasks.Classification),
-        Entry("digits", tasks.Digits),
-        Entry("fashion-mnist", tasks.FashionMNIST),
-    ]
+    return [Entry(name, task) for name, task in tasks.BY_NAME.items()]

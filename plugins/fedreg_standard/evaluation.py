@@ -9,11 +9,14 @@ from fedreg.protocol import Broadcast, ClientOutput, ClientUpdate, Context, Phas
 class TestSet(ClientUpdate):
     """Score the server's weights on every test example."""
 
+    def row_wise(self) -> bool:
+        return True
+
     def phases(self, ctx: Context) -> list[Phase]:
         if "local" in ctx.kinds.values():
             raise InputError(
                 "The evaluation test-set can't score a model with local weights, which the server "
-                "doesn't have. Choose another with the option evaluation."
+                "doesn't have. Set evaluation=reconstruction-test."
             )
         return [Phase("test", batch_size=128)]
 

@@ -60,6 +60,9 @@ class LocalSGD(ClientUpdate):
         """Return the optimizer's state before its first step."""
         raise NotImplementedError
 
+    def row_wise(self) -> bool:
+        return not self.weight_decay
+
     def phases(self, ctx: Context) -> list[Phase]:
         batch_size = None if self.batch_size == "all" else self.batch_size
         return [Phase("train", batch_size, self.epochs, self.steps)]
@@ -67,14 +70,14 @@ class LocalSGD(ClientUpdate):
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         return ctx.select(weights, "local")
 
-    def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Carry:
+    def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
         trained = {**ctx.select(broadcast.weights, "trainable"), **state}
         statistics = ctx.select(broadcast.weights, "statistic")
         return Carry(
             trained, statistics, self.fresh_optimizer(trained), ctx.model.zero_metrics(ctx)
         )
 
-    def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
+    def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
         sent = {**ctx.select(carry.trained, "trainable"), **carry.statistics}
         return ClientOutput(
             delta={name: weight - broadcast.weights[name] for name, weight in sent.items()},

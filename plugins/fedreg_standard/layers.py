@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import DataSpec, Model
+from fedreg.protocol import Array, Context, DataSpec, Model, Tensors
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,13 @@ class Dense:
 
 @dataclass(frozen=True)
 class Conv:
-    """Stride 1 and no padding. The kernel is (size, size, channels, filters)."""
+    """`padding` zeros go on each side. The kernel is (size, size, channels, filters)."""
 
     name: str
     filters: int
     size: int
+    stride: int = 1
+    padding: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,26 @@ class MaxPool:
 
 @dataclass(frozen=True)
 class Relu:
-    """max(x, 0)."""
+    """max(x, leak * x)."""
+
+    leak: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sigmoid:
+    """1 / (1 + exp(-x))."""
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """Gives each example a shape."""
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Unfold:
+    """Doubles an image's sides: each pixel's channels, in quarters, become a 2x2 square."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class Dropout:
     rate: float
 
 
-Layer: TypeAlias = Dense | Conv | MaxPool | Relu | Dropout
+Layer: TypeAlias = Dense | Conv | MaxPool | Relu | Sigmoid | Reshape | Unfold | Dropout
 
 
 def image_shape(data: DataSpec) -> tuple[int, ...]:
@@ -54,38 +75,48 @@ def image_shape(data: DataSpec) -> tuple[int, ...]:
     return (*data.input_shape, 1) if len(data.input_shape) == 2 else data.input_shape
 
 
-class Sequential(Model):
-    """A model that is a list of layers. Each framework supplies `apply`."""
+class Layered(Model):
+    """A model that is made of lists of layers. Each framework supplies `run`."""
 
-    def layers(self, data: DataSpec) -> Sequence[Layer]:
-        """Return the layers, first to last."""
+    def run(
+        self, ctx: Context, layers: Sequence[Layer], weights: Tensors, x: Array, seed: Array = None
+    ) -> Array:
+        """Pass `x` through the layers. Dropout is on if there is a seed."""
         raise NotImplementedError
 
-    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
-        """Draw Glorot-uniform kernels, with zero biases."""
-        weights, shape = {}, image_shape(data)
-        for layer in self.layers(data):
-            kernel: tuple[int, ...]
-            match layer:
-                case Dense(name, units):
-                    kernel, shape = (math.prod(shape), units), (units,)
-                case Conv(name, filters, size):
-                    _require_image(data, shape, size)
-                    kernel = (size, size, shape[2], filters)
-                    shape = (shape[0] - size + 1, shape[1] - size + 1, filters)
-                case MaxPool():
-                    _require_image(data, shape, 2)
-                    shape = (shape[0] // 2, shape[1] // 2, shape[2])
-                    continue
-                case _:
-                    continue
+
+def initial_weights(
+    layers: Sequence[Layer], input_shape: tuple[int, ...], rng: np.random.Generator
+) -> dict[str, NDArray[Any]]:
+    """Draw Glorot-uniform kernels, with zero biases."""
+    weights, shape = {}, input_shape
+    for layer in layers:
+        kernel: tuple[int, ...] = ()
+        match layer:
+            case Dense(name, units):
+                kernel, shape = (math.prod(shape), units), (units,)
+            case Conv(name, filters, size, stride, padding):
+                _require_image(input_shape, shape, size - 2 * padding)
+                kernel = (size, size, shape[2], filters)
+                shape = (
+                    *((side + 2 * padding - size) // stride + 1 for side in shape[:2]),
+                    filters,
+                )
+            case MaxPool():
+                _require_image(input_shape, shape, 2)
+                shape = (shape[0] // 2, shape[1] // 2, shape[2])
+            case Unfold():
+                shape = (shape[0] * 2, shape[1] * 2, shape[2] // 4)
+            case Reshape():
+                shape = layer.shape
+        if kernel:
             limit = math.sqrt(6 / (math.prod(kernel[:-2]) * (kernel[-2] + kernel[-1])))
             weights[f"{name}/kernel"] = rng.uniform(-limit, limit, kernel).astype(np.float32)
             weights[f"{name}/bias"] = np.zeros(kernel[-1], np.float32)
-        return weights
+    return weights
 
 
-def _require_image(data: DataSpec, shape: tuple[int, ...], window: int) -> None:
+def _require_image(input_shape: tuple[int, ...], shape: tuple[int, ...], window: int) -> None:
     if len(shape) != 3:
         problem = "needs images, (height, width) or (height, width, channels)"
     elif min(shape[:2]) < window:
@@ -93,6 +124,6 @@ def _require_image(data: DataSpec, shape: tuple[int, ...], window: int) -> None:
     else:
         return
     raise InputError(
-        f"This convolutional model {problem}, but an example has the shape {data.input_shape}. "
+        f"This convolutional model {problem}, but an example has the shape {input_shape}. "
         "Try model=mlp."
     )

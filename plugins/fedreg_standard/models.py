@@ -1,7 +1,43 @@
 """The built-in classifiers."""
 
-from fedreg.protocol import DataSpec, option
-from fedreg_standard.layers import Conv, Dense, Dropout, Layer, MaxPool, Relu, Sequential
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.protocol import Array, Context, DataSpec, Tensors, option
+from fedreg_standard.layers import (
+    Conv,
+    Dense,
+    Dropout,
+    Layer,
+    Layered,
+    MaxPool,
+    Relu,
+    Reshape,
+    image_shape,
+    initial_weights,
+)
+
+
+class Sequential(Layered):
+    """A classifier that is one list of layers."""
+
+    task_kinds = ("classification",)
+
+    def layers(self, data: DataSpec) -> Sequence[Layer]:
+        """Return the layers, first to last."""
+        raise NotImplementedError
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        return initial_weights(self.layers(data), image_shape(data), rng)
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        layers = [Reshape(image_shape(ctx.data)), *self.layers(ctx.data)]
+        return self.run(ctx, layers, weights, batch["x"], batch["seed"] if training else None), {}
 
 
 class Linear(Sequential):
@@ -49,6 +85,3 @@ class LeNet(_WithHiddenLayers):
         first: list[Layer] = [Conv("conv0", 6, 5), MaxPool(), Relu()]
         second: list[Layer] = [Conv("conv1", 16, 5), MaxPool(), Relu()]
         return first + second + self._head((120, 84), data)
-
-
-BY_NAME = {"linear": Linear, "mlp": MLP, "cnn": CNN, "lenet": LeNet}

@@ -1,6 +1,7 @@
 """SGD on the server."""
 
 from fedreg.protocol import Aggregate, Context, ServerOutput, ServerUpdate, Tensors, Tree, option
+from fedreg_standard.optimizers import SGD
 
 
 class ServerSGD(ServerUpdate):
@@ -10,16 +11,14 @@ class ServerSGD(ServerUpdate):
     server_momentum: float = option(0.0, "The server's momentum (FedAvgM).", at_least=0, below=1)
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
-        trainable = ctx.select(weights, "trainable") if self.server_momentum else {}
-        return {name: ctx.xp.zeros_like(weight) for name, weight in trainable.items()}
+        return self._optimizer.init(ctx.xp, ctx.select(weights, "trainable"))
 
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
-        step = {name: -delta for name, delta in aggregate.delta.items()}
-        if self.server_momentum:
-            step = {name: self.server_momentum * state[name] + g for name, g in step.items()}
-            state = {**state, **step}
-        return ServerOutput(
-            {name: weights[name] - self.server_lr * step[name] for name in step}, state
-        )
+        gradients = {name: -delta for name, delta in aggregate.delta.items()}
+        return ServerOutput(*self._optimizer.step(ctx.xp, weights, gradients, state))
+
+    @property
+    def _optimizer(self) -> SGD:
+        return SGD(self.server_lr, self.server_momentum)

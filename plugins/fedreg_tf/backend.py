@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program
-from fedreg.protocol import Tensors, Tree
+from fedreg.protocol import Array, Tensors, Tree
 from fedreg_tf import graphs, xp
 from fedreg_tf.engine import TensorFlowEngine, device_name
 
@@ -49,6 +49,9 @@ class TensorFlowBackend(Backend):
     def put(self, arrays: Tree) -> Tree:
         with tf.device(device_name(self)):
             return tree.map(tf.identity, arrays)
+
+    def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
+        return tf.tensor_scatter_nd_add(table, rows[:, None], values)
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return graphs.trace(function, arguments)[1]

@@ -31,20 +31,18 @@ class TensorFlowEngine(LaneEngine):
 
         def client(index: Array, so_far: Tree) -> Tree:
             total, reports = so_far
-            state, noise = tree.map(
-                lambda each: tf.gather(each, index), (chunk.states, chunk.noise)
-            )
-            carry = program.begin(shared, state, noise)
+            state, inputs = tree.map(lambda x: tf.gather(x, index), (chunk.states, chunk.inputs))
+            own = program.narrow(shared, inputs)
+            carry = program.begin(own, state, inputs)
             for phase, steps in enumerate(chunk.phases):
 
                 def step(at: Array, carry: Tree, phase: int = phase, steps: Steps = steps) -> Tree:
-                    return program.step(phase, shared, carry, _batch(examples, steps, at))
+                    return program.step(phase, own, carry, _batch(examples, steps, at))
 
                 carry = _loop(steps.offsets[index], steps.offsets[index + 1], step, carry)
-            usable, term, report = program.end(shared, carry, noise)
-            added = tf.cond(usable, lambda: program.add(total, term), lambda: total)
+            usable, term, report = program.end(own, carry, inputs)
             reports = tree.map(lambda all_, one: all_.write(index, one), reports, report)
-            return added, reports
+            return program.add(total, usable, term, inputs), reports
 
         total = tree.map(lambda spec: tf.zeros(spec.shape, spec.dtype), self.program.sum_spec)
         reports = tree.map(

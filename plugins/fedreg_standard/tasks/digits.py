@@ -7,6 +7,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg_standard.tasks.generation import SCHEDULE, Generation
 
 
 class Digits(Task):
@@ -25,10 +26,20 @@ class Digits(Task):
         from sklearn.datasets import load_digits  # Slow to import, and absent from some workers.
 
         if self.data or self.test_data:
-            raise InputError("digits brings its own data. For your file, use -t classification.")
+            raise InputError(f"The digits are built in. For your file, use -t {self.kind}.")
         digits = load_digits()
         columns = {
             "x": (digits.images / 16).astype(np.float32),
             "y": digits.target.astype(np.int32),
         }
         return Dataset(DataSpec((8, 8), 10), Examples(columns))
+
+
+class DigitsGan(Digits, Generation):
+    """Draw handwritten digits of 8x8 pixels. Needs no download."""
+
+    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+        "output": "sigmoid",
+        "gradient_penalty": 1.0,
+    }
+    clients = 20

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedreg import InputError
 from fedreg.data import download, read_idx
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg_standard.tasks.generation import SCHEDULE, Generation
 
 DEBIAN_COPY = Path("/usr/share/datasets/fashion-mnist")
 URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -78,3 +79,13 @@ class FashionMNIST(Task):
         if content != FILES[name].content:
             raise InputError(f"{path} is not Fashion-MNIST's {name}: its checksum differs.")
         return array
+
+
+class FashionMNISTGan(FashionMNIST, Generation):
+    """Draw pictures of clothes, 28x28 pixels. Downloaded once, unless a copy is at hand."""
+
+    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+        "model": "gan-conv",
+        "gradient_penalty": 1.0,
+    }
+    samples = 5000

@@ -1,0 +1,76 @@
+"""Checking the data that any task returns, since a framework may train on bad data in silence."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.protocol import Dataset, DataSpec, Examples
+
+PROBES = 200
+
+
+def checked(dataset: Dataset) -> Dataset:
+    """Return `dataset` with 32-bit columns, or raise `ValueError` if it contradicts its spec."""
+    train = _checked("training", dataset.train, dataset.spec)
+    test = None if dataset.test is None else _checked("test", dataset.test, dataset.spec)
+    if test is not None and test.columns.keys() != train.columns.keys():
+        raise ValueError("the training and test data must have the same columns")
+    return replace(dataset, train=train, test=test)
+
+
+def share_in_training(dataset: Dataset) -> float:
+    """Estimate the share of test rows that are training rows too. Clients count in ratings only."""
+    if not dataset.test:
+        return 0.0
+    probes = dataset.test.take(np.linspace(0, len(dataset.test) - 1, PROBES, dtype=int))
+
+    def rows(examples: Examples) -> Any:
+        columns = [column for _, column in sorted(examples.columns.items())]
+        if "x" not in examples.columns and examples.clients is not None:
+            columns.append(examples.clients.astype("U32"))
+        flat = [np.ascontiguousarray(column).reshape(len(examples), -1) for column in columns]
+        as_bytes = np.hstack([column.view(np.uint8) for column in flat])
+        return as_bytes.view(f"V{as_bytes.shape[1]}").ravel().tolist()
+
+    wanted, found, train = set(rows(probes)), set(), dataset.train
+    for start in range(0, len(train), 10_000):
+        found |= wanted.intersection(
+            rows(train.take(np.arange(start, min(len(train), start + 10_000))))
+        )
+    return len(found) / len(wanted)
+
+
+def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
+    columns = {name: _narrowed(np.asarray(column)) for name, column in examples.columns.items()}
+    clients = None if examples.clients is None else np.asarray(examples.clients)
+    lengths = {name: len(column) for name, column in columns.items()}
+    lengths |= {} if clients is None else {"clients": len(clients)}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"the {which} data's columns must have one length, not {lengths}")
+    if len(examples) and "x" in columns and columns["x"].shape[1:] != tuple(spec.input_shape):
+        shape = columns["x"].shape[1:]
+        raise ValueError(f"a {which} row's x has the shape {shape}, not {spec.input_shape}")
+    for name, count in (("y", spec.classes), ("item", spec.items)):
+        column = columns.get(name, np.zeros(0))
+        is_numbered = count and column.size
+        if is_numbered and (
+            column.dtype.kind not in "iu" or column.min() < 0 or column.max() >= count
+        ):
+            raise ValueError(
+                f"the {which} data's {name} must be whole numbers from 0 to {count - 1}"
+            )
+        if is_numbered:
+            columns[name] = column.astype(np.int32, copy=False)
+    return Examples(columns, clients)
+
+
+def _narrowed(column: NDArray[Any]) -> NDArray[Any]:
+    if column.dtype == np.float64:
+        return column.astype(np.float32)
+    if column.dtype == np.int64:
+        if (column != (narrow := column.astype(np.int32))).any():
+            raise ValueError("a column holds whole numbers that don't fit 32 bits")
+        return narrow
+    return column

@@ -1,0 +1,68 @@
+"""What the reader of a table should know about its rows."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from fedreg.report.rows import Row, Run
+
+WEAK_EPSILON = 10
+LONGEST_ERROR = 600
+
+
+def notes(rows: Sequence[Row], labels: Sequence[str]) -> list[str]:
+    """Return the notes on one task's rows, each once."""
+    lines = []
+    if any(len(row.ok) > 1 for row in rows):
+        lines.append("Means over the seeds that are ok; ± is the 95% interval.")
+    labelled = [(label, run) for label, row in zip(labels, rows, strict=True) for run in row.runs]
+    lines += [note for _, run in labelled for note in run["data"].get("notes", ())]
+    lines += [f"{run['algorithm']}: {note}" for _, run in labelled for note in run["notes"]]
+    for label, run in labelled:
+        lines += _privacy(label, run)
+    for label, run in labelled:
+        where = f"{label} on {run['backend']}"
+        if run["status"] == "skipped":
+            lines.append(f"{run['algorithm']} was skipped. {run['error']}")
+        elif run["status"] != "ok":
+            lines.append(f"{where}, seed {run['seed']}, {run['status']}: {_short(run['error'])}")
+        else:
+            lines += _warnings(f"Warning: {where}, seed {run['seed']},", run)
+    return list(dict.fromkeys(lines))
+
+
+def _short(error: str) -> str:
+    """Cut a framework's long message in the middle. The end names the log."""
+    if len(error) <= LONGEST_ERROR:
+        return error
+    return f"{textwrap.shorten(error, LONGEST_ERROR - 150, placeholder='')} ... {error[-140:]}"
+
+
+def _privacy(label: str, run: Run) -> Iterator[str]:
+    privacy = run["privacy"]
+    if not privacy or "epsilon" not in run["metrics"]:
+        return
+    epsilon = run["metrics"]["epsilon"]
+    if epsilon is None:
+        yield f"Warning: {label} adds no noise, so it has no privacy guarantee."
+        return
+    yield (
+        f"epsilon is for one client ({privacy['neighbours']}) at delta {privacy['delta']:g}, by "
+        f"the {privacy['accountant'].upper()} accountant."
+    )
+    if epsilon > WEAK_EPSILON:
+        yield f"Warning: an epsilon above {WEAK_EPSILON} is too large to protect anyone."
+    if run["rounds"] < run["options"]["rounds"]:
+        limit = f"max_epsilon={privacy['max_epsilon']:g}"
+        yield f"{label} stopped after round {run['rounds']:,}: the next would exceed {limit}."
+
+
+def _warnings(where: str, run: Run) -> Iterator[str]:
+    counters = run["counters"]
+    if count := counters["num_dropped_updates"]:
+        yield f"{where} dropped {count:,} updates that were not finite."
+    if count := counters["num_rejected_rounds"]:
+        yield f"{where} undid {count:,} rounds whose result was not finite."
+    # Poisson sampling draws an empty cohort now and then, by design.
+    is_expected = run["options"]["sampling"] == "poisson" and counters["num_updates"]
+    if (count := counters["num_empty_rounds"]) and not is_expected:
+        yield f"{where} had {count:,} rounds without a usable update."

@@ -1,0 +1,20 @@
+"""FLARS's client step in JAX."""
+
+import jax.numpy as jnp
+
+from fedreg.protocol import Broadcast, Context, Tensors
+from fedreg_jax.fedavg import LocalSGD
+from fedreg_standard import flars
+
+
+class FlarsClient(flars.FlarsClient, LocalSGD):
+    def step(
+        self, ctx: Context, broadcast: Broadcast, carry: flars.Carry, batch: Tensors
+    ) -> flars.Carry:
+        sgd, gradients = self.descend(ctx, broadcast, carry.sgd, batch)
+        size = batch["mask"].sum()
+        return flars.Carry(
+            sgd,
+            {k: total + size * gradients[k] for k, total in carry.gradients.items()},
+            {k: total + size * jnp.linalg.norm(gradients[k]) for k, total in carry.norms.items()},
+        )

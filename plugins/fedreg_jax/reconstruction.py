@@ -1,0 +1,17 @@
+"""Federated Reconstruction's steps in JAX. The query step is FedAvg's."""
+
+from fedreg.protocol import Context, Tensors
+from fedreg_jax.fedavg import LocalSGD, loss_gradients
+from fedreg_standard import reconstruction
+
+
+class Reconstructing(reconstruction.Reconstructing):
+    def rebuild(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
+        gradients, _ = loss_gradients(ctx, weights, local, batch)
+        return {name: weight - self.recon_lr * gradients[name] for name, weight in local.items()}
+
+
+class ReconstructionClient(reconstruction.ReconstructionClient, Reconstructing, LocalSGD): ...
+
+
+class ReconstructionTest(reconstruction.ReconstructionTest, Reconstructing): ...

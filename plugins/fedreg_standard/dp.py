@@ -1,0 +1,59 @@
+"""Client-level differential privacy by clipping and Gaussian noise (McMahan et al., 2018)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from fedreg import InputError
+from fedreg.protocol import (
+    Array,
+    ArraySpec,
+    Combined,
+    Context,
+    Noise,
+    Privacy,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+    option,
+)
+from fedreg_standard.norms import norm
+
+
+class PrivateMean(StreamingAggregator):
+    """Clip each update, add Gaussian noise to the sum, and divide by the expected cohort size."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {"sampling": "poisson"}
+    runs_when_empty = True
+
+    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0)
+    noise_multiplier: float = option(1.0, "The noise's deviation, over clip.", at_least=0)
+    delta: float = option(1e-5, "The delta at which epsilon is given.", above=0, below=1)
+    accountant: Literal["rdp", "pld"] = option(
+        "rdp", "pld is tighter and slower, and needs Poisson sampling."
+    )
+    max_epsilon: float | None = option(None, "Stop before the round that would exceed it.", above=0)
+
+    def privacy(self) -> Privacy:
+        return Privacy(self.noise_multiplier, self.delta, self.accountant, self.max_epsilon)
+
+    def row_wise(self) -> bool:
+        return True
+
+    def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
+        if statistics := [name for name in update if ctx.kinds.get(name) == "statistic"]:
+            raise InputError(
+                f"The dp aggregator can't take the statistic {statistics[0]}: noise could make a "
+                "variance negative, and without noise it would leak. Use a model without any."
+            )
+        return {k: Noise(v.shape) for k, v in update.items()} if self.noise_multiplier else {}
+
+    def transform(
+        self, ctx: Context, state: Tree, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        scale = self.clip / ctx.xp.maximum(norm(ctx.xp, *update.values()), self.clip)
+        return {name: scale * value for name, value in update.items()}, 1.0
+
+    def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
+        deviation = self.clip * self.noise_multiplier
+        noised = total | {name: total[name] + deviation * z for name, z in ctx.noise.items()}
+        return Combined({name: value / ctx.cohort_size for name, value in noised.items()})

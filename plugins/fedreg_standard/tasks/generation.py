@@ -1,0 +1,40 @@
+"""Learning to draw new examples like the data's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from fedreg import InputError
+from fedreg.data import read_npz
+from fedreg.protocol import Dataset, SampleScorer, Task, option
+from fedreg_standard.scoring.frechet import FrechetScorer
+from fedreg_standard.scoring.wasserstein import WassersteinScorer
+
+SCHEDULE = {"model": "gan-mlp", "rounds": 2000, "eval_every": 200, "clients_per_round": 4}
+
+
+class Generation(Task):
+    """Generate examples like your own, from the NPZ file given with --data. Labels are optional."""
+
+    kind = "generation"
+    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE
+
+    samples: int = option(
+        2000, "Samples to score; at most as many as there are training rows.", at_least=2
+    )
+
+    def read(self) -> Dataset:
+        if self.data is None:
+            raise InputError("The task generation needs a file: add --data FILE.npz.")
+        return read_npz(self.data, self.test_data, needs_labels=False)
+
+    def scores(self, dataset: Dataset) -> Sequence[str]:
+        return _scorer_for(dataset).names
+
+    def scorer(self, dataset: Dataset) -> SampleScorer:
+        return _scorer_for(dataset)(dataset, self.samples)
+
+
+def _scorer_for(dataset: Dataset) -> type[FrechetScorer | WassersteinScorer]:
+    """Labelled images are compared by a classifier's features, and anything else as it is."""
+    has_features = len(dataset.spec.input_shape) > 1 and "y" in dataset.train.columns
+    return FrechetScorer if has_features else WassersteinScorer

@@ -1,0 +1,94 @@
+"""Ratings of items, in which each user is a client."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fedreg import InputError
+from fedreg.data import read_ratings
+from fedreg.protocol import Dataset, Examples, Task, option
+
+PAPER = {
+    "model": "mf",
+    "evaluation": "reconstruction-test",
+    "rounds": 500,
+    "eval_every": 50,
+    "clients_per_round": 100,
+    "batch_size": 5,
+    "steps": 50,
+    "client_lr": 0.25,
+}
+"""The setting of Singhal et al., at half their client_lr, which diverges on small sets."""
+
+
+class Ratings(Task):
+    """Your own ratings, from the table given with --data: user, item and rating."""
+
+    kind = "ratings"
+    defaults: ClassVar[Mapping[str, Any]] = PAPER
+
+    # The users are the clients, so there is nothing to partition.
+    partition: ClassVar[str] = "auto"  # type: ignore[misc]
+    clients: ClassVar[None] = None  # type: ignore[misc]
+    alpha: ClassVar[None] = None  # type: ignore[misc]
+    holdout = "clients"
+    min_item_ratings: int = option(1, "Leave out items with fewer ratings.", at_least=1)
+    max_user_ratings: int | None = option(
+        None, "Keep so many of a user's ratings, drawn by split_seed.", at_least=1
+    )
+
+    def scores(self, dataset: Dataset) -> Sequence[str]:
+        return ("rmse", "baseline_rmse")
+
+    def read(self) -> Dataset:
+        return self._thinned(self._common_items(self.read_all()))
+
+    def read_all(self) -> Dataset:
+        """Return the ratings before any are left out."""
+        if self.data is None:
+            raise InputError("The task ratings needs a file: add --data FILE.csv.")
+        return read_ratings(self.data, self.test_data)
+
+    def _common_items(self, dataset: Dataset) -> Dataset:
+        if self.min_item_ratings == 1:
+            return dataset
+        counts = np.bincount(dataset.train.columns["item"], minlength=dataset.spec.items)
+        common = counts >= self.min_item_ratings
+        if not common.any():
+            raise InputError(
+                f"min_item_ratings={self.min_item_ratings}, but no item has over {counts.max()}."
+            )
+        numbers = np.cumsum(common, dtype=np.int32) - 1
+
+        def kept(examples: Examples) -> Examples:
+            rows = examples.take(common[examples.columns["item"]])
+            return Examples({**rows.columns, "item": numbers[rows.columns["item"]]}, rows.clients)
+
+        note = (
+            f"Left out: {(~common).sum():,} items with under {self.min_item_ratings} ratings "
+            f"({counts[~common].sum():,} rows)."
+        )
+        spec = replace(dataset.spec, items=int(common.sum()))
+        test = None if dataset.test is None else kept(dataset.test)
+        return Dataset(spec, kept(dataset.train), test, (*dataset.notes, note))
+
+    def _thinned(self, dataset: Dataset) -> Dataset:
+        most = self.max_user_ratings
+        if most is None:
+            return dataset
+        rng = np.random.default_rng(self.split_seed)
+
+        def kept(examples: Examples) -> Examples:
+            assert examples.clients is not None
+            order = np.lexsort((rng.random(len(examples)), examples.clients))
+            users = examples.clients[order]
+            return examples.take(
+                np.sort(order[np.arange(len(users)) - users.searchsorted(users) < most])
+            )
+
+        train, test = kept(dataset.train), None if dataset.test is None else kept(dataset.test)
+        lost = len(dataset.train) + len(dataset.test or ()) - len(train) - len(test or ())
+        notes = [f"Left out: {lost:,} ratings of users with over {most}."] if lost else []
+        return Dataset(dataset.spec, train, test, (*dataset.notes, *notes))
