@@ -1,7 +1,7 @@
 """The speed workloads.
 
-FedAvg on Fashion-MNIST's training images in 600 unequal clients, and Federated Reconstruction in its
-paper's setting on ratings of MovieLens 100K's shape.
+FedAvg on Fashion-MNIST's training images in 600 unequal clients, and Federated Reconstruction in
+its paper's setting on ratings of MovieLens 100K's shape.
 """
 
 import functools

@@ -99,8 +99,8 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
         )
     if lost := len(examples) - len(clients.rows):
         notes.append(
-            f"Left out: {lost:,} training row(s) of clients below min_client_size. Any test "
-            "rows of theirs still count."
+            f"Left out: {lost:,} training row(s) of clients below min_client_size. Any "
+            "test rows of theirs still count."
         )
     return clients
 

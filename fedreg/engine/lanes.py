@@ -1,5 +1,6 @@
 """The engine that runs clients one after another in lanes, with one lane a core."""
 
+import collections
 import functools
 import operator
 import os
@@ -18,7 +19,7 @@ from fedreg.engine.client import Report, Shared, Status, Sum
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program import Program
 from fedreg.engine.server import Proposal, ServerState
-from fedreg.protocol import Array, Cohort, Tensors, Tree
+from fedreg.protocol import Array, Broadcast, Cohort, Tensors, Tree
 
 Lane: TypeAlias = Callable[[Shared, Tensors, Chunk], tuple[Sum, Report]]
 """From (shared, examples, chunk) to the chunk's sum and its clients' reports, stacked."""
@@ -54,10 +55,14 @@ class LaneEngine(Engine):
         self._pool = ThreadPoolExecutor(max(1, self.lanes - 1), thread_name_prefix="fedreg-lane")
         self._packer = Packer(program, phases, self.lanes)
         self.capacity = self._packer.capacity
-        self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
+        self.zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
+        self.spent: collections.deque[Sum] = collections.deque(maxlen=2 * self.lanes)
+        """Sums that are done with. A lane may reuse one: large new arrays cost page faults."""
         self._compiled: dict[Any, Callable[..., Tree]] = {}
-        self._open = self.compile(program.open, np.int32(0), program.initial_state)
-        self._merge = self.compile(_merge, self._zero, self._zero)
+        self._open: Callable[..., Shared] = _as_they_are
+        if not program.broadcasts_weights_only:
+            self._open = self.compile(program.open, np.int32(0), program.initial_state)
+        self._merge = self.compile(_merge, self.zero, self.zero)
         self._lane = self.compile_lane(self._packer.spec)
         self.compile_s = time.perf_counter() - started
 
@@ -82,10 +87,10 @@ class LaneEngine(Engine):
         }
 
         def run_lane(members: Sequence[int]) -> Sum:
-            total: Sum = self._zero
+            total: Sum = self.zero
             for group, chunk in self._packer.chunks(plan, members, client_states):
                 part, report = self._lane(shared, self.examples, chunk)
-                total = part if total is self._zero else self._merge(total, part)
+                total = part if total is self.zero else self._merge(total, part)
                 report = tree.map(np.asarray, report)
                 summaries[group] = report.summary[: len(group)]
                 for name, stacked in report.update.items():
@@ -108,8 +113,12 @@ class LaneEngine(Engine):
             received = Cohort(updates, summaries[usable, 1], plan.clients[usable].astype(np.int32))
         new_state, sound, metrics = self._serve(round, state, received, plan)
         self.wait(new_state)
+        self.spent.extend(each for each in sums if each is not self.zero)
         values = {name: float(value) for name, value in metrics.items()}
-        return RoundOutput(new_state, summaries, new_states, True, not bool(sound), values)
+        rejected = not bool(sound)
+        return RoundOutput(
+            state if rejected else new_state, summaries, new_states, True, rejected, values
+        )
 
     def _serve(
         self, round: Array, state: ServerState, received: list[Sum] | Cohort, plan: Plan
@@ -121,7 +130,9 @@ class LaneEngine(Engine):
                 received = functools.reduce(_merge, received)
             proposal = server.apply(round, state, received, noise)
             return (
-                proposal if server.phases else (*server.commit(state, proposal), proposal.metrics)
+                proposal
+                if server.phases
+                else (proposal.state, server.is_sound(proposal), proposal.metrics)
             )
 
         size = len(received.clients) if isinstance(received, Cohort) else None
@@ -135,8 +146,8 @@ class LaneEngine(Engine):
             for batch in batches:
                 proposal = self._call(phase, step, round, proposal._replace(metrics={}), batch)
                 metrics.update(proposal.metrics)
-        state, sound = self._call("commit", server.commit, state, proposal._replace(metrics={}))
-        return state, sound, metrics
+        sound = self._call("is_sound", server.is_sound, proposal._replace(metrics={}))
+        return proposal.state, sound, metrics
 
     def _call(self, key: Any, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         if key not in self._compiled:
@@ -145,6 +156,11 @@ class LaneEngine(Engine):
             self._compiled[key] = self.compile(function, *arguments)
             self.compile_s += time.perf_counter() - started
         return self._compiled[key](*arguments)
+
+
+def _as_they_are(round: Array, state: ServerState) -> Shared:
+    # Compiled, this would copy the weights.
+    return Shared(round, Broadcast(state.weights), state.aggregator)
 
 
 def _merge(one: Sum, other: Sum) -> Sum:

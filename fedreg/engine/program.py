@@ -13,7 +13,15 @@ from fedreg.engine.parts import Parts
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.server import ServerProgram, ServerState
 from fedreg.engine.tables import Tables
-from fedreg.protocol import Array, ArraySpec, Context, Noise, StreamingAggregator, Tensors
+from fedreg.protocol import (
+    Array,
+    ArraySpec,
+    Context,
+    Noise,
+    ServerUpdate,
+    StreamingAggregator,
+    Tensors,
+)
 
 
 def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpec]:
@@ -34,6 +42,7 @@ class Program:
         self.allows_padding = "statistic" not in ctx.kinds.values()
         """False for a model with statistics, since a mask doesn't protect batch norm."""
         self.streams = isinstance(aggregator, StreamingAggregator)
+        self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast
         self.client = ClientProgram(ctx, parts, weights, tables)
 
         global_weights = ctx.select(weights, "trainable", "statistic", "frozen")

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from fedreg import tree
 from fedreg.engine.checks import all_finite, as_arrays, require_among, require_like, scalar, spec_of
 from fedreg.engine.client import EXTRAS, Sum
 from fedreg.engine.parts import Parts
@@ -32,7 +31,7 @@ class ServerState(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """The state that a round leads to, before `commit` has judged it."""
+    """The state that a round leads to, before `is_sound` has judged it."""
 
     state: ServerState
     aggregate_is_finite: Array
@@ -77,11 +76,10 @@ class ServerProgram:
             output = self._parts.server_update.step(ctx, dict(weights), state, batch)
             return self._accept(proposal._replace(metrics={}), output)
 
-    def commit(self, old: ServerState, proposal: Proposal) -> tuple[ServerState, Array]:
-        """Return the proposed state if all of it is finite, else the old one; and which it was."""
+    def is_sound(self, proposal: Proposal) -> Array:
+        """Return whether all of a proposal is finite. If not, the engine keeps the old state."""
         xp = self._ctx.xp
-        sound = xp.logical_and(proposal.aggregate_is_finite, all_finite(xp, proposal.state))
-        return tree.map(lambda a, b: xp.where(sound, b, a), old, proposal.state), sound
+        return xp.logical_and(proposal.aggregate_is_finite, all_finite(xp, proposal.state))
 
     def _combine(self, ctx: Context, state: Tree, received: Sum | Cohort) -> Combined:
         aggregator = self._parts.aggregator

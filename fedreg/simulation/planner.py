@@ -133,18 +133,17 @@ class Planner:
     def _client_rows(
         self, streams: Streams, round: int, client: int, layouts: Sequence[Layout]
     ) -> list[NDArray[Any]]:
-        reorder: Any = np.asarray
-        if self._shuffle:
-            reorder = streams.at(Purpose.BATCHES, round, client).permutation
-        order = reorder(self._rows[self._offsets[client] : self._offsets[client + 1]])
+        order = self._rows[self._offsets[client] : self._offsets[client + 1]]
+        rng = streams.at(Purpose.BATCHES, round, client) if self._shuffle else None
+        order = order if rng is None else rng.permutation(order)
         rows = []
         for layout in layouts:
             passes = order if layout.chosen is None else order[layout.chosen]
             if layout.epochs > 1:
-                passes = np.concatenate(
-                    [passes, *(reorder(passes) for _ in range(1, layout.epochs))]
-                )
-            rows.append(passes[layout.places])
+                passes = passes[None].repeat(layout.epochs, axis=0)
+                if rng is not None:
+                    rng.permuted(passes[1:], axis=1, out=passes[1:])
+            rows.append(passes.take(layout.places))
         return rows
 
     def _step_noise(

@@ -27,6 +27,6 @@ class TableRows:
         self.renumbered[data.rows] = places.reshape(keys.shape) - self._starts[owners]
 
     def of(self, clients: NDArray[Any]) -> NDArray[Any]:
-        """Return (clients, width) row numbers. Those past a client's own are never looked up."""
+        """Return (clients, width) row numbers, padded with the last, which is then in the cache."""
         places = self._starts[clients, None] + np.arange(self.width)
-        return np.asarray(self._rows.take(places, mode="clip"))
+        return np.asarray(self._rows[np.minimum(places, self._starts[clients + 1, None] - 1)])

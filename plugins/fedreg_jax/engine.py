@@ -27,24 +27,35 @@ class JaxEngine(LaneEngine):
         jax.block_until_ready(arrays)
 
     def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
-        return self._finish(self._lower(function, arguments, ()))
+        compiled: Callable[..., Tree] = self._lower(function, arguments, ()).compile()
+        return compiled
 
     def compile_lane(self, chunk: Chunk) -> Lane:
         if self.program.allows_padding:
             arguments = (self.program.shared_spec, self.examples, chunk)
-            lowered = self._lower(self._run_chunk, arguments, ())
+            # The last argument only lends its memory to the sum.
+            lowered = self._lower(
+                lambda *given: self._run_chunk(*given[:3]), (*arguments, self.program.sum_spec), [3]
+            )
             # On a CPU, XLA's convolution is many times slower inside a loop than outside one.
             if not (self.backend.device == "cpu" and "stablehlo.convolution" in lowered.as_text()):
-                return self._finish(lowered)
+                run = self._finish(lowered)
+                return lambda *given: run(*given, self._spare())
         self._loop = "stepwise"
         return self._compile_stepwise(chunk)
+
+    def _spare(self) -> Sum:
+        try:
+            return self.spent.pop()
+        except IndexError:
+            return tree.map(jnp.copy, self.zero)  # type: ignore[no-any-return]
 
     def _lower(self, function: Callable[..., Tree], arguments: Tree, donate: Sequence[int]) -> Any:
         device = jax.local_devices(backend=self.backend.device)[0]
         sharding = jax.sharding.SingleDeviceSharding(device)
         # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
         with jax.default_matmul_precision("highest" if self.backend.device == "gpu" else None):
-            jitted = jax.jit(function, out_shardings=sharding, donate_argnums=donate)
+            jitted = jax.jit(function, out_shardings=sharding, donate_argnums=donate, keep_unused=bool(donate))
             return jitted.lower(*abstract(arguments, sharding))
 
     def _finish(self, lowered: Any) -> Callable[..., Tree]:

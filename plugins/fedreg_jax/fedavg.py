@@ -3,6 +3,7 @@
 import operator
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from fedreg.protocol import Array, Broadcast, Context, Forward, Tensors, Tree
@@ -26,7 +27,18 @@ class LocalSGD(fedavg.LocalSGD):
         return self._optimizer().init(trained)
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Tree, batch: Tensors) -> Tree:
-        return self.descend(ctx, broadcast, carry, batch)[0]
+        tables = ctx.model.tables()
+        is_plain = not (self.client_momentum or self.weight_decay)
+        if not (tables and is_plain and tables.keys() <= carry.trained.keys()):
+            return self.descend(ctx, broadcast, carry, batch)[0]
+        # Plain SGD moves only the rows that the batch looks up, so step on copies of those.
+        ids = {name: batch[column].ravel() for name, column in tables.items()}
+        rows = {name: carry.trained[name][ids[name]] for name in tables}
+        places = {c: jnp.arange(batch[c].size).reshape(batch[c].shape) for c in tables.values()}
+        small = carry._replace(trained=carry.trained | rows)
+        small, gradients = self.descend(ctx, broadcast, small, batch | places)
+        moved = {k: carry.trained[k].at[ids[k]].add(-self.client_lr * gradients[k]) for k in tables}
+        return small._replace(trained=small.trained | moved)
 
     def descend(
         self, ctx: Context, broadcast: Broadcast, carry: fedavg.Carry, batch: Tensors
