@@ -15,10 +15,17 @@ TURNS = 3
 WARM_UP_ROUNDS = 1
 CASES = [
     (name, turn, contender)
-    for name in WORKLOADS
     for turn in range(TURNS)
+    for name in WORKLOADS
     # "baseline+layers" tells how much of the gain on cnn is the layers', and how much the engine's.
     for contender in ["baseline", *["baseline+layers"] * (name == "cnn"), "jax", "tf"]
+]
+# Reconstruction is measured against `linear`, so that is timed again in each of its turns.
+RECON_CASES = [
+    (name, turn, backend)
+    for turn in range(TURNS)
+    for backend in ("jax", "tf")
+    for name in ("linear", *workloads.RECON_ITEMS)
 ]
 
 
@@ -53,8 +60,26 @@ def test_round(benchmark, name, turn, contender):
         rounds=WORKLOADS[name].timed_rounds,
         warmup_rounds=WARM_UP_ROUNDS,
     )
-    benchmark.extra_info.update(contender=contender, accuracy=runner.accuracy())
-    assert benchmark.extra_info["accuracy"] > 0.15, "no better than chance"
+    benchmark.extra_info.update(contender=contender, result=runner.accuracy())
+    assert benchmark.extra_info["result"] > 0.15, "no better than chance"
+
+
+@pytest.mark.parametrize(("name", "turn", "backend"), RECON_CASES)
+def test_reconstruction(benchmark, name, turn, backend):
+    if name == "linear":
+        process = workloads.build(WORKLOADS[name], backend)
+    else:
+        process = workloads.build_recon(name, backend)
+    history = [process.next(process.initialize())]
+
+    def round():
+        history[1:] = [process.next(history[-1][0])]
+
+    benchmark.group = f"recon/{backend}"
+    benchmark.pedantic(round, rounds=100 if backend == "jax" else 10)
+    first, last = (metrics["train_loss"] for _, metrics in history)
+    benchmark.extra_info.update(contender=name, result=last)
+    assert last < 1.1 * first, "it is diverging"
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

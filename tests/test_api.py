@@ -33,6 +33,8 @@ def test_bench_takes_a_task_object_and_prints_as_a_table():
         (lambda: fedreg.get("fedavg", aggregator=3), "must be a name or an instance"),
         (lambda: fedreg.get("fedavg").build(None), "fedreg.task"),
         (lambda: fedreg.task("digits", client=3), "Did you mean 'clients'"),
+        (lambda: fedreg.get("gan").build("digits"), "generation tasks"),
+        (lambda: fedreg.bench(fedreg.get("fedavg")), "takes names"),
         (lambda: fedreg.bench(algorithms=[]), "at least one"),
     ],
 )

@@ -41,8 +41,8 @@ def test_bench_runs_on_jax(source, tmp_path):
     shutil.rmtree(copy)
 
     done = call(scripts / "fedreg", "bench", cwd=tmp_path)
-    (run,) = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
-    assert (run["backend"], run["status"]) == ("jax", "ok")
-    assert run["metrics"]["accuracy"] >= 0.95
+    runs = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
+    assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * 4
+    assert runs[0]["metrics"]["accuracy"] >= 0.95
     assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
     shutil.rmtree(tmp_path / "env")

@@ -17,6 +17,7 @@ from fedreg.protocol import (
     Phase,
     Task,
 )
+from fedreg_standard.tasks.ratings import Ratings
 
 
 def task_of(train, test=None, classes=2, **options):
@@ -36,6 +37,21 @@ def examples(x, y=None, clients=None):
     x = x[:, None] if x.ndim == 1 else x
     y = np.zeros(len(x), np.int32) if y is None else np.asarray(y, np.int32)
     return Examples({"x": x, "y": y}, None if clients is None else np.asarray(clients))
+
+
+def rated(users, items, ratings):
+    columns = {"item": np.asarray(items, np.int32), "y": np.asarray(ratings, np.float32)}
+    return Examples(columns, np.asarray(users))
+
+
+def ratings_task(train, test=None, items=9):
+    class Given(Ratings):
+        holdout = "none"
+
+        def read(self):
+            return Dataset(DataSpec((), items=items), train, test)
+
+    return Given()
 
 
 def holding(**values):
@@ -97,6 +113,22 @@ def assert_close(found, expected, tolerance=1e-5):
 
 def reference(name):
     return json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
+
+
+def assert_matches(name, backend, **options):
+    """Compare the weights after each round with those of a reference file."""
+    case = reference(name)
+    data = case["data"]
+    if "rating" in data:
+        task = ratings_task(rated(data["user"], data["item"], data["rating"]))
+    else:
+        task = task_of(examples(data["x"], data["y"], data["client"]), classes=3)
+    options |= {key: case[key] for key in ("init", "model", "aggregator")} | case["options"]
+    process = fedreg.get(case["algorithm"], backend, shuffle=False, **options).build(task)
+    state = process.initialize()
+    for expected in case["weights_after_round"]:
+        state, _ = process.next(state)
+        assert_close(state.weights, expected)
 
 
 def saved_runs(folder="fedreg-results"):

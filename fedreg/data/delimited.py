@@ -1,6 +1,7 @@
 """Text tables as people save them: any common encoding and separator, with titles and gaps."""
 
 import codecs
+import collections
 import csv
 import itertools
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 from fedreg.data.files import reading, require_size
 from fedreg.errors import InputError
 
-SEPARATORS = ("\t", "::", ";", ",", "|", " ")
+SEPARATORS = ("\t", "::", ";", ",", "|")
 HEAD = 30
 """The lines in which a separator, or a header, is looked for."""
 _BINARY = {b"PK\3\4": "a zip, NPZ or Excel", b"PAR1": "a Parquet", b"\x1f\x8b": "a gzip"}
@@ -27,14 +28,16 @@ def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
                 _single(itertools.chain(head, file), separator),
                 delimiter="\t" if separator == "::" else separator,
                 skipinitialspace=separator != "\t",
-                strict=False,
+                strict=True,
             )
             try:
                 for row in reader:
                     if any(cells := [cell.strip() for cell in row]):
                         yield reader.line_num, cells
             except csv.Error as error:
-                raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+                raise InputError(
+                    f"{path}, line {reader.line_num}: {error}. Is a quotation mark unpaired?"
+                ) from error
 
 
 def key(heading: str) -> str:
@@ -66,10 +69,17 @@ def _encoding(path: Path) -> str:
 
 
 def _separator(head: list[str]) -> str:
-    """Return the first separator that is in most lines. A title may hold any of them."""
-    lines = [re.sub('"[^"]*"', "", line) for line in head if re.search(r"\w", line)]
-    counts = {each: sum(each in line for line in lines) for each in SEPARATORS}
-    return next((each for each in SEPARATORS if 2 * counts[each] > len(lines)), ",")
+    """Return the separator that cuts the most lines alike. A title or a cell may hold any."""
+    unquoted = re.sub('"[^"]*"', "q", "".join(head))
+    lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted.splitlines()]
+
+    def evidence(separator: str) -> int:
+        counts = collections.Counter(line.count(separator) for line in lines)
+        # One in a line may be a decimal comma, so it counts for less.
+        return max((alike * min(count, 2) for count, alike in counts.items()), default=0)
+
+    best = max(SEPARATORS, key=evidence)
+    return " " if evidence(" ") > 2 * evidence(best) else best
 
 
 def _single(lines: Iterable[str], separator: str) -> Iterable[str]:

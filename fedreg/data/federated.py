@@ -94,8 +94,8 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
     clients = _named(examples, task.min_client_size)
     if not len(clients):
         raise InputError(
-            f"No client has min_client_size={task.min_client_size} rows left for training, after any "
-            "are held out."
+            f"No client has min_client_size={task.min_client_size} rows left for training, after "
+            "any are held out."
         )
     if lost := len(examples) - len(clients.rows):
         notes.append(

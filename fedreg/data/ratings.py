@@ -21,6 +21,7 @@ HEADINGS = {
     "item": ("item", "itemid", "movie", "movieid", "product", "productid"),
     "rating": ("rating", "ratings", "score", "stars"),
 }
+TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _Row = tuple[int, list[str]]
 
@@ -85,7 +86,10 @@ def _read(path: Path, notes: list[str]) -> _Table:
         rating.append(known[text])
     if not rating:
         raise InputError(f"{path} has a header, but no ratings.")
-    for column, ids in (("user", users), ("item", items)):
+    for column, ids, numbers in (("user", users, user), ("item", items, item)):
+        final = next(reversed(ids))
+        if delimited.key(final) in TOTALS and numbers.index(len(ids) - 1) == len(numbers) - 1:
+            raise InputError(f"{path}, line {line}: {final!r} looks like a summary row. Delete it.")
         if len(longest := max(ids, key=len)) > 200:
             raise InputError(f"{path}: the {column} {longest[:30]!r}... is too long to be an id.")
     table = _Table(list(users), list(items), np.array(user), np.array(item), np.array(rating))
@@ -113,6 +117,7 @@ def _layout(
                 notes.append(f"The header of {path} is line {line}; what is above it is unused.")
             return [places[0] for places in found], cells, itertools.chain(head[index + 1 :], rows)
     line, cells = head[0]
+    cells = cells if cells[-1] else cells[:-1]
     if len(cells) in (3, 4) and all(map(_NUMBER.fullmatch, cells)):
         notes.append(f"{path} has no header: its first columns are read as user, item and rating.")
         return (0, 1, 2), cells, itertools.chain(head, rows)

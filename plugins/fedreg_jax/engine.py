@@ -55,7 +55,9 @@ class JaxEngine(LaneEngine):
         sharding = jax.sharding.SingleDeviceSharding(device)
         # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
         with jax.default_matmul_precision("highest" if self.backend.device == "gpu" else None):
-            jitted = jax.jit(function, out_shardings=sharding, donate_argnums=donate, keep_unused=bool(donate))
+            jitted = jax.jit(
+                function, out_shardings=sharding, donate_argnums=donate, keep_unused=bool(donate)
+            )
             return jitted.lower(*abstract(arguments, sharding))
 
     def _finish(self, lowered: Any) -> Callable[..., Tree]:

@@ -48,7 +48,9 @@ def test_the_command_matches_tensorflow_federated(cli, name, init):
     save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
     options = case["options"] | {"init": init, "shuffle": "false", "clients_per_round": "all"}
     settings = [f"--set={key}={value}" for key, value in options.items()]
-    assert cli("bench", "--data", "data.npz", "--rounds", 3, *settings).returncode == 0
+    assert (
+        cli("bench", "-a", "fedavg", "--data", "data.npz", "--rounds", 3, *settings).returncode == 0
+    )
     assert [run["backend"] for run in saved_runs()] == ["jax", "tf"]
     for run in saved_runs():
         assert_close(weights_of(run), case["weights_after_round"][-1])
@@ -64,7 +66,7 @@ def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order():
         assert results.runs == saved_runs(out)
         found.append(
             {
-                (run["backend"], run["grid"]["epochs"], run["seed"]): Path(
+                (run["backend"], run["given"]["epochs"], run["seed"]): Path(
                     out, run["weights"]
                 ).read_bytes()
                 for run in results.runs
@@ -76,7 +78,9 @@ def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order():
 
 def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
     small_npz()
-    done = cli(*"bench -b jax --data small.npz --rounds 20 --set client_lr=1e30,0.1".split())
+    done = cli(
+        *"bench -a fedavg -b jax --data small.npz --rounds 20 --set client_lr=1e30,0.1".split()
+    )
     diverged, fine = saved_runs()
     assert (done.returncode, diverged["status"], fine["status"]) == (1, "diverged", "ok")
     assert [row["round"] for row in diverged["history"]] == [10, 20]
@@ -85,7 +89,7 @@ def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
 
 
 def test_the_same_folder_again_reuses_nothing_and_loses_nothing(cli):
-    command = "bench -b jax --data small.npz --rounds 2 --set model=linear".split()
+    command = "bench -a fedavg -b jax --data small.npz --rounds 2 --set model=linear".split()
     small_npz()
     cli(*command)
     (first,) = saved_runs()
@@ -121,6 +125,19 @@ def test_a_gpu_that_is_not_there_is_an_error(cli, backend, monkeypatch):
         ("--set client_lr", "KEY=VALUE"),
         ("--set epochs=1,steps=2", "its own --set"),
         ("--rounds 2 --set rounds=3", "set twice"),
+        ("--data small.npz --data notes.txt", "set twice"),
+        ("--data ~nobody-at-all/x.npz", "not valid"),
+        ("--set hidden=64,64", "64x64"),
+        ("--set lr=1", "'client_lr' or"),
+        ("--set seeds=3", "--seeds"),
+        ("-t digits --set partition=iid --set alpha=1", "alpha does nothing"),
+        ("-t ratings", "--data"),
+        ("-t ratings --data small.npz", "NPZ"),
+        ("-t generation", "--data"),
+        ("-a reconstruction --set alpha=1", "fits no run"),
+        ("-a fedavg -t synthetic-ratings --set batch_size=all", "evaluation.batch_size"),
+        ("-a gan --set evaluation=test-set", "scored by its samples"),
+        ("--aggregator dp --set max_epsilon=0.01", "One round already"),
         ("--rounds 0", "at least 1"),
         ("--seeds 0", "at least 1"),
         ("--device tpu", "auto, cpu, gpu"),

@@ -7,10 +7,10 @@ import pytest
 
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
-    assert [(a["name"], a["backends"]) for a in listing["algorithms"]] == [
-        ("fedavg", ["jax", "tf"])
+    assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
+        (name, ["jax", "tf"]) for name in ("fedavg", "flars", "gan", "reconstruction")
     ]
-    assert {model["name"] for model in listing["models"]} == {"linear", "mlp", "cnn", "lenet"}
+    assert {model["name"] for model in listing["models"]} >= {"mf", "linear", "mlp", "cnn", "lenet"}
     assert {plugin["name"] for plugin in listing["plugins"]} == {"standard", "jax", "tf"}
 
 
@@ -42,7 +42,7 @@ def test_show_suggests_the_nearest_name(cli):
         "fedreg.algorithms(); fedreg.get('fedavg', backend='tf').aggregator",
         "fedreg.cli.app(['list'], standalone_mode=False)",
         "fedreg.cli.app(['show', 'fedavg'], standalone_mode=False)",
-        "assert fedreg.bench(backends='jax', rounds=1, model='linear').ok",
+        "assert fedreg.bench(['fedavg', 'gan'], 'jax', rounds=1).ok",
     ],
 )
 def test_no_framework_is_imported_outside_a_worker(code):

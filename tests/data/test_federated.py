@@ -28,8 +28,9 @@ def held(clients, column="x"):
     st.integers(0, 99),
 )
 def test_every_row_is_used_once_and_no_client_is_too_small(partition, alpha, clients, least, seed):
-    options = {"partition": partition, "alpha": alpha, "clients": clients, "min_client_size": least}
-    shares = held(split(task_of(ROWS, **options), seed).train)
+    options = {"partition": partition, "clients": clients, "min_client_size": least}
+    options |= {"alpha": alpha} if partition == "dirichlet" else {}
+    shares = held(split(task_of(ROWS, classes=10, **options), seed).train)
     assert sorted(row for share in shares for row in share) == list(range(1000))
     assert len(shares) == clients
     assert min(map(len, shares)) >= (least if partition == "dirichlet" else 1000 // clients)
@@ -38,16 +39,18 @@ def test_every_row_is_used_once_and_no_client_is_too_small(partition, alpha, cli
 @pytest.mark.parametrize("alpha", [0.001, 0.1, 100])
 def test_the_tightest_minimum_is_met_and_one_more_is_an_error(alpha):
     options = {"clients": 100, "alpha": alpha}
-    assert set(map(len, held(split(task_of(ROWS, min_client_size=10, **options)).train))) == {10}
+    assert set(
+        map(len, held(split(task_of(ROWS, classes=10, min_client_size=10, **options)).train))
+    ) == {10}
     with pytest.raises(fedreg.InputError, match="needs 1,100 training rows, but there are 1,000"):
-        split(task_of(ROWS, min_client_size=11, **options))
+        split(task_of(ROWS, classes=10, min_client_size=11, **options))
 
 
 @pytest.mark.parametrize("alpha", [0.1, 1, 100])
 def test_label_shares_have_the_dirichlet_distributions_concentration(alpha):
     # With k clients, a class's squared shares sum to (alpha + 1) / (k alpha + 1) on average.
     # Drawing n rows from those shares adds (1 - that) / n.
-    task, sums = task_of(ROWS, clients=10, alpha=alpha, min_client_size=0), []
+    task, sums = task_of(ROWS, classes=10, clients=10, alpha=alpha, min_client_size=0), []
     for seed in range(40):
         counts = [
             np.bincount(np.int64(y), minlength=10) for y in held(split(task, seed).train, "y")
@@ -58,9 +61,9 @@ def test_label_shares_have_the_dirichlet_distributions_concentration(alpha):
 
 
 def test_the_held_out_rows_follow_split_seed_and_the_partition_follows_the_runs_seed():
-    task = task_of(ROWS, holdout="rows")
+    task = task_of(ROWS, classes=10, holdout="rows")
     first, second = split(task, 0), split(task, 1)
-    other = split(task_of(ROWS, holdout="rows", split_seed=1))
+    other = split(task_of(ROWS, classes=10, holdout="rows", split_seed=1))
     assert held(first.test) == held(second.test) != held(other.test)
     assert held(first.train) != held(second.train)
     assert sorted(row for share in held(first.train) + held(first.test) for row in share) == list(
@@ -91,10 +94,10 @@ def test_the_datas_own_clients_are_never_replaced_or_thinned_in_silence():
     assert "split afresh" in split(task_of(rows, clients=2, partition="iid")).summary["notes"][0]
     thinned = split(task_of(rows, min_client_size=2))
     assert held(thinned.train) == [[1, 2], [3, 4]]
-    assert "Left out: 1 row" in thinned.summary["notes"][0]
+    assert "Left out: 1 training row" in thinned.summary["notes"][0]
 
 
 def test_one_file_as_training_and_test_data_is_warned_of():
     file = small_npz()
     notes = split(fedreg.task("classification", data=file, test_data=file)).summary["notes"]
-    assert "the test data is the training data" in notes[0]
+    assert "100% of the test rows are training rows" in notes[0]

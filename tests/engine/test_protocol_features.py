@@ -70,7 +70,7 @@ class UseExtras(ServerUpdate):
 def test_extras_go_both_ways_are_averaged_like_the_delta_and_are_counted(backend):
     task = holding(a=[4], b=[8, 8, 8])
     state, metrics = run(toy(backend, task, client_update=SendExtras(), server_update=UseExtras()))
-    assert (float(state.weights["w"]), metrics["delta"]) == (14, 7)
+    assert (float(state.weights["w"]), metrics["server_delta"]) == (14, 7)
     assert (metrics["bytes_up"], metrics["bytes_down"]) == (16, 16)
 
 
@@ -138,11 +138,11 @@ def test_steps_on_clients_and_on_the_server_get_the_plans_noise(backend):
     plan = process._train.planner.plan(1, np.array([0]))
     work = plan.work([0])
     real = work.phases[0].noise["z"][..., 0].ravel()[:4]
-    applied = (work.noise.update["start"][0] + real.sum()) / 4
+    applied = (work.inputs.noise["start"][0] + real.sum()) / 4
     state, metrics = run(process)
-    assert metrics["applied"] == pytest.approx(applied, abs=1e-6)
+    assert metrics["server_applied"] == pytest.approx(applied, abs=1e-6)
     generated = sum(batch["z"].sum() for batch in plan.server_batches[0])
-    assert float(state.weights["w"]) == metrics["last"] == pytest.approx(applied + generated)
+    assert float(state.weights["w"]) == metrics["server_last"] == pytest.approx(applied + generated)
     assert (int(state.server["steps"]), state.counters["num_generate_examples"]) == (3, 24)
 
 

@@ -54,5 +54,5 @@ def test_a_name_cannot_lead_out_of_the_folder():
     Path("weights").write_text("w")
     record = {"algorithm": "../../a", "backend": "jax", "task": "t", "seed": 0}
     with folder.claim(OUT) as destination:
-        kept = destination.keep_weights(record, Path("weights"))
+        kept = destination.keep(record, Path("weights"), None)
     assert (OUT / kept["weights"]).resolve().parents[1] == (OUT / "runs").resolve()

@@ -19,7 +19,8 @@ def fedreg_aggregators():
 @fedreg.hookimpl
 def fedreg_algorithms():
     parts = {"client_update": "local-sgd", "server_update": "server-sgd", "aggregator": "damped"}
-    return [Recipe(name="rival", description="", defaults={"batch_size": 7}, **parts)]
+    defaults = {"rival": {"batch_size": 7}, "typo": {"batchsize": 7}, "easier": {"alpha": 100}}
+    return [Recipe(name=k, description="", defaults=v, **parts) for k, v in defaults.items()]
 
 @fedreg.hookimpl
 def fedreg_backends():
@@ -54,8 +55,8 @@ def test_a_key_for_one_algorithm_wins_in_any_order():
 def test_a_grid_multiplies_only_the_runs_that_have_the_option():
     found = runs({"damping": [1, 2], "epochs": [1, 2]}, seeds=2)
     assert [run.setup.algorithm for run in found] == ["fedavg"] * 4 + ["rival"] * 8
-    assert [(run.grid, run.seed) for run in found[:2]] == [({"epochs": 1}, 0), ({"epochs": 1}, 1)]
-    assert found[-1].grid == {"damping": 2, "epochs": 2}
+    assert [(run.given, run.seed) for run in found[:2]] == [({"epochs": 1}, 0), ({"epochs": 1}, 1)]
+    assert found[-1].given == {"damping": 2, "epochs": 2}
 
 
 def test_a_models_option_goes_to_the_models_that_have_it():
@@ -102,5 +103,32 @@ def test_a_missing_back_end_is_a_note_by_default_and_an_error_if_named(monkeypat
         runs({}, backends=["jax", "absent"])
     monkeypatch.setattr("fedreg.harness.study.DEFAULT_BACKENDS", ("jax", "absent"))
     found, notes = expand(Study(None, None, None, {}, 1, "auto"), catalog.installed())
-    assert [(run.setup.algorithm, run.backend) for run in found] == [("fedavg", "jax")]
+    assert {run.backend for run in found} == {"jax"}
     assert notes == ["The absent back end is not installed. To get it: pip install it"]
+
+
+def test_a_setting_that_was_overridden_is_not_among_a_runs_own():
+    found = runs({"epochs": [1, 2], "rival.epochs": [3]})
+    assert [run.given for run in found] == [{"epochs": 1}, {"epochs": 2}, {"rival.epochs": 3}]
+
+
+@pytest.mark.parametrize(("name", "message"), [("typo", "'batch_size'"), ("easier", "of the task")])
+def test_a_default_may_not_be_misspelt_or_change_the_task(name, message):
+    with pytest.raises(InputError, match=f"the algorithm {name}.*{message}"):
+        runs({}, [name])
+
+
+def test_alpha_goes_to_the_dirichlet_runs_only():
+    found = runs({"partition": ["iid", "dirichlet"], "alpha": [1, 2]}, ["fedavg"])
+    assert [run.given.get("alpha") for run in found] == [None, 1, 2]
+
+
+def test_an_option_that_follows_takes_the_client_updates_value_unless_it_is_set():
+    assert values("server_update.batch_size", {"batch_size": [8]}, ["gan"]) == [8]
+    apart = runs({"batch_size": [8], "gan-server.batch_size": [9]}, ["gan"])[0].setup.options()
+    assert (apart["batch_size"], apart["server_update.batch_size"]) == (8, 9)
+
+
+def test_dp_samples_by_poisson_unless_the_user_says_otherwise():
+    assert values("sampling", {"aggregator": ["mean", "dp"]}, ["gan"]) == ["fixed", "poisson"]
+    assert values("sampling", {"aggregator": ["dp"], "sampling": ["fixed"]}, ["gan"]) == ["fixed"]

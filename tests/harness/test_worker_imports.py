@@ -17,4 +17,13 @@ def test_a_worker_needs_none_of_the_parents_libraries():
     )
     loaded = set(done.stdout.split())
     assert "fedreg_standard" in loaded
-    assert not loaded & {"filelock", "pooch", "rich", "scipy", "sklearn", "typer"}
+    assert not loaded & {
+        "dp_accounting",
+        "filelock",
+        "matplotlib",
+        "pooch",
+        "rich",
+        "scipy",
+        "sklearn",
+        "typer",
+    }

@@ -41,7 +41,8 @@ class Trouble(StreamingAggregator):
 def fedreg_aggregators():
     return [fedreg.Entry("trouble", Trouble)]
 """
-COMMAND = "bench -b jax --data small.npz --rounds 4 --aggregator trouble --set model=linear".split()
+COMMAND = "bench -a fedavg -b jax --data small.npz --rounds 4 --aggregator trouble".split()
+COMMAND += ["--set", "model=linear"]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes up in /proc")
 
@@ -88,7 +89,7 @@ def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
 
 def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started():
     results = fedreg.bench(
-        backends="jax", data="small.npz", aggregator="trouble", does="hang", time_limit=15
+        "fedavg", "jax", data="small.npz", aggregator="trouble", does="hang", time_limit=15
     )
     assert not results.ok
     assert "In round 3, it ran past time_limit=15" in results.runs[0]["error"]

@@ -3,21 +3,13 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Model
-from tests.toys import assert_close, examples, random_task, reference, run, task_of
+from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
 
 @pytest.mark.parametrize("execution", ["lanes", "sequential"])
 @pytest.mark.parametrize("name", ["fedavg", "fedavg-uniform", "fedavg-momentum"])
 def test_matches_tensorflow_federated(backend, name, execution):
-    case = reference(name)
-    data = case["data"]
-    task = task_of(examples(data["x"], data["y"], data["client"]), classes=3)
-    options = {"init": case["init"], "shuffle": False, "execution": execution, **case["options"]}
-    process = fedreg.get("fedavg", backend=backend, model=case["model"], **options).build(task)
-    state = process.initialize()
-    for expected in case["weights_after_round"]:
-        state, _ = process.next(state)
-        assert_close(state.weights, expected)
+    assert_matches(name, backend, execution=execution)
 
 
 def softmax_sgd(weights, x, y, batch_size, epochs, lr, momentum, decay, steps=None):

@@ -4,8 +4,9 @@ import jax
 import pytest
 
 import fedreg
+from fedreg.protocol import Combined, StreamingAggregator
 from fedreg_jax import models
-from tests.toys import assert_close, random_task, run
+from tests.toys import assert_close, holding, random_task, run, toy
 
 
 class NativeCNN(models.CNN):
@@ -47,3 +48,17 @@ def test_the_users_64_bit_mode_changes_nothing():
         assert_close(run(algorithm.build(task), 2)[0].weights, expected, 1e-6)
     finally:
         jax.config.update("jax_enable_x64", before)
+
+
+class KeepTheSum(StreamingAggregator):
+    def init(self, ctx, update):
+        return {"w": 0.0}
+
+    def finish(self, ctx, state, total, weight):
+        return Combined(total, total)
+
+
+def test_reusing_a_sums_memory_leaves_earlier_states_whole():
+    process = toy("jax", holding(a=[1], b=[2]), aggregator=KeepTheSum(), execution="sequential")
+    states = [process.next(process.initialize(), ids)[0] for ids in (["a"], ["b"], ["a", "b"])]
+    assert [float(state.aggregator["w"]) for state in states] == [1, 2, 3]

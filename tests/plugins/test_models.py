@@ -4,7 +4,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import fedreg
 from fedreg.protocol import DataSpec
-from fedreg_standard.models import BY_NAME
+from fedreg_standard.declarations import MODELS
 from tests.toys import assert_close, examples, random_task, run, task_of
 
 
@@ -18,7 +18,7 @@ from tests.toys import assert_close, examples, random_task, run, task_of
     ],
 )
 def test_number_of_weights_on_28x28_images(name, count):
-    weights = BY_NAME[name]().init(DataSpec((28, 28), 10), np.random.default_rng(0))
+    weights = MODELS[name]().init(DataSpec((28, 28), 10), np.random.default_rng(0))
     assert sum(weight.size for weight in weights.values()) == count
 
 
@@ -97,4 +97,4 @@ def test_uint8_features_are_divided_by_255(backend):
 @pytest.mark.parametrize(("shape", "cause"), [((64,), "needs images"), ((8, 8), "larger images")])
 def test_lenet_refuses_data_that_it_cannot_take(shape, cause):
     with pytest.raises(fedreg.InputError, match=cause):
-        BY_NAME["lenet"]().init(DataSpec(shape, 2), np.random.default_rng(0))
+        MODELS["lenet"]().init(DataSpec(shape, 2), np.random.default_rng(0))

@@ -1,11 +1,15 @@
 import gzip
+import io
 import shutil
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fedreg
-from fedreg_standard.tasks import fashion_mnist
+from fedreg.data.holdout import with_test_data
+from fedreg_standard.tasks import fashion_mnist, movielens
 
 needs_debian_copy = pytest.mark.skipif(
     not fashion_mnist.DEBIAN_COPY.exists(), reason="needs Debian's dataset-fashion-mnist"
@@ -50,3 +54,59 @@ def test_fashion_mnist_is_downloaded_where_there_is_no_copy(server, tmp_path, mo
     monkeypatch.setattr(fashion_mnist, "URL", server.url)
     monkeypatch.setattr(fashion_mnist, "DEBIAN_COPY", tmp_path / "absent")
     assert fedreg.task("fashion-mnist").read().test.columns["y"].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("movielens-small", "userId,movieId,rating,timestamp\r\n1,70,4.5,0\r\n2,8,1.0,0\r\n"),
+        ("movielens-100k", "1\t70\t4.5\t0\n2\t8\t1\t0\n"),
+        ("movielens-1m", "1::70::4.5::0\n2::8::1::0\n"),
+    ],
+)
+def test_movielens_is_downloaded_or_read_from_a_zip_a_folder_or_a_file(
+    name, text, server, monkeypatch
+):
+    task, packed = type(fedreg.task(name)), io.BytesIO()
+    member = f"{task.release.name}/{task.release.file}"
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(member, text)
+        archive.extractall()
+    Path("copy.zip").write_bytes(packed.getvalue())
+    sha256 = server.publish(f"{task.release.name}.zip", packed.getvalue())
+    monkeypatch.setattr(movielens, "URL", server.url)
+    monkeypatch.setattr(task, "release", task.release._replace(sha256=sha256))
+    for data in (None, "copy.zip", task.release.name, member):
+        dataset = task(data=data, min_item_ratings=1).read()
+        assert [each.tolist() for each in dataset.train.columns.values()] == [[1, 0], [4.5, 1]]
+        assert "has 2 ratings" in dataset.notes[-1]
+
+
+def test_rare_items_and_heavy_users_are_thinned_with_a_note():
+    Path("r.csv").write_text("user,item,rating\na,1,1\na,2,2\na,3,3\nb,3,4\nb,2,5\nc,3,1\n")
+    common = fedreg.task("ratings", data="r.csv", min_item_ratings=2).dataset
+    assert (common.spec.items, common.train.columns["item"].tolist()) == (2, [0, 1, 1, 0, 1])
+    thinned = fedreg.task("ratings", data="r.csv", max_user_ratings=2).dataset
+    assert thinned.train.clients.tolist() == list("aabbc")
+    assert "1 items" in common.notes[0]
+    assert "1 ratings" in thinned.notes[0]
+
+
+def test_synthetic_ratings_are_of_low_rank_with_the_stated_noise():
+    train = fedreg.task("synthetic-ratings", users=300, items=50, ratings=10**6).dataset.train
+    matrix = np.zeros((300, 50))
+    matrix[train.clients, train.columns["item"]] = train.columns["y"] - 3.5
+    rest = np.linalg.svd(matrix, compute_uv=False)[3:]
+    assert np.sqrt((rest**2).sum() / (297 * 47)) == pytest.approx(0.5, abs=0.01)
+
+
+def test_validation_users_come_from_the_training_part():
+    def users(score_on):
+        task = fedreg.task("synthetic-ratings", score_on=score_on)
+        dataset = with_test_data(task, task.dataset)
+        assert dataset.spec.label_mean == pytest.approx(dataset.train.columns["y"].mean())
+        return set(dataset.train.clients), set(dataset.test.clients)
+
+    (train, test), (smaller, validation) = users("test"), users("validation")
+    assert (len(test), len(validation), len(smaller)) == (100, 80, 320)
+    assert smaller | validation == train

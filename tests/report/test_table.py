@@ -1,3 +1,5 @@
+import pytest
+
 from fedreg.report.table import as_text
 
 
@@ -11,11 +13,19 @@ def record(**changes):
         "device": "cpu",
         "status": "ok",
         "error": None,
-        "options": {"clients_per_round": 2, "rounds": 10, "model": "mlp"},
-        "grid": {},
+        "options": {
+            "clients_per_round": 2,
+            "rounds": 10,
+            "model": "mlp",
+            "sampling": "fixed",
+            "score_on": "test",
+        },
+        "given": {},
+        "notes": [],
+        "privacy": None,
         "data": {"partition": "iid", "clients": 5, "test_examples": 9, "notes": []},
         "rounds": 10,
-        "score": "accuracy",
+        "scores": ["accuracy", "loss"],
         "metrics": {"accuracy": 0.9, "loss": 0.25},
         "counters": counters | {"bytes_up": 10_000, "bytes_down": 15_000},
         "timing": {"round_ms": 2.0, "compile_s": 1.0},
@@ -59,11 +69,32 @@ def test_names_stay_text():
     assert as_text([record(algorithm=name, task=name)]).count(name) == 2
 
 
-def test_long_labels_wrap_within_100_columns_and_no_figure_is_cut():
-    grid = {"client_momentum": 0.9, "clients_per_round": 100, "init": "a" * 80}
+@pytest.mark.parametrize("width", [100, 80, 60])
+def test_long_labels_go_below_and_no_figure_is_cut(width):
     slow = {"round_ms": 123456.7, "compile_s": 100.0}
-    text = as_text([record(seed=seed, grid=grid, timing=slow) for seed in range(10)])
-    assert max(map(len, text.splitlines())) <= 100
-    assert "…" not in text
-    assert "0.9000 ±0.0000" in text
-    assert "123,456.7" in text
+    settings = [{"client_momentum": each, "init": each * "a" * 40} for each in (0, 1)]
+    runs = [record(seed=s, given=given, timing=slow) for given in settings for s in range(10)]
+    text = as_text(runs, width)
+    assert max(map(len, text.splitlines())) <= max(width, 80)
+    assert text.count("0.9000 ±0.0000") == text.count("123,456.7") == 2
+    assert "#2: client_momentum=1" in text
+
+
+def test_what_all_rows_share_is_in_the_heading_and_the_rest_in_their_labels():
+    other = record(algorithm="other", given={"aggregator": "mean", "other.limit": 2})
+    other["options"]["model"] = "linear"
+    lines = as_text([record(given={"aggregator": "mean"}), other], 200).splitlines()
+    assert lines[0] == "digits: 5 clients (IID), 2 a round, 10 rounds, 9 test rows, aggregator=mean"
+    labels = [line.partition("  ")[0] for line in lines[3:5]]
+    assert labels == ["fedavg [mlp]", "other limit=2 [linear]"]
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "shown", "note"),
+    [(1.211, "1.22", "delta 1e-05"), (43.8, "43.80", "too large"), (None, "inf", "no privacy")],
+)
+def test_epsilon_is_rounded_up_and_explained(epsilon, shown, note):
+    privacy = {"delta": 1e-5, "accountant": "rdp", "neighbours": "replace-one", "max_epsilon": None}
+    private = record(privacy=privacy, metrics={"accuracy": 0.5, "loss": 1, "epsilon": epsilon})
+    assert row_of([private])[4] == shown
+    assert note in as_text([private])

@@ -1,0 +1,95 @@
+"""The four algorithms through the command, with real workers."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import fedreg
+from tests.toys import assert_close, reference, saved_runs, small_npz
+
+
+def test_the_defaults_meet_their_targets_on_three_seeds():
+    runs = fedreg.bench(["flars", "reconstruction", "gan"], "jax", seeds=3, progress=False).runs
+    flars, reconstruction, gan = ([run["metrics"] for run in runs[i : i + 3]] for i in (0, 3, 6))
+    assert min(each["accuracy"] for each in flars) >= 0.93
+    assert max(each["rmse"] / each["baseline_rmse"] for each in reconstruction) <= 0.92
+    assert min(each[f"mode_share/{mode}"] for each in gan for mode in (-1, 2)) >= 0.35
+    assert "server_rate/dense0/kernel" in runs[0]["history"][0]
+
+
+def test_the_bare_command_has_a_table_for_each_task(cli):
+    done = cli("bench", "--rounds", 2)
+    runs = saved_runs()
+    assert (done.returncode, [run["backend"] for run in runs]) == (0, ["jax", "tf"] * 4)
+    tables = [block.splitlines() for block in done.stdout.split("\n\n")[:3]]
+    assert [(lines[0].partition(":")[0], lines[1].split()[3]) for lines in tables] == [
+        ("digits", "accuracy"),
+        ("synthetic-ratings", "rmse"),
+        ("gaussian-mixture", "wasserstein"),
+    ]
+    assert max(map(len, done.stdout.splitlines())) <= 100
+    for jax, tf in zip(runs[::2], runs[1::2], strict=True):
+        assert_close(jax["metrics"], tf["metrics"], 1e-3)
+    assert Path("fedreg-results", runs[-1]["picture"]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
+    done = cli(*"bench -b jax --aggregator dp --set max_epsilon=6 --set eval_every=0".split())
+    assert done.returncode == 0
+    for run in saved_runs():
+        assert 0 < run["rounds"] == run["counters"]["num_rounds"] < run["options"]["rounds"]
+        assert 5 < run["metrics"]["epsilon"] == run["history"][-1]["epsilon"] <= 6
+        assert f"{math.ceil(100 * run['metrics']['epsilon']) / 100:.2f}" in done.stdout
+        assert f"stopped after round {run['rounds']}:" in done.stdout
+    assert max(map(len, done.stdout.splitlines())) <= 100
+
+
+def test_every_algorithm_has_both_baselines(cli):
+    done = cli(*"bench -b tf --rounds 1 --set mode=central,local --set clients_per_round=3".split())
+    runs = saved_runs()
+    assert (done.returncode, len(runs)) == (0, 8)
+    for central, local in zip(runs[::2], runs[1::2], strict=True):
+        assert central["counters"]["num_updates"] == local["counters"]["num_updates"] == 1
+        assert central["data"]["train_examples"] > 10 * local["data"]["train_examples"]
+
+
+def test_an_algorithm_that_does_not_fit_is_skipped_with_the_reason(cli):
+    done = cli(*"bench -a fedavg,gan -b jax --rounds 1 --data".split(), small_npz())
+    assert (done.returncode, [run["status"] for run in saved_runs()]) == (0, ["ok", "skipped"])
+    assert "gan was skipped. The client update gan-client is for generation tasks" in done.stdout
+    alone = cli(*"bench -a flars -t gaussian-mixture".split())
+    assert (alone.returncode, "Nothing can run" in alone.stderr) == (2, True)
+
+
+def test_a_generator_that_overflows_has_diverged(cli):
+    small_npz(y_train=None)
+    options = "--set generator_lr=1e30 --set client_lr=0 --rounds 1"
+    done = cli(*f"bench -a gan -b jax -t generation --data small.npz {options}".split())
+    (run,) = saved_runs()
+    assert (done.returncode, run["status"], run["picture"]) == (1, "diverged", None)
+
+
+@pytest.mark.parametrize("name", ["flars", "fedavg-dp-clip", "reconstruction"])
+def test_the_command_matches_the_reference(cli, name):
+    case = reference(name)
+    data = case["data"]
+    if name == "reconstruction":
+        rows = (",".join(map(str, row)) for row in zip(*data.values(), strict=True))
+        Path("data.csv").write_text("\n".join([",".join(data), *rows]))
+        source = "-t ratings --data data.csv --test-data data.csv"
+    else:
+        np.savez("data.npz", x_train=data["x"], y_train=data["y"], client_train=data["client"])
+        source = "--data data.npz --set holdout=none"
+    np.savez("w.npz", **case["init"])
+    options = case["options"] | {"init": "w.npz", "shuffle": False}
+    options |= {"aggregator": case["aggregator"], "rounds": len(case["weights_after_round"])}
+    settings = [f"--set={key}={value}" for key, value in options.items()]
+    assert (
+        cli("bench", "-a", case["algorithm"], "-b", "jax", *source.split(), *settings).returncode
+        == 0
+    )
+    weights = load_file(Path("fedreg-results", saved_runs()[0]["weights"]))
+    assert_close(weights, case["weights_after_round"][-1])

@@ -1,0 +1,60 @@
+import math
+
+import numpy as np
+import pytest
+
+import fedreg
+from fedreg.protocol import Model
+from tests.plugins.test_fedavg import EveryKind
+from tests.toys import SendMean, assert_matches, holding, run, toy
+
+
+@pytest.mark.parametrize("execution", ["lanes", "sequential"])
+def test_clipping_matches_tensorflow_federated(backend, execution):
+    assert_matches("fedavg-dp-clip", backend, execution=execution)
+
+
+def test_updates_are_clipped_unweighted_and_divided_by_the_expected_cohort(backend):
+    task = holding(big=[-9], small=[0.5] * 7, zero=[0], broken=[np.nan])
+    process = toy(backend, task, aggregator="dp", clip=2, noise_multiplier=0)
+    state, metrics = run(process)
+    assert (float(state.weights["w"]), metrics["dropped"]) == ((-2 + 0.5 + 0) / 4, 1)
+    assert process.options["sampling"] == "poisson"
+    assert process.evaluate(state) == {"epsilon": math.inf}
+
+
+class WithExtra(SendMean):
+    def end(self, ctx, broadcast, carry):
+        return super().end(ctx, broadcast, carry)._replace(extras={"more": 4.0})
+
+
+def test_extras_count_toward_the_norm(backend):
+    options = {"aggregator": "dp", "noise_multiplier": 0, "client_update": WithExtra()}
+    state, _ = run(toy(backend, holding(a=[3]), **options))
+    assert float(state.weights["w"]) == pytest.approx(3 / 5)
+
+
+class Wide(Model):
+    def init(self, data, rng):
+        return {"w": np.zeros(20_000)}
+
+
+class SendZeros(SendMean):
+    def end(self, ctx, broadcast, carry):
+        return super().end(ctx, broadcast, carry)._replace(delta=broadcast.weights)
+
+
+def test_an_empty_round_gets_fresh_noise_of_the_right_size(backend):
+    options = {"aggregator": "dp", "clip": 2, "noise_multiplier": 3, "clients_per_round": 2}
+    task = holding(a=[0], b=[0], c=[0])
+    process = toy(backend, task, model=Wide(), client_update=SendZeros(), **options)
+    first, _ = process.next(process.initialize(), [])
+    second, _ = process.next(first, [])
+    one, both = np.asarray(first.weights["w"]), np.asarray(second.weights["w"])
+    assert (one.mean(), one.std()) == pytest.approx((0, 2 * 3 / 2), abs=0.06)
+    assert both.std() == pytest.approx(3 * math.sqrt(2), abs=0.08)
+
+
+def test_a_model_with_statistics_is_refused(backend):
+    with pytest.raises(fedreg.InputError, match="statistic"):
+        fedreg.get("fedavg", backend, model=EveryKind(), aggregator="dp").build(holding(a=[1, 2]))
