@@ -103,8 +103,9 @@ def command(
         signal.signal(signal.SIGTERM, previous)
     screen = console()
     lines = [table.as_text(finished.runs, screen.width), "", f"Saved in {out / results.FILE}"]
-    if pictures := [run["picture"] for run in finished.runs if run["picture"]]:
-        lines.append(f"Each generator's samples are drawn, as in {out / pictures[0]}")
+    lines += [
+        f"Samples: {out / r['picture']}" for r in finished.runs if r["picture"] and not r["seed"]
+    ]
     screen.print("\n".join(lines), soft_wrap=True)
     raise typer.Exit(0 if finished.ok else 1)
 

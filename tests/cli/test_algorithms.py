@@ -37,11 +37,11 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
 
 
 def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
-    done = cli(*"bench -b jax --aggregator dp --set max_epsilon=6 --set eval_every=0".split())
+    done = cli(*"bench -b jax --aggregator dp --set max_epsilon=4 --set eval_every=0".split())
     assert done.returncode == 0
     for run in saved_runs():
         assert 0 < run["rounds"] == run["counters"]["num_rounds"] < run["options"]["rounds"]
-        assert 5 < run["metrics"]["epsilon"] == run["history"][-1]["epsilon"] <= 6
+        assert 3 < run["metrics"]["epsilon"] == run["history"][-1]["epsilon"] <= 4
         assert f"{math.ceil(100 * run['metrics']['epsilon']) / 100:.2f}" in done.stdout
         assert f"stopped after round {run['rounds']}:" in done.stdout
     assert max(map(len, done.stdout.splitlines())) <= 100

@@ -55,7 +55,7 @@ def test_a_whole_cohort_aggregator_gets_the_usable_updates_with_their_clients(ba
     task = holding(a=[1], b=[np.nan], c=[100, 100], d=[2, 2, 2])
     process = toy(backend, task, aggregator=Median(), clients_per_round=1)
     state, metrics = process.next(process.initialize(), ["d", "c", "b", "a"])
-    assert (float(state.weights["w"]), metrics["seen"]) == (2, 3)
+    assert (float(state.weights["w"]), metrics["aggregator_seen"]) == (2, 3)
     assert metrics["paired"] == 0 * 1 * 1 + 2 * 2 * 100 + 3 * 3 * 2
 
     compile_s = process.compile_s
@@ -92,8 +92,10 @@ def test_a_streaming_aggregator_transforms_keeps_state_and_can_noise_an_empty_ro
     process = toy(backend, task, aggregator=ClipAndNoise())
     state, first = run(process)
     state, second = process.next(state, [])
-    assert first["noise"] != second["noise"]
-    assert_close(state.weights, {"w": (1.5 + first["noise"] + second["noise"]) / 4})
+    assert first["aggregator_noise"] != second["aggregator_noise"]
+    assert_close(
+        state.weights, {"w": (1.5 + first["aggregator_noise"] + second["aggregator_noise"]) / 4}
+    )
     assert (int(state.aggregator), first["bytes_up"], first["bytes_down"]) == (2, 4, 16)
 
 
