@@ -79,6 +79,7 @@ def federate(
         "clients": len(train),
         "train_examples": len(train.rows),
         "test_examples": 0 if test is None else len(test.rows),
+        "test_clients": len(test) if test is not None and test.ids is not None else None,
         "classes": dataset.spec.classes,
         "notes": notes,
     }

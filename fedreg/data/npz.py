@@ -29,7 +29,7 @@ def read_npz(
     path, test_path = Path(path), None if test_path is None else Path(test_path)
     notes: list[str] = []
     arrays = _known_arrays(path, notes)
-    labelled = needs_labels or "y_train" in arrays
+    labelled = needs_labels or len(np.unique(arrays.get("y_train", ()))) > 1
     train = _examples(path, arrays, "train", labelled, notes)
     if not len(train):
         raise InputError(f"{path}: x_train has no rows.")
@@ -87,7 +87,8 @@ def _examples(
     x, y, client = (f"{column}_{split}" for column in ("x", "y", "client"))
     for name in (x, y) if labelled else (x,):
         if name not in arrays:
-            raise InputError(f"{path} has no {name}. It holds: {', '.join(sorted(arrays))}.")
+            both = " With y_train, the test rows need labels too." if name == "y_test" else ""
+            raise InputError(f"{path} has no {name}. It holds: {', '.join(sorted(arrays))}.{both}")
     for name in (x, y, client):
         if name in arrays and arrays[name].ndim == 0:
             raise InputError(f"{path}: {name} is a single value, not one row an example.")

@@ -56,7 +56,9 @@ def train(
 
 
 def _divergence(metrics: Mapping[str, float], lost: int, tried: int, state: State) -> str | None:
-    advice = "Try a lower learning rate."
+    advice = (
+        f"Try a lower {'clip, noise_multiplier or ' if 'epsilon' in metrics else ''}learning rate."
+    )
     if lost and lost >= min(DIVERGED_AFTER, tried):
         return f"The last {lost} of {state.round} rounds gave no finite update. {advice}"
     if metrics.get("finite_samples", 1) < 1:

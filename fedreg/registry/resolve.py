@@ -94,6 +94,11 @@ def _apply(setup: Setup, choices: dict[str, Choice], users: list[_Setting]) -> d
     for key, name, value, _ in users:
         option = name.rpartition(".")[2]
         roles = [name] if name in setup.slots else _claimants(setup, name)
+        if key == "epsilon" and _claimants(setup, "max_epsilon"):
+            raise InputError(
+                "epsilon is no privacy budget: that is max_epsilon. For an optimizer's constant, "
+                "write server_update.epsilon."
+            )
         if len(roles) > 1:
             spelt = " or ".join(f"{role}.{option}" for role in roles)
             raise InputError(

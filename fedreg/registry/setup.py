@@ -74,10 +74,11 @@ class Setup:
         for role in self.slots:
             kinds = typing.cast(Any, self.choices[role].declaration).task_kinds
             if kind not in kinds:
-                return (
-                    f"The {words(role)} {self.choices[role].name} is for {' or '.join(kinds)} "
-                    f"tasks, but {task.name} is a {kind} task."
-                )
+                name, wanted = self.choices[role].name, " or ".join(kinds)
+                why = f"{task.name} is a {kind} task."
+                if task.name == kind:
+                    why = f"the file is read for {kind}. Add -t {kinds[0]}."
+                return f"The {words(role)} {name} is for {wanted} tasks, but {why}"
         return None
 
     @property

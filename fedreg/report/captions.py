@@ -7,7 +7,8 @@ from fedreg.report.rows import Row, Run
 
 _DECIDERS = {
     "clients": {"clients", "partition", "alpha", "mode"},
-    "clients_per_round": {"clients_per_round", "sampling", "aggregator", "mode"},
+    "clients_per_round": {"clients_per_round", "sampling", "mode"},
+    "rounds": {"rounds", "max_epsilon"},
 }
 """The options that account for a fact, where that is more than the one of its name."""
 
@@ -73,10 +74,11 @@ def _facts(run: Run) -> dict[str, str]:
     split = split or f"Dirichlet {data['alpha']:g}"
     clients = f"{data['clients']:,} clients ({split})"
     about = "about " if options["sampling"] == "poisson" else ""
+    limit = "up to " if options.get("max_epsilon") else ""
     return {
         "clients": "1 client" if data["clients"] == 1 else clients,
         "clients_per_round": f"{about}{options['clients_per_round']} a round",
-        "rounds": f"{options['rounds']:,} round{'s' if options['rounds'] > 1 else ''}",
+        "rounds": f"{limit}{options['rounds']:,} round{'s' if options['rounds'] > 1 else ''}",
         "model": options["model"],
         "score_on": f"{data['test_examples']:,} {options['score_on']} rows",
     }

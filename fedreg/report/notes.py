@@ -18,7 +18,7 @@ def notes(rows: Sequence[Row], labels: Sequence[str]) -> list[str]:
     lines += [note for _, run in labelled for note in run["data"].get("notes", ())]
     lines += [f"{run['algorithm']}: {note}" for _, run in labelled for note in run["notes"]]
     for label, run in labelled:
-        lines += _privacy(label, run)
+        lines += [*_coverage(run), *_privacy(label, run)]
     for label, run in labelled:
         where = f"{label} on {run['backend']}"
         if run["status"] == "skipped":
@@ -37,6 +37,21 @@ def _short(error: str) -> str:
     return f"{textwrap.shorten(error, LONGEST_ERROR - 150, placeholder='')} ... {error[-140:]}"
 
 
+def _coverage(run: Run) -> Iterator[str]:
+    metrics, data = run["metrics"], run["data"]
+    if "scored_examples" not in metrics:
+        return
+    yield (
+        f"Scored: {metrics['scored_examples']:,} of the {data['test_examples']:,} rows. The others "
+        "fit each held-out client's local weights."
+    )
+    if (left_out := (data["test_clients"] or 0) - metrics["scored_clients"]) > 0:
+        yield (
+            f"Warning: {left_out:,} of the {data['test_clients']:,} held-out clients are too small "
+            "to be scored. Lower eval_batch_size."
+        )
+
+
 def _privacy(label: str, run: Run) -> Iterator[str]:
     privacy = run["privacy"]
     if not privacy or "epsilon" not in run["metrics"]:
@@ -51,6 +66,8 @@ def _privacy(label: str, run: Run) -> Iterator[str]:
     )
     if epsilon > WEAK_EPSILON:
         yield f"Warning: an epsilon above {WEAK_EPSILON} is too large to protect anyone."
+    if privacy["delta"] * run["data"]["clients"] >= 1:
+        yield "Warning: a delta of one over the number of clients, or more, protects nobody."
     if run["rounds"] < run["options"]["rounds"]:
         limit = f"max_epsilon={privacy['max_epsilon']:g}"
         yield f"{label} stopped after round {run['rounds']:,}: the next would exceed {limit}."
@@ -62,6 +79,8 @@ def _warnings(where: str, run: Run) -> Iterator[str]:
         yield f"{where} dropped {count:,} updates that were not finite."
     if count := counters["num_rejected_rounds"]:
         yield f"{where} undid {count:,} rounds whose result was not finite."
+    if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
+        yield f"{where} had {count:,} empty updates, from clients with too few rows for batch_size."
     # Poisson sampling draws an empty cohort now and then, by design.
     is_expected = run["options"]["sampling"] == "poisson" and counters["num_updates"]
     if (count := counters["num_empty_rounds"]) and not is_expected:

@@ -60,6 +60,10 @@ class TestClients:
         metrics = by_example(*arguments)
         if self._data.ids is not None:
             metrics |= {f"{name}_by_client": v for name, v in by_client(*arguments).items()}
+        # An evaluation that trains first scores only the rows of its last phase.
+        if (rows := runner.planner.examples(plan.clients)[-1]) < len(self._data.rows):
+            clients = int(np.count_nonzero(plan.steps[:, -1]))
+            metrics |= {"scored_examples": rows, "scored_clients": clients}
         return metrics
 
 

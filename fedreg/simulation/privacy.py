@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fedreg.errors import InputError
 from fedreg.protocol import Privacy
 
@@ -47,15 +49,17 @@ class Accountant:
             return math.inf
         import dp_accounting  # Slow to import, and absent from some workers.
 
-        rounds = [(e, n) for e, n in zip(self._events(), (sampled, chosen), strict=True) if n]
-        steps = [(_rdp_of(event, self.poisson), count) for event, count in rounds]
-        total = sum(step.rdp * count for step, count in steps)
-        bound, _ = dp_accounting.rdp.compute_epsilon(steps[0][0].orders, total, self.privacy.delta)
+        events = self._events()
+        some, everyone = (_rdp_of(event, self.poisson) for event in events)
+        # The bound for a large sample of a fixed size can exceed that for no sampling at all.
+        total = np.minimum(some.rdp, everyone.rdp) * sampled + everyone.rdp * chosen
+        bound, _ = dp_accounting.rdp.compute_epsilon(some.orders, total, self.privacy.delta)
         if self.privacy.accountant == "rdp" or bound > PLD_UP_TO:
             return float(bound)
         accountant = dp_accounting.pld.PLDAccountant()
-        for event, count in rounds:
-            accountant.compose(event, count)
+        for event, count in zip(events, (sampled, chosen), strict=True):
+            if count:
+                accountant.compose(event, count)
         return min(float(bound), float(accountant.get_epsilon(self.privacy.delta)))
 
     def last_round(self) -> int | None:

@@ -75,7 +75,6 @@ class GanConv(Pair):
     """A small convolutional pair, for images whose sides are multiples of 4."""
 
     noise_size = 32
-    output = "sigmoid"
     filters: int = option(16, "Filters at half the size. A quarter has twice as many.", at_least=1)
 
     def generator(self, data: DataSpec) -> list[Layer]:

@@ -125,20 +125,17 @@ class ReconstructionTest(Reconstructing):
 
     needs_clients = True
 
-    batch_size: int = option(5, "Examples in each batch.", at_least=1, follows=True)
+    # Not the training's batch_size: it decides which rows are scored, so all runs should share it.
+    eval_batch_size: int = option(5, "Examples in each of a test client's batches.", at_least=1)
 
     def row_wise(self) -> bool:
         return True
 
-    def notes(self, ctx: Context) -> list[str]:
-        note = "Each test client rebuilds local weights on its even batches; the odd ones score."
-        return [note] if _has_local(ctx) else []
-
     def phases(self, ctx: Context) -> list[Phase]:
-        support = self.support(ctx, self.batch_size, even_and_odd)
+        support = self.support(ctx, self.eval_batch_size, even_and_odd)
         # With nothing to rebuild, every row is scored, as it is for any other algorithm.
         select = (lambda batches: even_and_odd(batches)[1]) if support else None
-        return [*support, Phase("query", self.batch_size, select=select)]
+        return [*support, Phase("query", self.eval_batch_size, select=select)]
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Carry:
         return Carry(self.fresh_local(ctx), ctx.model.zero_metrics(ctx))

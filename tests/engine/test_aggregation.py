@@ -56,7 +56,7 @@ def test_a_whole_cohort_aggregator_gets_the_usable_updates_with_their_clients(ba
     process = toy(backend, task, aggregator=Median(), clients_per_round=1)
     state, metrics = process.next(process.initialize(), ["d", "c", "b", "a"])
     assert (float(state.weights["w"]), metrics["aggregator_seen"]) == (2, 3)
-    assert metrics["paired"] == 0 * 1 * 1 + 2 * 2 * 100 + 3 * 3 * 2
+    assert metrics["aggregator_paired"] == 0 * 1 * 1 + 2 * 2 * 100 + 3 * 3 * 2
 
     compile_s = process.compile_s
     process.next(state, ["a", "c", "d"])

@@ -7,7 +7,7 @@ from fedreg_standard.factorization import MatrixFactorization
 from tests.toys import assert_close, assert_matches, rated, ratings_task, run
 
 ONES = {"factors": 1, "local_init": "zeros", "shuffle": False, "batch_size": 1, "recon_epochs": 1}
-ONES |= {"recon_lr": 0.25, "init": {"items/embedding": np.ones((4, 1))}}
+ONES |= {"eval_batch_size": 1, "recon_lr": 0.25, "init": {"items/embedding": np.ones((4, 1))}}
 
 
 @pytest.mark.parametrize("execution", ["lanes", "sequential"])
@@ -39,11 +39,12 @@ def test_held_out_users_are_rebuilt_on_support_alone_and_scored_on_query(backend
     train = rated(["a", "a"], [0, 1], [3, 4])
     for query in (3, 5):
         test = rated(list("xxxxyy"), [0, 1, 2, 3, 0, 1], [4, query, 2, query, 4, 2])
-        options = ONES | ({"split": False} if algorithm == "reconstruction" else {})
+        options = ONES | ({"split": False} if algorithm == "reconstruction" else {"batch_size": 9})
         process = fedreg.get(algorithm, backend, **options).build(ratings_task(train, test, 4))
         scores, miss = process.evaluate(process.initialize()), query - 2
         assert scores["rmse"] == pytest.approx(np.sqrt(2 * miss**2 / 3))
         assert scores["rmse_by_client"] == pytest.approx(miss / 2)
+        assert (scores["scored_examples"], scores["scored_clients"]) == (3, 2)
         baseline = np.sqrt((2 * (query - 3.5) ** 2 + 1.5**2) / 3)
         assert (scores["baseline_rmse"], scores["accuracy"]) == pytest.approx((baseline, 1 / 3))
 

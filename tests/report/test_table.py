@@ -5,6 +5,7 @@ from fedreg.report.table import as_text
 
 def record(**changes):
     counters = dict.fromkeys(["num_dropped_updates", "num_rejected_rounds", "num_empty_rounds"], 0)
+    counters |= {"num_updates": 20, "num_empty_updates": 0}
     return {
         "algorithm": "fedavg",
         "backend": "jax",
@@ -98,3 +99,20 @@ def test_epsilon_is_rounded_up_and_explained(epsilon, shown, note):
     private = record(privacy=privacy, metrics={"accuracy": 0.5, "loss": 1, "epsilon": epsilon})
     assert row_of([private])[4] == shown
     assert note in as_text([private])
+
+
+def test_rows_and_clients_that_are_not_scored_or_do_not_train_are_counted():
+    run = record(metrics={"scored_examples": 4, "scored_clients": 1})
+    run["data"]["test_clients"], run["counters"]["num_empty_updates"] = 3, 15
+    text = as_text([run], 200)
+    for expected in ("4 of the 9 rows", "2 of the 3 held-out clients", "15 empty updates"):
+        assert expected in text
+
+
+def test_a_large_delta_and_another_sampler_are_shown():
+    privacy = {"delta": 0.2, "accountant": "rdp", "neighbours": "", "max_epsilon": None}
+    private = record(given={"aggregator": "dp"}, privacy=privacy, metrics={"epsilon": 1})
+    private["options"]["sampling"] = "poisson"
+    text = as_text([record(), private], 200)
+    assert "aggregator=dp [about 2 a round]" in text
+    assert "protects nobody" in text

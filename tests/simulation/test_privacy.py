@@ -20,6 +20,7 @@ def test_poisson_sampling_gives_dp_accountings_figures(kind, epsilon):
 def test_a_fixed_size_counts_twice_the_clip():
     fixed = Accountant(Privacy(4), 10, 10, poisson=False)
     assert fixed.epsilon(7) == pytest.approx(Accountant(Privacy(2), 10, 10, True).epsilon(7))
+    assert Accountant(Privacy(4), 10, 9, poisson=False).epsilon(7) <= fixed.epsilon(7)
     assert fixed.describe()["neighbours"] == "replace-one"
     with pytest.raises(fedreg.InputError, match="sampling=poisson"):
         Accountant(Privacy(1, accountant="pld"), 10, 5, poisson=False)

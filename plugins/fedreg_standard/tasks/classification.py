@@ -11,4 +11,8 @@ class Classification(Task):
     def read(self) -> Dataset:
         if self.data is None:
             raise InputError("The task classification needs a file: add --data FILE.npz.")
+        if self.data.suffix.lower() in (".csv", ".tsv", ".dat", ".data"):
+            raise InputError(
+                f"Classification takes an NPZ file. If {self.data} holds ratings, add -t ratings."
+            )
         return read_npz(self.data, self.test_data)

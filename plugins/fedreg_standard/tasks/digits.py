@@ -40,6 +40,5 @@ class DigitsGan(Digits, Generation):
 
     defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
         "output": "sigmoid",
-        "gradient_penalty": 1.0,
     }
     clients = 20

@@ -86,6 +86,6 @@ class FashionMNISTGan(FashionMNIST, Generation):
 
     defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
         "model": "gan-conv",
-        "gradient_penalty": 1.0,
+        "output": "sigmoid",
     }
     samples = 5000

@@ -21,7 +21,6 @@ class GaussianMixture(Generation):
         "noise_size": 4,
         "generator_hidden": (32, 32),
         "discriminator_hidden": (32, 32),
-        "gradient_penalty": 1.0,
     }
     partition: ClassVar[str] = "iid"  # type: ignore[misc]
     alpha: ClassVar[None] = None  # type: ignore[misc]

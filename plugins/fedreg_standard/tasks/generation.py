@@ -9,7 +9,13 @@ from fedreg.protocol import Dataset, SampleScorer, Task, option
 from fedreg_standard.scoring.frechet import FrechetScorer
 from fedreg_standard.scoring.wasserstein import WassersteinScorer
 
-SCHEDULE = {"model": "gan-mlp", "rounds": 2000, "eval_every": 200, "clients_per_round": 4}
+SCHEDULE = {
+    "model": "gan-mlp",
+    "rounds": 2000,
+    "eval_every": 200,
+    "clients_per_round": 4,
+    "gradient_penalty": 1.0,
+}
 
 
 class Generation(Task):
