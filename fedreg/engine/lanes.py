@@ -55,14 +55,14 @@ class LaneEngine(Engine):
         self._pool = ThreadPoolExecutor(max(1, self.lanes - 1), thread_name_prefix="fedreg-lane")
         self._packer = Packer(program, phases, self.lanes)
         self.capacity = self._packer.capacity
-        self.zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
+        self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
         self.spent: collections.deque[Sum] = collections.deque(maxlen=2 * self.lanes)
         """Sums that are done with. A lane may reuse one: large new arrays cost page faults."""
         self._compiled: dict[Any, Callable[..., Tree]] = {}
         self._open: Callable[..., Shared] = _as_they_are
         if not program.broadcasts_weights_only:
             self._open = self.compile(program.open, np.int32(0), program.initial_state)
-        self._merge = self.compile(_merge, self.zero, self.zero)
+        self._merge = self.compile(_merge, self._zero, self._zero)
         self._lane = self.compile_lane(self._packer.spec)
         self.compile_s = time.perf_counter() - started
 
@@ -87,10 +87,10 @@ class LaneEngine(Engine):
         }
 
         def run_lane(members: Sequence[int]) -> Sum:
-            total: Sum = self.zero
+            total: Sum = self._zero
             for group, chunk in self._packer.chunks(plan, members, client_states):
                 part, report = self._lane(shared, self.examples, chunk)
-                total = part if total is self.zero else self._merge(total, part)
+                total = part if total is self._zero else self._merge(total, part)
                 report = tree.map(np.asarray, report)
                 summaries[group] = report.summary[: len(group)]
                 for name, stacked in report.update.items():
@@ -113,7 +113,7 @@ class LaneEngine(Engine):
             received = Cohort(updates, summaries[usable, 1], plan.clients[usable].astype(np.int32))
         new_state, sound, metrics = self._serve(round, state, received, plan)
         self.wait(new_state)
-        self.spent.extend(each for each in sums if each is not self.zero)
+        self.spent.extend(each for each in sums if each is not self._zero)
         values = {name: float(value) for name, value in metrics.items()}
         rejected = not bool(sound)
         return RoundOutput(

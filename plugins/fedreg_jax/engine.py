@@ -31,6 +31,7 @@ class JaxEngine(LaneEngine):
         return compiled
 
     def compile_lane(self, chunk: Chunk) -> Lane:
+        zeros = self.compile(lambda: _zeros(self.program.sum_spec))
         if self.program.allows_padding:
             arguments = (self.program.shared_spec, self.examples, chunk)
             # The last argument only lends its memory to the sum.
@@ -40,15 +41,15 @@ class JaxEngine(LaneEngine):
             # On a CPU, XLA's convolution is many times slower inside a loop than outside one.
             if not (self.backend.device == "cpu" and "stablehlo.convolution" in lowered.as_text()):
                 run = self._finish(lowered)
-                return lambda *given: run(*given, self._spare())
+                return lambda *given: run(*given, self._spare(zeros))
         self._loop = "stepwise"
-        return self._compile_stepwise(chunk)
+        return self._compile_stepwise(chunk, zeros)
 
-    def _spare(self) -> Sum:
+    def _spare(self, fresh: Callable[[], Sum]) -> Sum:
         try:
             return self.spent.pop()
         except IndexError:
-            return tree.map(jnp.copy, self.zero)  # type: ignore[no-any-return]
+            return fresh()
 
     def _lower(self, function: Callable[..., Tree], arguments: Tree, donate: Sequence[int]) -> Any:
         device = jax.local_devices(backend=self.backend.device)[0]
@@ -84,12 +85,11 @@ class JaxEngine(LaneEngine):
         result: tuple[Sum, Report] = jax.lax.fori_loop(0, chunk.clients, client, empty)
         return result
 
-    def _compile_stepwise(self, chunk: Chunk) -> Lane:
+    def _compile_stepwise(self, chunk: Chunk, zeros: Callable[[], Sum]) -> Lane:
         """Compile the steps alone, to be driven from Python. Without padding, one for each size."""
         program = self.program
         own, carry, inputs = program.narrow_spec, program.carry_spec, program.inputs_spec
         begin = self.compile(self._begin, program.shared_spec, program.client.initial_state, inputs)
-        zeros = self.compile(lambda: _zeros(program.sum_spec))
         end = self._finish(self._lower(self._end, (own, carry, inputs, program.sum_spec), [3]))
         compiled = {}
         for phase, (shape, spec) in enumerate(zip(self.phases, chunk.phases, strict=True)):

@@ -65,7 +65,10 @@ class Carry(NamedTuple):
 
 
 class GanClient(ClientUpdate):
-    """WGAN-GP steps on the discriminator. Each framework supplies `gradients`."""
+    """WGAN-GP steps on the discriminator.
+
+    Each framework supplies `gradients`.
+    """
 
     task_kinds = ("generation",)
 

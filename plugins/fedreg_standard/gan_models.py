@@ -55,8 +55,10 @@ class Pair(Layered, AdversarialModel):
 class GanMLP(Pair):
     """A generator and a discriminator of dense layers."""
 
-    generator_hidden: tuple[int, ...] = option((128, 128), "Its hidden widths.", at_least=1)
-    discriminator_hidden: tuple[int, ...] = option((128, 128), "Its hidden widths.", at_least=1)
+    generator_hidden: tuple[int, ...] = option((128, 128), "The generator's widths.", at_least=1)
+    discriminator_hidden: tuple[int, ...] = option(
+        (128, 128), "The discriminator's widths.", at_least=1
+    )
 
     def generator(self, data: DataSpec) -> list[Layer]:
         return self._dense("generator", self.generator_hidden, math.prod(data.input_shape))

@@ -26,6 +26,16 @@ def test_a_native_convolution_is_kept_out_of_compiled_loops_with_the_same_result
     assert_close(run(native, 2)[0].weights, run(ours, 2)[0].weights)
 
 
+def test_the_first_round_compiles_only_what_is_counted(caplog):
+    process = fedreg.get("fedavg", hidden=37).build(random_task([2, 3]))
+    state, before = process.initialize(), process.compile_s
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        process.next(state)
+    (compiled,) = (line for line in caplog.messages if line.startswith("Compiling"))
+    assert "apply" in compiled
+    assert process.compile_s > before
+
+
 @pytest.mark.parametrize("model", ["mlp", NativeCNN()])
 def test_jax_itself_logs_no_compilation_after_the_first_round(model, caplog):
     task = random_task([2] * 30 + [200], shape=(6, 6))
