@@ -1,7 +1,8 @@
 """Finds the tasks' default rates: `python -m bench.tune TASK [--data PATH]`.
 
 On a task, every algorithm gets as many settings, each with three seeds, scored on validation data.
-The best mean wins, and a setting with a diverged seed can't.
+Of those within 0.5% of the best mean, the one with the lowest rates wins, as the least likely to
+diverge. A setting with a diverged seed can't win.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import fedreg
 
-SEEDS = 3
+SEEDS, TOLERANCE = 3, 0.005
 CLASSIFICATION = {
     "fedavg": {"client_lr": [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]},
     "flars": {"client_lr": [0.03, 0.1], "eeta": [0.003, 0.01, 0.03]},
@@ -20,7 +21,7 @@ CLASSIFICATION = {
 }
 RATINGS = {
     "fedavg": {"client_lr": [0.05, 0.1, 0.25, 0.5], "recon_lr": [0.03, 0.1, 0.3]},
-    "flars": {"server_lr": [3, 10, 30, 100], "recon_lr": [0.03, 0.1, 0.3]},
+    "flars": {"client_lr": [0.25], "server_lr": [3, 10, 30, 100], "recon_lr": [0.03, 0.1, 0.3]},
     "reconstruction": {"client_lr": [0.05, 0.1, 0.25, 0.5], "recon_lr": [0.03, 0.1, 0.3]},
 }
 GENERATION = {"gan": {"client_lr": [0.02, 0.05, 0.1], "generator_lr": [0.0003, 0.001]}}
@@ -34,18 +35,19 @@ GRIDS = {
 }
 
 
-def ranked(runs):
-    """Return (mean score, setting) pairs, best first. The score of a diverged setting is NaN."""
+def means(runs):
+    """Return each setting's mean score, in the grid's order. It is NaN if a seed diverged."""
     scores = collections.defaultdict(list)
     for run in runs:
-        name = run["scores"][0]
-        setting = " ".join(
-            f"{k}={v}" for k, v in run["given"].items() if k.endswith(("_lr", "eeta"))
-        )
-        scores[setting].append(run["metrics"][name] if run["status"] == "ok" else math.nan)
-    sign = -1 if name == "accuracy" else 1
-    means = [(statistics.fmean(values), setting) for setting, values in scores.items()]
-    return sorted(means, key=lambda pair: math.inf if math.isnan(pair[0]) else sign * pair[0])
+        rates = (f"{k}={v}" for k, v in run["given"].items() if k.endswith(("_lr", "eeta")))
+        score = run["metrics"][run["scores"][0]] if run["status"] == "ok" else math.nan
+        scores[" ".join(rates)].append(score)
+    return {setting: statistics.fmean(values) for setting, values in scores.items()}
+
+
+def winner(scores, higher_is_better):
+    best = (max if higher_is_better else min)(filter(math.isfinite, scores.values()))
+    return next(key for key, score in scores.items() if abs(score - best) <= TOLERANCE * best)
 
 
 def main():
@@ -61,8 +63,10 @@ def main():
         results = fedreg.bench(
             algorithm, "jax", arguments.task, seeds=SEEDS, out=out, **fixed, **grid
         )
-        for score, setting in ranked(results.runs):
-            print(f"{arguments.task}  {algorithm}  {setting}  {score:.4f}", flush=True)
+        scores = means(results.runs)
+        chosen = winner(scores, results.runs[0]["scores"][0] == "accuracy")
+        for setting, score in scores.items():
+            print(algorithm, setting, f"{score:.4f}", "chosen" * (setting == chosen), flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class PrivateMean(StreamingAggregator):
     defaults: ClassVar[Mapping[str, Any]] = {"sampling": "poisson"}
     runs_when_empty = True
 
-    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0)
+    clip: float = option(0.1, "The largest L2 norm of a whole update.", above=0)
     noise_multiplier: float = option(1.0, "The noise's deviation, over clip.", at_least=0)
     delta: float = option(1e-5, "The delta at which epsilon is given.", above=0, below=1)
     accountant: Literal["rdp", "pld"] = option(

@@ -29,7 +29,7 @@ class WithExtra(SendMean):
 
 
 def test_extras_count_toward_the_norm(backend):
-    options = {"aggregator": "dp", "noise_multiplier": 0, "client_update": WithExtra()}
+    options = {"aggregator": "dp", "clip": 1, "noise_multiplier": 0, "client_update": WithExtra()}
     state, _ = run(toy(backend, holding(a=[3]), **options))
     assert float(state.weights["w"]) == pytest.approx(3 / 5)
 

@@ -18,7 +18,10 @@ class Digits(Task):
         "rounds": 200,
         "clients_per_round": 10,
         "batch_size": 20,
-        "client_lr": 0.1,
+        "client_lr": 0.3,
+        "flars.client_lr": 0.03,
+        "flars.eeta": 0.03,
+        "reconstruction.client_lr": 0.2,
     }
     clients = 30
 
@@ -40,5 +43,6 @@ class DigitsGan(Digits, Generation):
 
     defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
         "output": "sigmoid",
+        "client_lr": 0.1,
     }
     clients = 20

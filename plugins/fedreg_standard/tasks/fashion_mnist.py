@@ -54,6 +54,9 @@ class FashionMNIST(Task):
         "clients_per_round": 20,
         "batch_size": 32,
         "client_lr": 0.1,
+        "flars.client_lr": 0.1,
+        "flars.eeta": 0.03,
+        "reconstruction.client_lr": 0.2,
     }
     clients = 100
 

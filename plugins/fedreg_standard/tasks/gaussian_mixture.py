@@ -18,6 +18,7 @@ class GaussianMixture(Generation):
     """Two equal modes, at -1 and 2, of deviation 0.01. Needs no download."""
 
     defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+        "client_lr": 0.1,
         "noise_size": 4,
         "generator_hidden": (32, 32),
         "discriminator_hidden": (32, 32),

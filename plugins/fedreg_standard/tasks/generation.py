@@ -15,6 +15,7 @@ SCHEDULE = {
     "eval_every": 200,
     "clients_per_round": 4,
     "gradient_penalty": 1.0,
+    "dp.clip": 0.01,
 }
 
 

@@ -3,15 +3,14 @@
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from fedreg import InputError
 from fedreg.data import download, read_ratings
 from fedreg.protocol import Dataset
-from fedreg_standard.tasks.ratings import PAPER, Ratings
+from fedreg_standard.tasks.ratings import Ratings
 
 URL = "https://files.grouplens.org/datasets/movielens"
 
@@ -60,7 +59,6 @@ def _read_zip(path: Path, member: str) -> Dataset:
 class MovieLensSmall(MovieLens):
     """MovieLens's ml-latest-small: 610 users. Downloaded once, unless --data names a copy."""
 
-    defaults: ClassVar[Mapping[str, Any]] = PAPER
     release = Release(
         "ml-latest-small",
         "ratings.csv",

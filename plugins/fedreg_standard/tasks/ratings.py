@@ -18,9 +18,14 @@ PAPER = {
     "clients_per_round": 100,
     "batch_size": 5,
     "steps": 50,
-    "client_lr": 0.25,
+    "client_lr": 0.05,
+    "recon_lr": 0.3,
+    "flars.client_lr": 0.25,
+    "flars.server_lr": 30,
+    "flars.recon_lr": 0.1,
+    "reconstruction.client_lr": 0.1,
 }
-"""The setting of Singhal et al., at half their client_lr, which diverges on small sets."""
+"""The setting of Singhal et al., with the rates tuned on movielens-small."""
 
 
 class Ratings(Task):

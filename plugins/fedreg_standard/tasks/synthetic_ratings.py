@@ -21,6 +21,10 @@ class SyntheticRatings(Ratings):
         "rounds": 200,
         "eval_every": 10,
         "clients_per_round": 20,
+        "client_lr": 0.1,
+        "flars.server_lr": 10,
+        "flars.recon_lr": 0.3,
+        "reconstruction.client_lr": 0.25,
     }
 
     users: int = option(500, "Users.", at_least=1, at_most=10**7)
