@@ -105,6 +105,8 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(temporary)},
+        # A shell's background job ignores SIGINT, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         try:
             assert eventually(Path("pids").exists)

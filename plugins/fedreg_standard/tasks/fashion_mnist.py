@@ -90,5 +90,7 @@ class FashionMNISTGan(FashionMNIST, Generation):
     defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
         "model": "gan-conv",
         "output": "sigmoid",
+        "client_optimizer": "adam",
+        "client_lr": 0.001,
     }
     samples = 5000
