@@ -64,7 +64,8 @@ def test_an_infinite_update_twice_changes_nothing(backend):
     assert_close(state.server, start.server, 0)
 
 
-def test_the_server_names_the_client_update_that_it_needs():
-    process = fedreg.get("flars", client_update="local-sgd", hidden=2).build(random_task([3]))
+def test_the_server_names_the_client_update_that_it_needs(backend):
+    algorithm = fedreg.get("flars", backend, client_update="local-sgd", hidden=2)
+    process = algorithm.build(random_task([3]))
     with pytest.raises(fedreg.InputError, match="flars-client"):
         run(process)

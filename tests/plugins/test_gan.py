@@ -112,6 +112,7 @@ def test_anchors_pull_both_networks_and_are_refreshed_every_other_round(backend)
 
 
 def test_adam_by_hand():
+    pytest.importorskip("numpy", minversion="2.1")  # For its Array API names.
     adam, weights = Adam(0.1, 0.5, 0.9, epsilon=0), {"w": np.zeros(1)}
     weights, state = adam.step(np, weights, {"w": np.array([2.0])}, adam.init(np, weights))
     assert weights["w"] == pytest.approx(-0.1)

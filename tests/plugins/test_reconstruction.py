@@ -90,6 +90,8 @@ class Largest(CohortAggregator):
     ],
 )
 def test_rows_give_what_whole_tables_give(backend, algorithm, options):
+    if options.get("aggregator") == "dp":
+        pytest.importorskip("dp_accounting")
     rng = np.random.default_rng(0)
     items = rng.integers(30, size=60) * rng.integers(2, size=60)  # Item 0 repeats within batches.
     ratings = rated(rng.integers(5, size=60), items, rng.integers(1, 6, size=60))
