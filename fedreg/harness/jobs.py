@@ -61,23 +61,23 @@ class _Data:
 
     def get(self, setup: Setup, seed: int) -> tuple[_Source, FederatedData, dict[str, Any]]:
         task: Task = setup.part("task")
-        values = values_of(task)
+        source = self._source(task, setup.labels["task"])
         mode = setup.choices["run"].value("mode")
-        key = repr((type(task), values, seed, mode, setup.needs_test_clients))
-        name = repr((type(task), [v for k, v in values.items() if k not in _PARTITION_OPTIONS]))
-        with blame(setup.labels["task"], "read"):
-            if name not in self._read:
-                dataset = with_test_data(task, task.read())
-                self._read[name] = _Source(dataset, task.scores(dataset), scorer_of(task, dataset))
-            source = self._read[name]
-            data = (
-                None
-                if key in self._federated
-                else start.clients_of(setup, task, source.dataset, seed)
-            )
-        if data is not None:
+        key = repr((type(task), values_of(task), seed, mode, setup.needs_test_clients))
+        if key not in self._federated:
+            with blame(setup.labels["task"], "read"):
+                data = start.clients_of(setup, task, source.dataset, seed)
             self._federated[key] = data, store.save(data, self._scratch)
         return source, *self._federated[key]
+
+    def _source(self, task: Task, label: str) -> _Source:
+        values = [v for k, v in values_of(task).items() if k not in _PARTITION_OPTIONS]
+        key = repr((type(task), values))
+        if key not in self._read:
+            with blame(label, "read"):
+                dataset = with_test_data(task, task.read())
+                self._read[key] = _Source(dataset, task.scores(dataset), scorer_of(task, dataset))
+        return self._read[key]
 
 
 def _job(run: Run, cache: _Data) -> Job:

@@ -106,7 +106,7 @@ def _apply(setup: Setup, choices: dict[str, Choice], users: list[_Setting]) -> d
             )
         for role in roles:
             fitting.append(key)
-            winners[role, name if name in SLOTS else option] = key
+            winners[role, option] = key
             if name not in SLOTS:
                 choices[role] = _set(choices[role], option, value, True)
     task = choices.get("task")

@@ -19,6 +19,7 @@ from fedreg.protocol import (
     option,
 )
 from fedreg_standard import fedavg
+from fedreg_standard.optimizers import SGD
 
 RECIPE = Recipe(
     name="reconstruction",
@@ -50,7 +51,7 @@ class Carry(NamedTuple):
 
 
 class Reconstructing(ClientUpdate):
-    """The support phase, which training and evaluation share. Each framework supplies `rebuild`."""
+    """The support phase, which training and evaluation share. A framework adds `gradients`."""
 
     recon_lr: float = option(0.1, "The local weights' learning rate.", at_least=0, follows=True)
     recon_epochs: int = option(5, "Passes over the support batches.", at_least=1, follows=True)
@@ -59,9 +60,15 @@ class Reconstructing(ClientUpdate):
         "uniform", f"Where local weights start: within {LOCAL_RANGE} of 0, or at 0.", follows=True
     )
 
-    def rebuild(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
-        """Return the local weights after one step of SGD at `recon_lr`."""
+    def gradients(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
+        """Return the gradients of the batch's loss for the local weights."""
         raise NotImplementedError
+
+    def rebuild(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
+        """Take one support step."""
+        gradients = self.gradients(ctx, broadcast.weights, carry.local, batch)
+        local, _ = SGD(self.recon_lr).step(ctx.xp, carry.local, gradients, {})
+        return carry._replace(local=local)
 
     def noise(self, ctx: Context, weights: Mapping[str, ArraySpec]) -> dict[str, Noise]:
         return {k: Noise(spec.shape, "uniform") for k, spec in ctx.select(weights, "local").items()}
@@ -107,7 +114,7 @@ class ReconstructionClient(Reconstructing, fedavg.LocalSGD):
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if ctx.phase == "support":
-            return carry._replace(local=self.rebuild(ctx, broadcast.weights, carry.local, batch))
+            return self.rebuild(ctx, broadcast, carry, batch)
         held = Broadcast({**broadcast.weights, **carry.local})
         return carry._replace(query=super().step(ctx, held, carry.query, batch))
 
@@ -142,7 +149,7 @@ class ReconstructionTest(Reconstructing):
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if ctx.phase == "support":
-            return carry._replace(local=self.rebuild(ctx, broadcast.weights, carry.local, batch))
+            return self.rebuild(ctx, broadcast, carry, batch)
         weights = {**broadcast.weights, **carry.local}
         _, forward = ctx.model.forward(ctx, weights, batch, training=False)
         return carry._replace(query=tree.map(operator.add, carry.query, forward.metrics))

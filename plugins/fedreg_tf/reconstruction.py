@@ -6,9 +6,8 @@ from fedreg_tf.fedavg import LocalSGD, loss_gradients
 
 
 class Reconstructing(reconstruction.Reconstructing):
-    def rebuild(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
-        gradients, _ = loss_gradients(ctx, weights, local, batch)
-        return {name: weight - self.recon_lr * gradients[name] for name, weight in local.items()}
+    def gradients(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
+        return loss_gradients(ctx, weights, local, batch)[0]
 
 
 class ReconstructionClient(reconstruction.ReconstructionClient, Reconstructing, LocalSGD): ...
