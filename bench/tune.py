@@ -1,4 +1,4 @@
-"""Finds the tasks' default rates: `python -m bench.tune TASK [--data PATH]`.
+"""Finds the tasks' default rates: `python -m bench.tune TASK [ALGORITHM ...] [--data PATH]`.
 
 On a task, every algorithm gets as many settings, each with three seeds, scored on validation data.
 Of those within 0.5% of the best mean, the one with the lowest rates wins, as the least likely to
@@ -14,10 +14,17 @@ from pathlib import Path
 import fedreg
 
 SEEDS, TOLERANCE = 3, 0.005
+CLIENT_RATES = {"client_lr": [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]}
 CLASSIFICATION = {
-    "fedavg": {"client_lr": [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]},
+    "fedavg": CLIENT_RATES,
     "flars": {"client_lr": [0.03, 0.1], "eeta": [0.003, 0.01, 0.03]},
-    "reconstruction": {"client_lr": [0.02, 0.05, 0.1, 0.2, 0.3, 0.5]},
+    "reconstruction": CLIENT_RATES,
+    "fedsgd": {"client_lr": [0.05, 0.1, 0.2, 0.3, 0.5, 1]},
+    "fedadam": {"client_lr": [0.03, 0.1], "server_lr": [0.003, 0.01, 0.03]},
+    "fedyogi": {"client_lr": [0.03, 0.1], "server_lr": [0.003, 0.01, 0.03]},
+    "fedadagrad": {"client_lr": [0.03, 0.1], "server_lr": [0.01, 0.03, 0.1]},
+    "fedprox": CLIENT_RATES,
+    "scaffold": CLIENT_RATES,
 }
 RATINGS = {
     "fedavg": {"client_lr": [0.05, 0.1, 0.25, 0.5], "recon_lr": [0.03, 0.1, 0.3]},
@@ -53,15 +60,16 @@ def winner(scores, higher_is_better):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=GRIDS)
+    parser.add_argument("algorithms", nargs="*", help="all, by default")
     parser.add_argument("--data", help="a local copy of the task's data")
     arguments = parser.parse_args()
     fixed = {"score_on": "validation", "eval_every": 0, "data": arguments.data}
     grids = GRIDS[arguments.task]
     assert len({math.prod(map(len, grid.values())) for grid in grids.values()}) == 1
-    for algorithm, grid in grids.items():
+    for algorithm in arguments.algorithms or grids:
         out = Path("fedreg-results", "tuning", arguments.task, algorithm)
         results = fedreg.bench(
-            algorithm, "jax", arguments.task, seeds=SEEDS, out=out, **fixed, **grid
+            algorithm, "jax", arguments.task, seeds=SEEDS, out=out, **fixed, **grids[algorithm]
         )
         scores = means(results.runs)
         chosen = winner(scores, results.runs[0]["scores"][0] == "accuracy")

@@ -63,6 +63,11 @@ def fedreg_server_updates() -> Iterable[Entry]:
 
 
 @hookspec
+def fedreg_attacks() -> Iterable[Entry]:
+    """Return `Attack`s."""
+
+
+@hookspec
 def fedreg_models() -> Iterable[Entry]:
     """Return `Model`s."""
 

@@ -21,6 +21,9 @@ class Purpose(enum.IntEnum):
     DROPOUT = 11
     TEST_PARTITION = 12
     SAMPLES = 13
+    ATTACKERS = 14
+    ATTACK_NOISE = 15
+    CLIENT_DROPOUT = 16
 
 
 class Streams:

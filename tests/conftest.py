@@ -25,6 +25,11 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture
+def xp(backend):
+    return catalog.installed().find("backend", backend).load().xp
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

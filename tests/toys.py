@@ -15,6 +15,8 @@ from fedreg.protocol import (
     Mean,
     Model,
     Phase,
+    ServerOutput,
+    ServerUpdate,
     Task,
 )
 from fedreg_standard.tasks.ratings import Ratings
@@ -72,6 +74,19 @@ class OneWeight(Model):
         return {"w": np.zeros(())}
 
 
+class Quadratic(OneWeight):
+    """The loss is (w - x)^2 / 2, so the gradient is w - x."""
+
+    def apply(self, ctx, weights, batch, training):
+        return weights["w"] - batch["x"][:, 0], {}
+
+    def loss(self, ctx, outputs, batch):
+        return outputs * outputs / 2
+
+    def metrics(self, ctx):
+        return {}
+
+
 class SendMean(ClientUpdate):
     """Sends the mean of the client's numbers as its delta, weighted by how many there are."""
 
@@ -96,6 +111,44 @@ def toy(backend, task, seed=0, **options):
     """Build a process around `SendMean`, with every client in every round."""
     defaults = {"model": OneWeight(), "client_update": SendMean(), "clients_per_round": "all"}
     return fedreg.get("fedavg", backend=backend, **defaults | options).build(task, seed=seed)
+
+
+class SendRow(SendMean):
+    """Sends the client's row, as the weight `w` and the extra `tail`, weighted by its size."""
+
+    def begin(self, ctx, broadcast, state):
+        return ctx.xp.zeros(ctx.data.input_shape), 0.0
+
+    def step(self, ctx, broadcast, carry, batch):
+        return batch["x"][0], carry[1] + ctx.xp.sum(batch["mask"])
+
+    def end(self, ctx, broadcast, carry):
+        row, examples = carry
+        return ClientOutput({"w": row[:-1]}, examples, extras={"tail": row[-1]})
+
+
+class Row(Model):
+    def init(self, data, rng):
+        return {"w": np.zeros(data.input_shape[0] - 1)}
+
+
+class ShowAggregate(ServerUpdate):
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput(aggregate.delta, metrics=aggregate.extras)
+
+
+def sending(backend, rows, sizes=None, **options):
+    """Build a process in which client `i` sends `rows[i]`, with the weight `sizes[i]`."""
+    owners = np.repeat(np.arange(len(rows)), sizes or 1)
+    task = task_of(examples(np.float32(rows)[owners], clients=owners))
+    parts = {"model": Row(), "client_update": SendRow(), "server_update": ShowAggregate()}
+    return toy(backend, task, **parts | options)
+
+
+def aggregate_of(process, client_ids=None, state=None):
+    """Return the row that a round of `sending` gives the server."""
+    state, metrics = process.next(state or process.initialize(), client_ids)
+    return [*np.asarray(state.weights["w"]).tolist(), metrics["server_tail"]]
 
 
 def run(process, rounds=1):

@@ -10,7 +10,7 @@ from fedreg.errors import InputError
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog, words
 
-PART_KINDS = ("task", "model", "aggregator", "client_update", "server_update")
+PART_KINDS = ("task", "model", "aggregator", "client_update", "server_update", "attack")
 
 
 def command(

@@ -71,6 +71,12 @@ class Backend(ABC):
         """Place a tree of arrays on the device."""
 
     @abstractmethod
+    def grad(
+        self, function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors
+    ) -> tuple[Tensors, Tree]:
+        """Return the dense gradients of a function's first result, and its second result."""
+
+    @abstractmethod
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         """Return `table` with `values[i]` added to its row `rows[i]`. Rows may repeat."""
 

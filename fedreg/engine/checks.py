@@ -11,6 +11,10 @@ from fedreg.errors import InputError, PartError
 from fedreg.protocol import Array, ArraySpec, Tree
 
 
+class UnstableState(ValueError):
+    """A state or a carry changed its structure, shapes or types."""
+
+
 @contextlib.contextmanager
 def blame(label: str, method: str) -> Iterator[None]:
     """Report any fault in the block as one of this part's method."""
@@ -63,6 +67,21 @@ def require_like(what: str, expected: Tree, found: Tree) -> None:
         tree.map(compare, expected, found)
     except ValueError as error:
         raise ValueError(f"{what}: {error}") from None
+
+
+def require_stable(what: str, old: Tree, new: Tree) -> None:
+    """Raise `UnstableState` unless a state is like the one before it."""
+    try:
+        require_like(what, old, new)
+    except ValueError as error:
+        raise UnstableState(*error.args) from None
+
+
+def require_record(record: type[Any], found: Any) -> None:
+    """Raise unless a method returned the record that it should."""
+    if not isinstance(found, record):
+        fields = ", ".join(name for name in record._fields if name not in record._field_defaults)
+        raise TypeError(f"expected {record.__name__}({fields}), found {type(found).__name__}")
 
 
 def require_among(what: str, allowed: Mapping[str, Any], found: Mapping[str, Array]) -> None:

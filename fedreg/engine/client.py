@@ -7,11 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine.checks import all_finite, as_arrays, require_among, require_like, scalar, spec_of
+from fedreg.engine.attack import AttackProgram
+from fedreg.engine.checks import (
+    all_finite,
+    as_arrays,
+    require_among,
+    require_record,
+    require_stable,
+    scalar,
+    spec_of,
+)
 from fedreg.engine.parts import Parts
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.tables import Tables
-from fedreg.protocol import Array, Broadcast, Context, StreamingAggregator, Tensors, Tree
+from fedreg.protocol import (
+    Array,
+    Broadcast,
+    ClientOutput,
+    Context,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+)
 
 EXTRAS = "extras/"
 
@@ -30,6 +47,8 @@ class Shared(NamedTuple):
     round: Array
     broadcast: Broadcast
     aggregator_state: Tree
+    attacks: Tree = ()
+    """Set by `narrow`, for one client."""
 
 
 class Sum(NamedTuple):
@@ -37,6 +56,7 @@ class Sum(NamedTuple):
 
     tensors: Tensors
     weight: Array
+    updates: Array
 
 
 class Report(NamedTuple):
@@ -46,7 +66,7 @@ class Report(NamedTuple):
     """The status, the weight, then each metric's total and count, in the order of their names."""
     state: Tree
     update: Tensors
-    """Empty unless the aggregator takes the whole cohort."""
+    """Empty unless the aggregator or the attack takes the whole cohort."""
 
 
 class ClientProgram:
@@ -57,7 +77,12 @@ class ClientProgram:
         specs = tables.narrow_specs(tree.map(spec_of, weights))
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
-        self._sums_rows = isinstance(aggregator, StreamingAggregator) and aggregator.row_wise()
+        self.attack = AttackProgram(ctx, parts)
+        self.streams = isinstance(aggregator, StreamingAggregator) and not self.attack.colludes
+        """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
+        self._sums_rows = False
+        if isinstance(aggregator, StreamingAggregator) and not self.attack.count:
+            self._sums_rows = aggregator.row_wise()
         with parts.blame("client_update", "phases"):
             self.phases = tuple(parts.client_update.phases(ctx))
         with parts.blame("client_update", "noise"):
@@ -70,7 +95,8 @@ class ClientProgram:
     def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
         """Return `shared` with only this client's rows of each table. The methods below get it."""
         weights = self._tables.narrow(shared.broadcast.weights, inputs.table_rows)
-        return shared._replace(broadcast=shared.broadcast._replace(weights=weights))
+        broadcast = shared.broadcast._replace(weights=weights)
+        return shared._replace(broadcast=broadcast, attacks=inputs.attacks)
 
     def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
         """Return the first carry."""
@@ -83,10 +109,11 @@ class ClientProgram:
         ctx = replace(self._ctx, round=shared.round, phase=self.phases[phase].name)
         if "x" in batch and spec_of(batch["x"]).dtype == np.uint8:
             batch = {**batch, "x": ctx.xp.astype(batch["x"], ctx.xp.float32) / 255}
+        batch = self.attack.poison(shared.round, shared.attacks, batch)
         with self._parts.blame("client_update", "step"):
             new = self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
             new = as_arrays(ctx.xp, new)
-            require_like("the carry", carry, new)
+            require_stable("the carry", carry, new)
         return new
 
     def send(
@@ -97,9 +124,10 @@ class ClientProgram:
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
             output = self._parts.client_update.end(ctx, shared.broadcast, carry)
+            require_record(ClientOutput, output)
             delta, extras, state = as_arrays(xp, (output.delta, output.extras, output.state))
             require_among("the delta", self._sendable, delta)
-            require_like("the state, which must be like init's", self.initial_state, state)
+            require_stable("the state, which must be like init's", self.initial_state, state)
             update = {**delta, **{EXTRAS + name: value for name, value in extras.items()}}
             metrics = {
                 name: (scalar(xp, name, total), scalar(xp, name, count))
@@ -110,23 +138,32 @@ class ClientProgram:
 
     def end(self, shared: Shared, carry: Tree, inputs: ClientInputs) -> tuple[Array, Sum, Report]:
         """Return whether the update is usable, its term of the sum, and the client's report."""
-        xp, aggregator = self._ctx.xp, self._parts.aggregator
+        xp = self._ctx.xp
         update, weight, metrics, state = self.send(shared, carry, inputs)
+        whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
+        if self.attack.count:
+            update, weight = self.attack.corrupt(shared.round, inputs, whole, weight)
+            whole = update
         valid = xp.logical_and(all_finite(xp, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
         unusable = xp.where(valid, float(Status.EMPTY), float(Status.DROPPED))
         status = xp.astype(xp.where(usable, float(Status.USABLE), unusable), xp.float32)
         summary = xp.stack([status, weight, *tree.leaves(metrics)])
-        if not self._sums_rows:
-            update = self._tables.widen(update, inputs.table_rows)
-        if not isinstance(aggregator, StreamingAggregator):
-            return usable, Sum({}, weight), Report(summary, state, update)
+        if not self.streams:
+            return usable, Sum({}, weight, xp.ones_like(weight)), Report(summary, state, whole)
+        return usable, self.term(shared, whole, weight, inputs), Report(summary, state, {})
+
+    def term(self, shared: Shared, update: Tensors, weight: Array, inputs: ClientInputs) -> Sum:
+        """Return an update as a streaming aggregator transforms it."""
+        xp, aggregator = self._ctx.xp, self._parts.aggregator
+        assert isinstance(aggregator, StreamingAggregator)
         ctx = replace(self._ctx, round=shared.round, noise=inputs.transform_noise)
         with self._parts.blame("aggregator", "transform"):
-            tensors, weight = aggregator.transform(ctx, shared.aggregator_state, update, weight)
-            tensors = {name: xp.astype(value, xp.float32) for name, value in tensors.items()}
-            term = Sum(tensors, scalar(xp, "the weight", weight))
-        return usable, term, Report(summary, state, {})
+            returned = aggregator.transform(ctx, shared.aggregator_state, update, weight)
+            if not isinstance(returned, tuple) or len(returned) != 2:
+                raise TypeError(f"expected (update, weight), found {type(returned).__name__}")
+            tensors = {name: xp.astype(value, xp.float32) for name, value in returned[0].items()}
+            return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight))
 
     def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
         """Add one client's term to a running sum, if it is usable."""
@@ -138,8 +175,10 @@ class ClientProgram:
                 tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
             else:
                 tensors[name] = total.tensors[name] + value
-        return Sum(tensors, total.weight + xp.where(usable, term.weight, 0.0))
+        weight = total.weight + xp.where(usable, term.weight, 0.0)
+        return Sum(tensors, weight, total.updates + xp.astype(usable, xp.float32))
 
     def sum_spec(self, term: Sum) -> Sum:
         """Return the shapes of the running sum of terms with these shapes."""
-        return Sum(self._tables.widen_specs(term.tensors), term.weight) if self._sums_rows else term
+        whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
+        return whole if self._sums_rows else term

@@ -16,6 +16,7 @@ from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.chunks import Chunk, Packer, deal
 from fedreg.engine.client import Report, Shared, Status, Sum
+from fedreg.engine.cohorts import Collusion, cohort_of
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program import Program
 from fedreg.engine.server import Proposal, ServerState
@@ -62,6 +63,7 @@ class LaneEngine(Engine):
         self._open: Callable[..., Shared] = _as_they_are
         if not program.broadcasts_weights_only:
             self._open = self.compile(program.open, np.int32(0), program.initial_state)
+        self._collusion = Collusion(backend, program, self._call)
         self._merge = self.compile(_merge, self._zero, self._zero)
         self._lane = self.compile_lane(self._packer.spec)
         self.compile_s = time.perf_counter() - started
@@ -104,13 +106,16 @@ class LaneEngine(Engine):
         running = [self._pool.submit(run_lane, members) for members in others]
         sums = [run_lane(first), *(lane.result() for lane in running)]
 
+        if program.client.attack.colludes:
+            self._collusion.forge(plan, summaries, updates)
         usable = summaries[:, 0] == Status.USABLE
         if not usable.any() and not program.runs_when_empty:
             return RoundOutput(state, summaries, new_states, False, False, {})
         received: list[Sum] | Cohort = sums
-        if not program.streams:
-            updates = {name: stacked[usable] for name, stacked in updates.items()}
-            received = Cohort(updates, summaries[usable, 1], plan.clients[usable].astype(np.int32))
+        if not program.sums:
+            received = cohort_of(plan, summaries, updates, usable)
+        elif not program.client.streams:
+            received = [self._collusion.sum(shared, plan, summaries, updates)]
         new_state, sound, metrics = self._serve(round, state, received, plan)
         self.wait(new_state)
         self.spent.extend(each for each in sums if each is not self._zero)
@@ -126,7 +131,7 @@ class LaneEngine(Engine):
         server = self.program.server
 
         def apply(round: Array, state: ServerState, received: Any, noise: Tensors) -> Tree:
-            if self.program.streams:
+            if self.program.sums:
                 received = functools.reduce(_merge, received)
             proposal = server.apply(round, state, received, noise)
             return (
@@ -164,7 +169,8 @@ def _as_they_are(round: Array, state: ServerState) -> Shared:
 
 
 def _merge(one: Sum, other: Sum) -> Sum:
-    return Sum(tree.map(operator.add, one.tensors, other.tensors), one.weight + other.weight)
+    merged: Sum = tree.map(operator.add, one, other)
+    return merged
 
 
 def _row(place: int, stacked: Array) -> Array:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from fedreg.engine.checks import blame
-from fedreg.protocol import Aggregator, ClientUpdate, Model, ServerUpdate
+from fedreg.protocol import Aggregator, Attack, ClientUpdate, Model, ServerUpdate
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Parts:
     aggregator: Aggregator
     server_update: ServerUpdate
     labels: Mapping[str, str]
+    attack: Attack | None = None
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role."""

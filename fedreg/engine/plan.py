@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fedreg.protocol import Array, Tensors
+from fedreg.protocol import Array, Tensors, Tree
 
 
 class Steps(NamedTuple):
@@ -33,6 +33,9 @@ class ClientInputs(NamedTuple):
     """For a streaming aggregator."""
     table_rows: Tensors
     """For each column that indexes tables, the rows that the client's examples look up."""
+    attacks: Tree
+    """In a run with an attack, whether the client is an attacker."""
+    attack_noise: Tensors
 
 
 class Work(NamedTuple):
@@ -55,6 +58,8 @@ class Plan(ABC):
     """The aggregator's noise."""
     server_batches: Sequence[Sequence[Tensors]]
     """The batches of each server phase."""
+    attackers: NDArray[Any]
+    """For each of the cohort, whether it attacks."""
 
     @abstractmethod
     def work(self, members: Sequence[int]) -> Work:

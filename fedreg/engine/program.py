@@ -33,15 +33,22 @@ class Program:
     """One run's parts, composed. It is the same on every back end, and holds no loop."""
 
     def __init__(
-        self, backend: Backend, ctx: Context, parts: Parts, weights: Tensors, tables: Tables
+        self,
+        backend: Backend,
+        ctx: Context,
+        parts: Parts,
+        weights: Tensors,
+        tables: Tables,
+        padding: bool,
     ) -> None:
         self._ctx, self._parts = ctx, parts
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
         self.cohort_size = ctx.cohort_size
-        self.allows_padding = "statistic" not in ctx.kinds.values()
+        self.allows_padding = padding and "statistic" not in ctx.kinds.values()
         """False for a model with statistics, since a mask doesn't protect batch norm."""
-        self.streams = isinstance(aggregator, StreamingAggregator)
+        self.sums = isinstance(aggregator, StreamingAggregator)
+        """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""
         self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast
         self.client = ClientProgram(ctx, parts, weights, tables)
 
@@ -49,7 +56,8 @@ class Program:
         with parts.blame("server_update", "init"):
             server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
         state = ServerState(global_weights, server_state, ())
-        inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs)
+        attacks = ArraySpec((), np.dtype(bool)) if self.client.attack.count else ()
+        inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs, attacks, {})
         shared = backend.shapes(self.open, ctx.round, state)
         own = backend.shapes(self.client.narrow, shared, inputs)
         self.carry_spec = backend.shapes(self.client.begin, own, self.client.initial_state, inputs)
@@ -62,7 +70,7 @@ class Program:
         self.runs_when_empty = False
         with parts.blame("aggregator", "init"):
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, update)))
-            self.bytes_up = int(aggregator.upload_bytes(update))
+            self.bytes_up = int(aggregator.upload_bytes(ctx, update))
             if isinstance(aggregator, StreamingAggregator):
                 self.transform_noise = aggregator.client_noise(ctx, update)
                 self.runs_when_empty = aggregator.runs_when_empty
@@ -72,7 +80,11 @@ class Program:
         aggregator_state = tree.map(spec_of, state.aggregator)
         self.shared_spec = shared._replace(aggregator_state=aggregator_state)
         self.narrow_spec = own._replace(aggregator_state=aggregator_state)
-        self.inputs_spec = inputs._replace(transform_noise=noise_specs(self.transform_noise))
+        self.attack_noise = self.client.attack.noise(update)
+        self.inputs_spec = inputs._replace(
+            transform_noise=noise_specs(self.transform_noise),
+            attack_noise=noise_specs(self.attack_noise),
+        )
         _, term, self.report_spec = backend.shapes(
             self.client.end, self.narrow_spec, self.carry_spec, self.inputs_spec
         )

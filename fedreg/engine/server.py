@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from fedreg.engine.checks import all_finite, as_arrays, require_among, require_like, scalar, spec_of
+from fedreg.engine.checks import (
+    all_finite,
+    as_arrays,
+    require_among,
+    require_like,
+    require_record,
+    require_stable,
+    scalar,
+    spec_of,
+)
 from fedreg.engine.client import EXTRAS, Sum
 from fedreg.engine.parts import Parts
 from fedreg.protocol import (
@@ -63,7 +72,7 @@ class ServerProgram:
             weights[name] = weights[name] + ctx.xp.astype(change, weights[name].dtype)
         state = ServerState(weights, state.server, combined.state)
         proposal = Proposal(state, all_finite(ctx.xp, combined.update), dict(combined.metrics))
-        aggregate = Aggregate(ctx.select(delta, "trainable"), extras)
+        aggregate = Aggregate(ctx.select(delta, "trainable"), extras, self._count(received))
         with self._parts.blame("server_update", "apply"):
             output = self._parts.server_update.apply(ctx, dict(weights), state.server, aggregate)
             return self._accept(proposal, output)
@@ -81,6 +90,14 @@ class ServerProgram:
         xp = self._ctx.xp
         return xp.logical_and(proposal.aggregate_is_finite, all_finite(xp, proposal.state))
 
+    def _count(self, received: Sum | Cohort) -> Array:
+        xp = self._ctx.xp
+        if self._parts.aggregator.privacy() is not None:
+            return xp.asarray(float(self._ctx.cohort_size))
+        if isinstance(received, Sum):
+            return received.updates
+        return xp.asarray(float(received.weights.shape[0]))
+
     def _combine(self, ctx: Context, state: Tree, received: Sum | Cohort) -> Combined:
         aggregator = self._parts.aggregator
         with self._parts.blame("aggregator", "finish" if isinstance(received, Sum) else "combine"):
@@ -90,18 +107,19 @@ class ServerProgram:
             else:
                 assert isinstance(aggregator, CohortAggregator)
                 combined = aggregator.combine(ctx, state, received)
-            if not isinstance(combined, Combined):
-                raise TypeError(f"expected Combined(update), found {type(combined).__name__}")
+            require_record(Combined, combined)
             update, new_state = as_arrays(ctx.xp, (combined.update, combined.state))
+            require_among("the update", self._update, update)
             require_like("the update", self._update, update)
-            require_like("the state, which must be like init's", state, new_state)
+            require_stable("the state, which must be like init's", state, new_state)
             return Combined(update, new_state, self._scalars("aggregator", combined.metrics))
 
     def _accept(self, proposal: Proposal, output: ServerOutput) -> Proposal:
         ctx, old = self._ctx, proposal.state
+        require_record(ServerOutput, output)
         weights, state = as_arrays(ctx.xp, (output.weights, output.state))
         require_among("the weights", old.weights, weights)
-        require_like("the state, which must be like init's", old.server, state)
+        require_stable("the state, which must be like init's", old.server, state)
         weights = {**old.weights, **ctx.select(weights, "trainable", "statistic")}
         metrics = {**proposal.metrics, **self._scalars("server", output.metrics)}
         new = ServerState(weights, state, old.aggregator)

@@ -1,5 +1,6 @@
 """What a plugin's parts are made of."""
 
+from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.model import AdversarialModel, Context, Forward, Model
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
@@ -28,6 +29,7 @@ from fedreg.protocol.records import (
     Tensors,
     Tree,
 )
+from fedreg.protocol.schedule import Schedule
 from fedreg.protocol.task import Dataset, DataSpec, Examples, SampleScorer, Task, TaskKind
 
 __all__ = [
@@ -36,11 +38,13 @@ __all__ = [
     "Aggregator",
     "Array",
     "ArraySpec",
+    "Attack",
     "Broadcast",
     "ClientOutput",
     "ClientUpdate",
     "Cohort",
     "CohortAggregator",
+    "CohortAttack",
     "Combined",
     "Context",
     "DataSpec",
@@ -55,6 +59,7 @@ __all__ = [
     "Privacy",
     "Recipe",
     "SampleScorer",
+    "Schedule",
     "ServerOutput",
     "ServerPhase",
     "ServerUpdate",

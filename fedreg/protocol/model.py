@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.protocol.options import Part, option
-from fedreg.protocol.records import Array, Kind, Mean, Tensors
+from fedreg.protocol.records import Array, Kind, Mean, Tensors, Tree
 from fedreg.protocol.task import DataSpec, TaskKind
 
 SUPERVISED: tuple[TaskKind, ...] = ("classification", "ratings")
@@ -32,6 +32,8 @@ class Context:
     data: DataSpec
     model: Model
     kinds: Mapping[str, Kind]
+    grad: Callable[[Callable[[Tensors], tuple[Array, Tree]], Tensors], tuple[Tensors, Tree]]
+    """For a function from tensors to (a scalar, anything), gives (its gradients, that anything)."""
     private: bool = False
     """Whether the aggregate holds noise for differential privacy."""
     phase: str | None = None
@@ -113,8 +115,23 @@ class Model(RunPart):
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward]:
         """Return the mean loss over the batch's real examples, with the statistics and metrics."""
-        xp, mask = ctx.xp, batch["mask"]
         outputs, statistics = self.apply(ctx, weights, batch, training)
+        metrics = self.measure(ctx, outputs, batch)
+        return metrics["loss"].total / metrics["loss"].examples, Forward(statistics, metrics)
+
+    def gradients(
+        self, ctx: Context, weights: Tensors, trained: Tensors, batch: Tensors
+    ) -> tuple[Tensors, Forward]:
+        """Return the gradients of the batch's loss for `trained`, which override `weights`."""
+
+        def loss(trained: Tensors) -> tuple[Array, Forward]:
+            return self.forward(ctx, {**weights, **trained}, batch, training=True)
+
+        return ctx.grad(loss, trained)
+
+    def measure(self, ctx: Context, outputs: Array, batch: Tensors) -> dict[str, Mean]:
+        """Return the loss and the metrics of some outputs, over the batch's real examples."""
+        xp, mask = ctx.xp, batch["mask"]
         values = {name: metric(outputs, batch) for name, metric in self.metrics(ctx).items()}
         values["loss"] = self.loss(ctx, outputs, batch)
         for name, value in values.items():
@@ -122,11 +139,10 @@ class Model(RunPart):
             if len(value.shape) != 1:
                 raise ValueError(f"{name} must be one value an example, not of shape {value.shape}")
         examples = xp.sum(mask)
-        metrics = {
+        return {
             name: Mean(xp.sum(xp.astype(value, xp.float32) * mask), examples)
             for name, value in values.items()
         }
-        return metrics["loss"].total / examples, Forward(statistics, metrics)
 
     def zero_metrics(self, ctx: Context) -> dict[str, Mean]:
         """Return the metrics of no examples, to which those of `forward` are added."""

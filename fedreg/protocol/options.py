@@ -16,8 +16,10 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 import numpy as np
 
 from fedreg.errors import InputError, suggest
+from fedreg.protocol.schedule import Schedule
 
 _KEY = "fedreg"
+_OPTIONS = "__fedreg_options__"
 _BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,
@@ -30,6 +32,7 @@ _TYPE_NAMES = {
     float: "a finite number",
     str: "text",
     Path: "a path",
+    Schedule: Schedule.expects,
     tuple: "whole numbers joined by x",
     types.NoneType: "none",
 }
@@ -127,6 +130,9 @@ class Part:
                 field.default = vars(cls)[name]
                 setattr(cls, name, field)
                 annotations.setdefault(name, hint)
+        for name, value in vars(cls).items():
+            if isinstance(value, dataclasses.Field) and name not in annotations:
+                raise TypeError(f"the option {name} needs a type: {name}: float = option(...)")
         cls.__annotations__ = annotations
         documentation = cls.__doc__ or inspect.getdoc(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -140,8 +146,16 @@ class Part:
             object.__setattr__(self, name, declared.parse(getattr(self, name)))
 
 
-def options_of(part: type[Part]) -> dict[str, Option]:
+def options_of(part: type[Part]) -> Mapping[str, Option]:
     """Return the options that a part declares, by name."""
+    # Kept on the class, so that they reach a worker that can't look its annotations up again.
+    if _OPTIONS not in vars(part):
+        setattr(part, _OPTIONS, _declared(part))
+    options: Mapping[str, Option] = getattr(part, _OPTIONS)
+    return options
+
+
+def _declared(part: type[Part]) -> dict[str, Option]:
     hints = typing.get_type_hints(part)
     found = {}
     for field in dataclasses.fields(part):
@@ -162,7 +176,7 @@ def plain(value: Any) -> Any:
     """Return an option's value as JSON holds it. Objects with no such form come back unchanged."""
     if isinstance(value, tuple):
         return "x".join(map(str, value))
-    return str(value) if isinstance(value, Path) else value
+    return str(value) if isinstance(value, Path | Schedule) else value
 
 
 def _origin(kind: Any) -> Any:
@@ -194,6 +208,9 @@ def _convert(value: Any, kind: Any) -> Any:
     elif origin is Path:
         if isinstance(value, str | os.PathLike) and word != "":
             return Path(value).expanduser()
+    elif origin is Schedule:
+        if word is not None:
+            return Schedule(word)
     elif origin is Any or isinstance(value, origin):
         return value
     raise ValueError(value)

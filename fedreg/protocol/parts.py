@@ -28,6 +28,8 @@ class ClientUpdate(RunPart):
     """A client's work in one round. It gives one step, and the engine owns the loop."""
 
     task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
+    evaluates: ClassVar[bool] = False
+    """Whether it is written as an evaluation, which `fedreg check` must know."""
     needs_clients: ClassVar[bool] = False
     """For an evaluation: whether test rows without clients must first be given some."""
 
@@ -71,6 +73,8 @@ class Aggregator(RunPart):
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Other parts' options that it sets, unless the user does."""
+    weighted: ClassVar[bool | None] = None
+    """Whether it heeds the clients' weights. A table that mixes both sorts says so."""
 
     def init(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Tree:
         """Return the state before the first round."""
@@ -80,7 +84,7 @@ class Aggregator(RunPart):
         """Declare arrays to draw for each round: `ctx.noise` in `finish` or `combine`."""
         return {}
 
-    def upload_bytes(self, update: Mapping[str, ArraySpec]) -> int:
+    def upload_bytes(self, ctx: Context, update: Mapping[str, ArraySpec]) -> int:
         """Return the size of what one client sends."""
         return sum(spec.nbytes for spec in update.values())
 
@@ -150,13 +154,13 @@ class ServerUpdate(RunPart):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """An algorithm: its parts by name, and the options that it sets."""
+    """An algorithm: its parts by name, which are FedAvg's by default, and the options it sets."""
 
     name: str
-    description: str
-    client_update: str
-    server_update: str
+    description: str = ""
+    client_update: str = "local-sgd"
     aggregator: str = "mean"
+    server_update: str = "server-sgd"
     evaluation: str | None = None
     """A client update that runs on the test clients for its metrics. None leaves it to the task."""
     task: str = "digits"

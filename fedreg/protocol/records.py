@@ -123,6 +123,8 @@ class Aggregate(NamedTuple):
 
     delta: Tensors
     extras: Tensors
+    updates: Array
+    """How many went into it, as a float. Under privacy that is secret, so it is the expected."""
 
 
 class ServerOutput(NamedTuple):

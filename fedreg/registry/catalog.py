@@ -10,6 +10,7 @@ from typing import Any
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import (
+    Attack,
     ClientUpdate,
     CohortAggregator,
     Model,
@@ -24,6 +25,7 @@ BASES: dict[str, tuple[type[Any], ...]] = {
     "client_update": (ClientUpdate,),
     "aggregator": (StreamingAggregator, CohortAggregator),
     "server_update": (ServerUpdate,),
+    "attack": (Attack,),
     "model": (Model,),
     "task": (Task,),
     "backend": (Backend,),

@@ -17,6 +17,7 @@ KINDS: dict[str, type[Any]] = {
     "client_update": Entry,
     "aggregator": Entry,
     "server_update": Entry,
+    "attack": Entry,
     "model": Entry,
     "task": Entry,
     "backend": BackendEntry,

@@ -60,6 +60,8 @@ def resolve(
     slots = _default_slots(final) | {k: v for k, v in final.items() if k in SLOTS}
     if task.declaration.kind == "generation":
         del slots["evaluation"]
+    if str(slots.get("attack")).strip().lower() == "none":
+        slots.pop("attack", None)
     choices = {r: _choose(catalog, r, slots[r], backend) for r in SLOTS if r in slots}
     choices["run"] = Choice("run", CORE["run"], {})
     if for_bench:
@@ -93,7 +95,7 @@ def _apply(setup: Setup, choices: dict[str, Choice], users: list[_Setting]) -> d
     fitting = []
     for key, name, value, _ in users:
         option = name.rpartition(".")[2]
-        roles = [name] if name in setup.slots else _claimants(setup, name)
+        roles = [name] if name in (*setup.slots, "attack") else _claimants(setup, name)
         if key == "epsilon" and _claimants(setup, "max_epsilon"):
             raise InputError(
                 "epsilon is no privacy budget: that is max_epsilon. For an optimizer's constant, "

@@ -23,12 +23,18 @@ class RunOptions(Part):
     sampling: Literal["fixed", "poisson"] = option(
         "fixed", "A cohort of one size, or each client on its own with the same chance."
     )
+    client_dropout: float = option(
+        0.0, "The chance that a client of the cohort never answers.", at_least=0, at_most=1
+    )
     shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
     init: Path | Mapping[str, Any] | None = option(
         None, "Starting weights: an .npz or .safetensors file, or from Python a dict."
     )
     execution: Literal["auto", "lanes", "sequential"] = option(
         "auto", "One lane of clients a core, or a single lane. auto is lanes on a CPU."
+    )
+    padding: bool = option(
+        True, "Let a back end pad short batches. false is slower, for a part that can't use a mask."
     )
 
 

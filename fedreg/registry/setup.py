@@ -10,7 +10,7 @@ from fedreg.protocol.options import Part, options_of, plain
 from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered, words
 from fedreg.registry.run_options import BenchOptions, RunOptions
 
-SLOTS = {**RECIPE_ROLES, "model": "model"}
+SLOTS = {**RECIPE_ROLES, "model": "model", "attack": "attack"}
 """The roles whose part an option of the same name chooses, and the kind of part in each."""
 CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
 
@@ -51,7 +51,7 @@ class Setup:
 
     @property
     def slots(self) -> list[str]:
-        """The roles that a plugin's part fills. A generation task has no evaluation."""
+        """The roles that a plugin's part fills. Not every run has an evaluation or an attack."""
         return [role for role in SLOTS if role in self.choices]
 
     @property

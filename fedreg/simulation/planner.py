@@ -12,17 +12,9 @@ from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
 from fedreg.engine.program import Program
 from fedreg.protocol import Noise, Tensors
 from fedreg.simulation.layout import Layout, lay_out
+from fedreg.simulation.sampling import attackers
 from fedreg.simulation.table_rows import TableRows
 from fedreg.streams import Purpose, Streams
-
-
-def sample_cohort(seed: int, round: int, population: int, size: int, poisson: bool) -> NDArray[Any]:
-    """Return a round's clients, in time that doesn't grow with the population."""
-    rng = Streams(seed).at(Purpose.COHORT, round)
-    if poisson:
-        # A binomial size and then a uniform subset is the same as one coin for each client.
-        size = rng.binomial(population, size / population)
-    return np.sort(rng.choice(population, size, replace=False))
 
 
 def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
@@ -47,6 +39,7 @@ class Planner:
     ) -> None:
         self._tables = tables
         self._program, self._seed, self._shuffle = program, seed, shuffle
+        self.attackers = attackers(seed, len(data), program.client.attack.count)
         # Slicing a memory map is several times slower than slicing a plain array.
         self._rows, self._offsets = np.asarray(data.rows), np.asarray(data.offsets)
         sizes, self._size_index = np.unique(np.diff(self._offsets), return_inverse=True)
@@ -90,7 +83,7 @@ class Planner:
             for phase in server.phases
         ]
         steps = self._steps[self._size_index[clients]]
-        return _DrawnPlan(round, clients, steps, noise, batches, self)
+        return _DrawnPlan(round, clients, steps, noise, batches, self.attackers[clients], self)
 
     def examples(self, clients: NDArray[Any]) -> list[int]:
         """Return the number of examples that these clients process in each phase."""
@@ -128,7 +121,18 @@ class Planner:
         update = per_client(program.client.noise, Purpose.CLIENT_NOISE)
         transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE)
         table_rows = {column: each.of(clients) for column, each in self._tables.items()}
-        return Work(tuple(phases), ClientInputs(update, transform, table_rows))
+        attacks = self.attackers[clients] if program.client.attack.count else ()
+        inputs = update, transform, table_rows, attacks, self._attack_noise(streams, round, clients)
+        return Work(tuple(phases), ClientInputs(*inputs))
+
+    def _attack_noise(self, streams: Streams, round: int, clients: NDArray[Any]) -> Tensors:
+        declared = self._program.attack_noise
+        noise = {k: np.zeros((len(clients), *v.shape), np.float32) for k, v in declared.items()}
+        for place in np.flatnonzero(self.attackers[clients]) if declared else ():
+            rng = streams.at(Purpose.ATTACK_NOISE, round, int(clients[place]))
+            for name, drawn in draw(declared, rng).items():
+                noise[name][place] = drawn
+        return noise
 
     def _client_rows(
         self, streams: Streams, round: int, client: int, layouts: Sequence[Layout]

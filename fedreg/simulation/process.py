@@ -19,12 +19,11 @@ from fedreg.engine.server import ServerState
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Context, Tensors, Tree
 from fedreg.registry.setup import Setup
-from fedreg.simulation import start
+from fedreg.simulation import start, tally
 from fedreg.simulation.evaluation import Sampler, TestClients
 from fedreg.simulation.judge import Judge
-from fedreg.simulation.means import by_example
-from fedreg.simulation.planner import sample_cohort
 from fedreg.simulation.runner import Runner
+from fedreg.simulation.sampling import answering, sample_cohort
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Process:
         started = time.perf_counter()
         self._setup, self._backend, self._data, self._judge = setup, backend, data, judge
         self._seed, self._run = start.require_seed(seed), setup.part("run")
-        roles = ("model", "client_update", "aggregator", "server_update")
+        roles = [role for role in setup.slots if role != "evaluation"]
         self._parts = Parts(**{role: setup.part(role) for role in roles}, labels=setup.labels)
         self._weights, kinds = start.initial_weights(
             self._parts.model, setup.labels["model"], data.spec, self._run, seed
@@ -64,6 +63,7 @@ class Process:
             data=data.spec,
             model=self._parts.model,
             kinds=kinds,
+            grad=backend.grad,
             private=privacy is not None and privacy.noise_multiplier > 0,
         )
         self._train = Runner(
@@ -76,6 +76,11 @@ class Process:
         """The ids of the training clients."""
         assert self._data.train.ids is not None
         return tuple(self._data.train.ids.tolist())
+
+    @property
+    def attacker_ids(self) -> tuple[str, ...]:
+        """The ids of the clients that attack."""
+        return tuple(self.client_ids[i] for i in np.flatnonzero(self._train.planner.attackers))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -119,7 +124,9 @@ class Process:
             clients = sample_cohort(self._seed, round, population, size, poisson)
         else:
             clients = self._find(client_ids)
-        return self._follow(state, self._train.planner.plan(round, clients), client_ids is not None)
+        answered = answering(self._seed, round, clients, self._run.client_dropout)
+        plan = self._train.planner.plan(round, answered)
+        return self._follow(state, plan, client_ids is not None, len(clients) - len(answered))
 
     def evaluate(self, state: State) -> dict[str, float]:
         """Score the weights on the test data, if there is any, and give the privacy spent."""
@@ -134,7 +141,9 @@ class Process:
         """Return a generator's samples. They come from the same noise in every round and run."""
         return self._sampler.draw(_require_state(state).weights, count)
 
-    def _follow(self, state: State, plan: Plan, chosen: bool) -> tuple[State, dict[str, float]]:
+    def _follow(
+        self, state: State, plan: Plan, chosen: bool, dropouts: int = 0
+    ) -> tuple[State, dict[str, float]]:
         program = self._train.program
         fresh = program.client.initial_state
         ids = [self.client_ids[client] for client in plan.clients.tolist()]
@@ -149,40 +158,10 @@ class Process:
             kept = np.flatnonzero(status != Status.DROPPED).tolist()
             clients = {**clients, **{ids[member]: output.client_states[member] for member in kept}}
 
-        usable, empty, dropped = (int((status == each).sum()) for each in Status)
-        traffic = {
-            "bytes_up": len(ids) * program.bytes_up,
-            "bytes_down": len(ids) * program.bytes_down,
-        }
+        counted = tally.counts(self._train, plan, output, dropouts)
         counters = collections.Counter(state.counters)
-        counters.update(
-            traffic,
-            num_rounds=1,
-            num_chosen_rounds=int(chosen),
-            num_empty_rounds=int(not usable),
-            num_rejected_rounds=int(output.rejected),
-            num_updates=usable,
-            num_empty_updates=empty,
-            num_dropped_updates=dropped,
-        )
-        examples = self._train.planner.examples(plan.clients)
-        for phase, count in zip(program.client.phases, examples, strict=True):
-            counters[f"num_{phase.name}_examples"] += count
-        for server_phase in program.server.phases if output.served else ():
-            count = server_phase.steps * server_phase.batch_size
-            counters[f"num_{server_phase.name}_examples"] += count
-
-        summaries = output.summaries[status != Status.DROPPED]
-        trained = by_example(self._parts.model, program.metric_names, summaries)
-        metrics = {
-            **output.metrics,
-            **{f"train_{name}": value for name, value in trained.items()},
-            "clients": len(ids),
-            "updates": usable,
-            "dropped": dropped,
-            "rejected": int(output.rejected),
-            **traffic,
-        }
+        counters.update(counted, num_chosen_rounds=int(chosen))
+        metrics = tally.metrics(self._train, self._parts.model, output, counted)
         return State(plan.round, *output.state, clients, dict(counters)), metrics
 
     def _find(self, client_ids: Iterable[str | int]) -> NDArray[Any]:

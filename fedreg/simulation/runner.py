@@ -28,7 +28,7 @@ class Runner:
             indexed = row_wise_tables(ctx, parts, weights, data.columns)
         own_rows = {column: TableRows(data, column) for column in indexed.values()}
         tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
-        self.program = Program(backend, ctx, parts, weights, tables)
+        self.program = Program(backend, ctx, parts, weights, tables, options.padding)
         with parts.blame("client_update", "phases"):
             self.planner = Planner(self.program, data, own_rows, seed, options.shuffle)
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}

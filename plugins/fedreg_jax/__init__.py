@@ -7,7 +7,7 @@ from fedreg_standard.declarations import CLIENT_UPDATES, MODELS, SERVER_UPDATES,
 @hookimpl
 def fedreg_backends() -> list[BackendEntry]:
     target = "fedreg_jax.backend:JaxBackend"
-    return [BackendEntry("jax", target, requires=("jax", "optax"), install="pip install jax optax")]
+    return [BackendEntry("jax", target, requires=("jax",), install="pip install jax")]
 
 
 @hookimpl

@@ -43,6 +43,12 @@ class JaxBackend(Backend):
     def put(self, arrays: Tree) -> Tree:
         return jax.device_put(arrays, self._device)
 
+    def grad(
+        self, function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors
+    ) -> tuple[Tensors, Tree]:
+        gradients, rest = jax.grad(function, has_aux=True)(at)
+        return gradients, rest
+
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return table.at[rows].add(values, mode="promise_in_bounds")
 

@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 
 from fedreg.protocol import Broadcast, Context, Tensors
-from fedreg_jax.fedavg import LocalSGD
 from fedreg_standard import flars
 
 
-class FlarsClient(flars.FlarsClient, LocalSGD):
+class FlarsClient(flars.FlarsClient):
     def step(
         self, ctx: Context, broadcast: Broadcast, carry: flars.Carry, batch: Tensors
     ) -> flars.Carry:

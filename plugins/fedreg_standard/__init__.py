@@ -1,39 +1,65 @@
-"""The parts that need no framework: recipes, aggregators, server optimizers and tasks."""
+"""The parts that need no framework. Of its names, only `LocalSGD` is public."""
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
 from fedreg_standard import (
-    dp,
+    aggregators,
+    attacks,
     evaluation,
     factorization,
     fedavg,
+    fedopt,
+    fedprox,
+    fedsgd,
     flars,
     gan,
-    mean,
     reconstruction,
+    scaffold,
     server_sgd,
     tasks,
 )
+from fedreg_standard.local_sgd import LocalSGD
+
+__all__ = ["LocalSGD"]
 
 
 @hookimpl
 def fedreg_algorithms() -> list[Recipe]:
-    return [fedavg.RECIPE, flars.RECIPE, reconstruction.RECIPE, gan.RECIPE]
+    modules = (fedavg, fedsgd, fedprox, scaffold, flars, reconstruction, gan)
+    return [*(module.RECIPE for module in modules), *fedopt.RECIPES]
 
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return [Entry("test-set", evaluation.TestSet)]
+    return [
+        Entry("fedsgd-client", fedsgd.FedSGDClient),
+        Entry("fedprox-client", fedprox.FedProxClient),
+        Entry("scaffold-client", scaffold.ScaffoldClient),
+        Entry("test-set", evaluation.TestSet),
+        Entry("reconstruction-test", reconstruction.ReconstructionTest),
+    ]
 
 
 @hookimpl
 def fedreg_aggregators() -> list[Entry]:
-    return [Entry("mean", mean.WeightedMean), Entry("dp", dp.PrivateMean)]
+    return [Entry(name, aggregator) for name, aggregator in aggregators.BY_NAME.items()]
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return [Entry("server-sgd", server_sgd.ServerSGD), Entry("flars-server", flars.FlarsServer)]
+    return [
+        Entry("server-sgd", server_sgd.ServerSGD),
+        Entry("server-adam", fedopt.ServerAdam),
+        Entry("server-yogi", fedopt.ServerYogi),
+        Entry("server-adagrad", fedopt.ServerAdagrad),
+        Entry("scaffold-server", scaffold.ScaffoldServer),
+        Entry("flars-server", flars.FlarsServer),
+    ]
+
+
+@hookimpl
+def fedreg_attacks() -> list[Entry]:
+    return [Entry(name, attack) for name, attack in attacks.BY_NAME.items()]
 
 
 @hookimpl

@@ -6,10 +6,9 @@ from fedreg import Entry
 from fedreg_standard import fedavg, flars, gan, gan_models, models, reconstruction
 
 CLIENT_UPDATES = {
-    "local-sgd": fedavg.LocalSGD,
+    "local-sgd": fedavg.FedAvgClient,
     "flars-client": flars.FlarsClient,
     "reconstruction-client": reconstruction.ReconstructionClient,
-    "reconstruction-test": reconstruction.ReconstructionTest,
     "gan-client": gan.GanClient,
 }
 SERVER_UPDATES = {"gan-server": gan.GanServer}

@@ -9,6 +9,8 @@ from fedreg.protocol import Broadcast, ClientOutput, ClientUpdate, Context, Phas
 class TestSet(ClientUpdate):
     """Score the server's weights on every test example."""
 
+    evaluates = True
+
     def row_wise(self) -> bool:
         return True
 

@@ -10,14 +10,16 @@ from fedreg.protocol import (
     ClientOutput,
     Context,
     Recipe,
+    Schedule,
     ServerOutput,
     ServerUpdate,
     Tensors,
     Tree,
     option,
 )
-from fedreg_standard import fedavg
+from fedreg_standard import fedavg, local_sgd
 from fedreg_standard.norms import norm
+from fedreg_standard.optimizers import schedule_of
 
 RECIPE = Recipe(
     name="flars",
@@ -34,12 +36,12 @@ RECIPE = Recipe(
 class Carry(NamedTuple):
     """SGD's carry, and the sums over steps of batch size times each gradient and its norm."""
 
-    sgd: fedavg.Carry
+    sgd: local_sgd.Carry
     gradients: Tensors
     norms: Tensors
 
 
-class FlarsClient(fedavg.LocalSGD):
+class FlarsClient(fedavg.FedAvgClient):
     """Local SGD that sends its mean gradient, and each tensor's mean gradient norm.
 
     Each framework supplies `step`.
@@ -62,6 +64,7 @@ class FlarsServer(ServerUpdate):
     """Momentum SGD with a rate for each tensor: its norm over the clients' mean gradient norm."""
 
     server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
+    server_lr_schedule: Schedule = schedule_of("server_lr")
     server_momentum: float = option(0.9, "The server's momentum.", at_least=0, below=1)
     eeta: float = option(0.01, "The trust coefficient.", at_least=0)
     epsilon: float = option(0.0, "Added to the mean gradient norm.", at_least=0)
@@ -93,4 +96,5 @@ class FlarsServer(ServerUpdate):
         mean_norm = xp.where(is_noised, xp.maximum(mean_norm, norm(xp, delta)), mean_norm)
         is_defined = xp.logical_and(size > 0, mean_norm > 0)
         trust = self.eeta * size / xp.where(is_defined, mean_norm + self.epsilon, 1.0)
-        return self.server_lr * xp.minimum(xp.where(is_defined, trust, 1.0), self.max_ratio)
+        rate = self.server_lr_schedule.apply(ctx, self.server_lr)
+        return rate * xp.minimum(xp.where(is_defined, trust, 1.0), self.max_ratio)

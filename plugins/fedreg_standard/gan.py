@@ -15,6 +15,7 @@ from fedreg.protocol import (
     Noise,
     Phase,
     Recipe,
+    Schedule,
     ServerOutput,
     ServerPhase,
     ServerUpdate,
@@ -22,7 +23,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.optimizers import SGD, Adam, Name
+from fedreg_standard.optimizers import SGD, Adam, Name, schedule_of
 
 RECIPE = Recipe(
     name="gan",
@@ -74,6 +75,7 @@ class GanClient(ClientUpdate):
 
     client_optimizer: Name = option("sgd", "The clients' optimizer, fresh in each round.")
     client_lr: float = option(0.05, "The clients' learning rate.", at_least=0)
+    client_lr_schedule: Schedule = schedule_of("client_lr")
     beta1: float = option(0.5, "Adam's decay of the mean gradient.", at_least=0, below=1)
     beta2: float = option(0.9, "Adam's decay of the mean square.", at_least=0, below=1)
     batch_size: int = option(32, "Real examples in each step, and as many fakes.", at_least=1)
@@ -100,13 +102,15 @@ class GanClient(ClientUpdate):
         if self.anchor_strength and not broadcast.extras:
             raise InputError("The clients have an anchor_strength, but the server sends no anchor.")
         discriminator = network(ctx, broadcast.weights, "discriminator")
-        return Carry(discriminator, self._optimizer.init(ctx.xp, discriminator), Mean(0.0, 0.0))
+        return Carry(
+            discriminator, self._optimizer(ctx).init(ctx.xp, discriminator), Mean(0.0, 0.0)
+        )
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         weights, examples = carry.discriminator, ctx.xp.sum(batch["mask"])
         loss, gradients = self.gradients(ctx, broadcast.weights, weights, batch)
         gradients = _pulled(gradients, weights, broadcast.extras, self.anchor_strength)
-        weights, optimizer = self._optimizer.step(ctx.xp, weights, gradients, carry.optimizer)
+        weights, optimizer = self._optimizer(ctx).step(ctx.xp, weights, gradients, carry.optimizer)
         so_far = Mean(carry.loss.total + loss * examples, carry.loss.examples + examples)
         return Carry(weights, optimizer, so_far)
 
@@ -118,10 +122,9 @@ class GanClient(ClientUpdate):
             metrics={"loss": carry.loss},
         )
 
-    @property
-    def _optimizer(self) -> SGD | Adam:
-        is_adam = self.client_optimizer == "adam"
-        return Adam(self.client_lr, self.beta1, self.beta2) if is_adam else SGD(self.client_lr)
+    def _optimizer(self, ctx: Context) -> SGD | Adam:
+        rate = self.client_lr_schedule.apply(ctx, self.client_lr)
+        return Adam(rate, self.beta1, self.beta2) if self.client_optimizer == "adam" else SGD(rate)
 
 
 class GanServer(ServerUpdate):
@@ -134,9 +137,11 @@ class GanServer(ServerUpdate):
 
     server_optimizer: Name = option("sgd", "The optimizer that applies the aggregated delta.")
     server_lr: float = option(1.0, "Its learning rate.", at_least=0)
+    server_lr_schedule: Schedule = schedule_of("server_lr")
     server_momentum: float = option(0.0, "Its momentum, if it is sgd.", at_least=0, below=1)
     generator_optimizer: Name = option("adam", "The generator's optimizer. Its state is kept.")
     generator_lr: float = option(0.001, "The generator's learning rate.", at_least=0)
+    generator_lr_schedule: Schedule = schedule_of("generator_lr")
     generator_steps: int = option(1, "The generator's steps in each round.", at_least=1)
     beta1: float = option(0.5, "Adam's first decay.", at_least=0, below=1, follows=True)
     beta2: float = option(0.9, "Adam's second decay.", at_least=0, below=1, follows=True)
@@ -152,7 +157,7 @@ class GanServer(ServerUpdate):
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         state = {
-            name: self._optimizer(name).init(ctx.xp, network(ctx, weights, name))
+            name: self._optimizer(ctx, name).init(ctx.xp, network(ctx, weights, name))
             for name in ("discriminator", "generator")
         }
         return state | {"anchor": weights if self.anchor_strength else {}}
@@ -188,13 +193,15 @@ class GanServer(ServerUpdate):
     def _descend(
         self, ctx: Context, name: str, weights: Tensors, gradients: Tensors, state: Tree
     ) -> tuple[Tensors, Tree]:
-        new, optimizer = self._optimizer(name).step(ctx.xp, weights, gradients, state[name])
+        new, optimizer = self._optimizer(ctx, name).step(ctx.xp, weights, gradients, state[name])
         return new, state | {name: optimizer}
 
-    def _optimizer(self, name: str) -> SGD | Adam:
-        kind, rate, momentum = self.generator_optimizer, self.generator_lr, 0.0
+    def _optimizer(self, ctx: Context, name: str) -> SGD | Adam:
+        kind, momentum = self.generator_optimizer, 0.0
+        rate = self.generator_lr_schedule.apply(ctx, self.generator_lr)
         if name == "discriminator":
-            kind, rate, momentum = self.server_optimizer, self.server_lr, self.server_momentum
+            kind, momentum = self.server_optimizer, self.server_momentum
+            rate = self.server_lr_schedule.apply(ctx, self.server_lr)
         if kind == "adam" and momentum:
             raise InputError("server_momentum is for server_optimizer=sgd. Adam's is beta1.")
         return Adam(rate, self.beta1, self.beta2) if kind == "adam" else SGD(rate, momentum)

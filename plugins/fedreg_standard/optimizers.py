@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from fedreg import tree
-from fedreg.protocol import Tensors, Tree
+from fedreg.protocol import Array, Schedule, Tensors, Tree, option
 
 Name: TypeAlias = Literal["sgd", "adam"]
+
+
+def schedule_of(rate: str) -> Any:
+    """Declare the option that holds a learning rate's schedule."""
+    return option(Schedule("constant"), f"A factor of {rate} for each round.")
 
 
 @dataclass(frozen=True)
 class SGD:
     """v = momentum * v + g; w -= rate * v."""
 
-    rate: float
+    rate: Array
     momentum: float = 0.0
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
@@ -33,14 +38,16 @@ class SGD:
 class Adam:
     """Adam (Kingma and Ba, 2015), with the bias correction folded into the rate."""
 
-    rate: float
+    rate: Array
     beta1: float
     beta2: float
     epsilon: float = 1e-7
+    initial_square: float = 0.0
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
         zeros = tree.map(xp.zeros_like, weights)
-        return {"steps": xp.zeros((), dtype=xp.int32), "mean": zeros, "square": zeros}
+        square = {name: zero + self.initial_square for name, zero in zeros.items()}
+        return {"steps": xp.zeros((), dtype=xp.int32), "mean": zeros, "square": square}
 
     def step(
         self, xp: Any, weights: Tensors, gradients: Tensors, state: Tree
@@ -52,6 +59,41 @@ class Adam:
         new = {}
         for name, g in gradients.items():
             mean[name] = self.beta1 * mean[name] + (1 - self.beta1) * g
-            square[name] = self.beta2 * square[name] + (1 - self.beta2) * xp.square(g)
+            square[name] = self._next_square(xp, square[name], xp.square(g))
             new[name] = weights[name] - rate * mean[name] / (xp.sqrt(square[name]) + self.epsilon)
         return new, {"steps": steps, "mean": mean, "square": square}
+
+    def _next_square(self, xp: Any, old: Array, new: Array) -> Array:
+        return self.beta2 * old + (1 - self.beta2) * new
+
+
+class Yogi(Adam):
+    """Adam whose second moment moves by a step that doesn't grow with it (Zaheer et al., 2018)."""
+
+    def _next_square(self, xp: Any, old: Array, new: Array) -> Array:
+        return old + (1 - self.beta2) * xp.sign(new - old) * new
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    """s += g^2; w -= rate * g / sqrt(s + epsilon)."""
+
+    rate: Array
+    epsilon: float
+    initial_square: float
+
+    def init(self, xp: Any, weights: Tensors) -> Tree:
+        return {name: xp.zeros_like(w) + self.initial_square for name, w in weights.items()}
+
+    def step(
+        self, xp: Any, weights: Tensors, gradients: Tensors, state: Tree
+    ) -> tuple[Tensors, Tree]:
+        """Return the weights that have a gradient, and the next state."""
+        new, square = {}, dict(state)
+        for name, g in gradients.items():
+            square[name] = square[name] + xp.square(g)
+            new[name] = weights[name] - self.rate * g / xp.sqrt(square[name] + self.epsilon)
+        return new, square
+
+
+Optimizer: TypeAlias = SGD | Adam | Adagrad

@@ -51,7 +51,7 @@ class Carry(NamedTuple):
 
 
 class Reconstructing(ClientUpdate):
-    """The support phase, which training and evaluation share. A framework adds `gradients`."""
+    """The support phase, which training and evaluation share."""
 
     recon_lr: float = option(0.1, "The local weights' learning rate.", at_least=0, follows=True)
     recon_epochs: int = option(5, "Passes over the support batches.", at_least=1, follows=True)
@@ -60,13 +60,9 @@ class Reconstructing(ClientUpdate):
         "uniform", f"Where local weights start: within {LOCAL_RANGE} of 0, or at 0.", follows=True
     )
 
-    def gradients(self, ctx: Context, weights: Tensors, local: Tensors, batch: Tensors) -> Tensors:
-        """Return the gradients of the batch's loss for the local weights."""
-        raise NotImplementedError
-
     def rebuild(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         """Take one support step."""
-        gradients = self.gradients(ctx, broadcast.weights, carry.local, batch)
+        gradients, _ = ctx.model.gradients(ctx, broadcast.weights, carry.local, batch)
         local, _ = SGD(self.recon_lr).step(ctx.xp, carry.local, gradients, {})
         return carry._replace(local=local)
 
@@ -86,7 +82,7 @@ class Reconstructing(ClientUpdate):
         return [phase] if _has_local(ctx) else []
 
 
-class ReconstructionClient(Reconstructing, fedavg.LocalSGD):
+class ReconstructionClient(Reconstructing, fedavg.FedAvgClient):
     """Rebuild the local weights on support batches, then run SGD on the others on query batches."""
 
     batch_size = 5
@@ -130,6 +126,7 @@ class ReconstructionClient(Reconstructing, fedavg.LocalSGD):
 class ReconstructionTest(Reconstructing):
     """Each test client rebuilds its local weights on even batches, and is scored on odd ones."""
 
+    evaluates = True
     needs_clients = True
 
     # Not the training's batch_size: it decides which rows are scored, so all runs should share it.

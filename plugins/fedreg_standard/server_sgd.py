@@ -1,24 +1,44 @@
-"""SGD on the server."""
+"""An optimizer on the server, whose pseudo-gradient is minus the aggregated delta."""
 
-from fedreg.protocol import Aggregate, Context, ServerOutput, ServerUpdate, Tensors, Tree, option
-from fedreg_standard.optimizers import SGD
+from fedreg.protocol import (
+    Aggregate,
+    Array,
+    Context,
+    Schedule,
+    ServerOutput,
+    ServerUpdate,
+    Tensors,
+    Tree,
+    option,
+)
+from fedreg_standard.optimizers import SGD, Optimizer, schedule_of
 
 
-class ServerSGD(ServerUpdate):
-    """SGD with momentum on the pseudo-gradient, which is minus the aggregated delta."""
+class ServerOptimizer(ServerUpdate):
+    """Gives the pseudo-gradient to an optimizer."""
 
     server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
-    server_momentum: float = option(0.0, "The server's momentum (FedAvgM).", at_least=0, below=1)
+    server_lr_schedule: Schedule = schedule_of("server_lr")
+
+    def optimizer(self, rate: Array) -> Optimizer:
+        """Return the optimizer for a round with this learning rate."""
+        raise NotImplementedError
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
-        return self._optimizer.init(ctx.xp, ctx.select(weights, "trainable"))
+        return self.optimizer(self.server_lr).init(ctx.xp, ctx.select(weights, "trainable"))
 
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
+        optimizer = self.optimizer(self.server_lr_schedule.apply(ctx, self.server_lr))
         gradients = {name: -delta for name, delta in aggregate.delta.items()}
-        return ServerOutput(*self._optimizer.step(ctx.xp, weights, gradients, state))
+        return ServerOutput(*optimizer.step(ctx.xp, weights, gradients, state))
 
-    @property
-    def _optimizer(self) -> SGD:
-        return SGD(self.server_lr, self.server_momentum)
+
+class ServerSGD(ServerOptimizer):
+    """SGD with momentum on the pseudo-gradient, which is minus the aggregated delta."""
+
+    server_momentum: float = option(0.0, "The server's momentum (FedAvgM).", at_least=0, below=1)
+
+    def optimizer(self, rate: Array) -> SGD:
+        return SGD(rate, self.server_momentum)

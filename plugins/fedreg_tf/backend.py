@@ -50,6 +50,18 @@ class TensorFlowBackend(Backend):
         with tf.device(device_name(self)):
             return tree.map(tf.identity, arrays)
 
+    def grad(
+        self, function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors
+    ) -> tuple[Tensors, Tree]:
+        # Copies, or the tape would also follow a use of the same tensors that `function` holds.
+        at = tree.map(tf.identity, at)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(at)
+            value, rest = function(at)
+        gradients = tape.gradient(value, at, unconnected_gradients="zero")
+        # An embedding's gradient is a list of rows with repeats; making it dense adds them up.
+        return tree.map(tf.convert_to_tensor, gradients), rest
+
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return tf.tensor_scatter_nd_add(table, rows[:, None], values)
 

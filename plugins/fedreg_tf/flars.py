@@ -4,10 +4,9 @@ import tensorflow as tf
 
 from fedreg.protocol import Broadcast, Context, Tensors
 from fedreg_standard import flars
-from fedreg_tf.fedavg import LocalSGD
 
 
-class FlarsClient(flars.FlarsClient, LocalSGD):
+class FlarsClient(flars.FlarsClient):
     def step(
         self, ctx: Context, broadcast: Broadcast, carry: flars.Carry, batch: Tensors
     ) -> flars.Carry:

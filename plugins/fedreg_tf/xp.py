@@ -16,6 +16,7 @@ inf, nan, pi = np.inf, np.nan, np.pi
 
 abs, sign, square, sqrt, exp, tanh = tf.abs, tf.sign, tf.square, tf.sqrt, tf.exp, tf.tanh
 floor, ceil, round, log = tf.floor, tf.math.ceil, tf.round, tf.math.log
+sin, cos = tf.sin, tf.cos
 logical_and, logical_or, logical_not = tf.logical_and, tf.logical_or, tf.logical_not
 zeros_like, ones_like, reshape, matmul = tf.zeros_like, tf.ones_like, tf.reshape, tf.linalg.matmul
 

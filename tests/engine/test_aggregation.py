@@ -76,7 +76,7 @@ class ClipAndNoise(StreamingAggregator):
     def noise(self, ctx, update):
         return {name: Noise(spec.shape) for name, spec in update.items()}
 
-    def upload_bytes(self, update):
+    def upload_bytes(self, ctx, update):
         return 1
 
     def transform(self, ctx, state, update, weight):

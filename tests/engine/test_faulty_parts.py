@@ -30,6 +30,14 @@ CASES = {
         "aggregator",
         faulty(StreamingAggregator, finish=lambda *_: Combined({})),
     ),
+    r"finish: .*'w': expected float32\[\], found float32\[2\]": (
+        "aggregator",
+        faulty(StreamingAggregator, finish=lambda s, ctx, *_: Combined({"w": ctx.xp.ones(2)})),
+    ),
+    r"transform: .*expected \(update, weight\)": (
+        "aggregator",
+        faulty(StreamingAggregator, transform=lambda s, ctx, state, update, weight: update),
+    ),
     "finish: .*expected Combined": (
         "aggregator",
         faulty(StreamingAggregator, finish=lambda *_: {"w": 1.0}),

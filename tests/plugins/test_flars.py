@@ -17,7 +17,7 @@ def test_matches_the_reference(backend, name, execution):
 
 def server_step(w, g, n, private=False, **options):
     ctx = types.SimpleNamespace(xp=np, private=private)
-    aggregate = Aggregate({"w": -g}, {"norm/w": w.dtype.type(n)})
+    aggregate = Aggregate({"w": -g}, {"norm/w": w.dtype.type(n)}, 1)
     return FlarsServer(**options).apply(ctx, {"w": w}, {"w": np.zeros_like(w)}, aggregate)
 
 

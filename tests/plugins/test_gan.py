@@ -47,7 +47,7 @@ class Recorded(Plan):
             seeds=np.zeros((len(steps), 2)),
             noise={"noise": stacked("noise", 3), "alpha": stacked("alpha")},
         )
-        return Work((phase,), ClientInputs({}, {}, {}))
+        return Work((phase,), ClientInputs({}, {}, {}, (), {}))
 
 
 @pytest.mark.parametrize("execution", ["lanes", "sequential"])
@@ -64,7 +64,8 @@ def test_matches_the_reference(backend, execution):
     for inputs, expected in zip(case["inputs_per_round"], case["weights_after_round"], strict=True):
         server = [[{"noise": np.float32(noise)} for noise in inputs["server_noise"]]]
         steps = np.full((2, 1), 2)
-        plan = Recorded(state.round + 1, np.arange(2), steps, {}, server, inputs["client_steps"])
+        cohort, honest, batches = np.arange(2), np.zeros(2, bool), inputs["client_steps"]
+        plan = Recorded(state.round + 1, cohort, steps, {}, server, honest, batches)
         state, _ = process._follow(state, plan, chosen=True)
         assert_close(state.weights, expected)
 

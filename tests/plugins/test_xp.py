@@ -6,15 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedreg.registry import catalog
-
 X = np.array([[1.5, -2.5, 0.25], [4.0, 0.0, 0.25]], np.float32)
 COUNTS = np.array([2, 0, 1, 2], np.int32)
 ODD = np.array([np.nan, np.inf, 1], np.float32)
 NUMPY_NAMES = {"concat": "concatenate", "pow": "power", "permute_dims": "transpose"}
 
 CASES = [
-    *((name, (X,), {}) for name in "abs sign square exp tanh floor ceil round".split()),
+    *((name, (X,), {}) for name in "abs sign square exp sin cos tanh floor ceil round".split()),
     *((name, (X**2 + 1,), {}) for name in ("sqrt", "log")),
     *((name, (x,), {}) for name in ("isfinite", "isnan") for x in (ODD, COUNTS)),
     *((name, (X > 0, X < 1), {}) for name in ("logical_and", "logical_or")),
@@ -42,11 +40,6 @@ CASES = [
     ("matmul", (X, X.T), {}),
     ("tensordot", (X[:, 0], X), {"axes": 1}),
 ]
-
-
-@pytest.fixture
-def xp(backend):
-    return catalog.installed().find("backend", backend).load().xp
 
 
 @pytest.mark.parametrize(("name", "arguments", "keywords"), CASES, ids=[c[0] for c in CASES])

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fedreg.protocol import Phase
 from fedreg.simulation.layout import lay_out
-from fedreg.simulation.planner import sample_cohort
+from fedreg.simulation.sampling import sample_cohort
 from tests.toys import SendMean, holding, toy
 
 

@@ -16,7 +16,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.norms import norm
+from fedreg_standard.norms import clipped
 
 
 class PrivateMean(StreamingAggregator):
@@ -24,6 +24,7 @@ class PrivateMean(StreamingAggregator):
 
     defaults: ClassVar[Mapping[str, Any]] = {"sampling": "poisson"}
     runs_when_empty = True
+    weighted = False
 
     clip: float = option(0.1, "The largest L2 norm of a whole update.", above=0)
     noise_multiplier: float = option(1.0, "The noise's deviation, over clip.", at_least=0)
@@ -50,8 +51,7 @@ class PrivateMean(StreamingAggregator):
     def transform(
         self, ctx: Context, state: Tree, update: Tensors, weight: Array
     ) -> tuple[Tensors, Array]:
-        scale = self.clip / ctx.xp.maximum(norm(ctx.xp, *update.values()), self.clip)
-        return {name: scale * value for name, value in update.items()}, 1.0
+        return clipped(ctx.xp, update, self.clip), 1.0
 
     def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
         deviation = self.clip * self.noise_multiplier

@@ -5,3 +5,5 @@ from fedreg.protocol import StreamingAggregator
 
 class WeightedMean(StreamingAggregator):
     """The mean of the updates, weighted as the clients say."""
+
+    weighted = True

@@ -1,0 +1,19 @@
+"""Norm clipping, which bounds what one client can do."""
+
+from fedreg.protocol import Array, Context, Tensors, Tree, option
+from fedreg_standard.aggregators.mean import WeightedMean
+from fedreg_standard.norms import clipped
+
+
+class ClippedMean(WeightedMean):
+    """The weighted mean of updates that are scaled to a bounded norm."""
+
+    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0)
+
+    def row_wise(self) -> bool:
+        return True
+
+    def transform(
+        self, ctx: Context, state: Tree, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        return clipped(ctx.xp, update, self.clip), weight

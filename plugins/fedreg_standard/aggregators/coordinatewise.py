@@ -1,0 +1,46 @@
+"""The coordinate-wise median and trimmed mean (Yin et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+
+from fedreg.protocol import Cohort, CohortAggregator, Combined, Context, Tree, option
+
+
+class _MiddleMean(CohortAggregator):
+    weighted = False
+
+    def cut(self, updates: int) -> int:
+        """Return how many of each coordinate's values to leave out at each end."""
+        raise NotImplementedError
+
+    def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
+        xp, count = ctx.xp, cohort.weights.shape[0]
+        cut = self.cut(count)
+        return Combined(
+            {
+                name: xp.mean(xp.sort(stacked, axis=0)[cut : count - cut], axis=0)
+                for name, stacked in cohort.updates.items()
+            }
+        )
+
+
+class Median(_MiddleMean):
+    """Each coordinate's median, unweighted."""
+
+    def cut(self, updates: int) -> int:
+        return (updates - 1) // 2
+
+
+class TrimmedMean(_MiddleMean):
+    """Each coordinate's mean without its lowest and highest values, unweighted."""
+
+    trim: float = option(0.2, "The share left out at each end.", at_least=0, below=0.5)
+
+    def cut(self, updates: int) -> int:
+        # Rounded first, since 0.29 * 100 is just under 29.
+        return min(math.floor(round(self.trim * updates, 6)), (updates - 1) // 2)
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        if self.trim and not self.cut(ctx.cohort_size):
+            return [f"Warning: trim={self.trim:g} cuts nothing from {ctx.cohort_size} updates."]
+        return ()

@@ -1,0 +1,82 @@
+"""The built-in attacks."""
+
+import statistics
+from collections.abc import Mapping
+
+from fedreg.protocol import (
+    Array,
+    ArraySpec,
+    Attack,
+    Cohort,
+    CohortAttack,
+    Context,
+    Noise,
+    Tensors,
+    option,
+)
+
+
+class SignFlip(Attack):
+    """Attackers send their update with its sign flipped."""
+
+    attack_scale: float = option(1.0, "The flipped update is multiplied by this.", at_least=0)
+
+    def corrupt(self, ctx: Context, update: Tensors, weight: Array) -> tuple[Tensors, Array]:
+        return {name: -self.attack_scale * value for name, value in update.items()}, weight
+
+
+class GaussianNoise(Attack):
+    """Attackers send Gaussian noise in place of their update."""
+
+    attack_scale: float = option(1.0, "The noise's deviation, in each value.", at_least=0)
+
+    def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
+        return {name: Noise(spec.shape) for name, spec in update.items()}
+
+    def corrupt(self, ctx: Context, update: Tensors, weight: Array) -> tuple[Tensors, Array]:
+        return {name: self.attack_scale * ctx.noise[name] for name in update}, weight
+
+
+class LabelFlip(Attack):
+    """Attackers train with each label y replaced by classes - 1 - y."""
+
+    task_kinds = ("classification",)
+
+    def poison(self, ctx: Context, batch: Tensors) -> Tensors:
+        return {"y": ctx.data.classes - 1 - batch["y"]}
+
+
+class NotANumber(Attack):
+    """Attackers send NaN."""
+
+    def corrupt(self, ctx: Context, update: Tensors, weight: Array) -> tuple[Tensors, Array]:
+        return {name: value + ctx.xp.nan for name, value in update.items()}, weight
+
+
+class ALittleIsEnough(CohortAttack):
+    """Attackers send the honest mean, less a few deviations (Baruch et al., 2019)."""
+
+    attack_scale: float | None = option(
+        None, "The number of deviations; none is the paper's z for the round.", at_least=0
+    )
+
+    def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:
+        xp, z = ctx.xp, self.attack_scale
+        if z is None:
+            z = _largest_unnoticed(honest.weights.shape[0], attackers)
+        return {k: xp.mean(v, axis=0) - z * xp.std(v, axis=0) for k, v in honest.updates.items()}
+
+
+def _largest_unnoticed(honest: int, attackers: int) -> float:
+    """Return the z beyond which lie just enough honest values to give the attackers a majority."""
+    supporters = max(1, (honest + attackers) // 2 + 1 - attackers)
+    return statistics.NormalDist().inv_cdf(max(0.5, (honest - supporters) / honest))
+
+
+BY_NAME = {
+    "sign-flip": SignFlip,
+    "noise": GaussianNoise,
+    "label-flip": LabelFlip,
+    "nan": NotANumber,
+    "alie": ALittleIsEnough,
+}
