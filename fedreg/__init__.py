@@ -1,6 +1,6 @@
 """A registry of federated-learning algorithms, with a benchmark harness."""
 
-from fedreg.api import Algorithm, algorithms, bench, get, task
+from fedreg.api import Algorithm, algorithms, bench, get, register, task
 from fedreg.errors import InputError, PartError
 from fedreg.hookspecs import BackendEntry, Entry, hookimpl
 from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate
@@ -25,5 +25,6 @@ __all__ = [
     "bench",
     "get",
     "hookimpl",
+    "register",
     "task",
 ]

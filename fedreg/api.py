@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from fedreg.data.holdout import with_test_data
 from fedreg.engine.checks import blame
 from fedreg.errors import InputError, suggest
-from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate, Task
+from fedreg.protocol import Aggregator, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.protocol.options import options_of
-from fedreg.registry import catalog
+from fedreg.registry import catalog, discovery, registration
 from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.run_options import require_device
 from fedreg.registry.setup import SLOTS, Setup
@@ -23,10 +24,43 @@ from fedreg.simulation.judge import judge_of, scorer_of
 from fedreg.simulation.process import Process
 from fedreg.simulation.start import clients_of
 
+T = TypeVar("T")
+
+
+@overload
+def register(name: Recipe, /) -> Recipe: ...
+@overload
+def register(name: str, /, *, backend: str | None = None) -> Callable[[T], T]: ...
+@overload
+def register(name: str, part: T, /, *, backend: str | None = None) -> T: ...
+def register(name: Any, part: Any = None, /, *, backend: str | None = None) -> Any:
+    """Register a `Recipe`, or a part under a name, as in `@fedreg.register("mine")`.
+
+    A part is a class, an instance, or a function that makes a Keras or Flax model. One that is
+    written in a framework names its `backend`.
+    """
+    caller = sys._getframe(1).f_globals
+
+    def keep(part: T) -> T:
+        new = registration.describe(name, part, backend, caller)
+        # A plugin's clash is reported when the name is used, but a notebook would be stuck with it.
+        for plugin in discovery.installed() if new.module == "__main__" else ():
+            for old in catalog.entries_of(plugin):
+                if old.clashes(catalog.Registered(new.kind, new.entry, plugin)):
+                    raise InputError(f"That name is taken: there is {old}. Choose another.")
+        registration.add(new)
+        return part
+
+    if isinstance(name, Recipe):
+        return keep(name)
+    if not isinstance(name, str):
+        raise InputError("fedreg.register needs a name first, as in @fedreg.register('mine').")
+    return keep if part is None else keep(part)
+
 
 def algorithms() -> dict[str, list[str]]:
     """Return each usable algorithm's name, with the installed back ends that run it."""
-    found, known = {}, catalog.installed()
+    found, known = {}, catalog.load()
     for name in known.names("algorithm"):
         try:
             backends = known.backends_of(known.recipe(name))
@@ -38,7 +72,7 @@ def algorithms() -> dict[str, list[str]]:
 
 def task(name: str, /, **options: Any) -> Task:
     """Return a task, as in `task("digits", clients=50)` or `task("classification", data=path)`."""
-    declared = catalog.installed().find("task", name).load()
+    declared = catalog.load().find("task", name).load()
     for key in options.keys() - options_of(declared).keys():
         raise InputError(
             f"The task {name} has no option {key!r}. {suggest(key, options_of(declared))}"
@@ -56,7 +90,7 @@ class Algorithm:
     """An algorithm with its options. Its parts have the values for its default task."""
 
     def __init__(self, name: str, backend: str, options: Mapping[str, Any]) -> None:
-        self._catalog = catalog.installed()
+        self._catalog = catalog.load()
         self._recipe, self._settings = self._catalog.recipe(name), dict(options)
         self.name, self.backend = name, backend
         if reason := self._catalog.missing(backend):
@@ -119,6 +153,7 @@ def bench(
     seeds: int = 1,
     device: str = "auto",
     out: str | os.PathLike[str] = "fedreg-results",
+    plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     progress: bool = True,
     **options: Any,
 ) -> Results:
@@ -130,11 +165,15 @@ def bench(
     from fedreg.harness.study import Study
 
     def names(given: str | Sequence[str] | None) -> Sequence[str] | None:
-        listed = [given] if isinstance(given, str | Algorithm) else given
+        listed = [given] if isinstance(given, str | Algorithm | Recipe) else given
         if any(not isinstance(name, str) for name in listed or ()):
-            raise InputError(f"fedreg.bench takes names, with options as keywords, not {given!r}.")
+            raise InputError(
+                f"fedreg.bench takes names, with options as keywords, not {given!r}. To give a "
+                "recipe its name, use fedreg.register."
+            )
         return listed
 
     grid = {key: value if isinstance(value, list) else [value] for key, value in options.items()}
-    study = Study(names(algorithms), names(backends), task, grid, seeds, device)
+    files = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    study = Study(names(algorithms), names(backends), task, grid, seeds, device, files)
     return run_study(study, Path(out), progress)

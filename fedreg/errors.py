@@ -1,4 +1,4 @@
-"""The two errors that fedreg raises on purpose."""
+"""The errors that fedreg raises on purpose."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """A name, option or file can't be used. The message says why, and what to change."""
+
+
+class NotOnBackend(InputError):
+    """A part exists, but has no form for this back end."""
 
 
 class PartError(RuntimeError):

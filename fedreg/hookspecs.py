@@ -40,6 +40,8 @@ class BackendEntry:
     requires: tuple[str, ...] = ()
     install: str = ""
     """The command that installs what it requires."""
+    framework: str | None = None
+    """Another back end, whose parts it runs where it has none of its own."""
 
 
 @hookspec

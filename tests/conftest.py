@@ -12,7 +12,7 @@ import types
 import pytest
 from hypothesis import settings
 
-from fedreg.registry import catalog
+from fedreg.registry import catalog, discovery, registration
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,11 +27,13 @@ def backend(request):
 
 @pytest.fixture
 def xp(backend):
-    return catalog.installed().find("backend", backend).load().xp
+    return catalog.load().find("backend", backend).load().xp
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(registration, "made", dict(registration.made))
+    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDREG_CACHE", str(tmp_path / "cache"))
 
@@ -66,12 +68,12 @@ def install_plugin(tmp_path, monkeypatch):
         (info / "entry_points.txt").write_text(f"[fedreg]\n{name} = {name}\n")
         installed.append(name)
         importlib.invalidate_caches()
-        catalog.installed.cache_clear()
+        discovery.forget()
 
     yield install
     for name in installed:
         sys.modules.pop(name, None)
-    catalog.installed.cache_clear()
+    discovery.forget()
 
 
 @pytest.fixture

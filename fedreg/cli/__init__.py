@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli import bench, listing, show
+from fedreg.cli import bench, check, listing, new, show
 from fedreg.errors import InputError
 from fedreg.version import __version__
 
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command("list")(listing.command)
 app.command("show")(show.command)
 app.command("bench")(bench.command)
+app.command("new")(new.command)
+app.command("check")(check.command)
 
 
 def _print_version(wanted: bool) -> None:

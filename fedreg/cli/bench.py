@@ -8,10 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from fedreg.cli.arguments import Backends, Names, Plugins, grid, split
 from fedreg.cli.output import console
 from fedreg.errors import InputError
-
-Names = list[str] | None
 
 
 def command(
@@ -21,15 +20,7 @@ def command(
             "--algorithm", "-a", metavar="NAME,..", help="Default: fedavg,flars,reconstruction,gan."
         ),
     ] = None,
-    backends: Annotated[
-        Names,
-        Option(
-            "--backend",
-            "-b",
-            metavar="NAME,..",
-            help="Back ends. Default: jax, and tf if installed.",
-        ),
-    ] = None,
+    backends: Backends = None,
     task: Annotated[
         Names,
         Option("--task", "-t", metavar="NAME", help="The task. Default: each algorithm's own."),
@@ -57,6 +48,7 @@ def command(
             "--set", metavar="KEY=VALUE,..", help="An option (see fedreg show). Commas make a grid."
         ),
     ] = None,
+    plugins: Plugins = None,
     device: Annotated[str, Option(metavar="auto|cpu|gpu", help="Where to run.")] = "auto",
     out: Annotated[Path, Option(metavar="DIR", help="Where the results go.")] = Path(
         "fedreg-results"
@@ -72,18 +64,18 @@ def command(
     pairs += [("data", [path]) for path in data or ()]
     pairs += [("test_data", [path]) for path in test_data or ()]
     if aggregators:
-        pairs.append(("aggregator", _split(aggregators)))
-    grid = _grid([*pairs, *map(_setting, settings or ())])
-    tasks = _split(task or ())
+        pairs.append(("aggregator", split(aggregators)))
+    tasks = split(task or ())
     if len(tasks) > 1:
         raise InputError(f"One bench takes one task, not {', '.join(tasks)}.")
     study = Study(
-        algorithms=algorithms and _split(algorithms),
-        backends=backends and _split(backends),
+        algorithms=algorithms and split(algorithms),
+        backends=backends and split(backends),
         task=tasks[0] if tasks else None,
-        grid=grid,
+        grid=grid(settings or (), pairs),
         seeds=seeds,
         device=device,
+        plugins=plugins or (),
     )
     before = _version(out / results.FILE)
     # Being terminated, as by a job scheduler, then cleans up just as Ctrl-C does.
@@ -115,25 +107,3 @@ def _version(file: Path) -> int | None:
         return file.stat().st_mtime_ns
     except OSError:
         return None
-
-
-def _split(lists: Any) -> list[str]:
-    return [item.strip() for text in lists for item in text.split(",")]
-
-
-def _setting(text: str) -> tuple[str, list[str]]:
-    key, equals, values = text.partition("=")
-    if not equals or not key.strip() or not values.strip():
-        raise InputError(f"--set takes KEY=VALUE, such as client_lr=0.1, not {text!r}.")
-    if "=" in values.partition(",")[2]:
-        raise InputError(f"Give each option its own --set: in {text!r}, commas make a grid.")
-    return key.strip(), _split([values])
-
-
-def _grid(pairs: list[tuple[str, list[Any]]]) -> dict[str, list[Any]]:
-    grid: dict[str, list[Any]] = {}
-    for key, values in pairs:
-        if key in grid:
-            raise InputError(f"{key} is set twice. For a grid, write --set {key}=A,B.")
-        grid[key] = values
-    return grid

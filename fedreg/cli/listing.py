@@ -5,19 +5,22 @@ from typing import Annotated, Any
 
 import typer
 
+from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
 from fedreg.errors import InputError
 from fedreg.registry import catalog
-from fedreg.registry.catalog import Catalog, words
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.kinds import words
 
 PART_KINDS = ("task", "model", "aggregator", "client_update", "server_update", "attack")
 
 
 def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    plugins: Plugins = None,
 ) -> None:
     """List the algorithms, back ends, parts, tasks and plugins that are installed."""
-    listing = _listing(catalog.installed())
+    listing = _listing(catalog.load(plugins or (), strict=False))
     if as_json:
         print(json.dumps(listing, indent=1))
         return

@@ -9,21 +9,23 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
 from fedreg.errors import InputError, suggest
 from fedreg.protocol.options import options_of, plain
 from fedreg.registry import catalog
-from fedreg.registry.catalog import Catalog, words
-from fedreg.registry.discovery import KINDS
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.kinds import KINDS, words
 from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.setup import Choice
 
 
 def command(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A name from fedreg list.")],
+    plugins: Plugins = None,
 ) -> None:
     """Describe an algorithm, task, model or other part, with its options and their defaults."""
-    known = catalog.installed()
+    known = catalog.load(plugins or ())
     kinds = [kind for kind in KINDS if name in known.names(kind)]
     if not kinds:
         hint = suggest(name, [each for kind in KINDS for each in known.names(kind)])

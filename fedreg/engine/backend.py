@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from numpy.typing import NDArray
 
 from fedreg.engine.plan import PhaseShape, Plan
-from fedreg.protocol import Array, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
 
 if TYPE_CHECKING:
     from fedreg.engine.program import Program
@@ -79,6 +79,13 @@ class Backend(ABC):
     @abstractmethod
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         """Return `table` with `values[i]` added to its row `rows[i]`. Rows may repeat."""
+
+    def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
+        """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.
+
+        `seed` is for its initial weights, and `got_seed` says if the function that made it took it.
+        """
+        return None
 
     @abstractmethod
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:

@@ -1,7 +1,8 @@
 """Calling a part so that a fault names it, and checking what it returns. All run at trace time."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,29 @@ class UnstableState(ValueError):
     """A state or a carry changed its structure, shapes or types."""
 
 
+witnesses: list[Callable[[str | None], None]] = []
+"""Told when a part's method starts, and None when it ends, in case the process dies in between."""
+
+
 @contextlib.contextmanager
-def blame(label: str, method: str) -> Iterator[None]:
-    """Report any fault in the block as one of this part's method."""
+def blame(label: str, method: str, helpers: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Report any fault in the block as one of this part's method, or of a helper that it called."""
+    for witness in witnesses:
+        witness(f"{label} was in {method}")
     try:
         yield
     except (InputError, PartError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            for name, helper in (helpers or {}).items():
+                if frame.f_locals.get("self") is helper:
+                    label, method = name, frame.f_code.co_name
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
         raise PartError(f"{label} failed in {method}: {cause}") from error
+    finally:
+        for witness in witnesses:
+            witness(None)
 
 
 def spec_of(array: Any) -> ArraySpec:

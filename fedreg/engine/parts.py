@@ -20,5 +20,6 @@ class Parts:
     attack: Attack | None = None
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
-        """Report any fault in the block as one of the part in this role."""
-        return blame(self.labels.get(role, role), method)
+        """Report any fault in the block as one of the part in this role, or of the model."""
+        model = {self.labels.get("model", "model"): self.model}
+        return blame(self.labels.get(role, role), method, model)

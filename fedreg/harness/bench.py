@@ -1,7 +1,8 @@
 """Running a study, one back end at a time, saving the results after every run."""
 
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +11,37 @@ from fedreg.harness import environment, folder
 from fedreg.harness.jobs import Job, prepare
 from fedreg.harness.progress import Display
 from fedreg.harness.study import Study, expand
-from fedreg.harness.supervisor import Supervisor
+from fedreg.harness.supervisor import IN_WORKER, Supervisor
 from fedreg.registry import catalog
 from fedreg.report.results import Results
 
 
 def run_study(study: Study, out: Path, progress: bool) -> Results:
     """Run a study. Bad input raises `InputError` before any run; a run's fault is in its record."""
-    runs, notes = expand(study, catalog.installed())
-    machine = environment.describe(catalog.installed())
+    if os.environ.get(IN_WORKER):
+        raise InputError(
+            "A module that a worker imports calls fedreg.bench. Put that call under "
+            "`if __name__ == '__main__':`."
+        )
+    known = catalog.load(study.plugins)
+    runs, notes = expand(study, known)
+    machine = environment.describe(known)
     try:
         with Display(len(runs), progress) as display, tempfile.TemporaryDirectory() as temporary:
             for note in notes:
                 display.say(note)
             scratch = Path(temporary)
             jobs = prepare(runs, scratch)
-            if study.device == "gpu":
-                for backend in _backends(jobs):
-                    Supervisor(backend, "gpu", scratch, scratch / "check.log").check()
+            backends = [known.find("backend", name) for name in _backends(jobs)]
+            for backend in backends if study.device == "gpu" else ():
+                Supervisor(backend, "gpu", scratch, scratch / "check.log").check()
             with folder.claim(out) as destination:
                 records: dict[int, dict[str, Any]] = {}
-                for backend in _backends(jobs):
-                    log = out / "logs" / f"{backend}.log"
+                for backend in backends:
+                    log = out / "logs" / f"{folder.safe(backend.entry.name)}.log"
                     supervisor = Supervisor(backend, study.device, scratch, log)
                     try:
-                        for index, job in _jobs_of(backend, jobs):
+                        for index, job in _jobs_of(backend.entry.name, jobs):
                             records[index] = _run(job, supervisor, destination, display)
                             finished = [records[index] for index in sorted(records)]
                             results = Results(out, machine, finished, len(jobs))
@@ -47,6 +54,8 @@ def run_study(study: Study, out: Path, progress: bool) -> Results:
         raise InputError(
             f"Can't write {error.filename or out}: {error.strerror or error}."
         ) from error
+    if all(run["status"] == "skipped" for run in results.runs):
+        raise InputError(f"Nothing could run. {results.runs[0]['error']}")
     return results
 
 
@@ -54,8 +63,11 @@ def _backends(jobs: Sequence[Job]) -> list[str]:
     return list(dict.fromkeys(job.record["backend"] for job in jobs))
 
 
-def _jobs_of(backend: str, jobs: Sequence[Job]) -> Iterator[tuple[int, Job]]:
-    return ((index, job) for index, job in enumerate(jobs) if job.record["backend"] == backend)
+def _jobs_of(backend: str, jobs: Sequence[Job]) -> list[tuple[int, Job]]:
+    """Return them in an order that restarts the worker least."""
+    own = [(index, job) for index, job in enumerate(jobs) if job.record["backend"] == backend]
+    order = list(dict.fromkeys([frozenset(), *(job.guests for _, job in own)]))
+    return sorted(own, key=lambda each: order.index(each[1].guests))
 
 
 def _run(
@@ -65,7 +77,7 @@ def _run(
     display.begin(record)
     if job.request is not None:
         record = record | supervisor.run(job, display.at_round)
-        if record["status"] != "failed":
+        if record["status"] in ("ok", "diverged"):
             record |= destination.keep(
                 record, supervisor.weights, _picture(job, supervisor, record)
             )

@@ -25,7 +25,11 @@ def describe(catalog: Catalog) -> dict[str, Any]:
         "platform": platform.platform(),
         "processor": _processor(),
         "cores": cores(),
-        "plugins": {p.name: f"{p.package} {p.version}" for p in catalog.plugins if not p.error},
+        "plugins": [
+            {"name": p.name, "package": p.package, "version": p.version}
+            for p in catalog.plugins
+            if not p.error
+        ],
     }
 
 

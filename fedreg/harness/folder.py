@@ -30,7 +30,7 @@ class Folder:
     ) -> dict[str, str]:
         """Put a run's files in a new folder. Return the record's `id` and their paths."""
         name = "-".join(str(record[key]) for key in ("algorithm", "backend", "task"))
-        name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}-seed{record['seed']}"
+        name = f"{safe(name)}-seed{record['seed']}"
         run = _unused(self.path / "runs", name + "-{}")
         run.mkdir(parents=True)
         _write_whole(run / weights.name, weights.read_bytes())
@@ -70,6 +70,11 @@ def claim(path: Path) -> Iterator[Folder]:
         yield Folder(path)
     finally:
         lock.release()
+
+
+def safe(name: str) -> str:
+    """Return a plugin's name as part of a file's."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:100]
 
 
 def _unused(folder: Path, pattern: str) -> Path:

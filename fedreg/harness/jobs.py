@@ -16,7 +16,9 @@ from fedreg.harness import store
 from fedreg.harness.study import Run
 from fedreg.protocol import Dataset, SampleScorer, Task
 from fedreg.protocol.options import values_of
+from fedreg.registry import handover
 from fedreg.registry.catalog import Registered
+from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.setup import Setup
 from fedreg.simulation import start
 from fedreg.simulation.judge import Judge, judge_of, scorer_of
@@ -35,12 +37,15 @@ class Job:
     time_limit: float | None = None
     suspects: str = ""
     """The third-party parts, to name if the worker is lost and can't say which was at fault."""
+    guests: frozenset[int] = frozenset()
+    """The third-party plugins that the worker loads for it, by identity."""
 
 
 def prepare(runs: Sequence[Run], scratch: Path) -> list[Job]:
     """Return a job for each run, with its data in `scratch`."""
     data = _Data(scratch)
-    return [_job(run, data) for run in runs]
+    packed: dict[int, Mapping[str, str]] = {}
+    return [_job(run, data, packed) for run in runs]
 
 
 class _Source(NamedTuple):
@@ -80,7 +85,7 @@ class _Data:
         return self._read[key]
 
 
-def _job(run: Run, cache: _Data) -> Job:
+def _job(run: Run, cache: _Data, packed: dict[int, Mapping[str, str]]) -> Job:
     if run.skipped:
         return Job({**_record(run, run.setup), "status": "skipped", "error": run.skipped}, None)
     try:
@@ -97,13 +102,19 @@ def _job(run: Run, cache: _Data) -> Job:
     record |= {"scores": list(source.scores), "privacy": judge.privacy}
     if init := setup.choices["run"].value("init"):
         record["data"]["init_sha256"] = store.digest(read_weights(init))
-    request = {"setup": setup.to_json(), "seed": run.seed, "data": stored, "judge": judge.terms()}
-    sources = (setup.choices[role].source for role in setup.slots)
-    suspects = [
-        str(s) for s in sources if isinstance(s, Registered) and s.plugin.package != "fedreg"
-    ]
-    time_limit = setup.choices["bench"].value("time_limit")
-    return Job(record, request, judge, time_limit, ", ".join(suspects))
+    parts = [s for role in setup.slots if isinstance(s := setup.choices[role].source, Registered)]
+    plugins = {id(part.plugin): part.plugin for part in parts}
+    packed |= {key: handover.pack(plugins[key]) for key in plugins.keys() - packed.keys()}
+    request = {
+        "plugins": [packed[key] for key in plugins],
+        "setup": setup.to_json(),
+        "seed": run.seed,
+        "data": stored,
+        "judge": judge.terms(),
+    }
+    suspects = ", ".join(str(part) for part in parts if not part.plugin.is_built_in)
+    guests = frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in)
+    return Job(record, request, judge, setup.choices["bench"].value("time_limit"), suspects, guests)
 
 
 def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
@@ -112,7 +123,8 @@ def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
     model = setup.choices["model"]
     assert isinstance(model.source, Registered)
     # Any other model may start its framework, which must not happen outside a worker.
-    if model.source.entry.declaration or model.source.backend is None:
+    is_plain = model.source.entry.declaration or model.source.backend is None
+    if is_plain and not issubclass(model.declaration, ModelFunction):
         declared: Any = model.declaration(**model.values)
         start.initial_weights(declared, setup.labels["model"], data.spec, options, seed)
 
@@ -128,7 +140,8 @@ def _record(run: Run, setup: Setup) -> dict[str, Any]:
         "device": None,
         "status": "failed",
         "error": None,
-        "options": setup.options(),
+        "options": json.loads(json.dumps(setup.options(), default=_name_of)),
+        "weighted": _is_weighted(setup),
         "given": dict(run.given),
         "data": {},
         "rounds": 0,
@@ -143,3 +156,14 @@ def _record(run: Run, setup: Setup) -> dict[str, Any]:
         "weights": None,
         "picture": None,
     }
+
+
+def _name_of(value: Any) -> str:
+    return str(getattr(value, "__name__", value))
+
+
+def _is_weighted(setup: Setup) -> bool | None:
+    """Return whether clients count by their weights, if the aggregator says."""
+    aggregator: Any = setup.choices["aggregator"].declaration
+    weighted: bool | None = aggregator.weighted
+    return False if setup.options().get("weighting") == "uniform" else weighted

@@ -2,22 +2,24 @@
 
 import itertools
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedreg.errors import InputError
+from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import Task
 from fedreg.protocol.options import plain
-from fedreg.registry.catalog import Catalog, NotOnBackend, Registered
+from fedreg.registry.catalog import Catalog, Registered, entries_of
+from fedreg.registry.kinds import names_or, words
 from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.run_options import require_device
-from fedreg.registry.setup import Setup
+from fedreg.registry.setup import SLOTS, Setup
 from fedreg.registry.unknown import unused
 
 DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
-DEFAULT_BACKENDS = ("jax", "tf")
 TASK_FOR_FILES = "classification"
+FLAGS = {"algorithm": "-a ", "backend": "-b ", "task": "-t ", "aggregator": "--aggregator "}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Study:
     grid: Mapping[str, Sequence[Any]]
     seeds: int
     device: str
+    plugins: Sequence[str | os.PathLike[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Run:
 
 
 def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
-    """Return a study's runs, and a line for each default back end that isn't installed."""
+    """Return a study's runs, and a line for each back end or plugin file that it does without."""
     require_device(study.device)
     if isinstance(study.seeds, bool) or not isinstance(study.seeds, int) or study.seeds < 1:
         raise InputError(f"seeds={study.seeds!r} is not valid: expected a count, at least 1.")
@@ -57,8 +60,8 @@ def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
                 f"{key} has a value twice, but several values are a grid, with a run for each. "
                 "Layers' widths are written 64x64."
             )
-    algorithms = _names("algorithm", study.algorithms, DEFAULT_ALGORITHMS)
-    backends, notes = _backends(study, catalog)
+    algorithms = names_or("algorithm", study.algorithms, DEFAULT_ALGORITHMS)
+    backends, notes = catalog.usable_backends(study.backends)
     runs: dict[tuple[Any, ...], Run] = {}
     used: set[str] = set()
     for algorithm in algorithms:
@@ -67,27 +70,27 @@ def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
             for run, keys in _runs(study, catalog, algorithm, algorithms, backends, settings):
                 used |= keys
                 # A key that this algorithm lacks would otherwise repeat the run for each value.
-                options = json.dumps(run.setup.options())
+                options = repr(run.setup.options())
                 runs.setdefault((algorithm, options, run.backend, run.seed), run)
     for key in sorted(study.grid.keys() - used):
         raise unused(catalog, key, [run.setup for run in runs.values()])
     if all(run.skipped for run in runs.values()):
         raise InputError(f"Nothing can run. {next(iter(runs.values())).skipped}")
-    return list(runs.values()), notes
+    return list(runs.values()), [*notes, *_idle_files(catalog, list(runs.values()))]
 
 
-def _names(kind: str, given: Sequence[str] | None, default: Sequence[str]) -> list[str]:
-    if given is not None and not given:
-        raise InputError(f"Name at least one {kind}.")
-    return list(dict.fromkeys(given or default))
-
-
-def _backends(study: Study, catalog: Catalog) -> tuple[list[str], list[str]]:
-    missing = {b: catalog.missing(b) for b in _names("back end", study.backends, DEFAULT_BACKENDS)}
-    notes = [reason for reason in missing.values() if reason]
-    if notes and (study.backends or len(notes) == len(missing)):
-        raise InputError(" ".join(notes))
-    return [backend for backend, reason in missing.items() if not reason], notes
+def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
+    used = {("algorithm", run.setup.algorithm) for run in runs}
+    used |= {("backend", run.backend) for run in runs}
+    used |= {
+        (SLOTS.get(role, role), c.name) for run in runs for role, c in run.setup.choices.items()
+    }
+    for plugin in (each for each in catalog.plugins if "file" in (each.origin or ())):
+        names = [(each.kind, each.entry.name) for each in entries_of(plugin)]
+        if used.isdisjoint(names):
+            kind, name = min(names, key=lambda each: each[0] != "algorithm")
+            flag = FLAGS.get(kind, f"--set {kind}=")
+            yield f"Warning: no run uses {plugin.package}. For its {words(kind)}, add {flag}{name}."
 
 
 def _runs(
@@ -123,10 +126,15 @@ def _runs(
 
 def _require_sendable(setup: Setup) -> None:
     objects = [r for r in setup.slots if not isinstance(setup.choices[r].source, Registered)]
-    plain_types = (str, int, float, type(None))
-    objects += [k for k, value in setup.options().items() if not isinstance(value, plain_types)]
+    objects += [
+        key
+        for choice in setup.choices.values()
+        for key, value in choice.values.items()
+        if not isinstance(plain(value), str | int | float | None)
+        and choice is not setup.choices["task"]
+    ]
     if objects:
         raise InputError(
-            f"{objects[0]} is a Python object, which can't be sent to a worker process. Give a "
-            "name or a file, or run it in this process with fedreg.get(...).build(...)."
+            f"{objects[0]} is a Python object, but a worker process takes parts by name. Give the "
+            "part one with fedreg.register, or run it here with fedreg.get(...).build(...)."
         )

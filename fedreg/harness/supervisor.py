@@ -18,10 +18,13 @@ from numpy.typing import NDArray
 
 from fedreg.errors import InputError, PartError
 from fedreg.harness.jobs import Job
-from fedreg.harness.worker import SAMPLES, WEIGHTS, round_counter
+from fedreg.harness.worker import PART, SAMPLES, WEIGHTS, round_counter
+from fedreg.registry import handover
+from fedreg.registry.catalog import Registered
 from fedreg.report.results import finite
 
 POLL_S = 0.25
+IN_WORKER = "FEDREG_IN_WORKER"
 
 
 class _Lost(Exception):
@@ -31,11 +34,13 @@ class _Lost(Exception):
 class Supervisor:
     """Runs requests on one back end's worker, which is reused, and restarted after it is lost."""
 
-    def __init__(self, backend: str, device: str, scratch: Path, log: Path) -> None:
+    def __init__(self, backend: Registered, device: str, scratch: Path, log: Path) -> None:
         # -P keeps the current folder off the path, where a user's file could shadow a module.
         module = [sys.executable, "-P", "-u", "-m", "fedreg.harness.worker"]
-        self._command = [*module, backend, device, str(scratch)]
-        self._backend, self._log = backend, log
+        self._command = [*module, backend.entry.name, device, str(scratch)]
+        self._backend, self._log = backend.entry.name, log
+        self._origin = handover.pack(backend.plugin)
+        self._guests: frozenset[int] = frozenset()
         self._round = round_counter(scratch, "w+")
         self._process: subprocess.Popen[str] | None = None
         self.weights = scratch / WEIGHTS
@@ -57,6 +62,11 @@ class Supervisor:
         """Return the fields that a run gives its record. A failed one keeps its history."""
         fields: dict[str, Any] = {"history": []}
         self._round[0], self.samples = 0, None
+        # A plugin may have changed the framework's settings, which must not reach another's run.
+        if not self._guests <= job.guests:
+            self.stop()
+        self._guests = job.guests
+        (self._scratch / PART).write_text("")
         try:
             if self._process is None:
                 self._start()
@@ -71,6 +81,8 @@ class Supervisor:
             while "error" not in (event := self._next(watch)):
                 if "done" in event:
                     return {**fields, **event["done"], "metrics": finite(event["done"]["metrics"])}
+                if "skipped" in event:
+                    return {"status": "skipped", "error": event["skipped"]}
                 if "runtime" in event:
                     fields |= {"device": event["runtime"].pop("device"), **event}
                 elif question := event.get("judge"):
@@ -82,6 +94,8 @@ class Supervisor:
         except (_Lost, InputError, PartError) as lost:
             self.stop()
             cause = f"{lost} The run used {job.suspects}." if job.suspects else str(lost)
+            if doing := (self._scratch / PART).read_text(encoding="utf-8"):
+                cause = f"while {doing}, {lost}"
         round = int(self._round[0])
         when = f"In round {round}" if round else "Before round 1"
         error = f"{when}, {cause.rstrip('.')}. The log is {self._log}."
@@ -115,10 +129,12 @@ class Supervisor:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 encoding="utf-8",
+                env=os.environ | {IN_WORKER: "1"},
                 start_new_session=True,
             )
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
+        self._send(self._origin)
         if refusal := self._next(lambda: None).get("refused"):
             raise InputError(refusal)
 

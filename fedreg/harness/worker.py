@@ -5,6 +5,7 @@ parent's, so it imports nothing but NumPy, pluggy, safetensors and its own frame
 """
 
 import faulthandler
+import functools
 import gc
 import json
 import os
@@ -22,17 +23,22 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from fedreg.engine import checks
 from fedreg.engine.backend import Backend
-from fedreg.errors import InputError, PartError
+from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.harness import store
 from fedreg.harness.training import train
-from fedreg.registry import catalog
+from fedreg.registry import handover
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.plugin import Plugin
 from fedreg.registry.setup import Setup
 from fedreg.simulation.judge import Judge
 from fedreg.simulation.process import Process
 
 WEIGHTS = "weights.safetensors"
 SAMPLES = "samples.npy"
+PART = "part.txt"
+"""Says which part's method is being traced, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +73,10 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
         send(**event)
         return json.loads(inbox.get())
 
+    checks.witnesses.append(functools.partial(_testify, scratch / PART))
+    home = json.loads(inbox.get())
     try:
-        backend = (
-            catalog.installed().find("backend", backend_name).load()(device, owns_process=True)
-        )
+        backend = _catalog([home]).find("backend", backend_name).load()(device, owns_process=True)
     except InputError as error:
         traceback.print_exc()
         send(refused=str(error))
@@ -80,7 +86,10 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
         request = json.loads(inbox.get())
         try:
             judge = _ParentsJudge(**request["judge"], ask=ask, scratch=scratch)
-            send(done=_run(request, backend, judge, scratch, send))
+            setup = Setup.from_json(_catalog([home, *request["plugins"]]), request["setup"])
+            send(done=_run(setup, request, backend, judge, scratch, send))
+        except NotOnBackend as error:
+            send(skipped=str(error))
         except Exception as error:
             traceback.print_exc()
             explained = isinstance(error, InputError | PartError)
@@ -88,14 +97,27 @@ def main(backend_name: str, device: str, scratch: Path) -> None:
         gc.collect()
 
 
+def _catalog(origins: list[Mapping[str, str]]) -> Catalog:
+    return Catalog([_plugin(text) for text in dict.fromkeys(map(json.dumps, origins))])
+
+
+@functools.cache
+def _plugin(origin: str) -> Plugin:
+    return handover.unpack(json.loads(origin))
+
+
+def _testify(file: Path, doing: str | None) -> None:
+    file.write_text(doing or "", encoding="utf-8")
+
+
 def _run(
+    setup: Setup,
     request: Mapping[str, Any],
     backend: Backend,
     judge: Judge,
     scratch: Path,
     send: Callable[..., None],
 ) -> dict[str, Any]:
-    setup = Setup.from_json(catalog.installed(), request["setup"])
     data = store.load(request["data"], scratch)
     process = Process(setup, backend, data, request["seed"], judge)
     send(runtime=process.runtime, notes=process.notes)

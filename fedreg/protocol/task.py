@@ -25,6 +25,11 @@ class DataSpec:
     label_mean: float = 0.0
     """The training rows' mean `y`, if `y` is no class. fedreg fills it in."""
 
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """The shape of one input, with a channel axis if it is an image without one."""
+        return (*self.input_shape, 1) if len(self.input_shape) == 2 else self.input_shape
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -1,35 +1,20 @@
 """Looking up what the plugins registered."""
 
-import functools
 import importlib.util
+import os
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from fedreg.engine.backend import Backend
-from fedreg.errors import InputError, suggest
-from fedreg.protocol import (
-    Attack,
-    ClientUpdate,
-    CohortAggregator,
-    Model,
-    Recipe,
-    ServerUpdate,
-    StreamingAggregator,
-    Task,
-)
-from fedreg.registry.discovery import Plugin, installed_plugins
+from fedreg.errors import InputError, NotOnBackend, suggest
+from fedreg.protocol import Recipe
+from fedreg.registry import discovery, files
+from fedreg.registry.kinds import BASES, names_or, words
+from fedreg.registry.plugin import Plugin
 
-BASES: dict[str, tuple[type[Any], ...]] = {
-    "client_update": (ClientUpdate,),
-    "aggregator": (StreamingAggregator, CohortAggregator),
-    "server_update": (ServerUpdate,),
-    "attack": (Attack,),
-    "model": (Model,),
-    "task": (Task,),
-    "backend": (Backend,),
-}
+DEFAULT_BACKENDS = ("jax", "tf")
 RECIPE_ROLES = {
     "client_update": "client_update",
     "aggregator": "aggregator",
@@ -37,10 +22,6 @@ RECIPE_ROLES = {
     "evaluation": "client_update",
 }
 """The roles that a recipe fills, and the kind of part in each."""
-
-
-class NotOnBackend(InputError):
-    """A part exists, but has no form for this back end."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +39,13 @@ class Registered:
     def backend(self) -> str | None:
         """The one back end that it is written for, if any."""
         return getattr(self.entry, "backend", None)
+
+    def clashes(self, other: "Registered") -> bool:
+        """Return whether both would answer to one name on some back end."""
+        is_namesake = (self.kind, self.entry.name) == (other.kind, other.entry.name)
+        return is_namesake and (
+            self.backend == other.backend or None in (self.backend, other.backend)
+        )
 
     def load(self) -> type[Any]:
         """Import the class, and so perhaps a framework."""
@@ -88,13 +76,15 @@ class Catalog:
     """Everything that a set of plugins registered."""
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self.plugins = plugins
+        self.plugins: list[Plugin] = []
         self._entries: dict[str, dict[str, list[Registered]]] = {}
         for plugin in plugins:
-            for kind, entries in plugin.entries.items():
-                by_name = self._entries.setdefault(kind, {})
-                for entry in entries:
-                    by_name.setdefault(entry.name, []).append(Registered(kind, entry, plugin))
+            self._add(plugin)
+
+    def _add(self, plugin: Plugin) -> None:
+        self.plugins.append(plugin)
+        for each in entries_of(plugin):
+            self._entries.setdefault(each.kind, {}).setdefault(each.entry.name, []).append(each)
 
     def names(self, kind: str) -> list[str]:
         """Return the names of one kind, sorted."""
@@ -102,13 +92,15 @@ class Catalog:
 
     def forms(self, kind: str, name: str) -> list[Registered]:
         """Return what is registered under a name: one entry, or one for each of some back ends."""
+        if kind == "model" and files.names_a_model(name) and name not in self.names(kind):
+            self._add(files.model(files.read_model(name)))
         found = self._entries.get(kind, {}).get(name)
         if not found:
             hint = suggest(str(name), self.names(kind))
             raise InputError(f"Unknown {words(kind)} {name!r}. {hint}{self.failures()}")
         for index, one in enumerate(found):
             for other in found[:index]:
-                if one.backend == other.backend or None in (one.backend, other.backend):
+                if one.clashes(other):
                     raise InputError(
                         f"The {words(kind)} {name!r} is registered twice: by {other.plugin} and by "
                         f"{one.plugin}. Uninstall or rename one."
@@ -118,9 +110,12 @@ class Catalog:
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
         """Return the entry that serves a back end; without one, any."""
         forms = self.forms(kind, name)
-        for form in forms:
-            if backend is None or form.backend in (None, backend):
-                return form
+        if backend is None:
+            return forms[0]
+        for wanted in self._served_by(backend):
+            for form in forms:
+                if form.backend == wanted:
+                    return form
         only = ", ".join(str(form.backend) for form in forms)
         raise NotOnBackend(f"The {words(kind)} {name!r} is written for {only}, not for {backend}.")
 
@@ -136,7 +131,13 @@ class Catalog:
             for role, kind in RECIPE_ROLES.items()
             if getattr(recipe, role)
         ]
-        return [b for b in self.names("backend") if all(each & {b, None} for each in served)]
+        backends = self.names("backend")
+        return [b for b in backends if all(each & {*self._served_by(b)} for each in served)]
+
+    def _served_by(self, backend: str) -> list[str | None]:
+        """Return whose parts a back end runs, the first choice first."""
+        forms = self._entries.get("backend", {}).get(backend, ())
+        return [backend, *(form.entry.framework for form in forms), None]
 
     def missing(self, backend: str) -> str | None:
         """Return how to get a back end that isn't installed, or None if it is."""
@@ -147,17 +148,33 @@ class Catalog:
         how = f"To get it: {entry.install}" if entry.install else f"It needs {', '.join(absent)}."
         return f"The {backend} back end is not installed. {how}"
 
+    def usable_backends(self, named: Sequence[str] | None) -> tuple[list[str], list[str]]:
+        """Return the back ends to use, and a line for each default one that isn't installed."""
+        missing = {b: self.missing(b) for b in names_or("backend", named, DEFAULT_BACKENDS)}
+        notes = [reason for reason in missing.values() if reason]
+        if notes and (named or len(notes) == len(missing)):
+            raise InputError(" ".join(notes))
+        return [backend for backend, reason in missing.items() if not reason], notes
+
     def failures(self) -> str:
         """Return a sentence on each plugin that failed, as it may have held a missing name."""
         return "".join(f" The {p} failed to load: {p.error}" for p in self.plugins if p.error)
 
 
-def words(kind: str) -> str:
-    """Return a kind as it is written in a sentence."""
-    return "back end" if kind == "backend" else kind.replace("_", " ")
+def entries_of(plugin: Plugin) -> list[Registered]:
+    """Return all that a plugin registered."""
+    return [Registered(kind, e, plugin) for kind, each in plugin.entries.items() for e in each]
 
 
-@functools.cache
-def installed() -> Catalog:
-    """Return the catalog of the installed plugins."""
-    return Catalog(installed_plugins())
+def load(paths: Iterable[str | os.PathLike[str]] = (), *, strict: bool = True) -> Catalog:
+    """Return what is installed, what some plugin files register, and what the program has.
+
+    If `strict`, a file that fails to load is an error, since the user named it.
+    """
+    origins = {origin["file"]: origin for origin in (files.read(Path(path)) for path in paths)}
+    installed = discovery.installed()
+    lone = [files.plugin(origin) for origin in origins.values()]
+    for plugin in lone if strict else ():
+        if plugin.error:
+            raise InputError(f"{plugin.package} failed to load: {plugin.error}")
+    return Catalog([*installed, *lone, *discovery.in_memory({*map(Path, origins)})])

@@ -1,81 +1,75 @@
-"""Loading plugins. One that fails is recorded, and takes nothing else with it."""
+"""The plugins that are installed, and those that the running program registered."""
 
+import functools
 import importlib.metadata
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import os
+from collections.abc import Collection, Sequence
+from importlib.metadata import EntryPoint
+from pathlib import Path
 
-import pluggy
-
-from fedreg import hookspecs
-from fedreg.errors import suggest
-from fedreg.hookspecs import BackendEntry, Entry
-from fedreg.protocol import Recipe
-
-KINDS: dict[str, type[Any]] = {
-    "algorithm": Recipe,
-    "client_update": Entry,
-    "aggregator": Entry,
-    "server_update": Entry,
-    "attack": Entry,
-    "model": Entry,
-    "task": Entry,
-    "backend": BackendEntry,
-}
-"""What can be registered, and the record that the hook `fedreg_{kind}s` returns."""
+from fedreg.registry import registration
+from fedreg.registry.plugin import Plugin, loaded
+from fedreg.registry.registration import Registration
 
 
-@dataclass(frozen=True)
-class Plugin:
-    """What one entry point registered, or why it could not."""
-
-    name: str
-    package: str
-    version: str
-    entries: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    error: str | None = None
-
-    def __str__(self) -> str:
-        return f"plugin {self.name!r} of {self.package} {self.version}"
+@functools.cache
+def _entry_points() -> list[EntryPoint]:
+    return sorted(importlib.metadata.entry_points(group="fedreg"), key=lambda point: point.name)
 
 
-def installed_plugins() -> list[Plugin]:
-    """Load every plugin in the `fedreg` entry-point group."""
-    plugins = []
-    for point in sorted(importlib.metadata.entry_points(group="fedreg"), key=lambda p: p.name):
-        package, version = (point.dist.name, point.dist.version) if point.dist else ("", "")
-        plugins.append(load_plugin(point.name, package, version, point.load))
-    return plugins
+@functools.cache
+def _installed(index: int) -> Plugin:
+    point = _entry_points()[index]
+    package, version = _distribution(point)
+
+    def load() -> tuple[object, list[Registration]]:
+        module = point.load()
+        return module, [r for r in registration.made.values() if _owner(r.module) is point]
+
+    origin = {"entry_point": point.name, "package": package}
+    return loaded(Plugin(point.name, package, version, origin), load)
 
 
-def load_plugin(name: str, package: str, version: str, load: Callable[[], object]) -> Plugin:
-    """Import a plugin by calling `load`, and call its hooks."""
-    try:
-        return Plugin(name, package, version, _call_hooks(load()))
-    except (Exception, SystemExit) as error:
-        return Plugin(name, package, version, error=f"{type(error).__name__}: {error}")
+def installed(name: str | None = None, package: str | None = None) -> list[Plugin]:
+    """Load the plugins in the `fedreg` entry-point group: all, or one."""
+    return [
+        _installed(index)
+        for index, point in enumerate(_entry_points())
+        if name is None or (point.name == name and _distribution(point)[0] == package)
+    ]
 
 
-def _call_hooks(plugin: object) -> dict[str, list[Any]]:
-    # A manager for each plugin, so that a fault or an entry is traced to the plugin that made it.
-    manager = pluggy.PluginManager("fedreg")
-    manager.add_hookspecs(hookspecs)
-    manager.register(plugin)
-    hooks = {f"fedreg_{kind}s": kind for kind in KINDS}
-    marked = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
-    named = {n for n in dir(plugin) if n.startswith("fedreg_") and callable(getattr(plugin, n))}
-    for name in sorted(marked | (named & hooks.keys())):
-        if name not in hooks:
-            raise ValueError(f"there is no hook {name!r}. {suggest(name, hooks)}")
-        if name not in marked:
-            raise ValueError(f"{name} lacks the decorator @fedreg.hookimpl.")
-    if not marked:
-        raise ValueError("it has no function marked @fedreg.hookimpl.")
-    entries = {}
-    for hook, kind in hooks.items():
-        found = [entry for result in getattr(manager.hook, hook)() for entry in result]
-        for entry in found:
-            if not isinstance(entry, KINDS[kind]):
-                raise TypeError(f"{hook} must return a list of {KINDS[kind].__name__}: {entry!r}")
-        entries[kind] = found
-    return entries
+def forget() -> None:
+    """Look for installed plugins afresh."""
+    _entry_points.cache_clear()
+    _installed.cache_clear()
+
+
+def in_memory(files: Collection[Path]) -> Sequence[Plugin]:
+    """Return a plugin for each registration that is from no installed plugin, nor from `files`."""
+    plugins = dict(zip(map(id, _entry_points()), installed(), strict=True))
+
+    def is_claimed(each: Registration) -> bool:
+        owner = plugins.get(id(_owner(each.module)))
+        if owner and (owner.error or each.entry in owner.entries[each.kind]):
+            return True
+        return each.file is not None and Path(each.file).resolve() in files
+
+    return [
+        Plugin(each.module, "this program", "", None, {each.kind: [each.entry]})
+        for each in registration.made.values()
+        if not is_claimed(each)
+    ]
+
+
+def _distribution(point: EntryPoint) -> tuple[str, str]:
+    return (point.dist.name, point.dist.version) if point.dist else ("", "")
+
+
+def _owner(module: str) -> EntryPoint | None:
+    """Return the entry point of a module's package; of several, that of the nearest module."""
+
+    def shared(point: EntryPoint) -> int:
+        return len(os.path.commonprefix([module.split("."), point.module.split(".")]))  # noqa: RUF071
+
+    return max(filter(shared, _entry_points()), key=shared, default=None)

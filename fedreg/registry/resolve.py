@@ -4,6 +4,7 @@ A key is `[ALGORITHM.][PART.]OPTION`, where PART is a role or a part's name. A l
 settings overrides an earlier one, and within a layer the longer key wins.
 """
 
+import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +12,9 @@ from typing import Any, NamedTuple
 from fedreg.errors import InputError
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.options import Part, options_of, values_of
-from fedreg.registry.catalog import BASES, RECIPE_ROLES, Catalog, words
+from fedreg.registry.catalog import RECIPE_ROLES, Catalog
+from fedreg.registry.kinds import BASES, words
+from fedreg.registry.model_function import model_of
 from fedreg.registry.setup import CORE, SLOTS, Choice, Setup
 from fedreg.registry.unknown import require_known_default
 
@@ -148,6 +151,8 @@ def _default_slots(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _choose(catalog: Catalog, role: str, part: Any, backend: str | None) -> Choice:
     if isinstance(part, str):
         return Choice(part, catalog.find(SLOTS[role], part, backend), {})
+    if role == "model" and inspect.isfunction(part):
+        part = model_of(part)()
     if not isinstance(part, BASES[SLOTS[role]]):
         bases = " or ".join(base.__name__ for base in BASES[SLOTS[role]])
         raise InputError(f"{role} must be a name or an instance of {bases}, not {part!r}.")

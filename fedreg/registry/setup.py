@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedreg.protocol.options import Part, options_of, plain
-from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered, words
+from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered
+from fedreg.registry.kinds import words
 from fedreg.registry.run_options import BenchOptions, RunOptions
 
 SLOTS = {**RECIPE_ROLES, "model": "model", "attack": "attack"}

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Task
 from fedreg.protocol.options import Part, options_of
-from fedreg.registry.catalog import Catalog, words
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.kinds import words
 from fedreg.registry.setup import CORE, SLOTS, Choice, Setup
 
 

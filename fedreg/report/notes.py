@@ -1,7 +1,7 @@
 """What the reader of a table should know about its rows."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fedreg.report.rows import Row, Run
 
@@ -16,7 +16,10 @@ def notes(rows: Sequence[Row], labels: Sequence[str]) -> list[str]:
         lines.append("Means over the seeds that are ok; ± is the 95% interval.")
     labelled = [(label, run) for label, row in zip(labels, rows, strict=True) for run in row.runs]
     lines += [note for _, run in labelled for note in run["data"].get("notes", ())]
-    lines += [f"{run['algorithm']}: {note}" for _, run in labelled for note in run["notes"]]
+    runs = [run for _, run in labelled]
+    for note in (note for run in runs for note in run["notes"]):
+        lines.append(f"{_listed(run['algorithm'] for run in runs if note in run['notes'])}: {note}")
+    lines += _weighting(runs)
     for label, run in labelled:
         lines += [*_coverage(run), *_privacy(label, run)]
     for label, run in labelled:
@@ -24,13 +27,35 @@ def notes(rows: Sequence[Row], labels: Sequence[str]) -> list[str]:
         if run["status"] == "skipped":
             lines.append(f"{run['algorithm']} was skipped. {run['error']}")
         elif run["status"] != "ok":
-            lines.append(f"{where}, seed {run['seed']}, {run['status']}: {_short(run['error'])}")
+            lines.append(f"{where}, seed {run['seed']}, {run['status']}: {shortened(run['error'])}")
         else:
             lines += _warnings(f"Warning: {where}, seed {run['seed']},", run)
     return list(dict.fromkeys(lines))
 
 
-def _short(error: str) -> str:
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(names))
+
+
+def _weighting(runs: Sequence[Run]) -> Iterator[str]:
+    runs = [run for run in runs if run["status"] != "skipped"]
+    if len({run["weighted"] for run in runs}) < 2:
+        return
+    sorts = {True: "Weighted by client", False: "Unweighted", None: "Not declared"}
+    pieces = [
+        f"{words}: {names}."
+        for weighted, words in sorts.items()
+        if (names := _listed(_rule(run) for run in runs if run["weighted"] is weighted))
+    ]
+    yield f"The rules differ in how clients count. {' '.join(pieces)}"
+
+
+def _rule(run: Run) -> str:
+    is_uniform = run["options"].get("weighting") == "uniform"
+    return f"{run['algorithm']} with weighting=uniform" if is_uniform else str(run["aggregator"])
+
+
+def shortened(error: str) -> str:
     """Cut a framework's long message in the middle. The end names the log."""
     if len(error) <= LONGEST_ERROR:
         return error
@@ -81,7 +106,8 @@ def _warnings(where: str, run: Run) -> Iterator[str]:
         yield f"{where} undid {count:,} rounds whose result was not finite."
     if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
         yield f"{where} had {count:,} empty updates, from clients with too few rows for batch_size."
-    # Poisson sampling draws an empty cohort now and then, by design.
-    is_expected = run["options"]["sampling"] == "poisson" and counters["num_updates"]
+    # Poisson sampling and dropouts leave a cohort empty now and then, by design.
+    is_random = run["options"]["sampling"] == "poisson" or counters["num_dropouts"]
+    is_expected = is_random and counters["num_updates"]
     if (count := counters["num_empty_rounds"]) and not is_expected:
         yield f"{where} had {count:,} rounds without a usable update."

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from fedreg.data.federated import FederatedData
 from fedreg.engine.backend import Backend
 from fedreg.engine.client import Status
-from fedreg.engine.parts import Parts
 from fedreg.engine.plan import Plan
 from fedreg.engine.server import ServerState
 from fedreg.errors import InputError
@@ -48,8 +47,7 @@ class Process:
         started = time.perf_counter()
         self._setup, self._backend, self._data, self._judge = setup, backend, data, judge
         self._seed, self._run = start.require_seed(seed), setup.part("run")
-        roles = [role for role in setup.slots if role != "evaluation"]
-        self._parts = Parts(**{role: setup.part(role) for role in roles}, labels=setup.labels)
+        self._parts = start.parts_of(setup, backend, data.spec, self._seed)
         self._weights, kinds = start.initial_weights(
             self._parts.model, setup.labels["model"], data.spec, self._run, seed
         )
@@ -104,7 +102,9 @@ class Process:
         notes: list[str] = []
         for role in self._setup.slots:
             with self._parts.blame(role, "notes"):
-                notes += self._setup.part(role).notes(self._ctx)
+                notes += (getattr(self._parts, role, None) or self._setup.part(role)).notes(
+                    self._ctx
+                )
         return notes
 
     def initialize(self) -> State:

@@ -1,4 +1,4 @@
-"""What a run starts from. It needs no framework, so the harness can check it before any worker."""
+"""What a run starts from. Most of it needs no framework, so the harness can check it first."""
 
 import fnmatch
 import typing
@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from fedreg.data.federated import FederatedData, federate
 from fedreg.data.weights import replace_weights
+from fedreg.engine.backend import Backend
 from fedreg.engine.checks import blame
 from fedreg.engine.client import EXTRAS
+from fedreg.engine.parts import Parts
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Dataset, DataSpec, Kind, Model, Task
+from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.run_options import RunOptions
 from fedreg.registry.setup import Setup
 from fedreg.streams import Purpose, Streams
@@ -41,6 +44,20 @@ def cohort_size(options: RunOptions, population: int) -> int:
             "clients. Lower it, or set clients_per_round=all."
         )
     return options.clients_per_round
+
+
+def parts_of(setup: Setup, backend: Backend, data: DataSpec, seed: int) -> Parts:
+    """Make the parts that train."""
+    labels, parts = setup.labels, {}
+    for role in (role for role in setup.slots if role != "evaluation"):
+        with blame(labels[role], "its constructor"):
+            parts[role] = setup.part(role)
+    if isinstance(parts["model"], ModelFunction):
+        with blame(labels["model"], "being made"):
+            parts["model"] = parts["model"].build(
+                labels["model"], backend, setup.backend, data, seed
+            )
+    return Parts(**parts, labels=labels)
 
 
 def initial_weights(

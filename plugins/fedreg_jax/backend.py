@@ -1,6 +1,7 @@
 """JAX as a back end."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program, spec_of
-from fedreg.protocol import Array, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
 from fedreg_jax.engine import JaxEngine, abstract
+from fedreg_standard import adopted
 
 
 class JaxBackend(Backend):
@@ -51,6 +53,14 @@ class JaxBackend(Backend):
 
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return table.at[rows].add(values, mode="promise_in_bounds")
+
+    def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
+        if "flax" not in sys.modules:
+            return None
+        from fedreg_jax.flax_network import network_of  # Flax is an extra.
+
+        found = network_of(network, data, seed, got_seed)
+        return adopted.adopt(found, data) if found else None
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))

@@ -39,10 +39,15 @@ class Layered(declared.Layered):
                     squares = x.reshape(count, height, width, 2, 2, -1).swapaxes(2, 3)
                     x = squares.reshape(count, 2 * height, 2 * width, -1)
                 case declared.Dropout(rate) if seed is not None:
-                    key = jax.random.wrap_key_data(seed.astype(jnp.uint32), impl="threefry2x32")
-                    kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - rate, x.shape)
+                    key = jax.random.fold_in(key_of(seed), index)
+                    kept = jax.random.bernoulli(key, 1 - rate, x.shape)
                     x = jnp.where(kept, x / (1 - rate), 0)
         return x
+
+
+def key_of(seed: Array) -> Array:
+    """Return a batch's seed as a key."""
+    return jax.random.wrap_key_data(seed.astype(jnp.uint32), impl="threefry2x32")
 
 
 def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:

@@ -18,7 +18,6 @@ from fedreg_standard.layers import (
     Reshape,
     Sigmoid,
     Unfold,
-    image_shape,
     initial_weights,
 )
 
@@ -41,14 +40,14 @@ class Pair(Layered, AdversarialModel):
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         generator = initial_weights(self.generator(data), (self.noise_size,), rng)
-        return generator | initial_weights(self.discriminator(data), image_shape(data), rng)
+        return generator | initial_weights(self.discriminator(data), data.image_shape, rng)
 
     def generate(self, ctx: Context, weights: Tensors, noise: Array) -> Array:
         layers = [*self.generator(ctx.data), *([Sigmoid()] if self.output == "sigmoid" else [])]
         return self.run(ctx, [*layers, Reshape(ctx.data.input_shape)], weights, noise)
 
     def discriminate(self, ctx: Context, weights: Tensors, x: Array) -> Array:
-        layers = [Reshape(image_shape(ctx.data)), *self.discriminator(ctx.data), Reshape(())]
+        layers = [Reshape(ctx.data.image_shape), *self.discriminator(ctx.data), Reshape(())]
         return self.run(ctx, layers, weights, x)
 
 
@@ -80,7 +79,7 @@ class GanConv(Pair):
     filters: int = option(16, "Filters at half the size. A quarter has twice as many.", at_least=1)
 
     def generator(self, data: DataSpec) -> list[Layer]:
-        shape = image_shape(data)
+        shape = data.image_shape
         if len(shape) != 3 or shape[0] % 4 or shape[1] % 4:
             raise InputError(
                 "gan-conv needs images whose height and width are multiples of 4, but an example "

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import Array, Context, DataSpec, Model, Tensors
+from fedreg.protocol import Array, Context, Model, Tensors
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,6 @@ class Dropout:
 
 
 Layer: TypeAlias = Dense | Conv | MaxPool | Relu | Sigmoid | Reshape | Unfold | Dropout
-
-
-def image_shape(data: DataSpec) -> tuple[int, ...]:
-    """Return the shape of one input, with a channel axis if it is an image without one."""
-    return (*data.input_shape, 1) if len(data.input_shape) == 2 else data.input_shape
 
 
 class Layered(Model):

@@ -16,7 +16,6 @@ from fedreg_standard.layers import (
     MaxPool,
     Relu,
     Reshape,
-    image_shape,
     initial_weights,
 )
 
@@ -31,12 +30,12 @@ class Sequential(Layered):
         raise NotImplementedError
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
-        return initial_weights(self.layers(data), image_shape(data), rng)
+        return initial_weights(self.layers(data), data.image_shape, rng)
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Tensors]:
-        layers = [Reshape(image_shape(ctx.data)), *self.layers(ctx.data)]
+        layers = [Reshape(ctx.data.image_shape), *self.layers(ctx.data)]
         return self.run(ctx, layers, weights, batch["x"], batch["seed"] if training else None), {}
 
 

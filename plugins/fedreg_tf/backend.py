@@ -1,5 +1,6 @@
 """TensorFlow as a back end."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -7,7 +8,8 @@ import tensorflow as tf
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program
-from fedreg.protocol import Array, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg_standard import adopted
 from fedreg_tf import graphs, xp
 from fedreg_tf.engine import TensorFlowEngine, device_name
 
@@ -64,6 +66,14 @@ class TensorFlowBackend(Backend):
 
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return tf.tensor_scatter_nd_add(table, rows[:, None], values)
+
+    def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
+        keras = sys.modules.get("keras")
+        if keras is None or not isinstance(network, getattr(keras, "Layer", ())):
+            return None
+        from fedreg_tf.keras_network import KerasNetwork  # Old TensorFlows lack Keras 3.
+
+        return adopted.adopt(KerasNetwork(network, data), data)
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return graphs.trace(function, arguments)[1]

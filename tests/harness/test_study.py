@@ -35,7 +35,7 @@ def _rival(install_plugin):
 
 def runs(grid, algorithms=("fedavg", "rival"), backends=("jax",), task=None, seeds=1):
     study = Study(algorithms, backends, task, grid, seeds, "auto")
-    return expand(study, catalog.installed())[0]
+    return expand(study, catalog.load())[0]
 
 
 def values(option, *arguments, **keywords):
@@ -102,7 +102,7 @@ def test_a_missing_back_end_is_a_note_by_default_and_an_error_if_named(monkeypat
     with pytest.raises(InputError, match="pip install it"):
         runs({}, backends=["jax", "absent"])
     monkeypatch.setattr("fedreg.harness.study.DEFAULT_BACKENDS", ("jax", "absent"))
-    found, notes = expand(Study(None, None, None, {}, 1, "auto"), catalog.installed())
+    found, notes = expand(Study(None, None, None, {}, 1, "auto"), catalog.load())
     assert {run.backend for run in found} == {"jax"}
     assert notes == ["The absent back end is not installed. To get it: pip install it"]
 

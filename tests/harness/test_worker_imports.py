@@ -6,7 +6,7 @@ import sys
 import fedreg.harness.worker
 from fedreg.registry import catalog
 
-assert not catalog.installed().failures()
+assert not catalog.load().failures()
 print(*{name.partition(".")[0] for name in sys.modules})
 """
 

@@ -22,6 +22,13 @@ class Digits(Task):
         "flars.client_lr": 0.03,
         "flars.eeta": 0.03,
         "reconstruction.client_lr": 0.2,
+        "fedadam.client_lr": 0.03,
+        "fedadam.server_lr": 0.03,
+        "fedyogi.client_lr": 0.1,
+        "fedyogi.server_lr": 0.003,
+        "fedadagrad.client_lr": 0.1,
+        "fedadagrad.server_lr": 0.03,
+        "scaffold.client_lr": 0.1,
     }
     clients = 30
 

@@ -1,0 +1,47 @@
+"""The arguments that several commands take."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fedreg.errors import InputError
+
+Names = list[str] | None
+Backends = Annotated[
+    Names,
+    Option(
+        "--backend", "-b", metavar="NAME,..", help="Back ends. Default: jax, and tf if installed."
+    ),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    Option("--plugin", metavar="FILE.py", help="A plugin that is not installed. May be repeated."),
+]
+
+
+def split(lists: Iterable[str]) -> list[str]:
+    """Return the items of some comma-separated lists."""
+    return [item.strip() for text in lists for item in text.split(",")]
+
+
+def grid(
+    settings: Iterable[str], flags: Iterable[tuple[str, list[Any]]] = ()
+) -> dict[str, list[Any]]:
+    """Return the values of each key of `--set`, after those that other flags gave."""
+    found: dict[str, list[Any]] = {}
+    for key, values in (*flags, *map(_setting, settings)):
+        if key in found:
+            raise InputError(f"{key} is set twice. For a grid, write --set {key}=A,B.")
+        found[key] = values
+    return found
+
+
+def _setting(text: str) -> tuple[str, list[str]]:
+    key, equals, values = text.partition("=")
+    if not equals or not key.strip() or not values.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as client_lr=0.1, not {text!r}.")
+    if "=" in values.partition(",")[2]:
+        raise InputError(f"Give each option its own --set: in {text!r}, commas make a grid.")
+    return key.strip(), split([values])

@@ -1,0 +1,53 @@
+"""`fedreg check`."""
+
+import contextlib
+import os
+import sys
+import textwrap
+from typing import Annotated
+
+import typer
+
+from fedreg.cli.arguments import Backends, Names, Plugins, grid, split
+from fedreg.cli.output import columns, console
+from fedreg.errors import InputError
+
+
+def command(
+    target: Annotated[
+        str,
+        typer.Argument(metavar="NAME|FILE.py", help="A name from fedreg list, or a plugin's file."),
+    ],
+    backends: Backends = None,
+    settings: Annotated[
+        Names, typer.Option("--set", metavar="KEY=VALUE", help="An option to check it with.")
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Check that a part, an algorithm or a whole plugin keeps to the protocol, and learns."""
+    from fedreg.testing.battery import examine  # Imported here to keep the other commands quick.
+
+    values = grid(settings or ())
+    for key in (key for key, each in values.items() if len(each) > 1):
+        raise InputError(f"fedreg check takes one value for {key}, not a grid.")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    options = {key: each[0] for key, each in values.items()}
+    screen, failed, passed = console(), 0, 0
+    screen.file = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        for report in examine(target, backends and split(backends), options, plugins or ()):
+            results = report.problems.values()
+            names = dict.fromkeys(name for each in results for name in each)
+            rows = [[name, *(_verdict(each, name) for each in results)] for name in names]
+            screen.print(columns([str(report.subject), *report.problems], rows))
+            for line in (*report.skipped, *report.failures()):
+                screen.print(textwrap.fill(line, screen.width, subsequent_indent="  "))
+            screen.print()
+            failed += sum(bool(problem) for each in results for problem in each.values())
+            passed += sum(not problem for each in results for problem in each.values())
+    screen.print(f"{passed} passed, {failed} failed.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _verdict(problems: dict[str, str | None], check: str) -> str:
+    return "-" if check not in problems else "FAILED" if problems[check] else "ok"

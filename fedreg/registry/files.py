@@ -1,0 +1,103 @@
+"""Lone Python files: a plugin, or `FILE.py:FUNCTION` for a model.
+
+A file is read once, and workers run that text. So editing it during a study changes nothing.
+"""
+
+import hashlib
+import importlib.util
+import symtable
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fedreg.errors import InputError, suggest
+from fedreg.hookspecs import Entry
+from fedreg.registry import registration
+from fedreg.registry.model_function import deferred
+from fedreg.registry.plugin import Plugin, cause_of, loaded
+from fedreg.registry.registration import Registration
+
+Origin = Mapping[str, str]
+
+
+def read(path: Path) -> dict[str, str]:
+    """Return a file's origin, which holds its text."""
+    full = path.expanduser()
+    if full.is_dir():
+        raise InputError(f"{path} is a folder. Name a .py file, or install the package with pip.")
+    if not full.exists():
+        raise InputError(f"{path}: no such file.")
+    if full.suffix != ".py":
+        raise InputError(f"{path} must be a Python file, with a name that ends in .py.")
+    try:
+        source = importlib.util.decode_source(full.read_bytes())
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    except (SyntaxError, UnicodeError) as error:
+        raise InputError(f"Can't read {path}: {error}. Save it as UTF-8.") from error
+    return {"file": str(full.resolve()), "shown": str(path), "source": source}
+
+
+def plugin(origin: Origin) -> Plugin:
+    """Run a file, and return what it registers."""
+    return loaded(_blank(origin), lambda: _run(origin))
+
+
+def names_a_model(name: str) -> bool:
+    """Return whether a model's name is meant as `FILE.py:FUNCTION`."""
+    return name.endswith(".py") or ".py:" in name
+
+
+def read_model(name: str) -> dict[str, str]:
+    """Return the origin of `FILE.py:FUNCTION`, after the checks that don't run the file."""
+    file, _, function = (f"{name}:" if name.endswith(".py") else name).rpartition(":")
+    origin = read(Path(file))
+    try:
+        symbols = symtable.symtable(origin["source"], file, "exec").get_symbols()
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"Can't use model={name}: {cause_of(error, None)}") from error
+    is_there = any(each.get_name() == function and each.is_local() for each in symbols)
+    if not is_there and not (function and "import *" in origin["source"]):
+        defined = [each.get_name() for each in symbols if each.is_namespace()]
+        raise InputError(
+            f"model={name} must be FILE.py:FUNCTION, with a function that {file} defines. "
+            f"{suggest(function, defined)}"
+        )
+    return origin | {"model": name}
+
+
+def model(origin: Origin) -> Plugin:
+    """Return a plugin with one model. The file runs only when that is built."""
+    name = origin["model"].rpartition(":")[2]
+
+    def function() -> Callable[..., Any]:
+        make: Callable[..., Any] = getattr(_run(origin)[0], name)
+        return make
+
+    entries = {"model": [Entry(origin["model"], deferred(name, function))]}
+    return replace(_blank(origin), entries=entries)
+
+
+def _blank(origin: Origin) -> Plugin:
+    return Plugin(Path(origin["file"]).stem, origin["shown"], _digest(origin["source"]), origin)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
+    # Under its own name, a file such as random.py would replace a real module.
+    name, file = registration.FILE_PREFIX + _digest(origin["file"]), origin["file"]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = file
+    if (folder := str(Path(file).parent)) not in sys.path:
+        sys.path.append(folder)  # Last, so that its neighbours can be imported but shadow nothing.
+    try:
+        exec(compile(origin["source"], file, "exec", dont_inherit=True), vars(module))
+    finally:
+        registrations = registration.take(name)
+    return module, registrations

@@ -1,0 +1,55 @@
+"""Getting a plugin into a worker, which loads only those that its runs use."""
+
+import base64
+import contextlib
+import json
+import pickle
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedreg.errors import InputError
+from fedreg.registry import discovery, files
+from fedreg.registry.kinds import words
+from fedreg.registry.plugin import Plugin
+
+
+def pack(plugin: Plugin) -> Mapping[str, str]:
+    """Return JSON from which `unpack` loads the plugin."""
+    if plugin.origin is not None:
+        return plugin.origin
+    import cloudpickle  # Some workers lack it.
+
+    with contextlib.ExitStack() as stack:
+        # The module that registered a part goes by value too: importing it could start a study.
+        module = sys.modules.get(plugin.name)
+        if module and plugin.name not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            content = cloudpickle.dumps(plugin)
+        except Exception as error:
+            ((kind, (entry,)),) = plugin.entries.items()
+            raise InputError(
+                f"The {words(kind)} {entry.name!r} can't be sent to a worker process: {error}. "
+                "Make what it uses inside its methods, or put it in a file for plugins=[...]."
+            ) from error
+    folders = json.dumps([str(Path(folder).resolve()) for folder in sys.path])
+    return {"pickle": base64.b64encode(content).decode(), "path": folders}
+
+
+def unpack(origin: Mapping[str, str]) -> Plugin:
+    """Load a plugin that the parent process packed."""
+    plugin: Plugin
+    if "pickle" in origin:
+        sys.path += [folder for folder in json.loads(origin["path"]) if folder not in sys.path]
+        plugin = pickle.loads(base64.b64decode(origin["pickle"]))
+    elif "file" in origin:
+        plugin = files.model(origin) if "model" in origin else files.plugin(origin)
+    elif found := discovery.installed(origin["entry_point"], origin["package"]):
+        plugin = found[0]
+    else:
+        raise InputError(f"The package {origin['package']} is not installed for the worker.")
+    if plugin.error:
+        raise InputError(f"The {plugin} failed to load in the worker: {plugin.error}")
+    return plugin

@@ -1,0 +1,91 @@
+"""A user's function that makes a model in a framework's own terms, for a back end to adopt."""
+
+import contextlib
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fedreg.engine.backend import Backend
+from fedreg.errors import InputError, NotOnBackend
+from fedreg.protocol import DataSpec, Model
+from fedreg.streams import Purpose, Streams
+
+ARGUMENTS = ("input_shape", "classes", "num_classes", "backend", "seed")
+
+
+class ModelFunction(Model):
+    """A function that returns a Keras model or a Flax module."""
+
+    task_kinds = ("classification",)
+    function: ClassVar[Callable[[], Callable[..., Any]]]
+    """Returns it. For a file, that runs the file."""
+
+    def build(self, label: str, backend: Backend, name: str, data: DataSpec, seed: int) -> Model:
+        """Call the function, and return its result as a model of the back end `name`."""
+        seed = int(Streams(seed).at(Purpose.WEIGHTS).integers(2**31))
+        values = data.image_shape, data.classes, data.classes, name, seed
+        make = type(self).function()
+        arguments = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if k in _wanted(make)}
+        with _seeded(seed):
+            made = make(**arguments)
+            if made is None:
+                raise TypeError("it returned None, not a model")
+            model = (
+                made
+                if isinstance(made, Model)
+                else backend.adopt(made, data, seed, "seed" in arguments)
+            )
+        if model is None:
+            kind = next(
+                (each for each in type(made).__mro__ if each.__module__ != make.__module__), object
+            )
+            raise NotOnBackend(
+                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of "
+                f"{kind.__module__.partition('.')[0]}, which the {name} back end can't run."
+            )
+        return model
+
+
+def model_of(make: Callable[..., Any]) -> type[ModelFunction]:
+    """Return the part that stands for a function."""
+    _wanted(make)
+    return deferred(getattr(make, "__name__", "function"), lambda: make, inspect.getdoc(make))
+
+
+def deferred(
+    name: str, function: Callable[[], Callable[..., Any]], about: str | None = None
+) -> type[ModelFunction]:
+    """Return the part that stands for what `function` will return."""
+    return type(name, (ModelFunction,), {"function": staticmethod(function), "__doc__": about})
+
+
+def _wanted(make: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(make).parameters.values()
+    for each in parameters:
+        is_needed = each.default is each.empty and each.kind not in (
+            each.VAR_KEYWORD,
+            each.VAR_POSITIONAL,
+        )
+        if is_needed and each.name not in ARGUMENTS:
+            raise InputError(
+                f"{getattr(make, '__name__', make)} needs the argument {each.name!r}, but a "
+                f"function that makes a model can get only {', '.join(ARGUMENTS)}. Any other part "
+                "is a class."
+            )
+    return [each.name for each in parameters]
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators for a while. Keras draws its initializers' seeds from one."""
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002

@@ -1,0 +1,64 @@
+"""What `fedreg.register` has been given, by the module that gave it."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedreg.errors import InputError
+from fedreg.hookspecs import BackendEntry, Entry
+from fedreg.protocol import Recipe
+from fedreg.protocol.options import Part, options_of, values_of
+from fedreg.registry.kinds import BASES, require_name, words
+from fedreg.registry.model_function import model_of
+
+FILE_PREFIX = "_fedreg_file_"
+"""The start of the module name of a file that fedreg runs."""
+
+
+@dataclass(frozen=True)
+class Registration:
+    """An entry, and where it was registered."""
+
+    kind: str
+    entry: Any
+    module: str
+    file: str | None
+
+
+made: dict[tuple[str, str, str, str | None], Registration] = {}
+
+
+def describe(name: Any, part: Any, backend: str | None, caller: Mapping[str, Any]) -> Registration:
+    """Return the registration of a recipe, a class, an instance or a model's function."""
+    where = caller.get("__name__", "__main__"), caller.get("__file__")
+    if isinstance(name, Recipe):
+        require_name("algorithm", name.name)
+        return Registration("algorithm", name, *where)
+    if isinstance(part, Part):
+        body = {**values_of(part), "__doc__": type(part).__doc__, "__module__": where[0]}
+        part = type(type(part).__name__, (type(part),), body)
+    elif inspect.isfunction(part):
+        part = model_of(part)
+    kinds = [k for k, bases in BASES.items() if isinstance(part, type) and issubclass(part, bases)]
+    if not kinds:
+        bases = ", ".join(base.__name__ for each in BASES.values() for base in each)
+        raise InputError(f"Can't register {part!r}: it must be a subclass of one of {bases}.")
+    require_name(kinds[0], name)
+    if kinds[0] == "backend":
+        return Registration("backend", BackendEntry(name, part, framework=backend), *where)
+    options_of(part)  # Now, while its annotations can be looked up.
+    return Registration(kinds[0], Entry(name, part, backend=backend), *where)
+
+
+def add(new: Registration) -> None:
+    """Keep a registration. It replaces the module's earlier one, as when a cell is run again."""
+    key = new.module, new.kind, new.entry.name, getattr(new.entry, "backend", None)
+    if key in made and new.module.startswith(FILE_PREFIX):
+        raise InputError(f"The {words(new.kind)} {new.entry.name!r} is registered twice.")
+    made[key] = new
+
+
+def take(module: str) -> list[Registration]:
+    """Remove a module's registrations, and return them."""
+    return [made.pop(key) for key in list(made) if key[0] == module]

@@ -1,0 +1,24 @@
+"""The conformance checks of `fedreg check`, for a plugin's own tests."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from fedreg.testing.battery import examine
+
+__all__ = ["check"]
+
+
+def check(
+    target: str | os.PathLike[str], /, backends: str | Sequence[str] | None = None, **options: Any
+) -> None:
+    """Raise `AssertionError`, with what to change, unless `target` passes every check.
+
+    `target` is the name of a part, an algorithm or an installed plugin, or a plugin's file.
+    `options` are those of `--set`.
+    """
+    __tracebackhide__ = True
+    names = [backends] if isinstance(backends, str) else backends
+    reports = examine(os.fspath(target), names, options)
+    if failures := [f"{r.subject}: {line}" for r in reports for line in r.failures()]:
+        raise AssertionError("\n".join(failures))

@@ -1,0 +1,201 @@
+"""The checks. Each returns what is wrong and what to change, or None if all is well."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from fedreg.engine.checks import UnstableState
+from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.protocol import StreamingAggregator
+from fedreg.report.notes import shortened
+from fedreg.testing import variants
+from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY
+from fedreg.testing.trial import ROUNDS, Trial
+
+LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
+_ON_BATCHES = {"client_update", "evaluation", "model", "attack"}
+
+
+class NotApplicable(Exception):
+    """The check has nothing to say about this subject."""
+
+
+def first_rounds(trial: Trial) -> tuple[str, str] | None:
+    """Run the subject. If that fails, return whether `shapes` or `state` did, and the problem."""
+    try:
+        outcome = trial.outcome
+    except NotOnBackend:
+        raise
+    except InputError as error:
+        return "shapes", f"{error} To check it with other parts or options, use --set or a Recipe."
+    except PartError as error:
+        cause = shortened(str(error)).rstrip(".")
+        if isinstance(error.__cause__, UnstableState | dataclasses.FrozenInstanceError):
+            return "state", (
+                f"{cause}. Keep nothing on self. Return the whole state from init (a carry from "
+                "begin), and then always the same keys, shapes and types: 0.0 is a float, 0 is not."
+            )
+        return "shapes", (
+            f"{cause}. Return the names, shapes and types that came in. Methods are traced, so "
+            "compute with ctx.xp and branch with xp.where; a part that is written in one "
+            "framework must be registered with its backend."
+        )
+    if trial.subject.of.kind != "attack" and outcome.end.counters["num_rejected_rounds"]:
+        return "shapes", (
+            "On ordinary data the aggregate, the weights or a state is not finite. Look for a "
+            "division by 0, or a root or logarithm of a value that can be 0 or less."
+        )
+    return None
+
+
+def determinism(trial: Trial) -> str | None:
+    if trial.outcome.equals(trial.run(trial.changing())):
+        return None
+    return (
+        "Two runs of one seed differ. Draw no random numbers and keep nothing in Python between "
+        "calls: declare noise and read ctx.noise, take dropout from batch['seed'] and initial "
+        "weights from rng, and keep history in the state."
+    )
+
+
+def inputs(trial: Trial) -> str | None:
+    if not trial.changed:
+        return None
+    return (
+        f"{', '.join(dict.fromkeys(trial.changed))} changes an argument in place. Build a new "
+        "dict, as in {**old, name: value}, and return that."
+    )
+
+
+def padding(trial: Trial) -> str | None:
+    if not trial.subject.roles & _ON_BATCHES:
+        raise NotApplicable
+    difference = trial.run(trial.changing(padding=False)).difference(trial.outcome)
+    return difference and (
+        f"Padding a short batch changes the result: {difference}. Multiply each example's share "
+        "by batch['mask'], and count examples as xp.sum(batch['mask']), not as the batch's length."
+    )
+
+
+def zero_weight(trial: Trial) -> str | None:
+    without, beside = (trial.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
+    if beside.metrics["dropped"] > without.metrics["dropped"]:
+        return (
+            "A client without examples sends a value that is not finite, so it would be counted "
+            "as diverged. It takes no step: divide by xp.maximum(count, 1.0) in end."
+        )
+    if beside.metrics["updates"] > without.metrics["updates"]:
+        return (
+            "A client without examples has a weight above 0, so it dilutes the others. In end, "
+            "give it the weight xp.where(examples > 0, weight, 0.0)."
+        )
+    return None
+
+
+def non_finite(trial: Trial) -> str | None:
+    without, beside = (trial.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
+    if beside.metrics["dropped"] > without.metrics["dropped"]:
+        return None
+    return (
+        "A client whose data is NaN sends an update that looks sound, so divergence would go "
+        "unreported. Let NaN through to the delta, and fedreg drops and counts it. xp.where(x > "
+        "0, 1.0, -1.0) hides a NaN, while xp.sign(x) keeps it."
+    )
+
+
+def degenerate(trial: Trial) -> str | None:
+    if not trial.subject.roles & {"client_update", "aggregator", "server_update"}:
+        raise NotApplicable
+    cases = {"there is one client": trial.process.rounds(2, [LONE])}
+    if "client_lr" in trial.setup.options() and trial.subject.roles != {"client_update"}:
+        cases["every delta is zero"] = trial.changing(client_lr=0).rounds(2)
+    for case, outcome in cases.items():
+        # A client may well need a rate above 0, so only the server's side is judged.
+        if outcome.end.counters["num_rejected_rounds"]:
+            return (
+                f"When {case}, the round's result is not finite. Keep each divisor above 0, as in "
+                "x / xp.maximum(norm, 1e-12), and each slice of the cohort from being empty."
+            )
+    return None
+
+
+def tables(trial: Trial) -> str | None:
+    try:
+        setup, _ = trial.resolve("ratings")
+    except InputError:
+        raise NotApplicable from None
+    aggregator = setup.part("aggregator")
+    claims = {
+        "client_update": setup.part("client_update").row_wise(),
+        "aggregator": isinstance(aggregator, StreamingAggregator)
+        and type(aggregator).row_wise is not StreamingAggregator.row_wise,
+        "model": setup.part("model").tables(),
+    }
+    if not claims["client_update"] or not any(claims.get(role) for role in trial.subject.roles):
+        raise NotApplicable
+    whole = variants.overriding(setup, "client_update", {"row_wise": lambda self: False})
+    difference = trial.build(whole).rounds(ROUNDS).difference(trial.build(setup).rounds(ROUNDS))
+    return difference and (
+        f"Giving each client only its rows of a table changes the result: {difference}. Return "
+        "False from row_wise, or leave the table out of the model's tables()."
+    )
+
+
+def learning(trial: Trial) -> str | None:
+    if "attack" in trial.setup.slots:
+        raise NotApplicable
+    process = trial.process
+    state = process.initialize()
+    first = last = process.error(state)
+    if first is None:
+        raise NotApplicable
+    while state.round < MOST_ROUNDS:
+        for _ in range(LEAST_ROUNDS):
+            state, _ = process.next(state, ORDINARY)
+        if (last := process.error(state)) is not None and last < GOAL * first:
+            return None
+    return (
+        f"On an easy problem the error went from {first:.3g} to {last:.3g} in {state.round} "
+        f"rounds, not below {GOAL * first:.3g}. Check the signs: a delta is new minus old, so the "
+        "server adds it. If the default rates don't suit the toy, pass others with --set."
+    )
+
+
+def effect(trial: Trial) -> str | None:
+    if "attack" not in trial.subject.roles:
+        raise NotApplicable
+    if trial.run(trial.changing(attackers=0)).difference(trial.outcome):
+        return None
+    return "The attack changes nothing. Override poison, corrupt or forge, and return the change."
+
+
+def agreement(trial: Trial, first: Trial) -> str | None:
+    """Compare with the first back end."""
+    ours, theirs = trial.outcome, first.outcome
+    starts = [
+        {k: np.asarray(v).tobytes() for k, v in o.start.weights.items()} for o in (ours, theirs)
+    ]
+    if starts[0] != starts[1]:
+        raise NotApplicable  # A Keras model and a Flax one.
+    difference = ours.difference(theirs)
+    if difference and trial.process.has_dropout():
+        ours, theirs = (each.process.rounds(0, scored=True) for each in (trial, first))
+        difference = ours.difference(theirs)
+    return difference and (
+        f"It disagrees with {first.backend}: {difference}. Make both forms compute the same. In "
+        "shared code, keep to the documented part of xp, and don't read the batch's length."
+    )
+
+
+CHECKS: dict[str, Callable[[Trial], str | None]] = {
+    "determinism": determinism,
+    "inputs": inputs,
+    "padding": padding,
+    "zero-weight": zero_weight,
+    "non-finite": non_finite,
+    "degenerate": degenerate,
+    "tables": tables,
+    "learning": learning,
+    "effect": effect,
+}

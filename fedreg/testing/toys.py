@@ -1,0 +1,98 @@
+"""A toy problem for each kind of task, with an empty client and a client whose data is NaN."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.federated import Clients, FederatedData
+from fedreg.protocol import DataSpec, TaskKind, option
+from fedreg.protocol.task import Task
+from fedreg.simulation.sampling import attackers
+
+SEED = 0
+POPULATION = 10
+# The last three to become attackers.
+EMPTY, BROKEN, LONE = np.flatnonzero(~attackers(SEED, POPULATION, POPULATION - 3)).tolist()
+ORDINARY = [client for client in range(POPULATION) if client not in (EMPTY, BROKEN)]
+SIZES = (7, 27, 47)
+"""All leave a short batch, and of few sizes, since each may be compiled."""
+
+Columns = dict[str, NDArray[Any]]
+
+
+class Toy(Task):
+    """Noisy copies of one pattern for each class."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {"model": "linear", "clients_per_round": len(ORDINARY)}
+    spoilt: ClassVar[str] = "x"
+
+    input_shape: tuple[int, ...] = option((16, 16), "The shape of one input.", at_least=1)
+    classes: int = option(3, "The number of classes.", at_least=2)
+
+    @property
+    def spec(self) -> DataSpec:
+        return DataSpec(self.input_shape, self.classes)
+
+    def rows(self, count: int, rng: np.random.Generator) -> Columns:
+        """Draw examples."""
+        size = np.prod(self.input_shape)
+        patterns = np.random.default_rng(SEED).normal(size=(self.classes, *self.input_shape))
+        y = rng.integers(self.classes, size=count, dtype=np.int32)
+        x = (patterns[y] + 0.5 * rng.normal(size=(count, *self.input_shape))) * 3 / np.sqrt(size)
+        return {"x": x.astype(np.float32), "y": y}
+
+    def federated(self) -> FederatedData:
+        """Return the training clients, and some test clients of which one is empty."""
+        rng = np.random.default_rng(SEED + 1)
+        sizes = [0 if each == EMPTY else SIZES[each % len(SIZES)] for each in range(POPULATION)]
+        train, test = self._clients(sizes, rng), self._clients([*SIZES[1:], 0], rng)
+        train.columns[self.spoilt][train.offsets[BROKEN] : train.offsets[BROKEN + 1]] = np.nan
+        return FederatedData(self.spec, train, test, {})
+
+    def _clients(self, sizes: Sequence[int], rng: np.random.Generator) -> Clients:
+        offsets, ids = np.cumsum([0, *sizes]), np.arange(len(sizes)).astype(str)
+        return Clients(
+            self.rows(sum(sizes), rng), np.arange(sum(sizes), dtype=np.int32), offsets, ids
+        )
+
+
+class ToyRatings(Toy):
+    """Items that all users rate alike. Each user leaves many unrated."""
+
+    kind = "ratings"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **Toy.defaults,
+        "model": "mf",
+        "evaluation": "reconstruction-test",
+        "batch_size": 5,
+    }
+    spoilt = "y"
+
+    @property
+    def spec(self) -> DataSpec:
+        return DataSpec((), items=30, label_mean=3.0)
+
+    def rows(self, count: int, rng: np.random.Generator) -> Columns:
+        items = rng.integers(self.spec.items, size=count, dtype=np.int32)
+        return {"item": items, "y": (2 + items % 3).astype(np.float32)}
+
+
+class ToyGeneration(Toy):
+    """Noisy copies of one pattern, within 0 and 1."""
+
+    kind = "generation"
+    defaults: ClassVar[Mapping[str, Any]] = {**Toy.defaults, "model": "gan-mlp"}
+    input_shape: tuple[int, ...] = (4, 4)
+
+    @property
+    def spec(self) -> DataSpec:
+        return DataSpec(self.input_shape)
+
+    def rows(self, count: int, rng: np.random.Generator) -> Columns:
+        pattern = np.random.default_rng(SEED).choice([0.0, 0.8], self.input_shape)
+        return {"x": (pattern + 0.2 * rng.random((count, *self.input_shape))).astype(np.float32)}
+
+
+TOYS: dict[TaskKind, type[Toy]] = {toy.kind: toy for toy in (Toy, ToyRatings, ToyGeneration)}
