@@ -36,11 +36,44 @@ def test_the_own_data_example(cli):
     assert (run["data"]["clients"], run["data"]["test_examples"]) == (25, 200)
 
 
-def test_the_plugin_example(cli, install_plugin):
-    install_plugin("clipped", blocks("docs/plugins.md", "python")[0])
-    plain, tight, loose = run_last_command(cli, "docs/plugins.md")
-    assert [run["aggregator"] for run in (plain, tight, loose)] == ["mean", "clipped", "clipped"]
-    assert tight["metrics"]["loss"] > loose["metrics"]["loss"] > plain["metrics"]["loss"]
+def follow_tutorial(cli, page, file, rounds):
+    """Save the page's file, and run its two commands, the second for fewer rounds."""
+    Path(file).write_text(blocks(page, "python")[0])
+    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[0].splitlines())
+    for done in (cli(*check), cli(*bench, "--rounds", rounds)):
+        assert done.returncode == 0, done.stdout + done.stderr
+    return saved_runs(), " ".join(done.stdout.split())
+
+
+def test_the_aggregator_tutorial(cli, capfd):
+    page = "docs/tutorial-aggregator.md"
+    code, notebook = blocks(page, "python")
+    assert len(code.splitlines()) <= 20
+    assert set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.M)) == {"fedreg"}
+    runs, table = follow_tutorial(cli, page, "idea.py", 20)
+    attacked = {
+        (run["aggregator"], run["backend"]): run["metrics"]["accuracy"]
+        for run in runs
+        if "attack" in run["options"]
+    }
+    assert attacked["mean", "jax"] < 0.3 < 0.6 < attacked["geomedian", "jax"]
+    assert attacked["geomedian", "tf"] == pytest.approx(attacked["geomedian", "jax"], abs=0.02)
+    assert "Weighted by client: mean. Unweighted: median, geomedian." in table
+    exec(code + notebook, {"__name__": "a_notebook"})
+    assert "aggregator=geomedian" in capfd.readouterr().out
+
+
+def test_the_client_tutorial(cli):
+    runs, _ = follow_tutorial(cli, "docs/tutorial-client.md", "sam.py", 3)
+    fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in runs)
+    assert plain == pytest.approx(fedavg, abs=1e-5)
+    assert sharp != pytest.approx(fedavg, abs=1e-3)
+
+
+def test_the_own_model_example(cli):
+    runs, _ = follow_tutorial(cli, "docs/models.md", "my_models.py", 15)
+    assert [run["backend"] for run in runs] == ["jax", "tf"]
+    assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

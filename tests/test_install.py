@@ -45,4 +45,19 @@ def test_bench_runs_on_jax(source, tmp_path):
     assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * 4
     assert runs[0]["metrics"]["accuracy"] >= 0.95
     assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
+    if source == "wheel":
+        install_test_and_bench_plugins(scripts, tmp_path)
     shutil.rmtree(tmp_path / "env")
+
+
+def install_test_and_bench_plugins(scripts, folder):
+    shutil.copytree(ROOT / "plugins/example", folder / "example")
+    call(scripts / "fedreg", "new", "my-idea", cwd=folder)
+    call(scripts / "pip", "install", "./example[test]", "-e", "./my-idea[test]", cwd=folder)
+    for package in ("example", "my-idea"):
+        call(scripts / "pytest", cwd=folder / package)
+    listed = json.loads(call(scripts / "fedreg", "list", "--json").stdout)
+    assert {"fednova", "my-idea"} <= {each["name"] for each in listed["algorithms"]}
+    call(scripts / "fedreg", "bench", "-a", "fednova,my-idea", "--out", "plugins", cwd=folder)
+    runs = json.loads((folder / "plugins/results.json").read_text())["runs"]
+    assert [run["metrics"]["accuracy"] > 0.93 for run in runs] == [True, True]

@@ -108,6 +108,8 @@ def _run(known: Catalog, report: Report, runs: Sequence[Prepared]) -> None:
         if trial is None:
             for name, of_task in tasks.CHECKS.items():
                 report.run(backend, name, functools.partial(of_task, known, setup))
+                if report.problems[backend][name]:
+                    break
             continue
         try:
             failure = checks.first_rounds(trial)

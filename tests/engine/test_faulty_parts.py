@@ -60,6 +60,12 @@ def test_a_fault_names_the_part_the_method_and_the_cause(backend, message):
         run(toy(backend, holding(a=[1]), **{role: part}))
 
 
+def test_a_models_fault_is_not_laid_on_the_client_that_called_it(backend):
+    model = faulty(OneWeight, apply=lambda self, *_: 1 / 0)
+    with pytest.raises(fedreg.PartError, match=r"the model Faulty failed in .*ZeroDivisionError"):
+        fedreg.get("fedavg", backend, model=model).build(holding(a=[1, 2]))
+
+
 def test_a_loss_that_would_broadcast_against_the_mask_is_refused(backend):
     model = faulty(
         OneWeight,

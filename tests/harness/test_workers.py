@@ -25,6 +25,10 @@ class Trouble(StreamingAggregator):
         print("chatter on standard output")
         if self.does == "raise":
             raise KeyError("oops")
+        if self.does == "exit":
+            os._exit(3)
+        if self.does == "misshape":
+            total = {name: value[None] for name, value in total.items()}
         jax.debug.callback(self.misbehave, ctx.round)
         return super().finish(ctx, state, total, weight)
 
@@ -71,8 +75,8 @@ def hung_processes_are_gone():
 
 
 def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
-    done = cli(*COMMAND, "--set", "does=raise,crash,nothing", "--set", "eval_every=1")
-    raised, crashed, fine = saved_runs()
+    done = cli(*COMMAND, "--set", "does=raise,crash,exit,misshape,nothing", "--set", "eval_every=1")
+    raised, crashed, exited, misshapen, fine = saved_runs()
     assert done.returncode == 1
     assert [run["status"] for run in (raised, crashed, fine)] == ["failed", "failed", "ok"]
     assert (
@@ -81,6 +85,10 @@ def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
     assert "KeyError: 'oops'" in raised["error"]
     assert "In round 3, the worker process died" in crashed["error"]
     assert "the aggregator 'trouble' (plugin" in crashed["error"]
+    culprit = "the aggregator 'trouble' (plugin 'trouble' of trouble 1.0)"
+    assert f"In round 1, while {culprit} was in finish, the worker process died" in exited["error"]
+    assert f"In round 1, {culprit} failed in finish" in misshapen["error"]
+    assert "'dense0/bias': expected float32[2], found float32[1, 2]" in misshapen["error"]
     assert [row["round"] for row in crashed["history"]] == [1, 2]
     assert (crashed["metrics"], crashed["weights"]) == ({}, None)
     assert "chatter" not in done.stdout + done.stderr

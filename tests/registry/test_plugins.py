@@ -1,8 +1,10 @@
+import importlib
 import json
 
 import pytest
 
 import fedreg
+from tests.toys import small_npz
 
 AGGREGATOR = """
 import fedreg
@@ -16,10 +18,12 @@ def fedreg_aggregators({arguments}):
     return [fedreg.Entry({name}, Mine)]
 """
 MINE = AGGREGATOR.format(arguments="", name="'mine'")
+DECORATED = MINE.partition("@")[0].replace("class", "@fedreg.register('mine')\nclass")
 
 
-def test_an_installed_plugin_is_listed_shown_and_usable(install_plugin, cli):
-    install_plugin("extra", MINE)
+@pytest.mark.parametrize("source", [MINE, DECORATED], ids=["hook", "decorator"])
+def test_an_installed_plugin_is_listed_shown_and_usable(install_plugin, cli, source):
+    install_plugin("extra", source)
     assert "A [bold]mean[/bold] of my own." in cli("list").stdout
     assert "extra 1.0" in cli("show", "mine").stdout
     assert type(fedreg.get("fedavg", aggregator="mine").aggregator).__name__ == "Mine"
@@ -31,7 +35,9 @@ def test_an_installed_plugin_is_listed_shown_and_usable(install_plugin, cli):
         ("import no_such_module", "No module named 'no_such_module'"),
         ("raise SystemExit('bye')", "bye"),
         ("def broken(", "SyntaxError"),
-        ("", "no function marked"),
+        ("", "it registers nothing"),
+        (MINE.replace("'mine'", "'a,b'"), "without a comma"),
+        (DECORATED + "1 / 0", "ZeroDivisionError"),
         (MINE.replace("aggregators", "agregators"), "Did you mean 'fedreg_aggregators'"),
         (MINE.replace("@fedreg.hookimpl", ""), "lacks the decorator"),
         (MINE.replace("aggregators()", "aggregators(registry)"), "registry"),
@@ -77,3 +83,30 @@ def test_a_bad_target_is_an_error_when_it_is_used(install_plugin, target, cause)
     install_plugin("extra", MINE.replace("'mine', Mine", f"'mine', {target}"))
     with pytest.raises(fedreg.InputError, match=f"'mine'.*extra.*{cause}"):
         fedreg.get("fedavg", aggregator="mine")
+
+
+def test_a_plugin_that_another_imports_first_keeps_its_parts(install_plugin, cli):
+    install_plugin(
+        "a_user", "import extra, fedreg\nprint('hi')\nfedreg.register('too', extra.Mine)"
+    )
+    install_plugin("extra", DECORATED)
+    importlib.import_module("a_user")
+    assert [p["error"] for p in json.loads(cli("list", "--json").stdout)["plugins"]] == [None] * 5
+    assert "of extra 1.0" in cli("show", "mine").stdout
+    assert "of a_user 1.0" in cli("show", "too").stdout
+
+
+def test_a_plugins_side_effects_reach_no_other_run(install_plugin):
+    meddle = """
+import os, sys
+if os.environ.get("FEDREG_IN_WORKER"):
+    import jax.numpy
+    jax.numpy.log = jax.numpy.log2
+"""
+    small_npz()
+    options = {"data": "small.npz", "model": "linear", "rounds": 1, "progress": False}
+    (before,) = fedreg.bench("fedavg", "jax", **options).runs
+    install_plugin("meddler", DECORATED + meddle)
+    install_plugin("other", DECORATED.replace("'mine'", "'other'"))
+    runs = fedreg.bench("fedavg", "jax", aggregator=["mine", "other", "mean"], **options).runs
+    assert [run["metrics"] == before["metrics"] for run in runs] == [False, True, True]

@@ -1,0 +1,81 @@
+"""Parts from a script or a notebook."""
+
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import fedreg
+from fedreg.protocol import StreamingAggregator
+from fedreg_standard import LocalSGD
+from tests.toys import saved_runs, small_npz
+
+SCRIPT = """
+from __future__ import annotations
+from typing import Literal
+import fedreg
+from fedreg.protocol import StreamingAggregator, option
+from helper import scaled
+
+@fedreg.register("mine")
+class Mine(StreamingAggregator):
+    factor: Literal[0, 1] = option(1, "")
+    def transform(self, ctx, state, update, weight):
+        return scaled(update, self.factor * ONE), weight
+
+ONE = 1
+options = {"data": "small.npz", "model": "linear", "rounds": 2}
+fedreg.bench("fedavg", "jax", aggregator=["mean", "mine"], factor=[1, 0], **options)
+"""
+OPTIONS = {"model": "linear", "rounds": 1, "progress": False}
+
+
+@pytest.mark.parametrize("main", ["study.py", "imports_study.py"])
+def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
+    small_npz()
+    Path("code").mkdir()
+    Path("code/study.py").write_text(SCRIPT)
+    Path("code/imports_study.py").write_text("import study")
+    Path("code/helper.py").write_text("scaled = lambda u, f: {k: f * v for k, v in u.items()}")
+    subprocess.run([sys.executable, f"code/{main}"], check=True)
+    mean, same, still = (run["metrics"]["loss"] for run in saved_runs())
+    assert mean == pytest.approx(same)
+    assert still > mean
+
+
+def test_an_instance_brings_its_options_even_a_function():
+    fedreg.register("silent", LocalSGD(epochs=3, weighting=lambda metrics: 0.0))
+    results = fedreg.bench("fedavg", "jax", data=small_npz(), client_update="silent", **OPTIONS)
+    (run,) = results.runs
+    assert (run["options"]["epochs"], run["options"]["weighting"]) == (3, "<lambda>")
+    assert run["counters"]["num_updates"] == 0
+
+
+def test_registering_again_replaces():
+    for about in ("first", "second"):
+        fedreg.register("mine", type("Mine", (StreamingAggregator,), {"__doc__": about}))
+    assert fedreg.get("fedavg", aggregator="mine").aggregator.__doc__ == "second"
+
+
+def test_a_notebook_cannot_spoil_a_name_that_is_taken():
+    cell = {"__name__": "__main__", "fedreg": fedreg, "Mine": StreamingAggregator}
+    with pytest.raises(fedreg.InputError, match="taken: there is the aggregator 'median'"):
+        exec("fedreg.register('median', Mine)", cell)
+    assert type(fedreg.get("fedavg", aggregator="median").aggregator).__name__ == "Median"
+
+
+def test_a_part_that_cannot_be_sent_is_an_error_only_where_it_is_used():
+    fedreg.register("locked", type("Locked", (StreamingAggregator,), {"lock": threading.Lock()}))
+    with pytest.raises(fedreg.InputError, match=r"'locked' can't be sent.*lock"):
+        fedreg.bench("fedavg", "jax", data=small_npz(), aggregator="locked", **OPTIONS)
+    assert fedreg.bench("fedavg", "jax", data=small_npz(), **OPTIONS).ok
+
+
+def test_a_worker_never_starts_a_study(cli):
+    source = SCRIPT.replace("from helper import scaled", "").replace('["mean", "mine"]', '"mine"')
+    Path("both.py").write_text(source.replace("scaled(update, self.factor * ONE)", "update"))
+    command = "bench -a fedavg -b jax --aggregator mine --plugin both.py".split()
+    assert cli(*command, "--data", small_npz()).returncode == 1
+    assert "Put that call under" in saved_runs()[0]["error"]

@@ -1,0 +1,136 @@
+"""A plugin with a part that fails each check, named after it."""
+
+import numpy as np
+
+import fedreg
+from fedreg.protocol import (
+    Attack,
+    Combined,
+    Dataset,
+    DataSpec,
+    Examples,
+    ServerOutput,
+    ServerUpdate,
+    StreamingAggregator,
+    Task,
+)
+from fedreg_standard import LocalSGD
+
+
+@fedreg.register("shapes")
+class Flattens(StreamingAggregator):
+    def finish(self, ctx, state, total, weight):
+        return Combined({name: ctx.xp.reshape(value, (-1,)) for name, value in total.items()})
+
+
+@fedreg.register("shapes.dtype")
+class Rounds(ServerUpdate):
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({k: ctx.xp.astype(w, ctx.xp.int32) for k, w in weights.items()})
+
+
+@fedreg.register("state")
+class CountsInFloats(StreamingAggregator):
+    def init(self, ctx, update):
+        return 0
+
+    def finish(self, ctx, state, total, weight):
+        return super().finish(ctx, weight, total, weight)
+
+
+@fedreg.register("state.self")
+class Remembers(StreamingAggregator):
+    def finish(self, ctx, state, total, weight):
+        self.last = total
+
+
+@fedreg.register("determinism")
+class DrawsItsOwn(StreamingAggregator):
+    def transform(self, ctx, state, update, weight):
+        factor = float(np.random.default_rng().uniform(0.999999, 1.000001))
+        return {name: factor * value for name, value in update.items()}, weight + factor
+
+
+@fedreg.register("inputs")
+class ScalesInPlace(StreamingAggregator):
+    def transform(self, ctx, state, update, weight):
+        for name in update:
+            update[name] = update[name] / 2
+        return update, weight
+
+
+@fedreg.register("padding")
+class IgnoresTheMask(LocalSGD):
+    def step(self, ctx, broadcast, carry, batch):
+        return super().step(
+            ctx, broadcast, carry, batch | {"mask": ctx.xp.ones_like(batch["mask"])}
+        )
+
+
+@fedreg.register("zero-weight")
+class AlwaysWeighsOne(LocalSGD):
+    def end(self, ctx, broadcast, carry):
+        return super().end(ctx, broadcast, carry)._replace(weight=1.0)
+
+
+@fedreg.register("zero-weight.nan")
+class DividesByItsSize(LocalSGD):
+    def end(self, ctx, broadcast, carry):
+        output = super().end(ctx, broadcast, carry)
+        return output._replace(extras={"share": 1 / output.weight})
+
+
+@fedreg.register("non-finite")
+class HidesNaN(LocalSGD):
+    def gradients(self, ctx, broadcast, carry, batch):
+        gradients, forward = super().gradients(ctx, broadcast, carry, batch)
+        return {k: ctx.xp.where(ctx.xp.isnan(g), 0.0, g) for k, g in gradients.items()}, forward
+
+
+@fedreg.register("degenerate")
+class Normalizes(StreamingAggregator):
+    def transform(self, ctx, state, update, weight):
+        return {k: 0.1 * v / ctx.xp.sqrt(ctx.xp.sum(v * v)) for k, v in update.items()}, weight
+
+
+@fedreg.register("tables")
+class DecaysEveryRow(LocalSGD):
+    weight_decay = 0.05
+
+    def row_wise(self):
+        return True
+
+
+@fedreg.register("learning")
+class Subtracts(ServerUpdate):
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({k: weights[k] - 0.01 * d for k, d in aggregate.delta.items()})
+
+
+@fedreg.register("effect")
+class Misspelt(Attack):
+    def corupt(self, ctx, update, weight):
+        return update, 0
+
+
+@fedreg.register("agreement", backend="jax")
+class Whole(StreamingAggregator): ...
+
+
+@fedreg.register("agreement", backend="tf")
+class Half(StreamingAggregator):
+    def finish(self, ctx, state, total, weight):
+        return super().finish(ctx, state, total, 2 * weight)
+
+
+@fedreg.register("determinism.task")
+class Unseeded(Task):
+    def read(self):
+        x = np.random.default_rng().normal(size=(50, 2))
+        return Dataset(DataSpec((2,), 2), Examples({"x": x, "y": np.arange(50) % 2}))
+
+
+@fedreg.register("shapes.task")
+class TooManyLabels(Task):
+    def read(self):
+        return Dataset(DataSpec((2,), 2), Examples({"x": np.zeros((50, 2)), "y": np.arange(50)}))
