@@ -8,7 +8,7 @@ run: .venv/.ready
 	$(BIN)/fedreg bench
 
 test: .venv/.ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 bench: .venv/.ready
 	$(BIN)/pytest bench --benchmark-columns=mean,median,stddev,rounds

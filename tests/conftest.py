@@ -5,6 +5,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import types
@@ -18,6 +19,15 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 BACKENDS = [b for b, m in (("jax", "jax"), ("tf", "tensorflow")) if importlib.util.find_spec(m)]
+
+
+def pytest_configure(config):
+    """Let all the session's processes share what JAX compiles, since many build the same toys."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="fedreg-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(params=BACKENDS)

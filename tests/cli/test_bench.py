@@ -56,7 +56,8 @@ def test_the_command_matches_tensorflow_federated(cli, name, init):
         assert_close(weights_of(run), case["weights_after_round"][-1])
 
 
-def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order():
+def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order(monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     common = {"data": small_npz(), "hidden": 8, "rounds": 3, "dropout": 0.2, "seeds": 2}
     found = []
     for out, order in (("one", 1), ("two", -1)):

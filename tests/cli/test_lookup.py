@@ -7,8 +7,9 @@ import pytest
 
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
+    names = "fedadagrad fedadam fedavg fedprox fedsgd fedyogi flars gan reconstruction scaffold"
     assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
-        (name, ["jax", "tf"]) for name in ("fedavg", "flars", "gan", "reconstruction")
+        (name, ["jax", "tf"]) for name in names.split()
     ]
     assert {model["name"] for model in listing["models"]} >= {"mf", "linear", "mlp", "cnn", "lenet"}
     assert {plugin["name"] for plugin in listing["plugins"]} == {"standard", "jax", "tf"}
@@ -46,7 +47,7 @@ def test_show_suggests_the_nearest_name(cli):
     ],
 )
 def test_no_framework_is_imported_outside_a_worker(code):
-    check = "sys.exit(sorted({'jax', 'tensorflow', 'optax', 'keras'} & sys.modules.keys()) or 0)"
+    check = "sys.exit(sorted({'jax', 'tensorflow', 'flax', 'keras'} & sys.modules.keys()) or 0)"
     script = f"import sys, fedreg, fedreg.cli; {code}; {check}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

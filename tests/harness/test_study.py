@@ -101,7 +101,7 @@ def test_a_part_that_a_back_end_lacks_skips_only_that_run():
 def test_a_missing_back_end_is_a_note_by_default_and_an_error_if_named(monkeypatch):
     with pytest.raises(InputError, match="pip install it"):
         runs({}, backends=["jax", "absent"])
-    monkeypatch.setattr("fedreg.harness.study.DEFAULT_BACKENDS", ("jax", "absent"))
+    monkeypatch.setattr("fedreg.registry.catalog.DEFAULT_BACKENDS", ("jax", "absent"))
     found, notes = expand(Study(None, None, None, {}, 1, "auto"), catalog.load())
     assert {run.backend for run in found} == {"jax"}
     assert notes == ["The absent back end is not installed. To get it: pip install it"]

@@ -5,7 +5,7 @@ from fedreg.report.table import as_text
 
 def record(**changes):
     counters = dict.fromkeys(["num_dropped_updates", "num_rejected_rounds", "num_empty_rounds"], 0)
-    counters |= {"num_updates": 20, "num_empty_updates": 0}
+    counters |= {"num_updates": 20, "num_empty_updates": 0, "num_dropouts": 0}
     return {
         "algorithm": "fedavg",
         "backend": "jax",
@@ -22,6 +22,8 @@ def record(**changes):
             "score_on": "test",
         },
         "given": {},
+        "aggregator": "mean",
+        "weighted": True,
         "notes": [],
         "privacy": None,
         "data": {"partition": "iid", "clients": 5, "test_examples": 9, "notes": []},
@@ -116,3 +118,16 @@ def test_a_large_delta_and_another_sampler_are_shown():
     text = as_text([record(), private], 200)
     assert "aggregator=dp [about 2 a round]" in text
     assert "protects nobody" in text
+
+
+def test_a_table_that_mixes_weighted_and_unweighted_rules_says_so():
+    median = record(aggregator="median", weighted=False, given={"aggregator": "median"})
+    mine = record(aggregator="mine", weighted=None, given={"aggregator": "mine"})
+    assert "nweighted" not in as_text([record(), record(algorithm="flars")]) + as_text([median])
+    expected = "Weighted by client: mean. Unweighted: median. Not declared: mine."
+    assert expected in as_text([record(), median, mine], 200)
+
+
+def test_a_note_that_algorithms_share_stands_once():
+    text = as_text([record(algorithm=name, notes=["Mind this."]) for name in ("fedavg", "flars")])
+    assert text.count("Mind this.") == text.count("fedavg, flars: Mind this.") == 1

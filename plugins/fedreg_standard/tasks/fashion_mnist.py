@@ -57,6 +57,7 @@ class FashionMNIST(Task):
         "flars.client_lr": 0.1,
         "flars.eeta": 0.03,
         "reconstruction.client_lr": 0.2,
+        "fedsgd.client_lr": 0.2,
     }
     clients = 100
 
