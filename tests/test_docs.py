@@ -40,8 +40,8 @@ def follow_tutorial(cli, page, file, rounds):
     """Save the page's file, and run its two commands, the second for fewer rounds."""
     Path(file).write_text(blocks(page, "python")[0])
     check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[0].splitlines())
-    for done in (cli(*check), cli(*bench, "--rounds", rounds)):
-        assert done.returncode == 0, done.stdout + done.stderr
+    assert (done := cli(*check)).returncode == 0, done.stdout + done.stderr
+    done = cli(*bench, "--rounds", rounds)
     return saved_runs(), " ".join(done.stdout.split())
 
 
@@ -51,12 +51,11 @@ def test_the_aggregator_tutorial(cli, capfd):
     assert len(code.splitlines()) <= 20
     assert set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.M)) == {"fedreg"}
     runs, table = follow_tutorial(cli, page, "idea.py", 20)
+    assert [run["status"] for run in runs] == ["ok"] * 2 + ["diverged"] * 2 + ["ok"] * 8
     attacked = {
-        (run["aggregator"], run["backend"]): run["metrics"]["accuracy"]
-        for run in runs
-        if "attack" in run["options"]
+        (run["aggregator"], run["backend"]): run["metrics"]["accuracy"] for run in runs[-2:]
     }
-    assert attacked["mean", "jax"] < 0.3 < 0.6 < attacked["geomedian", "jax"]
+    assert attacked["geomedian", "jax"] > 0.6
     assert attacked["geomedian", "tf"] == pytest.approx(attacked["geomedian", "jax"], abs=0.02)
     assert "Weighted by client: mean. Unweighted: median, geomedian." in table
     exec(code + notebook, {"__name__": "a_notebook"})

@@ -25,9 +25,13 @@ def run_study(study: Study, out: Path, progress: bool) -> Results:
         )
     known = catalog.load(study.plugins)
     runs, notes = expand(study, known)
+    varied = [key for key, values in study.grid.items() if len(values) > 1]
     machine = environment.describe(known)
     try:
-        with Display(len(runs), progress) as display, tempfile.TemporaryDirectory() as temporary:
+        with (
+            Display(len(runs), varied, progress) as display,
+            tempfile.TemporaryDirectory() as temporary,
+        ):
             for note in notes:
                 display.say(note)
             scratch = Path(temporary)

@@ -1,6 +1,6 @@
 """What the user sees while a study runs, on standard error."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from rich.console import Console
@@ -10,7 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 class Display:
     """A bar for the current run on a terminal; elsewhere a line for each finished run."""
 
-    def __init__(self, runs: int, shown: bool) -> None:
+    def __init__(self, runs: int, varied: Collection[str], shown: bool) -> None:
+        self._varied = varied
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._is_live = shown and (self._console.is_terminal or self._console.is_jupyter)
         columns = (
@@ -46,8 +47,9 @@ class Display:
     def begin(self, record: Mapping[str, Any]) -> None:
         """Start the bar of the next run."""
         self._begun += 1
+        given = "".join(f" {k}={v}" for k, v in record["given"].items() if k in self._varied)
         self._name = (
-            f"[{self._begun}/{self._runs}] {record['algorithm']} on {record['backend']}, "
+            f"[{self._begun}/{self._runs}] {record['algorithm']}{given} on {record['backend']}, "
             f"{record['task']}, seed {record['seed']}"
         )
         self._bar.reset(self._task, total=record["options"]["rounds"], description=self._name)
