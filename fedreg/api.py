@@ -14,7 +14,7 @@ from fedreg.engine.checks import blame
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Aggregator, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.protocol.options import options_of
-from fedreg.registry import catalog, discovery, registration
+from fedreg.registry import catalog, registration
 from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.run_options import require_device
 from fedreg.registry.setup import SLOTS, Setup
@@ -39,13 +39,13 @@ def register(name: Any, part: Any = None, /, *, backend: str | None = None) -> A
     A part is a class, an instance, or a function that makes a Keras or Flax model. One that is
     written in a framework names its `backend`.
     """
-    caller = sys._getframe(1).f_globals
+    caller = sys._getframe(1)
 
     def keep(part: T) -> T:
         new = registration.describe(name, part, backend, caller)
         # A plugin's clash is reported when the name is used, but a notebook would be stuck with it.
-        for plugin in discovery.installed() if new.module == "__main__" else ():
-            for old in catalog.entries_of(plugin):
+        for plugin in catalog.load().plugins if new.module == "__main__" else ():
+            for old in catalog.entries_of(plugin) if plugin.origin else ():
                 if old.clashes(catalog.Registered(new.kind, new.entry, plugin)):
                     raise InputError(f"That name is taken: there is {old}. Choose another.")
         registration.add(new)

@@ -19,7 +19,7 @@ from fedreg.errors import InputError, suggest
 from fedreg.protocol.schedule import Schedule
 
 _KEY = "fedreg"
-_OPTIONS = "__fedreg_options__"
+_OPTIONS, _FIRM = "__fedreg_options__", "__fedreg_firm__"
 _BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,
@@ -69,6 +69,8 @@ class Option:
     help: str = ""
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     follows: bool = False
+    is_firm: bool = False
+    """Whether a subclass gave it a new default, which a task's general default then leaves alone."""
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""
@@ -123,7 +125,9 @@ class Part:
             if dataclasses.is_dataclass(base)
             for field in dataclasses.fields(base)
         }
-        for name in inherited.keys() & vars(cls).keys():
+        changed = inherited.keys() & vars(cls).keys()
+        setattr(cls, _FIRM, changed.union(*(vars(base).get(_FIRM, ()) for base in cls.__mro__)))
+        for name in changed:
             hint = typing.get_type_hints(cls)[name]
             if not isinstance(vars(cls)[name], dataclasses.Field) and _origin(hint) is not ClassVar:
                 field = copy.copy(inherited[name])
@@ -163,7 +167,8 @@ def _declared(part: type[Part]) -> dict[str, Option]:
         kinds = hint.__args__ if _origin(hint) in (typing.Union, types.UnionType) else (hint,)
         # Text fits any word, so the types that take only some words go first.
         kinds = tuple(sorted(kinds, key=lambda kind: kind in (str, Path)))
-        found[field.name] = Option(field.name, kinds, field.default, **field.metadata.get(_KEY, {}))
+        about = {**field.metadata.get(_KEY, {}), "is_firm": field.name in getattr(part, _FIRM)}
+        found[field.name] = Option(field.name, kinds, field.default, **about)
     return found
 
 

@@ -1,9 +1,10 @@
 """Looking up what the plugins registered."""
 
+import contextlib
 import importlib.util
 import os
 import pkgutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -172,9 +173,22 @@ def load(paths: Iterable[str | os.PathLike[str]] = (), *, strict: bool = True) -
     If `strict`, a file that fails to load is an error, since the user named it.
     """
     origins = {origin["file"]: origin for origin in (files.read(Path(path)) for path in paths)}
-    installed = discovery.installed()
-    lone = [files.plugin(origin) for origin in origins.values()]
+    with _environment_kept():
+        installed = discovery.installed()
+        lone = [files.plugin(origin) for origin in origins.values()]
     for plugin in lone if strict else ():
         if plugin.error:
             raise InputError(f"{plugin.package} failed to load: {plugin.error}")
     return Catalog([*installed, *lone, *discovery.in_memory({*map(Path, origins)})])
+
+
+@contextlib.contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Undo what an import does to the environment variables, which every worker would inherit."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())

@@ -5,10 +5,12 @@ A file is read once, and workers run that text. So editing it during a study cha
 
 import hashlib
 import importlib.util
+import pkgutil
 import symtable
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,6 +23,7 @@ from fedreg.registry.plugin import Plugin, cause_of, loaded
 from fedreg.registry.registration import Registration
 
 Origin = Mapping[str, str]
+_folders: set[Path] = set()
 
 
 def read(path: Path) -> dict[str, str]:
@@ -91,13 +94,26 @@ def _digest(text: str) -> str:
 
 def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
     # Under its own name, a file such as random.py would replace a real module.
-    name, file = registration.FILE_PREFIX + _digest(origin["file"]), origin["file"]
-    module = sys.modules[name] = ModuleType(name)
+    name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
+    module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
-    if (folder := str(Path(file).parent)) not in sys.path:
-        sys.path.append(folder)  # Last, so that its neighbours can be imported but shadow nothing.
+    _reach_neighbours(Path(file).parent)
     try:
         exec(compile(origin["source"], file, "exec", dont_inherit=True), vars(module))
     finally:
         registrations = registration.take(name)
     return module, registrations
+
+
+def _reach_neighbours(folder: Path) -> None:
+    """Let a file import its neighbours, unless another file's have taken their names."""
+    for other in _folders - {folder}:
+        for name in (each.name for each in pkgutil.iter_modules([str(folder)])):
+            taken = getattr(sys.modules.get(name), "__file__", None)
+            if taken and Path(taken) in (other / f"{name}.py", other / name / "__init__.py"):
+                raise InputError(f"{folder} and {other} both have a module {name}. Rename one.")
+    # Last on the path, so that it shadows nothing, but ahead of the other files' folders.
+    others = [each for each in sys.path if Path(each) in _folders - {folder}]
+    if str(folder) not in sys.path:
+        sys.path.insert(sys.path.index(others[0]) if others else len(sys.path), str(folder))
+        _folders.add(folder)

@@ -27,9 +27,9 @@ class ModelFunction(Model):
         """Call the function, and return its result as a model of the back end `name`."""
         seed = int(Streams(seed).at(Purpose.WEIGHTS).integers(2**31))
         values = data.image_shape, data.classes, data.classes, name, seed
-        make = type(self).function()
-        arguments = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if k in _wanted(make)}
         with _seeded(seed):
+            make = type(self).function()
+            arguments = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if k in _wanted(make)}
             made = make(**arguments)
             if made is None:
                 raise TypeError("it returned None, not a model")

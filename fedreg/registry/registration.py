@@ -1,8 +1,8 @@
 """What `fedreg.register` has been given, by the module that gave it."""
 
 import inspect
-from collections.abc import Mapping
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from fedreg.errors import InputError
@@ -11,9 +11,6 @@ from fedreg.protocol import Recipe
 from fedreg.protocol.options import Part, options_of, values_of
 from fedreg.registry.kinds import BASES, require_name, words
 from fedreg.registry.model_function import model_of
-
-FILE_PREFIX = "_fedreg_file_"
-"""The start of the module name of a file that fedreg runs."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +21,18 @@ class Registration:
     entry: Any
     module: str
     file: str | None
+    run: object
+    """What stands for one run of an imported module's top level. None elsewhere."""
 
 
 made: dict[tuple[str, str, str, str | None], Registration] = {}
 
 
-def describe(name: Any, part: Any, backend: str | None, caller: Mapping[str, Any]) -> Registration:
+def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Registration:
     """Return the registration of a recipe, a class, an instance or a model's function."""
-    where = caller.get("__name__", "__main__"), caller.get("__file__")
+    names = caller.f_globals
+    run = names.get("__spec__") if caller.f_code.co_name == "<module>" else None
+    where = names.get("__name__", "__main__"), names.get("__file__"), run
     if isinstance(name, Recipe):
         require_name("algorithm", name.name)
         return Registration("algorithm", name, *where)
@@ -54,7 +55,7 @@ def describe(name: Any, part: Any, backend: str | None, caller: Mapping[str, Any
 def add(new: Registration) -> None:
     """Keep a registration. It replaces the module's earlier one, as when a cell is run again."""
     key = new.module, new.kind, new.entry.name, getattr(new.entry, "backend", None)
-    if key in made and new.module.startswith(FILE_PREFIX):
+    if key in made and new.run is not None and made[key].run is new.run:
         raise InputError(f"The {words(new.kind)} {new.entry.name!r} is registered twice.")
     made[key] = new
 

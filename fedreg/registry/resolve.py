@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from fedreg.errors import InputError
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.options import Part, options_of, values_of
-from fedreg.registry.catalog import RECIPE_ROLES, Catalog
-from fedreg.registry.kinds import BASES, words
+from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered
+from fedreg.registry.kinds import BASES
 from fedreg.registry.model_function import model_of
 from fedreg.registry.setup import CORE, SLOTS, Choice, Setup
 from fedreg.registry.unknown import require_known_default
@@ -79,7 +79,9 @@ def resolve(
         if not roles:
             require_known_default(catalog, setup, task, each.key, each.source, swapped)
         for role in roles - {role for role in slots if isinstance(slots[role], Part)}:
-            choices[role] = _set(choices[role], option, each.value, False)
+            is_general = each.source == of_task and each.key == option
+            if not (is_general and options_of(choices[role].declaration)[option].is_firm):
+                choices[role] = _set(choices[role], option, each.value, False)
     used = _apply(setup, choices, users)
     for role in setup.slots:
         choices[role] = _with_followers(setup, role)
@@ -176,12 +178,14 @@ def _with_followers(setup: Setup, role: str) -> Choice:
             try:
                 choice = _set(choice, option, setup.choices["client_update"].value(option), False)
             except InputError as error:
-                raise InputError(
-                    f"For the {words(role)} {choice.name}, {error} Set {role}.{option} as well."
-                ) from None
+                raise InputError(f"{error} Set {role}.{option} as well.") from None
     return choice
 
 
 def _set(choice: Choice, option: str, value: Any, is_users: bool) -> Choice:
-    values = {**choice.values, option: options_of(choice.declaration)[option].parse(value)}
+    try:
+        values = {**choice.values, option: options_of(choice.declaration)[option].parse(value)}
+    except InputError as error:
+        whose = f"For {choice.name}, " if isinstance(choice.source, Registered) else ""
+        raise InputError(f"{whose}{error}") from None
     return replace(choice, values=values, given=choice.given | ({option} if is_users else set()))

@@ -107,7 +107,7 @@ def _warnings(where: str, run: Run) -> Iterator[str]:
     if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
         yield f"{where} had {count:,} empty updates, from clients with too few rows for batch_size."
     # Poisson sampling and dropouts leave a cohort empty now and then, by design.
-    is_random = run["options"]["sampling"] == "poisson" or counters["num_dropouts"]
+    is_random = run["options"]["sampling"] == "poisson" or counters["num_absent_clients"]
     is_expected = is_random and counters["num_updates"]
     if (count := counters["num_empty_rounds"]) and not is_expected:
         yield f"{where} had {count:,} rounds without a usable update."

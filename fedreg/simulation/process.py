@@ -142,7 +142,7 @@ class Process:
         return self._sampler.draw(_require_state(state).weights, count)
 
     def _follow(
-        self, state: State, plan: Plan, chosen: bool, dropouts: int = 0
+        self, state: State, plan: Plan, chosen: bool, absent: int = 0
     ) -> tuple[State, dict[str, float]]:
         program = self._train.program
         fresh = program.client.initial_state
@@ -158,7 +158,7 @@ class Process:
             kept = np.flatnonzero(status != Status.DROPPED).tolist()
             clients = {**clients, **{ids[member]: output.client_states[member] for member in kept}}
 
-        counted = tally.counts(self._train, plan, output, dropouts)
+        counted = tally.counts(self._train, plan, output, absent)
         counters = collections.Counter(state.counters)
         counters.update(counted, num_chosen_rounds=int(chosen))
         metrics = tally.metrics(self._train, self._parts.model, output, counted)

@@ -13,20 +13,20 @@ from fedreg.simulation.means import by_example
 from fedreg.simulation.runner import Runner
 
 
-def counts(runner: Runner, plan: Plan, output: RoundOutput, dropouts: int) -> dict[str, int]:
-    """Return what a round adds to the run's counters. A dropout gets the broadcast, and no more."""
+def counts(runner: Runner, plan: Plan, output: RoundOutput, absent: int) -> dict[str, int]:
+    """Return what a round adds to the run's counters. An absent client only downloads."""
     program, status = runner.program, output.summaries[:, 0]
     usable, empty, dropped = (int((status == each).sum()) for each in Status)
     counted = collections.Counter(
         bytes_up=len(status) * program.bytes_up,
-        bytes_down=(len(status) + dropouts) * program.bytes_down,
+        bytes_down=(len(status) + absent) * program.bytes_down,
         num_rounds=1,
         num_empty_rounds=int(not usable),
         num_rejected_rounds=int(output.rejected),
         num_updates=usable,
         num_empty_updates=empty,
         num_dropped_updates=dropped,
-        num_dropouts=dropouts,
+        num_absent_clients=absent,
         num_attacker_updates=int(plan.attackers.sum()),
     )
     examples = runner.planner.examples(plan.clients)
@@ -46,10 +46,10 @@ def metrics(
     return {
         **output.metrics,
         **{f"train_{name}": value for name, value in trained.items()},
-        "clients": len(output.summaries) + counted["num_dropouts"],
+        "clients": len(output.summaries) + counted["num_absent_clients"],
         "updates": counted["num_updates"],
         "dropped": counted["num_dropped_updates"],
-        "dropouts": counted["num_dropouts"],
+        "absent": counted["num_absent_clients"],
         "rejected": counted["num_rejected_rounds"],
         "bytes_up": counted["bytes_up"],
         "bytes_down": counted["bytes_down"],

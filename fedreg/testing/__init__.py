@@ -10,15 +10,20 @@ __all__ = ["check"]
 
 
 def check(
-    target: str | os.PathLike[str], /, backends: str | Sequence[str] | None = None, **options: Any
+    target: str | os.PathLike[str],
+    /,
+    backends: str | Sequence[str] | None = None,
+    *,
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    **options: Any,
 ) -> None:
     """Raise `AssertionError`, with what to change, unless `target` passes every check.
 
     `target` is the name of a part, an algorithm or an installed plugin, or a plugin's file.
-    `options` are those of `--set`.
+    `plugins` are further files that it needs, and `options` are those of `--set`.
     """
     __tracebackhide__ = True
     names = [backends] if isinstance(backends, str) else backends
-    reports = examine(os.fspath(target), names, options)
+    reports = examine(os.fspath(target), names, options, [os.fspath(each) for each in plugins])
     if failures := [f"{r.subject}: {line}" for r in reports for line in r.failures()]:
         raise AssertionError("\n".join(failures))

@@ -50,7 +50,7 @@ def examine(
     target: str,
     backends: Sequence[str] | None,
     settings: Mapping[str, Any],
-    plugins: Sequence[Path] = (),
+    plugins: Sequence[str | Path] = (),
 ) -> Iterator[Report]:
     """Yield a report for each subject of `target`. Bad input raises before the first."""
     known, found = subjects.find(target, plugins)
@@ -66,7 +66,7 @@ def examine(
         raise unused(known, key, [setup for each in runs for setup, _, _ in each])
     for report, each in zip(reports, runs, strict=True):
         _run(known, report, each)
-        if len(reports) == 1 and not report.problems:
+        if report is reports[-1] and not any(one.problems for one in reports):
             raise InputError(f"Nothing can be checked. {' '.join(report.skipped)}")
         yield report
 

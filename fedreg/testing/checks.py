@@ -10,7 +10,7 @@ from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.protocol import StreamingAggregator
 from fedreg.report.notes import shortened
 from fedreg.testing import variants
-from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY
+from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, WithStatistic
 from fedreg.testing.trial import ROUNDS, Trial
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
@@ -120,6 +120,28 @@ def degenerate(trial: Trial) -> str | None:
     return None
 
 
+def statistics(trial: Trial) -> str | None:
+    if not trial.subject.roles & {"client_update", "server_update"}:
+        raise NotApplicable
+    try:
+        process = trial.changing(model=WithStatistic(), aggregator="mean", attack="none")
+        found = float(process.rounds(2).end.weights["statistic"][0])
+    except InputError:
+        raise NotApplicable from None  # It refuses such a model, which is fair.
+    except PartError as error:
+        return (
+            f"With a statistic and a frozen weight, {shortened(str(error))}. Only some weights "
+            "have a gradient or a delta: pick them with ctx.select(weights, 'trainable')."
+        )
+    if abs(found - WithStatistic.SEEN) < 1e-5:
+        return None
+    return (
+        f"Every client's statistic went from 1 to {WithStatistic.SEEN}, but the server's is "
+        f"{found:.3g}, which would spoil batch norm. A client keeps forward.statistics and sends "
+        "their plain change; a server leaves them alone. Or refuse them, with fedreg.InputError."
+    )
+
+
 def tables(trial: Trial) -> str | None:
     try:
         setup, _ = trial.resolve("ratings")
@@ -195,6 +217,7 @@ CHECKS: dict[str, Callable[[Trial], str | None]] = {
     "zero-weight": zero_weight,
     "non-finite": non_finite,
     "degenerate": degenerate,
+    "statistics": statistics,
     "tables": tables,
     "learning": learning,
     "effect": effect,

@@ -31,7 +31,7 @@ class Subject:
         return f"{words(self.of.kind)} {self.of.entry.name}{host}"
 
 
-def find(target: str, plugins: Sequence[Path]) -> tuple[Catalog, list[Subject]]:
+def find(target: str, plugins: Sequence[str | Path]) -> tuple[Catalog, list[Subject]]:
     """Return the subjects that a plugin's file, or any name of `fedreg list`, stands for."""
     is_file = target.endswith(".py")
     known = catalog.load([*plugins, target] if is_file else plugins)

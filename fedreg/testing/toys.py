@@ -1,5 +1,6 @@
 """A toy problem for each kind of task, with an empty client and a client whose data is NaN."""
 
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.federated import Clients, FederatedData
-from fedreg.protocol import DataSpec, TaskKind, option
+from fedreg.protocol import Array, Context, DataSpec, Kind, Model, TaskKind, Tensors, option
 from fedreg.protocol.task import Task
 from fedreg.simulation.sampling import attackers
 
@@ -96,3 +97,24 @@ class ToyGeneration(Toy):
 
 
 TOYS: dict[TaskKind, type[Toy]] = {toy.kind: toy for toy in (Toy, ToyRatings, ToyGeneration)}
+
+
+class WithStatistic(Model):
+    """Softmax regression with a frozen weight, and a statistic that any step sets to `SEEN`."""
+
+    task_kinds = ("classification",)
+    SEEN: ClassVar[float] = 0.25
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> Columns:
+        kernel = 0.1 * rng.normal(size=(int(np.prod(data.input_shape)), data.classes))
+        return {"trainable": kernel, "frozen": np.ones(data.classes), "statistic": np.ones(2)}
+
+    def kind(self, name: str) -> Kind:
+        return typing.cast(Kind, name)
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        x = ctx.xp.reshape(batch["x"], (-1, weights["trainable"].shape[0]))
+        logits = ctx.xp.matmul(x, weights["trainable"]) * weights["frozen"]
+        return logits, {"statistic": self.SEEN * ctx.xp.ones(2)}

@@ -47,8 +47,8 @@ class Outcome:
             return f"the weights end {apart:.2g} apart, after moving by {moved:.2g}"
         for name, value in self.metrics.items():
             found = other.metrics.get(name, np.nan)
-            is_continuous = name.endswith("loss") and not name.startswith("server_")
-            if is_continuous and not np.isclose(value, found, TOLERANCE, 1e-4, equal_nan=True):
+            is_clients = not name.startswith(("server_", "aggregator_"))
+            if is_clients and not np.isclose(value, found, TOLERANCE, 1e-4, equal_nan=True):
                 return f"{name} is {value:.5g} against {found:.5g}"
         return None
 

@@ -8,12 +8,10 @@ from fedreg.protocol import (
     Context,
     Recipe,
     ServerOutput,
-    ServerUpdate,
     Tensors,
     Tree,
-    option,
 )
-from fedreg_standard import LocalSGD
+from fedreg_standard import Carry, LocalSGD, ServerSGD
 
 fedreg.register(
     Recipe(
@@ -36,14 +34,14 @@ class NovaClient(LocalSGD):
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
         return super().begin(ctx, broadcast, state)._replace(extra=(0.0, 0.0))
 
-    def step(self, ctx: Context, broadcast: Broadcast, carry: Tree, batch: Tensors) -> Tree:
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
         # The work is how far SGD would go on gradients of 1: without momentum, the number of steps.
         velocity, work = carry.extra
         velocity = self.client_momentum * velocity + 1
         carry = super().step(ctx, broadcast, carry, batch)
         return carry._replace(extra=(velocity, work + velocity))
 
-    def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
+    def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
         output, (_, work) = super().end(ctx, broadcast, carry), carry.extra
         trained = ctx.select(output.delta, "trainable")
         scaled = {name: delta / ctx.xp.maximum(work, 1.0) for name, delta in trained.items()}
@@ -51,15 +49,13 @@ class NovaClient(LocalSGD):
 
 
 @fedreg.register("fednova-server")
-class NovaServer(ServerUpdate):
-    """Adds the mean delta for each unit of work, times the mean work."""
-
-    server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
+class NovaServer(ServerSGD):
+    """SGD on the mean delta for each unit of work, times the mean work."""
 
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
         if "work" not in aggregate.extras:
             raise fedreg.InputError("fednova-server needs the work that fednova-client sends.")
-        rate = self.server_lr * aggregate.extras["work"]
-        return ServerOutput({k: weights[k] + rate * delta for k, delta in aggregate.delta.items()})
+        delta = {name: aggregate.extras["work"] * each for name, each in aggregate.delta.items()}
+        return super().apply(ctx, weights, state, aggregate._replace(delta=delta))

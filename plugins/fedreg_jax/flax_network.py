@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from fedreg_standard.adopted import Network, Pass, probe_inputs
 WHEN_TRAINING = {
     "train": True,
     "training": True,
+    "is_train": True,
     "is_training": True,
     "deterministic": False,
     "use_running_average": False,
@@ -38,7 +39,7 @@ class _Flax(Network):
     def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
         """Return the outputs, and all that is no parameter. What didn't change is not copied."""
 
-    def sort(self, weights: Tensors, parameters: Collection[str]) -> None:
+    def sort(self, module: Any, weights: Tensors, parameters: Collection[str]) -> None:
         """Keep the initial weights, and find out which of them training changes."""
         kinds: dict[str, Kind] = dict.fromkeys(weights, "trainable")
 
@@ -49,6 +50,7 @@ class _Flax(Network):
 
         jax.eval_shape(trace, weights, probe_inputs(self.input_shape))
         self.weights, self.kinds = jax.tree.map(np.asarray, weights), kinds
+        self.notes = [*self.notes, *_doubts(module, kinds)]
 
     def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
         outputs, after = self.run(weights, x, None if seed is None else key_of(seed))
@@ -71,7 +73,7 @@ class _Linen(_Flax):
         self._paths = {"/".join(path).removeprefix("params/"): path for path in flat}
         self._mutable = sorted({path[0] for path in flat} - {"params"})
         parameters = {name for name, path in self._paths.items() if path[0] == "params"}
-        self.sort({name: flat[path] for name, path in self._paths.items()}, parameters)
+        self.sort(module, {name: flat[path] for name, path in self._paths.items()}, parameters)
 
     def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
         variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
@@ -98,7 +100,7 @@ class _Nnx(_Flax):
                 "weights. Give it the argument seed, for nnx.Rngs(seed)."
             ]
         self._graph, self._random, self._state = nnx.split(module, nnx.RngState, ...)
-        self.sort(_flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())
+        self.sort(module, _flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())
 
     def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
         values = [weights[name] for name in _flat(self._state)]
@@ -113,6 +115,16 @@ class _Nnx(_Flax):
         )
         _, _, after = nnx.split(module, nnx.RngState, ...)
         return outputs, {name: value for name, value in _flat(after).items() if name in weights}
+
+
+def _doubts(module: Any, kinds: Mapping[str, Kind]) -> Iterator[str]:
+    """Warn of signs that a module never learns that it is training."""
+    arguments = inspect.signature(module.__call__).parameters
+    if WHEN_TRAINING.keys().isdisjoint(arguments):
+        for name in (name for name, each in arguments.items() if isinstance(each.default, bool)):
+            yield f"Warning: the model's argument {name} is never set. If it is the mode, name it train."
+    if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
+        yield "Warning: training doesn't change the statistics of some of the model's batch norms."
 
 
 def _flags(among: Collection[str], training: bool) -> dict[str, bool]:

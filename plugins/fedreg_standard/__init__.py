@@ -1,4 +1,4 @@
-"""The parts that need no framework. Of its names, only `LocalSGD` is public."""
+"""The parts that need no framework. Only the bases in `__all__` are public."""
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
@@ -15,12 +15,12 @@ from fedreg_standard import (
     gan,
     reconstruction,
     scaffold,
-    server_sgd,
     tasks,
 )
-from fedreg_standard.local_sgd import LocalSGD
+from fedreg_standard.local_sgd import Carry, LocalSGD
+from fedreg_standard.server_sgd import ServerSGD
 
-__all__ = ["LocalSGD"]
+__all__ = ["Carry", "LocalSGD", "ServerSGD"]
 
 
 @hookimpl
@@ -48,7 +48,7 @@ def fedreg_aggregators() -> list[Entry]:
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
     return [
-        Entry("server-sgd", server_sgd.ServerSGD),
+        Entry("server-sgd", ServerSGD),
         Entry("server-adam", fedopt.ServerAdam),
         Entry("server-yogi", fedopt.ServerYogi),
         Entry("server-adagrad", fedopt.ServerAdagrad),

@@ -36,8 +36,9 @@ def _renumbered(objects: Sequence[Any]) -> Iterator[str]:
     """Keep the names that the user gave, and count afresh those that Keras made from a class's."""
     counts: collections.Counter[str] = collections.Counter()
     for each in objects:
-        stem = re.sub(r"_\d+$", "", each.name)
-        if stem.replace("_", "") == re.sub(r"[\W_]", "", type(each).__name__).lower():
+        letters = re.sub(r"[\W_]", "", type(each).__name__).lower()
+        stems = (each.name, re.sub(r"_\d+$", "", each.name))
+        if stem := next((stem for stem in stems if stem.replace("_", "") == letters), None):
             yield f"{stem}{counts[stem]}"
             counts[stem] += 1
         else:

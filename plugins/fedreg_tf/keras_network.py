@@ -45,6 +45,10 @@ class KerasNetwork(Network):
             if variable.constraint is not None:
                 raise InputError(f"{name} has a Keras constraint, which only Keras's fit applies.")
             is_assigned = scope.assigned.pop(id(variable), None) is not None
+            if is_assigned and id(variable) in trainable:
+                raise InputError(
+                    f"The model's call assigns to {name}, but only gradients may move it."
+                )
             other: Kind = "statistic" if is_assigned else "frozen"
             kinds[name] = "trainable" if id(variable) in trainable else other
         self.kinds = kinds

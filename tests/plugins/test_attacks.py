@@ -90,6 +90,12 @@ def test_alie_takes_the_papers_z_and_needs_an_honest_update(backend):
     assert aggregate_of(process, process.attacker_ids) == [6, 6]
 
 
+def test_collusion_voids_epsilon(backend):
+    pytest.importorskip("dp_accounting")
+    (note,) = sending(backend, [[1, 2]] * 5, attack="alie", aggregator="dp").notes
+    assert "epsilon doesn't hold" in note
+
+
 def test_a_forged_update_that_is_not_finite_is_dropped(backend):
     class Infinite(CohortAttack):
         def forge(self, ctx, honest, attackers):
@@ -144,8 +150,8 @@ def test_a_dropout_gets_the_broadcast_and_sends_nothing(backend):
         state, metrics = process.next(state)
         heard.append(np.asarray(state.weights["w"]) > 0)
         assert (metrics["clients"], metrics["updates"]) == (20, heard[-1].sum())
-        assert metrics["dropouts"] == 20 - metrics["updates"]
+        assert metrics["absent"] == 20 - metrics["updates"]
     counters = state.counters
-    assert counters["num_dropouts"] == approx(500, abs=60)
+    assert counters["num_absent_clients"] == approx(500, abs=60)
     assert (counters["bytes_down"], counters["bytes_up"]) == (2000 * 80, np.sum(heard) * 84)
     assert np.mean(heard, axis=0) == approx([0.75] * 20, abs=0.15)

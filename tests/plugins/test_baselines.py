@@ -73,7 +73,7 @@ def test_scaffolds_control_stays_the_clients_mean_when_some_fail(backend):
     faults = {"client_dropout": 0.3, "sampling": "poisson", "clients_per_round": 3}
     state, _ = run(scaffold(backend, task, client_momentum=0.5, **faults), 12)
     _, shared, controls = figures(state)
-    assert state.counters["num_dropouts"] and state.counters["num_dropped_updates"]
+    assert state.counters["num_absent_clients"] and state.counters["num_dropped_updates"]
     assert shared == pytest.approx(sum(controls.values()) / 5, abs=1e-5)
 
 

@@ -213,6 +213,17 @@ def test_a_flax_softmax_equals_the_built_in_layer():
     assert_close(trained("jax", lambda: Net()), trained("tf", "linear"))
 
 
+def test_a_flax_mode_that_is_not_recognized_is_a_warning():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x, learning=False):
+            return nn.Dense(3)(nn.BatchNorm(use_running_average=not learning)(x))
+
+    flag, norm = fedreg.get("fedavg", model=lambda: Net()).build(random_task([2])).notes
+    assert "argument learning is never set" in flag
+    assert "batch norms" in norm
+
+
 def test_keras_regularizers_act_like_weight_decay():
     def make():
         both = dict.fromkeys(
@@ -232,6 +243,7 @@ def test_keras_regularizers_act_like_weight_decay():
             lambda: [layers.Dense(3, kernel_constraint="non_neg")],
             "dense0/kernel has a Keras constraint",
         ),
+        (lambda: [layers.SpectralNormalization(layers.Dense(3))], "only gradients may move it"),
         (lambda: [layers.Dense(3, trainable=False)], "no trainable weights"),
     ],
 )

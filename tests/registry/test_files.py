@@ -145,3 +145,11 @@ def test_a_file_that_no_run_uses_is_pointed_out(cli):
     done = cli(*command, "--data", small_npz(), "--plugin", write(MINE))
     assert done.returncode == 0
     assert "no run uses idea.py. For its aggregator, add --aggregator mine." in done.stderr
+
+
+def test_two_files_neighbours_of_one_name_are_refused(cli):
+    for folder in "ab":
+        write("", f"{folder}/namesake.py")
+        write("import namesake\n" + MINE.replace("mine", folder), f"{folder}/idea.py")
+    done = cli("bench", "--plugin", "a/idea.py", "--plugin", "b/idea.py")
+    assert (done.returncode, "both have a module namesake" in done.stderr) == (2, True)

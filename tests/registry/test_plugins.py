@@ -37,6 +37,7 @@ def test_an_installed_plugin_is_listed_shown_and_usable(install_plugin, cli, sou
         ("def broken(", "SyntaxError"),
         ("", "it registers nothing"),
         (MINE.replace("'mine'", "'a,b'"), "without a comma"),
+        (DECORATED * 2, "registered twice"),
         (DECORATED + "1 / 0", "ZeroDivisionError"),
         (MINE.replace("aggregators", "agregators"), "Did you mean 'fedreg_aggregators'"),
         (MINE.replace("@fedreg.hookimpl", ""), "lacks the decorator"),
@@ -102,9 +103,10 @@ import os, sys
 if os.environ.get("FEDREG_IN_WORKER"):
     import jax.numpy
     jax.numpy.log = jax.numpy.log2
+os.environ["JAX_THREEFRY_PARTITIONABLE"] = "0"
 """
     small_npz()
-    options = {"data": "small.npz", "model": "linear", "rounds": 1, "progress": False}
+    options = {"data": "small.npz", "hidden": 8, "dropout": 0.5, "rounds": 1, "progress": False}
     (before,) = fedreg.bench("fedavg", "jax", **options).runs
     install_plugin("meddler", DECORATED + meddle)
     install_plugin("other", DECORATED.replace("'mine'", "'other'"))

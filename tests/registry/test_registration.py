@@ -79,3 +79,15 @@ def test_a_worker_never_starts_a_study(cli):
     command = "bench -a fedavg -b jax --aggregator mine --plugin both.py".split()
     assert cli(*command, "--data", small_npz()).returncode == 1
     assert "Put that call under" in saved_runs()[0]["error"]
+
+
+def test_a_default_that_a_plugin_changed_outranks_the_tasks():
+    fedreg.register("instance", LocalSGD(client_lr=0.001))
+    fedreg.register("subclass", type("Slow", (LocalSGD,), {"client_lr": 0.002}))
+    fedreg.register("unchanged", LocalSGD)
+
+    def rate(name, **options):
+        return fedreg.get("fedavg", client_update=name, **options).client_update.client_lr
+
+    assert [rate("instance"), rate("subclass"), rate("unchanged")] == [0.001, 0.002, 0.3]
+    assert rate("instance", client_lr=1) == 1

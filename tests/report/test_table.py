@@ -5,7 +5,7 @@ from fedreg.report.table import as_text
 
 def record(**changes):
     counters = dict.fromkeys(["num_dropped_updates", "num_rejected_rounds", "num_empty_rounds"], 0)
-    counters |= {"num_updates": 20, "num_empty_updates": 0, "num_dropouts": 0}
+    counters |= {"num_updates": 20, "num_empty_updates": 0, "num_absent_clients": 0}
     return {
         "algorithm": "fedavg",
         "backend": "jax",

@@ -93,6 +93,26 @@ class Normalizes(StreamingAggregator):
         return {k: 0.1 * v / ctx.xp.sqrt(ctx.xp.sum(v * v)) for k, v in update.items()}, weight
 
 
+@fedreg.register("statistics")
+class ForgetsStatistics(LocalSGD):
+    def step(self, ctx, broadcast, carry, batch):
+        return super().step(ctx, broadcast, carry, batch)._replace(statistics=carry.statistics)
+
+
+@fedreg.register("statistics.server")
+class WantsEveryDelta(ServerUpdate):
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({k: w + aggregate.delta[k] for k, w in weights.items()})
+
+
+@fedreg.register("padding.metric")
+class CountsPadding(LocalSGD):
+    def gradients(self, ctx, broadcast, carry, batch):
+        gradients, forward = super().gradients(ctx, broadcast, carry, batch)
+        padded = forward.metrics["accuracy"]._replace(examples=float(batch["mask"].shape[0]))
+        return gradients, forward._replace(metrics=forward.metrics | {"accuracy": padded})
+
+
 @fedreg.register("tables")
 class DecaysEveryRow(LocalSGD):
     weight_decay = 0.05

@@ -24,6 +24,9 @@ ADVICE = {
     "zero-weight.nan": "divide by xp.maximum(count, 1.0)",
     "non-finite": "Let NaN through",
     "degenerate": "When every delta is zero",
+    "statistics": "A client keeps forward.statistics",
+    "statistics.server": "ctx.select(weights, 'trainable')",
+    "padding.metric": "train_accuracy is",
     "tables": "Return False from row_wise",
     "learning": "Check the signs",
     "effect": "Override poison, corrupt or forge",
@@ -33,7 +36,7 @@ ADVICE = {
 
 @pytest.mark.parametrize("name", ADVICE)
 def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name):
-    backends = {"agreement": ["jax", "tf"], "padding": ["jax"]}.get(name, ["tf"])
+    backends = {"agreement": ["jax", "tf"], "padding": ["jax"]}.get(name.partition(".")[0], ["tf"])
     (report,) = examine(name, backends, {}, [BROKEN])
     (failure,) = report.failures()
     assert failure.startswith(f"{name.partition('.')[0]} failed on {backends[-1]}. ")
@@ -98,3 +101,12 @@ def test_the_command_and_the_function_report_a_failure(cli):
 def test_bad_input(cli, arguments, cause):
     done = cli("check", *arguments.split())
     assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_checking_nothing_is_no_pass():
+    Path("two.py").write_text(
+        "import fedreg\nfor name in 'ab':\n"
+        "    fedreg.register(name, fedreg.protocol.StreamingAggregator, backend='jax')"
+    )
+    with pytest.raises(fedreg.InputError, match=r"Nothing can be checked.*written for jax"):
+        fedreg.testing.check("two.py", "tf")

@@ -21,6 +21,7 @@ class Digits(Task):
         "client_lr": 0.3,
         "flars.client_lr": 0.03,
         "flars.eeta": 0.03,
+        "reconstruction.batch_size": 20,
         "reconstruction.client_lr": 0.2,
         "fedadam.client_lr": 0.03,
         "fedadam.server_lr": 0.03,

@@ -56,6 +56,7 @@ class FashionMNIST(Task):
         "client_lr": 0.1,
         "flars.client_lr": 0.1,
         "flars.eeta": 0.03,
+        "reconstruction.batch_size": 32,
         "reconstruction.client_lr": 0.2,
         "fedsgd.client_lr": 0.2,
     }
