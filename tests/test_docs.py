@@ -59,7 +59,7 @@ def test_the_aggregator_tutorial(cli, capfd):
     assert attacked["geomedian", "tf"] == pytest.approx(attacked["geomedian", "jax"], abs=0.02)
     assert "Weighted by client: mean. Unweighted: median, geomedian." in table
     exec(code + notebook, {"__name__": "a_notebook"})
-    assert "aggregator=geomedian" in capfd.readouterr().out
+    assert "fedavg geomedian" in capfd.readouterr().out
 
 
 def test_the_client_tutorial(cli):
@@ -67,6 +67,11 @@ def test_the_client_tutorial(cli):
     fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in runs)
     assert plain == pytest.approx(fedavg, abs=1e-5)
     assert sharp != pytest.approx(fedavg, abs=1e-3)
+
+
+def test_the_tutorials_stateful_client(cli):
+    Path("both.py").write_text("\n".join(blocks("docs/tutorial-client.md", "python")))
+    assert cli("check", "smooth-client", "--plugin", "both.py", "-b", "tf").returncode == 0
 
 
 def test_the_own_model_example(cli):

@@ -31,6 +31,8 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     spec, labels = dataset.spec, dataset.train.columns.get("y")
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         spec = replace(spec, label_mean=float(labels.mean(dtype=np.float64)))
+    if "x" in dataset.train.columns:
+        spec = replace(spec, is_scaled=bool(dataset.train.columns["x"].dtype == np.uint8))
     return replace(dataset, spec=spec, notes=(*dataset.notes, *notes))
 
 

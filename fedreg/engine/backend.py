@@ -59,7 +59,8 @@ class Backend(ABC):
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         """Choose the device, or raise `InputError`.
 
-        Process-wide settings may be changed only if `owns_process`, which is so in a worker.
+        Unless a result depends on them, process-wide settings are changed only if `owns_process`,
+        which is so in a worker.
         """
 
     @abstractmethod

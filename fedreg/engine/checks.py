@@ -3,6 +3,8 @@
 import contextlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from fedreg import tree
 from fedreg.errors import InputError, PartError
 from fedreg.protocol import Array, ArraySpec, Tree
+from fedreg.protocol.options import Part
 
 
 class UnstableState(ValueError):
@@ -30,15 +33,25 @@ def blame(label: str, method: str, helpers: Mapping[str, Any] | None = None) -> 
     except (InputError, PartError):
         raise
     except (Exception, SystemExit) as error:
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            for name, helper in (helpers or {}).items():
-                if frame.f_locals.get("self") is helper:
-                    label, method = name, frame.f_code.co_name
-        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        frames = list(traceback.walk_tb(error.__traceback__))
+        own = [frame for frame, _ in frames if _is_plugins(frame)]
+        for name, helper in (helpers or {}).items():
+            if helpers_own := [frame for frame in own if frame.f_locals["self"] is helper]:
+                label, method, own = name, helpers_own[0].f_code.co_name, helpers_own
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ").rstrip(".")
+        if own:
+            file = own[0].f_code.co_filename
+            line = [line for frame, line in frames if frame.f_code.co_filename == file][-1]
+            cause += f" (in {Path(file).name}, line {line})"
         raise PartError(f"{label} failed in {method}: {cause}") from error
     finally:
         for witness in witnesses:
             witness(None)
+
+
+def _is_plugins(frame: FrameType) -> bool:
+    is_core = frame.f_globals.get("__name__", "").startswith("fedreg.")
+    return isinstance(frame.f_locals.get("self"), Part) and not is_core
 
 
 def spec_of(array: Any) -> ArraySpec:

@@ -69,7 +69,8 @@ class Program:
         self.transform_noise: Mapping[str, Noise] = {}
         self.runs_when_empty = False
         with parts.blame("aggregator", "init"):
-            state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, update)))
+            zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in update.items()})
+            state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
             self.bytes_up = int(aggregator.upload_bytes(ctx, update))
             if isinstance(aggregator, StreamingAggregator):
                 self.transform_noise = aggregator.client_noise(ctx, update)

@@ -152,7 +152,7 @@ def _record(run: Run, setup: Setup) -> dict[str, Any]:
         "timing": {},
         "runtime": {},
         "privacy": None,
-        "notes": [],
+        "notes": setup.overridden(),
         "weights": None,
         "picture": None,
     }

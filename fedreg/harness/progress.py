@@ -1,5 +1,6 @@
 """What the user sees while a study runs, on standard error."""
 
+import importlib.util
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -13,7 +14,8 @@ class Display:
     def __init__(self, runs: int, varied: Collection[str], shown: bool) -> None:
         self._varied = varied
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
-        self._is_live = shown and (self._console.is_terminal or self._console.is_jupyter)
+        has_widgets = self._console.is_jupyter and bool(importlib.util.find_spec("ipywidgets"))
+        self._is_live = shown and (self._console.is_terminal or has_widgets)
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),

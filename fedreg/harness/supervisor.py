@@ -85,6 +85,7 @@ class Supervisor:
                     return {"status": "skipped", "error": event["skipped"]}
                 if "runtime" in event:
                     fields |= {"device": event["runtime"].pop("device"), **event}
+                    fields["notes"] = [*job.record["notes"], *event["notes"]]
                 elif question := event.get("judge"):
                     self.samples = np.load(self._scratch / SAMPLES) if question["samples"] else None
                     self._send(job.judge.scores(question["counters"], self.samples))

@@ -17,6 +17,7 @@ import numpy as np
 
 from fedreg.errors import InputError, suggest
 from fedreg.protocol.schedule import Schedule
+from fedreg.protocol.spelling import require_reachable
 
 _KEY = "fedreg"
 _OPTIONS, _FIRM = "__fedreg_options__", "__fedreg_firm__"
@@ -70,7 +71,7 @@ class Option:
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     follows: bool = False
     is_firm: bool = False
-    """Whether a subclass gave it a new default, which a task's general default then leaves alone."""
+    """Whether a subclass gave it a new default, which outranks a task's general one."""
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""
@@ -118,6 +119,7 @@ class Part:
     """
 
     def __init_subclass__(cls) -> None:
+        require_reachable(cls)
         annotations = dict(inspect.get_annotations(cls))
         inherited = {
             field.name: field

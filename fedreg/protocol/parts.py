@@ -76,8 +76,8 @@ class Aggregator(RunPart):
     weighted: ClassVar[bool | None] = None
     """Whether it heeds the clients' weights. A table that mixes both sorts says so."""
 
-    def init(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Tree:
-        """Return the state before the first round."""
+    def init(self, ctx: Context, update: Tensors) -> Tree:
+        """Return the state before the first round. `update` is one of zeros."""
         return ()
 
     def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
@@ -128,6 +128,8 @@ class CohortAggregator(Aggregator):
 
 class ServerUpdate(RunPart):
     """Turns the aggregate into new weights. Statistics are already averaged when it is called."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         """Return the state before the first round."""

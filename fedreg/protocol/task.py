@@ -24,6 +24,8 @@ class DataSpec:
     """In ratings, the column `item` holds the numbers 0 to `items - 1`."""
     label_mean: float = 0.0
     """The training rows' mean `y`, if `y` is no class. fedreg fills it in."""
+    is_scaled: bool = False
+    """Whether `x` is stored as uint8, and so arrives divided by 255. fedreg fills it in."""
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -157,7 +157,8 @@ def _choose(catalog: Catalog, role: str, part: Any, backend: str | None) -> Choi
         part = model_of(part)()
     if not isinstance(part, BASES[SLOTS[role]]):
         bases = " or ".join(base.__name__ for base in BASES[SLOTS[role]])
-        raise InputError(f"{role} must be a name or an instance of {bases}, not {part!r}.")
+        hint = " For a Keras or Flax model, give a function that makes it." * (role == "model")
+        raise InputError(f"{role} must be a name or an instance of {bases}, not {part!r}.{hint}")
     return Choice(type(part).__name__, type(part), values_of(part))
 
 

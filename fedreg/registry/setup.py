@@ -1,6 +1,7 @@
 """One run's parts and the values of their options."""
 
 import collections
+import inspect
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -104,6 +105,23 @@ class Setup:
                 shared = claims[name] > 1 or name in SLOTS or self.follows(role, name)
                 flat[f"{role}.{name}" if shared else name] = plain(choice.value(name))
         return flat
+
+    def overridden(self) -> list[str]:
+        """Return a note for each default of a third party's part that the task's replaced."""
+        notes, tuned = [], typing.cast(Any, self.choices["task"].declaration).defaults
+        for choice in (self.choices[role] for role in self.slots):
+            if not isinstance(choice.source, Registered) or choice.source.plugin.is_built_in:
+                continue
+            options = options_of(choice.declaration)
+            stated = inspect.get_annotations(choice.declaration).keys() & options.keys()
+            for name in sorted((stated & tuned.keys()) - choice.given):
+                own, value = (options[name].parse(v) for v in (options[name].default, tuned[name]))
+                if own != value == choice.value(name):
+                    notes.append(
+                        f"{choice.name} runs with the task's {name}={plain(value)}, not its own "
+                        f"default, {plain(own)}. To choose, use --set or a Recipe's defaults."
+                    )
+        return notes
 
     def for_population(self, population: int) -> "Setup":
         """Lower a default cohort size to the population. The user's stays, if it is federated."""

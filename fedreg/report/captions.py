@@ -21,12 +21,24 @@ def heading(task: str, rows: Sequence[Row]) -> str:
     return f"{task}: {', '.join(pieces)}" if pieces else task
 
 
+def names(rows: Sequence[Row]) -> list[str]:
+    """Return each row's algorithm, with its aggregator if the user chose several."""
+    _, settings = _common(rows)
+    return [
+        f"{run['algorithm']} {run['aggregator']}"
+        if "aggregator" in _settings(run).keys() - settings.keys()
+        else run["algorithm"]
+        for run in (row.first for row in rows)
+    ]
+
+
 def details(rows: Sequence[Row]) -> list[str]:
-    """Return, for each row, what sets it apart beside its algorithm and back end."""
+    """Return, for each row, what sets it apart beside its name and back end."""
     facts, settings = _common(rows)
     found = []
     for run in (row.first for row in rows):
         own = {key: value for key, value in _settings(run).items() if key not in settings}
+        own.pop("aggregator", None)
         # A fact that differs because of a setting is told by that setting already.
         untold = [
             text

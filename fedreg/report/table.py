@@ -18,7 +18,7 @@ def as_text(runs: Sequence[Run], width: int = WIDTH) -> str:
     """Return the tables with their notes. No figure is cut, even if a table is then too wide."""
     blocks = []
     for task, rows in rows_by_task(runs).items():
-        names, details = [row.first["algorithm"] for row in rows], captions.details(rows)
+        names, details = captions.names(rows), captions.details(rows)
         labels = [f"{name} {detail}".strip() for name, detail in zip(names, details, strict=True)]
         table, legend = _table(rows, labels, width), []
         if max(map(len, table)) > width:

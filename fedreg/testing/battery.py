@@ -1,13 +1,12 @@
 """Running every check on every subject and back end."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.errors import InputError, NotOnBackend
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.resolve import choose_task, resolve
 from fedreg.registry.setup import Setup
@@ -38,12 +37,13 @@ class Report:
 
     def run(self, backend: str, name: str, check: Callable[[], str | None]) -> None:
         """Run a check. A part that raises fails it."""
-        with contextlib.suppress(checks.NotApplicable):
-            try:
-                problem = check()
-            except (PartError, InputError) as error:
-                problem = shortened(str(error))
-            self.problems.setdefault(backend, {})[name] = problem
+        try:
+            problem = check()
+        except checks.NotApplicable:
+            return
+        except Exception as error:
+            problem = shortened(str(error))
+        self.problems.setdefault(backend, {})[name] = problem
 
 
 def examine(

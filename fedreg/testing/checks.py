@@ -29,7 +29,7 @@ def first_rounds(trial: Trial) -> tuple[str, str] | None:
         raise
     except InputError as error:
         return "shapes", f"{error} To check it with other parts or options, use --set or a Recipe."
-    except PartError as error:
+    except Exception as error:
         cause = shortened(str(error)).rstrip(".")
         if isinstance(error.__cause__, UnstableState | dataclasses.FrozenInstanceError):
             return "state", (
@@ -93,7 +93,34 @@ def zero_weight(trial: Trial) -> str | None:
     return None
 
 
+def weights(trial: Trial) -> str | None:
+    if (
+        trial.subject.roles != {"aggregator"}
+        or trial.setup.options().get("weighting") != "examples"
+    ):
+        raise NotApplicable
+    try:
+        tripled = trial.changing(weighting=lambda metrics: 3 * metrics["examples"])
+    except InputError:
+        raise NotApplicable from None
+    if difference := trial.run(tripled).difference(trial.outcome):
+        return (
+            f"Tripling every client's weight changes the result: {difference}. Divide by the sum "
+            "of the weights: finish gets the weighted total, and that sum."
+        )
+    claim = trial.setup.part("aggregator").weighted
+    if claim in (
+        None,
+        bool(trial.run(trial.changing(weighting="uniform")).difference(trial.outcome)),
+    ):
+        return None
+    does = "ignores" if claim else "heeds"
+    return f"It {does} the clients' weights, but tables would say otherwise. Set weighted = {not claim}."
+
+
 def non_finite(trial: Trial) -> str | None:
+    if trial.setup.part("task").tokens:
+        raise NotApplicable  # An id can't be NaN.
     without, beside = (trial.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return None
@@ -180,7 +207,8 @@ def learning(trial: Trial) -> str | None:
     return (
         f"On an easy problem the error went from {first:.3g} to {last:.3g} in {state.round} "
         f"rounds, not below {GOAL * first:.3g}. Check the signs: a delta is new minus old, so the "
-        "server adds it. If the default rates don't suit the toy, pass others with --set."
+        "server adds it. If the toy doesn't suit it, give other rates with --set, or for a model "
+        "that takes ids, --set tokens=N."
     )
 
 
@@ -189,7 +217,10 @@ def effect(trial: Trial) -> str | None:
         raise NotApplicable
     if trial.run(trial.changing(attackers=0)).difference(trial.outcome):
         return None
-    return "The attack changes nothing. Override poison, corrupt or forge, and return the change."
+    return (
+        f"The attack changes nothing in {ROUNDS} rounds. Override poison, corrupt or forge, and "
+        "return the change. If it starts later, make that an option, and --set it to round 1."
+    )
 
 
 def agreement(trial: Trial, first: Trial) -> str | None:
@@ -215,6 +246,7 @@ CHECKS: dict[str, Callable[[Trial], str | None]] = {
     "inputs": inputs,
     "padding": padding,
     "zero-weight": zero_weight,
+    "weights": weights,
     "non-finite": non_finite,
     "degenerate": degenerate,
     "statistics": statistics,

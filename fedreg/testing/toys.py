@@ -31,6 +31,7 @@ class Toy(Task):
 
     input_shape: tuple[int, ...] = option((16, 16), "The shape of one input.", at_least=1)
     classes: int = option(3, "The number of classes.", at_least=2)
+    tokens: int | None = option(None, "Make the inputs whole numbers below this.", at_least=2)
 
     @property
     def spec(self) -> DataSpec:
@@ -42,6 +43,8 @@ class Toy(Task):
         patterns = np.random.default_rng(SEED).normal(size=(self.classes, *self.input_shape))
         y = rng.integers(self.classes, size=count, dtype=np.int32)
         x = (patterns[y] + 0.5 * rng.normal(size=(count, *self.input_shape))) * 3 / np.sqrt(size)
+        if self.tokens:
+            x = np.random.default_rng(SEED).integers(self.tokens, size=patterns.shape)[y]
         return {"x": x.astype(np.float32), "y": y}
 
     def federated(self) -> FederatedData:

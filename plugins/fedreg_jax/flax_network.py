@@ -122,7 +122,7 @@ def _doubts(module: Any, kinds: Mapping[str, Kind]) -> Iterator[str]:
     arguments = inspect.signature(module.__call__).parameters
     if WHEN_TRAINING.keys().isdisjoint(arguments):
         for name in (name for name, each in arguments.items() if isinstance(each.default, bool)):
-            yield f"Warning: the model's argument {name} is never set. If it is the mode, name it train."
+            yield f"Warning: the model's argument {name} is never set. Name a mode train."
     if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
         yield "Warning: training doesn't change the statistics of some of the model's batch norms."
 

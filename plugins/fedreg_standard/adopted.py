@@ -1,5 +1,6 @@
 """A network of a framework's own library, such as Keras or Flax, as a fedreg model."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -48,7 +49,13 @@ class Adopted(Model):
     gives_probabilities: bool = False
 
     def notes(self, ctx: Context) -> Sequence[str]:
-        return list(self.network.notes)
+        notes = list(self.network.notes)
+        if ctx.data.is_scaled and any(re.search("/embeddings?$", name) for name in ctx.kinds):
+            notes.append(
+                "Warning: uint8 inputs are taken for pixels and divided by 255, but the model has "
+                "an embedding. If they are ids, save them as int32."
+            )
+        return notes
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         return dict(self.network.weights)

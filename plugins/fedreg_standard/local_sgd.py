@@ -84,6 +84,11 @@ class LocalSGD(ClientUpdate):
         return ctx.select(weights, "local")
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
+        if any(ctx.kinds.get(name) != "local" for name in state):
+            raise ValueError(
+                "LocalSGD.begin takes only the state that LocalSGD.init gave. Keep yours beside "
+                "it, as in {'local': super().init(ctx, weights), 'mine': ...}"
+            )
         trained = {**ctx.select(broadcast.weights, "trainable"), **state}
         statistics = ctx.select(broadcast.weights, "statistic")
         optimizer = SGD(self.client_lr, self.client_momentum).init(ctx.xp, trained)

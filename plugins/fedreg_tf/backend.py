@@ -27,6 +27,9 @@ class TensorFlowBackend(Backend):
                 "'tf-cuda'). To run on the CPU, use --device cpu."
             )
         self.device = "gpu" if self._gpus else "cpu"
+        # It reorders a + b + c differently in each graph, so that a seed wouldn't repeat. There is
+        # no setting for one graph alone.
+        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
         if owns_process:
             tf.config.set_visible_devices(self._gpus, "GPU")
             tf.config.experimental.enable_tensor_float_32_execution(False)

@@ -62,7 +62,9 @@ def test_a_fault_names_the_part_the_method_and_the_cause(backend, message):
 
 def test_a_models_fault_is_not_laid_on_the_client_that_called_it(backend):
     model = faulty(OneWeight, apply=lambda self, *_: 1 / 0)
-    with pytest.raises(fedreg.PartError, match=r"the model Faulty failed in .*ZeroDivisionError"):
+    with pytest.raises(
+        fedreg.PartError, match=r"the model Faulty failed in .*Zero.*parts.py, line"
+    ):
         fedreg.get("fedavg", backend, model=model).build(holding(a=[1, 2]))
 
 

@@ -3,6 +3,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Model
+from fedreg_standard import LocalSGD
 from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
 
@@ -159,3 +160,26 @@ def test_local_weights_stay_with_their_client_under_a_users_loss_and_metric(back
     assert (metrics["train_error"], metrics["bytes_up"], metrics["bytes_down"]) == (1.5, 8, 8)
     with pytest.raises(fedreg.InputError, match="local weights"):
         process.evaluate(state)
+
+
+def test_a_subclasss_state_cannot_pass_for_the_weights(backend):
+    class Unwrapped(LocalSGD):
+        def init(self, ctx, weights):
+            return weights
+
+    algorithm = fedreg.get("fedavg", backend, model="linear", client_update=Unwrapped())
+    with pytest.raises(fedreg.PartError, match="Keep yours beside it"):
+        algorithm.build(random_task([2]))
+
+
+def test_a_chain_of_additions_gives_the_same_bits_on_every_build(backend):
+    class Chained(LocalSGD):
+        def gradients(self, ctx, broadcast, carry, batch):
+            slopes, forward = super().gradients(ctx, broadcast, carry, batch)
+            start, now = broadcast.weights, carry.trained
+            pulled = {k: g - 0.01 * start[k] + 0.1 * (now[k] - start[k]) for k, g in slopes.items()}
+            return pulled, forward
+
+    algorithm = fedreg.get("fedavg", backend, model="linear", client_update=Chained(), batch_size=2)
+    ends = [run(algorithm.build(random_task([40] * 4, (64,))), 3)[0] for _ in range(6)]
+    assert len({np.asarray(end.weights["dense0/kernel"]).tobytes() for end in ends}) == 1

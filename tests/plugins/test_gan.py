@@ -156,3 +156,8 @@ def test_the_back_ends_agree_on_the_convolutional_pair_with_a_short_batch():
 def test_what_cannot_work_is_refused(backend, options, message):
     with pytest.raises(fedreg.InputError, match=message):
         fedreg.get("gan", backend, **options).build(two_clients())
+
+
+def test_a_server_that_would_never_train_the_generator_is_refused(backend):
+    with pytest.raises(fedreg.InputError, match="server-adam is for classification or ratings"):
+        fedreg.get("gan", backend, server_update="server-adam").build("gaussian-mixture")

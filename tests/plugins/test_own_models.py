@@ -13,6 +13,7 @@ from keras import layers
 from pytest import approx
 
 import fedreg
+import fedreg.testing
 from tests.toys import assert_close, examples, random_task, run, saved_runs, small_npz, task_of
 
 
@@ -222,6 +223,17 @@ def test_a_flax_mode_that_is_not_recognized_is_a_warning():
     flag, norm = fedreg.get("fedavg", model=lambda: Net()).build(random_task([2])).notes
     assert "argument learning is never set" in flag
     assert "batch norms" in norm
+
+
+def test_a_model_of_ids_is_checked_on_ids_and_warned_of_bytes():
+    @fedreg.register("embedded", backend="tf")
+    def make(classes):
+        return keras.Sequential([layers.Embedding(9, 4), layers.Flatten(), layers.Dense(classes)])
+
+    fedreg.testing.check("embedded", input_shape=5, tokens=9)
+    task = fedreg.task("classification", data=small_npz(x_train=np.ones((60, 5), np.uint8)))
+    (note,) = fedreg.get("fedavg", "tf", model=make).build(task).notes
+    assert "save them as int32" in note
 
 
 def test_keras_regularizers_act_like_weight_decay():

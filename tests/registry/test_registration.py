@@ -91,3 +91,12 @@ def test_a_default_that_a_plugin_changed_outranks_the_tasks():
 
     assert [rate("instance"), rate("subclass"), rate("unchanged")] == [0.001, 0.002, 0.3]
     assert rate("instance", client_lr=1) == 1
+
+
+def test_the_table_says_when_the_task_replaced_a_plugins_first_default():
+    @fedreg.register("mine")
+    class Mine(StreamingAggregator):
+        batch_size: int = 7
+
+    results = fedreg.bench("fedavg", "jax", aggregator="mine", **OPTIONS)
+    assert "mine runs with the task's batch_size=20, not its own default, 7." in repr(results)

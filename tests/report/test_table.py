@@ -116,7 +116,7 @@ def test_a_large_delta_and_another_sampler_are_shown():
     private = record(given={"aggregator": "dp"}, privacy=privacy, metrics={"epsilon": 1})
     private["options"]["sampling"] = "poisson"
     text = as_text([record(), private], 200)
-    assert "aggregator=dp [about 2 a round]" in text
+    assert "fedavg dp [about 2 a round]" in text
     assert "protects nobody" in text
 
 

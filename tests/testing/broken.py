@@ -47,8 +47,8 @@ class Remembers(StreamingAggregator):
 @fedreg.register("determinism")
 class DrawsItsOwn(StreamingAggregator):
     def transform(self, ctx, state, update, weight):
-        factor = float(np.random.default_rng().uniform(0.999999, 1.000001))
-        return {name: factor * value for name, value in update.items()}, weight + factor
+        factor = float(np.random.default_rng().uniform(0.9999, 1.0001))
+        return {name: factor * value for name, value in update.items()}, weight
 
 
 @fedreg.register("inputs")
@@ -128,9 +128,23 @@ class Subtracts(ServerUpdate):
 
 
 @fedreg.register("effect")
-class Misspelt(Attack):
-    def corupt(self, ctx, update, weight):
-        return update, 0
+class Harmless(Attack):
+    def corrupt(self, ctx, update, weight):
+        return {name: 1 * value for name, value in update.items()}, weight
+
+
+@fedreg.register("weights")
+class DoesNotDivide(StreamingAggregator):
+    def finish(self, ctx, state, total, weight):
+        return Combined({name: value / 200 for name, value in total.items()})
+
+
+@fedreg.register("weights.claim")
+class SaysWeighted(StreamingAggregator):
+    weighted = True
+
+    def transform(self, ctx, state, update, weight):
+        return update, 1.0
 
 
 @fedreg.register("agreement", backend="jax")

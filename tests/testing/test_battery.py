@@ -22,6 +22,8 @@ ADVICE = {
     "padding": "batch['mask']",
     "zero-weight": "xp.where(examples > 0, weight, 0.0)",
     "zero-weight.nan": "divide by xp.maximum(count, 1.0)",
+    "weights": "Divide by the sum of the weights",
+    "weights.claim": "Set weighted = False",
     "non-finite": "Let NaN through",
     "degenerate": "When every delta is zero",
     "statistics": "A client keeps forward.statistics",
@@ -81,7 +83,7 @@ def test_the_command_and_the_function_report_a_failure(cli):
     done = cli("check", "inputs", "--plugin", BROKEN, "-b", "tf")
     assert done.returncode == 1
     assert re.search(r"inputs +FAILED", done.stdout)
-    assert done.stdout.endswith("7 passed, 1 failed.\n")
+    assert done.stdout.endswith("8 passed, 1 failed.\n")
     with pytest.raises(
         AssertionError, match="server update server-sgd, in fedavg: learning failed"
     ):

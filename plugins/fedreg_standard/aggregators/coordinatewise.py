@@ -13,6 +13,11 @@ class _MiddleMean(CohortAggregator):
         """Return how many of each coordinate's values to leave out at each end."""
         raise NotImplementedError
 
+    def notes(self, ctx: Context) -> Sequence[str]:
+        if ctx.model.tables() and self.cut(ctx.cohort_size):
+            return ["Warning: this aggregator never moves a table's rows that few clients use."]
+        return ()
+
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
         xp, count = ctx.xp, cohort.weights.shape[0]
         cut = self.cut(count)
@@ -43,4 +48,4 @@ class TrimmedMean(_MiddleMean):
     def notes(self, ctx: Context) -> Sequence[str]:
         if self.trim and not self.cut(ctx.cohort_size):
             return [f"Warning: trim={self.trim:g} cuts nothing from {ctx.cohort_size} updates."]
-        return ()
+        return super().notes(ctx)

@@ -1,16 +1,16 @@
 """Krum and Multi-Krum (Blanchard et al., 2017)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fedreg import InputError
 from fedreg.protocol import (
     Array,
-    ArraySpec,
     Cohort,
     CohortAggregator,
     Combined,
     Context,
+    Tensors,
     Tree,
     option,
 )
@@ -24,7 +24,7 @@ class Krum(CohortAggregator):
     f: int | None = option(None, "Attackers to withstand; none is a fifth of a round.", at_least=0)
     keep: int = option(1, "The number of best updates to average.", at_least=1)
 
-    def init(self, ctx: Context, update: Mapping[str, ArraySpec]) -> Tree:
+    def init(self, ctx: Context, update: Tensors) -> Tree:
         needed = max(self.keep, self.f + 3 if self.f else 0)
         if ctx.cohort_size < needed:
             raise InputError(

@@ -59,6 +59,7 @@ class FashionMNIST(Task):
         "reconstruction.batch_size": 32,
         "reconstruction.client_lr": 0.2,
         "fedsgd.client_lr": 0.2,
+        "scaffold.client_lr": 0.05,
     }
     clients = 100
 
