@@ -103,10 +103,11 @@ def weights(trial: Trial) -> str | None:
         tripled = trial.changing(weighting=lambda metrics: 3 * metrics["examples"])
     except InputError:
         raise NotApplicable from None
-    if difference := trial.run(tripled).difference(trial.outcome):
+    # Not any change is a fault: a rule may cap the weights.
+    if tripled.rounds(1).moved > 2 * trial.process.rounds(1).moved:
         return (
-            f"Tripling every client's weight changes the result: {difference}. Divide by the sum "
-            "of the weights: finish gets the weighted total, and that sum."
+            "The step grows when every client's weight is tripled. Divide by the sum of the "
+            "weights: finish gets the weighted total, and that sum."
         )
     claim = trial.setup.part("aggregator").weighted
     if claim in (
@@ -115,7 +116,7 @@ def weights(trial: Trial) -> str | None:
     ):
         return None
     does = "ignores" if claim else "heeds"
-    return f"It {does} the clients' weights, but tables would say otherwise. Set weighted = {not claim}."
+    return f"It {does} the clients' weights, against its word. Set weighted = {not claim}."
 
 
 def non_finite(trial: Trial) -> str | None:

@@ -34,6 +34,11 @@ class Outcome:
     end: State
     metrics: Mapping[str, float]
 
+    @property
+    def moved(self) -> float:
+        """How far the weights went."""
+        return float(np.linalg.norm(_vector(self.end.weights) - _vector(self.start.weights)))
+
     def equals(self, other: "Outcome") -> bool:
         """Return whether the two are the same in every bit."""
         pairs = zip(self._arrays(), other._arrays(), strict=True)
@@ -41,10 +46,9 @@ class Outcome:
 
     def difference(self, other: "Outcome") -> str | None:
         """Return how the two differ by more than rounding, if they do."""
-        ours, theirs = _vector(self.end.weights), _vector(other.end.weights)
-        apart, moved = (np.linalg.norm(ours - x) for x in (theirs, _vector(self.start.weights)))
-        if not apart <= TOLERANCE * moved + 1e-6:
-            return f"the weights end {apart:.2g} apart, after moving by {moved:.2g}"
+        apart = np.linalg.norm(_vector(self.end.weights) - _vector(other.end.weights))
+        if not apart <= TOLERANCE * self.moved + 1e-6:
+            return f"the weights end {apart:.2g} apart, after moving by {self.moved:.2g}"
         for name, value in self.metrics.items():
             found = other.metrics.get(name, np.nan)
             is_clients = not name.startswith(("server_", "aggregator_"))

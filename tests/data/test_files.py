@@ -27,7 +27,7 @@ def test_idx_values_are_big_endian(pack):
         (IDX[:9], "header is cut short"),
         (IDX[:-1], "it is cut short"),
         (IDX + b"!", "goes on past"),
-        (gzip.compress(IDX)[:-9], "ended before"),
+        (gzip.compress(IDX, mtime=0)[:-9], "ended before"),
         (IDX[:4] + b"\xff" * 8, "over the limit"),
     ],
 )

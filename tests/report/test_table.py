@@ -113,7 +113,9 @@ def test_rows_and_clients_that_are_not_scored_or_do_not_train_are_counted():
 
 def test_a_large_delta_and_another_sampler_are_shown():
     privacy = {"delta": 0.2, "accountant": "rdp", "neighbours": "", "max_epsilon": None}
-    private = record(given={"aggregator": "dp"}, privacy=privacy, metrics={"epsilon": 1})
+    private = record(
+        aggregator="dp", given={"aggregator": "dp"}, privacy=privacy, metrics={"epsilon": 1}
+    )
     private["options"]["sampling"] = "poisson"
     text = as_text([record(), private], 200)
     assert "fedavg dp [about 2 a round]" in text
