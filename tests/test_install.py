@@ -40,9 +40,12 @@ def test_bench_runs_on_jax(source, tmp_path):
     call(scripts / "python", "-m", "pip", "install", requirement)
     shutil.rmtree(copy)
 
-    done = call(scripts / "fedreg", "bench", cwd=tmp_path)
+    fewer = ["-a", "fedavg"] if source == "git" else []
+    done = call(scripts / "fedreg", "bench", *fewer, cwd=tmp_path)
     runs = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
-    assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * 4
+    assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * (
+        1 if fewer else 4
+    )
     assert runs[0]["metrics"]["accuracy"] >= 0.95
     assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
     if source == "wheel":

@@ -59,7 +59,7 @@ def _divergence(metrics: Mapping[str, float], lost: int, tried: int, state: Stat
     advice = (
         f"Try a lower {'clip, noise_multiplier or ' if 'epsilon' in metrics else ''}learning rate."
     )
-    if state.counters["num_attacker_updates"]:
+    if state.counters.get("num_attacker_updates"):
         advice = "The attack may be the cause."
     if lost and lost >= min(DIVERGED_AFTER, tried):
         return f"The last {lost} of {state.round} rounds gave no finite update. {advice}"
