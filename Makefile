@@ -14,10 +14,13 @@ bench: .venv/.ready
 	$(BIN)/pytest bench --benchmark-columns=mean,median,stddev,rounds
 
 check: .venv/.ready
-	$(BIN)/tox run -e ruff,mypy,imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/.ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedreg needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[tf,test]' tox
+	$(BIN)/python -m pip install --quiet --editable '.[tf,test,lint]' tox
 	touch $@

@@ -14,22 +14,23 @@ class AttackProgram:
     """An attack's methods, applied to attackers alone. Without an attack they change nothing."""
 
     def __init__(self, ctx: Context, parts: Parts) -> None:
-        self._ctx, self._parts, self._attack = ctx, parts, parts.attack
+        self._ctx, self._parts = ctx, parts
         with parts.blame("attack", "count"):
             self.count = parts.attack.count(ctx.population) if parts.attack else 0
-        self.colludes = bool(self.count) and isinstance(parts.attack, CohortAttack)
+        self._attack = parts.attack if self.count else None
+        self.colludes = isinstance(self._attack, CohortAttack)
         """Whether the engine must hold all of a round's updates, and call `forge`."""
 
     def noise(self, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
         """Return what to draw for each attacker."""
-        if not self._attack or not self.count:
+        if self._attack is None:
             return {}
         with self._parts.blame("attack", "noise"):
             return dict(self._attack.noise(self._ctx, update))
 
     def poison(self, round: Array, attacks: Array, batch: Tensors) -> Tensors:
         """Return the batch that a client trains on."""
-        if not self._attack or not self.count:
+        if self._attack is None:
             return batch
         xp = self._ctx.xp
         with self._parts.blame("attack", "poison"):
@@ -41,7 +42,7 @@ class AttackProgram:
         self, round: Array, inputs: ClientInputs, update: Tensors, weight: Array
     ) -> tuple[Tensors, Array]:
         """Return the update and the weight that a client sends."""
-        if not self._attack or not self.count:
+        if self._attack is None:
             return update, weight
         ctx = replace(self._ctx, round=round, noise=inputs.attack_noise)
         xp = ctx.xp

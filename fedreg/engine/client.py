@@ -142,8 +142,9 @@ class ClientProgram:
         update, weight, metrics, state = self.send(shared, carry, inputs)
         whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
         if self.attack.count:
-            update, weight = self.attack.corrupt(shared.round, inputs, whole, weight)
-            whole = update
+            whole, weight = self.attack.corrupt(shared.round, inputs, whole, weight)
+            update = whole
+        # Without an attack, only the client's own rows of a table need looking at.
         valid = xp.logical_and(all_finite(xp, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
         unusable = xp.where(valid, float(Status.EMPTY), float(Status.DROPPED))
