@@ -128,10 +128,10 @@ def _require_sendable(setup: Setup) -> None:
     objects = [r for r in setup.slots if not isinstance(setup.choices[r].source, Registered)]
     objects += [
         key
-        for choice in setup.choices.values()
+        for role, choice in setup.choices.items()
+        if role != "task"  # It stays in this process.
         for key, value in choice.values.items()
         if not isinstance(plain(value), str | int | float | None)
-        and choice is not setup.choices["task"]
     ]
     if objects:
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, TaskKind
-from fedreg.registry import catalog
+from fedreg.registry import catalog, files
 from fedreg.registry.catalog import RECIPE_ROLES, Catalog, Registered, entries_of
 from fedreg.registry.kinds import KINDS, words
 
@@ -51,7 +51,7 @@ def find(target: str, plugins: Sequence[str | Path]) -> tuple[Catalog, list[Subj
 
 
 def _named(known: Catalog, name: str) -> list[Registered]:
-    if ".py:" in name:
+    if files.names_a_model(name):
         return [known.find("model", name)]
     found = [known.find(kind, name) for kind in KINDS if name in known.names(kind)]
     for plugin in (each for each in known.plugins if name in (each.name, each.package)):
