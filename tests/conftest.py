@@ -99,6 +99,14 @@ def install_plugin(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def numpy_backend(install_plugin):
+    """Install a back end whose workers start at once. Its one model is `linear`."""
+    source = Path(__file__).parent / "release1/numpy_backend.py"
+    install_plugin("numpy_backend", source.read_text())
+    return "numpy"
+
+
+@pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serve files on the loopback address."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")

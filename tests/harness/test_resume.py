@@ -19,7 +19,7 @@ from fedreg.harness import shelf
 from tests.toys import assert_close, saved_runs, small_npz
 
 OUT = Path("fedreg-results")
-STORED = Path(__file__).parent / "format-1"
+STORED = Path(__file__).parents[1] / "release1/format-1"
 SIX = """
 backends = ["jax"]
 rounds = 40

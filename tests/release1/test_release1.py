@@ -1,0 +1,126 @@
+"""What was written against release 1, or stored by it, still works."""
+
+import csv
+import hashlib
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import fedreg
+from fedreg.protocol.options import options_of, plain
+from fedreg.registry import catalog
+from tests.release1 import cases, surface
+from tests.toys import assert_close, saved_runs
+
+HERE = Path(__file__).parent
+FROZEN = json.loads((HERE / "surface.json").read_text())
+NOT_ON_NUMPY = "flars reconstruction gan fedavg-ratings flars-ratings mlp local".split()
+"""Release 1 had the parts of these cases for JAX and TensorFlow alone."""
+
+
+def test_the_frozen_files_are_as_they_were():
+    for line in (HERE / "SHA256SUMS").read_text().splitlines():
+        expected, name = line.split()
+        assert hashlib.sha256((HERE / name).read_bytes()).hexdigest() == expected, name
+
+
+def assert_takes_the_same_calls(old, new):
+    def positional(parameters):
+        return [each[0] for each in parameters if each[1].startswith("POSITIONAL")]
+
+    assert positional(new)[: len(positional(old))] == positional(old)
+    assert [each for each in old if each not in new] == []
+    assert [each for each in new if each not in old and each[2] is None] == []
+
+
+@pytest.mark.parametrize("name", FROZEN["names"])
+def test_a_public_name_keeps_its_signature_members_and_fields(name):
+    old, new = FROZEN["names"][name], surface.names()[name]
+    assert_takes_the_same_calls(old.get("parameters", []), new.get("parameters", []))
+    for member, parameters in old.get("members", {}).items():
+        assert_takes_the_same_calls(parameters or [], new["members"][member] or [])
+    assert new.get("fields") == old.get("fields")
+    assert set(new.get("abstract", ())) <= set(old.get("abstract", ()))
+
+
+def test_the_commands_keep_their_flags():
+    now = surface.flags()
+    for command, flags in FROZEN["flags"].items():
+        assert set(flags) <= set(now[command])
+
+
+@pytest.mark.parametrize("kind", FROZEN["parts"])
+def test_the_parts_keep_their_names_options_and_defaults(kind):
+    for name, old in FROZEN["parts"][kind].items():
+        found = catalog.load().find(kind, name)
+        now = options_of(found.declaration()) if old else {}
+        assert {option: plain(now[option].default) for option in old} == old
+
+
+def assert_as_in_release_1(case, backend, **options):
+    with np.load(HERE / "weights.npz") as stored:
+        prefix = f"{case}:"
+        expected = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+    found = cases.outcome(case, backend, **options)
+    assert [k for k in found if k.startswith("weights/") and k not in expected] == []
+    assert_close({name: found[name] for name in expected}, expected)
+
+
+@pytest.mark.parametrize("case", cases.BUILT_IN)
+def test_a_seed_gives_the_same_weights(case, backend):
+    assert_as_in_release_1(case, backend)
+
+
+@pytest.mark.parametrize("case", [each for each in cases.BUILT_IN if each not in NOT_ON_NUMPY])
+def test_its_back_end_still_runs_the_built_in_parts(case, numpy_backend):
+    assert_as_in_release_1(case, numpy_backend)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax", "tf"])
+@pytest.mark.parametrize("case", cases.THIRD_PARTY)
+def test_its_plugin_gives_the_same_weights(case, backend, numpy_backend, install_plugin):
+    install_plugin("every_kind", (HERE / "every_kind.py").read_text())
+    assert_as_in_release_1(case, backend)
+
+
+@pytest.fixture
+def old_folder():
+    shutil.copy(HERE / "every_kind.py", ".")
+    return shutil.copytree(HERE / "folder", Path("old"))
+
+
+def test_its_folder_gives_the_same_table(cli, old_folder):
+    def rows(text):
+        return list(csv.DictReader(io.StringIO(text)))
+
+    old = rows((HERE / "folder.csv").read_text())
+    new = rows(cli("report", old_folder, "--format", "csv").stdout)
+    assert [{column: row[column] for column in old[0]} for row in new] == old
+
+
+def test_its_folder_is_reused_whole(old_folder):
+    def kept(run):
+        return {name: run[name] for name in before[0] if name not in ("notes", "options")}
+
+    before = saved_runs(old_folder)
+    after = fedreg.bench(study=old_folder / "study.toml", out=old_folder, reuse="any-code").runs
+    for old, new in zip(before, after, strict=True):
+        assert kept(new) == kept(old) | {"given": old["given"] | {"reuse": "any-code"}}
+        assert new["options"].items() >= (old["options"] | {"reuse": "any-code"}).items()
+
+
+def test_its_runs_go_on_as_if_they_had_never_stopped(old_folder):
+    common = {"study": old_folder / "study.toml", "rounds": 6, "seeds": 1}
+    common |= {"algorithms": ["ditto", "Private"]}
+    continued = fedreg.bench(**common, out=old_folder, reuse="any-code").runs
+    for run, unbroken in zip(continued, fedreg.bench(**common, out="new").runs, strict=True):
+        assert [each["after_round"] for each in run["stints"]] == [0, 4]
+        assert_close(run["metrics"], unbroken["metrics"])
+        assert_close(
+            load_file(old_folder / run["weights"]), load_file(Path("new", unbroken["weights"]))
+        )
