@@ -1,4 +1,4 @@
-"""The functions of `import fedreg`."""
+"""The functions and classes of `import fedreg`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from fedreg.errors import InputError
+from fedreg.config.core_options import require_device
+from fedreg.config.resolve import choose_task, make_task, resolve
+from fedreg.config.run_config import RunConfig
+from fedreg.config.settings import parse_key
+from fedreg.config.suggestions import owners_of, unused
+from fedreg.errors import InputError, suggest
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.registry import catalog, registration
-from fedreg.registry.resolve import choose_task, make_task, resolve
-from fedreg.registry.run_options import require_device
-from fedreg.registry.setup import SLOTS, Setup
-from fedreg.registry.unknown import owners_of, unused
-from fedreg.report.results import Results
-from fedreg.simulation.process import Process, build
-from fedreg.simulation.source import read_source
+from fedreg.registry.plugin import Plugin
+from fedreg.report.formats import TEXT_FORMATS
+from fedreg.report.summary import summaries_of
+from fedreg.results.files import SavedResults, merged
+from fedreg.simulation.loaded_task import load_task
+from fedreg.simulation.process import Process
 
 T = TypeVar("T")
 
@@ -40,10 +45,10 @@ def register(name: Any, part: Any = None, /, *, backend: str | None = None) -> A
     def keep(part: T) -> T:
         new = registration.describe(name, part, backend, caller)
         # A plugin's clash is reported when the name is used, but a notebook would be stuck with it.
-        for plugin in catalog.load().plugins if new.module == "__main__" else ():
-            for old in catalog.entries_of(plugin) if plugin.origin else ():
-                if old.clashes(catalog.Registered(new.kind, new.entry, plugin)):
-                    raise InputError(f"That name is taken: there is {old}. Choose another.")
+        if new.module == "__main__":
+            mine = catalog.Registered(new.kind, new.entry, Plugin("", "", "", None))
+            if old := catalog.load().rival_of(mine):
+                raise InputError(f"That name is taken: there is {old}. Choose another.")
         registration.add(new)
         return part
 
@@ -85,7 +90,7 @@ class Algorithm:
         self.name, self.backend = name, backend
         if reason := self._catalog.missing(backend):
             raise InputError(reason)
-        self._setup = self._resolve(self._recipe.task, task_is_final=False)
+        self._config = self._resolve(self._recipe.task, task_is_final=False)
 
     def __repr__(self) -> str:
         options = "".join(f", {key}={value!r}" for key, value in self._settings.items())
@@ -94,39 +99,54 @@ class Algorithm:
     @functools.cached_property
     def client_update(self) -> ClientUpdate:
         """What each client does."""
-        return self._setup.part("client_update")  # type: ignore[no-any-return]
+        return self._config.parts["client_update"].make()  # type: ignore[no-any-return]
 
     @functools.cached_property
     def aggregator(self) -> Aggregator:
         """How the updates are combined."""
-        return self._setup.part("aggregator")  # type: ignore[no-any-return]
+        return self._config.parts["aggregator"].make()  # type: ignore[no-any-return]
 
     @functools.cached_property
     def server_update(self) -> ServerUpdate:
         """What the server does with the aggregate."""
-        return self._setup.part("server_update")  # type: ignore[no-any-return]
+        return self._config.parts["server_update"].make()  # type: ignore[no-any-return]
 
     def build(self, task: Task | str, *, seed: int = 0, device: str = "auto") -> Process:
         """Compile the algorithm for a task, in this process. The task's tuned defaults apply."""
-        setup = self._resolve(task, task_is_final=True)
+        config = self._resolve(task, task_is_final=True)
         made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
-        source = read_source(made, f"the task {type(made).__name__}", keep=True)
+        loaded = load_task(made, f"the task {type(made).__name__}", keep=True)
         backend = self._catalog.find("backend", self.backend).load()
-        return build(setup, source, backend(require_device(device), owns_process=False), seed)
+        return Process(config, loaded, backend(require_device(device), owns_process=False), seed)
 
-    def _resolve(self, task: Task | str, task_is_final: bool) -> Setup:
+    def _resolve(self, task: Task | str, task_is_final: bool) -> RunConfig:
         known, settings = self._catalog, self._settings
         choice = choose_task(known, task)
-        setup, used = resolve(known, self._recipe, self.backend, choice, settings, for_bench=False)
-        if task_is_final and (reason := setup.misfit(choice)):
+        config, fitting, _ = resolve(
+            known, self._recipe, self.backend, choice, settings, for_bench=False
+        )
+        if task_is_final and (reason := config.misfit(choice)):
             raise InputError(reason)
         # The task that `build` gets may bring another model or evaluation, whose options must wait.
-        open_slots = [] if task_is_final else ["model", "evaluation"]
-        kinds = [SLOTS[role] for role in open_slots if role not in settings]
-        for key in sorted(settings.keys() - used.keys()):
-            if not owners_of(known, key.rpartition(".")[2], kinds):
-                raise unused(known, key, [setup])
-        return setup
+        open_roles = set() if task_is_final else {"model", "evaluation"} - settings.keys()
+        for key in sorted(settings.keys() - fitting):
+            if not owners_of(known, parse_key(key).name, open_roles):
+                raise unused(known, key, [config])
+        return config
+
+
+@dataclass(frozen=True, repr=False)
+class Results(SavedResults):
+    """A comparison's results. `runs`, `trials` and `environment` are just as in results.json."""
+
+    def table(self, format: str = "text") -> str:
+        """Return the tables as `text`, `md`, `latex` or `csv`."""
+        if format not in TEXT_FORMATS:
+            raise InputError(f"Unknown format {format!r}. {suggest(format, TEXT_FORMATS)}")
+        return TEXT_FORMATS[format](summaries_of(merged({"": self})))
+
+    def __repr__(self) -> str:
+        return self.table()
 
 
 def bench(
@@ -153,8 +173,9 @@ def bench(
     is called after each evaluation.
     """
     from fedreg.harness.bench import run_study  # Workers import this module, and may lack rich.
-    from fedreg.harness.study import Settings
-    from fedreg.harness.study_file import read_study
+    from fedreg.harness.study.spec import Settings
+    from fedreg.harness.study.toml import read_study
+    from fedreg.report.formats.html import write_own_page
 
     if not (tune is None or isinstance(tune, Mapping)):
         raise InputError("tune takes a dict, such as {'client_lr': [0.03, 0.1]}.")
@@ -166,8 +187,11 @@ def bench(
         "algorithms": _names(algorithms),
         "backends": _names(backends),
         "task": task,
+        "seeds": seeds,
+        "device": device,
+        "jobs": jobs,
+        "cluster": cluster,
     }
-    flags |= {"seeds": seeds, "device": device, "jobs": jobs, "cluster": cluster}
     files = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
     folder = None if out is None else Path(out)
     asked = read_study(None if study is None else Path(study)).overridden(
@@ -175,7 +199,8 @@ def bench(
     )
     given = {"study": study, **flags, "tune": tune, "plugins": files or None, "out": out}
     given = {key: value for key, value in given.items() if value is not None}
-    return run_study(asked, _call(given | options), progress, callback)
+    saved = run_study(asked, _call(given | options), progress, write_own_page, callback)
+    return Results(**vars(saved))
 
 
 def _names(given: str | Sequence[str] | None) -> Any:

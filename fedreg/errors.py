@@ -1,7 +1,10 @@
 """The errors that fedreg raises on purpose."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable
+
+LONGEST_ERROR = 600
 
 
 class InputError(ValueError):
@@ -36,3 +39,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {near[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def shortened(error: str) -> str:
+    """Cut a framework's long message in the middle. The end names the log."""
+    if len(error) <= LONGEST_ERROR:
+        return error
+    return f"{textwrap.shorten(error, LONGEST_ERROR - 150, placeholder='')} ... {error[-140:]}"

@@ -1,14 +1,12 @@
 """The hooks through which a plugin registers what it has. No hook runs during training."""
 
-# mypy: disable-error-code="empty-body"
-
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pluggy
 
 from fedreg.protocol import Recipe
+from fedreg.protocol.roles import part_kinds
 
 hookspec = pluggy.HookspecMarker("fedreg")
 hookimpl = pluggy.HookimplMarker("fedreg")
@@ -49,41 +47,12 @@ class BackendEntry:
     """
 
 
-@hookspec
-def fedreg_algorithms() -> Iterable[Recipe]:
-    """Return recipes."""
+def hooks() -> dict[str, tuple[str, type[Any]]]:
+    """Return, by its name, what each hook registers, and the record that it returns a list of."""
+    records = {"algorithm": Recipe, **dict.fromkeys(part_kinds(), Entry), "backend": BackendEntry}
+    return {f"fedreg_{kind}s": (kind, record) for kind, record in records.items()}
 
 
-@hookspec
-def fedreg_client_updates() -> Iterable[Entry]:
-    """Return `ClientUpdate`s, among them those that evaluate."""
-
-
-@hookspec
-def fedreg_aggregators() -> Iterable[Entry]:
-    """Return `Aggregator`s."""
-
-
-@hookspec
-def fedreg_server_updates() -> Iterable[Entry]:
-    """Return `ServerUpdate`s."""
-
-
-@hookspec
-def fedreg_attacks() -> Iterable[Entry]:
-    """Return `Attack`s."""
-
-
-@hookspec
-def fedreg_models() -> Iterable[Entry]:
-    """Return `Model`s."""
-
-
-@hookspec
-def fedreg_tasks() -> Iterable[Entry]:
-    """Return `Task`s."""
-
-
-@hookspec
-def fedreg_backends() -> Iterable[BackendEntry]:
-    """Return `Backend`s."""
+def specifications() -> type:
+    """Return the hooks as pluggy takes them. None has an argument."""
+    return type("Hooks", (), {name: staticmethod(hookspec(lambda: None)) for name in hooks()})

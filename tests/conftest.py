@@ -57,7 +57,7 @@ def _in_an_empty_folder(request, tmp_path, monkeypatch):
 def _without_the_page(request, monkeypatch):
     """Its figures take seconds, so only the tests marked `page` draw them."""
     if importlib.util.find_spec("matplotlib") and not request.node.get_closest_marker("page"):
-        monkeypatch.setattr("fedreg.harness.bench.write_page", lambda *_: None)
+        monkeypatch.setattr("fedreg.report.formats.html.write_own_page", lambda *_: None)
 
 
 @pytest.fixture
@@ -72,6 +72,11 @@ def cli(capfd):
         return subprocess.CompletedProcess(arguments, stop.value.code, *capfd.readouterr())
 
     return run
+
+
+def forget_installed_plugins():
+    discovery._entry_points.cache_clear()
+    discovery._installed.cache_clear()
 
 
 @pytest.fixture
@@ -90,12 +95,12 @@ def install_plugin(tmp_path, monkeypatch):
         (info / "entry_points.txt").write_text(f"[fedreg]\n{name} = {name}\n")
         installed.append(name)
         importlib.invalidate_caches()
-        discovery.forget()
+        forget_installed_plugins()
 
     yield install
     for name in installed:
         sys.modules.pop(name, None)
-    discovery.forget()
+    forget_installed_plugins()
 
 
 @pytest.fixture

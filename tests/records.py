@@ -1,6 +1,6 @@
 """Runs' records, made by hand."""
 
-from fedreg.report.scoring import scored
+from fedreg.results.scoring import scored
 
 MACHINE = {
     "processor": "P",

@@ -19,7 +19,7 @@ from fedreg.protocol import (
     ServerUpdate,
     Task,
 )
-from fedreg_standard.tasks.ratings import Rated
+from fedreg_standard.tasks.ratings import RatingsTask
 
 
 def task_of(train, test=None, classes=2, **options):
@@ -47,7 +47,7 @@ def rated(users, items, ratings):
 
 
 def ratings_task(train, test=None, items=9):
-    class Given(Rated):
+    class Given(RatingsTask):
         holdout = "none"
 
         def read(self):

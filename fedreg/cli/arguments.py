@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from fedreg.config.settings import parse_key
+from fedreg.data.read_options import COLUMN_LISTS
 from fedreg.errors import InputError
 
 Names = list[str] | None
@@ -43,8 +45,8 @@ def single_values(
 ) -> dict[str, Any]:
     """Return the value of each key, for a command that takes no grid."""
     found = grid(settings, flags)
-    for key in (key for key, values in found.items() if len(values) > 1):
-        raise InputError(f"This command takes one value of {key}, not a grid.")
+    if grids := [key for key, values in found.items() if len(values) > 1]:
+        raise InputError(f"This command takes one value of {grids[0]}, not a grid.")
     return {key: value for key, (value,) in found.items()}
 
 
@@ -54,6 +56,6 @@ def _setting(text: str, flag: str) -> tuple[str, list[str]]:
         raise InputError(f"{flag} takes KEY=VALUE, such as client_lr=0.1, not {text!r}.")
     if "=" in values.partition(",")[2]:
         raise InputError(f"Give each option its own {flag}: in {text!r}, commas make a grid.")
-    if key.strip().endswith("_columns") and "," in values:
+    if parse_key(key.strip()).name in COLUMN_LISTS and "," in values:
         raise InputError(f"Commas make a grid. Join columns with +: {text.replace(',', '+')}")
     return key.strip(), split([values])

@@ -73,13 +73,15 @@ def command(
 ) -> None:
     """Compare algorithms and back ends, print a table, and save the results and a report.
 
-    The same command again reuses its finished runs, and continues the others.
+    The same command again reuses its finished runs, and resumes the others.
     """
     # Imported here to keep the other commands quick.
     from fedreg.harness.bench import run_study
-    from fedreg.harness.study import Settings
-    from fedreg.harness.study_file import read_study
-    from fedreg.report import page, results, sheets, text
+    from fedreg.harness.study.spec import Settings
+    from fedreg.harness.study.toml import read_study
+    from fedreg.report.formats import html, text
+    from fedreg.report.summary import summaries_of
+    from fedreg.results import files
 
     pairs: list[tuple[str, list[Any]]] = [] if rounds is None else [("rounds", [rounds])]
     pairs += [("data", [path]) for path in data or ()]
@@ -101,11 +103,12 @@ def command(
         cluster=cluster,
         out=out,
     )
-    line, out = shlex.join(["fedreg", *context.obj]), asked.out
+    line = shlex.join(["fedreg", *context.obj])
+    out = asked.out
     # Being terminated, as by a job scheduler, then cleans up just as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        finished = run_study(asked, line, progress=True)
+        finished = run_study(asked, line, progress=True, on_saved=html.write_own_page)
     except KeyboardInterrupt:
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""
@@ -114,8 +117,8 @@ def command(
     finally:
         signal.signal(signal.SIGTERM, previous)
     screen = console()
-    lines = [text.as_text(sheets.sheets_of(results.merged({"": finished})), screen.width), ""]
-    lines += [f"Saved in {out / results.FILE}", f"Report: {out / page.FILE}"]
+    lines = [text.as_text(summaries_of(files.merged({"": finished})), screen.width), ""]
+    lines += [f"Saved in {out / files.FILE}", f"Report: {out / html.FILE}"]
     lines += [
         f"Samples: {out / r['picture']}" for r in finished.runs if r["picture"] and not r["seed"]
     ]

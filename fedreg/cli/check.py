@@ -24,7 +24,7 @@ def command(
     plugins: Plugins = None,
 ) -> None:
     """Check that a part, an algorithm or a whole plugin keeps to the protocol, and learns."""
-    from fedreg.testing.battery import examine  # Imported here to keep the other commands quick.
+    from fedreg.testing.runner import examine  # Imported here to keep the other commands quick.
 
     options = single_values(settings or ())
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -35,8 +35,8 @@ def command(
             results = report.problems.values()
             names = dict.fromkeys(name for each in results for name in each)
             rows = [[name, *(_verdict(each, name) for each in results)] for name in names]
-            screen.print(columns([str(report.subject), *report.problems], rows))
-            for line in (*report.skipped, *report.failures()):
+            screen.print(columns([str(report.target), *report.problems], rows))
+            for line in (*report.skipped, *report.warnings, *report.failures()):
                 screen.print(textwrap.fill(line, screen.width, subsequent_indent="  "))
             screen.print()
             failed += sum(bool(problem) for each in results for problem in each.values())

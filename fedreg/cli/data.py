@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 from typer import Argument, Option
 
 from fedreg.cli.arguments import Names, Plugins, single_values
 from fedreg.cli.output import columns, console
-from fedreg.data.federated import FederatedData, federate
+from fedreg.config.resolve import TASK_FOR_FILES, make_task
+from fedreg.data.clients import FederatedData, federate
+from fedreg.data.spread import Spread, spread_of
 from fedreg.errors import InputError, PartError, suggest
 from fedreg.protocol import Dataset
 from fedreg.registry import catalog
-from fedreg.registry.resolve import TASK_FOR_FILES, make_task
-from fedreg.report.captions import partition_of
-from fedreg.simulation.source import read_source
-from fedreg.simulation.start import require_seed
-
-if TYPE_CHECKING:
-    from fedreg.report.clients import Spread
+from fedreg.report.labels import partition_of
+from fedreg.simulation.build import require_seed
+from fedreg.simulation.loaded_task import load_task
 
 MOST_COLUMNS = 60
 
@@ -43,11 +41,12 @@ def command(
     ] = Path("fedreg-data.png"),
 ) -> None:
     """Show what is read from some data, and how it is spread over the clients."""
-    from fedreg.report import clients  # Imported here to keep the other commands quick.
+    from fedreg.report import partition_plot  # Imported here to keep the other commands quick.
 
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--out {out} must be a .png, .svg or .pdf file.")
-    known, flags = catalog.load(plugins or ()), [("test_data", [test_data])] if test_data else []
+    known = catalog.load(plugins or ())
+    flags = [("test_data", [test_data])] if test_data else []
     if task is None and target in known.names("task"):
         task = target
     elif not Path(target).expanduser().exists():
@@ -58,27 +57,30 @@ def command(
     name = task or TASK_FOR_FILES
     made = make_task(known, name, single_values(settings or (), flags))
     try:
-        dataset = read_source(made, f"the task {name}").dataset
+        dataset = load_task(made, f"the task {name}").dataset
     except PartError as error:
         raise InputError(str(error)) from error
     data = federate(made, dataset, require_seed(seed))
-    spread = clients.spread_of(dataset, data.train)
+    spread = spread_of(dataset, data.train)
 
     screen = console()
     screen.print(columns([target, made.kind], _facts(dataset, data, spread)))
     if about := [list(each) for each in dataset.about.items()]:
-        more = [["...", f"and {len(about) - MOST_COLUMNS:,} more"]] * (len(about) > MOST_COLUMNS)
-        screen.print("", columns(["column", "read as"], [*about[:MOST_COLUMNS], *more]))
+        if len(about) > MOST_COLUMNS:
+            about[MOST_COLUMNS:] = [["...", f"and {len(about) - MOST_COLUMNS:,} more"]]
+        screen.print("", columns(["column", "read as"], about))
     for note in data.summary["notes"]:
         screen.print(note)
     try:
-        clients.draw(spread, Path(target).name, out)
+        partition_plot.draw(
+            spread.ids, spread.sizes, spread.counts, spread.groups, Path(target).name, out
+        )
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
     screen.print(f"Picture: {out}", soft_wrap=True)
 
 
-def _facts(dataset: Dataset, data: FederatedData, spread: "Spread") -> Iterator[list[str]]:
+def _facts(dataset: Dataset, data: FederatedData, spread: Spread) -> Iterator[list[str]]:
     spec, summary, sizes = dataset.spec, data.summary, spread.sizes
     tested = f", of {summary['test_clients']:,} clients" if summary["test_clients"] else ""
     yield ["training rows", f"{summary['train_examples']:,}"]
@@ -91,8 +93,9 @@ def _facts(dataset: Dataset, data: FederatedData, spread: "Spread") -> Iterator[
         shares = zip(spread.groups, spread.counts.sum(axis=0) / sizes.sum(), strict=True)
         listed = [f"{name} ({share:.0%})" for name, share in shares if share]
         present = len(np.unique(data.train.columns["y"]))
-        count = f"{present:,}" + f" (of {spec.classes:,} outputs)" * (present < spec.classes)
-        yield ["classes", f"{count}: {', '.join(listed[:12])}{', ...' * (len(listed) > 12)}"]
+        outputs = f" (of {spec.classes:,} outputs)" if present < spec.classes else ""
+        more = ", ..." if len(listed) > 12 else ""
+        yield ["classes", f"{present:,}{outputs}: {', '.join(listed[:12])}{more}"]
     elif spread.counts is not None:
         yield ["label", f"mean {spec.label_mean:.4g}, standard deviation {spec.label_scale:.4g}"]
     yield ["clients", f"{len(sizes):,} ({partition_of(summary)})"]

@@ -8,11 +8,10 @@ import typer
 from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
 from fedreg.errors import InputError
+from fedreg.protocol.roles import part_kinds
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.kinds import words
-
-PART_KINDS = ("task", "model", "aggregator", "client_update", "server_update", "attack")
 
 
 def command(
@@ -34,7 +33,7 @@ def command(
     for backend in backends:
         if backend["error"]:
             screen.print(backend["error"])
-    for kind in PART_KINDS:
+    for kind in part_kinds():
         rows = [[each["name"], _about(each)] for each in listing[f"{kind}s"]]
         screen.print("", columns([words(kind), ""], rows))
     rows = [
@@ -45,7 +44,7 @@ def command(
 
 
 def _listing(known: Catalog) -> dict[str, list[dict[str, Any]]]:
-    kinds = ("algorithm", "backend", *PART_KINDS)
+    kinds = ("algorithm", "backend", *part_kinds())
     listing = {f"{k}s": [_describe(known, k, name) for name in known.names(k)] for k in kinds}
     listing["plugins"] = [
         {"name": p.name, "package": p.package, "version": p.version, "error": p.error}
@@ -60,9 +59,10 @@ def _describe(known: Catalog, kind: str, name: str) -> dict[str, Any]:
         forms = known.forms(kind, name)
         if kind == "backend":
             return {"name": name, "error": known.missing(name)}
-        backends: list[Any] | None = [form.backend for form in forms if form.backend] or None
+        served = [form.backend for form in forms]
+        backends: list[Any] | None = None if None in served else served
         if kind == "algorithm":
-            backends = known.backends_of(forms[0].entry)
+            backends = known.backends_of(known.recipe(name))
         return {"name": name, "summary": forms[0].summary, "backends": backends, "error": None}
     except InputError as error:
         return {"name": name, "summary": "", "backends": [], "error": str(error)}

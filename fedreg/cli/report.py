@@ -9,12 +9,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedreg.cli.arguments import Names, single_values
+from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
-from fedreg.registry.run_options import SCORING, BenchOptions
-from fedreg.report import results
-from fedreg.report.baselines import require_baseline
-from fedreg.report.scoring import require_reachable, scored
-from fedreg.report.sheets import sheets_of
+from fedreg.report.formats import TEXT_FORMATS
+from fedreg.report.summary import summaries_of
+from fedreg.results import files
+from fedreg.results.record import SCORING
+from fedreg.results.scoring import require_baseline, rescored
 from fedreg.saving import write_whole
 
 SUFFIXES = {".tex": "latex", ".md": "md", ".csv": "csv", ".txt": "text"}
@@ -46,32 +47,28 @@ def command(
     format = format or SUFFIXES.get(suffix, "html")
     if format == "html" and suffix == ".html":
         raise InputError("For html, --out is a folder, which gets report.html and the figures.")
-    if format not in ("html", *results.FORMATS):
-        raise InputError(
-            f"Unknown format {format!r}. {suggest(format, ['html', *results.FORMATS])}"
-        )
+    if format not in ("html", *TEXT_FORMATS):
+        raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
     scoring = _scoring(single_values(settings or ()))
-    folders = {str(path): results.load(path) for path in paths}
+    folders = {str(path): files.load(path) for path in paths}
+    for name, each in folders.items():
+        files.require_whole(each, name)
+        folders[name] = replace(each, runs=[rescored(run, scoring) for run in each.runs])
+    runs = files.merged(folders)
+    if "baseline" in scoring:
+        require_baseline(runs)
     try:
-        folders = {name: _rescored(each, scoring) for name, each in folders.items()}
-        runs = results.merged(folders)
-        if "baseline" in scoring:
-            require_baseline(runs)
         if format == "html":
-            from fedreg.report.page import write_page  # matplotlib is slow to import.
+            from fedreg.report.formats.html import write_page  # matplotlib is slow to import.
 
             is_own = len(folders) == 1 and paths[0].is_dir()
             print(f"Report: {write_page(folders, out or (paths[0] if is_own else MERGED))}")
             return
-        text = results.FORMATS[format](sheets_of(runs))
+        text = TEXT_FORMATS[format](summaries_of(runs))
         if out:
             write_whole(out, f"{text}\n".encode())
-    except InputError:
-        raise
     except OSError as error:
         raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"The results in {', '.join(folders)} are damaged ({error!r}).") from error
     for name, each in folders.items():
         if len(each.runs) < each.planned:
             print(
@@ -82,24 +79,9 @@ def command(
 
 
 def _scoring(settings: Mapping[str, Any]) -> dict[str, Any]:
-    for key in sorted(settings.keys() - SCORING):
-        raise InputError(f"Saved results can't take another {key}, only {', '.join(SCORING)}.")
+    if others := sorted(settings.keys() - SCORING):
+        raise InputError(
+            f"Saved results can't take another {others[0]}, only {', '.join(SCORING)}."
+        )
     options = BenchOptions(**settings)
     return {key: getattr(options, key) for key in settings}
-
-
-def _rescored(saved: results.Results, scoring: Mapping[str, Any]) -> results.Results:
-    def changed(run: dict[str, Any]) -> dict[str, Any]:
-        if (
-            run["scores"]
-            and not run["better"]
-            and (scoring.get("score") == "best" or "target" in scoring)
-        ):
-            raise InputError(f"The task didn't say which way {run['scores'][0]} improves.")
-        for metric in run["scores"][:1]:
-            require_reachable(metric, scoring.get("target"))
-        given = {k: v for k, v in run["given"].items() if k.rpartition(".")[2] not in scoring}
-        given |= {key: value for key, value in scoring.items() if value is not None}
-        return scored(run | {"given": given, "scoring": run["scoring"] | scoring})
-
-    return replace(saved, runs=list(map(changed, saved.runs)))

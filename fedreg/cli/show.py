@@ -11,13 +11,13 @@ from rich.text import Text
 
 from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
+from fedreg.config.resolve import choose_task, resolve
+from fedreg.config.run_config import PartConfig
 from fedreg.errors import InputError, suggest
-from fedreg.protocol.options import options_of, plain
+from fedreg.protocol.options import plain
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.kinds import KINDS, words
-from fedreg.registry.resolve import choose_task, resolve
-from fedreg.registry.setup import Choice
+from fedreg.registry.kinds import kinds, words
 
 
 def command(
@@ -26,11 +26,11 @@ def command(
 ) -> None:
     """Describe an algorithm, task, model or other part, with its options and their defaults."""
     known = catalog.load(plugins or ())
-    kinds = [kind for kind in KINDS if name in known.names(kind)]
-    if not kinds:
-        hint = suggest(name, [each for kind in KINDS for each in known.names(kind)])
+    named = [kind for kind in kinds() if name in known.names(kind)]
+    if not named:
+        hint = suggest(name, [each for kind in kinds() for each in known.names(kind)])
         raise InputError(f"Unknown name {name!r}. {hint}{known.failures()}")
-    pieces = [piece for kind in kinds for piece in _describe(known, kind, name)]
+    pieces = [piece for kind in named for piece in _describe(known, kind, name)]
     screen = console()
     for piece in pieces:
         screen.print(piece)
@@ -40,6 +40,8 @@ def _describe(known: Catalog, kind: str, name: str) -> Iterator[RenderableType]:
     forms = known.forms(kind, name)
     sources = ", ".join(str(form.plugin) for form in forms)
     yield Text.assemble((name, "bold"), f": {words(kind)}, from {sources}")
+    if note := known.namesake_note(kind, name):
+        yield note
     if kind == "algorithm":
         yield from _algorithm(known, name)
     elif kind == "backend":
@@ -47,7 +49,7 @@ def _describe(known: Catalog, kind: str, name: str) -> Iterator[RenderableType]:
     else:
         declaration = forms[0].declaration()
         yield inspect.cleandoc(declaration.__doc__ or "")
-        yield from _options(Choice(name, forms[0], {}))
+        yield from _options(PartConfig(name, forms[0]))
         if kind == "task":
             tuned = ", ".join(
                 f"{key}={_text(value)}" for key, value in declaration.defaults.items()
@@ -62,18 +64,19 @@ def _algorithm(known: Catalog, name: str) -> Iterator[RenderableType]:
         yield f"Cite: {recipe.citation}"
     yield f"Back ends: {', '.join(known.backends_of(recipe))}"
     yield f"The defaults are those on the task {recipe.task}. --set ROLE=NAME swaps a part."
-    setup, _ = resolve(known, recipe, None, choose_task(known, recipe.task), {}, for_bench=True)
-    for role, choice in setup.choices.items():
-        title = role if choice.name == role else f"{role}={choice.name}"
-        summary = (choice.declaration.__doc__ or "").partition("\n")[0]
+    task = choose_task(known, recipe.task)
+    config = resolve(known, recipe, None, task, {}, for_bench=True).config
+    for role, part in config.parts.items():
+        title = role if part.name == role else f"{role}={part.name}"
+        summary = (part.declaration.__doc__ or "").partition("\n")[0]
         yield Text.assemble("\n", (title, "bold"), f"  {summary}")
-        yield from _options(choice)
+        yield from _options(part)
 
 
-def _options(choice: Choice) -> Iterator[RenderableType]:
+def _options(part: PartConfig) -> Iterator[RenderableType]:
     rows = [
-        [name, _text(choice.value(name)), f"{option.help} Takes {option.expects}.".strip()]
-        for name, option in options_of(choice.declaration).items()
+        [name, _text(part.value(name)), f"{option.help} Takes {option.expects}.".strip()]
+        for name, option in part.options.items()
     ]
     if rows:
         yield Padding(columns(["option", "default", ""], rows), (0, 0, 0, 2), expand=False)

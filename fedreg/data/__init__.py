@@ -2,7 +2,7 @@
 
 from fedreg.data.downloads import cache_folder, download
 from fedreg.data.file_task import FileTask
-from fedreg.data.idx import read_idx
+from fedreg.data.formats.idx import read_idx
 from fedreg.data.ratings import read_ratings
 
 __all__ = ["FileTask", "cache_folder", "download", "read_idx", "read_ratings"]

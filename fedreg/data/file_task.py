@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from fedreg.data import formats
-from fedreg.data.arrays import Named, dataset_of_arrays
+from fedreg.data.formats import detect
+from fedreg.data.formats.arrays import Named, dataset_of_arrays
 from fedreg.data.read_options import ReadOptions
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, Task
@@ -19,8 +19,8 @@ class FileTask(ReadOptions, Task):
         if self.data is None:
             raise InputError(f"The task {self.kind} needs your data: add --data PATH.")
         notes: list[str] = []
-        format, train = formats.format_of(self.data), formats.load(self.data, self, notes)
-        test = None if self.test_data is None else formats.load(self.test_data, self, notes)
+        format, train = detect.format_of(self.data), detect.load(self.data, self, notes)
+        test = None if self.test_data is None else detect.load(self.test_data, self, notes)
         self._require_use(format, isinstance(train, Named))
         if isinstance(train, Named) and not isinstance(test, list):
             dataset = dataset_of_arrays(train, test, self.kind)
@@ -31,9 +31,9 @@ class FileTask(ReadOptions, Task):
         dataset = replace(dataset, notes=tuple(dict.fromkeys([*notes, *dataset.notes])))
         return self._shaped(dataset) if self.input_shape else dataset
 
-    def _of_tables(self, data: formats.Tabular, test: formats.Tabular, notes: list[str]) -> Dataset:
-        from fedreg.data.table_files import load_tables  # Workers may lack their pyarrow.
-        from fedreg.data.tabular import dataset_of_tables
+    def _of_tables(self, data: detect.Tabular, test: detect.Tabular, notes: list[str]) -> Dataset:
+        from fedreg.data.formats.table_files import load_tables  # Workers may lack their pyarrow.
+        from fedreg.data.tables.columns import dataset_of_tables
 
         own, given = ([t for each in s for t in load_tables(each, self)] for s in (data, test))
         if given and len(own) > 1 and self.test_data != self.data:
@@ -45,8 +45,8 @@ class FileTask(ReadOptions, Task):
         idle = [*_FOR_TABLES] if is_arrays else ["input_shape"]
         if format != "TFF SQLite":
             idle += ["subset", "label_column", "drop_columns"] if is_arrays else ["subset"]
-        for name in (name for name in idle if getattr(self, name) != getattr(type(self), name)):
-            raise InputError(f"{name} does nothing for {self.data}, which is {format}.")
+        if given := [name for name in idle if getattr(self, name) != getattr(type(self), name)]:
+            raise InputError(f"{given[0]} does nothing for {self.data}, which is {format}.")
 
     def _shaped(self, dataset: Dataset) -> Dataset:
         shape, stored = self.input_shape or (), dataset.spec.input_shape

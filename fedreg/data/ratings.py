@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedreg.data import headings, numerals
+from fedreg.data import column_names
 from fedreg.data.labels import LARGEST_TARGET
+from fedreg.data.tables import numerals
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples
 from fedreg.protocol.arrays import Arrays
@@ -59,13 +60,13 @@ def _order(ids: list[str]) -> list[int]:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    keys = set(map(headings.key, cells))
+    keys = set(map(column_names.key, cells))
     return not any(keys.isdisjoint(names) for names in HEADINGS)
 
 
 def _read(source: Path | Arrays, decimal: str, notes: list[str]) -> list[Any]:
-    from fedreg.data.cells import Cells  # They need pyarrow, which some workers lack.
-    from fedreg.data.table_files import load_table
+    from fedreg.data.formats.table_files import load_table
+    from fedreg.data.tables.cells import Cells  # They need pyarrow, which some workers lack.
 
     table = load_table(source, _is_header, ("user", "item", "rating", "time"))
     if not _is_header(list(table.columns)):
@@ -74,7 +75,7 @@ def _read(source: Path | Arrays, decimal: str, notes: list[str]) -> list[Any]:
             f"{', '.join(table.columns)[:200]}"
         )
     names = [
-        str(headings.obvious(table.origin, [n], table.columns, "Rename one.")) for n in HEADINGS
+        str(column_names.obvious(table.origin, [n], table.columns, "Rename one.")) for n in HEADINGS
     ]
     cells = Cells(table, decimal, expects_thousands=False)
     user, item, rating = cells.ids(names[0]), cells.ids(names[1]), cells.numbers(names[2])

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from fedreg.data import headings
+from fedreg.data import column_names
 from fedreg.protocol import option
 from fedreg.protocol.arrays import Arrays
 from fedreg.protocol.options import Part
+
+COLUMN_LISTS = ("drop_columns", "text_columns")
+"""The options that name several columns."""
 
 
 class ReadOptions(Part):
@@ -36,19 +39,19 @@ class ReadOptions(Part):
         """Return the columns that `drop_columns` or `text_columns` names."""
         given = getattr(self, option)
         pieces = [given] if given in names else given.split("+") if given else []
-        return [headings.named(origin, option, each, names) for each in pieces]
+        return [column_names.named(origin, option, each, names) for each in pieces]
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Return whether a row names the label."""
-        wanted = [headings.key(self.label_column or "")]
+        wanted = [column_names.key(self.label_column or "")]
         if self.label_column == "auto":
-            wanted = [name for names in headings.LABELS for name in names]
-        return any(cell and headings.key(cell) in wanted for cell in cells)
+            wanted = [name for names in column_names.LABELS for name in names]
+        return any(cell and column_names.key(cell) in wanted for cell in cells)
 
     def label_of(self, origin: str, names: list[str]) -> str | None:
         """Return the label's column."""
         if self.label_column == "auto":
-            return headings.obvious(origin, headings.LABELS, names, "Set label_column.")
-        return self.label_column and headings.named(
+            return column_names.obvious(origin, column_names.LABELS, names, "Set label_column.")
+        return self.label_column and column_names.named(
             origin, "label_column", self.label_column, names
         )

@@ -12,7 +12,7 @@ BLOCK_VALUES = 1 << 19
 
 
 def standardized(dataset: Dataset, in_place: bool) -> Dataset:
-    """Scale the places that `dataset.standardize` lists to mean 0 and deviation 1."""
+    """Scale the places that `dataset.standardize` lists to mean 0 and variance 1."""
     if dataset.standardize is None or not len(dataset.train):
         return dataset
     x, places = dataset.train.columns["x"], list(dataset.standardize)

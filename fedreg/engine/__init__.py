@@ -1,15 +1,14 @@
-"""What a back end is made of. It is provisional: a release may change it."""
+"""What a back end is made of. The names in `__all__` are public."""
 
 from fedreg.engine.backend import Backend, Engine, RoundOutput
-from fedreg.engine.checks import spec_of
-from fedreg.engine.choice import choose_engine
-from fedreg.engine.chunks import Chunk
-from fedreg.engine.client import Report, Shared, Status, Sum
-from fedreg.engine.lanes import Lane, LaneEngine
+from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.selection import choose_engine
+from fedreg.engine.executors.threaded import Lane, LaneEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
-from fedreg.engine.program import Program
-from fedreg.engine.server import ServerState
-from fedreg.engine.vectorized import VectorEngine
+from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
+from fedreg.engine.program.round import Program
+from fedreg.engine.program.validation import spec_of
 from fedreg.errors import NotOnBackend
 
 __all__ = [
@@ -30,6 +29,7 @@ __all__ = [
     "Status",
     "Steps",
     "Sum",
+    "Summaries",
     "VectorEngine",
     "choose_engine",
     "spec_of",

@@ -1,20 +1,16 @@
 """What a back end supplies: arrays, and an engine that runs a program's rounds."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
 from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.engine.program.records import ServerState
+from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
-
-if TYPE_CHECKING:
-    from fedreg.engine.program import Program
-    from fedreg.engine.server import ServerState
 
 
 class RoundOutput(NamedTuple):
@@ -67,7 +63,7 @@ class Engine(ABC):
 
     def export(self, plan_of: Callable[[int], Plan], ids: Sequence[str]) -> Any:
         """Return the algorithm in the framework's own form. `plan_of` takes a round."""
-        raise InputError("Only the tff back end exports a process, and only of fedreg's own parts.")
+        raise InputError("This back end can't export these parts as a process of its framework.")
 
 
 class Backend(ABC):

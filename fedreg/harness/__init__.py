@@ -1,1 +1,1 @@
-"""Turns a study into runs, and runs them in worker processes."""
+"""Turns a study into runs, trains them in worker processes, and saves their results."""

@@ -1,134 +1,158 @@
-"""Reading each run's data, and finding what is wrong with its input before any run starts."""
+"""From a run to a job for a worker: reading its data, and finding bad input before any starts."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedreg.data.federated import FederatedData
+from fedreg.config.core_options import BenchOptions
+from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import FederatedData
 from fedreg.data.weights import read_weights
-from fedreg.engine.checks import blame
+from fedreg.engine.blame import Blame, blame
 from fedreg.errors import InputError, PartError
-from fedreg.harness import store
-from fedreg.harness.identity import Identity, code_of, key_of
+from fedreg.harness.messages import Assignment, RunRequest, StartMessage
 from fedreg.harness.records import blank_record
-from fedreg.harness.runs import Run
-from fedreg.protocol import Dataset, Task
+from fedreg.harness.storage import shared_data
+from fedreg.harness.storage.fingerprint import Fingerprint, code_of, key_of
+from fedreg.harness.study.expand import Run
+from fedreg.protocol import Dataset, SampleScorer, Task
 from fedreg.protocol.arrays import digest
 from fedreg.protocol.options import values_of
-from fedreg.registry import handover, sources
+from fedreg.registry import code_hashes, serialize
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.plugin import Plugin
-from fedreg.registry.run_options import BenchOptions
-from fedreg.registry.setup import Setup
-from fedreg.report.scoring import require_reachable
-from fedreg.simulation import start
-from fedreg.simulation.judge import Judge, judge_of
-from fedreg.simulation.source import Source, read_source
+from fedreg.results.record import DataSummary, RunRecord
+from fedreg.results.scoring import require_reachable
+from fedreg.simulation import build
+from fedreg.simulation.loaded_task import LoadedTask, load_task
+from fedreg.simulation.privacy import Accountant, accountant_of
 
 _OF_THE_SPLIT = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A run's record, still without results, and the request that has a worker fill it in."""
+    """A run's record, still without results, and what it takes to fill that in."""
 
-    record: dict[str, Any]
-    request: dict[str, Any] | None = None
+    record: RunRecord
+    assignment: Assignment | None = None
     """None if the record is already final."""
-    identity: Identity = Identity("", "", 0)  # noqa: RUF009
-    options: BenchOptions = field(default_factory=BenchOptions)
-    judge: Judge = field(default_factory=Judge)
-    home: Mapping[str, Any] = field(default_factory=dict)
-    """What a new worker is told first."""
-    files: list[str] = field(default_factory=list)
-    """The stored data that the worker needs."""
-    suspects: str = ""
-    """The third-party parts, to name if the worker is lost and can't say which was at fault."""
-    guests: frozenset[int] = frozenset()
-    """The third-party plugins that the worker loads for it, by identity."""
+    fingerprint: Fingerprint = Fingerprint("", "", 0)  # noqa: RUF009
+    files: Sequence[str] = ()
+    """The shared data that the worker needs."""
+    scorer: SampleScorer | None = None
+    accountant: Accountant | None = None
 
     @property
     def backend(self) -> str:
-        return str(self.record["backend"])
+        return self.record["backend"]
+
+    @property
+    def third_party(self) -> frozenset[int]:
+        return self.assignment.third_party if self.assignment else frozenset()
 
     def summary(self) -> dict[str, Any]:
         """Return the fields that say which run it is."""
         names = ("label", "algorithm", "aggregator", "backend", "task", "seed", "given", "options")
-        return copy.deepcopy({name: self.record[name] for name in names})
+        return copy.deepcopy({name: v for name, v in self.record.items() if name in names})
 
 
-class Preparer:
+class JobFactory:
     """Makes jobs. It reads each data set once, and partitions it once for each setting and seed."""
 
     def __init__(self, catalog: Catalog, device: str, folder: Path) -> None:
         self._catalog, self._device, self._folder = catalog, device, folder
-        self._fedreg = sources.of_fedreg()
+        self._fedreg = code_hashes.of_fedreg()
         self._packed: dict[int, Mapping[str, str]] = {}
-        self._read: dict[str, tuple[Source, str]] = {}
+        self._read: dict[str, tuple[LoadedTask, str]] = {}
         self._federated: dict[str, tuple[FederatedData, dict[str, Any]]] = {}
 
     def job(self, run: Run) -> Job:
         """Return a run's job, with its data in the folder."""
         if run.skipped:
-            return Job(blank_record(run, run.setup) | {"status": "skipped", "error": run.skipped})
+            return Job({**blank_record(run, run.config), "status": "skipped", "error": run.skipped})
         try:
-            source, source_hash = self._source(run.setup)
-            data, stored = self._clients(run.setup, source, run.seed)
-            setup = run.setup.for_population(len(data.train))
-            _check_start(setup, data, run.seed)
-            judge = judge_of(setup, len(data.train), source)
+            task, task_hash = self._task(run.config)
+            data, stored = self._clients(run.config, task, run.seed)
+            config = run.config.for_population(len(data.train))
+            _check_start(config, data, run.seed)
+            accountant = accountant_of(config, len(data.train))
+            scorer = task.scorer
         except PartError as error:
-            return Job(blank_record(run, run.setup) | {"error": str(error)})
-        options, record = setup.part("bench"), blank_record(run, setup)
-        _check_score(run, source, options)
+            return Job({**blank_record(run, run.config), "error": str(error)})
+        last_round = accountant.last_round() if accountant else None
+        _check_score(run, task, config.bench)
+
         # The stored files are named by their content, so this covers the values and the partition.
-        hashes = {"sha256": sources.hash_of(stored), "source_sha256": source_hash}
-        if init := setup.choices["run"].value("init"):
-            init = store.save_weights(read_weights(init), self._folder)
+        hashes = {"sha256": code_hashes.hash_of(stored), "source_sha256": task_hash}
+        files, init = shared_data.files_of(stored), None
+        if config.run.init:
+            assert isinstance(config.run.init, Path)
+            init = shared_data.save_weights(read_weights(config.run.init), self._folder)
             hashes["init_sha256"] = Path(init).stem
-        record |= {"data": {**data.summary, **hashes}, "scores": list(source.scores)}
-        record |= {"better": source.better, "privacy": judge.privacy}
+            files.append(init)
+        record: RunRecord = {
+            **blank_record(run, config),
+            "data": typing.cast(DataSummary, {**data.summary, **hashes}),
+            "scores": list(task.scores),
+            "better": task.better,
+            "privacy": accountant.describe() if accountant else None,
+        }
 
         backend = self._catalog.find("backend", run.backend)
-        parts = [s for r in setup.slots if isinstance(s := setup.choices[r].source, Registered)]
+        sources = [config.parts[role].source for role in config.roles]
+        parts = [source for source in sources if isinstance(source, Registered)]
         plugins = {id(part.plugin): part.plugin for part in parts}
-        home, *origins = map(self._pack, (backend.plugin, *plugins.values()))
-        identity = Identity(
-            key_of(setup, run.seed, [hashes["sha256"], init, judge.better]),
+        of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
+        fingerprint = Fingerprint(
+            key_of(config, run.seed, [hashes["sha256"], init, task.directions]),
             code_of(
-                source.task, [home, *origins], backend.entry.requires, [self._fedreg, self._device]
+                task.task,
+                [of_backend, *origins],
+                backend.entry.requires,
+                [self._fedreg, self._device],
             ),
-            min(options.rounds, judge.last_round or options.rounds),
+            min(config.bench.rounds, last_round or config.bench.rounds),
         )
-        request: dict[str, Any] = {
-            "plugins": origins,
-            "setup": setup.to_json(),
-            "judge": judge.terms(),
-        }
-        request |= {"seed": run.seed, "data": stored, "init": init, **identity._asdict()}
-        return Job(
-            record,
+        start = StartMessage(
+            backend=run.backend,
+            device=self._device,
+            plugin=of_backend,
+            fedreg=self._fedreg,
+            python=backend.entry.python,
+        )
+        request = RunRequest(
+            plugins=origins,
+            config=config.to_json(),
+            seed=run.seed,
+            rounds=fingerprint.rounds,
+            key=fingerprint.key,
+            data=stored,
+            init=init,
+            samples=scorer.count if scorer else 0,
+            directions=task.directions,
+        )
+        assignment = Assignment(
+            start,
             request,
-            identity,
-            options,
-            judge,
-            home={"plugin": home, "fedreg": self._fedreg, "python": backend.entry.python},
-            files=[*store.files_of(stored), *([init] if init else [])],
-            suspects=", ".join(str(part) for part in parts if not part.plugin.is_built_in),
-            guests=frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in),
+            config.bench.time_limit,
+            frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in),
+            ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
         )
+        return Job(record, assignment, fingerprint, files, scorer, accountant)
 
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:
-            self._packed[id(plugin)] = handover.pack(plugin)
+            self._packed[id(plugin)] = serialize.pack(plugin)
         return self._packed[id(plugin)]
 
-    def _source(self, setup: Setup) -> tuple[Source, str]:
-        task: Task = setup.part("task")
-        origin = setup.choices["task"].source
+    def _task(self, config: RunConfig) -> tuple[LoadedTask, str]:
+        task: Task = config.parts["task"].make()
+        origin = config.parts["task"].source
         # Another's `read` may use any option, so only ours are known to read the same.
         unused = (
             _OF_THE_SPLIT if isinstance(origin, Registered) and origin.plugin.is_built_in else ()
@@ -136,48 +160,49 @@ class Preparer:
         values = [v for k, v in values_of(task).items() if k not in unused]
         key = repr((type(task), values))
         if key not in self._read:
-            source = read_source(task, setup.labels["task"])
-            self._read[key] = source, _hash(source.dataset)
+            loaded = load_task(task, config.labels["task"])
+            self._read[key] = loaded, _hash(loaded.dataset)
         return self._read[key]
 
     def _clients(
-        self, setup: Setup, source: Source, seed: int
+        self, config: RunConfig, loaded: LoadedTask, seed: int
     ) -> tuple[FederatedData, dict[str, Any]]:
-        task, mode = setup.part("task"), setup.choices["run"].value("mode")
-        key = repr((type(task), values_of(task), seed, mode, setup.needs_test_clients))
+        task = config.parts["task"].make()
+        key = repr((type(task), values_of(task), seed, config.run.mode, config.needs_test_clients))
         if key not in self._federated:
-            with blame(source.label, "read"):
-                data = start.clients_of(setup, task, source.dataset, seed)
-            self._federated[key] = data, store.save(data, self._folder)
+            with blame(loaded.label, "read"):
+                data = build.clients_of(config, task, loaded.dataset, seed)
+            self._federated[key] = data, shared_data.save(data, self._folder)
         return self._federated[key]
 
 
 def _hash(dataset: Dataset) -> str:
     splits = [each for each in (dataset.train, dataset.test) if each]
     ids = [{} if each.clients is None else {"": each.clients.astype(str)} for each in splits]
-    return sources.hash_of([digest({**s.columns, **i}) for s, i in zip(splits, ids, strict=True)])
+    return code_hashes.hash_of(
+        [digest({**s.columns, **i}) for s, i in zip(splits, ids, strict=True)]
+    )
 
 
-def _check_score(run: Run, source: Source, options: BenchOptions) -> None:
+def _check_score(run: Run, task: LoadedTask, options: BenchOptions) -> None:
     if not (run.is_trial or options.score == "best" or options.target is not None):
         return
-    if not source.dataset.test:
+    if not task.dataset.test:
         raise InputError("Tuning, target and score=best need rows to score on, but there are none.")
-    require_reachable(source.scores[0], options.target)
-    if source.better is None:
+    require_reachable(task.scores[0], options.target)
+    if task.better is None:
         raise InputError(
-            f"Tuning, target and score=best must know which way {source.scores[0]} improves. Give "
-            f"{source.label} the attribute better = {{{source.scores[0]!r}: 'higher'}}, or 'lower'."
+            f"Tuning, target and score=best must know which way {task.scores[0]} improves. Give "
+            f"{task.label} the attribute better = {{{task.scores[0]!r}: 'higher'}}, or 'lower'."
         )
 
 
-def _check_start(setup: Setup, data: FederatedData, seed: int) -> None:
-    options = setup.part("run")
-    start.cohort_size(options, len(data.train))
-    model = setup.choices["model"]
+def _check_start(config: RunConfig, data: FederatedData, seed: int) -> None:
+    options = config.run
+    build.cohort_size(options, len(data.train))
+    model = config.parts["model"]
     assert isinstance(model.source, Registered)
     # Any other model may start its framework, which must not happen outside a worker.
     is_plain = model.source.entry.declaration or model.source.backend is None
     if is_plain and not issubclass(model.declaration, ModelFunction):
-        declared: Any = model.declaration(**model.values)
-        start.initial_weights(declared, setup.labels["model"], data.spec, options, seed)
+        build.initial_weights(model.declared(), Blame(config.labels), data.spec, options, seed)

@@ -1,8 +1,8 @@
 """What the user sees while a study runs, on standard error."""
 
 import importlib.util
-from collections.abc import Collection
-from typing import Self
+from collections.abc import Collection, Mapping
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import (
@@ -15,7 +15,7 @@ from rich.progress import (
 )
 
 from fedreg.harness.jobs import Job
-from fedreg.report.captions import written
+from fedreg.results.record import Evaluation, RunRecord, option_of, written
 
 
 class Display:
@@ -42,6 +42,7 @@ class Display:
         )
         self._total = self._bar.add_task("reading the data", total=None)
         self._bars: dict[Job, TaskID] = {}
+        self._latest: dict[Job, str] = {}
         self._said: set[str] = set()
         self._runs, self._ended, self._drawn_at = runs, 0, 0.0
 
@@ -67,37 +68,51 @@ class Display:
     def begin(self, job: Job, round: int) -> None:
         """Start a run's bar. It has run `round` rounds before."""
         self._bar.update(self._total, total=self._runs, description="runs")
-        self._bars[job] = self._bar.add_task(self._name(job), total=job.identity.rounds)
+        self._bars[job] = self._bar.add_task(self._name(job), total=job.fingerprint.rounds)
         if round:
-            self.say(f"{self._name(job)}: goes on from round {round:,}")
+            self.say(f"{self._name(job)}: resumes from round {round:,}")
 
     def at_round(self, job: Job, round: int) -> None:
         """Show the round that a run is in; 0 while it compiles."""
         if not self._is_live:
             return
-        name = self._name(job) if round else f"{self._name(job)}: compiling"
+        name = f"{self._name(job)}{self._latest.get(job, '') if round else ': compiling'}"
         self._bar.update(self._bars[job], completed=max(0, round - 1), description=name)
         if (now := self._bar.get_time()) - self._drawn_at > 0.4:
             self._drawn_at = now
             self._bar.refresh()
+
+    def at_evaluation(self, job: Job, row: Evaluation) -> None:
+        """Put a run's latest score beside its name."""
+        if score := _score(job.record, row):
+            self._latest[job] = f": {score}"
 
     def abandon(self, job: Job, cause: str) -> None:
         """Note that a run must start again."""
         self._bar.remove_task(self._bars.pop(job))
         self.say(f"Warning: {cause} Its run goes to another: {self._name(job)}.")
 
-    def end(self, job: Job, status: str) -> None:
+    def end(self, job: Job, record: RunRecord, is_reused: bool) -> None:
         """Note how a run ended."""
         self._ended += 1
         self._bar.update(self._total, completed=self._ended)
         if job in self._bars:
             self._bar.remove_task(self._bars.pop(job))
         if not self._is_live:
-            self.say(f"[{self._ended}/{self._runs}] {self._name(job)}: {status}")
+            words = [record["status"], "reused" if is_reused else ""]
+            words += [_score(record, record["metrics"])] if record["status"] == "ok" else []
+            ending = ", ".join(word for word in words if word)
+            self.say(f"[{self._ended}/{self._runs}] {self._name(job)}: {ending}")
 
     def _name(self, job: Job) -> str:
         record = job.record
         given = written({k: v for k, v in record["given"].items() if k in self._varied})
-        trial = ", validation" * (record["options"].get("score_on") == "validation")
+        trial = ", validation" if option_of(record, "task", "score_on") == "validation" else ""
         name = " ".join([record["label"] or record["algorithm"], *given])
         return f"{name} on {job.backend}, {record['task']}{trial}, seed {record['seed']}"
+
+
+def _score(record: RunRecord, metrics: Mapping[str, Any]) -> str:
+    """Return the main metric with its value, or nothing if there is none."""
+    name = record["scores"][0] if record["scores"] else ""
+    return "" if metrics.get(name) is None else f"{name} {metrics[name]:#.4g}"

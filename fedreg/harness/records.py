@@ -1,49 +1,77 @@
-"""A run's record in results.json, before it has run and after."""
+"""Putting a run's record together: what is known before it runs, and then its outcome."""
 
+import contextlib
+import datetime
 import json
-from collections.abc import Mapping
 from typing import Any
 
-from fedreg.harness.runs import Run
-from fedreg.registry.run_options import SCORING
-from fedreg.registry.setup import Setup
-from fedreg.report.scoring import scored
+from fedreg import machine
+from fedreg.config.run_config import RunConfig
+from fedreg.harness.study.expand import Run
+from fedreg.registry.catalog import Catalog
+from fedreg.results.notes import warning
+from fedreg.results.record import Environment, Outcome, RunRecord
+from fedreg.results.scoring import scored
 
 
-def blank_record(run: Run, setup: Setup) -> dict[str, Any]:
-    """Return every field. Until it is filled in, it is a failed run's."""
+def now() -> str:
+    """Return the time, in UTC."""
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def environment_of(catalog: Catalog, command: str, study_file: str | None) -> Environment:
+    """Describe the command. The frameworks' versions are in each run's `runtime`."""
+    plugins = [
+        {"name": plugin.name, "package": plugin.package, "version": plugin.version}
+        for plugin in catalog.plugins
+        if not plugin.error
+    ]
+    return {
+        "started": now(),
+        "command": command,
+        "study": study_file,
+        **machine.describe(),
+        "plugins": plugins,
+    }
+
+
+def blank_record(run: Run, config: RunConfig) -> RunRecord:
+    """Return a record with every field. Until it is filled in, it is that of a failed run."""
+    empty: Any = dict
+    bench = config.bench
     return {
         "id": None,
         "label": run.label,
-        "algorithm": setup.algorithm,
-        "mirrors": setup.mirrors,
-        "aggregator": setup.choices["aggregator"].name,
+        "algorithm": config.algorithm,
+        "mirrors": config.mirrors,
+        "aggregator": config.parts["aggregator"].name,
         "backend": run.backend,
-        "task": setup.choices["task"].name,
+        "task": config.parts["task"].name,
         "seed": run.seed,
         "seeds": run.seeds,
         "device": None,
         "status": "failed",
         "error": None,
-        "options": json.loads(json.dumps(setup.options(), default=_name_of)),
+        "options": json.loads(json.dumps(config.options(), default=_name_of)),
         "given": dict(run.given),
         "tuning": None,
-        "weighted": _is_weighted(setup),
-        "data": {},
+        "weighted": _is_weighted(config),
+        "smooth": config.parts["model"].declaration.is_smooth is True,
+        "data": empty(),
         "rounds": 0,
         "scores": [],
         "better": None,
-        "scoring": {name: setup.choices["bench"].value(name) for name in SCORING},
+        "scoring": {"score": bench.score, "target": bench.target, "baseline": bench.baseline},
         "score": None,
         "reached": None,
         "metrics": {},
         "history": [],
         "counters": {},
-        "timing": {},
+        "timing": empty(),
         "privacy": None,
-        "notes": setup.overridden(),
+        "notes": list(config.notes),
         "started": None,
-        "machine": {},
+        "machine": empty(),
         "runtime": {},
         "code": None,
         "stints": [],
@@ -52,23 +80,26 @@ def blank_record(run: Run, setup: Setup) -> dict[str, Any]:
     }
 
 
-def filled(record: Mapping[str, Any], fields: Mapping[str, Any], code: str) -> dict[str, Any]:
-    """Return a record with a run's outcome. `code` is that of a run made now."""
-    notes = [*record["notes"], *fields.get("notes", ())]
-    if fields.get("code", code) != code:
-        notes.append("Warning: some rounds were run with other code, versions or --device.")
-    devices = dict.fromkeys(each["device_name"] for each in fields.get("stints", ()))
+def filled(record: RunRecord, outcome: Outcome, code: str) -> RunRecord:
+    """Return a record with its outcome. `code` is the hash that a run would get if made now."""
+    notes = [*record["notes"], *outcome.get("notes", ())]
+    if outcome.get("code", code) != code:
+        notes.append(str(warning("some rounds were run with other code, versions or --device.")))
+    devices = dict.fromkeys(each["device_name"] for each in outcome.get("stints", ()))
     if len(devices) > 1:
-        notes.append(f"Warning: its rounds and its times are from {' and '.join(devices)}.")
-    return scored({**record, **fields, "notes": notes})
+        notes.append(str(warning(f"its rounds and its times are from {' and '.join(devices)}.")))
+    return scored({**record, **outcome, "notes": notes})
 
 
 def _name_of(value: Any) -> str:
     return str(getattr(value, "__name__", value))
 
 
-def _is_weighted(setup: Setup) -> bool | None:
+def _is_weighted(config: RunConfig) -> bool | None:
     """Return whether clients count by their weights, if the aggregator says."""
-    aggregator: Any = setup.choices["aggregator"].declaration
-    weighted: bool | None = aggregator.weighted
-    return False if setup.options().get("weighting") == "uniform" else weighted
+    # A part that can't be made fails its own run, in the worker, which says why.
+    with contextlib.suppress(Exception):
+        if config.parts["client_update"].declared().weighs_clients_equally():
+            return False
+    weighted: bool | None = config.parts["aggregator"].declaration.weighted
+    return weighted

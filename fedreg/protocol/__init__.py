@@ -2,16 +2,18 @@
 
 from fedreg.protocol.arrays import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
-from fedreg.protocol.model import AdversarialModel, Context, Forward, Model
+from fedreg.protocol.context import Context
+from fedreg.protocol.dataset import Dataset, DataSpec, Examples
+from fedreg.protocol.model import AdversarialModel, Forward, Model
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
     Aggregator,
     ClientUpdate,
     CohortAggregator,
-    Recipe,
     ServerUpdate,
     StreamingAggregator,
 )
+from fedreg.protocol.recipe import Recipe
 from fedreg.protocol.records import (
     Aggregate,
     Array,
@@ -31,7 +33,7 @@ from fedreg.protocol.records import (
     Tree,
 )
 from fedreg.protocol.schedule import Schedule
-from fedreg.protocol.task import Dataset, DataSpec, Examples, SampleScorer, Task, TaskKind
+from fedreg.protocol.task import SampleScorer, Task, TaskKind
 
 __all__ = [
     "AdversarialModel",

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from fedreg.protocol.model import Context, RunPart
+from fedreg.protocol.context import Context
 from fedreg.protocol.options import option
+from fedreg.protocol.parts import RunPart
 from fedreg.protocol.records import Array, ArraySpec, Cohort, Noise, Tensors
 
 

@@ -1,49 +1,17 @@
-"""Models, and the context that every call to a part gets."""
-
-from __future__ import annotations
+"""Models: named weights, and a function of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.protocol.options import Part, option
-from fedreg.protocol.records import Array, Kind, Mean, Tensors, Tree
-from fedreg.protocol.task import DataSpec, TaskKind
-
-SUPERVISED: tuple[TaskKind, ...] = ("classification", "regression", "ratings")
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a part may know of the run."""
-
-    xp: Any
-    """The array namespace of the back end."""
-    device: str
-    """`cpu` or `gpu`."""
-    round: Array
-    """The round, counted from 1, as an int32 scalar. It is 0 in `init`."""
-    population: int
-    cohort_size: int
-    """The expected number of clients a round."""
-    data: DataSpec
-    model: Model
-    kinds: Mapping[str, Kind]
-    grad: Callable[[Callable[[Tensors], tuple[Array, Tree]], Tensors], tuple[Tensors, Tree]]
-    """For a function from tensors to (a scalar, anything), gives (its gradients, that anything)."""
-    private: bool = False
-    """Whether the aggregate holds noise for differential privacy."""
-    phase: str | None = None
-    """The name of the phase, in `step`."""
-    noise: Tensors = field(default_factory=dict)
-    """The random arrays that the part declared."""
-
-    def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
-        """Return those of `weights` that have one of `kinds`."""
-        return {name: value for name, value in weights.items() if self.kinds[name] in kinds}
+from fedreg.protocol.context import Context
+from fedreg.protocol.dataset import DataSpec
+from fedreg.protocol.options import option
+from fedreg.protocol.parts import RunPart
+from fedreg.protocol.records import Array, Kind, Mean, Tensors
+from fedreg.protocol.task import SUPERVISED, TaskKind
 
 
 class Forward(NamedTuple):
@@ -53,17 +21,6 @@ class Forward(NamedTuple):
     metrics: dict[str, Mean]
 
 
-class RunPart(Part):
-    """The base of the parts that run in a round."""
-
-    task_kinds: ClassVar[Sequence[TaskKind]] = (*SUPERVISED, "generation")
-    """The kinds of task that it fits. A run on another is skipped."""
-
-    def notes(self, ctx: Context) -> Sequence[str]:
-        """Return what a reader of the results should know. The table prints it."""
-        return ()
-
-
 class Model(RunPart):
     """Named weights and a function of them.
 
@@ -71,6 +28,11 @@ class Model(RunPart):
     """
 
     task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
+    is_smooth: ClassVar[bool] = False
+    """Whether rounding errors stay small in a long run, as they do without ReLU or dropout.
+
+    A report then says how close the weights of two back ends are.
+    """
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""

@@ -19,10 +19,11 @@ import numpy as np
 from fedreg.errors import InputError, suggest
 from fedreg.protocol.arrays import Arrays
 from fedreg.protocol.schedule import Schedule
-from fedreg.protocol.spelling import require_reachable
+from fedreg.protocol.spelling import require_right_base
 
 _KEY = "fedreg"
-_OPTIONS, _FIRM = "__fedreg_options__", "__fedreg_firm__"
+_OPTIONS = "__fedreg_options__"
+_REASSIGNED = "__fedreg_reassigned__"
 _BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,
@@ -51,15 +52,17 @@ def option(
     at_most: float | None = None,
     below: float | None = None,
     follows: bool = False,
+    yields: bool = False,
 ) -> Any:
     """Declare a field of a part, with its help text and the range of its numbers.
 
     One that `follows` takes the value of the client update's option of the same name, if there is
-    one, unless it is set as `PART.OPTION`.
+    one, unless it is set as `PART.OPTION`. One that `yields` gives its bare name up to any other
+    part's option of that name, so that adding it to a released part breaks nobody's plugin.
     """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
-    metadata = {"help": help, "bounds": given, "follows": follows}
+    metadata = {"help": help, "bounds": given, "follows": follows, "yields": yields}
     return dataclasses.field(default=default, metadata={_KEY: metadata})
 
 
@@ -73,8 +76,9 @@ class Option:
     help: str = ""
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     follows: bool = False
-    is_firm: bool = False
-    """Whether a subclass gave it a new default, which outranks a task's general one."""
+    yields: bool = False
+    overrides_task: bool = False
+    """Whether a subclass gave it a new default, which outranks a task's default for all."""
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""
@@ -125,7 +129,7 @@ class Part:
     """
 
     def __init_subclass__(cls) -> None:
-        require_reachable(cls)
+        require_right_base(cls)
         annotations = dict(inspect.get_annotations(cls))
         inherited = {
             field.name: field
@@ -134,8 +138,15 @@ class Part:
             for field in dataclasses.fields(base)
         }
         changed = inherited.keys() & vars(cls).keys()
-        firm = changed.union(*(vars(base).get(_FIRM, ()) for base in cls.__mro__))
-        setattr(cls, _FIRM, sorted(firm))  # In order, so that a pickled class is always the same.
+        for name in sorted(changed):
+            # The class may be older than an option that yields, and mean something else by it.
+            if inherited[name].metadata.get(_KEY, {}).get("yields"):
+                if inspect.isfunction(vars(cls)[name]):
+                    annotations.setdefault(name, ClassVar[Any])
+                if name in annotations:
+                    changed.remove(name)
+        reassigned = changed.union(*(vars(base).get(_REASSIGNED, ()) for base in cls.__mro__))
+        setattr(cls, _REASSIGNED, sorted(reassigned))  # So that its pickle is always the same.
         for name in sorted(changed):
             hint = typing.get_type_hints(cls)[name]
             if not isinstance(vars(cls)[name], dataclasses.Field) and _origin(hint) is not ClassVar:
@@ -176,8 +187,11 @@ def _declared(part: type[Part]) -> dict[str, Option]:
         kinds = hint.__args__ if _origin(hint) in (typing.Union, types.UnionType) else (hint,)
         # Text fits any word, so the types that take only some words go first.
         kinds = tuple(sorted(kinds, key=lambda kind: kind in (str, Path)))
-        about = {**field.metadata.get(_KEY, {}), "is_firm": field.name in getattr(part, _FIRM)}
-        found[field.name] = Option(field.name, kinds, field.default, **about)
+        about = field.metadata.get(_KEY, {})
+        overrides = field.name in getattr(part, _REASSIGNED)
+        found[field.name] = Option(
+            field.name, kinds, field.default, **about, overrides_task=overrides
+        )
     return found
 
 
@@ -191,17 +205,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return str(value) if isinstance(value, Path | Schedule | Arrays) else value
-
-
-def typed(value: Any) -> Any:
-    """Return text as the finite number or the truth value that it spells, if it does."""
-    if not isinstance(value, str):
-        return value
-    for kind in (int, float):
-        with contextlib.suppress(ValueError, OverflowError):
-            if math.isfinite(number := kind(value)):
-                return number
-    return {"true": True, "false": False}.get(value.lower(), value)
 
 
 def _origin(kind: Any) -> Any:

@@ -1,10 +1,10 @@
 """The three parts of an algorithm. Each is pure functions over explicit state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from fedreg.protocol.model import SUPERVISED, Context, RunPart
+from fedreg.protocol.context import Context
+from fedreg.protocol.options import Part
 from fedreg.protocol.records import (
     Aggregate,
     Array,
@@ -21,7 +21,18 @@ from fedreg.protocol.records import (
     Tensors,
     Tree,
 )
-from fedreg.protocol.task import TaskKind
+from fedreg.protocol.task import SUPERVISED, TaskKind
+
+
+class RunPart(Part):
+    """The base of the parts that run in a round."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = (*SUPERVISED, "generation")
+    """The kinds of task that it fits. A run on another is skipped."""
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        """Return what a reader of the results should know. The table prints it."""
+        return ()
 
 
 class ClientUpdate(RunPart):
@@ -29,7 +40,7 @@ class ClientUpdate(RunPart):
 
     task_kinds: ClassVar[Sequence[TaskKind]] = SUPERVISED
     evaluates: ClassVar[bool] = False
-    """Whether it is written as an evaluation, which `fedreg check` must know."""
+    """Whether it is written as an evaluation, which scores the weights and sends no update."""
     needs_clients: ClassVar[bool] = False
     """For an evaluation: whether test rows without clients must first be given some."""
 
@@ -39,6 +50,13 @@ class ClientUpdate(RunPart):
         It must then leave them unchanged, and keep, send or get nothing else of a table's shape.
         """
         return False
+
+    def weighs_clients_equally(self) -> bool:
+        """Return whether every client sends the same weight, which a table then says.
+
+        By default that is so if the part has an attribute `weighting` whose value is `uniform`.
+        """
+        return getattr(self, "weighting", None) == "uniform"
 
     def phases(self, ctx: Context) -> Sequence[Phase]:
         """Declare the steps to take, in order."""
@@ -152,21 +170,3 @@ class ServerUpdate(RunPart):
     def step(self, ctx: Context, weights: Tensors, state: Tree, batch: Tensors) -> ServerOutput:
         """Take one step of a phase."""
         raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """An algorithm: its parts by name, which are FedAvg's by default, and the options it sets."""
-
-    name: str
-    description: str = ""
-    client_update: str = "local-sgd"
-    aggregator: str = "mean"
-    server_update: str = "server-sgd"
-    evaluation: str | None = None
-    """A client update that runs on the test clients for its metrics. None leaves it to the task."""
-    task: str = "digits"
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    citation: str = ""
-    mirrors: str | None = None
-    """An algorithm that this implements anew. It takes that one's settings and is set beside it."""

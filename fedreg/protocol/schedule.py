@@ -3,12 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+from fedreg.protocol.context import Context
 from fedreg.protocol.records import Array
-
-if TYPE_CHECKING:
-    from fedreg.protocol.model import Context
 
 
 class _Form(NamedTuple):
@@ -42,7 +40,7 @@ class Schedule(str):
         made._terms()
         return made
 
-    def apply(self, ctx: "Context", rate: float) -> Array:
+    def apply(self, ctx: Context, rate: float) -> Array:
         """Return `rate` times the factor of the context's round."""
         if self == "constant":
             return rate

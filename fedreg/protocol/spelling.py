@@ -1,34 +1,52 @@
-"""Catching a method that was meant to override another, but that nothing would ever call."""
+"""Finding a method that was meant to override another, but that nothing would ever call."""
 
 import difflib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 
-_ELSEWHERE = {
+_OF_A_SIBLING = {
     ("StreamingAggregator", "combine"): "CohortAggregator",
     ("CohortAggregator", "transform"): "StreamingAggregator",
     ("CohortAggregator", "finish"): "StreamingAggregator",
     ("Attack", "forge"): "CohortAttack",
 }
-"""For a base and a method that it lacks, the sibling that has it."""
+"""For a base and a method that it lacks, the sibling that has it. A new row could break a class."""
 
 
-def require_reachable(part: type) -> None:
-    """Raise for such a method, since the base's default would run under the part's name."""
-    own = {name: value for name, value in vars(part).items() if inspect.isfunction(value)}
-    inherited = {name for base in part.__mro__[1:] for name in vars(base) if name[0] != "_"}
-    called = {name for function in own.values() for name in _names(function.__code__)}
-    for name in sorted(name for name in own.keys() - inherited - called if name[0] != "_"):
+def require_right_base(part: type) -> None:
+    """Refuse a class that defines the method of another base than its own."""
+    for name in _uncalled(part, [part]):
         for base in part.__mro__[1:]:
-            if (wanted := _ELSEWHERE.get((base.__name__, name))) and wanted != part.__name__:
+            wanted = _OF_A_SIBLING.get((base.__name__, name))
+            if wanted and wanted != part.__name__:
                 raise TypeError(f"{part.__name__} defines {name}, so its base must be {wanted}")
-        methods = [each for each in inherited - own.keys() if callable(getattr(part, each))]
-        if near := difflib.get_close_matches(name, methods, n=1, cutoff=0.85):
-            raise TypeError(
-                f"nothing calls {part.__name__}.{name}. Did you mean {near[0]}? If it is a helper, "
-                "start its name with _"
-            )
+
+
+def misspellings(part: type) -> Iterator[str]:
+    """Yield a warning for each such method whose name is close to an inherited one's."""
+    for owner in part.__mro__:
+        if owner.__module__.startswith("fedreg."):
+            continue
+        methods = {name for name in _inherited(owner) if callable(getattr(owner, name))}
+        for name in _uncalled(owner, part.__mro__):
+            if near := difflib.get_close_matches(name, methods - vars(owner).keys(), 1, 0.85):
+                yield (
+                    f"Warning: fedreg never calls {owner.__name__}.{name}. Did you mean "
+                    f"{near[0]}? If it is a helper, start its name with _."
+                )
+
+
+def _inherited(owner: type) -> set[str]:
+    return {name for base in owner.__mro__[1:] for name in vars(base) if name[0] != "_"}
+
+
+def _uncalled(owner: type, callers: Iterable[type]) -> list[str]:
+    """Return the new public methods of `owner` that no method of `callers` mentions."""
+    functions = [v for each in callers for v in vars(each).values() if inspect.isfunction(v)]
+    known = _inherited(owner) | {name for each in functions for name in _names(each.__code__)}
+    own = [name for name, value in vars(owner).items() if inspect.isfunction(value)]
+    return sorted(name for name in own if name[0] != "_" and name not in known)
 
 
 def _names(code: CodeType) -> Iterator[str]:

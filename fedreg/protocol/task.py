@@ -3,75 +3,16 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from fedreg.protocol.dataset import Dataset
 from fedreg.protocol.options import Part, option
 
 TaskKind: TypeAlias = Literal["classification", "regression", "ratings", "generation"]
-
-
-@dataclass(frozen=True)
-class DataSpec:
-    """What a model must know of the data."""
-
-    input_shape: tuple[int, ...]
-    classes: int = 0
-    items: int = 0
-    """In ratings, the column `item` holds the numbers 0 to `items - 1`."""
-    label_mean: float = 0.0
-    """The training rows' mean `y`, if `y` is no class. fedreg fills it in."""
-    label_scale: float = 1.0
-    """Their standard deviation, likewise."""
-    is_scaled: bool = False
-    """Whether `x` is stored as uint8, and so arrives divided by 255. fedreg fills it in."""
-
-    @property
-    def outputs(self) -> int:
-        """How many numbers a model gives for an example: one a class, or one in regression."""
-        return self.classes or 1
-
-    @property
-    def image_shape(self) -> tuple[int, ...]:
-        """The shape of one input, with a channel axis if it is an image without one."""
-        return (*self.input_shape, 1) if len(self.input_shape) == 2 else self.input_shape
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Columns with one row an example, and each row's client if the data names one.
-
-    The columns reach a step under their names. A uint8 `x` arrives as float32, divided by 255.
-    """
-
-    columns: Mapping[str, NDArray[Any]]
-    clients: NDArray[Any] | None = None
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def take(self, rows: NDArray[Any]) -> "Examples":
-        """Return the rows that an array of numbers or of booleans picks."""
-        clients = None if self.clients is None else self.clients[rows]
-        return Examples({name: column[rows] for name, column in self.columns.items()}, clients)
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """A task's data as read. `notes` tell the user what was assumed on the way."""
-
-    spec: DataSpec
-    train: Examples
-    test: Examples | None = None
-    notes: tuple[str, ...] = ()
-    standardize: tuple[int, ...] | None = None
-    """The places in a flat `x` to standardize on the training rows. NaN there becomes the mean."""
-    about: Mapping[str, str] = field(default_factory=dict)
-    """How each column was read, for `fedreg data`."""
-    class_names: tuple[str, ...] = ()
+SUPERVISED: tuple[TaskKind, ...] = ("classification", "regression", "ratings")
 
 
 class SampleScorer(ABC):

@@ -1,1 +1,1 @@
-"""Finds plugins, looks their parts up by name, and gives each option to its part."""
+"""Finds plugins, and looks their algorithms, parts and back ends up by name."""

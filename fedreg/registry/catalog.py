@@ -2,27 +2,23 @@
 
 import contextlib
 import importlib.util
+import itertools
 import os
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fedreg.errors import InputError, NotOnBackend, suggest
 from fedreg.protocol import Recipe
-from fedreg.registry import discovery, files
-from fedreg.registry.kinds import BASES, names_or, words
+from fedreg.protocol.roles import recipe_roles
+from fedreg.registry import discovery, single_file
+from fedreg.registry.kinds import bases, names_or, words
 from fedreg.registry.plugin import Plugin
+from fedreg.registry.reserved import is_reserved
 
 DEFAULT_BACKENDS = ("jax", "tf")
-RECIPE_ROLES = {
-    "client_update": "client_update",
-    "aggregator": "aggregator",
-    "server_update": "server_update",
-    "evaluation": "client_update",
-}
-"""The roles that a recipe fills, and the kind of part in each."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,6 @@ class Registered:
         """The one back end that it is written for, if any."""
         return getattr(self.entry, "backend", None)
 
-    def clashes(self, other: "Registered") -> bool:
-        """Return whether both would answer to one name on some back end."""
-        is_namesake = (self.kind, self.entry.name) == (other.kind, other.entry.name)
-        return is_namesake and (
-            self.backend == other.backend or None in (self.backend, other.backend)
-        )
-
     def load(self) -> type[Any]:
         """Import the class, and so perhaps a framework."""
         target = self.entry.target
@@ -55,9 +44,9 @@ class Registered:
             target = pkgutil.resolve_name(target) if isinstance(target, str) else target
         except Exception as error:
             raise InputError(f"Can't import {self}: {type(error).__name__}: {error}") from error
-        if not isinstance(target, type) or not issubclass(target, BASES[self.kind]):
-            bases = " or ".join(base.__name__ for base in BASES[self.kind])
-            raise InputError(f"Can't use {self}: it must be a subclass of {bases}.")
+        if not isinstance(target, type) or not issubclass(target, bases()[self.kind]):
+            names = " or ".join(base.__name__ for base in bases()[self.kind])
+            raise InputError(f"Can't use {self}: it must be a subclass of {names}.")
         return target
 
     def declaration(self) -> type[Any]:
@@ -65,16 +54,26 @@ class Registered:
         return self.entry.declaration or self.load()
 
     @property
+    def known_class(self) -> type[Any] | None:
+        """The class that holds the options, if that takes no import."""
+        known = self.entry.declaration or self.entry.target
+        return known if isinstance(known, type) else None
+
+    @property
     def summary(self) -> str:
         """The first line of its description, if that is known without an import."""
         if isinstance(self.entry, Recipe):
             return self.entry.description
-        known = self.entry.declaration or self.entry.target
-        return "" if isinstance(known, str) else (known.__doc__ or "").partition("\n")[0]
+        known = self.known_class
+        return (known.__doc__ or "").partition("\n")[0] if known else ""
 
 
 class Catalog:
-    """Everything that a set of plugins registered."""
+    """Everything that a set of plugins registered.
+
+    A name may have a form for each of several back ends. `PLUGIN:NAME` is one plugin's form. A
+    built-in name that is not reserved yields to a third party's, and is then reached in that way.
+    """
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.plugins: list[Plugin] = []
@@ -89,24 +88,52 @@ class Catalog:
 
     def names(self, kind: str) -> list[str]:
         """Return the names of one kind, sorted."""
-        return sorted(self._entries.get(kind, ()))
+        names = self._entries.get(kind, {})
+        return sorted({*names, *(self.built_in_name(kind, name) for name in names)})
+
+    def entries(self, kind: str) -> list[Registered]:
+        """Return every form of every name of one kind."""
+        return [form for forms in self._entries.get(kind, {}).values() for form in forms]
+
+    def built_in_name(self, kind: str, name: str) -> str:
+        """Return the name by which fedreg's own entry is reached, even if it has yielded."""
+        ours, theirs = _by_author(self._entries.get(kind, {}).get(name, ()))
+        if not ours or not theirs or is_reserved(kind, name):
+            return name
+        portable_first = sorted(ours, key=lambda form: form.backend is not None)
+        return f"{portable_first[0].plugin.name}:{name}"
+
+    def namesake_note(self, kind: str, name: str) -> str | None:
+        """Return a sentence to say so, if a third party's entry has taken a built-in's name."""
+        if (ours := self.built_in_name(kind, name)) == name:
+            return None
+        return f"This is {self.find(kind, name)}. For fedreg's own, write {ours}."
 
     def forms(self, kind: str, name: str) -> list[Registered]:
         """Return what is registered under a name: one entry, or one for each of some back ends."""
-        if kind == "model" and files.names_a_model(name) and name not in self.names(kind):
-            self._add(files.model(files.read_model(name)))
-        found = self._entries.get(kind, {}).get(name)
+        if kind == "model" and single_file.names_a_model(name) and name not in self.names(kind):
+            self._add(single_file.model(single_file.read_model(name)))
+        by_name = self._entries.get(kind, {})
+        if name in by_name:
+            found = _without_yielding(by_name[name])
+        else:
+            plugin, _, bare = str(name).partition(":")
+            found = [form for form in by_name.get(bare, ()) if form.plugin.name == plugin]
         if not found:
             hint = suggest(str(name), self.names(kind))
             raise InputError(f"Unknown {words(kind)} {name!r}. {hint}{self.failures()}")
-        for index, one in enumerate(found):
-            for other in found[:index]:
-                if one.clashes(other):
-                    raise InputError(
-                        f"The {words(kind)} {name!r} is registered twice: by {other.plugin} and by "
-                        f"{one.plugin}. Uninstall or rename one."
-                    )
+        if clash := _clash(found):
+            raise InputError(
+                f"The {words(kind)} {name!r} is registered twice: by {clash[0].plugin} and by "
+                f"{clash[1].plugin}. Uninstall or rename one."
+            )
         return found
+
+    def rival_of(self, new: Registered) -> Registered | None:
+        """Return the installed entry that a new one would clash with, if there is one."""
+        namesakes = self._entries.get(new.kind, {}).get(new.entry.name, ())
+        clash = _clash(_without_yielding([*(f for f in namesakes if f.plugin.origin), new]))
+        return clash[0] if clash and clash[1] is new else None
 
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
         """Return the entry that serves a back end; without one, any."""
@@ -121,16 +148,23 @@ class Catalog:
         raise NotOnBackend(f"The {words(kind)} {name!r} is written for {only}, not for {backend}.")
 
     def recipe(self, name: str) -> Recipe:
-        """Return an algorithm's recipe."""
-        recipe: Recipe = self.find("algorithm", name).entry
-        return recipe
+        """Return an algorithm's recipe. A built-in one keeps built-in parts that have yielded."""
+        found = self.find("algorithm", name)
+        recipe: Recipe = found.entry
+        if not found.plugin.is_built_in:
+            return recipe
+        kinds = {"name": "algorithm", "task": "task", **{r.name: r.kind for r in recipe_roles()}}
+        names: dict[str, Any] = {
+            field: self.built_in_name(kind, getattr(recipe, field)) for field, kind in kinds.items()
+        }
+        return replace(recipe, **names)
 
     def backends_of(self, recipe: Recipe) -> list[str]:
         """Return the back ends, installed or not, that have all of a recipe's parts."""
         served = [
-            {form.backend for form in self.forms(kind, getattr(recipe, role))}
-            for role, kind in RECIPE_ROLES.items()
-            if getattr(recipe, role)
+            {form.backend for form in self.forms(role.kind, name)}
+            for role in recipe_roles()
+            if (name := getattr(recipe, role.name))
         ]
         backends = self.names("backend")
         return [b for b in backends if all(each & {*self._served_by(b)} for each in served)]
@@ -162,6 +196,28 @@ class Catalog:
         return "".join(f" The {p} failed to load: {p.error}" for p in self.plugins if p.error)
 
 
+def _by_author(forms: Sequence[Registered]) -> tuple[list[Registered], list[Registered]]:
+    """Return fedreg's own forms, and those of third parties."""
+    ours = [form for form in forms if form.plugin.is_built_in]
+    return ours, [form for form in forms if not form.plugin.is_built_in]
+
+
+def _without_yielding(forms: list[Registered]) -> list[Registered]:
+    _, theirs = _by_author(forms)
+    return theirs if theirs and not is_reserved(forms[0].kind, forms[0].entry.name) else forms
+
+
+def _clash(forms: Sequence[Registered]) -> tuple[Registered, Registered] | None:
+    """Return two forms of a name that would both answer on some back end, if there are such."""
+    ours, theirs = _by_author(forms)
+    # Beside forms for frameworks, a built-in portable form only serves the back ends that are left.
+    rivals = [*([form for form in ours if form.backend] or ours), *theirs]
+    for one, other in itertools.combinations(rivals, 2):
+        if one.backend == other.backend or None in (one.backend, other.backend):
+            return one, other
+    return None
+
+
 def entries_of(plugin: Plugin) -> list[Registered]:
     """Return all that a plugin registered."""
     return [Registered(kind, e, plugin) for kind, each in plugin.entries.items() for e in each]
@@ -172,14 +228,16 @@ def load(paths: Iterable[str | os.PathLike[str]] = (), *, strict: bool = True) -
 
     If `strict`, a file that fails to load is an error, since the user named it.
     """
-    origins = {origin["file"]: origin for origin in (files.read(Path(path)) for path in paths)}
+    origins = {
+        origin["file"]: origin for origin in (single_file.read(Path(path)) for path in paths)
+    }
     with _environment_kept():
         installed = discovery.installed()
-        lone = [files.plugin(origin) for origin in origins.values()]
-    for plugin in lone if strict else ():
-        if plugin.error:
+        files = [single_file.plugin(origin) for origin in origins.values()]
+    for plugin in files:
+        if strict and plugin.error:
             raise InputError(f"{plugin.package} failed to load: {plugin.error}")
-    return Catalog([*installed, *lone, *discovery.in_memory({*map(Path, origins)})])
+    return Catalog([*installed, *files, *discovery.in_memory({*map(Path, origins)})])
 
 
 @contextlib.contextmanager

@@ -39,12 +39,6 @@ def installed(name: str | None = None, package: str | None = None) -> list[Plugi
     ]
 
 
-def forget() -> None:
-    """Look for installed plugins afresh."""
-    _entry_points.cache_clear()
-    _installed.cache_clear()
-
-
 def in_memory(files: Collection[Path]) -> Sequence[Plugin]:
     """Return a plugin for each registration that is from no installed plugin, nor from `files`."""
     plugins = dict(zip(map(id, _entry_points()), installed(), strict=True))

@@ -1,37 +1,22 @@
-"""What can be registered."""
+"""What can be registered: algorithms, each kind of part, and back ends."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
-from fedreg.hookspecs import BackendEntry, Entry
-from fedreg.protocol import (
-    Attack,
-    ClientUpdate,
-    CohortAggregator,
-    Model,
-    Recipe,
-    ServerUpdate,
-    StreamingAggregator,
-    Task,
-)
+from fedreg.hookspecs import hooks
+from fedreg.protocol.roles import ROLES, part_kinds
 
-BASES: dict[str, tuple[type[Any], ...]] = {
-    "client_update": (ClientUpdate,),
-    "aggregator": (StreamingAggregator, CohortAggregator),
-    "server_update": (ServerUpdate,),
-    "attack": (Attack,),
-    "model": (Model,),
-    "task": (Task,),
-    "backend": (Backend,),
-}
-KINDS: dict[str, type[Any]] = {
-    "algorithm": Recipe,
-    **dict.fromkeys(BASES, Entry),
-    "backend": BackendEntry,
-}
-"""The record that the hook `fedreg_{kind}s` returns."""
+
+def kinds() -> list[str]:
+    """Return them all."""
+    return [kind for kind, _ in hooks().values()]
+
+
+def bases() -> dict[str, tuple[type[Any], ...]]:
+    """Return each kind that is a class, with the classes that it must be a subclass of."""
+    return {**part_kinds(), "backend": (Backend,)}
 
 
 def words(kind: str) -> str:
@@ -50,5 +35,5 @@ def require_name(kind: str, name: Any) -> None:
     """Refuse a name that no command could ask for."""
     if not isinstance(name, str) or not name or name != name.strip() or "," in name:
         raise InputError(f"{name!r} can't be a name: it must be text, without a comma.")
-    if kind == "attack" and name.lower() == "none":
-        raise InputError("An attack can't be named none, which stands for no attack.")
+    if kind in ROLES and ROLES[kind].is_optional and name.lower() == "none":
+        raise InputError(f"No {words(kind)} can be named none, which stands for a run without one.")

@@ -11,7 +11,7 @@ import pluggy
 
 from fedreg import hookspecs
 from fedreg.errors import suggest
-from fedreg.registry.kinds import KINDS, require_name
+from fedreg.registry.kinds import require_name
 from fedreg.registry.registration import Registration
 
 
@@ -66,22 +66,22 @@ def cause_of(error: BaseException, file: str | None) -> str:
 def _call_hooks(plugin: object) -> dict[str, list[Any]]:
     # A manager for each plugin, so that a fault or an entry is traced to the plugin that made it.
     manager = pluggy.PluginManager("fedreg")
-    manager.add_hookspecs(hookspecs)
+    manager.add_hookspecs(hookspecs.specifications())
     manager.register(plugin)
-    hooks = {f"fedreg_{kind}s": kind for kind in KINDS}
+    hooks = hookspecs.hooks()
     marked = {caller.name for caller in manager.get_hookcallers(plugin) or ()}
-    named = {n for n in dir(plugin) if n.startswith("fedreg_") and callable(getattr(plugin, n))}
-    for name in sorted(marked | (named & hooks.keys())):
+    named = {name for name in hooks if callable(getattr(plugin, name, None))}
+    for name in sorted(marked | named):
         if name not in hooks:
             raise ValueError(f"there is no hook {name!r}. {suggest(name, hooks)}")
         if name not in marked:
             raise ValueError(f"{name} lacks the decorator @fedreg.hookimpl.")
     entries = {}
-    for hook, kind in hooks.items():
+    for hook, (kind, record) in hooks.items():
         found = [entry for result in getattr(manager.hook, hook)() for entry in result]
         for entry in found:
-            if not isinstance(entry, KINDS[kind]):
-                raise TypeError(f"{hook} must return a list of {KINDS[kind].__name__}: {entry!r}")
+            if not isinstance(entry, record):
+                raise TypeError(f"{hook} must return a list of {record.__name__}: {entry!r}")
             require_name(kind, entry.name)
         entries[kind] = found
     return entries

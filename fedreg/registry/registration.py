@@ -9,7 +9,7 @@ from fedreg.errors import InputError
 from fedreg.hookspecs import BackendEntry, Entry
 from fedreg.protocol import Recipe
 from fedreg.protocol.options import Part, options_of, values_of
-from fedreg.registry.kinds import BASES, require_name, words
+from fedreg.registry.kinds import bases, require_name, words
 from fedreg.registry.model_function import model_of
 
 
@@ -30,9 +30,9 @@ made: dict[tuple[str, str, str, str | None], Registration] = {}
 
 def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Registration:
     """Return the registration of a recipe, a class, an instance or a model's function."""
-    names = caller.f_globals
-    run = names.get("__spec__") if caller.f_code.co_name == "<module>" else None
-    where = names.get("__name__", "__main__"), names.get("__file__"), run
+    scope = caller.f_globals
+    run = scope.get("__spec__") if caller.f_code.co_name == "<module>" else None
+    where = scope.get("__name__", "__main__"), scope.get("__file__"), run
     if isinstance(name, Recipe):
         require_name("algorithm", name.name)
         return Registration("algorithm", name, *where)
@@ -41,10 +41,10 @@ def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Re
         part = type(type(part).__name__, (type(part),), body)
     elif inspect.isfunction(part):
         part = model_of(part)
-    kinds = [k for k, bases in BASES.items() if isinstance(part, type) and issubclass(part, bases)]
+    kinds = [k for k, each in bases().items() if isinstance(part, type) and issubclass(part, each)]
     if not kinds:
-        bases = ", ".join(base.__name__ for each in BASES.values() for base in each)
-        raise InputError(f"Can't register {part!r}: it must be a subclass of one of {bases}.")
+        names = ", ".join(base.__name__ for each in bases().values() for base in each)
+        raise InputError(f"Can't register {part!r}: it must be a subclass of one of {names}.")
     require_name(kinds[0], name)
     if kinds[0] == "backend":
         return Registration("backend", BackendEntry(name, part, framework=backend), *where)

@@ -1,1 +1,1 @@
-"""Reads saved results, and presents them."""
+"""Presents saved results as tables and figures. Of fedreg it reads only `results`."""

@@ -3,18 +3,14 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
-from fedreg.protocol.options import options_of
-from fedreg.registry.run_options import BenchOptions
-from fedreg.report.rows import Row
-from fedreg.report.scoring import Run
-
-_UNFELT = {"client_update", *options_of(BenchOptions)} - {"rounds"}
-"""Options that two runs of one computation may differ in."""
+from fedreg.report.seeds import SeedGroup
+from fedreg.results.record import BOOKKEEPING, RunRecord
 
 
 class Agreement(NamedTuple):
@@ -25,39 +21,40 @@ class Agreement(NamedTuple):
     pairs: int
 
 
-def agreements(rows: Sequence[Row]) -> list[Agreement | None]:
+def agreements(rows: Sequence[SeedGroup]) -> list[Agreement | None]:
     """Compare each row with the first that computes the same by other code."""
     firsts: dict[str, int] = {}
     found: list[Agreement | None] = []
     for place, row in enumerate(rows):
         other = firsts.setdefault(_computation(row.first), place) if row.ok else place
-        is_apart = any(row.first[key] != rows[other].first[key] for key in ("backend", "algorithm"))
-        # Each framework draws its own dropout.
-        gaps = (
-            _gaps(row, rows[other]) if is_apart and not row.first["options"].get("dropout") else []
-        )
+        ours, theirs = row.first, rows[other].first
+        is_apart = (ours["backend"], ours["algorithm"]) != (theirs["backend"], theirs["algorithm"])
+        gaps = _gaps(row, rows[other]) if is_apart else []
         found.append(Agreement(other, max(gaps), len(gaps)) if gaps else None)
     return found
 
 
-def _computation(run: Run) -> str:
-    options = {k: v for k, v in run["options"].items() if k not in _UNFELT}
+def _computation(run: RunRecord) -> str:
+    options = {k: v for k, v in run["options"].items() if k not in (*BOOKKEEPING, "client_update")}
     client = run["options"].get("client_update") if "client_update" in run["given"] else None
     return json.dumps([run["mirrors"] or run["algorithm"], client, options], sort_keys=True)
 
 
-def _gaps(row: Row, other: Row) -> list[float]:
-    theirs, gaps = {(run["seed"], run["data"].get("sha256")): run for run in other.ok}, []
+def _gaps(row: SeedGroup, other: SeedGroup) -> list[float]:
+    theirs = {(run["seed"], run["data"].get("sha256")): run for run in other.ok}
+    gaps = []
     for run in row.ok:
         if (twin := theirs.get((run["seed"], run["data"].get("sha256")))) is None:
             continue
         try:
-            one, two = (
-                safetensors.numpy.load_file(Path(r["home"], r["weights"])) for r in (run, twin)
-            )
+            one, two = _weights(run), _weights(twin)
         except (OSError, KeyError, safetensors.SafetensorError):
             continue  # results.json may have travelled alone.
         # A Keras model and a Flax one have other names, and start from other weights.
         if {k: v.shape for k, v in one.items()} == {k: v.shape for k, v in two.items()}:
             gaps.append(max(float(np.abs(one[k] - two[k]).max(initial=0)) for k in one))
     return gaps
+
+
+def _weights(run: RunRecord) -> dict[str, NDArray[Any]]:
+    return safetensors.numpy.load_file(Path(run["home"], run["weights"] or ""))

@@ -1,169 +1,229 @@
-"""What the reader of a table should know about its rows."""
+"""Finding what the reader of a table should know about its rows."""
 
 import contextlib
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from fedreg.report import captions, comparability
-from fedreg.report.rows import Row
-from fedreg.report.scoring import Run
+from fedreg.errors import shortened
+from fedreg.report.labels import legend
+from fedreg.report.rows import RowStats
+from fedreg.report.seeds import SeedGroup
+from fedreg.results.notes import Note, each_once, warning
+from fedreg.results.record import RunRecord, Trial, option_of, written
 
 WEAK_EPSILON = 10
-LONGEST_ERROR = 600
+HARDWARE = ("processor", "cores", "device_name", "platform")
+SOFTWARE = ("fedreg", "python", "numpy")
 
 
-def notes(rows: Sequence[Row], labels: Sequence[str]) -> list[str]:
+def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
     """Return the notes on one task's rows, each once."""
-    lines = list(captions.legend(rows))
-    if any(len(row.ok) > 1 for row in rows):
-        lines.append("Means over the seeds that are ok; ± is the 95% interval.")
-    labelled = [(label, run) for label, row in zip(labels, rows, strict=True) for run in row.runs]
-    lines += [note for _, run in labelled for note in run["data"].get("notes", ())]
-    runs = [run for _, run in labelled]
-    for note in (note for run in runs for note in run["notes"]):
-        lines.append(f"{_listed(run['algorithm'] for run in runs if note in run['notes'])}: {note}")
-    lines += [
-        *_weighting(runs),
-        *_scoring(runs),
-        *comparability.notes(rows),
-        *_tuning(rows, labels),
-    ]
-    for label, row in zip(labels, rows, strict=True):
-        if unrun := row.seeds - len(row.runs):
-            where = f"{label} on {row.first['backend']}"
-            lines.append(f"Warning: {where} lacks {unrun} seed(s), since the study was cut off.")
-    for label, run in labelled:
-        lines += [*_coverage(run), *_privacy(label, run)]
-    for label, run in labelled:
-        where = f"{label} on {run['backend']}"
-        if run["status"] == "skipped":
-            has_run = any(r["algorithm"] == run["algorithm"] and r["status"] == "ok" for r in runs)
-            lines.append(f"{where if has_run else run['algorithm']} was skipped. {run['error']}")
-        elif run["status"] != "ok":
-            lines.append(f"{where}, seed {run['seed']}, {run['status']}: {shortened(run['error'])}")
-        else:
-            lines += _warnings(f"Warning: {where}, seed {run['seed']},", run)
-    return list(dict.fromkeys(lines))
+    groups = [row.group for row in rows]
+    runs = [(place, run) for place, group in enumerate(groups) for run in group.runs]
+    notes = [*map(Note, legend(groups))]
+    if any(len(group.ok) > 1 for group in groups):
+        notes.append(Note("Means over the seeds that are ok; ± is the 95% interval."))
+    for place, run in runs:
+        notes += [Note.parse(text).about(place) for text in run["data"].get("notes", ())]
+    notes += [*_of_parts(runs), *_weighting(groups, labels)]
+    notes += [note.about(place) for place, run in runs for note in _scoring(run)]
+    notes += _comparability(groups)
+    if len({len(g.first["tuning"]["trials"]) if g.first["tuning"] else 0 for g in groups}) > 1:
+        notes.append(warning("the rows were not all tuned over the same number of settings."))
+    for place, (label, group) in enumerate(zip(labels, groups, strict=True)):
+        notes += [note.about(place) for note in (*_tuning(label, group), *_unrun(label, group))]
+    for place, run in runs:
+        notes += [note.about(place) for note in (*_coverage(run), *_privacy(labels[place], run))]
+    ran = {run["algorithm"] for _, run in runs if run["status"] == "ok"}
+    for place, run in runs:
+        notes += [note.about(place) for note in _status(labels[place], run, ran)]
+    return each_once([*notes, *_agreement(rows)])
 
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
-def _scoring(runs: Sequence[Run]) -> Iterator[str]:
-    for run in (run for run in runs if run["status"] == "ok"):
-        rule, count = run["scoring"]["score"], len(run["history"])
-        if rule == "best":
-            yield "score=best picks each run's evaluation by the scored rows, and so flatters."
-        elif rule != "last" and count < int(rule.removeprefix("last:")):
-            yield f"Warning: score={rule}, but there are {count} evaluation(s). Lower eval_every."
-        if run["scoring"]["target"] is not None:
-            yield "A target is met at an evaluation, and its seconds leave out compiling."
+def _of_parts(runs: Sequence[tuple[int, RunRecord]]) -> Iterator[Note]:
+    """Yield the runs' own notes, each behind the algorithms that have it."""
+    for text in dict.fromkeys(text for _, run in runs for text in run["notes"]):
+        having = {place: run["algorithm"] for place, run in runs if text in run["notes"]}
+        note = Note.parse(text).about(*having)
+        yield replace(note, text=f"{_listed(having.values())}: {note.text}")
 
 
-def _tuning(rows: Sequence[Row], labels: Sequence[str]) -> Iterator[str]:
-    counts = {len(row.first["tuning"]["trials"]) if row.first["tuning"] else 0 for row in rows}
-    if counts == {0}:
+def _weighting(groups: Sequence[SeedGroup], labels: Sequence[str]) -> Iterator[Note]:
+    runs = [(label, group.first) for label, group in zip(labels, groups, strict=True)]
+    runs = [(label, run) for label, run in runs if run["status"] != "skipped"]
+    if len({run["weighted"] for _, run in runs}) < 2:
         return
-    if len(counts) > 1:
-        yield "Warning: the rows were not all tuned over the same number of settings."
-    for label, row in zip(labels, rows, strict=True):
-        tuning = row.first["tuning"] or {"trials": [], "chosen": None}
-        for trial in (each for each in tuning["trials"] if each["ok"] < row.seeds):
-            setting, bad = " ".join(captions.written(trial["setting"])), row.seeds - trial["ok"]
-            yield f"Tuning {label}: {bad} of {row.seeds} seed(s) diverged or failed at {setting}."
-        if edges := _edges(tuning["chosen"] or {}, [each["setting"] for each in tuning["trials"]]):
-            yield f"{label} did best at the edge of its grid: {' '.join(edges)}."
-        if row.first["tuning"] and row.first["privacy"]:
-            yield "Warning: epsilon doesn't count what tuning reveals."
+    # The aggregators' names tell the rows apart, unless a client update may have had a say.
+    sorts = {(run["algorithm"], run["aggregator"], run["weighted"]) for _, run in runs}
+    is_by_rule = len({each[0] for each in sorts}) == 1 and len({e[1] for e in sorts}) == len(sorts)
+    named = [(run["aggregator"] if is_by_rule else label, run["weighted"]) for label, run in runs]
+    headings = {True: "Weighted by client", False: "Unweighted", None: "Not declared"}
+    pieces = [
+        f"{heading}: {names}."
+        for weighted, heading in headings.items()
+        if (names := _listed(name for name, sort in named if sort is weighted))
+    ]
+    yield Note(f"The rules differ in how clients count. {' '.join(pieces)}")
 
 
-def _edges(chosen: Mapping[str, Any], settings: Sequence[Mapping[str, Any]]) -> list[str]:
+def _scoring(run: RunRecord) -> Iterator[Note]:
+    if run["status"] != "ok":
+        return
+    rule, count = run["scoring"]["score"], len(run["history"])
+    if rule == "best":
+        yield Note("score=best picks each run's evaluation by the scored rows, and so flatters.")
+    elif rule != "last" and count < int(rule.removeprefix("last:")):
+        yield warning(f"score={rule}, but there are {count} evaluation(s). Lower eval_every.")
+    if run["scoring"]["target"] is not None:
+        yield Note("A target is met at an evaluation, and its seconds leave out compiling.")
+
+
+def _comparability(groups: Sequence[SeedGroup]) -> Iterator[Note]:
+    """Say where the rows differ in their data, machines or software."""
+    runs = [run for group in groups for run in group.runs]
+    data: dict[str, set[str]] = {}
+    for run in (run for run in runs if run["data"]):
+        data.setdefault(run.get("folder", ""), set()).add(run["data"]["source_sha256"][:8])
+    if len({frozenset(each) for each in data.values()}) > 1:
+        hashes = "; ".join(f"{name} has {', '.join(sorted(each))}" for name, each in data.items())
+        yield warning(f"the folders' data or test rows differ ({hashes}). Don't compare them.")
+    segments: list[tuple[RunRecord, Mapping[str, Any]]]
+    segments = [(run, segment) for run in runs for segment in run["stints"]]
+    if found := _differences([(r, {k: s[k] for k in HARDWARE}) for r, s in segments]):
+        yield warning(f"the machines differ, so don't compare their times. {found}")
+    software = [(r, {k: s[k] for k in SOFTWARE} | s["versions"]) for r, s in segments]
+    if found := _differences(software):
+        yield Note(f"The versions differ. {found}")
+    if contended := [place for place, group in enumerate(groups) if group.is_contended]:
+        yield Note("* Timed while another run shared the machine.").about(*contended)
+
+
+def _differences(described: Sequence[tuple[RunRecord, Mapping[str, Any]]]) -> str:
+    pieces = []
+    for key in dict.fromkeys(key for _, each in described for key in each):
+        holders: dict[Any, dict[str, None]] = {}
+        for run, each in (pair for pair in described if key in pair[1]):
+            holders.setdefault(each[key], {})[run.get("folder") or run["backend"]] = None
+        if len(holders) > 1:
+            values = "; ".join(f"{value} ({', '.join(who)})" for value, who in holders.items())
+            pieces.append(f"{key}: {values}.")
+    return " ".join(pieces)
+
+
+def _tuning(label: str, group: SeedGroup) -> Iterator[Note]:
+    if not (tuning := group.first["tuning"]):
+        return
+    for trial in tuning["trials"]:
+        if (bad := group.seeds - trial["ok"]) > 0:
+            share, setting = f"{bad} of {group.seeds}", " ".join(written(trial["setting"]))
+            yield Note(f"Tuning {label}: {share} seed(s) diverged or failed at {setting}.")
+    if edges := _edges(tuning["chosen"] or {}, tuning["trials"]):
+        yield Note(f"{label} did best at the edge of its grid: {' '.join(edges)}.")
+    if group.first["privacy"]:
+        yield warning("epsilon doesn't count what tuning reveals.")
+
+
+def _edges(chosen: Mapping[str, Any], trials: Sequence[Trial]) -> list[str]:
     found = {}
     for key, value in chosen.items():
         with contextlib.suppress(ValueError, TypeError):
-            tried = sorted({float(each[key]) for each in settings if key in each})
+            tried = sorted({float(t["setting"][key]) for t in trials if key in t["setting"]})
             if len(tried) > 2 and float(value) in (tried[0], tried[-1]) and float(value):
                 found[key] = value
-    return captions.written(found)
+    return written(found)
 
 
-def _weighting(runs: Sequence[Run]) -> Iterator[str]:
-    runs = [run for run in runs if run["status"] != "skipped"]
-    if len({run["weighted"] for run in runs}) < 2:
-        return
-    sorts = {True: "Weighted by client", False: "Unweighted", None: "Not declared"}
-    pieces = [
-        f"{words}: {names}."
-        for weighted, words in sorts.items()
-        if (names := _listed(_rule(run) for run in runs if run["weighted"] is weighted))
-    ]
-    yield f"The rules differ in how clients count. {' '.join(pieces)}"
+def _unrun(label: str, group: SeedGroup) -> Iterator[Note]:
+    if count := group.seeds - len(group.runs):
+        where = f"{label} on {group.first['backend']}"
+        yield warning(f"{where} lacks {count} seed(s), since the study was cut off.")
 
 
-def _rule(run: Run) -> str:
-    is_uniform = run["options"].get("weighting") == "uniform"
-    return f"{run['algorithm']} with weighting=uniform" if is_uniform else str(run["aggregator"])
-
-
-def shortened(error: str) -> str:
-    """Cut a framework's long message in the middle. The end names the log."""
-    if len(error) <= LONGEST_ERROR:
-        return error
-    return f"{textwrap.shorten(error, LONGEST_ERROR - 150, placeholder='')} ... {error[-140:]}"
-
-
-def _coverage(run: Run) -> Iterator[str]:
+def _coverage(run: RunRecord) -> Iterator[Note]:
     metrics, data = run["metrics"], run["data"]
     if "scored_examples" not in metrics:
         return
-    yield (
+    yield Note(
         f"Scored: {metrics['scored_examples']:,} of the {data['test_examples']:,} rows. The others "
         "fit each held-out client's local weights."
     )
-    if (left_out := (data["test_clients"] or 0) - metrics["scored_clients"]) > 0:
-        yield (
-            f"Warning: {left_out:,} of the {data['test_clients']:,} held-out clients are too small "
-            "to be scored. Lower eval_batch_size."
+    if (left_out := (data["test_clients"] or 0) - (metrics["scored_clients"] or 0)) > 0:
+        yield warning(
+            f"{left_out:,} of the {data['test_clients']:,} held-out clients are too small to be "
+            "scored. Lower eval_batch_size."
         )
 
 
-def _privacy(label: str, run: Run) -> Iterator[str]:
+def _privacy(label: str, run: RunRecord) -> Iterator[Note]:
     privacy = run["privacy"]
     if not privacy or "epsilon" not in run["metrics"]:
         return
     epsilon = run["metrics"]["epsilon"]
     if epsilon is None:
-        yield f"Warning: {label} adds no noise, so it has no privacy guarantee."
+        yield warning(f"{label} adds no noise, so it has no privacy guarantee.")
         return
-    yield (
+    yield Note(
         f"epsilon is for one client ({privacy['neighbours']}) at delta {privacy['delta']:g}, by "
         f"the {privacy['accountant'].upper()} accountant."
     )
     if epsilon > WEAK_EPSILON:
-        yield f"Warning: an epsilon above {WEAK_EPSILON} is too large to protect anyone."
+        yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     if privacy["delta"] * run["data"]["clients"] >= 1:
-        yield "Warning: a delta of one over the number of clients, or more, protects nobody."
-    if run["rounds"] < run["options"]["rounds"]:
+        yield warning("a delta of one over the number of clients, or more, protects nobody.")
+    if run["rounds"] < option_of(run, "bench", "rounds"):
         limit = f"max_epsilon={privacy['max_epsilon']:g}"
-        yield f"{label} stopped after round {run['rounds']:,}: the next would exceed {limit}."
+        yield Note(f"{label} stopped after round {run['rounds']:,}: the next would exceed {limit}.")
 
 
-def _warnings(where: str, run: Run) -> Iterator[str]:
+def _status(label: str, run: RunRecord, ran: set[str]) -> Iterator[Note]:
+    """Say why a run has no score, or what went wrong on its way to one."""
+    where = f"{label} on {run['backend']}"
+    if run["status"] == "skipped":
+        who = where if run["algorithm"] in ran else run["algorithm"]
+        yield Note(f"{who} was skipped. {run['error']}", "failure")
+    elif run["status"] != "ok":
+        error = shortened(run["error"] or "")
+        yield Note(f"{where}, seed {run['seed']}, {run['status']}: {error}", "failure")
+    else:
+        yield from (warning(f"{where}, seed {run['seed']}, {each}") for each in _mishaps(run))
+
+
+def _mishaps(run: RunRecord) -> Iterator[str]:
     counters, metrics = run["counters"], run["metrics"]
     # The built-in losses start near 1, or near the logarithm of the number of classes.
     loss, rmse, constant = (metrics.get(name) or 0 for name in ("loss", "rmse", "baseline_rmse"))
     if rmse > 10 * constant if constant else "accuracy" in metrics and loss > 1000:
-        yield f"{where} has blown up, though its numbers are still finite."
+        yield "has blown up, though its numbers are still finite."
     if count := counters["num_dropped_updates"]:
-        yield f"{where} dropped {count:,} updates that were not finite."
+        yield f"dropped {count:,} updates that were not finite."
     if count := counters["num_rejected_rounds"]:
-        yield f"{where} undid {count:,} rounds whose result was not finite."
+        yield f"undid {count:,} rounds whose result was not finite."
     if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
-        yield f"{where} had {count:,} empty updates, from clients with too few rows for batch_size."
+        yield f"had {count:,} empty updates, from clients with too few rows for batch_size."
     # Poisson sampling and dropouts leave a cohort empty now and then, by design.
-    is_random = run["options"]["sampling"] == "poisson" or counters["num_absent_clients"]
+    is_random = option_of(run, "run", "sampling") == "poisson" or counters["num_absent_clients"]
     is_expected = is_random and counters["num_updates"]
     if (count := counters["num_empty_rounds"]) and not is_expected:
-        yield f"{where} had {count:,} rounds without a usable update."
+        yield f"had {count:,} rounds without a usable update."
+
+
+def _agreement(rows: Sequence[RowStats]) -> Iterator[Note]:
+    """Say how close the back ends' weights are, for the models in which that is a test of them."""
+    gaps: dict[tuple[str, str], dict[int, float]] = {}
+    for place, row in enumerate(rows):
+        if row.agreement and row.group.first.get("smooth"):
+            ours, theirs = row.group.first, rows[row.agreement.other].group.first
+            pair = f"on {ours['backend']}", f"on {theirs['backend']}"
+            if ours["algorithm"] != theirs["algorithm"]:
+                pair = f"of {ours['algorithm']} {pair[0]}", f"of {theirs['algorithm']} {pair[1]}"
+            gaps.setdefault(pair, {})[place] = row.agreement.difference
+    for (one, other), found in gaps.items():
+        most = max(found.values())
+        yield Note(f"The weights {one} differ from those {other} by at most {most:.1e}.").about(
+            *found
+        )

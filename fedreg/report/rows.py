@@ -1,78 +1,84 @@
-"""Gathering the seeds of each setting into one row."""
+"""The figures of one row of a table. Every format is made from these."""
 
-import json
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from fedreg.report import scoring
-from fedreg.report.scoring import Run
-
-
-class Estimate(NamedTuple):
-    """A mean over `n` seeds, and half the width of its 95% interval (Student's t)."""
-
-    mean: float | None
-    interval: float | None
-    n: int
+from fedreg.report import baselines
+from fedreg.report.agreement import Agreement, agreements
+from fedreg.report.seeds import Estimate, SeedGroup, estimate
+from fedreg.results.scoring import COSTS
 
 
-def estimate(found: Iterable[float | None]) -> Estimate:
-    """Return the estimate from the values that are there."""
-    values = [each for each in found if each is not None]
-    if len(values) < 2:
-        return Estimate(values[0] if values else None, None, len(values))
-    from scipy.special import stdtrit  # Slow to import, and needed only with several seeds.
+@dataclass(frozen=True)
+class RowStats:
+    """One setting's seeds, among the other rows of its task."""
 
-    error = statistics.stdev(values) / math.sqrt(len(values))
-    interval = float(stdtrit(len(values) - 1, 0.975)) * error
-    return Estimate(statistics.fmean(values), interval, len(values))
-
-
-@dataclass(frozen=True, eq=False)
-class Row:
-    """The runs that differ only in their seed."""
-
-    runs: Sequence[Run]
+    group: SeedGroup
+    scores: Sequence[str]
+    """The main metric, and those to show beside it."""
+    baseline: int | None
+    """The place of the row that it is compared with, which may be its own."""
+    difference: Estimate
+    agreement: Agreement | None
 
     @property
-    def first(self) -> Run:
-        return self.runs[0]
+    def score(self) -> Estimate:
+        return self.group.metric(self.scores[0])
 
     @property
-    def ok(self) -> list[Run]:
-        return [run for run in self.runs if run["status"] == "ok"]
+    def by_client(self) -> Estimate:
+        return self.group.metric(f"{self.scores[0]}_by_client")
 
     @property
-    def seeds(self) -> int:
-        """How many runs it should have. A study that was cut off has fewer."""
-        return int(self.first["seeds"])
-
-    def metric(self, name: str) -> Estimate:
-        """Return a metric of the runs that are ok, at the evaluations that count."""
-        return estimate(scoring.value(run, name) for run in self.ok)
-
-    def timing(self, name: str) -> Estimate:
-        """Return a time of the runs that are ok."""
-        return estimate(run["timing"][name] for run in self.ok)
+    def worst_tenth(self) -> Estimate:
+        return self.group.metric(f"{self.scores[0]}_worst_tenth")
 
     @property
-    def is_contended(self) -> bool:
-        return any(run["timing"]["contended"] for run in self.ok)
+    def epsilon(self) -> float | None:
+        """The seeds' largest, since it is a bound."""
+        if not self.group.first["privacy"] or not self.group.ok:
+            return None
+        spent = [run["metrics"].get("epsilon") for run in self.group.ok]
+        return max(math.inf if each is None else each for each in spent)
+
+    @property
+    def bytes_a_round(self) -> float | None:
+        runs = self.group.ok
+        each = [
+            (r["counters"]["bytes_up"] + r["counters"]["bytes_down"]) / r["rounds"] for r in runs
+        ]
+        return statistics.fmean(each) if each else None
+
+    @property
+    def device(self) -> str | None:
+        return "+".join(sorted({run["device"] for run in self.group.runs if run["device"]})) or None
+
+    @property
+    def reached(self) -> int:
+        """How many seeds reached the target."""
+        return sum(bool(run["reached"]) for run in self.group.ok)
+
+    @property
+    def to_target(self) -> dict[str, Estimate] | None:
+        """None unless all seeds reached it: a mean over the quicker ones would flatter."""
+        if self.reached < self.group.seeds:
+            return None
+        spent = [run["reached"] for run in self.group.ok if run["reached"]]
+        return {cost: estimate(each[cost] for each in spent) for cost in COSTS}
 
 
-def setting_of(run: Run) -> str:
-    """Return what the runs of one row share, beside their folder."""
-    names = ("task", "label", "algorithm", "backend", "given", "options", "tuning")
-    return json.dumps([run[name] for name in names])
-
-
-def rows_by_task(runs: Sequence[Run]) -> dict[str, list[Row]]:
-    """Group runs by task, and then by all but the seed. Two folders' runs are never pooled."""
-    groups: dict[str, dict[tuple[str, str], list[Run]]] = {}
-    for run in runs:
-        key = setting_of(run), run.get("folder", "")
-        groups.setdefault(run["task"], {}).setdefault(key, []).append(run)
-    return {task: [Row(each) for each in rows.values()] for task, rows in groups.items()}
+def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
+    """Return the rows of one task."""
+    scores = next((each.first["scores"] for each in groups if each.first["scores"]), ["score"])
+    found = []
+    for group, baseline, agreement in zip(
+        groups, baselines.baselines_of(groups), agreements(groups), strict=True
+    ):
+        difference = estimate(())
+        if baseline and baseline is not group:
+            difference = baselines.difference(group, baseline)
+        place = groups.index(baseline) if baseline else None
+        found.append(RowStats(group, scores, place, difference, agreement))
+    return found

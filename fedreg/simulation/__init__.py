@@ -1,1 +1,1 @@
-"""Plans rounds and runs them, in the calling process."""
+"""Plans, runs and scores the rounds of one run, in the calling process."""

@@ -1,67 +1,100 @@
-"""Running the weights for a score: on the test clients, or for a generator on noise.
+"""Scoring the weights: on the test clients, or for a generator by its samples.
 
 Neither depends on the run's seed, so that all runs of a task take the same test.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.federated import Clients
+from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import Clients
 from fedreg.engine.backend import Backend
-from fedreg.engine.checks import blame
-from fedreg.engine.parts import Parts
-from fedreg.engine.server import ServerState
-from fedreg.errors import InputError
+from fedreg.engine.blame import Blame
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import ServerState
 from fedreg.protocol import (
-    AdversarialModel,
     Aggregate,
-    Array,
     Context,
+    SampleScorer,
     ServerOutput,
     ServerUpdate,
     StreamingAggregator,
     Tensors,
     Tree,
 )
-from fedreg.registry.setup import Setup
-from fedreg.simulation.means import by_client, by_example
-from fedreg.simulation.runner import Runner
-from fedreg.streams import Purpose, Streams
+from fedreg.simulation.build import CompiledRound
+from fedreg.simulation.metrics import by_client, by_example
+from fedreg.simulation.privacy import Accountant
+from fedreg.simulation.samples import sample_scores
 
 SEED = 0
-SAMPLE_BATCH = 250
+
+
+class Measurement(NamedTuple):
+    """What takes a framework to find out about some weights."""
+
+    metrics: dict[str, float]
+    samples: NDArray[Any] | None = None
+
+
+def scores_of(
+    measured: Measurement,
+    counters: Mapping[str, int],
+    scorer: SampleScorer | None,
+    accountant: Accountant | None,
+) -> dict[str, float]:
+    """Add the scores whose libraries a worker may lack: a generator's, and the privacy spent."""
+    scores = dict(measured.metrics)
+    if scorer and measured.samples is not None:
+        scores |= sample_scores(scorer, measured.samples)
+    if accountant:
+        scores["epsilon"] = accountant.spent(counters)
+    return scores
 
 
 class TestClients:
     """The evaluation, compiled for the test clients."""
 
     def __init__(
-        self, backend: Backend, ctx: Context, setup: Setup, weights: Tensors, data: Clients
+        self,
+        backend: Backend,
+        ctx: Context,
+        config: RunConfig,
+        weights: Tensors,
+        data: Clients,
+        blame: Blame,
     ) -> None:
-        labels = {"client_update": setup.labels["evaluation"], "model": setup.labels["model"]}
-        evaluation = setup.part("evaluation")
-        parts = Parts(ctx.model, evaluation, StreamingAggregator(), _KeepWeights(), labels)
+        # It runs as a round in which the evaluation is the client update, and the server idles.
+        labels = {"client_update": config.labels["evaluation"], "model": config.labels["model"]}
+        by_role = {
+            "model": ctx.model,
+            "client_update": config.parts["evaluation"].make(),
+            "aggregator": StreamingAggregator(),
+            "server_update": _KeepWeights(),
+        }
+        parts = Parts(by_role, replace(blame, labels=labels))
         ctx = replace(ctx, population=len(data), cohort_size=len(data))
-        self._runner = Runner(backend, ctx, parts, weights, data, SEED, setup.part("run"))
+        self._compiled = CompiledRound(backend, ctx, parts, weights, data, SEED, config.run)
         self._model, self._data = ctx.model, data
 
     def scores(self, weights: Tensors, better: Mapping[str, str]) -> dict[str, float]:
         """Return the metrics by example, and by client too if the test data has clients."""
-        runner, count = self._runner, len(self._data)
+        compiled = self._compiled
+        count = len(self._data)
         # Round 0 has streams of its own, so evaluating never disturbs or repeats training's.
-        plan = runner.planner.plan(0, np.arange(count))
-        fresh = [runner.program.client.initial_state] * count
-        summaries = runner.engine.round(ServerState(weights, (), ()), fresh, plan).summaries
-        arguments = self._model, runner.program.metric_names, summaries
+        plan = compiled.planner.plan(0, np.arange(count))
+        fresh = [compiled.program.client.initial_state] * count
+        summaries = compiled.engine.round(ServerState(weights, (), ()), fresh, plan).summaries
+        arguments = self._model, compiled.program.metric_names, summaries
         metrics = by_example(*arguments)
         if self._data.ids is not None:
             metrics |= by_client(*arguments, better)
         # An evaluation that trains first scores only the rows of its last phase.
-        if (rows := runner.planner.examples(plan.clients)[-1]) < len(self._data.rows):
+        if (rows := compiled.planner.examples(plan.clients)[-1]) < len(self._data.rows):
             clients = int(np.count_nonzero(plan.steps[:, -1]))
             metrics |= {"scored_examples": rows, "scored_clients": clients}
         return metrics
@@ -72,33 +105,3 @@ class _KeepWeights(ServerUpdate):
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
         return ServerOutput({})
-
-
-class Sampler:
-    """A model's generator, compiled."""
-
-    def __init__(self, runner: Runner, ctx: Context, label: str) -> None:
-        model = ctx.model
-        if not isinstance(model, AdversarialModel):
-            raise InputError(f"There is nothing to sample: {label} has no generator.")
-
-        def generate(weights: Tensors, noise: Array) -> Array:
-            with blame(label, "generate"):
-                samples = model.generate(ctx, weights, noise)
-                return ctx.xp.reshape(samples, (SAMPLE_BATCH, *ctx.data.input_shape))
-
-        self._shape = (SAMPLE_BATCH, model.noise_size)
-        self._generate: Callable[..., Array] = runner.engine.compile(
-            generate, runner.program.initial_state.weights, np.zeros(self._shape, np.float32)
-        )
-
-    def draw(self, weights: Tensors, count: int) -> NDArray[Any]:
-        """Return the first `count` samples."""
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"count={count!r} is not valid: expected a whole number, at least 1.")
-        rng = Streams(SEED).at(Purpose.SAMPLES)
-        batches = [
-            np.asarray(self._generate(weights, rng.standard_normal(self._shape, np.float32)))
-            for _ in range(0, count, SAMPLE_BATCH)
-        ]
-        return np.concatenate(batches)[:count]

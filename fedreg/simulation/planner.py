@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.federated import Clients
+from fedreg.data.clients import Clients
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
-from fedreg.engine.program import Program
+from fedreg.engine.program.embeddings import TableRows
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Noise, Tensors
-from fedreg.simulation.layout import Layout, lay_out
+from fedreg.simulation.batching import Layout, lay_out
 from fedreg.simulation.sampling import attackers
-from fedreg.simulation.table_rows import TableRows
 from fedreg.streams import Purpose, Streams
 
 
@@ -127,8 +127,10 @@ class Planner:
 
     def _attack_noise(self, streams: Streams, round: int, clients: NDArray[Any]) -> Tensors:
         declared = self._program.attack_noise
+        if not declared:
+            return {}
         noise = {k: np.zeros((len(clients), *v.shape), np.float32) for k, v in declared.items()}
-        for place in np.flatnonzero(self.attackers[clients]) if declared else ():
+        for place in np.flatnonzero(self.attackers[clients]):
             rng = streams.at(Purpose.ATTACK_NOISE, round, int(clients[place]))
             for name, drawn in draw(declared, rng).items():
                 noise[name][place] = drawn

@@ -5,14 +5,18 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fedreg.config.run_config import RunConfig
+from fedreg.engine.blame import blame
 from fedreg.errors import InputError
 from fedreg.protocol import Privacy
+from fedreg.results.record import PrivacyTerms
+from fedreg.simulation.build import cohort_size
 
 MOST_ROUNDS = 2**30
 PLD_UP_TO = 100
@@ -32,7 +36,7 @@ class Accountant:
         if self.privacy.accountant == "pld" and not self.poisson:
             raise InputError("accountant=pld needs sampling=poisson. For a fixed size, use rdp.")
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> PrivacyTerms:
         """Return what an epsilon of this accountant means."""
         return {
             "delta": self.privacy.delta,
@@ -62,6 +66,11 @@ class Accountant:
                 accountant.compose(event, count)
         return min(float(bound), float(accountant.get_epsilon(self.privacy.delta)))
 
+    def spent(self, counters: Mapping[str, int]) -> float:
+        """Return the epsilon of a run with these counters."""
+        chosen = counters.get("num_chosen_rounds", 0)
+        return self.epsilon(counters.get("num_rounds", 0) - chosen, chosen)
+
     def last_round(self) -> int | None:
         """Return the last round within `max_epsilon`, if there is such a limit."""
         limit = self.privacy.max_epsilon
@@ -88,6 +97,16 @@ class Accountant:
         noise = dp_accounting.GaussianDpEvent(self.privacy.noise_multiplier / 2)
         sizes = self.population, self.cohort_size
         return dp_accounting.SampledWithoutReplacementDpEvent(*sizes, noise), noise
+
+
+def accountant_of(config: RunConfig, population: int) -> Accountant | None:
+    """Return a run's accountant, if its aggregator adds noise for privacy."""
+    with blame(config.labels["aggregator"], "privacy"):
+        privacy = config.parts["aggregator"].declared().privacy()
+    if privacy is None:
+        return None
+    size = cohort_size(config.run, population)
+    return Accountant(privacy, population, size, config.run.sampling == "poisson")
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedreg.errors import InputError, suggest
 from fedreg.registry import catalog
-from fedreg.registry.kinds import KINDS, words
+from fedreg.registry.kinds import kinds, words
 
 PARTS = ("aggregator", "client-update", "server-update")
 
@@ -60,7 +60,7 @@ def _module_of(name: str) -> str:
 
 def _require_free(name: str, module: str) -> None:
     known = catalog.load()
-    for kind in (kind for kind in KINDS if name in known.names(kind)):
-        raise InputError(f"The {words(kind)} {name!r} exists already. Choose another name.")
+    if taken := [kind for kind in kinds() if name in known.names(kind)]:
+        raise InputError(f"The {words(taken[0])} {name!r} exists already. Choose another name.")
     if importlib.util.find_spec(module):
         raise InputError(f"The module {module} is installed already. Choose another name.")

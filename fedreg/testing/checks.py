@@ -5,26 +5,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedreg.engine.checks import UnstableState
-from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.engine.program.validation import UnstableState
+from fedreg.errors import InputError, NotOnBackend, PartError, shortened
 from fedreg.protocol import StreamingAggregator
-from fedreg.report.notes import shortened
-from fedreg.testing import variants
+from fedreg.protocol.roles import ROLES
+from fedreg.testing import overrides
+from fedreg.testing.case import ROUNDS, Case
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, WithStatistic
-from fedreg.testing.trial import ROUNDS, Trial
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
-_ON_BATCHES = {"client_update", "evaluation", "model", "attack"}
 
 
 class NotApplicable(Exception):
-    """The check has nothing to say about this subject."""
+    """The check has nothing to say about this target."""
 
 
-def first_rounds(trial: Trial) -> tuple[str, str] | None:
-    """Run the subject. If that fails, return whether `shapes` or `state` did, and the problem."""
+def first_rounds(case: Case) -> tuple[str, str] | None:
+    """Run the target. If that fails, return whether `shapes` or `state` did, and the problem."""
     try:
-        outcome = trial.outcome
+        outcome = case.trajectory
     except NotOnBackend:
         raise
     except InputError as error:
@@ -41,7 +40,7 @@ def first_rounds(trial: Trial) -> tuple[str, str] | None:
             "compute with ctx.xp and branch with xp.where; a part that is written in one "
             "framework must be registered with its backend."
         )
-    if trial.subject.of.kind != "attack" and outcome.end.counters["num_rejected_rounds"]:
+    if case.target.of.kind != "attack" and outcome.end.counters["num_rejected_rounds"]:
         return "shapes", (
             "On ordinary data the aggregate, the weights or a state is not finite. Look for a "
             "division by 0, or a root or logarithm of a value that can be 0 or less."
@@ -49,8 +48,8 @@ def first_rounds(trial: Trial) -> tuple[str, str] | None:
     return None
 
 
-def determinism(trial: Trial) -> str | None:
-    if trial.outcome.equals(trial.run(trial.changing())):
+def determinism(case: Case) -> str | None:
+    if case.trajectory.equals(case.run(case.changing())):
         return None
     return (
         "Two runs of one seed differ. Draw no random numbers and keep nothing in Python between "
@@ -59,27 +58,27 @@ def determinism(trial: Trial) -> str | None:
     )
 
 
-def inputs(trial: Trial) -> str | None:
-    if not trial.changed:
+def inputs(case: Case) -> str | None:
+    if not case.changed:
         return None
     return (
-        f"{', '.join(dict.fromkeys(trial.changed))} changes an argument in place. Build a new "
+        f"{', '.join(dict.fromkeys(case.changed))} changes an argument in place. Build a new "
         "dict, as in {**old, name: value}, and return that."
     )
 
 
-def padding(trial: Trial) -> str | None:
-    if not trial.subject.roles & _ON_BATCHES:
+def padding(case: Case) -> str | None:
+    if not any(ROLES[role].sees_batches for role in case.target.roles):
         raise NotApplicable
-    difference = trial.difference(trial.changing(padding=False))
+    difference = case.difference(case.changing(padding=False))
     return difference and (
         f"Padding a short batch changes the result: {difference}. Multiply each example's share "
         "by batch['mask'], and count examples as xp.sum(batch['mask']), not as the batch's length."
     )
 
 
-def zero_weight(trial: Trial) -> str | None:
-    without, beside = (trial.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
+def zero_weight(case: Case) -> str | None:
+    without, beside = (case.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return (
             "A client without examples sends a value that is not finite, so it would be counted "
@@ -93,33 +92,30 @@ def zero_weight(trial: Trial) -> str | None:
     return None
 
 
-def weights(trial: Trial) -> str | None:
-    if (
-        trial.subject.roles != {"aggregator"}
-        or trial.setup.options().get("weighting") != "examples"
-    ):
+def weights(case: Case) -> str | None:
+    if case.target.roles != {"aggregator"} or case.config.options().get("weighting") != "examples":
         raise NotApplicable
     try:
-        tripled = trial.changing(weighting=lambda metrics: 3 * metrics["examples"])
+        tripled = case.changing(weighting=lambda metrics: 3 * metrics["examples"])
     except InputError:
         raise NotApplicable from None
     # Not any change is a fault: a rule may cap the weights.
-    if tripled.rounds(1).moved > 2 * trial.process.rounds(1).moved:
+    if tripled.rounds(1).moved > 2 * case.process.rounds(1).moved:
         return (
             "The step grows when every client's weight is tripled. Divide by the sum of the "
             "weights: finish gets the weighted total, and that sum."
         )
-    claim = trial.setup.part("aggregator").weighted
-    if claim in (None, bool(trial.difference(trial.changing(weighting="uniform")))):
+    claim = case.config.parts["aggregator"].make().weighted
+    if claim in (None, bool(case.difference(case.changing(weighting="uniform")))):
         return None
     does = "ignores" if claim else "heeds"
     return f"It {does} the clients' weights, against its word. Set weighted = {not claim}."
 
 
-def non_finite(trial: Trial) -> str | None:
-    if trial.setup.part("task").tokens:
+def non_finite(case: Case) -> str | None:
+    if case.config.parts["task"].make().tokens:
         raise NotApplicable  # An id can't be NaN.
-    without, beside = (trial.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
+    without, beside = (case.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return None
     return (
@@ -129,27 +125,27 @@ def non_finite(trial: Trial) -> str | None:
     )
 
 
-def degenerate(trial: Trial) -> str | None:
-    if not trial.subject.roles & {"client_update", "aggregator", "server_update"}:
+def degenerate(case: Case) -> str | None:
+    if not case.target.roles & {"client_update", "aggregator", "server_update"}:
         raise NotApplicable
-    cases = {"there is one client": trial.process.rounds(2, [LONE])}
-    if "client_lr" in trial.setup.options() and trial.subject.roles != {"client_update"}:
-        cases["every delta is zero"] = trial.changing(client_lr=0).rounds(2)
-    for case, outcome in cases.items():
+    extremes = {"there is one client": case.process.rounds(2, [LONE])}
+    if "client_lr" in case.config.options() and case.target.roles != {"client_update"}:
+        extremes["every delta is zero"] = case.changing(client_lr=0).rounds(2)
+    for when, outcome in extremes.items():
         # A client may well need a rate above 0, so only the server's side is judged.
         if outcome.end.counters["num_rejected_rounds"]:
             return (
-                f"When {case}, the round's result is not finite. Keep each divisor above 0, as in "
+                f"When {when}, the round's result is not finite. Keep each divisor above 0, as in "
                 "x / xp.maximum(norm, 1e-12), and each slice of the cohort from being empty."
             )
     return None
 
 
-def statistics(trial: Trial) -> str | None:
-    if not trial.subject.roles & {"client_update", "server_update"}:
+def statistics(case: Case) -> str | None:
+    if not case.target.roles & {"client_update", "server_update"}:
         raise NotApplicable
     try:
-        process = trial.changing(model=WithStatistic(), aggregator="mean", attack="none")
+        process = case.changing(model=WithStatistic(), aggregator="mean", attack="none")
         found = float(process.rounds(2).end.weights["statistic"][0])
     except InputError:
         raise NotApplicable from None  # It refuses such a model, which is fair.
@@ -167,32 +163,32 @@ def statistics(trial: Trial) -> str | None:
     )
 
 
-def tables(trial: Trial) -> str | None:
+def tables(case: Case) -> str | None:
     try:
-        setup, _ = trial.resolve("ratings")
+        config, _ = case.resolve("ratings")
     except InputError:
         raise NotApplicable from None
-    aggregator = setup.part("aggregator")
+    aggregator = config.parts["aggregator"].make()
     claims = {
-        "client_update": setup.part("client_update").row_wise(),
+        "client_update": config.parts["client_update"].make().row_wise(),
         "aggregator": isinstance(aggregator, StreamingAggregator)
         and type(aggregator).row_wise is not StreamingAggregator.row_wise,
-        "model": setup.part("model").tables(),
+        "model": config.parts["model"].make().tables(),
     }
-    if not claims["client_update"] or not any(claims.get(role) for role in trial.subject.roles):
+    if not claims["client_update"] or not any(claims.get(role) for role in case.target.roles):
         raise NotApplicable
-    whole = variants.overriding(setup, "client_update", {"row_wise": lambda self: False})
-    difference = trial.build(setup).difference(trial.build(whole))
+    whole = overrides.overriding(config, "client_update", {"row_wise": lambda self: False})
+    difference = case.build(config).difference(case.build(whole))
     return difference and (
         f"Giving each client only its rows of a table changes the result: {difference}. Return "
         "False from row_wise, or leave the table out of the model's tables()."
     )
 
 
-def learning(trial: Trial) -> str | None:
-    if "attack" in trial.setup.slots:
+def learning(case: Case) -> str | None:
+    if "attack" in case.config.roles:
         raise NotApplicable
-    process = trial.process
+    process = case.process
     state = process.initialize()
     first = last = process.error(state)
     if first is None:
@@ -210,10 +206,10 @@ def learning(trial: Trial) -> str | None:
     )
 
 
-def effect(trial: Trial) -> str | None:
-    if "attack" not in trial.subject.roles:
+def effect(case: Case) -> str | None:
+    if "attack" not in case.target.roles:
         raise NotApplicable
-    if trial.difference(trial.changing(attackers=0)):
+    if case.difference(case.changing(attackers=0)):
         return None
     return (
         f"The attack changes nothing in {ROUNDS} rounds. Override poison, corrupt or forge, and "
@@ -221,17 +217,17 @@ def effect(trial: Trial) -> str | None:
     )
 
 
-def agreement(trial: Trial, first: Trial) -> str | None:
+def agreement(case: Case, first: Case) -> str | None:
     """Compare with the first back end."""
-    ours, theirs = trial.outcome, first.outcome
+    ours, theirs = case.trajectory, first.trajectory
     starts = [
         {k: np.asarray(v).tobytes() for k, v in o.start.weights.items()} for o in (ours, theirs)
     ]
     if starts[0] != starts[1]:
         raise NotApplicable  # A Keras model and a Flax one.
-    difference = first.difference(trial.process)
-    if difference and trial.process.has_dropout():
-        ours, theirs = (each.process.rounds(0, scored=True) for each in (trial, first))
+    difference = first.difference(case.process)
+    if difference and case.process.has_dropout():
+        ours, theirs = (each.process.rounds(0, scored=True) for each in (case, first))
         difference = ours.difference(theirs)
     return difference and (
         f"It disagrees with {first.backend}: {difference}. Make both forms compute the same. In "
@@ -239,7 +235,7 @@ def agreement(trial: Trial, first: Trial) -> str | None:
     )
 
 
-CHECKS: dict[str, Callable[[Trial], str | None]] = {
+CHECKS: dict[str, Callable[[Case], str | None]] = {
     "determinism": determinism,
     "inputs": inputs,
     "padding": padding,

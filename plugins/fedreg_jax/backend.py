@@ -14,10 +14,10 @@ from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine, spec_of
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
-from fedreg_jax.compiling import abstract
-from fedreg_jax.engine import JaxEngine
-from fedreg_jax.vectorized import JaxVectorEngine
-from fedreg_standard import adopted
+from fedreg_jax.executors.compiling import abstract
+from fedreg_jax.executors.threaded import JaxEngine
+from fedreg_jax.executors.vectorized import JaxVectorEngine
+from fedreg_standard.models import wrapped
 
 CACHE_BYTES = 256 << 20
 
@@ -69,7 +69,7 @@ class JaxBackend(Backend):
         from fedreg_jax.flax_network import network_of  # Flax is an extra.
 
         found = network_of(network, data, seed, got_seed)
-        return adopted.adopt(found, data) if found else None
+        return wrapped.wrap(found, data) if found else None
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fedreg.protocol import Array, DataSpec, Kind, Tensors
 from fedreg_jax.layers import key_of
-from fedreg_standard.adopted import Network, Pass, probe_inputs
+from fedreg_standard.models.wrapped import Network, Pass, probe_inputs
 
 WHEN_TRAINING = {
     "train": True,

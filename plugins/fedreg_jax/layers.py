@@ -8,13 +8,14 @@ import jax.numpy as jnp
 
 from fedreg.protocol import Array, Context, Tensors
 from fedreg_jax import convolution
-from fedreg_standard import layers as declared
+from fedreg_standard.models import in_framework
+from fedreg_standard.models import layers as declared
 
 FEW_UNITS = 16
 """On a CPU, the gradient of a kernel this narrow is twice as fast if it is stored transposed."""
 
 
-class Layered(declared.Layered):
+class JaxLayers(declared.Layered):
     def run(
         self,
         ctx: Context,
@@ -47,7 +48,7 @@ class Layered(declared.Layered):
                     x = jax.nn.sigmoid(x)
                 case declared.Reshape(shape):
                     x = x.reshape(-1, *shape)
-                case declared.Unfold():
+                case declared.DepthToSpace():
                     count, height, width, _ = x.shape
                     squares = x.reshape(count, height, width, 2, 2, -1).swapaxes(2, 3)
                     x = squares.reshape(count, 2 * height, 2 * width, -1)
@@ -56,6 +57,9 @@ class Layered(declared.Layered):
                     kept = jax.random.bernoulli(key, 1 - rate, x.shape)
                     x = jnp.where(kept, x / (1 - rate), 0)
         return x
+
+
+MODELS = in_framework(JaxLayers)
 
 
 def key_of(seed: Array) -> Array:

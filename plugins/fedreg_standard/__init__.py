@@ -2,11 +2,8 @@
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
-from fedreg_standard import (
-    aggregators,
-    attacks,
-    evaluation,
-    factorization,
+from fedreg_standard import aggregators, attacks, evaluation, tasks
+from fedreg_standard.algorithms import (
     fedavg,
     fedopt,
     fedprox,
@@ -15,10 +12,9 @@ from fedreg_standard import (
     gan,
     reconstruction,
     scaffold,
-    tasks,
 )
-from fedreg_standard.local_sgd import Carry, LocalSGD
-from fedreg_standard.server_sgd import ServerSGD
+from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD
+from fedreg_standard.models import factorization
 
 __all__ = ["Carry", "LocalSGD", "ServerSGD"]
 
@@ -32,6 +28,10 @@ def fedreg_algorithms() -> list[Recipe]:
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
     return [
+        Entry("local-sgd", fedavg.FedAvgClient),
+        Entry("flars-client", flars.FlarsClient),
+        Entry("reconstruction-client", reconstruction.ReconstructionClient),
+        Entry("gan-client", gan.GanClient),
         Entry("fedsgd-client", fedsgd.FedSGDClient),
         Entry("fedprox-client", fedprox.FedProxClient),
         Entry("scaffold-client", scaffold.ScaffoldClient),
@@ -54,6 +54,7 @@ def fedreg_server_updates() -> list[Entry]:
         Entry("server-adagrad", fedopt.ServerAdagrad),
         Entry("scaffold-server", scaffold.ScaffoldServer),
         Entry("flars-server", flars.FlarsServer),
+        Entry("gan-server", gan.GanServer),
     ]
 
 

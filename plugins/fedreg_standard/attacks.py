@@ -28,7 +28,7 @@ class SignFlip(Attack):
 class GaussianNoise(Attack):
     """Attackers send Gaussian noise in place of their update."""
 
-    attack_scale: float = option(1.0, "The noise's deviation, in each value.", at_least=0)
+    attack_scale: float = option(1.0, "The noise's standard deviation.", at_least=0)
 
     def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
         return {name: Noise(spec.shape) for name, spec in update.items()}
@@ -54,10 +54,10 @@ class NotANumber(Attack):
 
 
 class ALittleIsEnough(CohortAttack):
-    """Attackers send the honest mean, less a few deviations (Baruch et al., 2019)."""
+    """Attackers send the honest mean, less z standard deviations (Baruch et al., 2019)."""
 
     attack_scale: float | None = option(
-        None, "The number of deviations; none is the paper's z for the round.", at_least=0
+        None, "z. With none, it is the paper's value for each round.", at_least=0
     )
 
     def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:

@@ -1,7 +1,8 @@
 """The TensorFlow back end and the parts written for it. This module itself imports no framework."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.declarations import CLIENT_UPDATES, MODELS, SERVER_UPDATES, entries
+from fedreg_standard.algorithms import fedavg, flars, gan, reconstruction
+from fedreg_standard.models import LAYERED
 
 
 @hookimpl
@@ -12,14 +13,27 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return entries(CLIENT_UPDATES, __name__, "tf")
+    return [
+        _entry("local-sgd", "algorithms.fedavg:FedAvgClient", fedavg.FedAvgClient),
+        _entry("flars-client", "algorithms.flars:FlarsClient", flars.FlarsClient),
+        _entry(
+            "reconstruction-client",
+            "algorithms.reconstruction:ReconstructionClient",
+            reconstruction.ReconstructionClient,
+        ),
+        _entry("gan-client", "algorithms.gan:GanClient", gan.GanClient),
+    ]
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return entries(SERVER_UPDATES, __name__, "tf")
+    return [_entry("gan-server", "algorithms.gan:GanServer", gan.GanServer)]
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return entries(MODELS, __name__, "tf")
+    return [_entry(name, f"layers:MODELS.{base.__name__}", base) for name, base in LAYERED.items()]
+
+
+def _entry(name: str, target: str, portable: type) -> Entry:
+    return Entry(name, f"fedreg_tf.{target}", backend="tf", declaration=portable)

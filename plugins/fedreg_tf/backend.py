@@ -9,10 +9,10 @@ import tensorflow as tf
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
-from fedreg_standard import adopted
+from fedreg_standard.models import wrapped
 from fedreg_tf import graphs, xp
-from fedreg_tf.engine import TensorFlowEngine, device_name
-from fedreg_tf.vectorized import TensorFlowVectorEngine
+from fedreg_tf.executors.threaded import TensorFlowEngine, device_name
+from fedreg_tf.executors.vectorized import TensorFlowVectorEngine
 
 
 class TensorFlowBackend(Backend):
@@ -69,9 +69,7 @@ class TensorFlowBackend(Backend):
         return tree.map(tf.convert_to_tensor, gradients), rest
 
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
-        if graphs.is_vectorizing.get():
-            return table + tf.math.unsorted_segment_sum(values, rows, table.shape[0])
-        return tf.tensor_scatter_nd_add(table, rows[:, None], values)
+        return graphs.add_rows(table, rows, values)
 
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         keras = sys.modules.get("keras")
@@ -79,7 +77,7 @@ class TensorFlowBackend(Backend):
             return None
         from fedreg_tf.keras_network import KerasNetwork  # Old TensorFlows lack Keras 3.
 
-        return adopted.adopt(KerasNetwork(network, data), data)
+        return wrapped.wrap(KerasNetwork(network, data), data)
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return graphs.trace(function, arguments)[1]

@@ -75,3 +75,10 @@ def loop(first: Array, last: Array, body: Callable[[Array, Tree], Tree], carry: 
         parallel_iterations=1,
     )
     return tree.unflatten(carry, leaves)
+
+
+def add_rows(table: Array, rows: Array, values: Array) -> Array:
+    """Return `table` with `values[i]` added to its row `rows[i]`. Rows may repeat."""
+    if is_vectorizing.get():
+        return table + tf.math.unsorted_segment_sum(values, rows, table.shape[0])
+    return tf.tensor_scatter_nd_add(table, rows[:, None], values)

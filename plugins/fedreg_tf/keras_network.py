@@ -1,6 +1,9 @@
 """A Keras 3 model as a pure function of named weights."""
 
+import collections
 import math
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,8 +13,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors
-from fedreg_standard.adopted import Network, Pass, probe_inputs
-from fedreg_tf.keras_names import named_weights
+from fedreg_standard.models.wrapped import Network, Pass, probe_inputs
 
 
 class _Recording(keras.StatelessScope):  # type: ignore[misc]
@@ -37,7 +39,7 @@ class KerasNetwork(Network):
         self.probe(x)  # Builds it, if it isn't yet.
         with _Recording() as scope:
             model(x, training=True)
-        self._variables = named_weights(model)
+        self._variables = _named_weights(model)
         self.weights = {name: np.array(each.numpy()) for name, each in self._variables.items()}
         trainable = {id(variable) for variable in model.trainable_weights}
         kinds: dict[str, Kind] = {}
@@ -99,3 +101,42 @@ def _input_shape(model: Any, data: DataSpec) -> tuple[int, ...]:
         f"{data.input_shape}. Its function can take the arguments input_shape and classes; "
         "for fedreg check, use --set input_shape=28x28 --set classes=10."
     )
+
+
+def _named_weights(model: Any) -> dict[str, Any]:
+    """Return the model's variables under names such as `dense0/kernel`, alike in every build.
+
+    Keras numbers layers across all the models of a process. Here they count within their parent.
+    """
+    named: dict[str, Any] = {}
+    seen = set()
+    for name, variable in _walk(model, ""):
+        if id(variable) not in seen:
+            seen.add(id(variable))
+            while name in named:
+                name += "_"
+            named[name] = variable
+    return named
+
+
+def _walk(layer: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    children = layer._flatten_layers(include_self=False, recursive=False)
+    theirs = {id(variable) for child in children for variable in child.weights}
+    own = [variable for variable in layer.weights if id(variable) not in theirs]
+    for name, variable in zip(_renumbered(own), own, strict=True):
+        yield prefix + name, variable
+    for name, child in zip(_renumbered(children), children, strict=True):
+        yield from _walk(child, f"{prefix}{name}/")
+
+
+def _renumbered(objects: Sequence[Any]) -> Iterator[str]:
+    """Keep the names that the user gave, and count afresh those that Keras made from a class's."""
+    counts: collections.Counter[str] = collections.Counter()
+    for each in objects:
+        letters = re.sub(r"[\W_]", "", type(each).__name__).lower()
+        stems = (each.name, re.sub(r"_\d+$", "", each.name))
+        if stem := next((stem for stem in stems if stem.replace("_", "") == letters), None):
+            yield f"{stem}{counts[stem]}"
+            counts[stem] += 1
+        else:
+            yield each.name

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from fedreg.protocol import Array, Context, Tensors
-from fedreg_standard import layers as declared
+from fedreg_standard.models import in_framework
+from fedreg_standard.models import layers as declared
 from fedreg_tf import graphs
 
 
-class Layered(declared.Layered):
+class TensorFlowLayers(declared.Layered):
     def run(
         self,
         ctx: Context,
@@ -35,7 +36,7 @@ class Layered(declared.Layered):
                     x = tf.sigmoid(x)
                 case declared.Reshape(shape):
                     x = _reshape(x, shape)
-                case declared.Unfold():
+                case declared.DepthToSpace():
                     x = tf.nn.depth_to_space(x, 2)
                 case declared.Dropout(rate) if seed is not None:
                     key = tf.cast(seed, tf.int64) + index * 2**32
@@ -43,6 +44,16 @@ class Layered(declared.Layered):
                     kept = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(x), seed=key) >= rate
                     x = tf.where(kept, x / (1 - rate), 0.0)
         return x
+
+    def loss(self, ctx: Context, outputs: Array, batch: Tensors) -> Array:
+        if not ctx.data.classes:
+            return super().loss(ctx, outputs, batch)
+        # The default loss, as one operation: a small step's time goes mostly to dispatching them.
+        operation = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits
+        return operation(features=outputs, labels=batch["y"])[0]
+
+
+MODELS = in_framework(TensorFlowLayers)
 
 
 def _convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:

@@ -17,7 +17,7 @@ from fedreg.protocol import Tensors
 from fedreg_tf.backend import TensorFlowBackend
 from fedreg_tff import reference
 from fedreg_tff.engine import LoweredEngine
-from fedreg_tff.own_engine import OwnEngine
+from fedreg_tff.reference.engine import ReferenceEngine
 
 
 class FederatedBackend(TensorFlowBackend):
@@ -39,4 +39,4 @@ class FederatedBackend(TensorFlowBackend):
         if update.evaluates:  # Scoring is no part of what is compared, and TFF would be slow at it.
             return super().engine(program, examples, phases, execution)
         is_own = isinstance(update, tuple(reference.CLIENT_UPDATES.values()))
-        return (OwnEngine if is_own else LoweredEngine)(program, examples, phases)
+        return (ReferenceEngine if is_own else LoweredEngine)(program, examples, phases)

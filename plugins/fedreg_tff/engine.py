@@ -10,7 +10,16 @@ import tensorflow_federated as tff
 from numpy.typing import NDArray
 
 from fedreg import InputError, tree
-from fedreg.engine import Engine, PhaseShape, Plan, Program, RoundOutput, ServerState, Status
+from fedreg.engine import (
+    Engine,
+    PhaseShape,
+    Plan,
+    Program,
+    RoundOutput,
+    ServerState,
+    Status,
+    Summaries,
+)
 from fedreg.protocol import Tensors, Tree
 from fedreg_tf import graphs
 from fedreg_tff import structs
@@ -81,14 +90,16 @@ class LoweredEngine(OnRuntime):
         # How many updates are usable is known only afterwards. After a wrong guess, it runs again.
         guess = self._sizes(plan.attackers[plan.steps.any(axis=1)])
         new, outcome, summaries, new_states = self._next(guess, *arguments)
-        usable = summaries[:count, 0] == Status.USABLE
-        if not usable.any() and not program.runs_when_empty:
+        status = Summaries.of(summaries[:count]).status
+        usable = status == Status.USABLE
+        if not program.server.is_served(int(usable.sum())):
             return RoundOutput(state, summaries[:count], new_states[:count], False, False, {})
         if (found := self._sizes(plan.attackers[usable])) != guess:
             new, outcome, _, _ = self._next(found, *arguments)
         if not outcome.forgery_is_finite:
             for member in np.flatnonzero(usable & plan.attackers):
-                summaries[member, 0], clients[member] = Status.DROPPED, self.feeder.nobody
+                status[member] = Status.DROPPED
+                clients[member] = self.feeder.nobody
             honest = self._sizes(plan.attackers[usable & ~plan.attackers])
             new, outcome, _, _ = self._next(honest, *arguments)
         metrics = {name: float(value) for name, value in outcome.metrics.items()}

@@ -49,7 +49,7 @@ def interpreter(say: Callable[[str], None]) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):
         if not (ready.exists() and python.exists()):
-            again = " An earlier set-up was left unfinished." * folder.exists()
+            again = " An earlier set-up was left unfinished." if folder.exists() else ""
             say(f"Setting up TensorFlow Federated, once, in {folder}. It takes about 3 GB.{again}")
             _build(folder)
             ready.touch()

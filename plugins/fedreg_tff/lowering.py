@@ -112,9 +112,8 @@ class Lowering:
             zero = tree.map(lambda spec: tf.zeros(spec.shape), self._program.sum_spec)
             return program.add(zero, usable, term, inputs), report.summary, report.state
         colludes = inputs.attacks if program.attack.colludes else tf.constant(False)
-        sent = Sent(
-            report.update, report.summary[1], client.number, colludes, inputs.transform_noise
-        )
+        weight = report.summary[1]
+        sent = Sent(report.update, weight, client.number, colludes, inputs.transform_noise)
         rows = tf.range(tf.cast(usable, tf.int32))
         return tree.map(lambda x: tf.gather(x[None], rows), sent), report.summary, report.state
 
@@ -148,12 +147,13 @@ class Lowering:
         program, round = self._program, server.round
         is_finite = tf.constant(True)
         if sizes is None:
-            served = tf.logical_or(received.updates > 0, program.runs_when_empty)
+            served = program.server.is_served(received.updates)
         else:
             sent, served = received
             received = cohort = self._cohort(sizes, shared, sent)
-            for stacked in cohort.updates.values() if all(sizes) else ():
-                is_finite &= tf.reduce_all(tf.math.is_finite(stacked))
+            if all(sizes):
+                for stacked in cohort.updates.values():
+                    is_finite &= tf.reduce_all(tf.math.is_finite(stacked))
             if program.sums:
                 received = self._summed(shared, cohort, sent.transform_noise, sum(sizes))
         proposal = program.server.apply(round, old, received, server.noise)
@@ -162,9 +162,9 @@ class Lowering:
             for batch in batches:
                 proposal = program.server.step(phase, round, proposal, batch)
                 metrics |= proposal.metrics
-        is_taken = tf.logical_and(served, program.server.is_sound(proposal))
-        state = tree.map(lambda new, kept: tf.where(is_taken, new, kept), proposal.state, old)
-        return state, Outcome(served, served & ~is_taken, is_finite, metrics)
+        sound = program.server.is_sound(proposal)
+        state, served, rejected = program.server.accept(old, proposal.state, served, sound)
+        return state, Outcome(served, rejected, is_finite, metrics)
 
     def _cohort(self, sizes: Sizes, shared: Shared, sent: Sent) -> Cohort:
         """Return the usable updates, after any attackers have colluded."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fedreg.report import results
+from fedreg.results import files
 from tests.records import MACHINE, seeds
 
 NAMES = ["a_b & <b>c</b>", "=1+1", "_[x]|*y* $\\z^2$ 5% #~{}", "Žé \N{GREEK SMALL LETTER MU} 字"]
@@ -19,8 +19,8 @@ ENVIRONMENT = MACHINE | {"started": "", "command": "fedreg <b>", "study": "<b>",
 
 def save(folder, runs):
     Path(folder).mkdir()
-    saved = results.Results(Path(folder), ENVIRONMENT, runs, len(runs))
-    Path(folder, "results.json").write_text(results.dump(saved))
+    saved = files.SavedResults(Path(folder), ENVIRONMENT, runs, len(runs))
+    Path(folder, "results.json").write_text(files.dump(saved))
 
 
 def compiled(latex):

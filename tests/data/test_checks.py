@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.data.checks import checked, share_in_training
+from fedreg.data.validation import checked, share_in_training
 from fedreg.protocol import Dataset, DataSpec, Examples
 from tests.toys import examples, rated, task_of
 

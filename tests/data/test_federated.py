@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedreg
-from fedreg.data.federated import federate
-from fedreg.data.holdout import with_test_data
+from fedreg.data.clients import federate
+from fedreg.data.splits import with_test_data
 from tests.toys import examples, small_npz, task_of
 
 ROWS = examples(np.arange(1000), np.arange(1000) % 10)

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedreg
-from fedreg.data import files, numerals
-from fedreg.data.holdout import with_test_data
+from fedreg.data import files
+from fedreg.data.splits import with_test_data
+from fedreg.data.tables import numerals
 
 CLEAN = "client,size,colour,label\n007,1.5,red,cat\n7,2.5,café,dog\n7,1002,red,cat\n"
 COLUMNS = {

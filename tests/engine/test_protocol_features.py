@@ -135,7 +135,7 @@ class StepOnNoise(ServerUpdate):
 def test_steps_on_clients_and_on_the_server_get_the_plans_noise(backend):
     parts = {"client_update": SumNoise(), "server_update": StepOnNoise()}
     process = toy(backend, holding(a=[0] * 4), **parts)
-    plan = process._train.planner.plan(1, np.array([0]))
+    plan = process._simulation.training.planner.plan(1, np.array([0]))
     work = plan.work([0])
     real = work.phases[0].noise["z"][..., 0].ravel()[:4]
     applied = (work.inputs.noise["start"][0] + real.sum()) / 4

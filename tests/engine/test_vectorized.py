@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import fedreg
+from fedreg.config.core_options import BenchOptions
 from fedreg.engine import VectorEngine
-from fedreg.harness.training import Listeners, Progress, train
-from fedreg.registry.run_options import BenchOptions
-from fedreg.testing.battery import examine
+from fedreg.harness.workers.training import Listeners, Progress, train
+from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
 from tests.toys import assert_close, random_task, rated, ratings_task, run
 
@@ -102,7 +102,7 @@ def test_out_of_memory_means_a_smaller_chunk(backend, monkeypatch):
 def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backend, monkeypatch):
     process, events = build(backend, model="linear"), []
     state, _ = process.next(process.initialize())
-    engine, compiled = process._train.engine, process.compile_s
+    engine, compiled = process._simulation.training.engine, process.compile_s
 
     def launch(*arguments, launch=engine.launch):
         events.append("launch")
@@ -141,7 +141,7 @@ for name in ("fedavg", "scaffold"):
     assert_as_sequential(process, "jax", name, **options)
     assert 0 <= process.evaluate(run(process)[0])["accuracy"] <= 1
 
-engine, seen = process._train.engine, []
+engine, seen = process._simulation.training.engine, []
 def spy(x):
     doubled = engine.vectorize(lambda row: 2 * row, x)
     jax.debug.inspect_array_sharding(doubled, callback=seen.append)

@@ -5,23 +5,23 @@ from pathlib import Path
 import pytest
 
 from fedreg import InputError
-from fedreg.harness import folder
 from fedreg.harness.jobs import Job
-from fedreg.report import results
+from fedreg.harness.storage import output_dir
+from fedreg.results import files
 from tests.toys import saved_runs
 
 OUT = Path("out")
 
 
 def save(destination, *runs):
-    destination.save(results.Results(OUT, {}, list(runs), len(runs)))
+    destination.save(files.SavedResults(OUT, {}, list(runs), len(runs)))
 
 
 def test_two_commands_cannot_share_a_folder():
     with (
-        folder.claim(OUT, print),
+        output_dir.claim(OUT, print),
         pytest.raises(InputError, match="Another fedreg"),
-        folder.claim(OUT, print),
+        output_dir.claim(OUT, print),
     ):
         pass
 
@@ -30,7 +30,7 @@ def test_a_full_disk_leaves_the_last_good_results(monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with folder.claim(OUT, print) as destination:
+    with output_dir.claim(OUT, print) as destination:
         save(destination, "first")
         monkeypatch.setattr(os, "fsync", full)
         with pytest.raises(OSError, match=r"No space.*results\.json"):
@@ -50,13 +50,13 @@ def test_a_full_disk_leaves_the_last_good_results(monkeypatch):
 def test_a_results_file_that_is_not_ours_is_left_alone(content, message):
     OUT.mkdir()
     (OUT / "results.json").write_text(content)
-    with pytest.raises(InputError, match=message), folder.claim(OUT, print):
+    with pytest.raises(InputError, match=message), output_dir.claim(OUT, print):
         pass
     assert [path.read_text() for path in OUT.iterdir()] == [content]
 
 
 def test_a_name_cannot_lead_out_of_the_folder():
     record = {"algorithm": "../../a", "backend": "jax", "task": "t", "seed": 0, "options": {}}
-    with folder.claim(OUT, print) as destination:
+    with output_dir.claim(OUT, print) as destination:
         saved, _, _ = destination.shelf.open(Job(record))
     assert saved.path.resolve().parent == (OUT / "runs").resolve()

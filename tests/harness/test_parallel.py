@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.harness import cluster, environment
+from fedreg.harness.workers import dask as cluster
 from tests.harness.test_resume import SCALED, outcomes
 from tests.harness.test_workers import eventually
 from tests.toys import small_npz
@@ -48,7 +48,7 @@ def test_each_job_has_a_gpu_of_its_own(monkeypatch, capfd):
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
-    assert environment.gpus() == {"2": "GPU-c", "0": "GPU-a"}
+    assert machine.gpus() == {"2": "GPU-c", "0": "GPU-a"}
     options = STUDY | {"aggregator": "where", "plugins": "where.py", "jobs": 3, "seeds": 2}
     runs = fedreg.bench("fedavg", "jax", data=small_npz(), **options).runs
     assert sorted(run["notes"] for run in runs) == [["0"], ["2"]]

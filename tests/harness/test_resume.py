@@ -15,7 +15,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import fedreg
-from fedreg.harness import shelf
+from fedreg.harness.storage import run_cache
 from tests.toys import assert_close, saved_runs, small_npz
 
 OUT = Path("fedreg-results")
@@ -135,7 +135,8 @@ def test_a_plugins_code_is_known_by_its_source_wherever_it_is_from(install_plugi
     script = """
 import sys, fedreg
 from fedreg.protocol import StreamingAggregator
-from fedreg.registry import catalog, handover
+from fedreg.registry import serialize
+from fedreg.registry import catalog
 
 @fedreg.register("own")
 class Own(StreamingAggregator):
@@ -145,7 +146,7 @@ class Own(StreamingAggregator):
         import helper
 
 for name in ("own", "scaled"):
-    print(handover.pack(catalog.load().find("aggregator", name).plugin)["code"][-9:])
+    print(serialize.pack(catalog.load().find("aggregator", name).plugin)["code"][-9:])
 """
     install_plugin("scaling", SCALED)
 
@@ -183,13 +184,13 @@ def test_damaged_files_are_named_and_the_last_good_checkpoint_is_used(capfd):
 
 
 def test_a_full_disk_is_named_and_the_last_good_checkpoint_survives(monkeypatch):
-    def write_whole(path, content, write=shelf.write_whole):
+    def write_whole(path, content, write=run_cache.write_whole):
         if path.name == "checkpoint-4.safetensors":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
         write(path, content)
 
     with monkeypatch.context() as patch, pytest.raises(fedreg.InputError, match=r"nt-4.*No space"):
-        patch.setattr(shelf, "write_whole", write_whole)
+        patch.setattr(run_cache, "write_whole", write_whole)
         bench(checkpoint_every=1)
     assert bench()[1] == [4, 6]
 

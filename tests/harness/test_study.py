@@ -3,9 +3,9 @@ import pytest
 
 import fedreg
 from fedreg import InputError
-from fedreg.harness.jobs import Preparer
-from fedreg.harness.runs import expand
-from fedreg.harness.study import Settings, Study
+from fedreg.harness.jobs import JobFactory
+from fedreg.harness.study.expand import expand
+from fedreg.harness.study.spec import Settings, Study
 from fedreg.protocol import Dataset, DataSpec, Recipe, Task
 from fedreg.registry import catalog
 from tests.toys import examples
@@ -45,7 +45,7 @@ def runs(grid, algorithms=("fedavg", "rival"), backends=("jax",), task=None, see
 
 
 def values(option, *arguments, **keywords):
-    return [run.setup.options().get(option) for run in runs(*arguments, **keywords)]
+    return [run.config.options().get(option) for run in runs(*arguments, **keywords)]
 
 
 def test_an_algorithms_defaults_outrank_its_own_aggregators_and_those_of_one_it_mirrors():
@@ -86,7 +86,7 @@ def test_a_task_that_reads_by_a_partitions_option_is_read_for_each_value(tmp_pat
             rows = np.arange(100 * self.clients)
             return Dataset(DataSpec((1,), 2), examples(rows, rows % 2))
 
-    preparer = Preparer(catalog.load(), "cpu", tmp_path)
+    preparer = JobFactory(catalog.load(), "cpu", tmp_path)
     jobs = map(preparer.job, runs({"clients": [2, 5]}, ["fedavg"], task="growing"))
     assert [job.record["data"]["train_examples"] for job in jobs] == [200, 500]
 
@@ -103,7 +103,7 @@ def test_a_key_for_one_algorithm_wins_in_any_order():
 
 def test_a_grid_multiplies_only_the_runs_that_have_the_option():
     found = runs({"damping": [1, 2], "epochs": [1, 2]}, seeds=2)
-    assert [run.setup.algorithm for run in found] == ["fedavg"] * 4 + ["rival"] * 8
+    assert [run.config.algorithm for run in found] == ["fedavg"] * 4 + ["rival"] * 8
     assert [(run.given, run.seed) for run in found[:2]] == [({"epochs": 1}, 0), ({"epochs": 1}, 1)]
     assert found[-1].given == {"damping": 2, "epochs": 2}
 
@@ -119,7 +119,7 @@ def test_a_models_option_goes_to_the_models_that_have_it():
 def test_a_name_that_two_parts_claim_needs_its_part(key):
     with pytest.raises(InputError, match=r"aggregator\.server_lr or server_update\.server_lr"):
         runs({"server_lr": [2]})
-    options = runs({key: [2]}, ["rival"])[0].setup.options()
+    options = runs({key: [2]}, ["rival"])[0].config.options()
     assert (options["aggregator.server_lr"], options["server_update.server_lr"]) == (2, 1)
 
 
@@ -174,7 +174,7 @@ def test_alpha_goes_to_the_dirichlet_runs_only():
 
 def test_an_option_that_follows_takes_the_client_updates_value_unless_it_is_set():
     assert values("server_update.batch_size", {"batch_size": [8]}, ["gan"]) == [8]
-    apart = runs({"batch_size": [8], "gan-server.batch_size": [9]}, ["gan"])[0].setup.options()
+    apart = runs({"batch_size": [8], "gan-server.batch_size": [9]}, ["gan"])[0].config.options()
     assert (apart["batch_size"], apart["server_update.batch_size"]) == (8, 9)
 
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedreg import InputError
-from fedreg.harness import tuning
-from fedreg.harness.runs import expand
-from fedreg.harness.study import Settings, Study
-from fedreg.harness.study_file import read_study
+from fedreg.harness.study import tuning
+from fedreg.harness.study.expand import expand
+from fedreg.harness.study.spec import Settings, Study
+from fedreg.harness.study.toml import read_study
 from fedreg.registry import catalog
 
 STUDY = """
@@ -40,7 +40,7 @@ def study(text, path="s.toml"):
 
 def summary(asked):
     return [
-        (run.label, *(run.setup.options()[key] for key in ("aggregator", "epochs", "batch_size")))
+        (run.label, *(run.config.options()[key] for key in ("aggregator", "epochs", "batch_size")))
         for run in expand(asked, catalog.load())[0]
     ]
 
@@ -65,7 +65,7 @@ def test_the_later_layer_prevails_over_the_option_that_it_reaches_and_no_other()
     text += "evaluation.recon_steps = 5\nreconstruction.client_lr = 0.5"
     flags = Settings({"recon_steps": [20], "client_update.client_lr": [0.01]})
     asked = study(text).overridden(flags, (), algorithms=["reconstruction"])
-    options = expand(asked, catalog.load())[0][0].setup.options()
+    options = expand(asked, catalog.load())[0][0].config.options()
     assert [options[k] for k in ("recon_steps", "evaluation.recon_steps", "client_lr")] == [
         20,
         5,
@@ -139,9 +139,9 @@ def contest(better, *scores):
     rates = Settings({"aggregator": ["mean"]}, {"client_lr": [1, 2, 3]})
     runs, _ = expand(Study(["fedavg"], ["jax", "tf"], None, rates, seeds=2), catalog.load())
     trials = tuning.trials_of(runs, {})
-    skipped = {trials[0].contest: [(each, {"status": "skipped"}) for each in trials]}
+    skipped = {trials[0].tuning_group: [(each, {"status": "skipped"}) for each in trials]}
     assert [trial.backend for trial in tuning.trials_of(runs, skipped)] == ["tf"] * 6
-    assert [(t.backend, t.setup.options()["score_on"]) for t in trials] == [
+    assert [(t.backend, t.config.options()["score_on"]) for t in trials] == [
         ("jax", "validation")
     ] * 6
     records = [
@@ -149,8 +149,8 @@ def contest(better, *scores):
         for t in trials
     ]
     winner, told = tuning.choose(runs[-1], list(zip(trials, records, strict=True)))
-    assert (winner.backend, winner.setup.options()["score_on"]) == ("tf", "test")
-    return told["chosen"] and winner.setup.options()["client_lr"]
+    assert (winner.backend, winner.config.options()["score_on"]) == ("tf", "test")
+    return told["chosen"] and winner.config.options()["client_lr"]
 
 
 def test_the_best_mean_wins_and_a_diverged_seed_counts_against_its_setting():

@@ -3,8 +3,8 @@ import types
 
 import pytest
 
-from fedreg.harness import training
-from fedreg.registry.run_options import BenchOptions
+from fedreg.config.core_options import BenchOptions
+from fedreg.harness.workers import training
 
 GOOD = {"updates": 2, "dropped": 0, "rejected": 0}
 OUTCOMES = {

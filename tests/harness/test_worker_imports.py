@@ -3,7 +3,7 @@ import sys
 
 SCRIPT = """
 import sys
-import fedreg.harness.worker
+import fedreg.harness.workers.main
 from fedreg.registry import catalog
 
 assert not catalog.load().failures()

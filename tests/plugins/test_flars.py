@@ -5,7 +5,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Aggregate
-from fedreg_standard.flars import FlarsServer
+from fedreg_standard.algorithms.flars import FlarsServer
 from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from fedreg_standard.declarations import MODELS
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fedreg
 from fedreg.protocol import DataSpec
-from fedreg_standard.declarations import MODELS
 from tests.toys import assert_close, examples, random_task, run, task_of
 
 

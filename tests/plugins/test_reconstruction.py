@@ -3,7 +3,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import CohortAggregator, Combined, StreamingAggregator
-from fedreg_standard.factorization import MatrixFactorization
+from fedreg_standard.models.factorization import MatrixFactorization
 from tests.toys import assert_close, assert_matches, rated, ratings_task, run
 
 ONES = {"factors": 1, "local_init": "zeros", "shuffle": False, "batch_size": 1, "recon_epochs": 1}

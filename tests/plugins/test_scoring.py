@@ -5,9 +5,9 @@ import pytest
 from matplotlib.image import imread
 
 import fedreg
-from fedreg.data.holdout import with_test_data
-from fedreg_standard.scoring import pictures
-from fedreg_standard.scoring.frechet import frechet_distance
+from fedreg.data.splits import with_test_data
+from fedreg_standard.metrics import pictures
+from fedreg_standard.metrics.frechet import frechet_distance
 
 
 def scorer_of(name, **options):

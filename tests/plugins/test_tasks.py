@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.data.holdout import with_test_data
+from fedreg.data.splits import with_test_data
 from fedreg_standard.tasks import fashion_mnist, movielens
 
 needs_debian_copy = pytest.mark.skipif(

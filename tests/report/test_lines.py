@@ -5,14 +5,14 @@ import io
 
 import pytest
 
-from fedreg.report.sheets import sheets_of
-from fedreg.report.spreadsheet import as_csv
-from fedreg.report.text import as_text
+from fedreg.report.formats.csv import as_csv
+from fedreg.report.formats.text import as_text
+from fedreg.report.summary import summaries_of
 from tests.records import learning, seeds
 
 
 def lines(runs):
-    return list(csv.DictReader(io.StringIO(as_csv(sheets_of(runs)))))
+    return list(csv.DictReader(io.StringIO(as_csv(summaries_of(runs)))))
 
 
 @pytest.mark.parametrize(
@@ -31,11 +31,13 @@ def test_the_score_follows_its_rule_and_says_which(rule, better, score, heading)
         [score] * 3
     )
     assert run["metrics"]["accuracy"] == 0.7
-    assert heading in as_text(sheets_of([run]))
+    assert heading in as_text(summaries_of([run]))
 
 
 def test_too_few_evaluations_for_a_mean_are_warned_of():
-    assert "there are 2 evaluation(s)" in as_text(sheets_of([learning(0.1, 0.2, score="last:5")]))
+    assert "there are 2 evaluation(s)" in as_text(
+        summaries_of([learning(0.1, 0.2, score="last:5")])
+    )
 
 
 def test_a_target_is_met_at_the_first_evaluation_and_a_miss_is_a_miss():
@@ -45,7 +47,7 @@ def test_a_target_is_met_at_the_first_evaluation_and_a_miss_is_a_miss():
     assert [float(line[f"{c}_to_target"]) for c in ("rounds", "seconds", "bytes")] == [20, 4, 600]
     (line,) = lines([quick, never])
     assert (line["reached"], line["rounds_to_target"]) == ("1", "")
-    assert "miss miss miss 1/2" in " ".join(as_text(sheets_of([quick, never])).split())
+    assert "miss miss miss 1/2" in " ".join(as_text(summaries_of([quick, never])).split())
     assert learning(0.9, 0.3, target=0.5, better="lower")["reached"]["rounds"] == 20
 
 
@@ -76,7 +78,7 @@ def test_rows_on_other_test_data_are_not_paired():
 
 
 def test_a_study_that_was_cut_off_shows_its_missing_seeds():
-    text = as_text(sheets_of(seeds(0.5, 0.6, 0.7)[:2]))
+    text = as_text(summaries_of(seeds(0.5, 0.6, 0.7)[:2]))
     assert "2/3" in text
     assert "lacks 1 seed(s)" in text
 
@@ -84,7 +86,7 @@ def test_a_study_that_was_cut_off_shows_its_missing_seeds():
 def test_tuning_that_is_unequal_or_ends_at_an_edge_is_noted():
     trials = [{"setting": {"client_lr": n}, "score": n / 10, "ok": 1} for n in (1, 2, 3)]
     tuned = seeds(0.5, tuning={"backend": "jax", "chosen": {"client_lr": 3}, "trials": trials})
-    text = " ".join(as_text(sheets_of(tuned + seeds(0.4, algorithm="mine"))).split())
+    text = " ".join(as_text(summaries_of(tuned + seeds(0.4, algorithm="mine"))).split())
     for expected in (
         "fedavg (tuned) jax client_lr=3 0.3000 3",
         "not all tuned",
@@ -100,4 +102,4 @@ def test_a_row_that_is_nobodys_baseline_is_compared_too():
 
 def test_a_vast_but_finite_error_is_warned_of():
     run = learning(0.1, scores=["rmse"], metrics={"rmse": 1e9, "baseline_rmse": 70})
-    assert "has blown up" in as_text(sheets_of([run]))
+    assert "has blown up" in as_text(summaries_of([run]))

@@ -1,11 +1,12 @@
 import pytest
 
-from fedreg.report import sheets, text
+from fedreg.report import summary
+from fedreg.report.formats import text
 from tests.records import record
 
 
 def as_text(runs, *width):
-    return text.as_text(sheets.sheets_of(runs), *width)
+    return text.as_text(summary.summaries_of(runs), *width)
 
 
 def row_of(runs):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedreg.protocol import Phase
-from fedreg.simulation.layout import lay_out
+from fedreg.simulation.batching import lay_out
 from fedreg.simulation.sampling import sample_cohort
 from tests.toys import SendMean, holding, toy
 

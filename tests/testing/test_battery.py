@@ -6,8 +6,8 @@ import pytest
 import fedreg
 import fedreg.testing
 from fedreg.registry import catalog
-from fedreg.testing import checks, subjects
-from fedreg.testing.battery import examine
+from fedreg.testing import checks, targets
+from fedreg.testing.runner import examine
 
 BROKEN = Path(__file__).with_name("broken.py")
 ADVICE = {
@@ -58,7 +58,7 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
     assert names == set(re.findall(r"^\| `([\w-]+)`", manual, re.M))
 
 
-BUILT_IN = [subject.of.entry.name for subject in subjects.find("fedreg", ())[1]]
+BUILT_IN = [subject.of.entry.name for subject in targets.find("fedreg", ())[1]]
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_every_built_in_part_passes(name):
 
 def test_no_built_in_part_is_left_out():
     known = catalog.load()
-    setups = [subject.recipe for subject in subjects.find("fedreg", ())[1]]
-    used = {getattr(recipe, role) for recipe in setups for role in catalog.RECIPE_ROLES}
+    configs = [subject.recipe for subject in targets.find("fedreg", ())[1]]
+    used = {getattr(recipe, role) for recipe in configs for role in catalog.RECIPE_ROLES}
     for kind in ("client_update", "aggregator", "server_update", "attack", "model", "algorithm"):
         assert set(known.names(kind)) <= {*used, *BUILT_IN}
 

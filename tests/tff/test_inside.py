@@ -99,7 +99,7 @@ def test_an_executor_that_dies_in_a_round_is_an_error_and_is_then_replaced():
 def test_a_database_that_tff_wrote_is_read():
     import tensorflow as tf
 
-    from fedreg.data.tff_sqlite import read_sqlite
+    from fedreg.data.formats.tff_sqlite import read_sqlite
 
     rng, held = np.random.default_rng(0), {}
     for client, size in (("007", 3), ("7", 1)):

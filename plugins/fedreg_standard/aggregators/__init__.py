@@ -1,13 +1,13 @@
 """The built-in aggregators."""
 
-from fedreg_standard.aggregators import clip, coordinatewise, dp, krum, mean, quantize
+from fedreg_standard.aggregators import coordinatewise, dp, krum, mean, quantize
 
 BY_NAME = {
     "mean": mean.WeightedMean,
     "median": coordinatewise.Median,
     "trimmed-mean": coordinatewise.TrimmedMean,
     "krum": krum.Krum,
-    "clip": clip.ClippedMean,
+    "clip": mean.ClippedMean,
     "quantize": quantize.QuantizedMean,
     "dp": dp.PrivateMean,
 }

@@ -27,7 +27,9 @@ class PrivateMean(StreamingAggregator):
     weighted = False
 
     clip: float = option(0.1, "The largest L2 norm of a whole update.", above=0)
-    noise_multiplier: float = option(1.0, "The noise's deviation, over clip.", at_least=0)
+    noise_multiplier: float = option(
+        1.0, "The noise's standard deviation, as a multiple of clip.", at_least=0
+    )
     delta: float = option(1e-5, "The delta at which epsilon is given.", above=0, below=1)
     accountant: Literal["rdp", "pld"] = option(
         "rdp", "pld is tighter and slower, and needs Poisson sampling."
@@ -54,6 +56,6 @@ class PrivateMean(StreamingAggregator):
         return clipped(ctx.xp, update, self.clip), 1.0
 
     def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
-        deviation = self.clip * self.noise_multiplier
-        noised = total | {name: total[name] + deviation * z for name, z in ctx.noise.items()}
+        scale = self.clip * self.noise_multiplier
+        noised = total | {name: total[name] + scale * z for name, z in ctx.noise.items()}
         return Combined({name: value / ctx.cohort_size for name, value in noised.items()})

@@ -6,14 +6,14 @@ from fedreg_standard.tasks import (
     fashion_mnist,
     gaussian_mixture,
     movielens,
-    own_data,
     ratings,
     synthetic_ratings,
+    user_data,
 )
 
 BY_NAME = {
-    "classification": own_data.Classification,
-    "regression": own_data.Regression,
+    "classification": user_data.Classification,
+    "regression": user_data.Regression,
     "digits": digits.Digits,
     "fashion-mnist": fashion_mnist.FashionMNIST,
     "emnist": emnist.EMNIST,
@@ -22,7 +22,7 @@ BY_NAME = {
     "movielens-small": movielens.MovieLensSmall,
     "movielens-100k": movielens.MovieLens100K,
     "movielens-1m": movielens.MovieLens1M,
-    "generation": own_data.Generation,
+    "generation": user_data.Generation,
     "gaussian-mixture": gaussian_mixture.GaussianMixture,
     "digits-gan": digits.DigitsGan,
     "fashion-mnist-gan": fashion_mnist.FashionMNISTGan,

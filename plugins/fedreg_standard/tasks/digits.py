@@ -7,7 +7,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
-from fedreg_standard.tasks.generation import SCHEDULE, Generative
+from fedreg_standard.tasks.generation import DEFAULTS, Generative
 
 
 class Digits(Task):
@@ -49,7 +49,7 @@ class Digits(Task):
 class DigitsGan(Digits, Generative):
     """Draw handwritten digits of 8x8 pixels. Needs no download."""
 
-    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
         "output": "sigmoid",
         "client_lr": 0.1,
     }

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedreg import InputError
 from fedreg.data import download, read_idx
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
-from fedreg_standard.tasks.generation import SCHEDULE, Generative
+from fedreg_standard.tasks.generation import DEFAULTS, Generative
 
 DEBIAN_COPY = Path("/usr/share/datasets/fashion-mnist")
 URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -90,7 +90,7 @@ class FashionMNIST(Task):
 class FashionMNISTGan(FashionMNIST, Generative):
     """Draw pictures of clothes, 28x28 pixels. Downloaded once, unless a copy is at hand."""
 
-    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
         "model": "gan-conv",
         "output": "sigmoid",
         "client_optimizer": "adam",

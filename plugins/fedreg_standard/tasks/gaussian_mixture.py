@@ -7,17 +7,17 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, SampleScorer
-from fedreg_standard.scoring.wasserstein import WassersteinScorer
-from fedreg_standard.tasks.generation import SCHEDULE, Generative
+from fedreg_standard.metrics.wasserstein import WassersteinScorer
+from fedreg_standard.tasks.generation import DEFAULTS, Generative
 
-MODES, DEVIATION = (-1, 2), 0.01
+MODES, STANDARD_DEVIATION = (-1, 2), 0.01
 ROWS = 4000
 
 
 class GaussianMixture(Generative):
-    """Two equal modes, at -1 and 2, of deviation 0.01. Needs no download."""
+    """Two equal modes, at -1 and 2, of standard deviation 0.01. Needs no download."""
 
-    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE | {
+    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
         "client_lr": 0.1,
         "noise_size": 4,
         "generator_hidden": (32, 32),
@@ -36,7 +36,7 @@ class GaussianMixture(Generative):
         rng = np.random.default_rng(0)
 
         def draw() -> Examples:
-            x = rng.normal(rng.permutation(np.resize(MODES, ROWS)), DEVIATION)
+            x = rng.normal(rng.permutation(np.resize(MODES, ROWS)), STANDARD_DEVIATION)
             return Examples({"x": x[:, None].astype(np.float32)})
 
         return Dataset(DataSpec((1,)), draw(), draw())

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fedreg.protocol import Dataset, SampleScorer, Task, option
-from fedreg_standard.scoring.frechet import FrechetScorer
-from fedreg_standard.scoring.wasserstein import WassersteinScorer
+from fedreg_standard.metrics.frechet import FrechetScorer
+from fedreg_standard.metrics.wasserstein import WassersteinScorer
 
-SCHEDULE = {
+DEFAULTS = {
     "model": "gan-mlp",
     "rounds": 2000,
     "eval_every": 200,
@@ -21,7 +21,7 @@ class Generative(Task):
     """The base of the generation tasks."""
 
     kind = "generation"
-    defaults: ClassVar[Mapping[str, Any]] = SCHEDULE
+    defaults: ClassVar[Mapping[str, Any]] = DEFAULTS
 
     samples: int = option(
         2000, "Samples to score; at most as many as there are training rows.", at_least=2

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 from fedreg import InputError
 from fedreg.data import download, read_ratings
 from fedreg.protocol import Dataset
-from fedreg_standard.tasks.ratings import Rated
+from fedreg_standard.tasks.ratings import RatingsTask
 
 URL = "https://files.grouplens.org/datasets/movielens"
 
@@ -24,7 +24,7 @@ class Release(NamedTuple):
     sha256: str
 
 
-class MovieLens(Rated):
+class MovieLens(RatingsTask):
     release: ClassVar[Release]
 
     max_user_ratings = 300

@@ -29,7 +29,7 @@ PAPER = {
 """The setting of Singhal et al., with the rates tuned on movielens-small."""
 
 
-class Rated(Task):
+class RatingsTask(Task):
     """The base of the ratings tasks."""
 
     kind = "ratings"
@@ -96,7 +96,7 @@ class Rated(Task):
         return Dataset(dataset.spec, train, test, (*dataset.notes, *notes))
 
 
-class Ratings(Rated):
+class Ratings(RatingsTask):
     """Your own ratings, from the table given with --data: user, item and rating."""
 
     data: Path | Arrays | None = None  # type: ignore[assignment]

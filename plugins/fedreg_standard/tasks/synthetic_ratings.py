@@ -7,15 +7,15 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, option
-from fedreg_standard.tasks.ratings import PAPER, Rated
+from fedreg_standard.tasks.ratings import PAPER, RatingsTask
 
 MEAN, RANK, NOISE = 3.5, 3, 0.5
 SIGNAL = 0.9
-"""The deviation of the low-rank part, so that the constant's RMSE is near a real set's."""
+"""The standard deviation of the low-rank part, which gives a constant a realistic RMSE."""
 
 
-class SyntheticRatings(Rated):
-    """3.5, plus a matrix of rank 3, plus noise of deviation 0.5. Needs no download."""
+class SyntheticRatings(RatingsTask):
+    """3.5, plus a matrix of rank 3, plus noise of standard deviation 0.5. Needs no download."""
 
     defaults: ClassVar[Mapping[str, Any]] = PAPER | {
         "rounds": 200,

@@ -1,0 +1,1 @@
+"""From the options that the user typed to one typed RunConfig."""

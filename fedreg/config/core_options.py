@@ -1,0 +1,98 @@
+"""The options that belong to fedreg itself, and to no plugin's part."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from fedreg.config.settings import OptionId
+from fedreg.errors import InputError
+from fedreg.protocol.options import Part, option
+
+
+class RunOptions(Part):
+    """How rounds are planned and run."""
+
+    mode: Literal["federated", "central", "local"] = option(
+        "federated", "central pools all rows in one client; local trains the first client alone."
+    )
+    local: str | None = option(
+        None, "Weights that never leave a client, as patterns joined by +, such as dense2/*."
+    )
+    clients_per_round: int | Literal["all"] = option(
+        10, "Clients in each round; the expected number under Poisson sampling.", at_least=1
+    )
+    sampling: Literal["fixed", "poisson"] = option(
+        "fixed", "A cohort of one size, or each client on its own with the same chance."
+    )
+    client_dropout: float = option(
+        0.0, "The chance that a client of the cohort never answers.", at_least=0, at_most=1
+    )
+    shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
+    init: Path | Mapping[str, Any] | None = option(
+        None, "Starting weights: an .npz or .safetensors file, or from Python a dict."
+    )
+    execution: Literal["auto", "lanes", "sequential", "vectorized"] = option(
+        "auto",
+        "lanes is a thread for each core, sequential one thread, and vectorized all clients at "
+        "once. auto is lanes on a CPU, and vectorized on a GPU.",
+    )
+    padding: bool = option(
+        True, "Let a back end pad short batches. false is slower, for a part that can't use a mask."
+    )
+
+
+class BenchOptions(Part):
+    """How long the harness runs, what it keeps, and how it scores."""
+
+    rounds: int = option(200, "Rounds to run.", at_least=1, at_most=10**9)
+    eval_every: int = option(
+        10, "Rounds between evaluations; 0 for none but the last round's.", at_least=0
+    )
+    time_limit: float | None = option(None, "Seconds after which a run is failed.", above=0)
+    checkpoint_every: int | Literal["auto"] = option(
+        "auto",
+        "Rounds between checkpoints; 0 for none but the last round's. auto is about 10 seconds.",
+        at_least=0,
+    )
+    reuse: Literal["exact", "any-code", "none"] = option(
+        "exact", "Which saved runs to reuse or continue. any-code ignores changes to the code."
+    )
+    score: str = option("last", "The evaluation that counts: last, best, or last:K for a mean.")
+    target: float | None = option(
+        None, "A score: report the rounds, seconds and bytes to reach it."
+    )
+    baseline: str | None = option(
+        None, "The label, algorithm or aggregator to compare with; none means the first."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"last|best|last:[1-9][0-9]{0,8}", self.score):
+            raise InputError(
+                f"score={self.score!r} is not valid: expected last, best, or last:K, such as "
+                "last:5 for the mean of the last five evaluations."
+            )
+
+
+CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
+"""Every run has these beside its parts, as if they were two more roles."""
+WITH_A_FLAG = {
+    "rounds": OptionId("bench", "rounds"),
+    "data": OptionId("task", "data"),
+    "test_data": OptionId("task", "test_data"),
+}
+"""The bare names that stay fedreg's even if a part has such an option, so that their flags work."""
+PARTITION_OPTIONS = {
+    "alpha": ("auto", "capped-dirichlet", "dirichlet"),
+    "shards_per_client": ("shards",),
+}
+"""The options of a task that only some partitions use."""
+
+
+def require_device(device: str) -> str:
+    """Return `device` if it names one."""
+    devices = ("auto", "cpu", "gpu")
+    if device not in devices:
+        raise InputError(f"Unknown device {device!r}. Choose from: {', '.join(devices)}.")
+    return device

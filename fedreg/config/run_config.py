@@ -1,0 +1,192 @@
+"""One run's parts, and the value of each of their options."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fedreg.config.core_options import CORE, BenchOptions, RunOptions
+from fedreg.config.settings import OptionId
+from fedreg.errors import InputError
+from fedreg.protocol.options import Option, Part, options_of, plain
+from fedreg.protocol.roles import ROLES, swappable
+from fedreg.registry.catalog import Catalog, Registered
+from fedreg.registry.kinds import words
+from fedreg.registry.reserved import is_reserved
+
+
+@dataclass(frozen=True)
+class PartConfig:
+    """The part in one role, with the parsed values of the options that somebody set."""
+
+    name: str
+    source: Registered | type[Part]
+    values: Mapping[str, Any] = field(default_factory=dict)
+    given: frozenset[str] = frozenset()
+    """The options that the user set."""
+
+    @property
+    def declaration(self) -> type[Any]:
+        """The class that holds the part's options."""
+        return self.source.declaration() if isinstance(self.source, Registered) else self.source
+
+    @property
+    def options(self) -> Mapping[str, Option]:
+        """The options that it declares."""
+        return options_of(self.declaration)
+
+    @property
+    def is_third_party(self) -> bool:
+        """Whether it is registered by a plugin that is not built in."""
+        return isinstance(self.source, Registered) and not self.source.plugin.is_built_in
+
+    def value(self, option: str) -> Any:
+        """Return the value that an option runs with."""
+        return self.values.get(option, self.options[option].default)
+
+    def declared(self) -> Any:
+        """Make the part as far as that takes no framework."""
+        return self.declaration(**self.values)
+
+    def make(self) -> Any:
+        """Make the part, which may import its framework."""
+        source = self.source
+        return (source.load() if isinstance(source, Registered) else source)(**self.values)
+
+    def with_value(self, option: str, value: Any, is_users: bool = False) -> "PartConfig":
+        """Return it with one option set. This is where a value is parsed."""
+        try:
+            parsed = self.options[option].parse(value)
+        except InputError as error:
+            whose = f"For {self.name}, " if isinstance(self.source, Registered) else ""
+            raise InputError(f"{whose}{error}") from None
+        given = self.given | {option} if is_users else self.given
+        return replace(self, values={**self.values, option: parsed}, given=given)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """An algorithm on a back end, with every option settled."""
+
+    algorithm: str
+    backend: str
+    parts: Mapping[str, PartConfig]
+    """By role. `run` and `bench` hold the core's own options."""
+    mirrors: str | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the names and options were settled."""
+
+    @functools.cached_property
+    def run(self) -> RunOptions:
+        """How rounds are planned and run."""
+        return RunOptions(**self.parts["run"].values)
+
+    @functools.cached_property
+    def bench(self) -> BenchOptions:
+        """How long the harness runs, and how it scores."""
+        return BenchOptions(**self.parts["bench"].values)
+
+    @property
+    def roles(self) -> list[str]:
+        """The roles of the parts that a worker makes. Not every run has an attack, for one."""
+        return [role for role in swappable() if role in self.parts]
+
+    @property
+    def needs_test_clients(self) -> bool:
+        """Whether the evaluation treats each test client on its own."""
+        return "evaluation" in self.parts and self.parts["evaluation"].declaration.needs_clients
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The words that name each role's part in an error."""
+        return {
+            role: str(part.source)
+            if isinstance(part.source, Registered)
+            else f"the {words(role)} {part.name}"
+            for role, part in self.parts.items()
+        }
+
+    def with_part(self, role: str, part: PartConfig) -> "RunConfig":
+        """Return it with another part in one role."""
+        return replace(self, parts={**self.parts, role: part})
+
+    def with_value(self, option: OptionId, value: Any, is_users: bool = False) -> "RunConfig":
+        """Return it with one option set."""
+        role, name = option
+        return self.with_part(role, self.parts[role].with_value(name, value, is_users))
+
+    def declared(self, option: OptionId) -> Option:
+        """Return an option's declaration."""
+        return self.parts[option.role].options[option.name]
+
+    def follows(self, option: OptionId) -> bool:
+        """Return whether an option takes its value from the client update's."""
+        return (
+            option.role != "client_update"
+            and self.declared(option).follows
+            and option.name in self.parts["client_update"].options
+        )
+
+    def named(self, name: str, part: str | None = None) -> list[OptionId]:
+        """Return the options of a name: those of a part, or without one all that don't follow."""
+        found = [OptionId(role, name) for role, each in self.parts.items() if name in each.options]
+        if part:
+            return [each for each in found if part in (each.role, self.parts[each.role].name)]
+        return [each for each in found if not self.follows(each)]
+
+    def claimants(self, name: str, part: str | None = None) -> list[OptionId]:
+        """Return the options that a key stands for. One that yields is passed over if it can be."""
+        found = self.named(name, part)
+        return [each for each in found if part or not self.declared(each).yields] or found
+
+    def role_key(self, role: str) -> str:
+        """Return the key that chooses a role's part. A new role yields to an option of its name."""
+        return role if is_reserved("role", role) or not self.named(role) else f"run.{role}"
+
+    def options(self) -> dict[str, Any]:
+        """Return every option's value as results show it: under its bare name, if it has that."""
+        flat = {self.role_key(role): self.parts[role].name for role in self.roles}
+        for role, part in self.parts.items():
+            for name in part.options:
+                is_own = self.claimants(name) == [(role, name)] and not is_reserved("role", name)
+                flat[name if is_own else f"{role}.{name}"] = plain(part.value(name))
+        return flat
+
+    def misfit(self, task: PartConfig) -> str | None:
+        """Return why the parts can't run on a task, if they can't."""
+        kind = task.declaration.kind
+        for role in self.roles:
+            kinds = self.parts[role].declaration.task_kinds
+            if kind not in kinds:
+                name, wanted = self.parts[role].name, " or ".join(kinds)
+                why = f"{task.name} is a {kind} task."
+                if task.name == kind:
+                    why = f"the file is read for {kind}. Add -t {kinds[0]}."
+                return f"The {words(role)} {name} is for {wanted} tasks, but {why}"
+        return None
+
+    def for_population(self, population: int) -> "RunConfig":
+        """Lower a default cohort size to the population. The user's stays, if it is federated."""
+        size = self.run.clients_per_round
+        is_kept = "clients_per_round" in self.parts["run"].given and self.run.mode == "federated"
+        if is_kept or size == "all" or size <= population:
+            return self
+        return self.with_value(OptionId("run", "clients_per_round"), population)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a worker needs to make the parts. The task stays behind."""
+        parts = {
+            role: {"name": part.name, "values": {k: plain(v) for k, v in part.values.items()}}
+            for role, part in self.parts.items()
+            if role != "task"
+        }
+        return {"algorithm": self.algorithm, "backend": self.backend, "parts": parts}
+
+    @classmethod
+    def from_json(cls, catalog: Catalog, stored: Mapping[str, Any]) -> "RunConfig":
+        """The inverse of `to_json`."""
+        backend, parts = stored["backend"], {}
+        for role, part in stored["parts"].items():
+            source = CORE.get(role) or catalog.find(ROLES[role].kind, part["name"], backend)
+            parts[role] = PartConfig(part["name"], source, part["values"])
+        return cls(stored["algorithm"], backend, parts)

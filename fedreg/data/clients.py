@@ -1,0 +1,192 @@
+"""The federated data set: shared columns, and the rows that each client holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data import partitions
+from fedreg.errors import InputError
+from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg.streams import Purpose, Streams
+
+DEFAULT_CLIENTS = 10
+DEFAULT_ALPHA = 0.5
+BLOCK = 512
+"""Test rows without clients are cut into blocks of this size, so that lanes can share them."""
+
+
+@dataclass(frozen=True)
+class Clients:
+    """Client `i` is called `ids[i]`, and holds the rows `rows[offsets[i]:offsets[i + 1]]`."""
+
+    columns: Mapping[str, NDArray[Any]]
+    rows: NDArray[Any]
+    offsets: NDArray[Any]
+    ids: NDArray[Any] | None
+    """None if these are mere blocks of rows."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+
+@dataclass(frozen=True)
+class FederatedData:
+    """What one run trains and is scored on. `summary` is its record in the results."""
+
+    spec: DataSpec
+    train: Clients
+    test: Clients | None
+    summary: Mapping[str, Any]
+
+
+def federate(
+    task: Task,
+    dataset: Dataset,
+    seed: int,
+    mode: str = "federated",
+    needs_test_clients: bool = False,
+) -> FederatedData:
+    """Give the rows of `dataset`, whose test data is already apart, to clients."""
+    notes = list(dataset.notes)
+    how: dict[str, Any]
+    if task.partition != "shards" and task.shards_per_client != type(task).shards_per_client:
+        raise InputError("shards_per_client needs partition=shards.")
+    if task.partition == "auto" and dataset.train.clients is not None:
+        train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
+    else:
+        train, how = _partitioned(task, dataset.train, seed, notes)
+    test = None
+    if dataset.test is None or not len(dataset.test):
+        notes.append("Warning: there are no test rows, so there is no score.")
+    elif dataset.test.clients is not None:
+        test = _named(dataset.test, 0)
+    elif not needs_test_clients:
+        test = _blocks(dataset.test)
+    elif how["partition"] == "own":
+        raise InputError(
+            "This evaluation scores client by client: name the test rows' clients too."
+        )
+    else:
+        # As many as makes them the size of a training client.
+        count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
+        rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
+        test = _split(dataset.test, how, count, 0, rng)
+    if mode != "federated":
+        train = _alone(train, mode, notes)
+    summary = {
+        **how,
+        "clients": len(train),
+        "train_examples": len(train.rows),
+        "test_examples": 0 if test is None else len(test.rows),
+        "test_clients": len(test) if test is not None and test.ids is not None else None,
+        "classes": dataset.spec.classes,
+        "notes": notes,
+    }
+    return FederatedData(dataset.spec, train, test, summary)
+
+
+def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
+    if task.clients is not None or task.alpha is not None:
+        raise InputError(
+            "The data names its own clients, so clients and alpha don't apply. To pool the rows "
+            "and split them afresh, also set partition to iid, dirichlet or shards."
+        )
+    clients = _named(examples, task.min_client_size)
+    if not len(clients):
+        raise InputError(
+            f"No client has min_client_size={task.min_client_size} rows left for training, after "
+            "any are held out."
+        )
+    if lost := len(examples) - len(clients.rows):
+        notes.append(
+            f"Left out: {lost:,} training row(s) of clients below min_client_size. Any "
+            "test rows of theirs still count."
+        )
+    return clients
+
+
+def _partitioned(
+    task: Task, examples: Examples, seed: int, notes: list[str]
+) -> tuple[Clients, dict[str, Any]]:
+    count = task.clients or DEFAULT_CLIENTS
+    if count * task.min_client_size > len(examples):
+        raise InputError(
+            f"clients={count} with min_client_size={task.min_client_size} needs "
+            f"{count * task.min_client_size:,} training rows, but there are {len(examples):,}."
+        )
+    how = _rule(task, examples, count)
+    if examples.clients is not None:
+        notes.append("The data's own training clients were pooled and split afresh.")
+    rng = Streams(seed).at(Purpose.PARTITION)
+    return _split(examples, how, count, task.min_client_size, rng), how
+
+
+def _rule(task: Task, examples: Examples, count: int) -> dict[str, Any]:
+    labels = examples.columns.get("y")
+    has_classes = labels is not None and labels.dtype.kind in "iu"
+    if task.partition in ("iid", "shards") and task.alpha != type(task).alpha:
+        raise InputError(f"alpha does nothing with partition={task.partition}.")
+    if task.partition == "iid" or (task.partition == "auto" and not has_classes and not task.alpha):
+        return {"partition": "iid"}
+    if task.partition != "shards":
+        if not has_classes:
+            raise InputError("A Dirichlet partition needs class labels, which this data lacks.")
+        name = "dirichlet" if task.partition == "auto" else task.partition
+        return {"partition": name, "alpha": task.alpha or DEFAULT_ALPHA}
+    if labels is None:
+        raise InputError("partition=shards needs labels, which this data lacks.")
+    if count * task.shards_per_client > len(examples):
+        raise InputError(
+            f"clients={count} with shards_per_client={task.shards_per_client} needs more than the "
+            f"{len(examples):,} training rows."
+        )
+    return {"partition": "shards", "shards_per_client": task.shards_per_client}
+
+
+def _split(
+    examples: Examples, how: Mapping[str, Any], count: int, min_size: int, rng: np.random.Generator
+) -> Clients:
+    if how["partition"] == "iid":
+        owners = partitions.iid(len(examples), count, rng)
+    elif how["partition"] == "shards":
+        each = min(how["shards_per_client"], len(examples) // count)
+        owners = partitions.shards(examples.columns["y"], count, each, rng)
+    else:
+        labels, is_capped = examples.columns["y"], how["partition"] == "capped-dirichlet"
+        owners = partitions.dirichlet(labels, count, how["alpha"], min_size, rng, is_capped)
+    return _grouped(examples, owners, np.arange(count), 0)
+
+
+def _alone(clients: Clients, mode: str, notes: list[str]) -> Clients:
+    """Return the one client of a baseline: all of them pooled, or the first that has any rows."""
+    assert clients.ids is not None
+    if mode == "central":
+        rows, id = np.sort(clients.rows), "central"
+        notes.append(f"mode=central: one client holds all {len(rows):,} training rows.")
+    else:
+        first = int(np.flatnonzero(np.diff(clients.offsets))[0])
+        rows, id = clients.rows[: clients.offsets[first + 1]], str(clients.ids[first])
+        notes.append(f"mode=local: the client {id!r} trains alone.")
+    return Clients(clients.columns, rows, np.array([0, len(rows)]), np.array([id]))
+
+
+def _named(examples: Examples, min_size: int) -> Clients:
+    assert examples.clients is not None
+    ids, owners = np.unique(examples.clients, return_inverse=True)
+    return _grouped(examples, owners, ids, min_size)
+
+
+def _grouped(examples: Examples, owners: NDArray[Any], ids: NDArray[Any], min_size: int) -> Clients:
+    sizes = np.bincount(owners, minlength=len(ids))
+    kept = sizes >= min_size
+    rows = np.argsort(owners, kind="stable").astype(np.int32)
+    offsets = np.concatenate([[0], np.cumsum(sizes[kept])])
+    return Clients(examples.columns, rows[kept[owners[rows]]], offsets, ids[kept].astype(str))
+
+
+def _blocks(examples: Examples) -> Clients:
+    offsets = np.append(np.arange(0, len(examples), BLOCK), len(examples))
+    return Clients(examples.columns, np.arange(len(examples), dtype=np.int32), offsets, None)

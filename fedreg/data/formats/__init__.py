@@ -1,0 +1,1 @@
+"""The file formats that data comes in, one to a file."""

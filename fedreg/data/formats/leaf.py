@@ -1,0 +1,73 @@
+"""LEAF's JSON files: `users`, and each one's `x` and `y` in `user_data`."""
+
+import collections
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.files import reading, require_size
+from fedreg.errors import InputError
+
+MOST_JSON_BYTES = 1 << 30
+"""Parsed, a file takes several times its size."""
+
+
+def read_leaf(files: Sequence[Path], split: str) -> dict[str, NDArray[Any]]:
+    """Return the files' rows, merged, as `x_SPLIT`, `y_SPLIT` and `client_SPLIT`."""
+    ids: list[str] = []
+    xs: list[NDArray[Any]] = []
+    ys: list[NDArray[Any]] = []
+    size = 0
+    for file in files:
+        for user, x, y in _users(file):
+            if xs and (x.shape[1:] != xs[0].shape[1:] or y.shape[1:] != ys[0].shape[1:]):
+                raise InputError(
+                    f"{file}: the rows of the user {user!r} have another shape than {ids[0]!r}'s."
+                )
+            require_size(file.parent, size := size + x.nbytes)
+            ids.append(user)
+            xs.append(x)
+            ys.append(y)
+    if not ids:
+        raise InputError(f"{', '.join(map(str, files))}: no user has any rows.")
+    clients = np.repeat(ids, list(map(len, xs)))
+    columns = {"x": np.concatenate(xs), "y": np.concatenate(ys), "client": clients}
+    return {f"{name}_{split}": column for name, column in columns.items()}
+
+
+def _users(file: Path) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
+    with reading(file, "a LEAF JSON"):
+        require_size(file, file.stat().st_size, MOST_JSON_BYTES)
+        stored = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+        data = stored.get("user_data") if isinstance(stored, dict) else None
+        if not isinstance(data, dict) or not isinstance(stored.get("users"), list):
+            raise ValueError("it needs the keys users and user_data.")
+        if odd := data.keys() ^ set(map(str, stored["users"])):
+            raise ValueError(f"the user {min(odd)!r} is in only one of users and user_data.")
+        for user, own in data.items():
+            x, y = (own.get(name) if isinstance(own, dict) else None for name in "xy")
+            if not isinstance(x, list) or not isinstance(y, list) or len(x) != len(y):
+                raise ValueError(f"the user {user!r} needs lists x and y, of one length.")
+            if x:
+                yield user, _array(user, "x", x, "biuf").astype(np.float32), _array(user, "y", y)
+
+
+def _array(user: str, name: str, values: list[Any], kinds: str = "biufU") -> NDArray[Any]:
+    try:
+        array = np.array(values)
+    except ValueError:
+        raise ValueError(f"the {name} of the user {user!r} has rows of several shapes.") from None
+    if array.dtype.kind not in kinds:
+        raise ValueError(f"the {name} of the user {user!r} must hold numbers, and no null.")
+    return array
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        ((name, _),) = collections.Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"it has the key {name!r} twice.")
+    return found

@@ -1,0 +1,75 @@
+"""TensorFlow Federated's SQLite files."""
+
+import contextlib
+import re
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.downloads import unpacked
+from fedreg.data.files import reading, require_size
+from fedreg.data.formats.tf_example import parse_example
+from fedreg.errors import InputError, suggest
+from fedreg.protocol import Examples
+
+
+def read_sqlite(path: Path, subset: str | None, notes: list[str]) -> list[Examples]:
+    """Return the training split, and the test split if there is one. Features are (rows, n)."""
+    file = unpacked(path) if path.suffix.lower() in (".lzma", ".xz") else path
+    with reading(path, "a TFF SQLite"):
+        address = f"{file.resolve().as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            query = "SELECT split_name, COUNT(*) FROM examples GROUP BY split_name"
+            sizes = {str(name): size for name, size in database.execute(query)}
+            chosen = _splits(path, sorted(sizes), subset)
+            if len(chosen) < len(sizes):
+                notes.append(f"Of the splits in {path}, used: {' and '.join(chosen)}.")
+            return [_examples(path, database, name, sizes[name]) for name in chosen]
+
+
+def _splits(path: Path, names: list[str], subset: str | None) -> list[str]:
+    if not names:
+        raise InputError(f"{path} has no examples.")
+    if subset in names or (subset is None and len(names) == 1):
+        return [subset or names[0]]
+    pairs = {re.sub("_?train$", "", name): name for name in names if name.endswith("train")}
+    if subset is None and len(pairs) != 1:
+        raise InputError(
+            f"{path} has the splits {', '.join(names)}. Set subset to one of: "
+            f"{', '.join(pairs or names)}."
+        )
+    if subset is not None and subset not in pairs:
+        raise InputError(f"{path} has no subset {subset!r}. {suggest(subset, pairs or names)}")
+    train = pairs[subset or next(iter(pairs))]
+    return [name for name in (train, f"{train.removesuffix('train')}test") if name in names]
+
+
+def _examples(path: Path, database: sqlite3.Connection, split: str, size: int) -> Examples:
+    query = "SELECT client_id, serialized_example_proto FROM examples WHERE split_name = ?"
+    columns: dict[str, NDArray[Any]] = {}
+    clients = []
+    for row, (client, blob) in enumerate(database.execute(f"{query} ORDER BY rowid", [split])):
+        try:
+            if not isinstance(blob, bytes):
+                raise ValueError("it is no blob")
+            features = parse_example(blob)
+            if not features:
+                raise ValueError("it has no features")
+            if not row:
+                require_size(path, size * sum(each.nbytes for each in features.values()))
+                columns = {k: np.empty((size, len(v)), v.dtype) for k, v in features.items()}
+            if odd := features.keys() ^ columns.keys():
+                raise ValueError(f"only some examples have the feature {min(odd)!r}")
+            for name, values in features.items():
+                if (values.dtype, len(values)) != (columns[name].dtype, columns[name].shape[1]):
+                    raise ValueError(f"its {name!r} has another type or length than the first's")
+                columns[name][row] = values
+        except ValueError as error:
+            raise InputError(
+                f"{path}, split {split}, example {row + 1}, of the client {client!r}: {error}."
+            ) from error
+        clients.append(str(client))
+    return Examples(dict(sorted(columns.items())), np.array(clients))

@@ -1,0 +1,60 @@
+"""How the rows and their labels are spread over the clients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.clients import Clients
+from fedreg.protocol import Dataset
+
+MOST_CLASSES, BINS = 30, 5
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each client's size, and its count of each group of labels. The largest client is first."""
+
+    ids: NDArray[Any]
+    sizes: NDArray[Any]
+    counts: NDArray[Any] | None
+    groups: list[str]
+
+    @property
+    def skew(self) -> float | None:
+        """The mean total-variation distance of a client's labels from all the labels."""
+        if self.counts is None:
+            return None
+        held = self.counts[self.sizes > 0]
+        gaps = held / held.sum(axis=1, keepdims=True) - held.sum(axis=0) / held.sum()
+        return float(np.abs(gaps).sum(axis=1).mean() / 2)
+
+
+def spread_of(dataset: Dataset, clients: Clients) -> Spread:
+    """Count the training rows. Labels that are numbers go in ranges, and rare classes in one."""
+    assert clients.ids is not None
+    sizes = np.diff(clients.offsets)
+    order = np.argsort(-sizes, kind="stable")
+    if "y" not in clients.columns:
+        return Spread(clients.ids[order], sizes[order], None, [])
+    labels, groups = _grouped(dataset, clients.columns["y"][clients.rows])
+    cells = np.repeat(np.arange(len(sizes)), sizes) * len(groups) + labels
+    counts = np.bincount(cells, minlength=len(sizes) * len(groups)).reshape(len(sizes), -1)
+    return Spread(clients.ids[order], sizes[order], counts[order], groups)
+
+
+def _grouped(dataset: Dataset, y: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
+    if not dataset.spec.classes:
+        values = np.unique(y)
+        if len(values) <= 2 * BINS:
+            return np.searchsorted(values, y), [f"{each:g}" for each in values]
+        edges = np.unique(np.quantile(y, np.arange(BINS) / BINS))
+        return np.searchsorted(edges, y, "right") - 1, [f"from {each:.4g}" for each in edges]
+    names = dataset.class_names or list(map(str, range(dataset.spec.classes)))
+    if len(names) <= 100:
+        return y, list(names)
+    common = np.sort(np.argsort(-np.bincount(y, minlength=len(names)))[: MOST_CLASSES - 1])
+    numbers = np.full(len(names), len(common))
+    numbers[common] = np.arange(len(common))
+    return numbers[y], [*(names[each] for each in common), "all others"]

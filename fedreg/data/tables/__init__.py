@@ -1,0 +1,1 @@
+"""From a table of any format to labels, clients and features."""

@@ -1,0 +1,1 @@
+"""The loops that run a program's clients: in threads, or vectorized."""

@@ -1,0 +1,101 @@
+"""Assigning a cohort's clients to threads, and packing their inputs into fixed-shape arrays."""
+
+import heapq
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import tree
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
+from fedreg.engine.program.round import Program, noise_specs
+from fedreg.engine.program.validation import spec_of
+from fedreg.protocol import Array, ArraySpec, Tree
+
+HEADROOM = 1.25
+"""A chunk holds this much more than a lane's expected share, so one is usually enough."""
+
+
+class Chunk(NamedTuple):
+    """The inputs of a number of `clients`. The arrays are longer, and the rest is unused."""
+
+    clients: Array
+    phases: tuple[Steps, ...]
+    inputs: ClientInputs
+    states: Tree
+
+
+def assign(steps: NDArray[Any], lanes: int) -> list[list[int]]:
+    """Give each client, longest first, to the lane with the least work so far."""
+    costs = (steps.sum(axis=1) + 1).tolist()
+    members: list[list[int]] = [[] for _ in range(lanes)]
+    loads = [(0, lane) for lane in range(lanes)]
+    for member in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+        load, lane = loads[0]
+        members[lane].append(member)
+        heapq.heapreplace(loads, (load + costs[member], lane))
+    return members
+
+
+class Packer:
+    """Cuts a lane's clients into chunks. Any client of the population fits, so none recompiles."""
+
+    def __init__(
+        self, program: Program, phases: Sequence[PhaseShape], capacity: int, slack: float = 1
+    ) -> None:
+        """A chunk has room for `capacity` clients with `slack` times the mean number of steps."""
+        self.capacity = capacity
+        typical = (min(phase.most_steps, slack * phase.mean_steps) for phase in phases)
+        needed = (max(1, p.most_steps, capacity * n) for p, n in zip(phases, typical, strict=True))
+        # A power of two, so that another seed's partition can use the same cached compilation.
+        self._steps = [1 << math.ceil(math.log2(count)) for count in needed]
+
+        def ints(*shape: int) -> ArraySpec:
+            return ArraySpec(shape, np.dtype(np.int32))
+
+        def stacked(array: Any) -> ArraySpec:
+            return ArraySpec((self.capacity, *array.shape), spec_of(array).dtype)
+
+        steps = tuple(
+            Steps(
+                offsets=ints(self.capacity + 1),
+                rows=ints(count, shape.width),
+                sizes=ints(count),
+                seeds=ints(count, 2),
+                noise=noise_specs(phase.noise, count, shape.width),
+            )
+            for count, shape, phase in zip(self._steps, phases, program.client.phases, strict=True)
+        )
+        inputs, states = tree.map(stacked, (program.inputs_spec, program.client.initial_state))
+        self.spec = Chunk(ints(), steps, inputs, states)
+        # Packing is many short NumPy calls. Threads that make them at once spend most of their time
+        # passing the GIL back and forth, so they take turns.
+        self._turn = threading.Lock()
+
+    def chunks(
+        self, plan: Plan, members: Sequence[int], states: Sequence[Tree]
+    ) -> Iterator[tuple[Sequence[int], Chunk]]:
+        """Yield runs of `members`, each with its chunk."""
+        while members:
+            with self._turn:
+                taken = np.cumsum(plan.steps[members[: self.capacity]], axis=0)
+                count = max(1, int((taken <= self._steps).all(axis=1).sum()))
+                group, members = members[:count], members[count:]
+                chunk = self._pack(plan.work(group), [states[member] for member in group])
+            yield group, chunk
+
+    def _pack(self, work: Work, states: Sequence[Tree]) -> Chunk:
+        stacked = states[0]
+        if tree.leaves(stacked):
+            stacked = tree.map(lambda *each: np.stack(each), *states)
+        filled = tree.map(_pad, self.spec[1:], (*work, stacked))
+        return Chunk(np.asarray(len(states), np.int32), *filled)
+
+
+def _pad(spec: ArraySpec, values: NDArray[Any]) -> NDArray[Any]:
+    padded = np.zeros(spec.shape, spec.dtype)
+    padded[: len(values)] = values
+    return padded

@@ -1,0 +1,69 @@
+"""The attackers' side of a round, as pure functions for an engine to compile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fedreg import tree
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import Shared
+from fedreg.engine.program.stages import Stages
+from fedreg.engine.program.validation import as_arrays, require_among, require_like, scalar
+from fedreg.protocol import Array, ArraySpec, Cohort, CohortAttack, Context, Noise, Tensors
+
+
+class AttackProgram:
+    """An attack's methods, applied to attackers alone. Without an attack they change nothing."""
+
+    def __init__(self, ctx: Context, parts: Parts) -> None:
+        self._ctx, self._parts = ctx, parts
+        with parts.blame("attack", "count"):
+            self.count = parts.attack.count(ctx.population) if parts.attack else 0
+        self._attack = parts.attack if self.count else None
+        self.colludes = isinstance(self._attack, CohortAttack)
+        """Whether the engine must hold all of a round's updates, and call `forge`."""
+
+    def noise(self, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
+        """Return what to draw for each attacker."""
+        if self._attack is None:
+            return {}
+        with self._parts.blame("attack", "noise"):
+            return dict(self._attack.noise(self._ctx, update))
+
+    def stages(self) -> Stages:
+        """Return what the attack adds to a client's work."""
+        return Stages([self._poison], [self._corrupt]) if self._attack else Stages([], [])
+
+    def _poison(self, shared: Shared, batch: Tensors) -> Tensors:
+        assert self._attack is not None
+        round, attacks = shared.round, shared.attacks
+        xp = self._ctx.xp
+        with self._parts.blame("attack", "poison"):
+            columns = as_arrays(xp, self._attack.poison(replace(self._ctx, round=round), {**batch}))
+            require_among("the batch", batch, columns)
+        return batch | {name: xp.where(attacks, new, batch[name]) for name, new in columns.items()}
+
+    def _corrupt(
+        self, shared: Shared, inputs: ClientInputs, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        assert self._attack is not None
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.attack_noise)
+        xp = ctx.xp
+        with self._parts.blame("attack", "corrupt"):
+            bad, claimed = self._attack.corrupt(ctx, {**update}, weight)
+            sent = as_arrays(xp, bad), scalar(xp, "the weight", claimed)
+            require_like("the update", update, sent[0])
+        chosen: tuple[Tensors, Array] = tree.map(
+            lambda new, own: xp.where(inputs.attacks, new, own), sent, (update, weight)
+        )
+        return chosen
+
+    def forge(self, attackers: int, round: Array, honest: Cohort) -> Tensors:
+        """Return the update that colluding attackers send."""
+        assert isinstance(self._attack, CohortAttack)
+        ctx = replace(self._ctx, round=round)
+        one = {name: stacked[0] for name, stacked in honest.updates.items()}
+        with self._parts.blame("attack", "forge"):
+            forged: Tensors = as_arrays(ctx.xp, self._attack.forge(ctx, honest, attackers))
+            require_like("the update", one, forged)
+        return forged

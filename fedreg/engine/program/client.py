@@ -1,0 +1,163 @@
+"""A client's side of a round, as pure functions for an engine to compile and loop over."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedreg import tree
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.attack import AttackProgram
+from fedreg.engine.program.embeddings import Tables
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
+from fedreg.engine.program.stages import chained, pixel_scaling
+from fedreg.engine.program.validation import (
+    all_finite,
+    as_arrays,
+    require_among,
+    require_record,
+    require_stable,
+    scalar,
+    spec_of,
+)
+from fedreg.protocol import (
+    Array,
+    ClientOutput,
+    Context,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+)
+
+
+class ClientProgram:
+    """`begin`, `step` and `end` of the client update, with the protocol's rules around them."""
+
+    def __init__(self, ctx: Context, parts: Parts, weights: Tensors, tables: Tables) -> None:
+        self._ctx, self._parts, self._tables = ctx, parts, tables
+        specs = tables.narrow_specs(tree.map(spec_of, weights))
+        self._sendable = ctx.select(specs, "trainable", "statistic")
+        aggregator = parts.aggregator
+        self.attack = AttackProgram(ctx, parts)
+        self._stages = chained(pixel_scaling(ctx.xp), self.attack.stages())
+        self.streams = isinstance(aggregator, StreamingAggregator) and not self.attack.colludes
+        """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
+        self._sums_rows = False
+        if isinstance(aggregator, StreamingAggregator) and not self._stages.on_update:
+            self._sums_rows = aggregator.row_wise()
+        with parts.blame("client_update", "phases"):
+            self.phases = tuple(parts.client_update.phases(ctx))
+        with parts.blame("client_update", "noise"):
+            self.noise = dict(parts.client_update.noise(ctx, specs))
+        with parts.blame("client_update", "init"):
+            state = as_arrays(ctx.xp, parts.client_update.init(ctx, weights))
+            self.initial_state = tree.map(np.asarray, state)
+        self.keeps_state = bool(tree.leaves(state))
+
+    def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
+        """Return `shared` with only this client's rows of each table. The methods below get it."""
+        weights = self._tables.narrow(shared.broadcast.weights, inputs.table_rows)
+        broadcast = shared.broadcast._replace(weights=weights)
+        return shared._replace(broadcast=broadcast, attacks=inputs.attacks)
+
+    def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
+        """Return the first carry."""
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
+        with self._parts.blame("client_update", "begin"):
+            return as_arrays(ctx.xp, self._parts.client_update.begin(ctx, shared.broadcast, state))
+
+    def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
+        """Return the next carry. `batch` has the data's columns, the noise, `mask` and `seed`."""
+        ctx = replace(self._ctx, round=shared.round, phase=self.phases[phase].name)
+        for stage in self._stages.on_batch:
+            batch = stage(shared, batch)
+        with self._parts.blame("client_update", "step"):
+            new = self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
+            new = as_arrays(ctx.xp, new)
+            require_stable("the carry", carry, new)
+        return new
+
+    def send(
+        self, shared: Shared, carry: Tree, inputs: ClientInputs
+    ) -> tuple[Tensors, Array, dict[str, tuple[Array, Array]], Tree]:
+        """Return the client's update as one flat dict, then its weight, metrics and next state."""
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
+        xp = ctx.xp
+        with self._parts.blame("client_update", "end"):
+            output = self._parts.client_update.end(ctx, shared.broadcast, carry)
+            require_record(ClientOutput, output)
+            delta, extras, state = as_arrays(xp, (output.delta, output.extras, output.state))
+            require_among("the delta", self._sendable, delta)
+            require_stable("the state, which must be like init's", self.initial_state, state)
+            update = {**delta, **{EXTRAS + name: value for name, value in extras.items()}}
+            metrics = {
+                name: (scalar(xp, name, total), scalar(xp, name, count))
+                for name, (total, count) in sorted(output.metrics.items())
+            }
+            weight = scalar(xp, "the weight", output.weight)
+        return tree.map(lambda value: xp.astype(value, xp.float32), update), weight, metrics, state
+
+    def end(self, shared: Shared, carry: Tree, inputs: ClientInputs) -> tuple[Array, Sum, Report]:
+        """Return whether the update is usable, its term of the sum, and the client's report."""
+        xp = self._ctx.xp
+        update, weight, metrics, state = self.send(shared, carry, inputs)
+        whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
+        for stage in self._stages.on_update:
+            whole, weight = stage(shared, inputs, whole, weight)
+            update = whole
+        # Without such a stage, only the client's own rows of a table need looking at.
+        valid = xp.logical_and(all_finite(xp, (update, weight, state)), weight >= 0)
+        usable = xp.logical_and(valid, weight > 0)
+        unusable = xp.where(valid, float(Status.EMPTY), float(Status.DROPPED))
+        status = xp.astype(xp.where(usable, float(Status.USABLE), unusable), xp.float32)
+        summary = xp.stack([status, weight, *tree.leaves(metrics)])
+        if not self.streams:
+            return usable, Sum({}, weight, xp.ones_like(weight)), Report(summary, state, whole)
+        return usable, self.term(shared, whole, weight, inputs), Report(summary, state, {})
+
+    def term(self, shared: Shared, update: Tensors, weight: Array, inputs: ClientInputs) -> Sum:
+        """Return an update as a streaming aggregator transforms it."""
+        xp, aggregator = self._ctx.xp, self._parts.aggregator
+        assert isinstance(aggregator, StreamingAggregator)
+        ctx = replace(self._ctx, round=shared.round, noise=inputs.transform_noise)
+        with self._parts.blame("aggregator", "transform"):
+            returned = aggregator.transform(ctx, shared.aggregator_state, update, weight)
+            if not isinstance(returned, tuple) or len(returned) != 2:
+                raise TypeError(f"expected (update, weight), found {type(returned).__name__}")
+            tensors = {name: xp.astype(value, xp.float32) for name, value in returned[0].items()}
+            return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight))
+
+    def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
+        """Add one client's term to a running sum, if it is usable."""
+        xp, tensors = self._ctx.xp, {}
+        for name, value in term.tensors.items():
+            # Selected, since NaN times a weight of 0 is still NaN.
+            value = xp.where(usable, term.weight * value, 0.0)
+            if self._sums_rows and name in self._tables.columns:
+                tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
+            else:
+                tensors[name] = total.tensors[name] + value
+        weight = total.weight + xp.where(usable, term.weight, 0.0)
+        return Sum(tensors, weight, total.updates + xp.astype(usable, xp.float32))
+
+    def add_all(self, total: Sum, usable: Array, terms: Sum, inputs: ClientInputs) -> Sum:
+        """As `add`, for the stacked terms and inputs of several clients."""
+        xp, tensors = self._ctx.xp, {}
+        rows = {column: xp.reshape(each, (-1,)) for column, each in inputs.table_rows.items()}
+        for name, values in terms.tensors.items():
+            each = (-1,) + (1,) * (len(values.shape) - 1)
+            values = xp.where(
+                xp.reshape(usable, each), xp.reshape(terms.weight, each) * values, 0.0
+            )
+            if self._sums_rows and name in self._tables.columns:
+                values = xp.reshape(values, (-1, *values.shape[2:]))
+                tensors[name] = self._tables.add(total.tensors, name, values, rows)
+            else:
+                tensors[name] = total.tensors[name] + xp.sum(values, axis=0)
+        weight = total.weight + xp.sum(xp.where(usable, terms.weight, 0.0))
+        return Sum(tensors, weight, total.updates + xp.sum(xp.astype(usable, xp.float32)))
+
+    def sum_spec(self, term: Sum) -> Sum:
+        """Return the shapes of the running sum of terms with these shapes."""
+        whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
+        return whole if self._sums_rows else term

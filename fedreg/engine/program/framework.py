@@ -1,0 +1,18 @@
+"""The few operations of a back end that a program needs."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from fedreg.protocol import Array, Tree
+
+
+class Framework(Protocol):
+    """What `Backend` is to a program, which must not know of engines. `Backend` describes each."""
+
+    xp: Any
+
+    def put(self, arrays: Tree) -> Tree: ...
+
+    def add_rows(self, table: Array, rows: Array, values: Array) -> Array: ...
+
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree: ...

@@ -1,0 +1,46 @@
+"""The two places where other parts change a client's work: on each batch, and on its update.
+
+Poisoning is a stage on batches, and corruption is one on updates. A client runs whatever stages it
+is given, and knows nothing else of the parts that they come from.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.records import Shared
+from fedreg.engine.program.validation import spec_of
+from fedreg.protocol import Array, Tensors
+
+BatchStage: TypeAlias = Callable[[Shared, Tensors], Tensors]
+"""Returns the batch that the client's step gets."""
+UpdateStage: TypeAlias = Callable[[Shared, ClientInputs, Tensors, Array], tuple[Tensors, Array]]
+"""Returns the update and the weight that the client sends. It gets whole embedding tables."""
+
+
+class Stages(NamedTuple):
+    """Stages of both sorts, each in the order that they run in."""
+
+    on_batch: Sequence[BatchStage]
+    on_update: Sequence[UpdateStage]
+
+
+def chained(*groups: Stages) -> Stages:
+    """Return the stages of several parts, one after another."""
+    return Stages(
+        [stage for group in groups for stage in group.on_batch],
+        [stage for group in groups for stage in group.on_update],
+    )
+
+
+def pixel_scaling(xp: Any) -> Stages:
+    """Return the stage that divides a uint8 `x` by 255, which lets the data stay small."""
+
+    def scale(shared: Shared, batch: Tensors) -> Tensors:
+        if "x" in batch and spec_of(batch["x"]).dtype == np.uint8:
+            return {**batch, "x": xp.astype(batch["x"], xp.float32) / 255}
+        return batch
+
+    return Stages([scale], [])

@@ -1,0 +1,87 @@
+"""A run's fingerprint: what makes two runs the same, so that a saved run can be reused."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedreg.config.core_options import BenchOptions
+from fedreg.config.run_config import PartConfig, RunConfig
+from fedreg.protocol import Task
+from fedreg.protocol.options import options_of, plain
+from fedreg.registry import code_hashes
+
+_BY_CONTENT = {"task": ("data", "test_data"), "run": ("init",)}
+"""The options whose effect is in a run's data."""
+UNKEYED = {
+    key
+    for role, names in {**_BY_CONTENT, "bench": options_of(BenchOptions)}.items()
+    for name in {*names} - {"eval_every"}
+    for key in (name, f"{role}.{name}")
+}
+"""The keys of the saved options in which two runs of one `key` may differ."""
+
+
+class Fingerprint(NamedTuple):
+    """A run is the start of any longer one with the same `key` and `code`."""
+
+    key: str
+    """A hash of its settings, seed and data."""
+    code: str
+    """A hash of the source, the versions and the device that was asked for."""
+    rounds: int
+
+
+def key_of(config: RunConfig, seed: int, data: Sequence[Any]) -> str:
+    """Hash all that decides a run, but for code and for the number of rounds."""
+    parts = {
+        role: [part.name, _values(role, part)]
+        for role, part in config.parts.items()
+        if role != "bench"
+    }
+    every = config.bench.eval_every
+    return code_hashes.hash_of([config.algorithm, config.backend, parts, every, seed, data])
+
+
+def code_of(
+    task: Task, origins: Sequence[Mapping[str, str]], modules: Sequence[str], more: Sequence[str]
+) -> str:
+    """Hash the plugins' code, the versions of some modules, and `more`."""
+    versions = [_version(name) for name in ("numpy", *modules)]
+    codes = sorted({origin["code"] for origin in origins})
+    return code_hashes.hash_of([codes, _scorer_code(task), versions, more])[:16]
+
+
+def _values(role: str, part: PartConfig) -> dict[str, Any]:
+    """Leave out what is at its default, so that an option of a later release changes no key."""
+    found, options = {}, part.options
+    for name, value in part.values.items():
+        if name in _BY_CONTENT.get(role, ()) or plain(value) == plain(options[name].default):
+            continue
+        found[name] = repr(plain(value))
+        if isinstance(value, Path) and value.is_file():
+            with value.open("rb") as file:
+                found[name] += hashlib.file_digest(file, "sha256").hexdigest()
+    return found
+
+
+def _scorer_code(task: Task) -> str:
+    """Of a task's code only the scorer matters: what the rest does shows in the data."""
+    module = type(task).__module__
+    if task.kind != "generation" or module.partition(".")[0] in code_hashes.BUILT_IN:
+        return ""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return code_hashes.of_file(Path(file)) if file else uuid.uuid4().hex
+
+
+@functools.cache
+def _version(module: str) -> str:
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(module)
+    packages = importlib.metadata.packages_distributions().get(module, ())
+    return " ".join(sorted(map(importlib.metadata.version, packages)))

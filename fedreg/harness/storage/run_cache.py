@@ -1,0 +1,217 @@
+"""The cache of saved runs: which to reuse, which to resume, and where a new one goes."""
+
+import collections
+import hashlib
+import json
+import re
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypedDict
+
+from fedreg.errors import InputError, NewerFormat
+from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
+from fedreg.results.files import FORMAT
+from fedreg.results.record import Outcome, RunRecord, Segment, option_of
+from fedreg.saving import safe, unused, write_whole
+from fedreg.simulation import checkpoint
+
+MANIFEST, WEIGHTS, PICTURE = "run.json", "weights.safetensors", "samples.png"
+CHECKPOINTS_KEPT = 2
+KEY_DIGITS = 12
+
+
+class Manifest(TypedDict):
+    """The content of run.json."""
+
+    format: int
+    key: str
+    code: str
+    rounds: int
+    outcome: Outcome | None
+    options: dict[str, Any]
+    stints: list[Segment]
+    files: dict[str, str]
+    """The SHA-256 of each, by name."""
+
+
+class SavedRun:
+    """One run's folder. Its manifest says what the run is, and once it has ended, how."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+
+    def checkpoints(self) -> dict[int, Path]:
+        """Return the checkpoints by round, the latest first."""
+        files = self.path.glob("checkpoint-*.safetensors")
+        found = {int(m[0]): file for file in files if (m := re.search(r"\d+$", file.stem))}
+        return dict(sorted(found.items(), reverse=True))
+
+    def add_segment(self, round: int, place: dict[str, Any]) -> None:
+        """Record that a process takes the run up after some rounds."""
+        earlier = [each for each in self.manifest["stints"] if each["after_round"] < round]
+        segment = typing.cast(Segment, {"after_round": round, "contended": False, **place})
+        self.manifest["stints"] = [*earlier, segment]
+
+    def save_checkpoint(self, round: int, content: bytes, is_contended: bool) -> None:
+        """Add a checkpoint, and only then let old ones go."""
+        self.manifest["stints"][-1]["contended"] = is_contended
+        self._write()
+        write_whole(self.path / f"checkpoint-{round}.safetensors", content)
+        older = [file for at, file in self.checkpoints().items() if at <= round]
+        for file in (*older[CHECKPOINTS_KEPT:], *self.path.glob(".*.partial")):
+            file.unlink()
+
+    def finish(
+        self, outcome: Outcome, weights: bytes, picture: bytes | None, is_contended: bool
+    ) -> Outcome:
+        """Save how the run ended. Return that, with the names of its folder and files."""
+        segments = self.manifest["stints"]
+        segments[-1]["contended"] = is_contended
+        outcome["timing"]["contended"] = any(each["contended"] for each in segments)
+        files = {WEIGHTS: weights, PICTURE: picture} if picture else {WEIGHTS: weights}
+        for name, content in files.items():
+            write_whole(self.path / name, content)
+            self.manifest["files"][name] = hashlib.sha256(content).hexdigest()
+        self.manifest["outcome"] = outcome
+        self._write()
+        return self.outcome()
+
+    def outcome(self) -> Outcome:
+        """Return the fields that a finished run gives its record."""
+        manifest, name = self.manifest, self.path.name
+        assert manifest["outcome"] is not None
+        paths = {file: f"runs/{name}/{file}" for file in manifest["files"]}
+        return {
+            **manifest["outcome"],
+            "id": name,
+            "weights": paths[WEIGHTS],
+            "picture": paths.get(PICTURE),
+            "code": manifest["code"],
+            "stints": manifest["stints"],
+        }
+
+    def damaged_files(self) -> Iterator[Path]:
+        """Yield the files of a finished run that are not as they were saved."""
+        for name, sha256 in self.manifest["files"].items():
+            file = self.path / name
+            if not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != sha256:
+                yield file
+
+    def _write(self) -> None:
+        write_whole(self.path / MANIFEST, json.dumps(self.manifest, allow_nan=False).encode())
+
+
+class RunCache:
+    """The folder `runs`. A finished run in it is never changed."""
+
+    def __init__(self, path: Path, say: Callable[[str], None]) -> None:
+        self._path, self._say = path, say
+        self._folders = collections.defaultdict(list)
+        for folder in path.iterdir() if path.is_dir() else ():
+            if name := re.fullmatch(rf".*-([0-9a-f]{{{KEY_DIGITS}}})-\d+", folder.name):
+                self._folders[name[1]].append(folder)
+
+    def finished(self, record: RunRecord, fingerprint: Fingerprint) -> Outcome | None:
+        """Return the outcome of this very run, if it is here and whole."""
+        for saved in self._usable(record, fingerprint):
+            if saved.manifest["outcome"] and saved.manifest["rounds"] == fingerprint.rounds:
+                damaged = next(saved.damaged_files(), None)
+                if damaged is None:
+                    return saved.outcome()
+                self._say(f"Warning: {damaged} is missing or damaged, so it is made again.")
+        return None
+
+    def open(
+        self, record: RunRecord, fingerprint: Fingerprint
+    ) -> tuple[SavedRun, int, bytes | None]:
+        """Return a run's folder, and the round and content of the checkpoint to start from."""
+        usable = self._usable(record, fingerprint)
+        source, round, content = self._latest(fingerprint, usable)
+        key, code, rounds = fingerprint
+        if source and source.manifest["code"] != code:
+            code = "+".join(dict.fromkeys([*source.manifest["code"].split("+"), code]))
+        manifest: Manifest = {
+            "format": FORMAT,
+            "key": key,
+            "code": code,
+            "rounds": rounds,
+            "outcome": None,
+            "options": record["options"],
+            "stints": source.manifest["stints"] if source else [],
+            "files": {},
+        }
+        for saved in usable:
+            theirs = saved.manifest
+            if (theirs["code"], theirs["rounds"], theirs["outcome"]) == (code, rounds, None):
+                return SavedRun(saved.path, manifest), round, content
+        name = safe(f"{record['algorithm']}-{record['backend']}-{record['task']}")
+        folders = self._folders[key[:KEY_DIGITS]]
+        pattern = f"{name}-seed{record['seed']}-{key[:KEY_DIGITS]}-{{}}"
+        folders.append(unused(self._path, pattern, taken=folders))
+        return SavedRun(folders[-1], manifest), round, content
+
+    def _latest(
+        self, fingerprint: Fingerprint, usable: list[SavedRun]
+    ) -> tuple[SavedRun | None, int, bytes | None]:
+        found = [(at, file, each) for each in usable for at, file in each.checkpoints().items()]
+        for round, file, saved in sorted(found, key=lambda each: -each[0]):
+            if round > fingerprint.rounds:
+                continue
+            try:
+                stored = checkpoint.read(file)[1]
+                if (stored["key"], stored["round"]) != (fingerprint.key, round):
+                    raise InputError(f"{file} is another run's or round's.")
+            except NewerFormat:
+                raise
+            except InputError as error:
+                self._say(f"Warning: {error} The run goes on from before it.")
+            else:
+                return saved, round, file.read_bytes()
+        return None, 0, None
+
+    def _usable(self, record: RunRecord, fingerprint: Fingerprint) -> list[SavedRun]:
+        """Return the saved runs that differ from one in their rounds at most, newest first."""
+        reuse = option_of(record, "bench", "reuse")
+        if reuse == "none":
+            return []
+        folders = sorted(self._folders[fingerprint.key[:KEY_DIGITS]], key=_number, reverse=True)
+        saved = [each for each in map(self._read, folders) if each]
+        alike = [each for each in saved if each.manifest["key"] == fingerprint.key]
+        exact = [each for each in alike if each.manifest["code"] == fingerprint.code]
+        if reuse == "any-code":
+            return [*exact, *(each for each in alike if each not in exact and _agree(each, record))]
+        if alike and not exact:
+            self._say(
+                "Runs that were saved with other code, versions or --device are not reused. To "
+                "take them anyway, add --set reuse=any-code."
+            )
+        return exact
+
+    def _read(self, folder: Path) -> SavedRun | None:
+        file = folder / MANIFEST
+        try:
+            manifest = json.loads(file.read_bytes())
+            if manifest["format"] > FORMAT:
+                raise NewerFormat(file, manifest["format"], FORMAT)
+            if missing := Manifest.__required_keys__ - manifest.keys():
+                raise KeyError(missing)
+        except NewerFormat:
+            raise
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            self._say(f"Warning: {file} is damaged ({type(error).__name__}), so it is not used.")
+            return None
+        return SavedRun(folder, manifest)
+
+
+def _agree(saved: SavedRun, record: RunRecord) -> bool:
+    """Return whether the options that both have are equal. A key leaves out the defaults."""
+    ours, theirs = record["options"], saved.manifest["options"]
+    shared = ours.keys() & theirs.keys()
+    return all(ours[k] == theirs[k] for k in shared if k not in UNKEYED)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])

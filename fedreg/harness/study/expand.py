@@ -1,0 +1,221 @@
+"""From a study to a list of runs. Every name and option is checked here."""
+
+import contextlib
+import itertools
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from fedreg.config.core_options import require_device
+from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, resolve
+from fedreg.config.run_config import RunConfig
+from fedreg.config.settings import parse_key
+from fedreg.config.suggestions import owners_of, unused
+from fedreg.engine.blame import blame
+from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.harness.study.spec import ENTRY, Grid, Study, StudyEntry
+from fedreg.protocol.options import plain
+from fedreg.protocol.roles import ROLES, swappable
+from fedreg.registry.catalog import Catalog, Registered, entries_of
+from fedreg.registry.kinds import names_or, words
+
+DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
+FLAGS = {"algorithm": "-a ", "backend": "-b ", "task": "-t ", "aggregator": "--aggregator "}
+MOST_RUNS = 100_000
+
+
+class Candidate(NamedTuple):
+    """One setting that tuning may choose."""
+
+    setting: Mapping[str, Any]
+    config: RunConfig
+
+
+@dataclass(frozen=True)
+class Run:
+    """One algorithm, with one setting and seed, on one back end."""
+
+    backend: str
+    config: RunConfig
+    seed: int
+    seeds: int
+    label: str | None
+    given: Mapping[str, Any]
+    """The user's settings that it runs with, but for the tuned ones."""
+    skipped: str | None
+    candidates: Sequence[Candidate] = ()
+    """If it is tuned. Then `config` is the first one's."""
+    tuning_group: int = 0
+    """The runs that share a choice among their candidates have one number."""
+    is_trial: bool = False
+
+
+def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
+    """Return a study's runs, and a line for each back end or plugin file that it does without."""
+    require_device(study.device)
+    plain_names = names_or(
+        "algorithm", study.algorithms, () if study.entries else DEFAULT_ALGORITHMS
+    )
+    entries = [*map(StudyEntry, plain_names), *study.entries]
+    backends, notes = catalog.usable_backends(study.backends)
+    expander = _Expander(study, catalog, [entry.algorithm for entry in entries], backends)
+    used: set[str] = set()
+    for entry in entries:
+        fitting, configs = expander.add(entry)
+        if idle := sorted(entry.settings.keys() - fitting):
+            error = unused(catalog, idle[0], configs)
+            raise InputError(f"In the entry {entry.label or entry.algorithm!r}: {error}")
+        used |= fitting
+    runs = list(expander.runs.values())
+    for key in sorted(study.settings.keys() - used):
+        is_anothers = owners_of(catalog, parse_key(key).name, swappable())
+        if not (study.is_narrowed and key not in study.settings.layers and is_anothers):
+            raise unused(catalog, key, [run.config for run in runs])
+    if all(run.skipped for run in runs):
+        fitting = set(catalog.backends_of(catalog.recipe(runs[0].config.algorithm)))
+        hint = f" Add -b {min(fitting)}." if fitting and fitting.isdisjoint(backends) else ""
+        raise InputError(f"Nothing can run. {runs[0].skipped}{hint}")
+    return runs, [*notes, *_idle_files(catalog, runs)]
+
+
+class _Expander:
+    def __init__(
+        self, study: Study, catalog: Catalog, algorithms: Sequence[str], backends: Sequence[str]
+    ) -> None:
+        self._study, self._catalog = study, catalog
+        self._algorithms, self._backends = algorithms, backends
+        self.runs: dict[tuple[Any, ...], Run] = {}
+        self._tuning_groups = itertools.count()
+        self._count = 0
+
+    def add(self, entry: StudyEntry) -> tuple[set[str], list[RunConfig]]:
+        """Add an entry's runs. Return the keys that fit any, and their configurations."""
+        settings, seeds = self._study.settings.joined(entry.settings, ENTRY), self._study.seeds
+        sizes = map(len, (*settings.grid.values(), *settings.tune.values(), self._backends))
+        self._count += seeds * math.prod(sizes)
+        if self._count > MOST_RUNS:
+            raise InputError(f"The study has over {MOST_RUNS:,} runs. Make its grids smaller.")
+        fitting: set[str] = set()
+        configs = []
+        for values in _settings_in(settings.grid):
+            group = next(self._tuning_groups)
+            for backend in self._backends:
+                trials = [
+                    self._resolve(entry, backend, values | each, settings.layers)
+                    for each in _settings_in(settings.tune)
+                ]
+                fitting.update(*(each.fitting for each, _ in trials))
+                configs += [each.config for each, _ in trials]
+                usable = [each for each, skipped in trials if not skipped]
+                first, skipped = (usable[0], None) if usable else trials[0]
+                candidates = _candidates(usable, settings.tune)
+                given = _given(first, values if candidates else settings.keys())
+                run = Run(
+                    backend, first.config, 0, seeds, entry.label, given, skipped, candidates, group
+                )
+                # A key that this algorithm lacks would otherwise repeat the run for each value.
+                options = repr([each.config.options() for each, _ in trials])
+                for seed in range(seeds):
+                    key = entry.label, entry.algorithm, options, backend, seed
+                    self.runs.setdefault(key, replace(run, seed=seed))
+        return fitting, configs
+
+    def _resolve(
+        self,
+        entry: StudyEntry,
+        backend: str,
+        settings: Mapping[str, Any],
+        layers: Mapping[str, int],
+    ) -> tuple[Resolution, str | None]:
+        """Settle one run. Also return why it must be skipped, if it must."""
+        catalog, skipped = self._catalog, None
+        recipe = catalog.recipe(entry.algorithm)
+        default = TASK_FOR_FILES if "data" in settings else recipe.task
+        task = choose_task(catalog, self._study.task or default)
+        how: dict[str, Any] = {"for_bench": True, "algorithms": self._algorithms, "layers": layers}
+        try:
+            found = resolve(catalog, recipe, backend, task, settings, **how)
+        except NotOnBackend as error:
+            skipped = str(error)
+            found = resolve(catalog, recipe, None, task, settings, **how)
+        _require_sendable(found.config)
+        found.config.parts["bench"].make()  # Which checks its options against each other.
+        return found, found.config.misfit(task) or skipped
+
+
+def _settings_in(grid: Grid) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _given(found: Resolution, keys: Collection[str]) -> dict[str, Any]:
+    """Return those of some settings that a run has, as JSON holds them."""
+    given = {key: value for key, value in found.given.items() if key in keys}
+    return dict(json.loads(json.dumps(given, default=str)))
+
+
+def _candidates(tried: Sequence[Resolution], tuned: Collection[str]) -> list[Candidate]:
+    """Return the settings that differ, if there is anything to choose among."""
+    distinct: dict[str, Candidate] = {}
+    for each in tried:
+        distinct.setdefault(
+            repr(each.config.options()), Candidate(_given(each, tuned), each.config)
+        )
+    if len(distinct) < 2:
+        return []
+    for one, other in itertools.pairwise(_conditions(each.config) for each in distinct.values()):
+        if changed := sorted(name for name, _ in one ^ other):
+            raise InputError(
+                f"{changed[0]} can't be tuned, since it changes the test. Set it instead."
+            )
+    return list(distinct.values())
+
+
+def _conditions(config: RunConfig) -> set[tuple[str, str]]:
+    """Return what sets the problem, and so is not an algorithm's to choose."""
+    fixed: dict[str, Any] = {"mode": config.run.mode, "client_dropout": config.run.client_dropout}
+    with contextlib.suppress(PartError), blame("aggregator", "privacy"):  # Its run will say so.
+        if privacy := config.parts["aggregator"].declared().privacy():
+            fixed |= {"delta": privacy.delta, "max_epsilon": privacy.max_epsilon}
+            if privacy.max_epsilon is None:  # Without a budget, the least noise would always win.
+                fixed["noise_multiplier"] = privacy.noise_multiplier
+    found = {(name, repr(value)) for name, value in fixed.items()}
+    for role, part in config.parts.items():
+        if role == "bench" or (role in ROLES and not ROLES[role].is_tunable):
+            found.add((role, part.name))
+            # An option that follows is the algorithm's own, even in an evaluation.
+            names = [name for name, option in part.options.items() if not option.follows]
+            found |= {(n, repr(part.value(n))) for n in names if (role, n) != ("bench", "rounds")}
+    return found
+
+
+def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
+    used = {("algorithm", run.config.algorithm) for run in runs}
+    used |= {("backend", run.backend) for run in runs}
+    for run in runs:
+        used |= {
+            (ROLES[role].kind, run.config.parts[role].name) for role in ("task", *run.config.roles)
+        }
+    for plugin in (each for each in catalog.plugins if "file" in (each.origin or ())):
+        names = [(each.kind, each.entry.name) for each in entries_of(plugin)]
+        if used.isdisjoint(names):
+            kind, name = min(names, key=lambda each: each[0] != "algorithm")
+            flag = FLAGS.get(kind, f"--set {kind}=")
+            yield f"Warning: no run uses {plugin.package}. For its {words(kind)}, add {flag}{name}."
+
+
+def _require_sendable(config: RunConfig) -> None:
+    objects = [r for r in config.roles if not isinstance(config.parts[r].source, Registered)]
+    objects += [
+        key
+        for role, part in config.parts.items()
+        if role != "task"  # It stays in this process.
+        for key, value in part.values.items()
+        if not isinstance(plain(value), str | int | float | None)
+    ]
+    if objects:
+        raise InputError(
+            f"{objects[0]} is a Python object, but a worker process takes parts by name. Give the "
+            "part one with fedreg.register, or run it here with fedreg.get(...).build(...)."
+        )

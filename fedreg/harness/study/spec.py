@@ -1,0 +1,107 @@
+"""What the user asked for: the flags, a study file, or the flags over a file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from fedreg.errors import InputError
+from fedreg.protocol import Task
+
+Grid: TypeAlias = Mapping[str, Sequence[Any]]
+"""Each key's one value, or several."""
+ENTRY, FLAGS = 1, 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Options. Each value in `grid` gets its own runs; of those in `tune`, the best is chosen."""
+
+    grid: Grid = field(default_factory=dict)
+    tune: Grid = field(default_factory=dict)
+    layers: Mapping[str, int] = field(default_factory=dict)
+    """By key, `ENTRY` or `FLAGS`. Where two keys reach one option, the higher layer wins."""
+
+    def __post_init__(self) -> None:
+        if both := sorted(self.grid.keys() & self.tune.keys()):
+            raise InputError(f"{both[0]} is both set and tuned.")
+        for key, values in {**self.grid, **self.tune}.items():
+            if not values:
+                raise InputError(f"{key} is an empty list: give it at least one value.")
+            if len(set(map(repr, values))) < len(values):
+                raise InputError(
+                    f"{key} has a value twice, but several values are a grid, with a run for each. "
+                    "Layers' widths are written 64x64."
+                )
+
+    def keys(self) -> set[str]:
+        """Return the keys, whether set or tuned."""
+        return {*self.grid, *self.tune}
+
+    def joined(self, other: "Settings", layer: int) -> "Settings":
+        """Return these settings with those of another layer."""
+        new = {key: layer for key in other.keys() if self.layers.get(key, 0) < layer}  # noqa: SIM118
+
+        def both(own: Grid, theirs: Grid) -> Grid:
+            kept = {key: values for key, values in own.items() if key not in new}
+            return kept | {key: values for key, values in theirs.items() if key in new}
+
+        grid, tune = both(self.grid, other.grid), both(self.tune, other.tune)
+        return Settings(grid, tune, {**self.layers, **new})
+
+
+@dataclass(frozen=True)
+class StudyEntry:
+    """An algorithm with settings of its own, and perhaps a name for its rows."""
+
+    algorithm: str
+    label: str | None = None
+    settings: Settings = field(default_factory=Settings)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A comparison."""
+
+    algorithms: Sequence[str] | None = None
+    backends: Sequence[str] | None = None
+    task: Task | str | None = None
+    settings: Settings = field(default_factory=Settings)
+    entries: Sequence[StudyEntry] = ()
+    seeds: int = 1
+    device: str = "auto"
+    plugins: Sequence[str | os.PathLike[str]] = ()
+    jobs: int = 1
+    cluster: str | None = None
+    out: Path = Path("fedreg-results")
+    text: str | None = None
+    """The study file's, if there is one."""
+    is_narrowed: bool = False
+    """Whether flags chose the algorithms, so that the file may have options for others."""
+
+    def __post_init__(self) -> None:
+        for name, count in (("seeds", self.seeds), ("jobs", self.jobs)):
+            if isinstance(count, bool) or not isinstance(count, int) or count < 1:
+                raise InputError(f"{name}={count!r} is not valid: expected a count, at least 1.")
+        if self.cluster is not None and self.jobs > 1:
+            raise InputError(
+                "Give jobs or a cluster, not both: a cluster's workers set the number."
+            )
+
+    def overridden(self, settings: Settings, plugins: Sequence[Any], **flags: Any) -> "Study":
+        """Return the study under the flags that aren't None. `algorithms` also picks entries."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        entries = self.entries
+        if names := given.get("algorithms"):
+            entries = [each for each in entries if {each.algorithm, each.label} & {*names}]
+            taken = {name for each in entries for name in (each.algorithm, each.label)}
+            plain = [n for n in names if n not in taken or n in (self.algorithms or ())]
+            given |= {"algorithms": plain or None, "is_narrowed": True}
+        if given.keys() & {"jobs", "cluster"}:
+            given = {"jobs": 1, "cluster": None} | given
+        given |= {
+            "settings": self.settings.joined(settings, FLAGS),
+            "plugins": [*self.plugins, *plugins],
+        }
+        return replace(self, **given, entries=entries)

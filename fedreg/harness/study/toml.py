@@ -1,0 +1,119 @@
+"""Reading a study from TOML."""
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedreg.config.settings import parse_key
+from fedreg.data.files import reading
+from fedreg.errors import InputError, suggest
+from fedreg.harness.study.spec import Settings, Study, StudyEntry
+from fedreg.registry.single_file import names_a_model
+
+NAMES = ("algorithms", "backends", "plugins")
+TEXTS = ("task", "device", "cluster", "out")
+COUNTS = ("seeds", "jobs")
+OPTIONS = ("aggregator", "data", "test_data", "rounds")
+"""The options that have a flag of their own."""
+PATHS = ("data", "test_data", "init")
+
+
+def read_study(path: Path | None) -> Study:
+    """Return the study in a file, whose paths are relative to it. Without one, the default."""
+    if path is None:
+        return Study()
+    if path.suffix.lower() != ".toml":
+        raise InputError(
+            f"{path} is no study file, whose name ends in .toml. For data, use --data."
+        )
+    with reading(path, "a TOML"):
+        text = path.read_text(encoding="utf-8-sig")
+        stored = tomllib.loads(text)
+    try:
+        return dataclasses.replace(_study(stored, path.parent), text=text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _study(stored: dict[str, Any], folder: Path) -> Study:
+    _require_keys(stored, (*NAMES, *TEXTS, *COUNTS, *OPTIONS, "set", "tune", "entry"), "[set]")
+    fields = {key: _names(key, stored[key]) for key in NAMES if key in stored}
+    fields |= {key: _text(key, stored[key]) for key in TEXTS if key in stored}
+    fields |= {key: stored[key] for key in COUNTS if key in stored}
+    fields["plugins"] = [_beside(folder, each) for each in fields.get("plugins", ())]
+    if "out" in fields:
+        fields["out"] = Path(_beside(folder, fields["out"]))
+    listed = stored.get("entry", [])
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        raise InputError("Each entry starts with [[entry]], in double brackets.")
+    entries = [_entry(number, each, folder) for number, each in enumerate(listed, 1)]
+    labels = [each.label for each in entries if each.label]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"Two entries have the label {repeated[0]!r}.")
+    return Study(**fields, settings=_settings(stored, folder), entries=entries)
+
+
+def _entry(number: int, stored: dict[str, Any], folder: Path) -> StudyEntry:
+    try:
+        _require_keys(stored, ("label", "algorithm", *OPTIONS, "set", "tune"), "set = { ... }")
+        if "algorithm" not in stored:
+            raise InputError('It needs an algorithm, such as algorithm = "fedavg".')
+        label = " ".join(_text("label", stored["label"]).split()) if "label" in stored else None
+        return StudyEntry(_text("algorithm", stored["algorithm"]), label, _settings(stored, folder))
+    except InputError as error:
+        raise InputError(f"entry {number}: {error}") from None
+
+
+def _require_keys(stored: Mapping[str, Any], known: Collection[str], options: str) -> None:
+    if unknown := [key for key in stored if key not in known]:
+        hint = suggest(unknown[0], known)
+        raise InputError(f"Unknown key {unknown[0]!r}. {hint} An option goes in {options}.")
+
+
+def _settings(stored: Mapping[str, Any], folder: Path) -> Settings:
+    tables: dict[str, dict[str, list[Any]]] = {"set": {}, "tune": {}}
+    for name, found in tables.items():
+        if not isinstance(table := stored.get(name, {}), dict):
+            raise InputError(f"{name} must be a table of options.")
+        flags = [(key, stored[key]) for key in OPTIONS if key in stored and name == "set"]
+        for key, value in (*flags, *_flat(table)):
+            if key in found:
+                raise InputError(f"{key} is set twice.")
+            if key in (*NAMES, *TEXTS, *COUNTS):
+                raise InputError(f"{key} is in the table {name}. Move it above the first table.")
+            values = value if isinstance(value, list) else [value]
+            found[key] = [_placed(folder, parse_key(key).name, each) for each in values]
+    return Settings(tables["set"], tables["tune"])
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML makes a table of `fedavg.epochs`."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _placed(folder: Path, option: str, value: Any) -> Any:
+    if not isinstance(value, str) or value.lower() in ("", "none"):
+        return value
+    is_path = option in PATHS or (option == "model" and names_a_model(value))
+    return _beside(folder, value) if is_path else value
+
+
+def _beside(folder: Path, path: str) -> str:
+    return str(folder / os.path.expanduser(path))  # noqa: PTH111
+
+
+def _names(key: str, value: Any) -> Any:
+    return [_text(key, each) for each in (value if isinstance(value, list) else [value])]
+
+
+def _text(key: str, value: Any) -> Any:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{key} takes text in quotation marks, not {value!r}.")
+    return value

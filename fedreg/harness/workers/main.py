@@ -1,0 +1,171 @@
+"""The program that a worker process runs: `python -m fedreg.harness.workers.main SCRATCH DATA`.
+
+It reads requests and writes events as lines of JSON. It may run in another environment than the
+command's, so it imports nothing but NumPy, pluggy, safetensors and its own framework.
+"""
+
+import faulthandler
+import functools
+import gc
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import safetensors.numpy
+
+from fedreg.config.run_config import RunConfig
+from fedreg.engine.backend import Backend
+from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.harness.messages import RunRequest, StartMessage
+from fedreg.harness.storage import shared_data
+from fedreg.harness.workers.training import Listeners, Progress, Scored, train
+from fedreg.registry import code_hashes, serialize
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.plugin import Plugin
+from fedreg.results.record import Evaluation, Outcome
+from fedreg.simulation import checkpoint
+from fedreg.simulation.evaluation import Measurement
+from fedreg.simulation.rounds import Simulation, State
+
+ATTACHMENT = "attachment"
+"""The file that goes with a request or an event: a checkpoint, samples or weights."""
+
+
+def map_status(scratch: Path, mode: Any) -> Any:
+    """Map the worker's round, and the part's method that it is in, into both processes' memory.
+
+    Sending them would disturb a short round's time, and a crash would lose them.
+    """
+    return np.memmap(scratch / "status", [("round", np.int64), ("part", "S2040")], mode, shape=(1,))
+
+
+class _Command:
+    """The pipes to the command, which are moved off standard input and output."""
+
+    def __init__(self) -> None:
+        requests = os.fdopen(os.dup(0), encoding="utf-8")
+        self._events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._inbox: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=_listen, args=(requests, self._inbox), daemon=True).start()
+
+    def receive(self) -> Any:
+        return json.loads(self._inbox.get())
+
+    def send(self, kind: str, is_attached: bool = False, **fields: Any) -> None:
+        print(json.dumps([kind, fields, is_attached]), file=self._events, flush=True)
+
+    def ask(self, kind: str, is_attached: bool = False, **fields: Any) -> Any:
+        self.send(kind, is_attached, **fields)
+        return self.receive()
+
+
+def main(scratch: Path, data: Path) -> None:
+    """Serve requests until the command closes the pipe or dies."""
+    faulthandler.enable()
+    command = _Command()
+    start: StartMessage = command.receive()
+    try:
+        if start["fedreg"] != code_hashes.of_fedreg():
+            raise InputError("the worker has other code of fedreg than the command.")
+        found = _catalog([start["plugin"]], scratch).find("backend", start["backend"])
+        backend = found.load()(start["device"], owns_process=True)
+    except InputError as error:
+        traceback.print_exc()
+        command.send("error", cause=str(error))
+        return
+    command.send("ready")
+    while True:
+        request: RunRequest = command.receive()
+        try:
+            known = _catalog([start["plugin"], *request["plugins"]], scratch)
+            outcome = _run(known, request, backend, command, scratch, data)
+            command.send("done", is_attached=True, outcome=outcome)
+        except NotOnBackend as error:
+            command.send("skipped", cause=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            kind = "" if isinstance(error, InputError | PartError) else f"{type(error).__name__}: "
+            command.send("error", cause=f"{kind}{error}")
+        gc.collect()
+
+
+def _catalog(origins: list[Mapping[str, str]], scratch: Path) -> Catalog:
+    return Catalog([_plugin(text, scratch) for text in dict.fromkeys(map(json.dumps, origins))])
+
+
+@functools.cache
+def _plugin(origin: str, scratch: Path) -> Plugin:
+    return serialize.unpack(json.loads(origin), scratch)
+
+
+def _run(
+    known: Catalog,
+    request: RunRequest,
+    backend: Backend,
+    command: _Command,
+    scratch: Path,
+    data: Path,
+) -> Outcome:
+    attachment, status = scratch / ATTACHMENT, np.asarray(map_status(scratch, "r+"))
+    if request["init"]:
+        request["config"]["parts"]["run"]["values"]["init"] = data / request["init"]
+    config = RunConfig.from_json(known, request["config"])
+
+    def on_part(current: str) -> None:
+        status["part"][0] = current.encode(errors="replace")
+
+    clients = shared_data.load(request["data"], data)
+    simulation = Simulation(config, backend, clients, request["seed"], on_part)
+    state, progress = simulation.initialize(), Progress()
+    if attachment.exists():
+        state, stored = checkpoint.restore(simulation, attachment)
+        progress = Progress(**stored["progress"])
+    status["round"] = state.round
+    command.ask(
+        "begun", runtime=simulation.runtime, notes=simulation.notes, history=progress.history
+    )
+
+    def measure(state: State) -> Measurement:
+        return simulation.measure(state, request["samples"], request["directions"])
+
+    def score(state: State, measured: Measurement, rest: Evaluation) -> Scored:
+        if is_attached := measured.samples is not None:
+            with attachment.open("wb") as file:
+                np.save(file, measured.samples)
+        fields = {"metrics": measured.metrics, "counters": state.counters, "rest": rest}
+        return Scored(*command.ask("evaluation", is_attached, round=state.round, **fields))
+
+    def save(state: State, progress: Progress) -> None:
+        checkpoint.save(state, {"key": request["key"], "progress": vars(progress)}, attachment)
+        command.ask("checkpoint", is_attached=True, round=state.round)
+
+    listeners = Listeners(status["round"].fill, measure, score, save)
+    options = replace(config.bench, rounds=request["rounds"])
+    state, outcome = train(simulation, options, state, progress, listeners)
+    weights = {name: np.asarray(value, order="C") for name, value in state.weights.items()}
+    attachment.write_bytes(safetensors.numpy.save(weights))
+    return outcome
+
+
+def _listen(requests: TextIO, inbox: "queue.SimpleQueue[str]") -> None:
+    for line in requests:
+        inbox.put(line)
+    # The command is gone. Its worker leads a process group, which holds all that a plugin started.
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,39 @@
+"""What a part may know of the run. It is the first argument of most of a part's methods."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedreg.protocol.dataset import DataSpec
+from fedreg.protocol.records import Array, Kind, Tensors, Tree
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a part may know of the run."""
+
+    xp: Any
+    """The array namespace of the back end."""
+    device: str
+    """`cpu` or `gpu`."""
+    round: Array
+    """The round, counted from 1, as an int32 scalar. It is 0 in `init`."""
+    population: int
+    cohort_size: int
+    """The expected number of clients a round."""
+    data: DataSpec
+    model: Any
+    """The run's `Model`."""
+    kinds: Mapping[str, Kind]
+    grad: Callable[[Callable[[Tensors], tuple[Array, Tree]], Tensors], tuple[Tensors, Tree]]
+    """For a function from tensors to (a scalar, anything), gives (its gradients, that anything)."""
+    private: bool = False
+    """Whether the aggregate holds noise for differential privacy."""
+    phase: str | None = None
+    """The name of the phase, in `step`."""
+    noise: Tensors = field(default_factory=dict)
+    """The random arrays that the part declared."""
+
+    def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
+        """Return those of `weights` that have one of `kinds`."""
+        return {name: value for name, value in weights.items() if self.kinds[name] in kinds}

@@ -1,0 +1,122 @@
+"""The table of roles: the places in a run that a part fills.
+
+A new kind of part is a new row, at the end. Its hook, its registration, its lines in `fedreg list`
+and `fedreg show`, the option that chooses it and its checks all follow from that row.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+
+from fedreg.protocol.attack import Attack
+from fedreg.protocol.model import Model
+from fedreg.protocol.options import Part
+from fedreg.protocol.parts import (
+    ClientUpdate,
+    CohortAggregator,
+    ServerUpdate,
+    StreamingAggregator,
+)
+from fedreg.protocol.task import Task, TaskKind
+
+
+@dataclass(frozen=True)
+class Role:
+    """One place in a run. The option of the same name chooses its part, but for the task."""
+
+    name: str
+    kind: str
+    """What its parts are registered as. The hook `fedreg_{kind}s` returns them."""
+    bases: tuple[type[Part], ...]
+    _: KW_ONLY
+    in_recipe: bool = False
+    """Whether a `Recipe` has a field that names its part."""
+    default: str | None = None
+    """The part that it has if nobody names one."""
+    is_optional: bool = False
+    """Whether a run may have no such part, which is written `none`."""
+    absent_in: tuple[TaskKind, ...] = ()
+    """The kinds of task whose runs never have one."""
+    trains: bool = True
+    """Whether its part takes part in a training round."""
+    sees_batches: bool = False
+    """Whether its part gets a client's batches, and so must mind their padding."""
+    is_tunable: bool = True
+    """False if its part sets the problem, so that tuning could win by making that easier."""
+    traced: str = ""
+    """Its methods that get arrays, which must leave their arguments unchanged."""
+
+
+_CLIENT = "init begin step end"
+ROLES = {
+    role.name: role
+    for role in (
+        Role("task", "task", (Task,), trains=False, is_tunable=False),
+        Role(
+            "client_update",
+            "client_update",
+            (ClientUpdate,),
+            in_recipe=True,
+            sees_batches=True,
+            traced=_CLIENT,
+        ),
+        Role(
+            "aggregator",
+            "aggregator",
+            (StreamingAggregator, CohortAggregator),
+            in_recipe=True,
+            traced="init transform finish combine",
+        ),
+        Role(
+            "server_update",
+            "server_update",
+            (ServerUpdate,),
+            in_recipe=True,
+            traced="init broadcast apply step",
+        ),
+        Role(
+            "evaluation",
+            "client_update",
+            (ClientUpdate,),
+            in_recipe=True,
+            default="test-set",
+            absent_in=("generation",),
+            trains=False,
+            sees_batches=True,
+            is_tunable=False,
+            traced=_CLIENT,
+        ),
+        Role(
+            "model", "model", (Model,), default="mlp", sees_batches=True, traced="init apply loss"
+        ),
+        Role(
+            "attack",
+            "attack",
+            (Attack,),
+            is_optional=True,
+            sees_batches=True,
+            is_tunable=False,
+            traced="poison corrupt forge",
+        ),
+    )
+}
+LOCAL_EVALUATION = "reconstruction-test"
+"""The default evaluation of a run with local weights, which the server doesn't have."""
+
+
+def swappable() -> dict[str, Role]:
+    """Return the roles whose part an option chooses. A worker makes these parts."""
+    return {name: role for name, role in ROLES.items() if name != "task"}
+
+
+def recipe_roles() -> list[Role]:
+    """Return the roles that a `Recipe` fills."""
+    return [role for role in ROLES.values() if role.in_recipe]
+
+
+def part_kinds() -> dict[str, tuple[type[Part], ...]]:
+    """Return each kind of part, with the classes that it must be a subclass of."""
+    return {role.kind: role.bases for role in ROLES.values()}
+
+
+def role_of(kind: str, part: type[Part]) -> str:
+    """Return the role that a part of some kind is written for."""
+    return "evaluation" if issubclass(part, ClientUpdate) and part.evaluates else kind

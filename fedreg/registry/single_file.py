@@ -1,0 +1,136 @@
+"""Single-file plugins: `--plugin FILE.py`, and `FILE.py:FUNCTION` for a model.
+
+A file and the modules beside it that it imports are read once, and workers run that text. So they
+need no shared file system, and an edit during a study changes nothing.
+"""
+
+import hashlib
+import importlib.util
+import json
+import pkgutil
+import symtable
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fedreg.errors import InputError, suggest
+from fedreg.hookspecs import Entry
+from fedreg.registry import code_hashes, registration
+from fedreg.registry.model_function import deferred
+from fedreg.registry.plugin import Plugin, cause_of, loaded
+from fedreg.registry.registration import Registration
+
+Origin = Mapping[str, str]
+_folders: set[Path] = set()
+
+
+def read(path: Path) -> dict[str, str]:
+    """Return a file's origin, which holds its text."""
+    full = path.expanduser()
+    if full.is_dir():
+        raise InputError(f"{path} is a folder. Name a .py file, or install the package with pip.")
+    if not full.exists():
+        raise InputError(f"{path}: no such file.")
+    if full.suffix != ".py":
+        raise InputError(f"{path} must be a Python file, with a name that ends in .py.")
+    try:
+        source = importlib.util.decode_source(full.read_bytes())
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    except (SyntaxError, UnicodeError) as error:
+        raise InputError(f"Can't read {path}: {error}. Save it as UTF-8.") from error
+    neighbours = json.dumps(code_hashes.neighbours(full.resolve().parent, source), sort_keys=True)
+    return {"file": str(full.resolve()), "shown": str(path), "source": source, "beside": neighbours}
+
+
+def settled(origin: Origin, scratch: Path) -> Origin:
+    """Return an origin for a worker: with a copy of its neighbours, if they aren't as they were."""
+    modules = json.loads(origin["beside"])
+    if code_hashes.holds(Path(origin["file"]).parent, modules):
+        return origin
+    folder = scratch / _digest(str(Path(origin["file"]).parent))
+    for path, text in modules.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(text.encode(errors="surrogateescape"))
+    importlib.invalidate_caches()
+    return {**origin, "folder": str(folder)}
+
+
+def plugin(origin: Origin) -> Plugin:
+    """Run a file, and return what it registers."""
+    return loaded(_blank(origin), lambda: _run(origin))
+
+
+def names_a_model(name: str) -> bool:
+    """Return whether a model's name is meant as `FILE.py:FUNCTION`."""
+    return name.endswith(".py") or ".py:" in name
+
+
+def read_model(name: str) -> dict[str, str]:
+    """Return the origin of `FILE.py:FUNCTION`, after the checks that don't run the file."""
+    file, _, function = (f"{name}:" if name.endswith(".py") else name).rpartition(":")
+    origin = read(Path(file))
+    try:
+        symbols = symtable.symtable(origin["source"], file, "exec").get_symbols()
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"Can't use model={name}: {cause_of(error, None)}") from error
+    is_there = any(each.get_name() == function and each.is_local() for each in symbols)
+    if not is_there and not (function and "import *" in origin["source"]):
+        defined = [each.get_name() for each in symbols if each.is_namespace()]
+        raise InputError(
+            f"model={name} must be FILE.py:FUNCTION, with a function that {file} defines. "
+            f"{suggest(function, defined)}"
+        )
+    return origin | {"model": name}
+
+
+def model(origin: Origin) -> Plugin:
+    """Return a plugin with one model. The file runs only when that is built."""
+    name = origin["model"].rpartition(":")[2]
+
+    def function() -> Callable[..., Any]:
+        make: Callable[..., Any] = getattr(_run(origin)[0], name)
+        return make
+
+    entries = {"model": [Entry(origin["model"], deferred(name, function))]}
+    return replace(_blank(origin), entries=entries)
+
+
+def _blank(origin: Origin) -> Plugin:
+    version = _digest("\0".join([origin["source"], *json.loads(origin["beside"]).values()]))
+    return Plugin(Path(origin["file"]).stem, origin["shown"], version, origin)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
+
+
+def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
+    # Under its own name, a file such as random.py would replace a real module.
+    name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
+    module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
+    module.__file__ = file
+    _reach_neighbours(Path(origin.get("folder") or Path(file).parent))
+    try:
+        exec(compile(origin["source"], file, "exec", dont_inherit=True), vars(module))
+    finally:
+        registrations = registration.take(name)
+    return module, registrations
+
+
+def _reach_neighbours(folder: Path) -> None:
+    """Let a file import its neighbours, unless another file's have taken their names."""
+    for other in _folders - {folder}:
+        for name in (each.name for each in pkgutil.iter_modules([str(folder)])):
+            taken = getattr(sys.modules.get(name), "__file__", None)
+            if taken and Path(taken) in (other / f"{name}.py", other / name / "__init__.py"):
+                raise InputError(f"{folder} and {other} both have a module {name}. Rename one.")
+    # Last on the path, so that it shadows nothing, but ahead of the other files' folders.
+    others = [each for each in sys.path if Path(each) in _folders - {folder}]
+    if str(folder) not in sys.path:
+        sys.path.insert(sys.path.index(others[0]) if others else len(sys.path), str(folder))
+        _folders.add(folder)

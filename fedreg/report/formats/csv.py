@@ -1,0 +1,85 @@
+"""The results as CSV: a line for each row, with every figure in full."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from fedreg.report.rows import RowStats
+from fedreg.report.seeds import Estimate, estimate
+from fedreg.report.summary import TaskSummary
+from fedreg.results.record import written
+from fedreg.results.scoring import COSTS
+
+
+def as_csv(summaries: Sequence[TaskSummary]) -> str:
+    """Return all tasks' rows under one header. A figure that doesn't apply is blank."""
+    records = [_record(s, place, row) for s in summaries for place, row in enumerate(s.rows)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(
+        [list(records[0]), *(map(_inert, each.values()) for each in records)] if records else []
+    )
+    return text.getvalue().removesuffix("\n")
+
+
+def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
+    group, labels = row.group, summary.labels
+    run, tuning = group.first, group.first["tuning"]
+    second = (*row.scores, "")[1]
+    costs = row.to_target or dict.fromkeys(COSTS, estimate(()))
+    faults = [each for each in group.runs if each["status"] != "ok"]
+    notes = [note for note in summary.notes if note.concerns(place)]
+    return {
+        "task": summary.task,
+        "label": labels[place],
+        "algorithm": run["algorithm"],
+        "aggregator": run["aggregator"],
+        "backend": run["backend"],
+        "settings": " ".join(written(run["given"])),
+        "n": len(group.ok),
+        "seeds": group.seeds,
+        "metric": row.scores[0],
+        "evaluation": run["scoring"]["score"],
+        **_both("score", row.score),
+        "second_metric": second,
+        **_both("second", group.metric(second)),
+        "baseline": None if row.baseline is None else labels[row.baseline],
+        **_both("difference", row.difference),
+        "pairs": None if row.baseline in (None, place) else row.difference.n,
+        **_both("by_client", row.by_client),
+        **_both("worst_tenth", row.worst_tenth),
+        "target": run["scoring"]["target"],
+        "reached": None if run["scoring"]["target"] is None else row.reached,
+        **{f"{cost}_to_target": costs[cost].mean for cost in COSTS},
+        "weight_difference": row.agreement and row.agreement.difference,
+        "weights_against": row.agreement and _named(summary, row.agreement.other),
+        "epsilon": row.epsilon,
+        "chosen": " ".join(written(tuning["chosen"] or {})) if tuning else "",
+        "trials": len(tuning["trials"]) if tuning else None,
+        "round_ms": group.timing("round_ms").mean,
+        "compile_s": group.timing("compile_s").mean,
+        "contended": group.is_contended,
+        "bytes_per_round": row.bytes_a_round,
+        "device": row.device,
+        "source_sha256": run["data"].get("source_sha256"),
+        "failures": " ".join(f"Seed {r['seed']} {r['status']}: {r['error']}" for r in faults),
+        "warnings": " ".join(str(note) for note in notes if note.severity == "warning"),
+        "notes": " ".join(str(note) for note in notes if note.severity == "info"),
+    }
+
+
+def _named(summary: TaskSummary, place: int) -> str:
+    return f"{summary.labels[place]} on {summary.rows[place].group.first['backend']}"
+
+
+def _both(name: str, found: Estimate) -> dict[str, float | None]:
+    return {name: found.mean, f"{name}_ci95": found.interval}
+
+
+def _inert(value: Any) -> Any:
+    """Keep a spreadsheet from taking text for a formula."""
+    if not isinstance(value, str):
+        return value
+    text = " ".join(value.split())
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

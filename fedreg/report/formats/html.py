@@ -1,0 +1,93 @@
+"""report.html, which holds all that it shows, and the figures beside it."""
+
+import base64
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import jinja2
+
+from fedreg.report.figures import drawings_of
+from fedreg.report.summary import TaskSummary, summaries_of
+from fedreg.report.tables import agreement_table, tables_of
+from fedreg.results.files import SavedResults, merged
+from fedreg.results.record import Segment, written
+from fedreg.results.scoring import COSTS
+from fedreg.saving import safe, write_whole
+
+FILE, FIGURES = "report.html", "figures"
+
+
+def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
+    """Write the page and the figures of some results, and return the page's path."""
+    runs, sections = merged(folders), []
+    for summary in summaries_of(runs):
+        drawings = drawings_of(summary)
+        for name, suffix in itertools.product(
+            {*COSTS, "speed"} - {d.name for d in drawings}, ("svg", "pdf")
+        ):
+            (out / FIGURES / f"{safe(summary.task)}-{name}.{suffix}").unlink(missing_ok=True)
+        for each in drawings:
+            write_whole(out / FIGURES / f"{safe(summary.task)}-{each.name}.svg", each.svg)
+            write_whole(out / FIGURES / f"{safe(summary.task)}-{each.name}.pdf", each.pdf)
+        tables = [*tables_of(summary, with_trials=True), agreement_table(summary)]
+        sections.append(
+            {
+                "summary": summary,
+                "stem": safe(summary.task),
+                "tables": [table for table in tables if table.body],
+                "drawings": drawings,
+                "samples": list(_samples(summary)),
+            }
+        )
+    trials = [trial for each in folders.values() for trial in each.trials]
+    engine = jinja2.Environment(
+        loader=jinja2.PackageLoader("fedreg.report.formats", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    engine.filters["embedded"] = lambda content: base64.b64encode(content).decode()
+    engine.filters["written"] = written
+    page = engine.get_template("page.html").render(
+        sections=sections,
+        folders=folders,
+        runtimes={name: _runtimes(each) for name, each in folders.items()},
+        failures=[run for run in runs if run["status"] in ("failed", "diverged")],
+        failed_trials=[run for run in trials if run["status"] in ("failed", "diverged")],
+    )
+    write_whole(out / FILE, page.encode(errors="replace"))
+    return out / FILE
+
+
+def write_own_page(results: SavedResults) -> None:
+    """Write the page and the figures of some results into their own folder."""
+    write_page({str(results.directory): results}, results.directory)
+
+
+def _samples(summary: TaskSummary) -> Iterator[tuple[str, bytes]]:
+    """Yield the picture of each row's first seed that has one."""
+    for label, line in zip(summary.labels, summary.rows, strict=True):
+        for run in [run for run in line.group.runs if run["picture"]][:1]:
+            home = Path(run["home"]).resolve()
+            path = (home / str(run["picture"])).resolve()
+            with contextlib.suppress(OSError):  # results.json may have travelled alone.
+                if path.is_relative_to(home) and path.suffix == ".png":
+                    yield f"{label} on {run['backend']}, seed {run['seed']}", path.read_bytes()
+
+
+def _runtimes(results: SavedResults) -> list[tuple[str, str]]:
+    def described(segment: Segment) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in segment["versions"].items())
+        device = f"{segment['device_name']}, {segment['precision']}"
+        threads = f"{segment['execution']}, {segment['threads']} thread(s)"
+        return (
+            f"{versions}; {device}; {threads}; {segment['processor']}, {segment['cores']} core(s)"
+        )
+
+    found = ((run["backend"], described(s)) for run in results.runs for s in run["stints"])
+    read = (run for run in results.runs if run["data"])
+    data = (("data", f"{run['task']}, hash {run['data']['source_sha256'][:16]}") for run in read)
+    return list(dict.fromkeys([*found, *data]))

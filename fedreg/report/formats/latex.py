@@ -1,0 +1,129 @@
+"""The results as LaTeX tables, which need only booktabs."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from fedreg.report.summary import TaskSummary
+from fedreg.report.tables import Table, tables_of
+
+PAGE, GAP, CHARACTER = 345, 8, 4.5
+"""In points: the article class's line, the space between columns, and about a character."""
+LONGEST_LABEL = 60
+COSTS = ("ms/round", "compile s", "bytes/round", "device")
+_SPECIAL = {
+    **{each: f"\\{each}" for each in "&%$#_{}"},
+    **{each: f"{{{each}}}" for each in "[]*"},  # After \\ or a rule, they would be its argument.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "ß": r"\ss{}",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{EM DASH}": r"\textemdash{}",
+    "\N{MICRO SIGN}": r"$\mu$",
+}
+_ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"'}
+_ACCENTS |= {"\u030a": "r", "\u030c": "v", "\u0327": "c"}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+).split()
+
+
+def as_latex(summaries: Sequence[TaskSummary]) -> str:
+    """Return a `table*` for each of the results' tables. A task's notes are under its first."""
+    blocks = [r"% Needs \usepackage{booktabs}"]
+    for summary in summaries:
+        if max(map(len, summary.labels)) > LONGEST_LABEL:
+            summary = summary.shortened()
+        for table in _tables(summary):
+            caption = f"{summary.task}. {table.title}" if table.title else summary.heading
+            blocks.append(_float(table, caption, [] if table.title else [*map(str, summary.notes)]))
+    return "\n".join(blocks)
+
+
+def escaped(text: str) -> str:
+    """Return LaTeX that prints `text`. What pdfLaTeX has no glyph for is given by its number."""
+    pieces = map(_character, unicodedata.normalize("NFC", " ".join(text.split())))
+    return re.sub("-(?=-)", "-{}", "".join(pieces))
+
+
+def _character(character: str) -> str:
+    if character in _SPECIAL or " " <= character <= "~":
+        return _SPECIAL.get(character, character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    place = ord(character) - ord("\N{GREEK SMALL LETTER ALPHA}")
+    if 0 <= place < len(_GREEK):
+        return "o" if _GREEK[place] == "-" else f"$\\{_GREEK[place]}$"
+    return f"{{[}}U+{ord(character):04X}{{]}}"
+
+
+def _tables(summary: TaskSummary) -> list[Table]:
+    """The first is too wide for a page, so its costs get a table of their own."""
+    main, *others = tables_of(summary)
+
+    def picked(title: str, headings: list[str]) -> Table:
+        places = [main.headings.index(each) for each in headings]
+        return Table(title, headings, [[cells[p] for p in places] for cells in main.body])
+
+    is_contended = any(row.group.is_contended for row in summary.rows)
+    title = "Cost (* shared its machine)" if is_contended else "Cost"
+    scores = picked("", [each for each in main.headings if each not in COSTS])
+    return [scores, *others, picked(title, [*main.headings[:2], *COSTS, "ok"])]
+
+
+def _widths(table: Table) -> list[float]:
+    columns = zip(table.headings, *table.body, strict=True)
+    return [CHARACTER * max(map(len, column)) + GAP for column in columns]
+
+
+def _columns(table: Table) -> list[str]:
+    """If the table is too wide, its long text columns wrap."""
+    widths = _widths(table)
+    wraps = [text and width > 80 for text, width in zip(table.is_text, widths, strict=True)]
+    long = sum(width for width, does in zip(widths, wraps, strict=True) if does)
+    share = 1 - (sum(widths) - PAGE) / long if long else 1
+    return [
+        f"p{{{max(50, share * width - GAP):.0f}pt}}" if does and share < 1 else "rl"[text]
+        for text, width, does in zip(table.is_text, widths, wraps, strict=True)
+    ]
+
+
+def _float(table: Table, caption: str, notes: Sequence[str]) -> str:
+    columns = _columns(table)
+
+    def line(cells: Sequence[str]) -> str:
+        signed = (re.sub(r"^([-+])(?=\d)", r"$\1$", escaped(cell)) for cell in cells)
+        pairs = zip(signed, columns, strict=True)
+        aligned = (rf"\raggedright {cell}" if len(column) > 1 else cell for cell, column in pairs)
+        return " & ".join(aligned) + r" \\"
+
+    below = [r"\par\smallskip\raggedright\scriptsize", *(escaped(n) + r"\par" for n in notes)]
+    return "\n".join(
+        [
+            r"\begin{table*}[htbp]",
+            r"\centering",
+            rf"\caption{{{escaped(caption)}}}",
+            r"\smallskip\footnotesize",
+            r"\setlength{\tabcolsep}{4pt}",
+            rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
+            r"\toprule",
+            line(table.headings),
+            r"\midrule",
+            *map(line, table.body),
+            r"\bottomrule",
+            r"\end{tabular}",
+            *(below if notes else ()),
+            r"\end{table*}",
+        ]
+    )

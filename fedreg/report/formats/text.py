@@ -1,0 +1,51 @@
+"""The results as plain text."""
+
+import textwrap
+from collections.abc import Sequence
+
+from fedreg.report.summary import TaskSummary
+from fedreg.report.tables import Table, tables_of
+
+WIDTH = 100
+_TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
+
+
+def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
+    """Return the tables with their notes. No figure is cut, even if a table is then too wide."""
+    blocks = []
+    for summary in summaries:
+        if max(map(len, _tables(summary, width))) > width:
+            summary = summary.shortened()
+        below = [line for note in summary.notes for line in _wrap(str(note), width)]
+        blocks.append("\n".join([*_wrap(summary.heading, width), *_tables(summary, width), *below]))
+    return "\n\n".join(blocks)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    # A path or a name stays whole, so that it can be copied.
+    return textwrap.wrap(
+        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _tables(summary: TaskSummary, width: int) -> list[str]:
+    found, tables = [], tables_of(summary)
+    for table in tables:
+        lines = _aligned(table, table.headings, "  ")
+        if len(lines[0]) > width:
+            lines = _aligned(table, [_TIGHT.get(each, each) for each in table.headings], " ")
+        found += ["", table.title] if table.title else []
+        found += [lines[0], "─" * len(lines[0]), *lines[1:]]
+    return [*found, ""] if len(tables) > 1 and summary.notes else found
+
+
+def _aligned(table: Table, headings: Sequence[str], gap: str) -> list[str]:
+    lines = [headings, *table.body]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        gap.join(
+            cell.ljust(width) if is_text else cell.rjust(width)
+            for cell, width, is_text in zip(line, widths, table.is_text, strict=True)
+        )
+        for line in lines
+    ]

@@ -1,0 +1,72 @@
+"""Grouping the runs that differ only in their seed, and estimating a mean over them."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fedreg.results import scoring
+from fedreg.results.files import setting_of
+from fedreg.results.record import RunRecord
+
+
+class Estimate(NamedTuple):
+    """A mean over `n` seeds, and half the width of its 95% interval (Student's t)."""
+
+    mean: float | None
+    interval: float | None
+    n: int
+
+
+def estimate(found: Iterable[float | None]) -> Estimate:
+    """Return the estimate from the values that are there."""
+    values = [each for each in found if each is not None]
+    if len(values) < 2:
+        return Estimate(values[0] if values else None, None, len(values))
+    from scipy.special import stdtrit  # Slow to import, and needed only with several seeds.
+
+    error = statistics.stdev(values) / math.sqrt(len(values))
+    interval = float(stdtrit(len(values) - 1, 0.975)) * error
+    return Estimate(statistics.fmean(values), interval, len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class SeedGroup:
+    """The runs that differ only in their seed."""
+
+    runs: Sequence[RunRecord]
+
+    @property
+    def first(self) -> RunRecord:
+        return self.runs[0]
+
+    @property
+    def ok(self) -> list[RunRecord]:
+        return [run for run in self.runs if run["status"] == "ok"]
+
+    @property
+    def seeds(self) -> int:
+        """How many runs it should have. A study that was cut off has fewer."""
+        return self.first["seeds"]
+
+    def metric(self, name: str) -> Estimate:
+        """Return a metric of the runs that are ok, at the evaluations that count."""
+        return estimate(scoring.value(run, name) for run in self.ok)
+
+    def timing(self, name: Literal["round_ms", "compile_s"]) -> Estimate:
+        """Return a time of the runs that are ok."""
+        return estimate(run["timing"][name] for run in self.ok)
+
+    @property
+    def is_contended(self) -> bool:
+        return any(run["timing"]["contended"] for run in self.ok)
+
+
+def groups_by_task(runs: Sequence[RunRecord]) -> dict[str, list[SeedGroup]]:
+    """Group runs by task, and then by all but the seed. Two folders' runs are never pooled."""
+    groups: dict[str, dict[tuple[str, str], list[RunRecord]]] = {}
+    for run in runs:
+        key = setting_of(run), run.get("folder", "")
+        groups.setdefault(run["task"], {}).setdefault(key, []).append(run)
+    return {task: [SeedGroup(each) for each in rows.values()] for task, rows in groups.items()}

@@ -1,0 +1,191 @@
+"""A task's tables as cells of text, which every format but CSV lays out."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from fedreg.report.rows import RowStats
+from fedreg.report.seeds import Estimate
+from fedreg.report.summary import TaskSummary
+from fedreg.results.record import written
+
+MISSING = "-"
+TEXT_COLUMNS = (
+    "algorithm",
+    "back end",
+    "baseline",
+    "chosen",
+    "setting",
+    "against",
+    "whose back end",
+)
+DRIFT = (
+    "In a model with ReLU a tiny rounding error grows from round to round, and each back end draws "
+    "its own dropout. A large difference is no fault there, so compare the scores."
+)
+Cells: TypeAlias = dict[str, str | int]
+"""By heading. A number stands for the label of the row in that place."""
+
+
+class Table(NamedTuple):
+    """Text in columns. The first table of a task has no title."""
+
+    title: str
+    headings: list[str]
+    body: list[list[str]]
+    is_detail: bool = False
+    """Whether the page folds it away."""
+    remark: str = ""
+
+    @property
+    def is_text(self) -> list[bool]:
+        """For each column, whether it is aligned left."""
+        return [heading in TEXT_COLUMNS for heading in self.headings]
+
+
+def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
+    """Return the tables that have anything to say."""
+    tables = [
+        _table(summary, "", _main),
+        _table(summary, f"Paired difference in {summary.score_name}", _paired),
+        _table(summary, f"By client: {summary.score_name}", _by_client),
+        _table(summary, "To reach the target", _to_target),
+        _table(summary, "Tuning, on validation data", _chosen),
+    ]
+    if with_trials:
+        tables.append(_table(summary, "Every trial", _trials)._replace(is_detail=True))
+    return [table for table in tables if table.body]
+
+
+def agreement_table(summary: TaskSummary) -> Table:
+    """Return how far apart the back ends' weights are, for any model."""
+    drifts = any(row.agreement and not row.group.first.get("smooth") for row in summary.rows)
+    table = _table(summary, "Weights across back ends", _agreement)
+    return table._replace(is_detail=True, remark=DRIFT if drifts else "")
+
+
+def _table(
+    summary: TaskSummary, title: str, cells_of: Callable[[TaskSummary, RowStats], Iterator[Cells]]
+) -> Table:
+    labels = summary.labels
+    lines: list[Cells] = [
+        {"algorithm": place, "back end": row.group.first["backend"], **cells}
+        for place, row in enumerate(summary.rows)
+        for cells in cells_of(summary, row)
+    ]
+    body = [[labels[c] if isinstance(c, int) else c for c in line.values()] for line in lines]
+    return Table(title, list(lines[0]) if lines else [], body)
+
+
+def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    group, mark = row.group, _mark(row)
+    is_private = any(each.group.first["privacy"] for each in summary.rows)
+    yield {
+        summary.score_name: _score(row.score) if group.ok else group.first["status"],
+        **{name: _number(group.metric(name).mean, "#.4g") for name in row.scores[1:]},
+        **({"epsilon": _epsilon(row.epsilon)} if is_private else {}),
+        "ms/round": _number(group.timing("round_ms").mean, ",.1f") + mark,
+        "compile s": _number(group.timing("compile_s").mean, ".1f") + mark,
+        "bytes/round": _size(row.bytes_a_round),
+        "device": row.device or MISSING,
+        "ok": f"{len(group.ok)}/{group.seeds}",
+    }
+
+
+def _paired(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    is_wanted = row.group.seeds > 1 or row.group.first["scoring"]["baseline"]
+    if is_wanted and row.baseline is not None and summary.rows[row.baseline] is not row:
+        difference = row.difference
+        yield {
+            "baseline": row.baseline,
+            "difference": _score(difference, "+"),
+            "pairs": f"{difference.n}/{row.group.seeds}",
+        }
+
+
+def _agreement(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    if found := row.agreement:
+        yield {
+            "against": found.other,
+            "whose back end": summary.rows[found.other].group.first["backend"],
+            "largest difference": f"{found.difference:.1e}",
+            "pairs": f"{found.pairs}/{row.group.seeds}",
+        }
+
+
+def _size(count: float | None) -> str:
+    """Return a number of bytes with its unit."""
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count is not None and count >= factor:
+            return f"{count / factor:.1f} {unit}"
+    return MISSING if count is None else f"{count:.0f} B"
+
+
+def _by_client(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    if row.by_client.n:
+        yield {
+            "mean": _score(row.by_client),
+            "worst tenth": _score(row.worst_tenth),
+            "ok": f"{row.by_client.n}/{row.group.seeds}",
+        }
+
+
+def _to_target(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    if (target := row.group.first["scoring"]["target"]) is None or not row.group.first["data"]:
+        return
+    cells: Cells = dict.fromkeys(("rounds", "seconds", "bytes"), "miss")
+    if costs := row.to_target:
+        cells["rounds"] = _spread(costs["rounds"], ",.0f")
+        cells["seconds"] = _spread(costs["seconds"], ",.2f") + _mark(row)
+        cells["bytes"] = _size(costs["bytes"].mean)
+    yield {"target": f"{target:g}", **cells, "reached": f"{row.reached}/{row.group.seeds}"}
+
+
+def _chosen(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    if tuning := row.group.first["tuning"]:
+        score = next(
+            (t["score"] for t in tuning["trials"] if t["setting"] == tuning["chosen"]), None
+        )
+        yield {
+            "chosen": " ".join(written(tuning["chosen"] or {})) or MISSING,
+            "validation": _score(Estimate(score, None, 1)),
+            "trials": str(len(tuning["trials"])),
+        }
+
+
+def _trials(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    tuning = row.group.first["tuning"]
+    if not tuning or tuning["backend"] != row.group.first["backend"]:
+        return
+    for trial in tuning["trials"]:
+        yield {
+            "setting": " ".join(written(trial["setting"])),
+            "validation": _score(Estimate(trial["score"], None, 1)),
+            "ok": f"{trial['ok']}/{row.group.seeds}",
+        }
+
+
+def _score(found: Estimate, sign: str = "") -> str:
+    magnitude = abs(found.mean or 0)
+    is_plain = magnitude < 1000 and (magnitude >= 0.001 or not magnitude or bool(sign))
+    return _spread(found, ".4f" if is_plain else ".3e", sign)
+
+
+def _spread(found: Estimate, spec: str, sign: str = "") -> str:
+    interval = "" if found.interval is None else f" ±{found.interval:{spec}}"
+    return _number(found.mean, sign + spec) + interval
+
+
+def _epsilon(spent: float | None) -> str:
+    if spent is None or math.isinf(spent):
+        return _number(spent, "f")
+    digits = 2 if spent < 100 else 0
+    return f"{math.ceil(spent * 10**digits) / 10**digits:,.{digits}f}"  # Up, as it is a bound.
+
+
+def _number(value: float | None, spec: str) -> str:
+    return MISSING if value is None else format(value, spec)
+
+
+def _mark(row: RowStats) -> str:
+    return "*" if row.group.is_contended else ""

@@ -1,0 +1,141 @@
+"""results.json: writing it, reading it, and merging several."""
+
+import functools
+import json
+import math
+import reprlib
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from fedreg.errors import InputError, NewerFormat
+from fedreg.results.record import Environment, RunRecord
+
+FORMAT = 1
+FILE = "results.json"
+
+
+@dataclass(frozen=True, repr=False)
+class SavedResults:
+    """A comparison's results. `runs`, `trials` and `environment` are just as in results.json."""
+
+    directory: Path
+    environment: Environment
+    runs: list[RunRecord]
+    planned: int
+    """How many runs the comparison has. `runs` is shorter if it was cut off."""
+    trials: list[RunRecord] = field(default_factory=list)
+    """The runs on validation data, by which settings were chosen."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether no run failed or diverged, and no trial failed."""
+        has_failed_trial = any(trial["status"] == "failed" for trial in self.trials)
+        return all(run["status"] in ("ok", "skipped") for run in self.runs) and not has_failed_trial
+
+
+def dump(results: SavedResults) -> str:
+    """Return the text of results.json."""
+    stored = {
+        "format": FORMAT,
+        "environment": results.environment,
+        "planned": results.planned,
+        "runs": results.runs,
+        "trials": results.trials,
+    }
+    return json.dumps(stored, indent=1, allow_nan=False) + "\n"
+
+
+def load(path: Path) -> SavedResults:
+    """Read the results in a folder, or in one of its JSON files."""
+    file = path / FILE if path.is_dir() else path
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT:
+            raise NewerFormat(file, stored["format"], FORMAT)
+        names = ("environment", "runs", "planned", "trials")
+        return SavedResults(file.parent, *(stored[name] for name in names))
+    except NewerFormat:
+        raise
+    except OSError as error:
+        raise InputError(f"Can't read {file}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{file} holds no fedreg results ({type(error).__name__}).") from error
+
+
+def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
+    """Return several folders' runs, with the name and path of each. A copied row counts once."""
+    rows: dict[tuple[str, str], list[RunRecord]] = {}
+    for name, results in folders.items():
+        for run in results.runs:
+            placed: RunRecord = {**run, "folder": name, "home": str(results.directory)}
+            rows.setdefault((name, setting_of(run)), []).append(placed)
+    kept: dict[tuple[str, str], set[str]] = {}
+    for key in sorted(rows, key=lambda key: -len(rows[key])):
+        own = _fingerprints(rows[key])
+        if not any(key[1] == other[1] and own <= theirs for other, theirs in kept.items()):
+            kept[key] = own
+    return [run for key, runs in rows.items() if key in kept for run in runs]
+
+
+def setting_of(run: RunRecord) -> str:
+    """Return what the runs of one row share, beside their folder."""
+    return _json_of(run, "task", "label", "algorithm", "backend", "given", "options", "tuning")
+
+
+def require_whole(results: SavedResults, name: str) -> None:
+    """Refuse results whose records lack a field, or hold something of another type in one."""
+    try:
+        _require(results.environment, Environment, "environment", False)
+        _require(results.planned, int, "planned", False)
+        for section, runs in (("runs", results.runs), ("trials", results.trials)):
+            _require(runs, list[dict[str, Any]], section, False)
+            for place, run in enumerate(runs):
+                _require(run, RunRecord, f"{section}[{place}]", run.get("status") != "ok")
+    except ValueError as error:
+        raise InputError(f"The results in {name} are damaged: {error}.") from None
+
+
+def _fingerprints(runs: Sequence[RunRecord]) -> set[str]:
+    names = ("id", "seed", "status", "started", "timing", "data", "machine")
+    return {_json_of(run, *names) for run in runs}
+
+
+def _json_of(run: Mapping[str, Any], *names: str) -> str:
+    return json.dumps([run[name] for name in names])
+
+
+def _require(value: Any, hint: Any, where: str, may_be_empty: bool) -> None:
+    """Raise `ValueError` unless some JSON has the type that a record declares for it."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if hint is Any or (value is None and types.NoneType in arguments):
+        return
+    if origin in (typing.Union, types.UnionType):  # Which is only ever with None.
+        _require(value, arguments[0], where, may_be_empty)
+        return
+    is_record = typing.is_typeddict(hint)
+    expected = dict if is_record else _JSON_TYPES.get(origin, origin)
+    if not isinstance(value, expected):
+        raise ValueError(f"{where} can't be {reprlib.repr(value)}")
+    if is_record and (value or not may_be_empty or hint is RunRecord):
+        if missing := sorted(hint.__required_keys__ - value.keys()):
+            raise ValueError(f"{where} lacks {missing[0]}")
+        for name in _fields(hint).keys() & value.keys():
+            _require(value[name], _fields(hint)[name], f"{where}.{name}", may_be_empty)
+    elif arguments and origin in (list, dict):
+        for key, item in value.items() if origin is dict else enumerate(value):
+            _require(item, arguments[-1], f"{where}[{key!r}]", may_be_empty)
+
+
+_JSON_TYPES: dict[Any, Any] = {float: (int, float), Literal: str}
+_fields = functools.cache(typing.get_type_hints)
+
+
+def finite(values: dict[str, Any]) -> dict[str, Any]:
+    """Return `values` with None for each NaN or infinity, which strict JSON lacks."""
+    return {
+        k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in values.items()
+    }

@@ -1,0 +1,197 @@
+"""The record of a run, as results.json holds it and `Results.runs` gives it.
+
+These are typed dicts, since users read them as plain dicts. A run that never got far enough to
+have `data` or `timing` has an empty dict there.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Status: TypeAlias = Literal["ok", "diverged", "failed", "skipped"]
+Evaluation: TypeAlias = dict[str, Any]
+"""One row of a run's history: the round, the metrics by name, and the costs so far."""
+
+SCORING = ("score", "target", "baseline")
+"""The options that change how results are shown, but no run."""
+BOOKKEEPING = (*SCORING, "eval_every", "time_limit", "checkpoint_every", "reuse")
+"""The options that have no effect on a run's weights."""
+
+
+class Machine(TypedDict):
+    """Where something ran."""
+
+    platform: str
+    processor: str
+    cores: int
+    python: str
+    numpy: str
+    fedreg: str
+
+
+class Environment(Machine):
+    """The command that made some results."""
+
+    started: str
+    command: str
+    study: str | None
+    plugins: list[dict[str, str]]
+
+
+class Segment(Machine):
+    """One process's work on a run. A resumed run has several. A back end may add more fields."""
+
+    after_round: int
+    contended: bool
+    device_name: str
+    precision: str
+    versions: dict[str, str]
+    execution: str
+    threads: int
+
+
+class DataSummary(TypedDict):
+    """The data that a run had."""
+
+    partition: str
+    alpha: NotRequired[float]
+    shards_per_client: NotRequired[int]
+    clients: int
+    train_examples: int
+    test_examples: int
+    test_clients: int | None
+    classes: int
+    notes: list[str]
+    sha256: str
+    source_sha256: str
+    init_sha256: NotRequired[str]
+
+
+class Scoring(TypedDict):
+    """The values of the options in `SCORING`."""
+
+    score: str
+    target: float | None
+    baseline: str | None
+
+
+class Timing(TypedDict):
+    """How long a run took."""
+
+    compile_s: float
+    round_ms: float
+    train_s: float
+    eval_s: float
+    contended: bool
+
+
+class PrivacyTerms(TypedDict):
+    """What a run's epsilon means."""
+
+    delta: float
+    accountant: str
+    neighbours: str
+    max_epsilon: float | None
+
+
+class Trial(TypedDict):
+    """One setting's mean score on validation data, over the seeds that were ok."""
+
+    setting: dict[str, Any]
+    score: float | None
+    ok: int
+
+
+class Tuning(TypedDict):
+    """How a run's setting was chosen."""
+
+    backend: str
+    chosen: dict[str, Any] | None
+    trials: list[Trial]
+
+
+class RunRecord(TypedDict):
+    """One run."""
+
+    id: str | None
+    label: str | None
+    algorithm: str
+    mirrors: str | None
+    aggregator: str
+    backend: str
+    task: str
+    seed: int
+    seeds: int
+    device: str | None
+    status: Status
+    error: str | None
+    options: dict[str, Any]
+    given: dict[str, Any]
+    tuning: Tuning | None
+    weighted: bool | None
+    smooth: NotRequired[bool]
+    data: DataSummary
+    rounds: int
+    scores: list[str]
+    better: str | None
+    scoring: Scoring
+    score: float | None
+    reached: dict[str, float] | None
+    metrics: dict[str, float | None]
+    history: list[Evaluation]
+    counters: dict[str, int]
+    timing: Timing
+    privacy: PrivacyTerms | None
+    notes: list[str]
+    started: str | None
+    machine: Machine
+    runtime: dict[str, Any]
+    code: str | None
+    stints: list[Segment]
+    weights: str | None
+    picture: str | None
+    folder: NotRequired[str]
+    """The name of its folder in a report that merges several. This and `home` are never saved."""
+    home: NotRequired[str]
+    """The path that `weights` and `picture` start from."""
+
+
+class Outcome(TypedDict, total=False):
+    """The fields of a record that running fills in. Runs that differ in no other share them."""
+
+    id: str | None
+    device: str | None
+    status: Status
+    error: str | None
+    rounds: int
+    metrics: dict[str, float | None]
+    history: list[Evaluation]
+    counters: dict[str, int]
+    timing: Timing
+    notes: list[str]
+    started: str | None
+    machine: Machine
+    runtime: dict[str, Any]
+    code: str | None
+    stints: list[Segment]
+    weights: str | None
+    picture: str | None
+
+
+def option_of(run: RunRecord, role: str, name: str) -> Any:
+    """Return an option's value. Its key has the role only if another part has that name too."""
+    options = run["options"]
+    return options.get(f"{role}.{name}", options.get(name))
+
+
+def is_key_for(key: str, names: tuple[str, ...]) -> bool:
+    """Return whether a saved key, with or without its algorithm and part, has one of some names."""
+    return key.rpartition(".")[2] in names
+
+
+def written(settings: Mapping[str, Any]) -> list[str]:
+    """Return settings as `--set` takes them."""
+    return [f"{key}={_spelt(value)}" for key, value in settings.items()]
+
+
+def _spelt(value: Any) -> str:
+    return str(value).lower().replace("e+", "e") if isinstance(value, bool | float) else str(value)

@@ -1,0 +1,101 @@
+"""A run's score, what it took to reach a target, and whether it is the baseline."""
+
+import contextlib
+import math
+import statistics
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fedreg.errors import InputError, suggest
+from fedreg.results.record import RunRecord, Scoring, is_key_for, written
+
+COSTS = ("rounds", "seconds", "bytes")
+
+
+def scored(run: RunRecord) -> RunRecord:
+    """Return a record with the `score` and `reached` that its `scoring` gives."""
+    if run["status"] != "ok" or not run["scores"]:
+        return run
+    return {**run, "score": value(run, run["scores"][0]), "reached": _reached(run)}
+
+
+def require_reachable(metric: str, target: float | None) -> None:
+    """Refuse a target that is out of the metric's range, such as a percentage."""
+    if metric == "accuracy" and not 0 <= (target or 0) <= 1:
+        raise InputError(f"target={target:g} can't be met: accuracy runs from 0 to 1.")
+
+
+def rescored(run: RunRecord, changes: Mapping[str, Any]) -> RunRecord:
+    """Return a record as it would be with other values of the options in `SCORING`."""
+    if run["scores"]:
+        if not run["better"] and (changes.get("score") == "best" or "target" in changes):
+            raise InputError(f"The task didn't say which way {run['scores'][0]} improves.")
+        require_reachable(run["scores"][0], changes.get("target"))
+    given = {key: v for key, v in run["given"].items() if not is_key_for(key, (*changes,))}
+    given |= {key: value for key, value in changes.items() if value is not None}
+    scoring = typing.cast(Scoring, {**run["scoring"], **changes})
+    return scored({**run, "given": given, "scoring": scoring})
+
+
+def require_baseline(runs: Sequence[RunRecord]) -> None:
+    """Refuse a `baseline` that names no run."""
+    for name in {run["scoring"]["baseline"] for run in runs}:
+        if name is not None and not any(is_named(run, name) for run in runs):
+            names = {n for r in runs for n in (r["label"], r["algorithm"], r["aggregator"]) if n}
+            raise InputError(f"baseline={name} fits no run. {suggest(name, names)}")
+
+
+def is_named(run: RunRecord, name: str) -> bool:
+    """Return whether a `baseline` is a run's label, or some of its names and settings."""
+    words = {run["algorithm"], run["aggregator"], *map(_comparable, written(run["given"]))}
+    return name == run["label"] or set(map(_comparable, name.split())) <= words
+
+
+def value(run: RunRecord, metric: str) -> float | None:
+    """Return a metric, over the evaluations that count for the run's score."""
+    values = [row.get(metric) for row in _counted(run)]
+    return None if not values or None in values else statistics.fmean(values)  # type: ignore[arg-type]
+
+
+def costs(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a run had spent at an evaluation."""
+    spent = row["round"], row["rounds_s"], row["bytes_up"] + row["bytes_down"]
+    return dict(zip(COSTS, spent, strict=True))
+
+
+def _counted(run: RunRecord) -> list[Mapping[str, Any]]:
+    rule = run["scoring"]["score"]
+    if rule == "last":
+        return [run["metrics"]]
+    if rule == "best":
+        return sorted(_with_score(run), key=lambda row: -_sign(run) * row[run["scores"][0]])[:1]
+    return list(run["history"][-int(rule.removeprefix("last:")) :])
+
+
+def _reached(run: RunRecord) -> dict[str, Any] | None:
+    target = run["scoring"]["target"]
+    if target is None:
+        return None
+    for row in _with_score(run):
+        if _sign(run) * (row[run["scores"][0]] - target) >= 0:
+            return costs(row)
+    return None
+
+
+def _with_score(run: RunRecord) -> list[Mapping[str, Any]]:
+    rows = run["history"] if run["better"] else ()
+    return [row for row in rows if row.get(run["scores"][0]) is not None]
+
+
+def _sign(run: RunRecord) -> int:
+    return 1 if run["better"] == "higher" else -1
+
+
+def _comparable(word: str) -> str | tuple[str, float]:
+    """Return a word so that `mu=1` equals `mu=1.0`, and `shuffle=True` equals `shuffle=true`."""
+    key, equals, text = word.partition("=")
+    with contextlib.suppress(ValueError):
+        if equals and math.isfinite(float(text)):
+            return key, float(text)
+    return f"{key}={text.lower()}" if text.lower() in ("true", "false") else word

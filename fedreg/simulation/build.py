@@ -1,0 +1,119 @@
+"""Building a run from its configuration: its clients, parts, initial weights and compiled round.
+
+Most of this needs no framework, so the harness calls it to find bad input before any run starts.
+"""
+
+import fnmatch
+import typing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.config.core_options import RunOptions
+from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import Clients, FederatedData, federate
+from fedreg.data.weights import replace_weights
+from fedreg.engine.backend import Backend
+from fedreg.engine.blame import Blame
+from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import EXTRAS
+from fedreg.engine.program.round import Program
+from fedreg.errors import InputError, suggest
+from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors
+from fedreg.protocol.roles import ROLES
+from fedreg.registry.model_function import ModelFunction
+from fedreg.simulation.planner import Planner
+from fedreg.streams import Purpose, Streams
+
+
+def require_seed(seed: Any) -> int:
+    """Return `seed` if it can key the streams."""
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"seed={seed!r} is not valid: expected a whole number, at least 0.")
+    return int(seed)
+
+
+def clients_of(config: RunConfig, task: Task, dataset: Dataset, seed: int) -> FederatedData:
+    """Return the clients that a run trains and is scored on."""
+    return federate(task, dataset, require_seed(seed), config.run.mode, config.needs_test_clients)
+
+
+def cohort_size(options: RunOptions, population: int) -> int:
+    """Return the expected number of clients a round."""
+    if options.clients_per_round == "all":
+        return population
+    if options.clients_per_round > population:
+        raise InputError(
+            f"clients_per_round={options.clients_per_round}, but there are only {population} "
+            "clients. Lower it, or set clients_per_round=all."
+        )
+    return options.clients_per_round
+
+
+def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, blame: Blame) -> Parts:
+    """Make the parts that train."""
+    parts = {}
+    for role in (role for role in config.roles if ROLES[role].trains):
+        with blame(role, "its constructor"):
+            parts[role] = config.parts[role].make()
+    if isinstance(model := parts["model"], ModelFunction):
+        with blame("model", "being made"):
+            parts["model"] = model.build(blame.labels["model"], backend, config.backend, data, seed)
+    return Parts(parts, blame)
+
+
+def initial_weights(
+    model: Model, blame: Blame, data: DataSpec, options: RunOptions, seed: int
+) -> tuple[dict[str, NDArray[Any]], dict[str, Kind]]:
+    """Return the weights before the first round, and the kind of each."""
+    weights, kinds = {}, {}
+    with blame("model", "init"):
+        for name, value in model.init(data, Streams(seed).at(Purpose.WEIGHTS)).items():
+            array = np.asarray(value)
+            weights[name] = array.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
+            kinds[name] = kind = model.kind(name)
+            if kind not in typing.get_args(Kind):
+                hint = suggest(str(kind), typing.get_args(Kind))
+                raise ValueError(f"{name} has the unknown kind {kind!r}. {hint}")
+            if name.startswith(EXTRAS):
+                raise ValueError(f"a weight's name may not start with {EXTRAS!r}")
+    patterns = options.local.split("+") if options.local else []
+    for pattern in patterns:
+        matches = [name for name in kinds if fnmatch.fnmatchcase(name, pattern.strip())]
+        if not matches:
+            label = blame.labels["model"]
+            raise InputError(f"local={pattern} matches no weight of {label}: {', '.join(kinds)}.")
+        kinds.update((name, "local") for name in matches if kinds[name] == "trainable")
+    if options.init is not None:
+        local = {name for name, kind in kinds.items() if kind == "local"}
+        weights = replace_weights(weights, options.init, optional=local)
+    return weights, kinds
+
+
+class CompiledRound:
+    """A program with its planner and its engine, for the training clients or the test clients."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        ctx: Context,
+        parts: Parts,
+        weights: Tensors,
+        data: Clients,
+        seed: int,
+        options: RunOptions,
+    ) -> None:
+        with parts.blame("model", "tables"):
+            indexed = row_wise_tables(ctx, parts, weights, data.columns)
+        own_rows = {
+            column: TableRows(data.columns[column], data.rows, data.offsets)
+            for column in indexed.values()
+        }
+        tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
+        self.program = Program(backend, ctx, parts, weights, tables, options.padding)
+        with parts.blame("client_update", "phases"):
+            self.planner = Planner(self.program, data, own_rows, seed, options.shuffle)
+        columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
+        self.engine = backend.engine(self.program, columns, self.planner.shapes, options.execution)

@@ -1,0 +1,45 @@
+"""A task whose data has been read, with the rows to score on set apart."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedreg.data.splits import with_test_data
+from fedreg.engine.blame import blame
+from fedreg.protocol import Dataset, SampleScorer, Task
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    """One task with its data."""
+
+    task: Task
+    label: str
+    """The words that name the task in an error."""
+    dataset: Dataset
+    scores: Sequence[str]
+
+    @functools.cached_property
+    def scorer(self) -> SampleScorer | None:
+        """The task's scorer, if it has samples to score and test data to score them by."""
+        if self.task.kind != "generation" or not self.dataset.test:
+            return None
+        with blame(self.label, "scorer"):
+            return self.task.scorer(self.dataset)
+
+    @property
+    def better(self) -> str | None:
+        """Which way the main score improves, if the task says."""
+        return self.task.better.get(self.scores[0]) if self.scores else None
+
+    @property
+    def directions(self) -> dict[str, str]:
+        """The metrics to give the worst clients' figure of, and which way each improves."""
+        return {self.scores[0]: self.better} if self.better else {}
+
+
+def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
+    """Read a task. With `keep`, it keeps what it read, for the next time."""
+    with blame(label, "read"):
+        dataset = with_test_data(task, task.dataset if keep else task.read())
+        return LoadedTask(task, label, dataset, task.scores(dataset))

@@ -1,0 +1,210 @@
+"""One target on one back end: the runs that the checks look at."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import tree
+from fedreg.config.resolve import resolve
+from fedreg.config.run_config import PartConfig, RunConfig
+from fedreg.engine.plan import Plan, Work
+from fedreg.errors import InputError
+from fedreg.protocol import AdversarialModel, Tensors, Tree
+from fedreg.registry.catalog import Catalog
+from fedreg.simulation.rounds import Simulation, State
+from fedreg.testing import overrides
+from fedreg.testing.targets import Target
+from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS
+
+ROUNDS = 3
+TOLERANCE = 1e-3
+"""Two results agree if they are this close, as a share of how far the weights moved."""
+STARTS = 5
+"""A fault shows from each of these. Rounding that tips a ReLU or a pool shows only from some."""
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Where some rounds led."""
+
+    states: Sequence[State]
+    """At the start, and after each round."""
+    metrics: Mapping[str, float]
+
+    @property
+    def start(self) -> State:
+        """The state before the first round."""
+        return self.states[0]
+
+    @property
+    def end(self) -> State:
+        """The state after the last round."""
+        return self.states[-1]
+
+    @property
+    def moved(self) -> float:
+        """How far the weights went."""
+        return float(np.linalg.norm(_vector(self.end.weights) - _vector(self.start.weights)))
+
+    def equals(self, other: "Trajectory") -> bool:
+        """Return whether the two are the same in every bit."""
+        pairs = zip(self._arrays(), other._arrays(), strict=True)
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
+    def difference(self, other: "Trajectory") -> str | None:
+        """Return how the two differ by more than rounding, if they do."""
+        pairs = zip(self.states, other.states, strict=True)
+        apart = sum(np.linalg.norm(_vector(a.weights) - _vector(b.weights)) for a, b in pairs)
+        if not apart <= TOLERANCE * self.moved + 1e-6:
+            return f"the weights differ by {apart:.2g}, after moving by {self.moved:.2g}"
+        for name, value in self.metrics.items():
+            found = other.metrics.get(name, np.nan)
+            is_clients = not name.startswith(("server_", "aggregator_"))
+            if is_clients and not np.isclose(value, found, TOLERANCE, 1e-4, equal_nan=True):
+                return f"{name} is {value:.5g} against {found:.5g}"
+        return None
+
+    def _arrays(self) -> list[Any]:
+        end = self.end
+        return tree.leaves((end.weights, end.server, end.aggregator, end.clients, self.metrics))
+
+
+class ToySimulation(Simulation):
+    """A run on a toy problem."""
+
+    def rounds(
+        self, count: int, cohort: Sequence[int] = ORDINARY, scored: bool = False, start: int = 0
+    ) -> Trajectory:
+        """Run rounds from the initial weights, which any `start` but 0 alters a little."""
+        states = [self._start(start)]
+        metrics: dict[str, float] = {}
+        for _ in range(count):
+            state, metrics = self.next(states[-1], cohort)
+            states.append(state)
+        return Trajectory(states, metrics | (self.evaluate(states[-1]) if scored else {}))
+
+    def difference(self, other: "ToySimulation", scored: bool = False) -> str | None:
+        """Return how another process differs from this, if it does from every start."""
+        found = []
+        for start in range(STARTS):
+            path = self.rounds(ROUNDS, scored=scored, start=start)
+            found.append(other._retrace(path, scored).difference(path))
+            if not found[-1]:
+                return None
+        return found[0]
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        """Return the metrics on the test clients."""
+        return self.measure(state, 1, {}).metrics
+
+    def _start(self, start: int) -> State:
+        state, rng = self.initialize(), np.random.default_rng(start)
+        if not start:
+            return state
+        nudged = {
+            name: np.asarray(value) * rng.uniform(0.9, 1.1, tuple(value.shape)).astype(np.float32)
+            for name, value in self.ctx.select(state.weights, "trainable").items()
+        }
+        return self._with(state, {**state.weights, **nudged})
+
+    def _retrace(self, path: Trajectory, scored: bool) -> Trajectory:
+        """Run each round from the path's weights, so that rounding can't grow from one to the next.
+
+        The states of the server and the clients stay this process's own, so a fault there shows.
+        """
+        states = [self._with(self.initialize(), path.start.weights)]
+        metrics: dict[str, float] = {}
+        for theirs in path.states[:-1]:
+            state, metrics = self.next(self._with(states[-1], theirs.weights), ORDINARY)
+            states.append(state)
+        last = self._with(states[-1], path.end.weights)
+        return Trajectory(states, metrics | (self.evaluate(last) if scored else {}))
+
+    def _with(self, state: State, weights: Tensors) -> State:
+        return replace(state, weights=self.backend.put(tree.map(np.asarray, weights)))
+
+    def error(self, state: State) -> float | None:
+        """Return what learning should lower: the test loss, or the error of the samples' mean."""
+        if not isinstance(self.parts.model, AdversarialModel):
+            return self.evaluate(state).get("loss")
+        assert self.data.test is not None
+        real = self.data.test.columns["x"].mean(axis=0)
+        return float(np.linalg.norm(self.generator.draw(state.weights, 100).mean(axis=0) - real))
+
+    def has_dropout(self) -> bool:
+        """Return whether a round depends on the batches' seeds."""
+        start, plan = self.initialize(), self.training.planner.plan(1, np.array(ORDINARY))
+        copied = {each.name: getattr(plan, each.name) for each in fields(Plan)}
+        one, other = (
+            self.follow(start, p, True)[0] for p in (plan, _Reseeded(**copied, plan=plan))
+        )
+        return not np.array_equal(_vector(one.weights), _vector(other.weights))
+
+
+@dataclass(frozen=True)
+class _Reseeded(Plan):
+    plan: Plan
+
+    def work(self, members: Sequence[int]) -> Work:
+        work = self.plan.work(members)
+        return work._replace(phases=tuple(p._replace(seeds=p.seeds ^ 2**20) for p in work.phases))
+
+
+class Case:
+    """Builds a target, as it is and with changes."""
+
+    def __init__(
+        self, known: Catalog, target: Target, backend: str, settings: Mapping[str, Any]
+    ) -> None:
+        self.target, self._known, self.backend = target, known, backend
+        self._settings = {**target.settings, **settings}
+        self.config, self.used = self.resolve(target.task_kind)
+        self.changed: list[str] = []
+        """The methods that altered their arguments."""
+        self._is_scored = "evaluation" in self.config.roles and bool(
+            target.roles & {"evaluation", "model"}
+        )
+
+    def resolve(self, task_kind: Any, **changes: Any) -> tuple[RunConfig, set[str]]:
+        """Return the config on a toy problem, and the keys of the settings that fit it."""
+        toy, settings = PartConfig("toy", TOYS[task_kind]), self._settings | changes
+        recipe = self.target.recipe
+        config, used, _ = resolve(self._known, recipe, self.backend, toy, settings, for_bench=True)
+        if reason := config.misfit(toy):
+            raise InputError(reason)
+        return config.for_population(POPULATION), set(used)
+
+    def build(self, config: RunConfig) -> ToySimulation:
+        """Compile a config for its toy problem."""
+        backend = self._known.find("backend", self.backend).load()("auto", owns_process=False)
+        return ToySimulation(config, backend, config.parts["task"].make().federated(), SEED)
+
+    def changing(self, **changes: Any) -> ToySimulation:
+        """Compile the target with other settings."""
+        return self.build(self.resolve(self.target.task_kind, **changes)[0])
+
+    def run(self, process: ToySimulation) -> Trajectory:
+        """Run the rounds that most checks compare."""
+        return process.rounds(ROUNDS, scored=self._is_scored)
+
+    def difference(self, other: ToySimulation) -> str | None:
+        """Return how another process differs from the target's, if by more than rounding."""
+        return self.process.difference(other, self._is_scored)
+
+    @functools.cached_property
+    def process(self) -> ToySimulation:
+        """The target as it is."""
+        return self.build(overrides.watched(self.config, self.changed))
+
+    @functools.cached_property
+    def trajectory(self) -> Trajectory:
+        """Its first rounds."""
+        return self.run(self.process)
+
+
+def _vector(weights: Tree) -> NDArray[Any]:
+    return np.concatenate([np.asarray(each, np.float64).ravel() for each in tree.leaves(weights)])

@@ -1,0 +1,19 @@
+"""Federated Reconstruction's two steps in JAX."""
+
+from fedreg.protocol import Broadcast, Context, Tensors
+from fedreg_jax.algorithms.fedavg import sgd_step
+from fedreg_standard.algorithms import reconstruction
+from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
+from fedreg_standard.algorithms.reconstruction import Carry
+
+
+class ReconstructionClient(reconstruction.ReconstructionClient):
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
+        if not is_plain_sgd(self, ctx):
+            return super().step(ctx, broadcast, carry, batch)
+        if ctx.phase == "support":
+            local, _ = sgd_step(ctx, broadcast.weights, carry.local, batch, self.recon_lr)
+            return carry._replace(local=local)
+        fixed = {**broadcast.weights, **carry.local, **carry.query.statistics}
+        trained, forward = sgd_step(ctx, fixed, carry.query.trained, batch, self.rate(ctx))
+        return carry._replace(query=advanced(carry.query, trained, forward))

@@ -1,0 +1,189 @@
+"""FedAvg: clients run SGD from the server's weights, and the server adds their mean change.
+
+`LocalSGD` and `ServerOptimizer` are also the bases of most other algorithms.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from fedreg import tree
+from fedreg.protocol import (
+    Aggregate,
+    Array,
+    Broadcast,
+    ClientOutput,
+    ClientUpdate,
+    Context,
+    Forward,
+    Mean,
+    Model,
+    Phase,
+    Recipe,
+    Schedule,
+    ServerOutput,
+    ServerUpdate,
+    Tensors,
+    Tree,
+    option,
+)
+from fedreg_standard.optimizers import SGD, Optimizer, schedule_of
+
+RECIPE = Recipe(
+    name="fedavg",
+    description="Federated averaging: local SGD, a weighted mean, and SGD on the server.",
+    client_update="local-sgd",
+    server_update="server-sgd",
+    citation=(
+        "McMahan, Moore, Ramage, Hampson and Agüera y Arcas. Communication-Efficient Learning of "
+        "Deep Networks from Decentralized Data. AISTATS 2017."
+    ),
+)
+
+
+class Carry(NamedTuple):
+    """What a client changes as it trains."""
+
+    trained: Tensors
+    statistics: Tensors
+    optimizer: Tree
+    metrics: dict[str, Mean]
+    extra: Tree = ()
+    """For a subclass to use."""
+
+
+def advanced(carry: Carry, trained: Tensors, forward: Forward) -> Carry:
+    """Return a carry with new weights, and with the statistics and metrics of one more batch."""
+    return carry._replace(
+        trained=trained,
+        statistics={**carry.statistics, **forward.statistics},
+        metrics=tree.map(operator.add, carry.metrics, forward.metrics),
+    )
+
+
+class LocalSGD(ClientUpdate):
+    """SGD on the client's data, with a fresh optimizer in each round.
+
+    A model's local weights are trained with the others, and kept as the client's state.
+    """
+
+    client_lr: float = option(0.1, "The clients' learning rate.", at_least=0)
+    client_lr_schedule: Schedule = schedule_of("client_lr")
+    client_momentum: float = option(0.0, "The clients' momentum.", at_least=0, below=1)
+    weight_decay: float = option(0.0, "Adds this times a weight to its gradient.", at_least=0)
+    batch_size: int | Literal["all"] = option(20, "Examples in each step.", at_least=1)
+    epochs: int = option(1, "Passes over a client's data in each round.", at_least=1)
+    steps: int | None = option(None, "A cap on a client's steps in each round.", at_least=1)
+    weighting: Literal["examples", "uniform"] | Callable[[Tensors], Array] = option(
+        "examples",
+        "A client's weight: the examples that it processed, 1, or a function of its metrics.",
+    )
+
+    def rate(self, ctx: Context) -> Array:
+        """Return the round's learning rate."""
+        return self.client_lr_schedule.apply(ctx, self.client_lr)
+
+    def gradients(
+        self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
+    ) -> tuple[Tensors, Forward]:
+        """Return the direction to descend in, at `carry.trained`, and the forward pass."""
+        fixed = {**broadcast.weights, **carry.statistics}
+        gradients, forward = ctx.model.gradients(ctx, fixed, carry.trained, batch)
+        if self.weight_decay:
+            gradients = tree.map(lambda g, w: g + self.weight_decay * w, gradients, carry.trained)
+        return gradients, forward
+
+    def descend(
+        self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
+    ) -> tuple[Carry, Tensors]:
+        """Return the carry after one step, and the step's gradients."""
+        gradients, forward = self.gradients(ctx, broadcast, carry, batch)
+        sgd = SGD(self.rate(ctx), self.client_momentum)
+        trained, optimizer = sgd.step(ctx.xp, carry.trained, gradients, carry.optimizer)
+        return advanced(carry, trained, forward)._replace(optimizer=optimizer), gradients
+
+    def phases(self, ctx: Context) -> list[Phase]:
+        batch_size = None if self.batch_size == "all" else self.batch_size
+        return [Phase("train", batch_size, self.epochs, self.steps)]
+
+    def init(self, ctx: Context, weights: Tensors) -> Tree:
+        return ctx.select(weights, "local")
+
+    def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
+        if any(ctx.kinds.get(name) != "local" for name in state):
+            raise ValueError(
+                "LocalSGD.begin takes only the state that LocalSGD.init gave. Keep yours beside "
+                "it, as in {'local': super().init(ctx, weights), 'mine': ...}"
+            )
+        trained = {**ctx.select(broadcast.weights, "trainable"), **state}
+        statistics = ctx.select(broadcast.weights, "statistic")
+        optimizer = SGD(self.client_lr, self.client_momentum).init(ctx.xp, trained)
+        return Carry(trained, statistics, optimizer, ctx.model.zero_metrics(ctx))
+
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Tree, batch: Tensors) -> Tree:
+        return self.descend(ctx, broadcast, carry, batch)[0]
+
+    def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
+        sent = {**ctx.select(carry.trained, "trainable"), **carry.statistics}
+        return ClientOutput(
+            delta={name: weight - broadcast.weights[name] for name, weight in sent.items()},
+            weight=self._weight(ctx, carry.metrics),
+            metrics=carry.metrics,
+            state=ctx.select(carry.trained, "local"),
+        )
+
+    def _weight(self, ctx: Context, metrics: dict[str, Mean]) -> Array:
+        examples = metrics["loss"].examples
+        if self.weighting == "examples":
+            return examples
+        weight = 1.0
+        if self.weighting != "uniform":
+            means = {name: mean.total / mean.examples for name, mean in metrics.items()}
+            weight = self.weighting({**means, "examples": examples})
+        return ctx.xp.where(examples > 0, weight, 0.0)
+
+
+class FedAvgClient(LocalSGD):
+    """SGD on the client's data, with a fresh optimizer in each round."""
+
+    def row_wise(self) -> bool:
+        return not self.weight_decay
+
+
+def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
+    """Return whether a step is just minus the rate times the gradient of the model's loss.
+
+    That is the step which each framework's plugin writes in its own terms.
+    """
+    has_own_gradients = type(ctx.model).gradients is not Model.gradients
+    return not (client.client_momentum or client.weight_decay or has_own_gradients)
+
+
+class ServerOptimizer(ServerUpdate):
+    """Gives the pseudo-gradient to an optimizer."""
+
+    server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
+    server_lr_schedule: Schedule = schedule_of("server_lr")
+
+    def optimizer(self, rate: Array) -> Optimizer:
+        """Return the optimizer for a round with this learning rate."""
+        raise NotImplementedError
+
+    def init(self, ctx: Context, weights: Tensors) -> Tree:
+        return self.optimizer(self.server_lr).init(ctx.xp, ctx.select(weights, "trainable"))
+
+    def apply(
+        self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
+    ) -> ServerOutput:
+        optimizer = self.optimizer(self.server_lr_schedule.apply(ctx, self.server_lr))
+        gradients = {name: -delta for name, delta in aggregate.delta.items()}
+        return ServerOutput(*optimizer.step(ctx.xp, weights, gradients, state))
+
+
+class ServerSGD(ServerOptimizer):
+    """SGD with momentum on the pseudo-gradient, which is minus the aggregated delta."""
+
+    server_momentum: float = option(0.0, "The server's momentum (FedAvgM).", at_least=0, below=1)
+
+    def optimizer(self, rate: Array) -> SGD:
+        return SGD(rate, self.server_momentum)

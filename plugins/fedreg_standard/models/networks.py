@@ -1,0 +1,88 @@
+"""The built-in models for classification and regression."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.protocol import Array, Context, DataSpec, Tensors, option
+from fedreg_standard.models.layers import (
+    Conv,
+    Dense,
+    Dropout,
+    Layer,
+    Layered,
+    MaxPool,
+    Relu,
+    Reshape,
+    initial_weights,
+)
+
+
+class Sequential(Layered):
+    """A model that is one list of layers."""
+
+    task_kinds = ("classification", "regression")
+
+    def layers(self, data: DataSpec) -> Sequence[Layer]:
+        """Return the layers, first to last."""
+        raise NotImplementedError
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        return initial_weights(self.layers(data), data.image_shape, rng)
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        layers = [Reshape(ctx.data.image_shape), *self.layers(ctx.data)]
+        return self.run(ctx, layers, weights, batch["x"], batch["seed"] if training else None), {}
+
+
+class Linear(Sequential):
+    """Softmax regression, or linear regression."""
+
+    is_smooth = True
+
+    def layers(self, data: DataSpec) -> list[Layer]:
+        return [Dense("dense0", data.outputs)]
+
+
+class _WithHiddenLayers(Sequential):
+    dropout: float = option(0.0, "Dropout after each hidden dense layer.", at_least=0, below=1)
+
+    def _head(self, hidden: tuple[int, ...], data: DataSpec) -> list[Layer]:
+        layers: list[Layer] = []
+        for index, units in enumerate(hidden):
+            layers += [Dense(f"dense{index}", units), Relu()]
+            layers += [Dropout(self.dropout)] if self.dropout else []
+        return [*layers, Dense(f"dense{len(hidden)}", data.outputs)]
+
+
+class MLP(_WithHiddenLayers):
+    """Dense layers with ReLU."""
+
+    hidden: tuple[int, ...] = option((200, 200), "The hidden layers' widths.", at_least=1)
+
+    def layers(self, data: DataSpec) -> list[Layer]:
+        return self._head(self.hidden, data)
+
+
+# ReLU and max-pooling commute, so these pool first and apply ReLU to a quarter of the values.
+
+
+class CNN(_WithHiddenLayers):
+    """3x3 convolutions of 32 and 64 filters, a 2x2 max-pool, and a dense layer of 128."""
+
+    def layers(self, data: DataSpec) -> list[Layer]:
+        body: list[Layer] = [Conv("conv0", 32, 3), Relu(), Conv("conv1", 64, 3), MaxPool(), Relu()]
+        return body + self._head((128,), data)
+
+
+class LeNet(_WithHiddenLayers):
+    """5x5 convolutions of 6 and 16 filters, each max-pooled, and dense layers of 120 and 84."""
+
+    def layers(self, data: DataSpec) -> list[Layer]:
+        first: list[Layer] = [Conv("conv0", 6, 5), MaxPool(), Relu()]
+        second: list[Layer] = [Conv("conv1", 16, 5), MaxPool(), Relu()]
+        return first + second + self._head((120, 84), data)

@@ -1,0 +1,113 @@
+"""A network of a framework's own library, such as Keras or Flax, as a fedreg model."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import InputError
+from fedreg.protocol import Array, Context, DataSpec, Forward, Kind, Model, Tensors
+
+TINY = 1e-30
+
+
+class Pass(NamedTuple):
+    """What one call of a network gives."""
+
+    outputs: Array
+    statistics: Tensors
+    penalty: Array = 0.0
+    """What its regularizers add to the training loss."""
+
+
+class Network(ABC):
+    """A network as a pure function of named weights."""
+
+    input_shape: tuple[int, ...]
+    weights: Mapping[str, NDArray[Any]]
+    kinds: Mapping[str, Kind]
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
+        """Run it: for training if there is a seed."""
+
+    @abstractmethod
+    def probe(self, x: NDArray[Any]) -> Any:
+        """Return its outputs at the initial weights, now."""
+
+
+class WrappedModel(Model):
+    """A network with the default loss and metrics."""
+
+    task_kinds = ("classification", "regression")
+
+    network: Any = None
+    gives_probabilities: bool = False
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        notes = list(self.network.notes)
+        if ctx.data.is_scaled and any(re.search("/embeddings?$", name) for name in ctx.kinds):
+            notes.append(
+                "Warning: uint8 inputs are taken for pixels and divided by 255, but the model has "
+                "an embedding. If they are ids, save them as int32."
+            )
+        return notes
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        return dict(self.network.weights)
+
+    def kind(self, name: str) -> Kind:
+        kind: Kind = self.network.kinds[name]
+        return kind
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        return self._run(ctx, weights, batch, training)[:2]
+
+    def forward(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Forward]:
+        logits, statistics, penalty = self._run(ctx, weights, batch, training)
+        metrics = self.measure(ctx, logits, batch)
+        loss = metrics["loss"].total / metrics["loss"].examples
+        return loss + penalty, Forward(statistics, metrics)
+
+    def _run(self, ctx: Context, weights: Tensors, batch: Tensors, training: bool) -> Pass:
+        xp = ctx.xp
+        x = xp.reshape(batch["x"], (-1, *self.network.input_shape))
+        outputs, changed, penalty = self.network(weights, x, batch["seed"] if training else None)
+        outputs = xp.astype(outputs, xp.float32)
+        statistics = {k: xp.astype(v, weights[k].dtype) for k, v in changed.items()}
+        logits = xp.log(outputs + TINY) if self.gives_probabilities else outputs
+        return Pass(logits, statistics, penalty)
+
+
+def probe_inputs(shape: tuple[int, ...]) -> NDArray[Any]:
+    """Return a few inputs on which to see what a network does."""
+    return np.random.default_rng(0).random((5, *shape), np.float32)
+
+
+def wrap(network: Network, data: DataSpec) -> WrappedModel:
+    """Return a network as a model, if it gives a score for each class, or else one number."""
+    if "trainable" not in network.kinds.values():
+        raise InputError("The model has no trainable weights.")
+    x = probe_inputs(network.input_shape)
+    outputs = network.probe(x)
+    if tuple(getattr(outputs, "shape", ())) != (len(x), data.outputs):
+        found = getattr(outputs, "shape", None) or f"a {type(outputs).__name__}"
+        wanted = f"score for each of the {data.classes} classes" if data.classes else "output"
+        raise InputError(
+            f"The model must give one {wanted}, but inputs of the shape {x.shape} gave {found}. "
+            "Its function can take the arguments input_shape and classes."
+        )
+    values = np.asarray(outputs, np.float64)
+    # Taken as logits, a softmax's outputs would train, slowly, and report a wrong loss.
+    is_softmax = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
+    if is_softmax and not data.classes:
+        raise InputError("The model always gives 1. For regression, take its softmax away.")
+    return WrappedModel(network=network, gives_probabilities=bool(is_softmax))

@@ -1,0 +1,24 @@
+"""FLARS's client step in TensorFlow."""
+
+import tensorflow as tf
+
+from fedreg.protocol import Broadcast, Context, Tensors
+from fedreg_standard.algorithms import flars
+from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
+from fedreg_standard.algorithms.flars import Carry
+from fedreg_tf.algorithms.fedavg import gradients_of
+
+
+class FlarsClient(flars.FlarsClient):
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
+        if not is_plain_sgd(self, ctx):
+            return super().step(ctx, broadcast, carry, batch)
+        sgd, rate, size = carry.sgd, self.rate(ctx), tf.reduce_sum(batch["mask"])
+        fixed = {**broadcast.weights, **sgd.statistics}
+        gradients, forward = gradients_of(ctx, fixed, sgd.trained, batch)
+        gradients = {k: tf.convert_to_tensor(g) for k, g in gradients.items()}  # Dense, for norms.
+        return Carry(
+            advanced(sgd, {k: w - rate * gradients[k] for k, w in sgd.trained.items()}, forward),
+            {k: total + size * gradients[k] for k, total in carry.gradients.items()},
+            {k: total + size * tf.norm(gradients[k]) for k, total in carry.norms.items()},
+        )
