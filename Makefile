@@ -1,14 +1,24 @@
 # Each target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test bench check
+.PHONY: run test test-slow test-all docs bench check
 
 run: .venv/.ready
 	$(BIN)/fedreg bench
 
 test: .venv/.ready
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow and not install and not tff'
+
+test-slow: .venv/.ready
+	$(PYTEST) -m slow
+
+test-all: .venv/.ready
+	$(PYTEST)
+
+docs: .venv/.ready
+	$(BIN)/python docs/generate.py
 
 bench: .venv/.ready
 	$(BIN)/tox run -m bench

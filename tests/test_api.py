@@ -15,9 +15,10 @@ def test_build_takes_the_defaults_of_the_task_that_it_is_given():
     assert (len(process.client_ids), process.options["batch_size"]) == (12, 20)
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_bench_takes_a_task_object_and_prints_as_a_table():
     task = fedreg.task("digits", clients=5)
-    results = fedreg.bench(["fedavg"], ["jax"], task, rounds=1, model="linear", partition="iid")
+    results = fedreg.bench(["fedavg"], ["numpy"], task, rounds=1, model="linear", partition="iid")
     assert repr(results).startswith("digits: 5 clients (IID), 5 a round, 1 round, linear")
 
 

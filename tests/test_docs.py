@@ -2,20 +2,16 @@
 
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
-from tests.cli.test_report import compiled
+from tests.helpers import ROOT, blocks, compiled
 from tests.toys import saved_runs
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def run_last_command(cli, page):
@@ -24,25 +20,28 @@ def run_last_command(cli, page):
     return saved_runs()
 
 
+@pytest.mark.slow
 def test_the_python_examples(capsys):
-    for code in blocks("docs/usage.md", "python"):
+    for code in blocks("docs/how-to/python.md", "python"):
         exec(code, {})
     printed = capsys.readouterr().out
     assert "client_lr=0.05" in printed
     assert printed.endswith("(64, 200)\n")
 
 
+@pytest.mark.slow
 def test_the_own_data_examples(cli):
-    exec("".join(blocks("docs/data.md", "python")), {})
-    (run,) = run_last_command(cli, "docs/data.md")
+    exec("".join(blocks("docs/how-to/own-data.md", "python")), {})
+    (run,) = run_last_command(cli, "docs/how-to/own-data.md")
     assert (run["data"]["clients"], run["data"]["test_examples"]) == (25, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.page
 def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli):
     rows = (f"{n % 7},{n % 11},{'ab'[n % 11 > 5]}" for n in range(200))
     Path("data.csv").write_text("\n".join(["client,size,label", *rows]))
-    Path("idea.py").write_text(blocks("docs/tutorial-aggregator.md", "python")[0])
+    Path("idea.py").write_text(blocks("docs/tutorials/aggregator.md", "python")[0])
     bench, report = (shlex.split(line)[1:] for line in blocks("README.md", "sh")[-1].splitlines())
     assert (cli(*bench, "--rounds", 30).returncode, cli(*report).returncode) == (0, 0)
     assert Path("fedreg-results/figures/classification-rounds.pdf").read_bytes()[:4] == b"%PDF"
@@ -50,7 +49,7 @@ def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli):
 
 
 def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli):
-    Path("study.toml").write_text(blocks("docs/studies.md", "toml")[0])
+    Path("study.toml").write_text(blocks("docs/how-to/studies.md", "toml")[0])
     smaller = "--rounds 6 --seeds 1 --set alpha=1 --set model=linear --tune client_lr=1e38,0,0.3"
     done = cli("bench", "study.toml", *smaller.split())
     assert done.returncode == 0
@@ -74,10 +73,11 @@ def follow_tutorial(cli, page, file, rounds):
     return saved_runs(), " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_the_aggregator_tutorial(cli, capfd):
-    page = "docs/tutorial-aggregator.md"
+    page = "docs/tutorials/aggregator.md"
     code, notebook = blocks(page, "python")
-    assert len(code.splitlines()) <= 20
+    assert len(code.splitlines()) <= 20  # As the README says.
     assert set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.M)) == {"fedreg"}
     runs, table = follow_tutorial(cli, page, "idea.py", 20)
     assert [run["status"] for run in runs] == ["ok"] * 2 + ["diverged"] * 2 + ["ok"] * 8
@@ -91,22 +91,54 @@ def test_the_aggregator_tutorial(cli, capfd):
     assert "fedavg geomedian" in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_client_tutorial(cli):
-    runs, _ = follow_tutorial(cli, "docs/tutorial-client.md", "sam.py", 3)
+    runs, _ = follow_tutorial(cli, "docs/tutorials/client-update.md", "sam.py", 3)
     fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in runs)
     assert plain == pytest.approx(fedavg, abs=1e-5)
     assert sharp != pytest.approx(fedavg, abs=1e-3)
 
 
 def test_the_tutorials_stateful_client(cli):
-    Path("both.py").write_text("\n".join(blocks("docs/tutorial-client.md", "python")))
-    assert cli("check", "smooth-client", "--plugin", "both.py", "-b", "tf").returncode == 0
+    Path("both.py").write_text("\n".join(blocks("docs/tutorials/client-update.md", "python")))
+    done = cli("check", "smooth-client", "--plugin", "both.py", "-b", "tf")
+    assert done.returncode == 0
+    assert {"state", "learning"} <= set(re.findall(r"(\w+) +ok", done.stdout))
 
 
+@pytest.mark.slow
 def test_the_own_model_example(cli):
-    runs, _ = follow_tutorial(cli, "docs/models.md", "my_models.py", 15)
+    runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15)
     assert [run["backend"] for run in runs] == ["jax", "tf"]
     assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
+
+
+@pytest.mark.slow
+def test_the_first_tutorial(cli):
+    *benches, report = (
+        shlex.split(b)[1:] for b in blocks("docs/tutorials/first-comparison.md", "sh")
+    )
+    one, seeds, grid = (cli(*bench) for bench in benches)
+    assert [done.stderr.count(": ok") for done in (one, seeds, grid)] == [2, 6, 12]
+    assert (seeds.stderr.count("reused"), "Paired difference" in seeds.stdout) == (2, True)
+    assert cli(*report).returncode == 0
+    assert "alpha=10" in Path("table.tex").read_text()
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text() == text, "Run make docs."
+
+
+def test_the_readme_leads_to_every_page_and_the_concepts_name_every_folder():
+    readme, concepts = (ROOT / "README.md").read_text(), (ROOT / "docs/concepts.md").read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    folders = {
+        file.parent.name
+        for top in ("fedreg", "plugins")
+        for file in (ROOT / top).rglob("__init__.py")
+    }
+    assert [name for name in folders if f"{name}/`" not in concepts] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

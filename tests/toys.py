@@ -87,6 +87,20 @@ class Quadratic(OneWeight):
         return {}
 
 
+class EveryKind(Model):
+    """Its statistic is the batch's plain variance, which any padding would change."""
+
+    def init(self, data, rng):
+        return {"w": np.ones(2), "frozen": np.full(2, 3.0), "variance": 1.0, "batches": 0}
+
+    def kind(self, name):
+        return {"w": "trainable", "frozen": "frozen"}.get(name, "statistic")
+
+    def apply(self, ctx, weights, batch, training):
+        statistics = {"variance": ctx.xp.std(batch["x"]) ** 2, "batches": weights["batches"] + 1}
+        return batch["x"] * weights["w"] * weights["frozen"], statistics
+
+
 class SendMean(ClientUpdate):
     """Sends the mean of the client's numbers as its delta, weighted by how many there are."""
 

@@ -50,21 +50,26 @@ def command(
     if format not in ("html", *TEXT_FORMATS):
         raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
     scoring = _scoring(single_values(settings or ()))
-    folders = {str(path): files.load(path) for path in paths}
-    for name, each in folders.items():
-        files.require_whole(each, name)
-        folders[name] = replace(each, runs=[rescored(run, scoring) for run in each.runs])
-    runs = files.merged(folders)
-    if "baseline" in scoring:
-        require_baseline(runs)
+    saved = {str(path): files.load(path) for path in paths}
+    with files.naming_damage(saved):
+        folders = {
+            name: replace(each, runs=[rescored(run, scoring) for run in each.runs])
+            for name, each in saved.items()
+        }
+        if "baseline" in scoring:
+            require_baseline(files.merged(folders))
+        is_own = format == "html" and len(folders) == 1 and paths[0].is_dir()
+        _write(folders, format, out or (paths[0] if is_own else None))
+
+
+def _write(folders: Mapping[str, files.SavedResults], format: str, out: Path | None) -> None:
     try:
         if format == "html":
             from fedreg.report.formats.html import write_page  # matplotlib is slow to import.
 
-            is_own = len(folders) == 1 and paths[0].is_dir()
-            print(f"Report: {write_page(folders, out or (paths[0] if is_own else MERGED))}")
+            print(f"Report: {write_page(folders, out or MERGED)}")
             return
-        text = TEXT_FORMATS[format](summaries_of(runs))
+        text = TEXT_FORMATS[format](summaries_of(files.merged(folders)))
         if out:
             write_whole(out, f"{text}\n".encode())
     except OSError as error:

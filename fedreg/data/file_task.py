@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from fedreg.data.formats import detect
-from fedreg.data.formats.arrays import Named, dataset_of_arrays
+from fedreg.data.formats.named_arrays import Named, dataset_of_arrays
 from fedreg.data.read_options import ReadOptions
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, Task

@@ -12,9 +12,9 @@ from fedreg import machine
 from fedreg.errors import InputError
 from fedreg.harness.jobs import Job, JobFactory
 from fedreg.harness.progress import Display
-from fedreg.harness.recording import FROM_CALLBACK, Callback, RunRecorder
-from fedreg.harness.records import environment_of
+from fedreg.harness.record_builder import environment_of
 from fedreg.harness.results_writer import ResultsWriter
+from fedreg.harness.run_recorder import FROM_CALLBACK, Callback, RunRecorder
 from fedreg.harness.storage import output_dir
 from fedreg.harness.study import tuning
 from fedreg.harness.study.expand import Run, expand

@@ -10,16 +10,16 @@ from typing import Any
 from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
-from fedreg.data.weights import read_weights
+from fedreg.data.initial_weights import read_weights
 from fedreg.engine.blame import Blame, blame
 from fedreg.errors import InputError, PartError
 from fedreg.harness.messages import Assignment, RunRequest, StartMessage
-from fedreg.harness.records import blank_record
+from fedreg.harness.record_builder import blank_record
 from fedreg.harness.storage import shared_data
 from fedreg.harness.storage.fingerprint import Fingerprint, code_of, key_of
 from fedreg.harness.study.expand import Run
 from fedreg.protocol import Dataset, SampleScorer, Task
-from fedreg.protocol.arrays import digest
+from fedreg.protocol.in_memory_data import digest
 from fedreg.protocol.options import values_of
 from fedreg.registry import code_hashes, serialize
 from fedreg.registry.catalog import Catalog, Registered

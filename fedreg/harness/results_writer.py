@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fedreg.harness.jobs import Job
 from fedreg.harness.progress import Display
-from fedreg.harness.records import filled
+from fedreg.harness.record_builder import filled
 from fedreg.harness.storage.fingerprint import Fingerprint
 from fedreg.harness.storage.output_dir import OutputDir
 from fedreg.results.files import SavedResults

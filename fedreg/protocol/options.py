@@ -17,9 +17,9 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 import numpy as np
 
 from fedreg.errors import InputError, suggest
-from fedreg.protocol.arrays import Arrays
+from fedreg.protocol.in_memory_data import Arrays
+from fedreg.protocol.method_typos import require_right_base
 from fedreg.protocol.schedule import Schedule
-from fedreg.protocol.spelling import require_right_base
 
 _KEY = "fedreg"
 _OPTIONS = "__fedreg_options__"

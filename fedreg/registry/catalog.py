@@ -75,7 +75,9 @@ class Catalog:
     built-in name that is not reserved yields to a third party's, and is then reached in that way.
     """
 
-    def __init__(self, plugins: Sequence[Plugin]) -> None:
+    def __init__(self, plugins: Sequence[Plugin], is_whole: bool = True) -> None:
+        self._is_whole = is_whole
+        """False in a worker, which has only some plugins, and so can't judge a clash of names."""
         self.plugins: list[Plugin] = []
         self._entries: dict[str, dict[str, list[Registered]]] = {}
         for plugin in plugins:
@@ -122,7 +124,7 @@ class Catalog:
         if not found:
             hint = suggest(str(name), self.names(kind))
             raise InputError(f"Unknown {words(kind)} {name!r}. {hint}{self.failures()}")
-        if clash := _clash(found):
+        if self._is_whole and (clash := _clash(found)):
             raise InputError(
                 f"The {words(kind)} {name!r} is registered twice: by {clash[0].plugin} and by "
                 f"{clash[1].plugin}. Uninstall or rename one."

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fedreg.report.seeds import SeedGroup
+from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.record import BOOKKEEPING, RunRecord
 
 

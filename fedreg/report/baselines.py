@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedreg.report.seeds import Estimate, SeedGroup, estimate
+from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
 from fedreg.results.scoring import is_named
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fedreg.report.seeds import SeedGroup
+from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.record import RunRecord, is_key_for, option_of, written
 
 _DECIDERS = {

@@ -7,8 +7,8 @@ from typing import Any
 
 from fedreg.errors import shortened
 from fedreg.report.labels import legend
-from fedreg.report.rows import RowStats
-from fedreg.report.seeds import SeedGroup
+from fedreg.report.row_stats import RowStats
+from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.notes import Note, each_once, warning
 from fedreg.results.record import RunRecord, Trial, option_of, written
 

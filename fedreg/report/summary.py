@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from fedreg.report import labels
 from fedreg.report.notes import notes_of
-from fedreg.report.rows import RowStats, rows_of
-from fedreg.report.seeds import groups_by_task
+from fedreg.report.row_stats import RowStats, rows_of
+from fedreg.report.seed_groups import groups_by_task
 from fedreg.results.notes import Note
 from fedreg.results.record import RunRecord
 

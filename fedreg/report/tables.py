@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fedreg.report.rows import RowStats
-from fedreg.report.seeds import Estimate
+from fedreg.report.row_stats import RowStats
+from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import written
 

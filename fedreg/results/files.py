@@ -1,12 +1,13 @@
 """results.json: writing it, reading it, and merging several."""
 
+import contextlib
 import functools
 import json
 import math
 import reprlib
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -86,8 +87,20 @@ def setting_of(run: RunRecord) -> str:
     return _json_of(run, "task", "label", "algorithm", "backend", "given", "options", "tuning")
 
 
-def require_whole(results: SavedResults, name: str) -> None:
-    """Refuse results whose records lack a field, or hold something of another type in one."""
+@contextlib.contextmanager
+def naming_damage(folders: Mapping[str, SavedResults]) -> Iterator[None]:
+    """If the block fails and a record is not of its type, say which field of which file it is."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception:
+        for name, results in folders.items():
+            _require_whole(results, name)
+        raise
+
+
+def _require_whole(results: SavedResults, name: str) -> None:
     try:
         _require(results.environment, Environment, "environment", False)
         _require(results.planned, int, "planned", False)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fedreg.config.core_options import RunOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Clients, FederatedData, federate
-from fedreg.data.weights import replace_weights
+from fedreg.data.initial_weights import replace_weights
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
-from fedreg.protocol.spelling import misspellings
+from fedreg.protocol.method_typos import misspellings
 from fedreg.results.notes import Note
 from fedreg.simulation.build import clients_of
 from fedreg.simulation.evaluation import scores_of

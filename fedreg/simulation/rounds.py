@@ -18,7 +18,7 @@ from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Context, Tensors, Tree
-from fedreg.protocol.spelling import misspellings
+from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build
 from fedreg.simulation.evaluation import Measurement, TestClients
 from fedreg.simulation.metrics import round_counters, round_metrics

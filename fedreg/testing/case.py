@@ -16,7 +16,7 @@ from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
 from fedreg.registry.catalog import Catalog
 from fedreg.simulation.rounds import Simulation, State
-from fedreg.testing import overrides
+from fedreg.testing import spies
 from fedreg.testing.targets import Target
 from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS
 
@@ -198,7 +198,7 @@ class Case:
     @functools.cached_property
     def process(self) -> ToySimulation:
         """The target as it is."""
-        return self.build(overrides.watched(self.config, self.changed))
+        return self.build(spies.watched(self.config, self.changed))
 
     @functools.cached_property
     def trajectory(self) -> Trajectory:

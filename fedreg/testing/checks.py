@@ -9,7 +9,7 @@ from fedreg.engine.program.validation import UnstableState
 from fedreg.errors import InputError, NotOnBackend, PartError, shortened
 from fedreg.protocol import StreamingAggregator
 from fedreg.protocol.roles import ROLES
-from fedreg.testing import overrides
+from fedreg.testing import spies
 from fedreg.testing.case import ROUNDS, Case
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, WithStatistic
 
@@ -177,7 +177,7 @@ def tables(case: Case) -> str | None:
     }
     if not claims["client_update"] or not any(claims.get(role) for role in case.target.roles):
         raise NotApplicable
-    whole = overrides.overriding(config, "client_update", {"row_wise": lambda self: False})
+    whole = spies.overriding(config, "client_update", {"row_wise": lambda self: False})
     difference = case.build(config).difference(case.build(whole))
     return difference and (
         f"Giving each client only its rows of a table changes the result: {difference}. Return "

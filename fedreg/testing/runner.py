@@ -10,7 +10,7 @@ from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.suggestions import unused
 from fedreg.errors import InputError, NotOnBackend, shortened
-from fedreg.protocol.spelling import misspellings
+from fedreg.protocol.method_typos import misspellings
 from fedreg.registry.catalog import Catalog
 from fedreg.testing import checks, targets, task_checks
 from fedreg.testing.case import Case

@@ -11,6 +11,7 @@ import fedreg
 from tests.toys import assert_close, reference, saved_runs, small_npz
 
 
+@pytest.mark.slow
 def test_the_defaults_meet_their_targets_on_three_seeds():
     runs = fedreg.bench(["flars", "reconstruction", "gan"], "jax", seeds=3, progress=False).runs
     flars, reconstruction, gan = ([run["metrics"] for run in runs[i : i + 3]] for i in (0, 3, 6))
@@ -31,11 +32,18 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
         ("gaussian-mixture", "wasserstein"),
     ]
     assert max(map(len, done.stdout.splitlines())) <= 100
+    assert "ReLU" not in done.stdout
+    (agreement,) = (block for block in done.stdout.split("\n\n") if "The weights on tf" in block)
+    assert "Scored:" in agreement  # Which is below the table of mf, the one smooth model.
+    said = [line for line in done.stdout.splitlines() if line.endswith(".")]
+    assert len(said) == len(set(said))
+    assert len(done.stdout.splitlines()) <= 36
     for jax, tf in zip(runs[::2], runs[1::2], strict=True):
         assert_close(jax["metrics"], tf["metrics"], 1e-3)
     assert Path("fedreg-results", runs[-1]["picture"]).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
     done = cli(*"bench -b jax --aggregator dp --set max_epsilon=4 --set eval_every=0".split())
     assert done.returncode == 0
@@ -47,6 +55,7 @@ def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
     assert max(map(len, done.stdout.splitlines())) <= 100
 
 
+@pytest.mark.slow
 def test_every_algorithm_has_both_baselines(cli):
     done = cli(*"bench -b tf --rounds 1 --set mode=central,local --set clients_per_round=3".split())
     runs = saved_runs()
@@ -72,6 +81,7 @@ def test_a_generator_that_overflows_has_diverged(cli):
     assert (done.returncode, run["status"], run["picture"]) == (1, "diverged", None)
 
 
+@pytest.mark.slow_except("reconstruction")
 @pytest.mark.parametrize("name", ["flars", "fedavg-dp-clip", "reconstruction"])
 def test_the_command_matches_the_reference(cli, name):
     case = reference(name)

@@ -13,6 +13,7 @@ def weights_of(run, folder="fedreg-results"):
     return load_file(Path(folder, run["weights"]))
 
 
+@pytest.mark.slow
 def test_digits_reaches_95_percent_on_both_back_ends(cli):
     done = cli("bench", "-a", "fedavg", "-b", "jax,tf", "-t", "digits")
     jax, tf = saved_runs()
@@ -31,11 +32,12 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
         )
     assert max(map(len, done.stdout.splitlines())) <= 100
     assert done.stderr.splitlines() == [
-        "[1/2] fedavg on jax, digits, seed 0: ok",
-        "[2/2] fedavg on tf, digits, seed 0: ok",
+        f"[1/2] fedavg on jax, digits, seed 0: ok, accuracy {jax['score']:.4f}",
+        f"[2/2] fedavg on tf, digits, seed 0: ok, accuracy {tf['score']:.4f}",
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "init"),
     [("fedavg", "w.npz"), ("fedavg-uniform", "w.safetensors"), ("fedavg-momentum", "w.npz")],
@@ -56,6 +58,7 @@ def test_the_command_matches_tensorflow_federated(cli, name, init):
         assert_close(weights_of(run), case["weights_after_round"][-1])
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order(monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     common = {"data": small_npz(), "hidden": 8, "rounds": 3, "dropout": 0.2, "seeds": 2}
@@ -89,8 +92,9 @@ def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
     assert "diverged" in done.stdout
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_the_same_folder_after_the_data_changed_reuses_nothing_and_loses_nothing(cli):
-    command = "bench -a fedavg -b jax --data small.npz --rounds 2 --set model=linear".split()
+    command = "bench -a fedavg -b numpy --data small.npz --rounds 2 --set model=linear".split()
     small_npz()
     cli(*command)
     (first,) = saved_runs()
@@ -104,6 +108,7 @@ def test_the_same_folder_after_the_data_changed_reuses_nothing_and_loses_nothing
     assert not np.allclose(weights_of(second)["dense0/kernel"], first_weights["dense0/kernel"])
 
 
+@pytest.mark.slow_except("jax")
 def test_a_gpu_that_is_not_there_is_an_error(cli, backend, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     done = cli("bench", "-b", backend, "--device", "gpu", "--data", small_npz())

@@ -38,6 +38,7 @@ def test_show_suggests_the_nearest_name(cli):
     )
 
 
+@pytest.mark.slow_except("^fedreg")
 @pytest.mark.parametrize(
     "code",
     [

@@ -6,6 +6,7 @@ import pytest
 from fedreg.template import PARTS
 
 
+@pytest.mark.slow_except("client-update")
 @pytest.mark.parametrize("part", PARTS)
 def test_the_package_is_listed_and_passes_its_own_tests(cli, install_plugin, part):
     assert 'pip install -e "./My_idea-2[test]"' in cli("new", "My_idea-2", "--part", part).stdout

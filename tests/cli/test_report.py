@@ -2,15 +2,16 @@ import copy
 import csv
 import html
 import io
+import json
 import re
 import shutil
-import subprocess
 import xml.etree.ElementTree
 from pathlib import Path
 
 import pytest
 
 from fedreg.results import files
+from tests.helpers import ROOT, compiled
 from tests.records import MACHINE, seeds
 
 NAMES = ["a_b & <b>c</b>", "=1+1", "_[x]|*y* $\\z^2$ 5% #~{}", "Žé \N{GREEK SMALL LETTER MU} 字"]
@@ -21,18 +22,6 @@ def save(folder, runs):
     Path(folder).mkdir()
     saved = files.SavedResults(Path(folder), ENVIRONMENT, runs, len(runs))
     Path(folder, "results.json").write_text(files.dump(saved))
-
-
-def compiled(latex):
-    """Return the text of the PDF, in a document that has only booktabs."""
-    if not shutil.which("pdflatex") or not shutil.which("pdftotext"):
-        pytest.skip("needs pdflatex and pdftotext")
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    Path("paper.tex").write_text(f"{start}\n{latex}\n\\end{{document}}")
-    log = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True)
-    assert log.returncode == 0, log.stdout
-    assert b"Overfull" not in log.stdout
-    return subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], text=True)
 
 
 @pytest.fixture
@@ -102,6 +91,29 @@ def test_merged_folders_say_where_they_differ_and_a_copy_counts_once(cli):
     assert "fedavg [from one]" in text
     assert "one has aaaaaaaa; two/results.json has bbbbbbbb" in text
     assert "processor: P (one); Q (two/results.json)" in text
+
+
+def test_no_format_loses_a_note_and_csv_gives_it_to_its_own_row(cli):
+    notes = ["Warning: it is shaky.", "It is plain."]
+    save("out", [*seeds(0.5), *seeds(0.6, algorithm="other", notes=notes)])
+    cli("report", "out")
+    texts = [cli("report", "out", "--format", each).stdout for each in ("text", "md", "latex")]
+    for text in (*texts, Path("out/report.html").read_text()):
+        assert (text.count("other: it is shaky."), text.count("other: It is plain.")) == (1, 1)
+    rows = csv.DictReader(io.StringIO(cli("report", "out", "--format", "csv").stdout))
+    assert [(row["warnings"], row["notes"]) for row in rows] == [
+        ("", ""),
+        ("Warning: other: it is shaky.", "other: It is plain."),
+    ]
+
+
+def test_a_damaged_record_is_named_by_its_field(cli):
+    shutil.copytree(ROOT / "tests/release1/folder", "old")
+    stored = json.loads(Path("old/results.json").read_text())
+    stored["runs"][1]["timing"]["round_ms"] = "fast"
+    Path("old/results.json").write_text(json.dumps(stored))
+    done = cli("report", "old", "--format", "text")
+    assert (done.returncode, "runs[1].timing.round_ms can't be 'fast'" in done.stderr) == (2, True)
 
 
 def test_saved_results_can_be_scored_another_way(cli):

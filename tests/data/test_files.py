@@ -8,7 +8,7 @@ import pytest
 
 from fedreg import InputError
 from fedreg.data import download, read_idx
-from fedreg.data.weights import replace_weights
+from fedreg.data.initial_weights import replace_weights
 
 IDX = bytes.fromhex("00000b02 00000001 00000002 0102 fffe")
 

@@ -16,7 +16,7 @@ import fedreg
 from fedreg.data import read_idx
 from fedreg.data.formats.tf_example import parse_example
 from fedreg_standard.tasks import emnist
-from tests.data.test_tables import rows
+from tests.helpers import rows
 
 
 def read(data, kind="classification", **options):
@@ -102,9 +102,14 @@ def test_a_damaged_example_is_parsed_or_refused_but_never_crashes(at, octet):
     blob = bytearray(example(a=[1.0, 2.0], b=[300, -1], c=[b"text"]))
     with pytest.raises(ValueError, match="cut short"):
         parse_example(bytes(blob[: at + 1]))
-    blob[at] = octet
-    with contextlib.suppress(ValueError):
-        assert len(parse_example(bytes(blob))) <= 3
+    whole = {name: value.tolist() for name, value in parse_example(bytes(blob)).items()}
+    is_damaged, blob[at] = blob[at] != octet, octet
+    try:
+        found = {name: value.tolist() for name, value in parse_example(bytes(blob)).items()}
+    except ValueError:
+        assert is_damaged
+    else:
+        assert len(found) <= 3 if is_damaged else found == whole
 
 
 def test_a_databases_splits_keep_their_own_clients_and_other_features_are_unused():

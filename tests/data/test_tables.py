@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedreg
-from fedreg.data import files
+from fedreg.data import opening
 from fedreg.data.splits import with_test_data
 from fedreg.data.tables import numerals
+from tests.helpers import rows
 
 CLEAN = "client,size,colour,label\n007,1.5,red,cat\n7,2.5,café,dog\n7,1002,red,cat\n"
 COLUMNS = {
@@ -31,11 +32,6 @@ def read(content, encoding="utf-8", kind="classification", **options):
         Path("t.csv").write_bytes(content.encode(encoding))
         content = "t.csv"
     return fedreg.task(kind, data=content, **options).read()
-
-
-def rows(examples):
-    clients = None if examples.clients is None else examples.clients.tolist()
-    return clients, examples.columns["x"].tolist(), examples.columns["y"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -201,7 +197,7 @@ def test_the_decimal_mark_can_be_given():
 
 
 def test_size_limits_are_checked_before_the_memory_is_taken(monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 200)
+    monkeypatch.setattr(opening, "MOST_BYTES", 200)
     with pytest.raises(fedreg.InputError, match=r"as 10 features.*over the limit"):
         read("a,y\n" + "".join(f"{c},{n % 2}\n" for n, c in enumerate("abcdefghij")))
     monkeypatch.delattr(csv, "reader")
@@ -222,7 +218,7 @@ def test_a_number_is_what_python_reads_wherever_python_reads_one(text):
     try:
         expected = float(text)
     except ValueError:
-        assert set(found) <= {"point", "comma"}
+        assert not found or set(text) & set(",$%( ")  # Only a dressed number can be more.
     else:
         assert found["point"] == expected
 

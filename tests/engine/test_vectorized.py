@@ -10,7 +10,7 @@ import pytest
 import fedreg
 from fedreg.config.core_options import BenchOptions
 from fedreg.engine import VectorEngine
-from fedreg.harness.workers.training import Listeners, Progress, train
+from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
 from tests.toys import assert_close, random_task, rated, ratings_task, run
@@ -32,6 +32,7 @@ def assert_as_sequential(process, backend, *arguments, **options):
     assert (state.counters, sorted(state.clients)) == (expected.counters, sorted(expected.clients))
 
 
+@pytest.mark.slow_except("tf-(fedavg-options0|scaffold|reconstruction)|jax-fedadam")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -50,7 +51,7 @@ def test_it_gives_what_one_client_after_another_gives(backend, name, options):
 
 
 def test_data_that_does_not_fit_the_device_goes_by_chunk(backend, monkeypatch):
-    engine = type(build(backend, model="linear")._train.engine)
+    engine = type(build(backend, model="linear")._simulation.training.engine)
     monkeypatch.setattr(engine, "memory", lambda self: 14_000)
     process = build(backend, model="linear")
     assert (process.runtime["data_on_device"], process.runtime["chunk"]) == (False, 2)
@@ -60,9 +61,14 @@ def test_data_that_does_not_fit_the_device_goes_by_chunk(backend, monkeypatch):
 def test_the_vectorized_harness_runs_ahead_between_evaluations_with_the_same_history():
     def history(execution):
         process, progress, saved = build("jax", model="linear", execution=execution), Progress(), []
-        tell = Listeners(started.append, id, lambda state, _: saved.append(state.round))
+        tell = Listeners(
+            on_round=started.append,
+            measure=process.evaluate,
+            score=lambda state, measured, rest: Scored(measured, 0),
+            save=lambda state, _: saved.append(state.round),
+        )
         options = BenchOptions(rounds=11, eval_every=4, checkpoint_every=6)
-        train(process, options, process.initialize(), progress, tell)
+        train(process._simulation, options, process.initialize(), progress, tell)
         assert saved == [6, 11]
         return {row["round"]: row["loss"] for row in progress.history}
 
@@ -91,7 +97,9 @@ def test_out_of_memory_means_a_smaller_chunk(backend, monkeypatch):
         return call
 
     options = {"model": "linear", "clients_per_round": 7}
-    monkeypatch.setattr(type(build(backend, **options)._train.engine), "compile_chunk", limited)
+    monkeypatch.setattr(
+        type(build(backend, **options)._simulation.training.engine), "compile_chunk", limited
+    )
     process = build(backend, **options)
     assert process.runtime["chunk"] == 3
     room[0] = 1
@@ -123,6 +131,7 @@ def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fedavg", "flars", "reconstruction", "gan"])
 def test_the_four_algorithms_pass_their_checks(backend, name):
     (report,) = examine(name, [backend], {"execution": "vectorized"})
@@ -151,6 +160,7 @@ assert [each.shard_shape((8, 3)) for each in seen] == [(2, 3)], seen
 """
 
 
+@pytest.mark.slow
 def test_jax_spreads_a_chunk_over_its_devices(request):
     pytest.importorskip("jax", minversion="0.6")
     variables = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}

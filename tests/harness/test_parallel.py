@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 
 import fedreg
+from fedreg import machine
 from fedreg.harness.workers import dask as cluster
-from tests.harness.test_resume import SCALED, outcomes
-from tests.harness.test_workers import eventually
+from fedreg.harness.workers.main import map_status
+from tests.helpers import SCALED, eventually, outcomes
 from tests.toys import small_npz
 
 STUDY = {"model": "linear", "rounds": 30, "eval_every": 5, "checkpoint_every": 5, "seeds": 4}
@@ -31,9 +32,10 @@ class Where(StreamingAggregator):
 """
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_jobs_give_the_same_bits_and_marked_times():
-    alone = fedreg.bench("scaffold", "jax", data=small_npz(), out="alone", **STUDY)
-    both = fedreg.bench("scaffold", "jax", data=small_npz(), out="both", jobs=2, **STUDY)
+    alone = fedreg.bench("scaffold", "numpy", data=small_npz(), out="alone", **STUDY)
+    both = fedreg.bench("scaffold", "numpy", data=small_npz(), out="both", jobs=2, **STUDY)
     assert outcomes("both") == outcomes("alone")
     assert [run["timing"]["contended"] for run in alone.runs] == [False] * 4
     assert [run["timing"]["contended"] for run in both.runs[:2]] == [True] * 2
@@ -41,22 +43,22 @@ def test_jobs_give_the_same_bits_and_marked_times():
     assert "*" not in alone.table()
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_each_job_has_a_gpu_of_its_own(monkeypatch, capfd):
     Path("nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-a'; echo '1, GPU-b'; echo '2, GPU-c'\n")
     Path("nvidia-smi").chmod(0o755)
     Path("where.py").write_text(WHERE)
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
     assert machine.gpus() == {"2": "GPU-c", "0": "GPU-a"}
     options = STUDY | {"aggregator": "where", "plugins": "where.py", "jobs": 3, "seeds": 2}
-    runs = fedreg.bench("fedavg", "jax", data=small_npz(), **options).runs
+    runs = fedreg.bench("fedavg", "numpy", data=small_npz(), **options).runs
     assert sorted(run["notes"] for run in runs) == [["0"], ["2"]]
     assert "2 go at a time" in capfd.readouterr().err
 
 
 @pytest.fixture
-def dask(tmp_path):
+def dask(tmp_path, numpy_backend):
     """Start a scheduler and two workers, in a folder that has none of the study's files."""
     pytest.importorskip("distributed")
     home = tmp_path / "elsewhere"
@@ -83,6 +85,7 @@ def dask(tmp_path):
         yield types.SimpleNamespace(address=address, workers=workers)
 
 
+@pytest.mark.slow
 def test_a_study_outlives_a_worker_and_shares_no_file_with_it(dask, capfd, monkeypatch):
     Path("mine").mkdir()
     Path("mine/idea.py").write_text(SCALED)
@@ -90,7 +93,7 @@ def test_a_study_outlives_a_worker_and_shares_no_file_with_it(dask, capfd, monke
     np.savez("mine/w.npz", **{"dense0/kernel": np.ones((3, 2)), "dense0/bias": np.zeros(2)})
     options = STUDY | {"data": small_npz("mine/d.npz"), "init": "mine/w.npz"}
     options |= {"aggregator": ["scaled", "dp"], "plugins": "mine/idea.py"}
-    fedreg.bench("scaffold", "jax", out="alone", **options)
+    fedreg.bench("scaffold", "numpy", out="alone", **options)
 
     def remove_files(address, connect=cluster.connected):
         shutil.rmtree("mine")
@@ -99,15 +102,15 @@ def test_a_study_outlives_a_worker_and_shares_no_file_with_it(dask, capfd, monke
     killed = []
 
     def kill_one_in_round_10(run, row):
-        for folder, worker in dask.workers.items() if row["round"] == 10 else ():
-            rounds = [np.fromfile(file, np.int64)[0] for file in folder.rglob("round")]
-            if run["seed"] == 2 and rounds == [10] and not killed:
+        for folder, worker in dask.workers.items():
+            rounds = [map_status(file.parent, "r")["round"][0] for file in folder.rglob("status")]
+            if (run["seed"], row["round"]) == (2, 10) and rounds == [10] and not killed:
                 killed.append(worker)
                 worker.kill()
 
     monkeypatch.setattr(cluster, "connected", remove_files)
     options |= {"cluster": dask.address, "callback": kill_one_in_round_10}
-    results = fedreg.bench("scaffold", "jax", out="cluster", **options)
+    results = fedreg.bench("scaffold", "numpy", out="cluster", **options)
     assert len(killed) == 1
     assert outcomes("cluster") == outcomes("alone")
     assert any(len(run["stints"]) == 2 for run in results.runs)

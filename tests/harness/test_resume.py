@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 
 import fedreg
 from fedreg.harness.storage import run_cache
+from tests.helpers import SCALED, outcomes
 from tests.toys import assert_close, saved_runs, small_npz
 
 OUT = Path("fedreg-results")
@@ -33,26 +34,9 @@ entry = [
     { algorithm = "scaffold" },
 ]
 """
-SCALED = """
-import fedreg
-from fedreg.protocol import StreamingAggregator
-
-@fedreg.register("scaled")
-class Scaled(StreamingAggregator):
-    def finish(self, ctx, state, total, weight):
-        from helper import FACTOR
-        return super().finish(ctx, state, {k: FACTOR * v for k, v in total.items()}, weight)
-"""
 
 
-def outcomes(folder=OUT):
-    def untimed(row):
-        return {name: value for name, value in row.items() if not name.endswith("_s")}
-
-    return [
-        (Path(folder, r["weights"]).read_bytes(), r["counters"], [*map(untimed, r["history"])])
-        for r in saved_runs(folder)
-    ]
+pytestmark = pytest.mark.usefixtures("numpy_backend")
 
 
 def bench(name="scaffold", **options):
@@ -60,11 +44,12 @@ def bench(name="scaffold", **options):
     seen = []
     options = {"data": small_npz(), "model": "linear", "rounds": 6, "eval_every": 2} | options
     results = fedreg.bench(
-        name, "jax", callback=lambda _, row: seen.append(row["round"]), **options
+        name, "numpy", callback=lambda _, row: seen.append(row["round"]), **options
     )
     return results.runs, seen
 
 
+@pytest.mark.slow
 def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
     Path("six.toml").write_text(SIX)
     assert fedreg.bench(study="six.toml", out="unbroken", progress=False).ok
@@ -135,8 +120,7 @@ def test_a_plugins_code_is_known_by_its_source_wherever_it_is_from(install_plugi
     script = """
 import sys, fedreg
 from fedreg.protocol import StreamingAggregator
-from fedreg.registry import serialize
-from fedreg.registry import catalog
+from fedreg.registry import catalog, serialize
 
 @fedreg.register("own")
 class Own(StreamingAggregator):
@@ -204,10 +188,12 @@ def test_a_callback_gets_each_evaluation_and_may_stop_the_study():
             raise FileNotFoundError(2, "mine")
 
     with pytest.raises(FileNotFoundError, match="mine"):
-        fedreg.bench("fedavg", "jax", data=small_npz(), eval_every=2, callback=callback)
+        options = {"data": small_npz(), "model": "linear", "eval_every": 2}
+        fedreg.bench("fedavg", "numpy", callback=callback, **options)
     assert seen == [("fedavg", 0, 2, True), ("fedavg", 0, 4, True)]
 
 
+@pytest.mark.slow
 @pytest.mark.page
 def test_a_folder_of_format_1_is_reported_and_continued(cli):
     shutil.copytree(STORED, "old")

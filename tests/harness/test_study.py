@@ -3,11 +3,14 @@ import pytest
 
 import fedreg
 from fedreg import InputError
+from fedreg.config.core_options import BenchOptions
 from fedreg.harness.jobs import JobFactory
 from fedreg.harness.study.expand import expand
 from fedreg.harness.study.spec import Settings, Study
 from fedreg.protocol import Dataset, DataSpec, Recipe, Task
+from fedreg.protocol.options import options_of
 from fedreg.registry import catalog
+from fedreg.results.record import BOOKKEEPING
 from tests.toys import examples
 
 RIVAL = """
@@ -181,3 +184,7 @@ def test_an_option_that_follows_takes_the_client_updates_value_unless_it_is_set(
 def test_dp_samples_by_poisson_unless_the_user_says_otherwise():
     assert values("sampling", {"aggregator": ["mean", "dp"]}, ["gan"]) == ["fixed", "poisson"]
     assert values("sampling", {"aggregator": ["dp"], "sampling": ["fixed"]}, ["gan"]) == ["fixed"]
+
+
+def test_the_options_that_the_results_call_bookkeeping_are_the_harnesss_but_for_rounds():
+    assert {*BOOKKEEPING, "rounds"} == options_of(BenchOptions).keys()

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -122,7 +123,7 @@ def test_any_values_give_runs_or_a_clear_error(pairs):
     try:
         assert expand(study("\n".join(f"{k} = {v}" for k, v in pairs.items())), catalog.load())[0]
     except InputError as error:
-        assert str(error)
+        assert re.fullmatch(r"[^\n]{15,}", str(error))  # One line, in words.
 
 
 @pytest.mark.parametrize(

@@ -36,29 +36,35 @@ class Scripted:
     def save(self, state, progress):
         self.now += 1000
 
-    def evaluate(self, state):
-        self.now += 100
+    def measure(self, state):
+        self.now += 60
         return {"loss": next(self.losses)}
+
+    def score(self, state, measured, rest):
+        self.now += 10_000  # Such as a user's callback, which counts as nothing.
+        return training.Scored(measured, 40)
 
 
 @pytest.fixture
 def train(monkeypatch):
     def run(script, losses=None, eval_every=2):
-        process, history = Scripted(script, losses or itertools.repeat(1.0)), []
+        process = Scripted(script, losses or itertools.repeat(1.0))
         monkeypatch.setattr(
             training, "time", types.SimpleNamespace(perf_counter=lambda: process.now)
         )
         options = BenchOptions(rounds=len(script), eval_every=eval_every)
-        tell = training.Listeners(lambda _: None, history.append, process.save)
-        start = process.initialize(), training.Progress()
-        return training.train(process, options, *start, tell)[1], history
+        tell = training.Listeners(lambda _: None, process.measure, process.score, process.save)
+        progress = training.Progress()
+        _, outcome = training.train(process, options, process.initialize(), progress, tell)
+        return outcome, progress.history
 
     return run
 
 
 def test_round_time_leaves_out_compilation_evaluation_and_checkpoints(train):
     fields, _ = train(".....")
-    assert fields["timing"] == {"compile_s": 17, "round_ms": 1000, "train_s": 22, "eval_s": 300}
+    expected = {"compile_s": 17, "round_ms": 1000, "train_s": 22, "eval_s": 300}
+    assert fields["timing"] == expected | {"contended": False}
 
 
 def test_metrics_are_the_last_rounds_and_not_the_best(train):

@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
+import types
 from pathlib import Path
 
 import pytest
 
 import fedreg
+from fedreg.harness.workers import process
+from tests.helpers import eventually
 from tests.toys import saved_runs, small_npz
 
 TROUBLE = """
@@ -21,7 +23,6 @@ class Trouble(StreamingAggregator):
     does: str = "nothing"
 
     def finish(self, ctx, state, total, weight):
-        import jax
         print("chatter on standard output")
         if self.does == "raise":
             raise KeyError("oops")
@@ -29,7 +30,10 @@ class Trouble(StreamingAggregator):
             os._exit(3)
         if self.does == "misshape":
             total = {name: value[None] for name, value in total.items()}
-        jax.debug.callback(self.misbehave, ctx.round)
+        if jax := sys.modules.get("jax"):
+            jax.debug.callback(self.misbehave, ctx.round)
+        else:
+            self.misbehave(ctx.round)
         return super().finish(ctx, state, total, weight)
 
     def misbehave(self, round):
@@ -45,7 +49,7 @@ class Trouble(StreamingAggregator):
 def fedreg_aggregators():
     return [fedreg.Entry("trouble", Trouble)]
 """
-COMMAND = "bench -a fedavg -b jax --data small.npz --rounds 4 --aggregator trouble".split()
+COMMAND = "bench -a fedavg --data small.npz --rounds 4 --aggregator trouble".split()
 COMMAND += ["--set", "model=linear"]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes up in /proc")
@@ -55,13 +59,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes
 def _trouble(install_plugin):
     install_plugin("trouble", TROUBLE)
     small_npz()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
 
 
 def hung_processes_are_gone():
@@ -75,7 +72,15 @@ def hung_processes_are_gone():
 
 
 def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
-    done = cli(*COMMAND, "--set", "does=raise,crash,exit,misshape,nothing", "--set", "eval_every=1")
+    done = cli(
+        *COMMAND,
+        "-b",
+        "jax",
+        "--set",
+        "does=raise,crash,exit,misshape,nothing",
+        "--set",
+        "eval_every=1",
+    )
     raised, crashed, exited, misshapen, fine = saved_runs()
     assert done.returncode == 1
     assert [run["status"] for run in (raised, crashed, fine)] == ["failed", "failed", "ok"]
@@ -95,7 +100,9 @@ def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
     assert "Traceback" in Path("fedreg-results/logs/jax.log").read_text()
 
 
-def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started():
+def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started(monkeypatch):
+    clock = types.SimpleNamespace(monotonic=lambda: 17 if Path("pids").exists() else 1)
+    monkeypatch.setattr(process, "time", clock)
     results = fedreg.bench(
         "fedavg", "jax", data="small.npz", aggregator="trouble", does="hang", time_limit=15
     )
@@ -104,12 +111,15 @@ def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started():
     assert eventually(hung_processes_are_gone)
 
 
+@pytest.mark.slow_except("^2$")
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp_path):
+def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
+    how, tmp_path, numpy_backend
+):
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     with subprocess.Popen(
-        [sys.executable, "-m", "fedreg", *COMMAND, "--set", "does=nothing,hang"],
+        [sys.executable, "-m", "fedreg", *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(temporary)},

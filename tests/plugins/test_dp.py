@@ -5,10 +5,10 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Model
-from tests.plugins.test_fedavg import EveryKind
-from tests.toys import SendMean, assert_matches, holding, run, toy
+from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
 
 
+@pytest.mark.slow_except("lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 def test_clipping_matches_tensorflow_federated(backend, execution):
     assert_matches("fedavg-dp-clip", backend, execution=execution)

@@ -4,9 +4,10 @@ import pytest
 import fedreg
 from fedreg.protocol import Model
 from fedreg_standard import LocalSGD
-from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
+from tests.toys import EveryKind, assert_close, assert_matches, examples, random_task, run, task_of
 
 
+@pytest.mark.slow_except("lanes|-fedavg-(sequential|vectorized)")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 @pytest.mark.parametrize("name", ["fedavg", "fedavg-uniform", "fedavg-momentum"])
 def test_matches_tensorflow_federated(backend, name, execution):
@@ -70,6 +71,7 @@ def test_weighting_by_a_function_of_the_metrics(backend):
     assert_close(both, {name: 0.1 * a[name] + 0.9 * b[name] for name in a}, 1e-6)
 
 
+@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize("weighting", ["examples", "uniform"])
 def test_empty_clients_weigh_nothing(backend, weighting):
     train = examples([1, 2, 3, 4, 5], [1] * 5)
@@ -102,20 +104,6 @@ def test_a_nan_in_one_clients_data_drops_only_that_client(backend):
     assert_close(state.weights, process.next(process.initialize(), [1])[0].weights, 0)
     assert metrics["dropped"] == 1
     assert np.isfinite(metrics["train_loss"])
-
-
-class EveryKind(Model):
-    """Its statistic is the batch's plain variance, which any padding would change."""
-
-    def init(self, data, rng):
-        return {"w": np.ones(2), "frozen": np.full(2, 3.0), "variance": 1.0, "batches": 0}
-
-    def kind(self, name):
-        return {"w": "trainable", "frozen": "frozen"}.get(name, "statistic")
-
-    def apply(self, ctx, weights, batch, training):
-        statistics = {"variance": ctx.xp.std(batch["x"]) ** 2, "batches": weights["batches"] + 1}
-        return batch["x"] * weights["w"] * weights["frozen"], statistics
 
 
 def test_statistics_are_averaged_unpadded_and_pass_no_optimizer(backend):

@@ -9,6 +9,7 @@ from fedreg_standard.algorithms.flars import FlarsServer
 from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
 
+@pytest.mark.slow_except("lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 @pytest.mark.parametrize("name", ["flars", "flars-nesterov"])
 def test_matches_the_reference(backend, name, execution):

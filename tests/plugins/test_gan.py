@@ -50,6 +50,7 @@ class Recorded(Plan):
         return Work((phase,), ClientInputs({}, {}, {}, (), {}))
 
 
+@pytest.mark.slow_except("lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 def test_matches_the_reference(backend, execution):
     case, real = reference("gan"), []
@@ -73,6 +74,7 @@ def test_matches_the_reference(backend, execution):
         assert_close(state.weights, expected)
 
 
+@pytest.mark.slow_except("tf")
 def test_counters_also_in_a_new_process(backend):
     algorithm = fedreg.get("gan", backend, **SMALL, batch_size=8, steps=2, generator_steps=3)
     names = ["num_rounds", "num_discriminator_train_examples", "num_generator_train_examples"]
@@ -84,6 +86,7 @@ def test_counters_also_in_a_new_process(backend):
     assert (metrics["bytes_up"], metrics["bytes_down"]) == (2 * 4 * 16, 2 * 4 * (16 + 26))
 
 
+@pytest.mark.slow_except("tf")
 def test_anchors_pull_both_networks_and_are_refreshed_every_other_round(backend):
     options = SMALL | {"steps": 1, "generator_optimizer": "sgd", "generator_lr": 0.1}
     options |= {"client_lr": 0.1, "gradient_penalty": 1}
@@ -124,6 +127,7 @@ def test_adam_by_hand():
     assert weights["w"] == pytest.approx(-0.1 + 0.1 * (1.5 / 0.75) / np.sqrt(1.96 / 0.19))
 
 
+@pytest.mark.slow_except("tf")
 def test_adam_on_clients_and_server_takes_first_steps_of_the_rates_size(backend):
     for options in ({"client_optimizer": "adam"}, {"server_optimizer": "adam", "server_lr": 0.05}):
         algorithm = fedreg.get("gan", backend, **SMALL, steps=1, client_lr=0.05, **options)
@@ -133,6 +137,7 @@ def test_adam_on_clients_and_server_takes_first_steps_of_the_rates_size(backend)
         assert moved.max() == pytest.approx(0.05, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_back_ends_agree_on_the_convolutional_pair_with_a_short_batch():
     pytest.importorskip("jax", minversion="0.6")
     options = {"model": "gan-conv", "filters": 2, "batch_size": 4, "steps": 2, "client_lr": 0.01}

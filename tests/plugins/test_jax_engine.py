@@ -6,11 +6,12 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Combined, StreamingAggregator
-from fedreg_jax import convolution, models
+from fedreg_jax import convolution
+from fedreg_jax.layers import MODELS
 from tests.toys import assert_close, holding, random_task, run, toy
 
 
-class NativeCNN(models.CNN):
+class NativeCNN(MODELS.CNN):
     """The built-in model as it runs on a GPU, with XLA's own convolution."""
 
     def apply(self, ctx, weights, batch, training):
@@ -46,6 +47,7 @@ def test_the_first_round_compiles_only_what_is_counted(caplog):
     assert process.compile_s > before
 
 
+@pytest.mark.slow_except("mlp")
 @pytest.mark.parametrize("model", ["mlp", NativeCNN()])
 def test_jax_itself_logs_no_compilation_after_the_first_round(model, caplog):
     task = random_task([2] * 30 + [200], shape=(6, 6))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from fedreg_standard.declarations import MODELS
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fedreg
 from fedreg.protocol import DataSpec
+from fedreg_standard.models import LAYERED
 from tests.toys import assert_close, examples, random_task, run, task_of
 
 
@@ -18,7 +18,7 @@ from tests.toys import assert_close, examples, random_task, run, task_of
     ],
 )
 def test_number_of_weights_on_28x28_images(name, count):
-    weights = MODELS[name]().init(DataSpec((28, 28), 10), np.random.default_rng(0))
+    weights = LAYERED[name]().init(DataSpec((28, 28), 10), np.random.default_rng(0))
     assert sum(weight.size for weight in weights.values()) == count
 
 
@@ -47,6 +47,7 @@ def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, na
     assert_close(process.evaluate(state), expected)
 
 
+@pytest.mark.slow_except("linear|lenet")
 @pytest.mark.parametrize(("name", "rounds"), [("linear", 20), ("mlp", 2), ("cnn", 1), ("lenet", 1)])
 def test_the_back_ends_reach_the_same_weights(name, rounds):
     pytest.importorskip("jax", minversion="0.6")
@@ -60,6 +61,7 @@ def test_the_back_ends_reach_the_same_weights(name, rounds):
     assert jax.counters == tf.counters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cnn", "lenet"])
 def test_the_back_ends_agree_on_a_black_background_where_relu_and_the_pool_have_ties(name):
     pytest.importorskip("jax", minversion="0.6")
@@ -107,4 +109,4 @@ def test_uint8_features_are_divided_by_255(backend):
 @pytest.mark.parametrize(("shape", "cause"), [((64,), "needs images"), ((8, 8), "larger images")])
 def test_lenet_refuses_data_that_it_cannot_take(shape, cause):
     with pytest.raises(fedreg.InputError, match=cause):
-        MODELS["lenet"]().init(DataSpec(shape, 2), np.random.default_rng(0))
+        LAYERED["lenet"]().init(DataSpec(shape, 2), np.random.default_rng(0))

@@ -136,6 +136,7 @@ DROPOUTS = {
 }
 
 
+@pytest.mark.slow_except("keras$|nnx")
 @pytest.mark.parametrize("library", DROPOUTS)
 def test_dropout_is_reseeded_for_each_round_and_client_and_off_in_evaluation(library):
     backend, make = DROPOUTS[library]
@@ -156,6 +157,7 @@ def test_dropout_is_reseeded_for_each_round_and_client_and_off_in_evaluation(lib
     assert any("takes no seed" in note for note in process.notes) == (library == "nnx")
 
 
+@pytest.mark.slow_except("keras|nnx")
 @pytest.mark.parametrize("library", NORMS)
 def test_names_are_the_same_on_every_build_and_the_weights_follow_the_seed(library):
     backend, make, _ = NORMS[library]
@@ -191,6 +193,7 @@ def trained(backend, model, **options):
     return state.weights | process.evaluate(state)
 
 
+@pytest.mark.slow_except("0")
 @pytest.mark.parametrize(
     "last",
     [
@@ -266,6 +269,7 @@ def test_a_model_that_does_not_fit_is_refused(layers_of, cause):
         )
 
 
+@pytest.mark.slow
 def test_a_flax_model_from_a_file_is_skipped_on_tf_and_a_faulty_one_is_named(cli):
     Path("nets.py").write_text(
         "import flax.linen as nn\ndef make(classes): return nn.Dense(classes)\ndef bad(): 1 / 0"

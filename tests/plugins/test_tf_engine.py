@@ -5,29 +5,30 @@ import pytest
 import tensorflow as tf
 
 import fedreg
-from fedreg_tf import engine, models
+from fedreg_tf.executors import threaded
+from fedreg_tf.layers import MODELS
 from tests.toys import assert_close, assert_matches, random_task, run
 
 
-class Asserting(models.Linear):
+class Asserting(MODELS.Linear):
     def apply(self, ctx, weights, batch, training):
         tf.debugging.assert_less(batch["x"], 100.0, "too large")
         return super().apply(ctx, weights, batch, training)
 
 
-class NotForXla(models.Linear):
+class NotForXla(MODELS.Linear):
     def apply(self, ctx, weights, batch, training):
         x = tf.strings.to_number(tf.strings.as_string(batch["x"], precision=9))
         return super().apply(ctx, weights, batch | {"x": x}, training)
 
 
-class LookingUp(models.Linear):
+class LookingUp(MODELS.Linear):
     def apply(self, ctx, weights, batch, training):
         x = tf.gather(tf.range(3.0), tf.cast(batch["x"] > 0, tf.int32))
         return super().apply(ctx, weights, batch | {"x": x}, training)
 
 
-class Drawing(models.Linear):
+class Drawing(MODELS.Linear):
     def apply(self, ctx, weights, batch, training):
         x = batch["x"] + tf.random.stateless_uniform((), batch["seed"])
         return super().apply(ctx, weights, batch | {"x": x}, training)
@@ -35,7 +36,7 @@ class Drawing(models.Linear):
 
 @pytest.fixture
 def however_few_steps(monkeypatch):
-    monkeypatch.setattr(engine, "MANY_STEPS", 0)
+    monkeypatch.setattr(threaded, "MANY_STEPS", 0)
 
 
 @pytest.mark.parametrize("name", ["fedavg", "fedprox", "reconstruction"])

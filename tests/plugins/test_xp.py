@@ -53,7 +53,7 @@ def test_agrees_with_numpy(xp, name, arguments, keywords):
 
 
 def test_the_manual_lists_what_is_tested(xp):
-    manual = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/protocol.md").read_text()
     table = manual.partition("## xp")[2].partition("\n## ")[0]
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", table, re.M))))
     constants = {"float32", "int32", "bool", "inf", "nan", "pi", "astype"}

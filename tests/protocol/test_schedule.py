@@ -53,6 +53,7 @@ def test_the_servers_rate_follows_its_schedule(backend):
     assert float(state.weights["w"]) == 8 + 8 + 4 + 4 + 2
 
 
+@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize(
     ("algorithm", "rate"),
     [

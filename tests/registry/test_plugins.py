@@ -97,6 +97,7 @@ def test_a_plugin_that_another_imports_first_keeps_its_parts(install_plugin, cli
     assert "of a_user 1.0" in cli("show", "too").stdout
 
 
+@pytest.mark.slow
 def test_a_plugins_side_effects_reach_no_other_run(install_plugin):
     meddle = """
 import os, sys

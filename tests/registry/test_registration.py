@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
-from fedreg.protocol import StreamingAggregator
+from fedreg.protocol import StreamingAggregator, option
 from fedreg_standard import LocalSGD
 from tests.toys import saved_runs, small_npz
 
@@ -27,12 +27,13 @@ class Mine(StreamingAggregator):
 
 ONE = 1
 options = {"data": "small.npz", "model": "linear", "rounds": 2}
-fedreg.bench("fedavg", "jax", aggregator=["mean", "mine"], factor=[1, 0], **options)
+fedreg.bench("fedavg", "numpy", aggregator=["mean", "mine"], factor=[1, 0], **options)
 """
 OPTIONS = {"model": "linear", "rounds": 1, "progress": False}
 
 
 @pytest.mark.parametrize("main", ["study.py", "imports_study.py"])
+@pytest.mark.usefixtures("numpy_backend")
 def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
     small_npz()
     Path("code").mkdir()
@@ -45,9 +46,10 @@ def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
     assert still > mean
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_an_instance_brings_its_options_even_a_function():
     fedreg.register("silent", LocalSGD(epochs=3, weighting=lambda metrics: 0.0))
-    results = fedreg.bench("fedavg", "jax", data=small_npz(), client_update="silent", **OPTIONS)
+    results = fedreg.bench("fedavg", "numpy", data=small_npz(), client_update="silent", **OPTIONS)
     (run,) = results.runs
     assert (run["options"]["epochs"], run["options"]["weighting"]) == (3, "<lambda>")
     assert run["counters"]["num_updates"] == 0
@@ -66,17 +68,19 @@ def test_a_notebook_cannot_spoil_a_name_that_is_taken():
     assert type(fedreg.get("fedavg", aggregator="median").aggregator).__name__ == "Median"
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_a_part_that_cannot_be_sent_is_an_error_only_where_it_is_used():
     fedreg.register("locked", type("Locked", (StreamingAggregator,), {"lock": threading.Lock()}))
     with pytest.raises(fedreg.InputError, match=r"'locked' can't be sent.*lock"):
-        fedreg.bench("fedavg", "jax", data=small_npz(), aggregator="locked", **OPTIONS)
-    assert fedreg.bench("fedavg", "jax", data=small_npz(), **OPTIONS).ok
+        fedreg.bench("fedavg", "numpy", data=small_npz(), aggregator="locked", **OPTIONS)
+    assert fedreg.bench("fedavg", "numpy", data=small_npz(), **OPTIONS).ok
 
 
+@pytest.mark.usefixtures("numpy_backend")
 def test_a_worker_never_starts_a_study(cli):
     source = SCRIPT.replace("from helper import scaled", "").replace('["mean", "mine"]', '"mine"')
     Path("both.py").write_text(source.replace("scaled(update, self.factor * ONE)", "update"))
-    command = "bench -a fedavg -b jax --aggregator mine --plugin both.py".split()
+    command = "bench -a fedavg -b numpy --aggregator mine --plugin both.py".split()
     assert cli(*command, "--data", small_npz()).returncode == 1
     assert "Put that call under" in saved_runs()[0]["error"]
 
@@ -93,10 +97,10 @@ def test_a_default_that_a_plugin_changed_outranks_the_tasks():
     assert rate("instance", client_lr=1) == 1
 
 
-def test_the_table_says_when_the_task_replaced_a_plugins_first_default():
+def test_the_table_says_when_the_task_replaced_a_plugins_first_default(numpy_backend):
     @fedreg.register("mine")
-    class Mine(StreamingAggregator):
-        batch_size: int = 7
+    class Mine(LocalSGD):
+        batch_size: int = option(7, "Its own.")
 
-    results = fedreg.bench("fedavg", "jax", aggregator="mine", **OPTIONS)
+    results = fedreg.bench("fedavg", "numpy", client_update="mine", **OPTIONS)
     assert "mine runs with the task's batch_size=20, not its own default, 7." in repr(results)

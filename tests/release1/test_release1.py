@@ -1,6 +1,7 @@
 """What was written against release 1, or stored by it, still works."""
 
 import csv
+import functools
 import hashlib
 import io
 import json
@@ -12,8 +13,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import fedreg
+from fedreg.config.core_options import CORE
 from fedreg.protocol.options import options_of, plain
-from fedreg.registry import catalog
+from fedreg.protocol.roles import part_kinds
+from fedreg.registry import catalog, reserved
 from tests.release1 import cases, surface
 from tests.toys import assert_close, saved_runs
 
@@ -21,6 +24,7 @@ HERE = Path(__file__).parent
 FROZEN = json.loads((HERE / "surface.json").read_text())
 NOT_ON_NUMPY = "flars reconstruction gan fedavg-ratings flars-ratings mlp local".split()
 """Release 1 had the parts of these cases for JAX and TensorFlow alone."""
+names_now = functools.cache(surface.names)
 
 
 def test_the_frozen_files_are_as_they_were():
@@ -40,7 +44,7 @@ def assert_takes_the_same_calls(old, new):
 
 @pytest.mark.parametrize("name", FROZEN["names"])
 def test_a_public_name_keeps_its_signature_members_and_fields(name):
-    old, new = FROZEN["names"][name], surface.names()[name]
+    old, new = FROZEN["names"][name], names_now()[name]
     assert_takes_the_same_calls(old.get("parameters", []), new.get("parameters", []))
     for member, parameters in old.get("members", {}).items():
         assert_takes_the_same_calls(parameters or [], new["members"][member] or [])
@@ -62,6 +66,26 @@ def test_the_parts_keep_their_names_options_and_defaults(kind):
         assert {option: plain(now[option].default) for option in old} == old
 
 
+def test_the_cores_options_keep_their_defaults():
+    for role, old in FROZEN["options"].items():
+        assert {name: plain(options_of(CORE[role])[name].default) for name in old} == old
+
+
+def test_every_option_that_is_added_to_a_released_part_yields():
+    known = catalog.load()
+    parts = [(CORE[role], old) for role, old in FROZEN["options"].items()]
+    for kind in part_kinds().keys() & FROZEN["parts"].keys():
+        parts += [(known.find(kind, n).declaration(), o) for n, o in FROZEN["parts"][kind].items()]
+    for part, old in parts:
+        assert [n for n, each in options_of(part).items() if n not in old and not each.yields] == []
+
+
+def test_no_name_but_its_own_is_reserved():
+    now = {kind: set(names.split()) for kind, names in reserved._RESERVED.items()}
+    assert now.pop("role") == {*FROZEN["parts"], "evaluation"} - {"algorithm", "task", "backend"}
+    assert now == {kind: set(names) for kind, names in FROZEN["parts"].items()}
+
+
 def assert_as_in_release_1(case, backend, **options):
     with np.load(HERE / "weights.npz") as stored:
         prefix = f"{case}:"
@@ -71,6 +95,7 @@ def assert_as_in_release_1(case, backend, **options):
     assert_close({name: found[name] for name in expected}, expected)
 
 
+@pytest.mark.slow_except("tf-(mlp|local|flars-ratings)|jax-(gan|fedavg-ratings|mlp)")
 @pytest.mark.parametrize("case", cases.BUILT_IN)
 def test_a_seed_gives_the_same_weights(case, backend):
     assert_as_in_release_1(case, backend)
@@ -81,6 +106,7 @@ def test_its_back_end_still_runs_the_built_in_parts(case, numpy_backend):
     assert_as_in_release_1(case, numpy_backend)
 
 
+@pytest.mark.slow_except("numpy|ditto-tf")
 @pytest.mark.parametrize("backend", ["numpy", "jax", "tf"])
 @pytest.mark.parametrize("case", cases.THIRD_PARTY)
 def test_its_plugin_gives_the_same_weights(case, backend, numpy_backend, install_plugin):

@@ -15,12 +15,11 @@ FILE = Path("checkpoint")
 
 
 @pytest.fixture
-def build(backend, monkeypatch):
-    monkeypatch.setattr("fedreg.simulation.process.Process", checkpoint.Resumable)
-
+def build(backend):
     def made(name="scaffold", task=None, **options):
         options = {"model": "linear", "clients_per_round": 2} | options
-        return fedreg.get(name, backend, **options).build(task or random_task([3, 5, 4, 6]))
+        process = fedreg.get(name, backend, **options).build(task or random_task([3, 5, 4, 6]))
+        return process._simulation
 
     return made
 
@@ -33,6 +32,7 @@ def everything(state):
 RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24) % 5))
 
 
+@pytest.mark.slow_except("tf|jax-scaffold")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -44,8 +44,8 @@ RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24)
 )
 def test_another_process_goes_on_from_it_bit_for_bit(build, name, options):
     first, second = build(name, **options), build(name, **options)
-    first.save(run(first, 2)[0], {"more": 1}, FILE)
-    state, stored = second.restore(FILE)
+    checkpoint.save(run(first, 2)[0], {"more": 1}, FILE)
+    state, stored = checkpoint.restore(second, FILE)
     for _ in range(3):
         state, _ = second.next(state)
     assert everything(state) == everything(run(first, 5)[0])
@@ -54,15 +54,15 @@ def test_another_process_goes_on_from_it_bit_for_bit(build, name, options):
 
 def test_any_damage_is_noticed(build):
     process = build()
-    process.save(run(process)[0], {}, FILE)
-    whole, expected = FILE.read_bytes(), everything(process.restore(FILE)[0])
+    checkpoint.save(run(process)[0], {}, FILE)
+    whole, expected = FILE.read_bytes(), everything(checkpoint.restore(process, FILE)[0])
 
     @given(st.integers(0, len(whole) - 1), st.integers(0, 255))
     def check(at, flip):
         flipped = whole[:at] + bytes([whole[at] ^ flip]) + whole[at + 1 :]
         FILE.write_bytes(flipped if flip else whole[:at])
         try:
-            assert everything(process.restore(FILE)[0]) == expected
+            assert everything(checkpoint.restore(process, FILE)[0]) == expected
         except fedreg.InputError as error:
             assert str(FILE) in str(error)
 
@@ -71,9 +71,9 @@ def test_any_damage_is_noticed(build):
 
 def test_one_of_other_parts_or_of_a_later_release_is_refused(build):
     process = build()
-    process.save(run(process)[0], {}, FILE)
+    checkpoint.save(run(process)[0], {}, FILE)
     with pytest.raises(fedreg.InputError, match="doesn't fit this run"):
-        build("fedavg").restore(FILE)
+        checkpoint.restore(build("fedavg"), FILE)
     safetensors.numpy.save_file({}, FILE, {"format": "2"})
     with pytest.raises(fedreg.InputError, match=r"format 2.*newer fedreg"):
-        process.restore(FILE)
+        checkpoint.restore(process, FILE)

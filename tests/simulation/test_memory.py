@@ -22,6 +22,7 @@ for cohort, rounds in ((10, 50), (10, 450), (1000, 2)):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident size")
 def test_memory_levels_off_in_rounds_and_in_cohort_size(backend):
     if backend == "tff":

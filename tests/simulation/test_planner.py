@@ -27,7 +27,9 @@ class Split(SendMean):
 
 
 def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phases(backend):
-    planner = toy(backend, holding(a=[0] * 40, b=[0] * 40), client_update=Split())._train.planner
+    planner = toy(
+        backend, holding(a=[0] * 40, b=[0] * 40), client_update=Split()
+    )._simulation.training.planner
 
     def rows(round, *clients):
         return [

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
-from tests.harness.test_workers import eventually
-from tests.test_docs import blocks
+from tests.helpers import blocks, eventually
 from tests.toys import saved_runs
 
 pytestmark = pytest.mark.tff
@@ -47,7 +46,7 @@ def test_the_four_algorithms_run_on_the_three_back_ends(cli):
     for jax, tff in zip(runs[::3], runs[2::3], strict=True):
         assert tff["score"] == pytest.approx(jax["score"], abs=1e-3)
         assert tff["counters"] == jax["counters"]
-    assert done.stdout.count("Weights across back ends") == done.stdout.count("ReLU amplifies") == 3
+    assert done.stdout.count("The weights on tff differ from those on jax") == 1  # That of mf.
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_its_own_algorithm_has_our_weights_on_jax_after_20_rounds(name, options)
 
 
 def test_plugins_run_unchanged_and_a_run_goes_on_from_its_checkpoint(install_plugin):
-    code = blocks("docs/tutorial-aggregator.md", "python")[0]
+    code = blocks("docs/tutorials/aggregator.md", "python")[0]
     Path("idea.py").write_text(code)
     install_plugin("installed", code.replace("geomedian", "installed"))
     options = {"aggregator": ["geomedian", "installed"], "plugins": "idea.py", "model": "linear"}

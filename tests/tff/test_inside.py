@@ -50,10 +50,10 @@ def test_its_own_algorithms_refuse_what_they_would_ignore(options):
 
 
 def test_the_manuals_exported_process_gives_the_same_weights():
-    from tests.test_docs import blocks
+    from tests.helpers import blocks
 
     names = {}
-    exec(blocks("docs/tff.md", "python")[0], names)
+    exec(blocks("docs/how-to/tff.md", "python")[0], names)
     assert isinstance(names["iterative"], tff.templates.IterativeProcess)
     assert_close(dict(names["state"]["weights"]), run(names["process"], 3)[0].weights)
 

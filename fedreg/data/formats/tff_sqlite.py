@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.downloads import unpacked
-from fedreg.data.files import reading, require_size
 from fedreg.data.formats.tf_example import parse_example
+from fedreg.data.opening import reading, require_size
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Examples
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.backend import Backend, RoundOutput
-from fedreg.engine.executors.compiled import CompiledEngine, Reports
+from fedreg.engine.executors.base import CompiledEngine, Reports
 from fedreg.engine.executors.packing import HEADROOM, Chunk, Packer, assign
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum

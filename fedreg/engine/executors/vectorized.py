@@ -11,7 +11,7 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.backend import Backend, Launched, RoundOutput
-from fedreg.engine.executors.compiled import CompiledEngine, Reports
+from fedreg.engine.executors.base import CompiledEngine, Reports
 from fedreg.engine.executors.packing import Chunk, Packer
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.client_stages import Stages
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Shared
-from fedreg.engine.program.stages import Stages
 from fedreg.engine.program.validation import as_arrays, require_among, require_like, scalar
 from fedreg.protocol import Array, ArraySpec, Cohort, CohortAttack, Context, Noise, Tensors
 

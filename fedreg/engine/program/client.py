@@ -7,10 +7,10 @@ import numpy as np
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.attack import AttackProgram
+from fedreg.engine.program.client_stages import chained, pixel_scaling
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
-from fedreg.engine.program.stages import chained, pixel_scaling
 from fedreg.engine.program.validation import (
     all_finite,
     as_arrays,

@@ -101,7 +101,8 @@ def main(scratch: Path, data: Path) -> None:
 
 
 def _catalog(origins: list[Mapping[str, str]], scratch: Path) -> Catalog:
-    return Catalog([_plugin(text, scratch) for text in dict.fromkeys(map(json.dumps, origins))])
+    plugins = [_plugin(text, scratch) for text in dict.fromkeys(map(json.dumps, origins))]
+    return Catalog(plugins, is_whole=False)
 
 
 @functools.cache

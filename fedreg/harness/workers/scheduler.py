@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 from fedreg.errors import InputError, PartError
 from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
-from fedreg.harness.recording import RunRecorder
+from fedreg.harness.run_recorder import RunRecorder
 from fedreg.harness.workers.process import POLL_S, WorkerLost, WorkerProcess
 from fedreg.results.record import Machine
 

@@ -5,8 +5,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from fedreg.report.rows import RowStats
-from fedreg.report.seeds import Estimate, estimate
+from fedreg.report.row_stats import RowStats
+from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import written
 from fedreg.results.scoring import COSTS

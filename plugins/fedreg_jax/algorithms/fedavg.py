@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from fedreg.protocol import Array, Broadcast, Context, Forward, Tensors, Tree
+from fedreg.protocol import Array, Broadcast, Context, Forward, Model, Tensors, Tree
 from fedreg_standard.algorithms import fedavg
 from fedreg_standard.algorithms.fedavg import Carry, advanced, is_plain_sgd
 
@@ -41,9 +41,10 @@ def gradients_of(
     ctx: Context, fixed: Tensors, trained: Tensors, batch: Tensors
 ) -> tuple[Tensors, Forward]:
     """Return the gradients of a batch's loss, and the forward pass."""
+    model: Model = ctx.model
 
     def loss(trained: Tensors) -> tuple[Array, Forward]:
-        return ctx.model.forward(ctx, {**fixed, **trained}, batch, training=True)
+        return model.forward(ctx, {**fixed, **trained}, batch, training=True)
 
     found: tuple[Tensors, Forward] = jax.grad(loss, has_aux=True)(trained)
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.protocol import Dataset
-from fedreg_standard.metrics.distance import DistanceScorer, some, values
+from fedreg_standard.metrics.base import DistanceScorer, some, values
 
 FEATURES = 64
 MOST_ROWS = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.protocol import Dataset
-from fedreg_standard.metrics.distance import DistanceScorer
+from fedreg_standard.metrics.base import DistanceScorer
 
 SLICES = 128
 NEAR = 0.5

@@ -1,0 +1,53 @@
+"""Starting weights from a user's file or dict."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fedreg.data.opening import load_arrays, reading
+from fedreg.errors import InputError, suggest
+
+
+def read_weights(path: Path) -> dict[str, NDArray[Any]]:
+    """Read an .npz or .safetensors file."""
+    if path.suffix.lower() == ".npz":
+        return load_arrays(path)
+    if path.suffix.lower() != ".safetensors":
+        raise InputError(f"init={path} must be an .npz or .safetensors file.")
+    with reading(path, "a safetensors"):
+        try:
+            return safetensors.numpy.load_file(path)
+        except (safetensors.SafetensorError, TypeError) as error:
+            raise ValueError(error) from error
+
+
+def replace_weights(
+    drawn: Mapping[str, NDArray[Any]], init: Path | Mapping[str, Any], optional: set[str]
+) -> dict[str, NDArray[Any]]:
+    """Return `drawn` with the values of `init`, which must have all but the `optional` names."""
+    source = f"init={init}" if isinstance(init, Path) else "init"
+    given = read_weights(init) if isinstance(init, Path) else init
+    weights = dict(drawn)
+    for name, value in given.items():
+        if name not in drawn:
+            raise InputError(
+                f"{source} holds {name!r}, which the model lacks. {suggest(name, drawn)}"
+            )
+        array = np.asarray(value)
+        if array.shape != drawn[name].shape:
+            raise InputError(
+                f"{source}: {name} has the shape {array.shape}, but the model's has "
+                f"{drawn[name].shape}. Check the options model and hidden."
+            )
+        if array.dtype.kind in "biuf":
+            with np.errstate(over="ignore", invalid="ignore"):
+                weights[name] = array.astype(drawn[name].dtype)
+        if array.dtype.kind not in "biuf" or not np.isfinite([array, weights[name]]).all():
+            raise InputError(f"{source}: {name} must hold finite numbers only.")
+    if missing := sorted(drawn.keys() - given.keys() - optional):
+        raise InputError(f"{source} lacks {', '.join(missing)}.")
+    return weights

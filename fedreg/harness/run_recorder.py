@@ -1,0 +1,117 @@
+"""Recording a run as its worker reports: scoring it, saving it and showing its progress."""
+
+import io
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.errors import InputError, PartError
+from fedreg.harness.jobs import Job
+from fedreg.harness.messages import WorkerEvent
+from fedreg.harness.record_builder import now
+from fedreg.harness.results_writer import ResultsWriter
+from fedreg.results.files import finite
+from fedreg.results.notes import warning
+from fedreg.results.record import Machine, Outcome
+from fedreg.simulation.evaluation import Measurement, scores_of
+from fedreg.simulation.samples import sample_picture
+
+Callback = Callable[[dict[str, Any], dict[str, Any]], object]
+FROM_CALLBACK = "The callback of fedreg.bench raised this, which stopped the study."
+
+
+class RunRecorder:
+    """One try at a job, from its latest checkpoint if it has one."""
+
+    def __init__(
+        self, writer: ResultsWriter, callback: Callback | None, job: Job, machine: Machine
+    ) -> None:
+        self.job, self._writer, self._callback = job, writer, callback
+        self._output, self._display = writer.output, writer.display
+        self._saved, self.round, self.checkpoint = self._output.cache.open(
+            job.record, job.fingerprint
+        )
+        self.is_contended = False
+        self._outcome: Outcome = {"history": [], "notes": [], "started": now(), "machine": machine}
+        self._samples: NDArray[Any] | None = None
+        self._display.begin(job, self.round)
+
+    def on_event(self, event: WorkerEvent) -> Any:
+        """Return the reply to an event, or the exception that the run must fail with."""
+        self._output.log(self.job.backend, event.log)
+        self.round = event.round
+        self._display.at_round(self.job, event.round)
+        if event.kind == "begun":
+            self._on_begun(event)
+        elif event.kind == "checkpoint":
+            assert event.attachment is not None
+            self._saved.save_checkpoint(event.fields["round"], event.attachment, self.is_contended)
+        elif event.kind == "evaluation":
+            return self._on_evaluation(event)
+        return None
+
+    def end(self, event: WorkerEvent) -> None:
+        """Take the run's last event. A failed run keeps its history."""
+        self._output.log(self.job.backend, event.log)
+        outcome = self._outcome
+        if event.kind == "skipped":
+            outcome = {"status": "skipped", "error": event.fields["cause"]}
+        elif event.kind == "error":
+            when = f"In round {event.round}" if event.round else "Before round 1"
+            log = self._output.log_of(self.job.backend)
+            outcome["status"] = "failed"
+            outcome["error"] = f"{when}, {event.fields['cause'].rstrip('.')}. The log is {log}."
+            outcome["rounds"] = max(0, event.round - 1)
+        else:
+            assert event.attachment is not None
+            outcome.update(event.fields["outcome"])
+            outcome["metrics"] = finite(outcome["metrics"])
+            picture = self._picture()
+            outcome = self._saved.finish(outcome, event.attachment, picture, self.is_contended)
+        self._writer.finish(self.job, outcome)
+
+    def abandon(self, cause: str) -> None:
+        """Give up this try, for another."""
+        self._display.abandon(self.job, cause)
+
+    def _on_begun(self, event: WorkerEvent) -> None:
+        self.checkpoint = None
+        runtime = event.fields["runtime"]
+        self._outcome["device"] = runtime.pop("device")
+        self._outcome["runtime"] = runtime
+        self._outcome["notes"] = event.fields["notes"]
+        self._outcome["history"] = [finite(row) for row in event.fields["history"]]
+        self._saved.add_segment(event.round, {**self._outcome["machine"], **runtime})
+
+    def _on_evaluation(self, event: WorkerEvent) -> tuple[dict[str, float], float] | Exception:
+        """Return all the scores, and the seconds that the command took to add its own."""
+        job, fields, started = self.job, event.fields, time.perf_counter()
+        self._samples = np.load(io.BytesIO(event.attachment)) if event.attachment else None
+        try:
+            measured = Measurement(fields["metrics"], self._samples)
+            scores = scores_of(measured, fields["counters"], job.scorer, job.accountant)
+        except (InputError, PartError) as fault:
+            return fault
+        seconds = time.perf_counter() - started
+        row = finite({"round": fields["round"], **scores, **fields["rest"]})
+        self._outcome["history"].append(row)
+        self._display.at_evaluation(job, row)
+        try:
+            if self._callback:
+                self._callback(job.summary(), dict(row))
+        except Exception as error:
+            error.add_note(FROM_CALLBACK)
+            raise
+        return scores, seconds
+
+    def _picture(self) -> bytes | None:
+        if not self.job.scorer or self._samples is None:
+            return None
+        try:
+            return sample_picture(self.job.scorer, self._samples)
+        except PartError as error:
+            self._outcome["notes"].append(str(warning(f"there is no picture: {error}")))
+            return None

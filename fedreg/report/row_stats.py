@@ -1,0 +1,84 @@
+"""The figures of one row of a table. Every format is made from these."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedreg.report import baselines
+from fedreg.report.agreement import Agreement, agreements
+from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
+from fedreg.results.scoring import COSTS
+
+
+@dataclass(frozen=True)
+class RowStats:
+    """One setting's seeds, among the other rows of its task."""
+
+    group: SeedGroup
+    scores: Sequence[str]
+    """The main metric, and those to show beside it."""
+    baseline: int | None
+    """The place of the row that it is compared with, which may be its own."""
+    difference: Estimate
+    agreement: Agreement | None
+
+    @property
+    def score(self) -> Estimate:
+        return self.group.metric(self.scores[0])
+
+    @property
+    def by_client(self) -> Estimate:
+        return self.group.metric(f"{self.scores[0]}_by_client")
+
+    @property
+    def worst_tenth(self) -> Estimate:
+        return self.group.metric(f"{self.scores[0]}_worst_tenth")
+
+    @property
+    def epsilon(self) -> float | None:
+        """The seeds' largest, since it is a bound."""
+        if not self.group.first["privacy"] or not self.group.ok:
+            return None
+        spent = [run["metrics"].get("epsilon") for run in self.group.ok]
+        return max(math.inf if each is None else each for each in spent)
+
+    @property
+    def bytes_a_round(self) -> float | None:
+        runs = self.group.ok
+        each = [
+            (r["counters"]["bytes_up"] + r["counters"]["bytes_down"]) / r["rounds"] for r in runs
+        ]
+        return statistics.fmean(each) if each else None
+
+    @property
+    def device(self) -> str | None:
+        return "+".join(sorted({run["device"] for run in self.group.runs if run["device"]})) or None
+
+    @property
+    def reached(self) -> int:
+        """How many seeds reached the target."""
+        return sum(bool(run["reached"]) for run in self.group.ok)
+
+    @property
+    def to_target(self) -> dict[str, Estimate] | None:
+        """None unless all seeds reached it: a mean over the quicker ones would flatter."""
+        if self.reached < self.group.seeds:
+            return None
+        spent = [run["reached"] for run in self.group.ok if run["reached"]]
+        return {cost: estimate(each[cost] for each in spent) for cost in COSTS}
+
+
+def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
+    """Return the rows of one task."""
+    scores = next((each.first["scores"] for each in groups if each.first["scores"]), ["score"])
+    found = []
+    for group, baseline, agreement in zip(
+        groups, baselines.baselines_of(groups), agreements(groups), strict=True
+    ):
+        difference = estimate(())
+        if baseline and baseline is not group:
+            difference = baselines.difference(group, baseline)
+        place = groups.index(baseline) if baseline else None
+        found.append(RowStats(group, scores, place, difference, agreement))
+    return found

@@ -1,0 +1,153 @@
+"""Whatever fedreg has, or adds later, leaves a plugin its own names, options and methods."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import fedreg
+from fedreg.protocol import Recipe, StreamingAggregator, option
+from fedreg.protocol.parts import RunPart
+from fedreg.protocol.roles import ROLES, Role
+from fedreg.registry import reserved
+from fedreg_standard import LocalSGD
+from tests.toys import holding, saved_runs, small_npz, toy
+
+NAMESAKES = """
+import fedreg, fedreg_standard
+from fedreg.protocol import Combined, StreamingAggregator
+
+@fedreg.register("mine")
+class Mine(StreamingAggregator):
+    rounds: int = 3
+    clients_per_round: int = 2
+    batch_size: int = 7
+
+    def rates(self):
+        return "a helper that fedreg never calls"
+
+    def finish(self, ctx, state, total, weight):
+        seen = {"seen": 100.0 * self.rounds + 10 * self.clients_per_round + self.batch_size}
+        return Combined(super().finish(ctx, state, total, weight).update, state, seen)
+
+@fedreg.register("helped")
+class Helped(fedreg_standard.LocalSGD):
+    def rates(self):
+        return "close to LocalSGD.rate"
+"""
+BENCH = "bench -a fedavg -b numpy --set model=linear --plugin idea.py".split()
+
+
+@pytest.mark.page
+def test_options_with_the_cores_names_keep_their_own_defaults_and_are_reported(cli, numpy_backend):
+    Path("idea.py").write_text(NAMESAKES)
+    done = cli(*BENCH, "--aggregator", "mine", "--rounds", 2, "--set", "client_update=helped")
+    (run,) = saved_runs()
+    assert (done.returncode, run["rounds"], run["history"][-1]["aggregator_seen"]) == (0, 2, 327)
+    assert (run["options"]["aggregator.rounds"], run["options"]["bench.rounds"]) == (3, 2)
+    assert "10 a round, 2 rounds" in done.stdout
+    assert "The option of mine is aggregator.rounds, which stays 3." in " ".join(
+        done.stdout.split()
+    )
+    for format in ("html", "md", "latex", "csv"):
+        assert cli("report", "fedreg-results", "--format", format).returncode == 0
+
+
+def test_each_of_two_options_with_one_name_is_set_by_its_role(cli, numpy_backend):
+    Path("idea.py").write_text(NAMESAKES)
+    command = [*BENCH, "--aggregator", "mine", "--rounds", 1]
+    refused = cli(*command, "--set", "clients_per_round=4")
+    assert "Write aggregator.clients_per_round or run.clients_per_round" in refused.stderr
+    cli(*command, "--set", "run.clients_per_round=4", "--set", "mine.rounds=5")
+    (row,) = saved_runs()[0]["history"]
+    assert (row["clients"], row["aggregator_seen"]) == (4, 527)
+
+
+def test_an_option_that_yields_leaves_the_bare_name_to_a_plugins():
+    later = {"__annotations__": {"metric": float}, "metric": option(1.0, "", yields=True)}
+    fedreg.register("later", type("Later", (LocalSGD,), later))
+    theirs = {"__annotations__": {"metric": float}, "metric": 2.0}
+    fedreg.register("theirs", type("Theirs", (StreamingAggregator,), theirs))
+    both = fedreg.get("fedavg", client_update="later", aggregator="theirs", metric=5)
+    assert (both.client_update.metric, both.aggregator.metric) == (1, 5)
+    options = both._config.options()
+    assert (options["metric"], options["client_update.metric"]) == (5, 1)
+    assert fedreg.get("fedavg", client_update="later", metric=5).client_update.metric == 5
+
+
+# To stand for names of a later release, two of today's leave the table, in the workers too.
+RIVAL = """
+import fedreg
+from fedreg.protocol import Recipe, Combined, StreamingAggregator
+from fedreg.registry import reserved
+
+for kind, name in (("algorithm", "fedprox"), ("aggregator", "median")):
+    reserved._RESERVED[kind] = reserved._RESERVED[kind].replace(name, "")
+
+@fedreg.register("median")
+class Still(StreamingAggregator):
+    def finish(self, ctx, state, total, weight):
+        return Combined({name: 0 * value for name, value in total.items()})
+
+fedreg.register(Recipe(name="fedprox", aggregator="median"))
+"""
+
+
+def test_a_later_built_in_name_yields_with_a_note_and_stays_reachable(
+    cli, monkeypatch, numpy_backend, install_plugin
+):
+    monkeypatch.setattr(reserved, "_RESERVED", dict(reserved._RESERVED))
+    install_plugin("rival", RIVAL)
+    options = {"data": small_npz(), "model": "linear", "rounds": 2, "eval_every": 1}
+    both = ["fedprox", "standard:fedprox"]
+    theirs, ours = fedreg.bench(both, "numpy", **options).runs
+    (median,) = fedreg.bench("fedavg", "numpy", aggregator="standard:median", **options).runs
+    has_moved = [len({row["loss"] for row in r["history"]}) > 1 for r in (theirs, ours, median)]
+    assert has_moved == [False, True, True]
+    assert (ours["options"]["client_update"], ours["notes"]) == ("fedprox-client", [])
+    assert "of rival 1.0). For fedreg's own, write standard:fedprox." in theirs["notes"][0]
+    assert set(both) <= fedreg.algorithms().keys()
+    assert "Cite: Li" in cli("show", "standard:fedprox").stdout
+
+
+class Sampler(RunPart):
+    pass
+
+
+@pytest.fixture
+def new_role(monkeypatch, install_plugin):
+    monkeypatch.setitem(ROLES, "sampler", Role("sampler", "sampler", (Sampler,), is_optional=True))
+    source = """
+        import fedreg
+        from fedreg.protocol.roles import ROLES
+
+        class ByLoss(ROLES["sampler"].bases[0]):
+            '''Picks the clients with the highest loss.'''
+
+            candidates: int = 20
+
+        @fedreg.hookimpl
+        def fedreg_samplers():
+            return [fedreg.Entry("by-loss", ByLoss)]
+    """
+    install_plugin("choosy", source)
+
+
+def test_one_row_in_the_table_of_roles_makes_a_new_kind_of_part(cli, new_role):
+    fedreg.register("decorated", Sampler)
+    listed = json.loads(cli("list", "--json").stdout)["samplers"]
+    assert [each["name"] for each in listed] == ["by-loss", "decorated"]
+    assert "candidates 20" in " ".join(cli("show", "by-loss").stdout.split())
+    process = toy("tf", holding(a=[1]), sampler="by-loss", candidates=5)
+    assert (process.options["sampler"], process.options["candidates"]) == ("by-loss", 5)
+    assert process._simulation.parts.by_role["sampler"].candidates == 5
+    assert "sampler" not in toy("tf", holding(a=[1])).options
+
+
+def test_a_new_role_yields_to_a_plugins_option_of_its_name(new_role):
+    theirs = {"__annotations__": {"sampler": str}, "sampler": "own"}
+    fedreg.register("theirs", type("Theirs", (StreamingAggregator,), theirs))
+    fedreg.register(Recipe(name="old", aggregator="theirs", defaults={"sampler": "default"}))
+    assert fedreg.get("old").aggregator.sampler == "default"
+    options = fedreg.get("old", sampler="set", **{"run.sampler": "by-loss"})._config.options()
+    assert (options["sampler"], options["run.sampler"]) == ("set", "by-loss")

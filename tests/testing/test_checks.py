@@ -1,0 +1,126 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import fedreg
+import fedreg.testing
+from fedreg.protocol.roles import recipe_roles
+from fedreg.registry import catalog
+from fedreg.testing import checks, targets
+from fedreg.testing.runner import examine
+
+BROKEN = Path(__file__).with_name("broken.py")
+ADVICE = {
+    "shapes": "Return the names, shapes and types that came in",
+    "shapes.dtype": "expected float32[3], found int32[3]",
+    "shapes.task": "y must be whole numbers from 0 to 1",
+    "state": "0.0 is a float, 0 is not",
+    "state.self": "Keep nothing on self",
+    "determinism": "declare noise and read ctx.noise",
+    "determinism.task": "Seed what read draws",
+    "inputs": "transform of the aggregator 'inputs'",
+    "padding": "batch['mask']",
+    "zero-weight": "xp.where(examples > 0, weight, 0.0)",
+    "zero-weight.nan": "divide by xp.maximum(count, 1.0)",
+    "weights": "Divide by the sum of the weights",
+    "weights.claim": "Set weighted = False",
+    "non-finite": "Let NaN through",
+    "degenerate": "When every delta is zero",
+    "statistics": "A client keeps forward.statistics",
+    "statistics.server": "ctx.select(weights, 'trainable')",
+    "padding.metric": "train_accuracy is",
+    "tables": "Return False from row_wise",
+    "learning": "Check the signs",
+    "effect": "Override poison, corrupt or forge",
+    "agreement": "It disagrees with jax",
+    "agreement.state": "It disagrees with jax",
+}
+
+
+@pytest.mark.slow_except("^(shapes|state|determinism|effect|inputs)")
+@pytest.mark.parametrize("name", ADVICE)
+def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name):
+    check = name.partition(".")[0]
+    # TensorFlow gives an unpadded batch no fixed length to count.
+    special = {"agreement": ["jax", "tf"], "padding": ["jax", "tf"], "padding.metric": ["jax"]}
+    backends = special.get(name) or special.get(check, ["tf"])
+    (report,) = examine(name, backends, {}, [BROKEN])
+    (failure,) = report.failures()
+    assert failure.startswith(
+        f"{check} failed on {'tf' if check == 'agreement' else ', '.join(backends)}. "
+    )
+    assert ADVICE[name] in failure
+
+
+def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
+    names = {"shapes", "state", "agreement", *checks.CHECKS}
+    manual = (Path(__file__).parents[2] / "docs/how-to/check.md").read_text()
+    assert names == {name.partition(".")[0] for name in ADVICE}
+    assert names == set(re.findall(r"^\| `([\w-]+)`", manual, re.M))
+
+
+BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
+
+
+@pytest.mark.slow_except("^linear$")
+@pytest.mark.parametrize(
+    "name", sorted(n for n in set(BUILT_IN) - {"jax", "tf"} if not n.startswith("tff"))
+)
+def test_every_built_in_part_passes(name):
+    (report,) = examine(name, None, {})
+    assert report.failures() == []
+    assert list(report.problems) == ["jax", "tf"]
+    assert {"determinism", "agreement"} <= report.problems["tf"].keys()
+
+
+def test_no_built_in_part_is_left_out():
+    known = catalog.load()
+    recipes = [target.recipe for target in targets.find("fedreg", ())[1]]
+    used = {getattr(recipe, role.name) for recipe in recipes for role in recipe_roles()}
+    for kind in ("client_update", "aggregator", "server_update", "attack", "model", "algorithm"):
+        assert set(known.names(kind)) <= {*used, *BUILT_IN}
+
+
+@pytest.mark.slow
+def test_dropout_is_no_disagreement_and_a_task_is_checked_on_its_data():
+    (model,) = examine("mlp", None, {"dropout": 0.5, "hidden": 8})
+    (task,) = examine("digits", ["tf"], {"hidden": 8})
+    assert model.failures() == []
+    assert model.problems["tf"]["agreement"] is None
+    assert task.problems == {"tf": {"shapes": None, "determinism": None}}
+
+
+def test_the_command_and_the_function_report_a_failure(cli):
+    done = cli("check", "inputs", "--plugin", BROKEN, "-b", "tf")
+    assert done.returncode == 1
+    assert re.search(r"inputs +FAILED", done.stdout)
+    assert done.stdout.endswith("8 passed, 1 failed.\n")
+    with pytest.raises(
+        AssertionError, match="server update server-sgd, in fedavg: learning failed"
+    ):
+        fedreg.testing.check("server-sgd", "tf", server_lr=0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("medain", "Did you mean 'median'"),
+        ("nowhere.py", "no such file"),
+        ("median --set trim=0.1", "trim fits no run"),
+        ("clip --set clip=1,2", "not a grid"),
+        ("median -b torch", "Unknown back end"),
+    ],
+)
+def test_bad_input(cli, arguments, cause):
+    done = cli("check", *arguments.split())
+    assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_checking_nothing_is_no_pass():
+    Path("two.py").write_text(
+        "import fedreg\nfor name in 'ab':\n"
+        "    fedreg.register(name, fedreg.protocol.StreamingAggregator, backend='jax')"
+    )
+    with pytest.raises(fedreg.InputError, match=r"Nothing can be checked.*written for jax"):
+        fedreg.testing.check("two.py", "tf")
