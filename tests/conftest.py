@@ -37,9 +37,15 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        mark = item.get_closest_marker("slow_except")
-        if mark and not re.search(mark.args[0], item.callspec.id):
+        if is_a_slow_case(item):
             item.add_marker(pytest.mark.slow)
+
+
+def is_a_slow_case(item):
+    if mark := item.get_closest_marker("slow_except"):
+        return not re.search(mark.args[0], item.callspec.id)
+    mark = item.get_closest_marker("slow_on")
+    return mark and "backend" in item.fixturenames and item.callspec.params["backend"] in mark.args
 
 
 @pytest.fixture(params=BACKENDS)

@@ -65,14 +65,17 @@ def test_every_algorithm_has_both_baselines(cli):
         assert central["data"]["train_examples"] > 10 * local["data"]["train_examples"]
 
 
-def test_an_algorithm_that_does_not_fit_is_skipped_with_the_reason(cli):
-    done = cli(*"bench -a fedavg,gan -b jax --rounds 1 --data".split(), small_npz())
+def test_an_algorithm_that_does_not_fit_is_skipped_with_the_reason(cli, numpy_backend):
+    done = cli(
+        *"bench -a fedavg,gan -b numpy --set model=linear --rounds 1 --data".split(), small_npz()
+    )
     assert (done.returncode, [run["status"] for run in saved_runs()]) == (0, ["ok", "skipped"])
     assert "gan was skipped. The client update gan-client is for generation tasks" in done.stdout
     alone = cli(*"bench -a flars -t gaussian-mixture".split())
     assert (alone.returncode, "Nothing can run" in alone.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_generator_that_overflows_has_diverged(cli):
     small_npz(y_train=None)
     options = "--set generator_lr=1e30 --set client_lr=0 --rounds 1"
@@ -81,7 +84,7 @@ def test_a_generator_that_overflows_has_diverged(cli):
     assert (done.returncode, run["status"], run["picture"]) == (1, "diverged", None)
 
 
-@pytest.mark.slow_except("reconstruction")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["flars", "fedavg-dp-clip", "reconstruction"])
 def test_the_command_matches_the_reference(cli, name):
     case = reference(name)

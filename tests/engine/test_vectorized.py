@@ -15,6 +15,8 @@ from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
 from tests.toys import assert_close, random_task, rated, ratings_task, run
 
+pytestmark = pytest.mark.slow_on("jax")
+
 TASK = random_task([1, 9, 4, 23, 2, 7, 12], shape=(8, 8))
 RATINGS = ratings_task(rated(np.arange(60) % 4, np.arange(60) % 9, np.arange(60) % 5))
 

@@ -9,6 +9,8 @@ from pytest import approx
 import fedreg
 from tests.toys import aggregate_of, run, sending
 
+pytestmark = pytest.mark.slow_on("jax")
+
 HUGE = 3e38
 
 

@@ -17,6 +17,8 @@ from tests.toys import (
     task_of,
 )
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 def attacked(backend, honest, bad, **options):
     """Build a process whose attackers would send `bad`, and whose other clients send `honest`."""

@@ -16,6 +16,8 @@ from tests.toys import (
     task_of,
 )
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 @pytest.mark.slow_except("tf-.*-lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
@@ -93,7 +95,6 @@ def test_half_of_scaffold_is_refused(backend, swap):
         run(scaffold(backend, holding(a=[1]), **swap))
 
 
-@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize("name", ["fedsgd", "fedprox", "scaffold"])
 def test_local_weights_stay_on_their_client(backend, name):
     task = ratings_task(rated([0, 0, 1], [0, 1, 2], [5, 3, 1]))

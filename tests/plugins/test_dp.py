@@ -7,6 +7,8 @@ import fedreg
 from fedreg.protocol import Model
 from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 @pytest.mark.slow_except("lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])

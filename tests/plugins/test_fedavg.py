@@ -6,8 +6,10 @@ from fedreg.protocol import Model
 from fedreg_standard import LocalSGD
 from tests.toys import EveryKind, assert_close, assert_matches, examples, random_task, run, task_of
 
+pytestmark = pytest.mark.slow_on("jax")
 
-@pytest.mark.slow_except("lanes|-fedavg-(sequential|vectorized)")
+
+@pytest.mark.slow_except("tf.*lanes|-fedavg-(lanes|sequential|vectorized)")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 @pytest.mark.parametrize("name", ["fedavg", "fedavg-uniform", "fedavg-momentum"])
 def test_matches_tensorflow_federated(backend, name, execution):
@@ -71,7 +73,6 @@ def test_weighting_by_a_function_of_the_metrics(backend):
     assert_close(both, {name: 0.1 * a[name] + 0.9 * b[name] for name in a}, 1e-6)
 
 
-@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize("weighting", ["examples", "uniform"])
 def test_empty_clients_weigh_nothing(backend, weighting):
     train = examples([1, 2, 3, 4, 5], [1] * 5)

@@ -8,6 +8,8 @@ from fedreg.protocol import Aggregate
 from fedreg_standard.algorithms.flars import FlarsServer
 from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 @pytest.mark.slow_except("lanes")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])

@@ -11,6 +11,8 @@ from fedreg_standard.optimizers import Adam
 from fedreg_standard.tasks.generation import Generative
 from tests.toys import assert_close, reference, run
 
+pytestmark = pytest.mark.slow_on("jax")
+
 SMALL = {"noise_size": 3, "generator_hidden": 5, "discriminator_hidden": 5, "leak": 0}
 
 
@@ -74,7 +76,6 @@ def test_matches_the_reference(backend, execution):
         assert_close(state.weights, expected)
 
 
-@pytest.mark.slow_except("tf")
 def test_counters_also_in_a_new_process(backend):
     algorithm = fedreg.get("gan", backend, **SMALL, batch_size=8, steps=2, generator_steps=3)
     names = ["num_rounds", "num_discriminator_train_examples", "num_generator_train_examples"]
@@ -86,7 +87,6 @@ def test_counters_also_in_a_new_process(backend):
     assert (metrics["bytes_up"], metrics["bytes_down"]) == (2 * 4 * 16, 2 * 4 * (16 + 26))
 
 
-@pytest.mark.slow_except("tf")
 def test_anchors_pull_both_networks_and_are_refreshed_every_other_round(backend):
     options = SMALL | {"steps": 1, "generator_optimizer": "sgd", "generator_lr": 0.1}
     options |= {"client_lr": 0.1, "gradient_penalty": 1}
@@ -127,7 +127,6 @@ def test_adam_by_hand():
     assert weights["w"] == pytest.approx(-0.1 + 0.1 * (1.5 / 0.75) / np.sqrt(1.96 / 0.19))
 
 
-@pytest.mark.slow_except("tf")
 def test_adam_on_clients_and_server_takes_first_steps_of_the_rates_size(backend):
     for options in ({"client_optimizer": "adam"}, {"server_optimizer": "adam", "server_lr": 0.05}):
         algorithm = fedreg.get("gan", backend, **SMALL, steps=1, client_lr=0.05, **options)

@@ -35,6 +35,7 @@ def numpy_logits(name, weights, x):
     return x
 
 
+@pytest.mark.slow_except("lenet|tf")
 @pytest.mark.parametrize("name", ["cnn", "lenet"])
 def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, name):
     task = random_task([9, 6], shape=(19, 21, 3))

@@ -74,6 +74,7 @@ NORMS = {
 }
 
 
+@pytest.mark.slow_except("keras|nnx")
 @pytest.mark.parametrize("library", NORMS)
 def test_statistics_skip_the_server_optimizer_and_frozen_weights_and_counters_survive(library):
     backend, make, names = NORMS[library]
@@ -228,6 +229,7 @@ def test_a_flax_mode_that_is_not_recognized_is_a_warning():
     assert "batch norms" in norm
 
 
+@pytest.mark.slow
 def test_a_model_of_ids_is_checked_on_ids_and_warned_of_bytes():
     @fedreg.register("embedded", backend="tf")
     def make(classes):

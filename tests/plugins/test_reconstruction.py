@@ -6,6 +6,8 @@ from fedreg.protocol import CohortAggregator, Combined, StreamingAggregator
 from fedreg_standard.models.factorization import MatrixFactorization
 from tests.toys import assert_close, assert_matches, rated, ratings_task, run
 
+pytestmark = pytest.mark.slow_on("jax")
+
 ONES = {"factors": 1, "local_init": "zeros", "shuffle": False, "batch_size": 1, "recon_epochs": 1}
 ONES |= {"eval_batch_size": 1, "recon_lr": 0.25, "init": {"items/embedding": np.ones((4, 1))}}
 
@@ -80,7 +82,7 @@ class Largest(CohortAggregator):
         return Combined({name: ctx.xp.max(v, axis=0) for name, v in cohort.updates.items()})
 
 
-@pytest.mark.slow_except("options0")
+@pytest.mark.slow_except("tf-.*options0")
 @pytest.mark.parametrize(
     ("algorithm", "options"),
     [
@@ -108,7 +110,6 @@ def test_rows_give_what_whole_tables_give(backend, algorithm, options):
         assert_close(rows, whole)
 
 
-@pytest.mark.slow_except("tf")
 def test_any_models_weights_can_be_local(backend):
     pytest.importorskip("sklearn")
     options = {"hidden": 32, "local": "dense1/k*+dense1/bias", "batch_size": 10}

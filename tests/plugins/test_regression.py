@@ -4,6 +4,8 @@ import pytest
 import fedreg
 from tests.toys import run
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 def test_a_linear_model_reaches_least_squares_in_the_labels_own_units(backend):
     rng = np.random.default_rng(0)

@@ -39,6 +39,7 @@ def however_few_steps(monkeypatch):
     monkeypatch.setattr(threaded, "MANY_STEPS", 0)
 
 
+@pytest.mark.slow_except("reconstruction")
 @pytest.mark.parametrize("name", ["fedavg", "fedprox", "reconstruction"])
 def test_compiled_lanes_match_tensorflow_federated(however_few_steps, name):
     assert assert_matches(name, "tf").runtime["loop"] == "compiled"
@@ -57,6 +58,7 @@ def test_many_tiny_steps_are_compiled_and_a_diverged_client_is_still_dropped():
     assert_close(state.weights, run(sliced)[0].weights)
 
 
+@pytest.mark.slow_except("model[02]")
 @pytest.mark.parametrize("model", [Asserting(), NotForXla(), LookingUp(), Drawing(), "cnn"])
 def test_what_xla_would_skip_refuse_change_or_slow_down_stays_a_graph(however_few_steps, model):
     process = fedreg.get("fedavg", "tf", model=model).build(random_task([3, 4], shape=(6, 6)))

@@ -7,6 +7,8 @@ import fedreg
 from fedreg.protocol import Schedule
 from tests.toys import Quadratic, holding, random_task, run, toy
 
+pytestmark = pytest.mark.slow_on("jax")
+
 
 @pytest.mark.parametrize(
     ("text", "factors"),
@@ -53,7 +55,6 @@ def test_the_servers_rate_follows_its_schedule(backend):
     assert float(state.weights["w"]) == 8 + 8 + 4 + 4 + 2
 
 
-@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize(
     ("algorithm", "rate"),
     [

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
-from fedreg.protocol import StreamingAggregator, option
+from fedreg.protocol import ClientOutput, ClientUpdate, StreamingAggregator
 from fedreg_standard import LocalSGD
 from tests.toys import saved_runs, small_npz
 
@@ -32,6 +32,7 @@ fedreg.bench("fedavg", "numpy", aggregator=["mean", "mine"], factor=[1, 0], **op
 OPTIONS = {"model": "linear", "rounds": 1, "progress": False}
 
 
+@pytest.mark.slow_except("^study")
 @pytest.mark.parametrize("main", ["study.py", "imports_study.py"])
 @pytest.mark.usefixtures("numpy_backend")
 def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
@@ -80,7 +81,9 @@ def test_a_part_that_cannot_be_sent_is_an_error_only_where_it_is_used():
 def test_a_worker_never_starts_a_study(cli):
     source = SCRIPT.replace("from helper import scaled", "").replace('["mean", "mine"]', '"mine"')
     Path("both.py").write_text(source.replace("scaled(update, self.factor * ONE)", "update"))
-    command = "bench -a fedavg -b numpy --aggregator mine --plugin both.py".split()
+    command = (
+        "bench -a fedavg -b numpy --set model=linear --aggregator mine --plugin both.py".split()
+    )
     assert cli(*command, "--data", small_npz()).returncode == 1
     assert "Put that call under" in saved_runs()[0]["error"]
 
@@ -99,8 +102,18 @@ def test_a_default_that_a_plugin_changed_outranks_the_tasks():
 
 def test_the_table_says_when_the_task_replaced_a_plugins_first_default(numpy_backend):
     @fedreg.register("mine")
-    class Mine(LocalSGD):
-        batch_size: int = option(7, "Its own.")
+    class Mine(ClientUpdate):
+        batch_size: int = 7
+
+        def phases(self, ctx):
+            return []
+
+        def begin(self, ctx, broadcast, state):
+            return ()
+
+        def end(self, ctx, broadcast, carry):
+            return ClientOutput({}, 0.0)
 
     results = fedreg.bench("fedavg", "numpy", client_update="mine", **OPTIONS)
+    assert results.ok
     assert "mine runs with the task's batch_size=20, not its own default, 7." in repr(results)

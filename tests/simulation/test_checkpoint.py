@@ -11,6 +11,8 @@ from fedreg import tree
 from fedreg.simulation import checkpoint
 from tests.toys import random_task, rated, ratings_task, run
 
+pytestmark = pytest.mark.slow_on("jax")
+
 FILE = Path("checkpoint")
 
 
@@ -32,7 +34,7 @@ def everything(state):
 RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24) % 5))
 
 
-@pytest.mark.slow_except("tf|jax-scaffold")
+@pytest.mark.slow_except("scaffold")
 @pytest.mark.parametrize(
     ("name", "options"),
     [

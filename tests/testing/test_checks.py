@@ -63,7 +63,7 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
 BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
-@pytest.mark.slow_except("^linear$")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted(n for n in set(BUILT_IN) - {"jax", "tf"} if not n.startswith("tff"))
 )
