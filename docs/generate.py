@@ -100,6 +100,9 @@ def part_section(name, part, described):
             shared.setdefault(first, []).append(f"`{each.name}`{changed}")
     if rows:
         yield table(["Option", "Default", "Meaning", "Takes"], rows)
+    following = [f"`{each.name}`" for each in options_of(part).values() if each.follows]
+    if following and getattr(part, "evaluates", True):  # A training client follows nobody.
+        yield f"Unless you set them, these follow the client update: {', '.join(following)}."
     for first, names in shared.items():
         yield f"It shares these options with {link(first)}: {', '.join(names)}."
     if defaults := getattr(part, "defaults", None):
@@ -111,7 +114,8 @@ def api():
     yield "# Python API"
     yield (
         "These names are public, and [keep working](../development.md#compatibility) in later "
-        "releases. Everything else is private."
+        "releases. So do the members of `Program` that "
+        "[a back end calls](../how-to/plugins.md#add-a-back-end). Everything else is private."
     )
     public = {m: pkgutil.resolve_name(m).__all__ for m in PUBLIC.split()}
     everyone = {name for names in public.values() for name in names}
@@ -175,7 +179,7 @@ def members_of(module, node, public):
                 text = ast.literal_eval(help)
                 member = ast.AnnAssign(member.target, member.annotation, default, simple=1)
         is_override = not (text or isinstance(member, ast.AnnAssign) or "enum.IntEnum" in bases)
-        if not name.startswith("_") and not is_override:
+        if (name == "__init__" or not name.startswith("_")) and not is_override:
             members[name] = [f"`{signature(member)}`", text]
     return bases, members
 

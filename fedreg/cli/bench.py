@@ -61,7 +61,8 @@ def command(
     ] = None,
     plugins: Plugins = None,
     device: Annotated[
-        str | None, Option(metavar="auto|cpu|gpu", help="Where to run. Default: auto.")
+        str | None,
+        Option(metavar="auto|cpu|gpu", help="Default: auto. gpu without one is an error."),
     ] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time. Default: 1.")] = None,
     cluster: Annotated[

@@ -15,7 +15,12 @@ from fedreg.registry.kinds import words
 
 
 def command(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json", help="Print a list for each kind. Each item has a name and an error."
+        ),
+    ] = False,
     plugins: Plugins = None,
 ) -> None:
     """List the algorithms, back ends, parts, tasks and plugins that are installed."""

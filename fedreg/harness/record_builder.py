@@ -1,6 +1,5 @@
 """Putting a run's record together: what is known before it runs, and then its outcome."""
 
-import contextlib
 import datetime
 import json
 from typing import Any
@@ -10,7 +9,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.harness.study.expand import Run
 from fedreg.registry.catalog import Catalog
 from fedreg.results.notes import warning
-from fedreg.results.record import Environment, Outcome, RunRecord
+from fedreg.results.record import Environment, Outcome, RunRecord, weighs_equally
 from fedreg.results.scoring import scored
 
 
@@ -97,9 +96,7 @@ def _name_of(value: Any) -> str:
 
 def _is_weighted(config: RunConfig) -> bool | None:
     """Return whether clients count by their weights, if the aggregator says."""
-    # A part that can't be made fails its own run, in the worker, which says why.
-    with contextlib.suppress(Exception):
-        if config.parts["client_update"].declared().weighs_clients_equally():
-            return False
+    if weighs_equally(config.options()):
+        return False
     weighted: bool | None = config.parts["aggregator"].declaration.weighted
     return weighted

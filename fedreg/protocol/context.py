@@ -19,12 +19,14 @@ class Context:
     round: Array
     """The round, counted from 1, as an int32 scalar. It is 0 in `init`."""
     population: int
+    """The number of training clients."""
     cohort_size: int
     """The expected number of clients a round."""
     data: DataSpec
     model: Any
     """The run's `Model`."""
     kinds: Mapping[str, Kind]
+    """Each weight's kind, by its name."""
     grad: Callable[[Callable[[Tensors], tuple[Array, Tree]], Tensors], tuple[Tensors, Tree]]
     """For a function from tensors to (a scalar, anything), gives (its gradients, that anything)."""
     private: bool = False

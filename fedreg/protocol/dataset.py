@@ -13,6 +13,7 @@ class DataSpec:
 
     input_shape: tuple[int, ...]
     classes: int = 0
+    """0 if the label is no class, as in regression."""
     items: int = 0
     """In ratings, the column `item` holds the numbers 0 to `items - 1`."""
     label_mean: float = 0.0

@@ -51,13 +51,6 @@ class ClientUpdate(RunPart):
         """
         return False
 
-    def weighs_clients_equally(self) -> bool:
-        """Return whether every client sends the same weight, which a table then says.
-
-        By default that is so if the part has an attribute `weighting` whose value is `uniform`.
-        """
-        return getattr(self, "weighting", None) == "uniform"
-
     def phases(self, ctx: Context) -> Sequence[Phase]:
         """Declare the steps to take, in order."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedreg.errors import InputError
 from fedreg.registry import code_hashes, discovery, single_file
@@ -57,6 +57,7 @@ def _code_in_memory(plugin: Plugin) -> str:
     import cloudpickle
 
     names = {plugin.name}
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 
     class Hashing(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> None:
@@ -64,8 +65,10 @@ def _code_in_memory(plugin: Plugin) -> str:
                 names.add(value)
 
         def reducer_override(self, value: Any) -> Any:
-            # cloudpickle gives each class that it copies a random id, so these are spelt out.
-            if isinstance(value, type) and _is_copied(value, plugin.name):
+            # cloudpickle gives each of these that it copies a random id, so they are spelt out.
+            if isinstance(value, TypeVar):
+                return str, (value.__name__,)
+            if isinstance(value, type) and _is_copied(value, by_value):
                 body = {k: v for k, v in vars(value).items() if k != "_abc_impl"}
                 return list, ([value.__qualname__, value.__bases__],), body
             return super().reducer_override(value)
@@ -76,13 +79,14 @@ def _code_in_memory(plugin: Plugin) -> str:
     return code_hashes.hash_of([pickled, code_hashes.of_own_modules(names)])
 
 
-def _is_copied(cls: type, module: str) -> bool:
-    """Return whether a class is of the plugin's own module, or can't be imported."""
+def _is_copied(cls: type, by_value: set[str]) -> bool:
+    """Return whether a class is of a package that is pickled by value, or can't be imported."""
     home: Any = sys.modules.get(cls.__module__)
     for name in cls.__qualname__.split("."):
         home = getattr(home, name, None)
     is_compiled = cls.__module__ == "builtins"
-    return cls.__module__ in (module, "__main__") or (home is not cls and not is_compiled)
+    is_by_value = any(f"{cls.__module__}.".startswith(f"{each}.") for each in by_value)
+    return is_by_value or (home is not cls and not is_compiled)
 
 
 def unpack(origin: Mapping[str, str], scratch: Path) -> Plugin:

@@ -29,7 +29,8 @@ def agreements(rows: Sequence[SeedGroup]) -> list[Agreement | None]:
         other = firsts.setdefault(_computation(row.first), place) if row.ok else place
         ours, theirs = row.first, rows[other].first
         is_apart = (ours["backend"], ours["algorithm"]) != (theirs["backend"], theirs["algorithm"])
-        gaps = _gaps(row, rows[other]) if is_apart else []
+        # Each framework draws its own dropout, so those runs are not the same computation.
+        gaps = _gaps(row, rows[other]) if is_apart and not ours["options"].get("dropout") else []
         found.append(Agreement(other, max(gaps), len(gaps)) if gaps else None)
     return found
 

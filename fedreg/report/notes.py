@@ -10,7 +10,7 @@ from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.notes import Note, each_once, warning
-from fedreg.results.record import RunRecord, Trial, option_of, written
+from fedreg.results.record import RunRecord, Trial, is_smooth, option_of, weighs_equally, written
 
 WEAK_EPSILON = 10
 HARDWARE = ("processor", "cores", "device_name", "platform")
@@ -26,7 +26,7 @@ def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
         notes.append(Note("Means over the seeds that are ok; ± is the 95% interval."))
     for place, run in runs:
         notes += [Note.parse(text).about(place) for text in run["data"].get("notes", ())]
-    notes += [*_of_parts(runs), *_weighting(groups, labels)]
+    notes += [*_of_parts(runs), *_weighting(groups)]
     notes += [note.about(place) for place, run in runs for note in _scoring(run)]
     notes += _comparability(groups)
     if len({len(g.first["tuning"]["trials"]) if g.first["tuning"] else 0 for g in groups}) > 1:
@@ -53,22 +53,23 @@ def _of_parts(runs: Sequence[tuple[int, RunRecord]]) -> Iterator[Note]:
         yield replace(note, text=f"{_listed(having.values())}: {note.text}")
 
 
-def _weighting(groups: Sequence[SeedGroup], labels: Sequence[str]) -> Iterator[Note]:
-    runs = [(label, group.first) for label, group in zip(labels, groups, strict=True)]
-    runs = [(label, run) for label, run in runs if run["status"] != "skipped"]
-    if len({run["weighted"] for _, run in runs}) < 2:
+def _weighting(groups: Sequence[SeedGroup]) -> Iterator[Note]:
+    runs = [group.first for group in groups if group.first["status"] != "skipped"]
+    if len({run["weighted"] for run in runs}) < 2:
         return
-    # The aggregators' names tell the rows apart, unless a client update may have had a say.
-    sorts = {(run["algorithm"], run["aggregator"], run["weighted"]) for _, run in runs}
-    is_by_rule = len({each[0] for each in sorts}) == 1 and len({e[1] for e in sorts}) == len(sorts)
-    named = [(run["aggregator"] if is_by_rule else label, run["weighted"]) for label, run in runs]
     headings = {True: "Weighted by client", False: "Unweighted", None: "Not declared"}
     pieces = [
         f"{heading}: {names}."
         for weighted, heading in headings.items()
-        if (names := _listed(name for name, sort in named if sort is weighted))
+        if (names := _listed(_rule(run) for run in runs if run["weighted"] is weighted))
     ]
     yield Note(f"The rules differ in how clients count. {' '.join(pieces)}")
+
+
+def _rule(run: RunRecord) -> str:
+    if weighs_equally(run["options"]):
+        return f"{run['algorithm']} with weighting=uniform"
+    return run["aggregator"]
 
 
 def _scoring(run: RunRecord) -> Iterator[Note]:
@@ -216,7 +217,7 @@ def _agreement(rows: Sequence[RowStats]) -> Iterator[Note]:
     """Say how close the back ends' weights are, for the models in which that is a test of them."""
     gaps: dict[tuple[str, str], dict[int, float]] = {}
     for place, row in enumerate(rows):
-        if row.agreement and row.group.first.get("smooth"):
+        if row.agreement and is_smooth(row.group.first):
             ours, theirs = row.group.first, rows[row.agreement.other].group.first
             pair = f"on {ours['backend']}", f"on {theirs['backend']}"
             if ours["algorithm"] != theirs["algorithm"]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
-from fedreg.results.record import written
+from fedreg.results.record import is_smooth, written
 
 MISSING = "-"
 TEXT_COLUMNS = (
@@ -20,8 +20,8 @@ TEXT_COLUMNS = (
     "whose back end",
 )
 DRIFT = (
-    "In a model with ReLU a tiny rounding error grows from round to round, and each back end draws "
-    "its own dropout. A large difference is no fault there, so compare the scores."
+    "In a model with ReLU a tiny rounding error grows from round to round. A large difference is "
+    "no fault there, so compare the scores."
 )
 Cells: TypeAlias = dict[str, str | int]
 """By heading. A number stands for the label of the row in that place."""
@@ -59,7 +59,7 @@ def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
 
 def agreement_table(summary: TaskSummary) -> Table:
     """Return how far apart the back ends' weights are, for any model."""
-    drifts = any(row.agreement and not row.group.first.get("smooth") for row in summary.rows)
+    drifts = any(row.agreement and not is_smooth(row.group.first) for row in summary.rows)
     table = _table(summary, "Weights across back ends", _agreement)
     return table._replace(is_detail=True, remark=DRIFT if drifts else "")
 

@@ -183,6 +183,16 @@ def option_of(run: RunRecord, role: str, name: str) -> Any:
     return options.get(f"{role}.{name}", options.get(name))
 
 
+def weighs_equally(options: Mapping[str, Any]) -> bool:
+    """Return whether a run's options say, as the protocol asks, that all clients count alike."""
+    return options.get("weighting") == "uniform"
+
+
+def is_smooth(run: RunRecord) -> bool:
+    """Return whether the model is smooth. An older record has only its name to tell by."""
+    return run.get("smooth", run["options"].get("model") in ("linear", "mf"))
+
+
 def is_key_for(key: str, names: tuple[str, ...]) -> bool:
     """Return whether a saved key, with or without its algorithm and part, has one of some names."""
     return key.rpartition(".")[2] in names

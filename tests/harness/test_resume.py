@@ -118,7 +118,7 @@ def test_nothing_stale_is_reused_and_failed_runs_run_again(capfd):
 
 def test_a_plugins_code_is_known_by_its_source_wherever_it_is_from(install_plugin):
     script = """
-import sys, fedreg
+import sys, typing, fedreg
 from fedreg.protocol import StreamingAggregator
 from fedreg.registry import catalog, serialize
 
@@ -126,7 +126,7 @@ from fedreg.registry import catalog, serialize
 class Own(StreamingAggregator):
     factor: float = float(sys.argv[1])
 
-    def notes(self, ctx):
+    def notes(self, ctx: typing.TypeVar("T")):
         import helper
 
 for name in ("own", "scaled"):

@@ -50,3 +50,15 @@ class Doubled(Quadratic):
 def test_a_models_own_gradients_are_used(backend):
     process = fedreg.get("fedavg", backend, model=Doubled(), client_lr=0.25).build(holding(a=[3]))
     assert float(run(process)[0].weights["w"]) == 0.25 * 2 * 3
+
+
+def test_a_subclasss_own_gradients_are_used(backend):
+    class Uphill(type(fedreg.get("fedavg", backend).client_update)):
+        def gradients(self, ctx, broadcast, carry, batch):
+            gradients, forward = super().gradients(ctx, broadcast, carry, batch)
+            return {name: -each for name, each in gradients.items()}, forward
+
+    algorithm = fedreg.get(
+        "fedavg", backend, model=Quadratic(), client_update=Uphill(client_lr=0.5)
+    )
+    assert float(run(algorithm.build(holding(a=[3])))[0].weights["w"]) == -0.5 * 3

@@ -34,7 +34,7 @@ class OutputDir:
                 file.write(output)
 
     def save(self, new: files.SavedResults) -> None:
-        """Write files.json. An earlier command's is first kept under another name."""
+        """Write results.json. An earlier command's is first kept under another name."""
         current = self.path / files.FILE
         if self.saved is None and current.exists():
             self._earlier = unused(self.path, "results-{}.json")

@@ -4,12 +4,12 @@ from fedreg.protocol import Broadcast, Context, Tensors
 from fedreg_jax.algorithms.fedavg import sgd_step
 from fedreg_standard.algorithms import reconstruction
 from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
-from fedreg_standard.algorithms.reconstruction import Carry
+from fedreg_standard.algorithms.reconstruction import Carry, Reconstructing
 
 
 class ReconstructionClient(reconstruction.ReconstructionClient):
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
-        if not is_plain_sgd(self, ctx):
+        if not is_plain_sgd(self, ctx) or type(self).rebuild is not Reconstructing.rebuild:
             return super().step(ctx, broadcast, carry, batch)
         if ctx.phase == "support":
             local, _ = sgd_step(ctx, broadcast.weights, carry.local, batch, self.recon_lr)

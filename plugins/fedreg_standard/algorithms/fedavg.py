@@ -153,10 +153,15 @@ class FedAvgClient(LocalSGD):
 def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
     """Return whether a step is just minus the rate times the gradient of the model's loss.
 
-    That is the step which each framework's plugin writes in its own terms.
+    That is the step which each framework's plugin writes in its own terms. An overridden method
+    needs the portable step, which calls it.
     """
-    has_own_gradients = type(ctx.model).gradients is not Model.gradients
-    return not (client.client_momentum or client.weight_decay or has_own_gradients)
+    return (
+        not (client.client_momentum or client.weight_decay)
+        and type(ctx.model).gradients is Model.gradients
+        and type(client).gradients is LocalSGD.gradients
+        and type(client).descend is LocalSGD.descend
+    )
 
 
 class ServerOptimizer(ServerUpdate):

@@ -3,13 +3,13 @@
 from fedreg.protocol import Broadcast, Context, Tensors
 from fedreg_standard.algorithms import reconstruction
 from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
-from fedreg_standard.algorithms.reconstruction import Carry
+from fedreg_standard.algorithms.reconstruction import Carry, Reconstructing
 from fedreg_tf.algorithms.fedavg import sgd_step
 
 
 class ReconstructionClient(reconstruction.ReconstructionClient):
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
-        if not is_plain_sgd(self, ctx):
+        if not is_plain_sgd(self, ctx) or type(self).rebuild is not Reconstructing.rebuild:
             return super().step(ctx, broadcast, carry, batch)
         if ctx.phase == "support":
             local, _ = sgd_step(ctx, broadcast.weights, carry.local, batch, self.recon_lr)
