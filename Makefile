@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# The tests start hundreds of processes, each of which would compile fedreg again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow test-all docs bench check
 
