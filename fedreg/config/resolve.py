@@ -251,8 +251,8 @@ def _bypassed(config: RunConfig, winners: Mapping[OptionId, Setting]) -> Iterato
             continue
         for role, _ in (each for each in config.claimants(name) if each not in winners):
             yield (
-                f"{name} sets {flagged.role}.{name}. The option of {config.parts[role].name} is "
-                f"{role}.{name}, which stays {plain(config.parts[role].value(name))}."
+                f"The option {name} of {config.parts[role].name} stays "
+                f"{plain(config.parts[role].value(name))}. To change it, set {role}.{name}."
             )
 
 

@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from fedreg.data.opening import reading, require_size
+from fedreg.data.checked_open import reading, require_size
 from fedreg.errors import InputError
 
 

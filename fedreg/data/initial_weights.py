@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fedreg.data.opening import load_arrays, reading
+from fedreg.data.checked_open import load_arrays, reading
 from fedreg.errors import InputError, suggest
 
 

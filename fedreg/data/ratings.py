@@ -13,7 +13,7 @@ from fedreg.data.labels import LARGEST_TARGET
 from fedreg.data.tables import numerals
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples
-from fedreg.protocol.in_memory_data import Arrays
+from fedreg.protocol.arrays_option import Arrays
 
 HEADINGS = (
     ("user", "userid", "client", "clientid", "customer", "customerid"),

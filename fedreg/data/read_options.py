@@ -6,7 +6,7 @@ from typing import Literal
 
 from fedreg.data import column_names
 from fedreg.protocol import option
-from fedreg.protocol.in_memory_data import Arrays
+from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.options import Part
 
 COLUMN_LISTS = ("drop_columns", "text_columns")

@@ -19,7 +19,7 @@ from fedreg.harness.storage import shared_data
 from fedreg.harness.storage.fingerprint import Fingerprint, code_of, key_of
 from fedreg.harness.study.expand import Run
 from fedreg.protocol import Dataset, SampleScorer, Task
-from fedreg.protocol.in_memory_data import digest
+from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.options import values_of
 from fedreg.registry import code_hashes, serialize
 from fedreg.registry.catalog import Catalog, Registered

@@ -1,9 +1,9 @@
 """What a plugin's parts are made of."""
 
+from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
-from fedreg.protocol.in_memory_data import Arrays
 from fedreg.protocol.model import AdversarialModel, Forward, Model
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (

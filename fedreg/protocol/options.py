@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 import numpy as np
 
 from fedreg.errors import InputError, suggest
-from fedreg.protocol.in_memory_data import Arrays
+from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.method_typos import require_right_base
 from fedreg.protocol.schedule import Schedule
 

@@ -19,7 +19,8 @@ _UNSAID = ("checkpoint_every", "reuse", "baseline")
 def heading(task: str, rows: Sequence[SeedGroup]) -> str:
     """Name the task, and what is the same in all its rows."""
     facts, settings = _common(rows)
-    rest = {key: value for key, value in settings.items() if key not in facts}
+    told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
+    rest = {key: value for key, value in settings.items() if key not in told}
     pieces = [*facts.values(), *written(rest)]
     return f"{task}: {', '.join(pieces)}" if pieces else task
 

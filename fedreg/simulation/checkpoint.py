@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.errors import InputError, NewerFormat
 from fedreg.protocol import Tree
-from fedreg.protocol.in_memory_data import digest
+from fedreg.protocol.arrays_option import digest
 from fedreg.simulation.rounds import Simulation, State
 
 FORMAT = 1

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedreg import InputError
-from fedreg.data import FileTask, opening
+from fedreg.data import FileTask, checked_open
 from tests.toys import small_npz
 
 X, Y = np.arange(12.0).reshape(6, 2), np.array([0, 1, 2, 2, 1, 0])
@@ -96,7 +96,7 @@ def test_a_bad_array_is_named_with_the_cause(changes, message):
 
 
 def test_a_file_past_the_size_limit_is_refused_before_it_is_unpacked(monkeypatch):
-    monkeypatch.setattr(opening, "MOST_BYTES", 100)
+    monkeypatch.setattr(checked_open, "MOST_BYTES", 100)
     monkeypatch.delattr(np.lib.format, "read_array")
     with pytest.raises(InputError, match="over the limit"):
         read()

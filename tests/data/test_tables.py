@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedreg
-from fedreg.data import opening
+from fedreg.data import checked_open
 from fedreg.data.splits import with_test_data
 from fedreg.data.tables import numerals
 from tests.helpers import rows
@@ -197,7 +197,7 @@ def test_the_decimal_mark_can_be_given():
 
 
 def test_size_limits_are_checked_before_the_memory_is_taken(monkeypatch):
-    monkeypatch.setattr(opening, "MOST_BYTES", 200)
+    monkeypatch.setattr(checked_open, "MOST_BYTES", 200)
     with pytest.raises(fedreg.InputError, match=r"as 10 features.*over the limit"):
         read("a,y\n" + "".join(f"{c},{n % 2}\n" for n, c in enumerate("abcdefghij")))
     monkeypatch.delattr(csv, "reader")

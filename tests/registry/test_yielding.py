@@ -46,7 +46,7 @@ def test_options_with_the_cores_names_keep_their_own_defaults_and_are_reported(c
     assert (done.returncode, run["rounds"], run["history"][-1]["aggregator_seen"]) == (0, 2, 327)
     assert (run["options"]["aggregator.rounds"], run["options"]["bench.rounds"]) == (3, 2)
     assert "10 a round, 2 rounds" in done.stdout
-    assert "The option of mine is aggregator.rounds, which stays 3." in " ".join(
+    assert "The option rounds of mine stays 3. To change it, set aggregator.rounds." in " ".join(
         done.stdout.split()
     )
     for format in ("html", "md", "latex", "csv"):
@@ -58,7 +58,8 @@ def test_each_of_two_options_with_one_name_is_set_by_its_role(cli, numpy_backend
     command = [*BENCH, "--aggregator", "mine", "--rounds", 1]
     refused = cli(*command, "--set", "clients_per_round=4")
     assert "Write aggregator.clients_per_round or run.clients_per_round" in refused.stderr
-    cli(*command, "--set", "run.clients_per_round=4", "--set", "mine.rounds=5")
+    done = cli(*command, "--set", "run.clients_per_round=4", "--set", "mine.rounds=5")
+    assert ("4 a round" in done.stdout, "clients_per_round" in done.stdout) == (True, False)
     (row,) = saved_runs()[0]["history"]
     assert (row["clients"], row["aggregator_seen"]) == (4, 527)
 

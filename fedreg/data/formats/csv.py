@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedreg.data import column_names
-from fedreg.data.opening import reading, require_size
+from fedreg.data.checked_open import reading, require_size
 from fedreg.data.tables.numerals import is_number
 from fedreg.data.tables.table import Table, require_distinct
 from fedreg.errors import InputError

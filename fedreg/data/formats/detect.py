@@ -5,16 +5,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fedreg.data.checked_open import files_in, load_arrays, reading
 from fedreg.data.formats.idx import idx_files, read_idx_set
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import Named
 from fedreg.data.formats.tff_sqlite import read_sqlite
 from fedreg.data.labels import some
-from fedreg.data.opening import files_in, load_arrays, reading
 from fedreg.data.read_options import ReadOptions
 from fedreg.errors import InputError
 from fedreg.protocol import Examples
-from fedreg.protocol.in_memory_data import Arrays
+from fedreg.protocol.arrays_option import Arrays
 
 Tabular: TypeAlias = list[Path | Arrays | Examples]
 TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")

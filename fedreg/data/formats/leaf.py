@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.opening import reading, require_size
+from fedreg.data.checked_open import reading, require_size
 from fedreg.errors import InputError
 
 MOST_JSON_BYTES = 1 << 30

@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from fedreg.data.opening import reading, require_size
+from fedreg.data.checked_open import reading, require_size
 from fedreg.data.tables.table import Table, require_distinct, table_of_columns
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedreg.data import column_names
+from fedreg.data.checked_open import files_in, require_size
 from fedreg.data.formats.csv import read_text
 from fedreg.data.formats.detect import SPLITS, TABLES, format_of, split_folders
 from fedreg.data.formats.parquet import read_parquet
 from fedreg.data.labels import some
-from fedreg.data.opening import files_in, require_size
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables.table import Table, joined, table_of
 from fedreg.errors import InputError

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.checked_open import reading, require_size
 from fedreg.data.downloads import unpacked
 from fedreg.data.formats.tf_example import parse_example
-from fedreg.data.opening import reading, require_size
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Examples
 

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
+from fedreg.data.checked_open import require_size
 from fedreg.data.labels import labelled_dataset, some
-from fedreg.data.opening import require_size
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.encode import ColumnReader, twins

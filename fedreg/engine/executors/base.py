@@ -10,7 +10,7 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
-from fedreg.engine.executors.whole_cohort import Collusion, cohort_of
+from fedreg.engine.executors.cohort_updates import Collusion, cohort_of
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.data.clients import Clients, FederatedData
 from fedreg.protocol import DataSpec
-from fedreg.protocol.in_memory_data import digest
+from fedreg.protocol.arrays_option import digest
 
 
 def save(data: FederatedData, folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedreg.config.settings import parse_key
-from fedreg.data.opening import reading
+from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
 from fedreg.harness.study.spec import Settings, Study, StudyEntry
 from fedreg.registry.single_file import names_a_model

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, SampleScorer
-from fedreg_standard.metrics import pictures
+from fedreg_standard.metrics import sample_plot
 
 MOST_REAL = 10_000
 
@@ -46,4 +46,4 @@ class DistanceScorer(SampleScorer):
         return scores | {"samples": len(samples), "real_samples": len(self.real)}
 
     def picture(self, samples: NDArray[Any]) -> bytes:
-        return pictures.compare(values(samples), self.real)
+        return sample_plot.compare(values(samples), self.real)
