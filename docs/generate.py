@@ -9,9 +9,10 @@ from pathlib import Path
 import typer
 
 from fedreg.cli import app
+from fedreg.cli.show import spelt
 from fedreg.config.core_options import CORE
 from fedreg.protocol import Recipe
-from fedreg.protocol.options import options_of, plain
+from fedreg.protocol.options import options_of
 from fedreg.protocol.roles import part_kinds, recipe_roles
 from fedreg.registry import catalog, discovery
 from fedreg.registry.kinds import words
@@ -78,10 +79,6 @@ def options():
 
 def link(part):
     return f"[`{part}`](#{part})"
-
-
-def spelt(value):
-    return str(value).lower() if value is None or isinstance(value, bool) else str(plain(value))
 
 
 def part_section(name, part, described):

@@ -52,7 +52,7 @@ def _describe(known: Catalog, kind: str, name: str) -> Iterator[RenderableType]:
         yield from _options(PartConfig(name, forms[0]))
         if kind == "task":
             tuned = ", ".join(
-                f"{key}={_text(value)}" for key, value in declaration.defaults.items()
+                f"{key}={spelt(value)}" for key, value in declaration.defaults.items()
             )
             yield f"\nIts defaults for other parts: {tuned}"
 
@@ -75,12 +75,13 @@ def _algorithm(known: Catalog, name: str) -> Iterator[RenderableType]:
 
 def _options(part: PartConfig) -> Iterator[RenderableType]:
     rows = [
-        [name, _text(part.value(name)), f"{option.help} Takes {option.expects}.".strip()]
+        [name, spelt(part.value(name)), f"{option.help} Takes {option.expects}.".strip()]
         for name, option in part.options.items()
     ]
     if rows:
         yield Padding(columns(["option", "default", ""], rows), (0, 0, 0, 2), expand=False)
 
 
-def _text(value: Any) -> str:
+def spelt(value: Any) -> str:
+    """Return an option's value as `--set` takes it."""
     return str(value).lower() if value is None or isinstance(value, bool) else str(plain(value))

@@ -25,12 +25,12 @@ class PartConfig:
     given: frozenset[str] = frozenset()
     """The options that the user set."""
 
-    @property
+    @functools.cached_property
     def declaration(self) -> type[Any]:
         """The class that holds the part's options."""
         return self.source.declaration() if isinstance(self.source, Registered) else self.source
 
-    @property
+    @functools.cached_property
     def options(self) -> Mapping[str, Option]:
         """The options that it declares."""
         return options_of(self.declaration)

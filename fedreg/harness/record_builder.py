@@ -38,12 +38,14 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
     """Return a record with every field. Until it is filled in, it is that of a failed run."""
     empty: Any = dict
     bench = config.bench
+    options = config.options()
+    aggregator = config.parts["aggregator"]
     return {
         "id": None,
         "label": run.label,
         "algorithm": config.algorithm,
         "mirrors": config.mirrors,
-        "aggregator": config.parts["aggregator"].name,
+        "aggregator": aggregator.name,
         "backend": run.backend,
         "task": config.parts["task"].name,
         "seed": run.seed,
@@ -51,10 +53,10 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "device": None,
         "status": "failed",
         "error": None,
-        "options": json.loads(json.dumps(config.options(), default=_name_of)),
+        "options": json.loads(json.dumps(options, default=_name_of)),
         "given": dict(run.given),
         "tuning": None,
-        "weighted": _is_weighted(config),
+        "weighted": False if weighs_equally(options) else aggregator.declaration.weighted,
         "smooth": config.parts["model"].declaration.is_smooth is True,
         "data": empty(),
         "rounds": 0,
@@ -92,11 +94,3 @@ def filled(record: RunRecord, outcome: Outcome, code: str) -> RunRecord:
 
 def _name_of(value: Any) -> str:
     return str(getattr(value, "__name__", value))
-
-
-def _is_weighted(config: RunConfig) -> bool | None:
-    """Return whether clients count by their weights, if the aggregator says."""
-    if weighs_equally(config.options()):
-        return False
-    weighted: bool | None = config.parts["aggregator"].declaration.weighted
-    return weighted

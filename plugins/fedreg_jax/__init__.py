@@ -1,8 +1,7 @@
 """The JAX back end and the parts written in JAX. Importing this package doesn't import JAX."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.algorithms import fedavg, flars, gan, reconstruction
-from fedreg_standard.models import LAYERED
+from fedreg_standard.framework_parts import CLIENT_UPDATES, MODELS, SERVER_UPDATES, entries
 
 
 @hookimpl
@@ -13,27 +12,14 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return [
-        _entry("local-sgd", "algorithms.fedavg:FedAvgClient", fedavg.FedAvgClient),
-        _entry("flars-client", "algorithms.flars:FlarsClient", flars.FlarsClient),
-        _entry(
-            "reconstruction-client",
-            "algorithms.reconstruction:ReconstructionClient",
-            reconstruction.ReconstructionClient,
-        ),
-        _entry("gan-client", "algorithms.gan:GanClient", gan.GanClient),
-    ]
+    return entries(CLIENT_UPDATES, __name__, "jax")
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return [_entry("gan-server", "algorithms.gan:GanServer", gan.GanServer)]
+    return entries(SERVER_UPDATES, __name__, "jax")
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return [_entry(name, f"layers:MODELS.{base.__name__}", base) for name, base in LAYERED.items()]
-
-
-def _entry(name: str, target: str, portable: type) -> Entry:
-    return Entry(name, f"fedreg_jax.{target}", backend="jax", declaration=portable)
+    return entries(MODELS, __name__, "jax")

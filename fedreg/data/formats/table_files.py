@@ -55,10 +55,8 @@ def _one_file_a_client(folder: Path, is_header: Callable[[Sequence[str]], bool])
     require_size(folder, sum(file.stat().st_size for file in files))
     tables = [load_table(file, is_header) for file in files]
     widest = max(tables, key=lambda each: len(each.columns))
-    for name in (
-        name for name in widest.columns if not column_names.match(name, tables[0].columns)
-    ):
-        raise InputError(f"{tables[0].origin} lacks the column {name!r} of {widest.origin}.")
+    if lacked := [n for n in widest.columns if not column_names.match(n, tables[0].columns)]:
+        raise InputError(f"{tables[0].origin} lacks the column {lacked[0]!r} of {widest.origin}.")
     table = joined(str(folder), tables)
     table.clients = np.repeat(stems, [each.rows for each in tables])
     table.notes = [f"Each file in {folder} is a client.", *table.notes[:3]]

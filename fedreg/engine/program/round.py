@@ -68,14 +68,13 @@ class Program:
 
         self.server = ServerProgram(ctx, parts, update)
         self.transform_noise: Mapping[str, Noise] = {}
-        self.runs_when_empty = False
+        self.runs_when_empty = self.server.runs_when_empty
         with parts.blame("aggregator", "init"):
             zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in update.items()})
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
             self.bytes_up = int(aggregator.upload_bytes(ctx, update))
             if isinstance(aggregator, StreamingAggregator):
                 self.transform_noise = aggregator.client_noise(ctx, update)
-                self.runs_when_empty = aggregator.runs_when_empty
         self.bytes_down = sum(spec.nbytes for spec in tree.leaves(shared.broadcast))
         self.initial_state: ServerState = backend.put(state)
 

@@ -55,10 +55,14 @@ class ServerProgram:
 
     def __init__(self, ctx: Context, parts: Parts, update: Mapping[str, ArraySpec]) -> None:
         self._ctx, self._parts, self._update = ctx, parts, update
+        aggregator = parts.aggregator
+        self.runs_when_empty = bool(
+            isinstance(aggregator, StreamingAggregator) and aggregator.runs_when_empty
+        )
         with parts.blame("server_update", "phases"):
             self.phases = tuple(parts.server_update.phases(ctx))
         with parts.blame("aggregator", "noise"):
-            self.noise = dict(parts.aggregator.noise(ctx, update))
+            self.noise = dict(aggregator.noise(ctx, update))
 
     def apply(
         self, round: Array, state: ServerState, received: Sum | Cohort, noise: Tensors
@@ -95,9 +99,7 @@ class ServerProgram:
 
     def is_served(self, updates: Array) -> Array:
         """Return whether the server takes its step in a round with so many usable updates."""
-        aggregator = self._parts.aggregator
-        always = isinstance(aggregator, StreamingAggregator) and aggregator.runs_when_empty
-        return (updates > 0) | bool(always)
+        return (updates > 0) | self.runs_when_empty
 
     def accept(self, old: ServerState, new: ServerState, served: Array, sound: Array) -> Verdict:
         """Keep a round's new state, or undo the round. Every engine ends its rounds here.

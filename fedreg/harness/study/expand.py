@@ -157,6 +157,8 @@ def _given(found: Resolution, keys: Collection[str]) -> dict[str, Any]:
 
 def _candidates(tried: Sequence[Resolution], tuned: Collection[str]) -> list[Candidate]:
     """Return the settings that differ, if there is anything to choose among."""
+    if not tuned:
+        return []
     distinct: dict[str, Candidate] = {}
     for each in tried:
         distinct.setdefault(
