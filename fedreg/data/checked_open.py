@@ -1,13 +1,16 @@
 """Opening a user's file so that any failure names the file and the cause."""
 
+import bz2
 import contextlib
+import gzip
+import io
 import lzma
 import sqlite3
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +19,12 @@ from fedreg.errors import InputError
 
 MOST_BYTES = 8 << 30
 """The most that a file may unpack to, and that a table's features may take."""
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_PACKINGS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+}
 
 
 @contextlib.contextmanager
@@ -52,14 +61,55 @@ def require_size(path: object, size: int, limit: int | None = None) -> None:
         )
 
 
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    """Return a folder's files, sorted, without the hidden ones and a spreadsheet's lock files."""
+def opened(path: Path) -> IO[bytes]:
+    """Open a file, which gzip, bzip2 or xz may have packed."""
+    with path.open("rb") as file:
+        start = file.read(8)
+    opener = next((each for magic, each in _PACKINGS.items() if start.startswith(magic)), open)
+    return opener(path, "rb")
+
+
+def unpacked_bytes(path: Path, limit: int | None = None) -> bytes:
+    """Return a file's content, whose size is checked before the memory is taken."""
+    require_size(path, path.stat().st_size, limit)
+    with opened(path) as file:
+        while not isinstance(file, io.BufferedReader) and file.read(1 << 24):
+            require_size(f"{path}, unpacked,", file.tell(), limit)
+        file.seek(0)
+        return file.read()
+
+
+def text_in(path: Path, encoding: str | None, notes: list[str]) -> str:
+    """Return a file's text, without the byte order marks of the files that it was joined from."""
+    import chardet  # Workers may live in an environment without it.
+
+    content = unpacked_bytes(path)
+    if not (used := encoding):
+        # To chardet, a few escape codes make a short file binary.
+        shown = content.replace(b"\x1b", b" ") or b" "
+        used = chardet.detect(shown, max_bytes=len(shown), include_encodings=ENCODINGS)["encoding"]
+        if not used:
+            raise ValueError(
+                "it holds binary data, or text in none of UTF-8, UTF-16 and Windows-1252. If it is "
+                "text, name its encoding, as in encoding=shift-jis."
+            )
+        if not used.lower().startswith("utf") and not content.isascii():
+            notes.append(f"{path} is read as {used}. If letters look wrong, set encoding.")
     try:
-        found = sorted(each for each in folder.iterdir() if each.is_file())
+        return content.decode(used).replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+    except LookupError as error:
+        raise InputError(f"encoding={used} names no encoding, such as utf-8 or cp1251.") from error
+
+
+def entries_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return a folder's files and its folders, sorted, without hidden ones and programs' own."""
+    try:
+        shown = sorted(
+            e for e in folder.iterdir() if not e.name.startswith((".", "~$", "__MACOSX"))
+        )
+        return [each for each in shown if each.is_file()], [each for each in shown if each.is_dir()]
     except OSError as error:
         raise InputError(f"Can't read {folder}: {error.strerror}.") from error
-    shown = [each for each in found if not each.name.startswith((".", "~$"))]
-    return [each for each in shown if not suffixes or each.suffix.lower() in suffixes]
 
 
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -1,13 +1,14 @@
 """The federated data set: shared columns, and the rows that each client holds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import partitions
+from fedreg.data.scaling import Scale
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg.streams import Purpose, Streams
@@ -74,6 +75,8 @@ def federate(
         count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
         rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
         test = _split(dataset.test, how, count, 0, rng)
+    if dataset.scaling != "pooled":
+        train, test = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
     if mode != "federated":
         train = _alone(train, mode, notes)
     summary = {
@@ -86,6 +89,36 @@ def federate(
         "notes": notes,
     }
     return FederatedData(dataset.spec, train, test, summary)
+
+
+def _scaled_alone(
+    dataset: Dataset, train: Clients, test: Clients | None, is_own: bool, notes: list[str]
+) -> tuple[Clients, Clients | None]:
+    """Scale each client by its own training rows, so that no other client changes its update."""
+    if not dataset.standardize:
+        return train, test
+    places, rescales = dataset.standardize, dataset.scaling == "client"
+
+    def scaled(clients: Clients, known: Mapping[str, Scale], other: Scale | None) -> Clients:
+        x = clients.columns["x"].astype(np.float32)
+        for id, rows in _rows_of(clients):
+            (known.get(id) or other or Scale.of(x, rows, places, rescales)).apply(x, rows)
+        return replace(clients, columns={**clients.columns, "x": x})
+
+    x = train.columns["x"]
+    scales = {id: Scale.of(x, rows, places, rescales) for id, rows in _rows_of(train)}
+    if dataset.test is not None and dataset.test.clients is not None and test is not None:
+        test = scaled(test, scales if is_own else {}, None)
+    elif test is not None:
+        test = scaled(test, {}, Scale.of(x, train.rows, places, rescales))
+        if rescales:
+            notes.append("The test rows name no client, so all training rows give their scale.")
+    return scaled(train, scales, None), test
+
+
+def _rows_of(clients: Clients) -> Iterator[tuple[str, NDArray[Any]]]:
+    for index, rows in enumerate(np.split(clients.rows, clients.offsets[1:-1])):
+        yield str(index if clients.ids is None else clients.ids[index]), rows
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:

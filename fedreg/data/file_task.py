@@ -1,15 +1,23 @@
 """The base of the tasks that read a user's own data, in any format."""
 
-import math
 from dataclasses import replace
+from pathlib import Path
 
-from fedreg.data.formats import detect
-from fedreg.data.formats.named_arrays import Named, dataset_of_arrays
-from fedreg.data.read_options import ReadOptions
+from fedreg.data.axes import shaped
+from fedreg.data.checked_open import load_arrays
+from fedreg.data.folders import files_of
+from fedreg.data.formats import detect, idx
+from fedreg.data.formats.leaf import read_leaf
+from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_of_arrays
+from fedreg.data.formats.tff_sqlite import shards_of_database
+from fedreg.data.read_options import ReadOptions, as_declared
+from fedreg.data.shards import Shard, divided
 from fedreg.errors import InputError
-from fedreg.protocol import Dataset, Examples, Task
+from fedreg.protocol import Arrays, Dataset, Task
+from fedreg.protocol.options import options_of
 
-_FOR_TABLES = ("client_column", "text_columns", "missing", "decimal")
+_FOR_TABLES = ("client_column", "split_column", "text_columns", "keep_columns", "missing")
+_FOR_TEXT = ("decimal", "header", "encoding", "summary_row")
 
 
 class FileTask(ReadOptions, Task):
@@ -18,44 +26,68 @@ class FileTask(ReadOptions, Task):
     def read(self) -> Dataset:
         if self.data is None:
             raise InputError(f"The task {self.kind} needs your data: add --data PATH.")
+        options, origin = as_declared(self), str(self.data)
         notes: list[str] = []
-        format, train = detect.format_of(self.data), detect.load(self.data, self, notes)
-        test = None if self.test_data is None else detect.load(self.test_data, self, notes)
-        self._require_use(format, isinstance(train, Named))
-        if isinstance(train, Named) and not isinstance(test, list):
-            dataset = dataset_of_arrays(train, test, self.kind)
-        elif isinstance(train, list) and not isinstance(test, Named):
-            dataset = self._of_tables(train, test or [], notes)
-        else:
+        files = [_files(each, options, notes) for each in (self.data, self.test_data)]
+        files[:] = divided(files[0], files[1], notes)
+        own, given = ([s for file in each for s in _load(file, options, notes)] for each in files)
+        if not own:
+            raise InputError(f"{origin} has no rows.")
+        is_arrays = isinstance(own[0].content, dict)
+        if any(isinstance(each.content, dict) != is_arrays for each in (*own, *given)):
             raise InputError(f"Only one of {self.data} and {self.test_data} is a table.")
-        dataset = replace(dataset, notes=tuple(dict.fromkeys([*notes, *dataset.notes])))
-        return self._shaped(dataset) if self.input_shape else dataset
+        _require_use(options, files[0][0].content, is_arrays)
+        if is_arrays:
+            dataset = dataset_of_arrays(origin, *divided(own, given, notes), self.kind, notes)
+        else:
+            from fedreg.data.table_files import load_tables  # Workers may lack their pyarrow.
+            from fedreg.data.tables.columns import dataset_of_tables
 
-    def _of_tables(self, data: detect.Tabular, test: detect.Tabular, notes: list[str]) -> Dataset:
-        from fedreg.data.formats.table_files import load_tables  # Workers may lack their pyarrow.
-        from fedreg.data.tables.columns import dataset_of_tables
+            train, test = load_tables(own, given, options, notes)
+            dataset = dataset_of_tables(train, test, self.kind, options)
+        if options.scaling == "client" and (not dataset.standardize or self.kind == "generation"):
+            raise InputError(
+                f"scaling=client is for a table's numbers, and a label to predict. For {origin}, "
+                "set scaling=none."
+            )
+        every = tuple(dict.fromkeys([*notes, *dataset.notes]))
+        dataset = replace(dataset, notes=every, scaling=options.scaling)
+        return shaped(dataset, options.input_shape, options.channels)
 
-        own, given = ([t for each in s for t in load_tables(each, self)] for s in (data, test))
-        if given and len(own) > 1 and self.test_data != self.data:
-            notes.append(f"The test rows in {self.data} are unused: {self.test_data} has them.")
-        tested = given or own[1:]
-        return dataset_of_tables(own[0], tested[-1] if tested else None, self.kind, self)
 
-    def _require_use(self, format: str, is_arrays: bool) -> None:
-        idle = [*_FOR_TABLES] if is_arrays else ["input_shape"]
-        if format != "TFF SQLite":
-            idle += ["subset", "label_column", "drop_columns"] if is_arrays else ["subset"]
-        if given := [name for name in idle if getattr(self, name) != getattr(type(self), name)]:
-            raise InputError(f"{given[0]} does nothing for {self.data}, which is {format}.")
+def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -> list[Shard]:
+    if isinstance(data, Path):
+        return files_of(data, options.split_names, notes)
+    return [] if data is None else [Shard(str(data), data)]
 
-    def _shaped(self, dataset: Dataset) -> Dataset:
-        shape, stored = self.input_shape or (), dataset.spec.input_shape
-        if math.prod(shape) != math.prod(stored):
-            raise InputError(f"input_shape is {shape}, but an example has the shape {stored}.")
 
-        def shaped(rows: Examples) -> Examples:
-            x = rows.columns["x"].reshape(len(rows), *shape)
-            return replace(rows, columns={**rows.columns, "x": x})
+def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
+    """Return the splits of a file of arrays. A table's file is read later, with the others."""
+    data = file.content
+    if isinstance(data, Arrays):
+        roles = [(*role_of(name), values.ndim) for name, values in data.by_name.items()]
+        is_named = any(role == "x" and (split or rank > 1) for split, role, rank in roles)
+        return shards_of_arrays(file, data.by_name, notes) if is_named else [file]
+    format = detect.IMAGES if file.is_image else detect.format_of(data)
+    if format == detect.NPZ:
+        return shards_of_arrays(file, load_arrays(data), notes)
+    if format == detect.IDX:
+        arrays = {role: idx.read_idx(path) for role, path in idx.idx_pair(data).items()}
+        return shards_of_arrays(file, arrays, notes)
+    if format == detect.LEAF:
+        return shards_of_arrays(file, arrays, notes) if (arrays := read_leaf(data)) else []
+    return shards_of_database(file, options, notes) if format == detect.SQLITE else [file]
 
-        spec, test = replace(dataset.spec, input_shape=shape), dataset.test
-        return replace(dataset, spec=spec, train=shaped(dataset.train), test=test and shaped(test))
+
+def _require_use(options: ReadOptions, first: Path | Arrays, is_arrays: bool) -> None:
+    idle = [*_FOR_TABLES, *_FOR_TEXT] if is_arrays else []
+    if isinstance(first, Arrays) or detect.family_of(first) != detect.SQLITE:
+        idle += ["subset", "label_column", "drop_columns"] if is_arrays else ["subset"]
+    declared = {**options_of(ReadOptions), **options_of(type(options))}
+    for name in idle:
+        if getattr(options, name) not in (
+            declared[name].default,
+            options_of(ReadOptions)[name].default,
+        ):
+            what = "arrays" if is_arrays else "a table"
+            raise InputError(f"{name} does nothing for {options.data}, which holds {what}.")

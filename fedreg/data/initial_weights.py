@@ -18,6 +18,8 @@ def read_weights(path: Path) -> dict[str, NDArray[Any]]:
         return load_arrays(path)
     if path.suffix.lower() != ".safetensors":
         raise InputError(f"init={path} must be an .npz or .safetensors file.")
+    import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
+
     with reading(path, "a safetensors"):
         try:
             return safetensors.numpy.load_file(path)
@@ -37,7 +39,7 @@ def replace_weights(
             raise InputError(
                 f"{source} holds {name!r}, which the model lacks. {suggest(name, drawn)}"
             )
-        array = np.asarray(value)
+        array = _widened(np.asarray(value))
         if array.shape != drawn[name].shape:
             raise InputError(
                 f"{source}: {name} has the shape {array.shape}, but the model's has "
@@ -51,3 +53,10 @@ def replace_weights(
     if missing := sorted(drawn.keys() - given.keys() - optional):
         raise InputError(f"{source} lacks {', '.join(missing)}.")
     return weights
+
+
+def _widened(array: NDArray[Any]) -> NDArray[Any]:
+    """Return bfloat16, which an NPZ keeps as two plain bytes, as float32."""
+    if array.dtype.name not in ("bfloat16", "void16"):
+        return array
+    return np.asarray(array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)

@@ -26,6 +26,8 @@ def labelled_dataset(
             raise InputError(f"{origin}: a label is beyond {LARGEST_TARGET:g}. Scale them down.")
         return Dataset(DataSpec(shape), train, test, tuple(notes))
     names = _classes(origin, splits, notes)
+    if len(splits) > 1 and kind == "classification":
+        _refuse_other_spellings(origin, *splits)
 
     def numbered(split: Examples) -> Examples:
         labels = np.searchsorted(names, split.columns["y"].astype(names.dtype)).astype(np.int32)
@@ -41,10 +43,6 @@ def labelled_dataset(
 
 
 def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
-    if len({labels.dtype.kind for labels in splits}) > 1:
-        raise InputError(
-            f"{origin}: one of the training and test labels is text, the other numbers."
-        )
     names, is_number = np.unique(np.concatenate(splits)), splits[0].dtype.kind == "i"
     hint = " To predict a number, use -t regression." if is_number and len(names) > 1 else ""
     if not 2 <= len(names) <= MOST_CLASSES:
@@ -64,6 +62,27 @@ def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
     return names
 
 
-def some(values: Any) -> str:
+def _refuse_other_spellings(origin: str, train: Any, test: Any) -> None:
+    """No model can be right on a test label that is a training label in another spelling."""
+    unseen, untested = np.setdiff1d(test, train).tolist(), np.setdiff1d(train, test).tolist()
+    plain = {str(each).casefold().strip(" .'\""): each for each in untested}
+    twins = [(new, plain.get(str(new).casefold().strip(" .'\""))) for new in unseen]
+    for new, old in twins:
+        if old is not None:
+            raise InputError(
+                f"{origin}: the test rows have the label {new!r} where the training rows have "
+                f"{old!r}. Spell it alike in both."
+            )
+    if len(unseen) == len(np.unique(test)):
+        raise InputError(
+            f"{origin}: no test label is a training label. The test rows have "
+            f"{some(list(map(repr, unseen)))}, and the training rows "
+            f"{some(list(map(repr, untested)))}. Spell them alike. If the test rows have no real "
+            "labels, name rows that do with --test-data."
+        )
+
+
+def some(values: Any, longest: int | None = 40, most: int = 8) -> str:
     """Name the first few of a list."""
-    return ", ".join(str(each)[:40] for each in values[:8]) + (", ..." if len(values) > 8 else "")
+    shown = ", ".join(str(each)[:longest] for each in values[:most])
+    return shown + (", ..." if len(values) > most else "")

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedreg.data import column_names
 from fedreg.data.labels import LARGEST_TARGET
+from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples
@@ -20,6 +21,7 @@ HEADINGS = (
     ("item", "itemid", "movie", "movieid", "product", "productid"),
     ("rating", "ratings", "score", "stars"),
 )
+ITEMS = "the list of items (unless that list is public)"
 
 
 def read_ratings(
@@ -27,11 +29,15 @@ def read_ratings(
     test_path: str | os.PathLike[str] | Arrays | None = None,
     *,
     decimal: str = "auto",
+    header: str = "auto",
+    encoding: str | None = None,
+    summary_row: str = "error",
 ) -> Dataset:
     """Read the columns user, item and rating. Users are clients; items are numbered in order."""
     notes: list[str] = []
     sources = [p if isinstance(p, Arrays) else Path(p) for p in (path, test_path) if p is not None]
-    tables = [_read(each, decimal, notes) for each in sources]
+    options = _Options(decimal=decimal, header=header, encoding=encoding, summary_row=summary_row)  # type: ignore[arg-type]
+    tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)
     numbers = np.argsort(_order(ids.tolist())).astype(np.int32)[places]
     splits = []
@@ -47,7 +53,9 @@ def read_ratings(
     if unrated := len(ids) - len(np.unique(train.columns["item"])):
         notes.append(f"Warning: {unrated:,} item(s) of the test data have no training rating.")
     spec = DataSpec((), items=len(ids))
-    return Dataset(spec, train, test[0] if test else None, tuple(dict.fromkeys(notes)))
+    return Dataset(
+        spec, train, test[0] if test else None, tuple(dict.fromkeys(notes)), pooled=(ITEMS,)
+    )
 
 
 def _order(ids: list[str]) -> list[int]:
@@ -59,25 +67,27 @@ def _order(ids: list[str]) -> list[int]:
     return sorted(range(len(ids)), key=keys.__getitem__)
 
 
-def _is_header(cells: Sequence[str]) -> bool:
-    keys = set(map(column_names.key, cells))
-    return not any(keys.isdisjoint(names) for names in HEADINGS)
+class _Options(ReadOptions):
+    def is_header(self, cells: Sequence[str]) -> bool:
+        keys = set(map(column_names.key, cells))
+        return not any(keys.isdisjoint(names) for names in HEADINGS)
 
 
-def _read(source: Path | Arrays, decimal: str, notes: list[str]) -> list[Any]:
-    from fedreg.data.formats.table_files import load_table
-    from fedreg.data.tables.cells import Cells  # They need pyarrow, which some workers lack.
+def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list[Any]:
+    from fedreg.data.table_files import load_table  # They need pyarrow, which some workers lack.
+    from fedreg.data.tables.cells import Cells
 
-    table = load_table(source, _is_header, ("user", "item", "rating", "time"))
-    if not _is_header(list(table.columns)):
+    table = load_table(source, options, ("user", "item", "rating", "time"))
+    if not options.is_header(list(table.columns)):
         raise InputError(
             f"{source} needs a header with the columns user, item and rating, but has: "
-            f"{', '.join(table.columns)[:200]}"
+            f"{', '.join(table.columns)[:200]}. If it has just these, in this order, and no "
+            "header, set header=false."
         )
     names = [
         str(column_names.obvious(table.origin, [n], table.columns, "Rename one.")) for n in HEADINGS
     ]
-    cells = Cells(table, decimal, expects_thousands=False)
+    cells = Cells(table, options.decimal, expects_thousands=False)
     user, item, rating = cells.ids(names[0]), cells.ids(names[1]), cells.numbers(names[2])
     assert rating is not None
     faults = user == "", item == "", ~(np.abs(rating) <= LARGEST_TARGET)

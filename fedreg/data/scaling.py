@@ -1,6 +1,7 @@
 """Standardizing features on the training rows, once any others have been held out."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,59 @@ from fedreg.protocol import Dataset, Examples
 BLOCK_VALUES = 1 << 19
 
 
+@dataclass(frozen=True)
+class Scale:
+    """What takes some places of a flattened `x` to mean 0 and variance 1. NaN becomes the mean."""
+
+    places: NDArray[Any]
+    mean: NDArray[Any]
+    factor: NDArray[Any] | None
+    """None if only NaN is to be replaced."""
+
+    @classmethod
+    def of(
+        cls, x: NDArray[Any], rows: NDArray[Any], places: Sequence[int], rescales: bool = True
+    ) -> "Scale":
+        """Return the scale of some rows."""
+        flat, at = x.reshape(len(x), -1), np.array(places, int)
+        count, total, squares = np.zeros((3, len(at)))
+        for block in _blocks(flat, rows):
+            values = flat[block][:, at]
+            count += (~np.isnan(values)).sum(axis=0)
+            total += np.nansum(values, axis=0, dtype=np.float64)
+        mean = total / np.maximum(count, 1)
+        for block in _blocks(flat, rows):
+            squares += np.nansum((flat[block][:, at] - mean) ** 2, axis=0)
+        # A constant can't be learnt from, so it becomes 0.
+        deviation = np.sqrt(squares / np.maximum(count, 1))
+        factor = np.divide(1, deviation, out=np.zeros(len(at)), where=deviation > 0)
+        return cls(at, mean, factor if rescales else None)
+
+    def apply(self, x: NDArray[Any], rows: NDArray[Any]) -> None:
+        """Scale some rows of a contiguous `x`, in place."""
+        flat = x.reshape(len(x), -1)
+        for block in _blocks(flat, rows):
+            whole = flat[block]
+            values = whole[:, self.places]
+            if self.factor is None:
+                whole[:, self.places] = np.where(np.isnan(values), self.mean, values)
+            else:
+                whole[:, self.places] = np.nan_to_num((values - self.mean) * self.factor)
+            flat[block] = whole
+
+
 def standardized(dataset: Dataset, in_place: bool) -> Dataset:
-    """Scale the places that `dataset.standardize` lists to mean 0 and variance 1."""
+    """Scale the places that `dataset.standardize` lists by all the training rows."""
     if dataset.standardize is None or not len(dataset.train):
         return dataset
-    x, places = dataset.train.columns["x"], list(dataset.standardize)
-    count = np.maximum(sum((~np.isnan(x[rows, places])).sum(axis=0) for rows in _blocks(x)), 1)
-    mean = sum(np.nansum(x[rows, places], axis=0, dtype=np.float64) for rows in _blocks(x)) / count
-    variance = sum(np.nansum((x[rows, places] - mean) ** 2, axis=0) for rows in _blocks(x)) / count
-    # A constant, or a category that no training row has, can't be learnt from, so it becomes 0.
-    unseen = np.flatnonzero(~x.any(axis=0))
-    factor = np.divide(1, np.sqrt(variance), out=np.zeros(len(places)), where=variance > 0)
+    x = dataset.train.columns["x"]
+    scale = Scale.of(x, np.arange(len(x)), dataset.standardize)
+    unseen = ~x.any(axis=0)  # Nor can a category be learnt from that no training row has.
 
     def scaled(examples: Examples) -> Examples:
-        values = examples.columns["x"].astype(np.float32, copy=not in_place)
-        for rows in _blocks(values):
-            values[rows, places] = np.nan_to_num((values[rows, places] - mean) * factor)
+        values = examples.columns["x"].astype(np.float32, order="C", copy=not in_place)
+        if len(values):
+            scale.apply(values, np.arange(len(values)))
         values[:, unseen] = 0
         return replace(examples, columns={**examples.columns, "x": values})
 
@@ -34,6 +72,6 @@ def standardized(dataset: Dataset, in_place: bool) -> Dataset:
     return replace(dataset, train=scaled(dataset.train), test=test, standardize=None)
 
 
-def _blocks(x: NDArray[Any]) -> list[slice]:
-    step = max(1, BLOCK_VALUES // x.shape[1])
-    return [slice(start, start + step) for start in range(0, len(x), step)]
+def _blocks(flat: NDArray[Any], rows: NDArray[Any]) -> list[NDArray[Any]]:
+    step = max(1, BLOCK_VALUES // flat.shape[1])
+    return [rows[start : start + step] for start in range(0, len(rows), step)]

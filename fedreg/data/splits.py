@@ -9,14 +9,19 @@ from fedreg.data.partitions import random_ranks
 from fedreg.data.scaling import standardized
 from fedreg.data.validation import checked, share_in_training
 from fedreg.errors import InputError
-from fedreg.protocol import Dataset, Task
+from fedreg.protocol import Dataset, Examples, Task
 from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
+
+FAR = 1000
+"""Labels whose mean is over so many standard deviations from 0 are shifted."""
+_FEATURE_SCALE = "the features' means and standard deviations (set scaling=client or scaling=none)"
+_LABEL_SCALE = "the label's mean and standard deviation (set scaling=none)"
 
 
 def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     """Return `dataset` with the rows to score on as its test data, held out as the task says."""
-    dataset, notes = checked(dataset), []
+    dataset, notes = checked(_near_zero(dataset)), []
     read = dataset.train
     if dataset.test is None and task.holdout != "none":
         dataset = _hold_out(task, dataset, "testing", 0)
@@ -30,14 +35,48 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
             )
     if task.score_on == "validation":
         dataset = _hold_out(task, dataset, "validation, from the training part", 1)
-    spec, labels = dataset.spec, dataset.train.columns.get("y")
+    spec, labels, pooled = dataset.spec, dataset.train.columns.get("y"), list(dataset.pooled)
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         mean, scale = labels.mean(dtype=np.float64), labels.std(dtype=np.float64)
-        spec = replace(spec, label_mean=float(mean), label_scale=float(scale) or 1.0)
+        if dataset.scaling == "pooled":
+            spec = replace(spec, label_mean=float(mean), label_scale=float(scale) or 1.0)
+            pooled += [_LABEL_SCALE] if task.kind == "regression" else []
+        else:
+            spec = replace(spec, baseline=float(mean))
+            if max(abs(mean), scale) > 10:
+                notes.append(
+                    f"Warning: with scaling={dataset.scaling} the labels are not scaled, and they "
+                    f"are about {max(abs(mean), scale):.3g} in size. Give them in units that make "
+                    "them about 1, or lower client_lr."
+                )
     if "x" in dataset.train.columns:
         spec = replace(spec, is_scaled=bool(dataset.train.columns["x"].dtype == np.uint8))
-    dataset = standardized(dataset, in_place=dataset.train is not read)  # Then it is a copy.
-    return replace(dataset, spec=spec, notes=(*dataset.notes, *notes))
+    if dataset.scaling == "pooled":
+        pooled[:0] = [_FEATURE_SCALE] if dataset.standardize else []
+        dataset = standardized(dataset, in_place=dataset.train is not read)  # Then it is a copy.
+    return replace(dataset, spec=spec, notes=(*dataset.notes, *notes), pooled=tuple(pooled))
+
+
+def _near_zero(dataset: Dataset) -> Dataset:
+    """float32 would blur labels that are close together and far from 0, such as times."""
+    labels = np.asarray(dataset.train.columns.get("y", ()))
+    if labels.dtype != np.float64 or not labels.size or dataset.scaling != "pooled":
+        return dataset
+    offset = float(np.round(labels.mean()))
+    if "x" not in dataset.train.columns or not abs(offset) > FAR * labels.std() > 0:
+        return dataset
+
+    def shifted(rows: Examples) -> Examples:
+        return replace(rows, columns={**rows.columns, "y": np.asarray(rows.columns["y"]) - offset})
+
+    note = f"The labels are counted from {offset:.17g}, to keep their precision. No error changes."
+    return replace(
+        dataset,
+        train=shifted(dataset.train),
+        test=None if dataset.test is None else shifted(dataset.test),
+        label_offset=offset,
+        notes=(*dataset.notes, note),
+    )
 
 
 def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int) -> Dataset:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -22,6 +22,8 @@ class DataSpec:
     """Their standard deviation, likewise."""
     is_scaled: bool = False
     """Whether `x` is stored as uint8, and so arrives divided by 255. fedreg fills it in."""
+    baseline: float | None = None
+    """The training rows' mean `y` if `label_mean` is left at 0, since the labels aren't scaled."""
 
     @property
     def outputs(self) -> int:
@@ -66,3 +68,9 @@ class Dataset:
     about: Mapping[str, str] = field(default_factory=dict)
     """How each column was read, for `fedreg data`."""
     class_names: tuple[str, ...] = ()
+    scaling: Literal["pooled", "client", "none"] = "pooled"
+    """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
+    pooled: tuple[str, ...] = ()
+    """What was computed from all clients' rows, which no epsilon covers, and how to avoid each."""
+    label_offset: float = 0.0
+    """What was taken off labels that are too far from 0 for float32. fedreg fills it in."""

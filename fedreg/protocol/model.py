@@ -80,7 +80,9 @@ class Model(RunPart):
         return {
             "mae": lambda outputs, batch: xp.abs(error(outputs, batch)),
             "mse": lambda outputs, batch: xp.square(error(outputs, batch)),
-            "baseline_mse": lambda outputs, batch: xp.square(data.label_mean - batch["y"]),
+            "baseline_mse": lambda outputs, batch: xp.square(
+                (data.baseline or data.label_mean) - batch["y"]
+            ),
         }
 
     def finish_metrics(self, means: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -141,7 +141,7 @@ class Part:
         for name in sorted(changed):
             # The class may be older than an option that yields, and mean something else by it.
             if inherited[name].metadata.get(_KEY, {}).get("yields"):
-                if inspect.isfunction(vars(cls)[name]):
+                if not _fits(cls, name):
                     annotations.setdefault(name, ClassVar[Any])
                 if name in annotations:
                     changed.remove(name)
@@ -168,6 +168,19 @@ class Part:
     def __post_init__(self) -> None:
         for name, declared in options_of(type(self)).items():
             object.__setattr__(self, name, declared.parse(getattr(self, name)))
+
+
+def _fits(part: type[Part], name: str) -> bool:
+    """Return whether what a class assigns to an inherited option is a value of that option."""
+    value = vars(part)[name]
+    if isinstance(value, dataclasses.Field):
+        return True
+    bases = [options_of(base) for base in part.__mro__[1:] if issubclass(base, Part)]
+    try:
+        next(options[name] for options in reversed(bases) if name in options).parse(value)
+    except InputError:
+        return False
+    return not inspect.isfunction(value)
 
 
 def options_of(part: type[Part]) -> Mapping[str, Option]:

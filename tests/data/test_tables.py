@@ -75,9 +75,6 @@ def test_a_folder_has_a_file_for_each_client_whose_columns_may_be_in_any_order()
     Path("all/train/8.csv").write_text("size,label\n1,cat\n")
     with pytest.raises(fedreg.InputError, match=r"8\.csv lacks the column 'colour'"):
         read(Path("all"))
-    Path("all/train/8.csv").rename("all/train/test.csv")
-    with pytest.raises(fedreg.InputError, match="looks like a split"):
-        read(Path("all/train"))
 
 
 def test_numbers_are_standardized_on_the_training_rows_alone():
@@ -134,11 +131,14 @@ def test_regression_keeps_its_labels_and_generation_needs_none():
         (CLEAN + "\n7,,red,cat\n", "line 6, column 'size': the cell is blank.*missing=mean"),
         (CLEAN + "7,n/a,red,cat\n", "line 5, column 'size': 'n/a' marks a missing value"),
         (CLEAN + "7,big,red,cat\n", "line 5, column 'size': 'big' is not a number"),
-        (CLEAN + "7,inf,red,cat\n", "line 5, column 'size': 'inf' is too large"),
+        (CLEAN + "7,1e31,red,cat\n", "line 5, column 'size': '1e31' is too large"),
+        (CLEAN + "7,-inf,red,cat\n", "line 5, column 'size': '-inf' marks a missing value"),
         (CLEAN + "7,1,red,\n", "line 5, column 'label': the cell is blank"),
         (CLEAN + ",1,red,cat\n", "line 5, column 'client': the client is blank"),
         (CLEAN + "7,1,5,red,cat\n", "line 5: 5 cell"),
-        (CLEAN + CLEAN, "line 5, column 'size': 'size' is not a number"),
+        (CLEAN + "client,colour,size,label\n7,red,1,cat\n", "line 5 repeats the header in another"),
+        (CLEAN + '7,1,"red,cat\n7,2,red,dog\n', "line 6.*quotation mark unpaired"),
+        ("a,b,label\n1,5,2,0\n1,7,3,1\n", "line 2: 4 cell.*the header has 3"),
         (CLEAN + "Total,1006,,\n", "line 5.*summary row"),
         ('a,label\n"1,234",0\n5,1\n', "line 2, column 'a'.*thousands or decimals"),
         ("a;label\n950;0\n1.200;1\n", "line 3, column 'a'.*thousands or decimals"),
@@ -146,10 +146,10 @@ def test_regression_keeps_its_labels_and_generation_needs_none():
         ("a,label\n1,0\n2,1\n3,O\n", "line 4, column 'label': 'O' is not a number"),
         ("id,a,label\n1,1,0\n2,2,1\n,3,1\n", "line 4.*summary row"),
         ("a,label\n1,0\n2,0.5\n", "line 3, column 'label'.*-t regression"),
-        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1: a header is needed"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "line 1 looks like data"),
         ("a,b\n1,0\n", "which column is the label.*a, b"),
         ("a,label,target\n1,0,0\n", "'label' and 'target' could each be"),
-        ("a,a,label\n1,2,0\n", "two columns named 'a'"),
+        ("a,label,label\n1,2,0\n", "two columns named 'label'"),
         ("a,,label\n1,2,0\n", "column 2 has values, but no name"),
         ("client,label\n1,0\n", "no column to learn from"),
         ("note,y\n" + "".join(f"word {n},{n % 2}\n" for n in range(50)), "'note' has 50 different"),

@@ -18,6 +18,8 @@ def test_a_worker_needs_none_of_the_parents_libraries():
     loaded = set(done.stdout.split())
     assert "fedreg_standard" in loaded
     assert not loaded & {
+        "PIL",
+        "chardet",
         "dp_accounting",
         "filelock",
         "jinja2",

@@ -2,47 +2,40 @@
 
 import collections
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.checked_open import reading, require_size
+from fedreg.data.checked_open import reading, unpacked_bytes
 from fedreg.errors import InputError
 
 MOST_JSON_BYTES = 1 << 30
 """Parsed, a file takes several times its size."""
 
 
-def read_leaf(files: Sequence[Path], split: str) -> dict[str, NDArray[Any]]:
-    """Return the files' rows, merged, as `x_SPLIT`, `y_SPLIT` and `client_SPLIT`."""
-    ids: list[str] = []
-    xs: list[NDArray[Any]] = []
-    ys: list[NDArray[Any]] = []
-    size = 0
-    for file in files:
-        for user, x, y in _users(file):
-            if xs and (x.shape[1:] != xs[0].shape[1:] or y.shape[1:] != ys[0].shape[1:]):
-                raise InputError(
-                    f"{file}: the rows of the user {user!r} have another shape than {ids[0]!r}'s."
-                )
-            require_size(file.parent, size := size + x.nbytes)
-            ids.append(user)
-            xs.append(x)
-            ys.append(y)
-    if not ids:
-        raise InputError(f"{', '.join(map(str, files))}: no user has any rows.")
+def read_leaf(file: Path) -> dict[str, NDArray[Any]]:
+    """Return a file's rows as `x`, `y` and `client`, or nothing if it has none."""
+    users = list(_users(file))
+    if not users:
+        return {}
+    ids, xs, ys = zip(*users, strict=True)
+    for user, x, y in users:
+        if x.shape[1:] != xs[0].shape[1:] or y.shape[1:] != ys[0].shape[1:]:
+            raise InputError(
+                f"{file}: the rows of the user {user!r} have another shape than {ids[0]!r}'s."
+            )
     clients = np.repeat(ids, list(map(len, xs)))
-    columns = {"x": np.concatenate(xs), "y": np.concatenate(ys), "client": clients}
-    return {f"{name}_{split}": column for name, column in columns.items()}
+    return {"x": np.concatenate(xs), "y": np.concatenate(ys), "client": clients}
 
 
 def _users(file: Path) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
     with reading(file, "a LEAF JSON"):
-        require_size(file, file.stat().st_size, MOST_JSON_BYTES)
-        stored = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
+        stored = json.loads(
+            unpacked_bytes(file, MOST_JSON_BYTES), object_pairs_hook=_without_repeats
+        )
         data = stored.get("user_data") if isinstance(stored, dict) else None
         if not isinstance(data, dict) or not isinstance(stored.get("users"), list):
             raise ValueError("it needs the keys users and user_data.")

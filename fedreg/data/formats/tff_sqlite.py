@@ -11,9 +11,46 @@ from numpy.typing import NDArray
 
 from fedreg.data.checked_open import reading, require_size
 from fedreg.data.downloads import unpacked
+from fedreg.data.formats.named_arrays import shards_of_arrays
 from fedreg.data.formats.tf_example import parse_example
+from fedreg.data.labels import some
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import Shard
+from fedreg.data.split_names import TEST, TRAIN
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Examples
+
+
+def shards_of_database(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
+    """Return a database's one long feature as `x`, or else its single values as `Examples`."""
+    origin, splits = file.origin, read_sqlite(file.content, options.subset, notes)
+    names = list(splits[0].columns)
+    if list(splits[-1].columns) != names:
+        raise InputError(f"{origin}: the training and test splits have different features.")
+    dropped = options.listed("drop_columns", origin, names)
+    long = [n for n in names if splits[0].columns[n].shape[1] != 1 and n not in dropped]
+    if not long:
+        return [Shard(origin, each, s) for s, each in zip((TRAIN, TEST), splits, strict=False)]
+    label = options.label_of(origin, names)
+    inputs = [name for name in long if name != label]
+    if len(inputs) != 1:
+        raise InputError(
+            f"{origin} has the features {', '.join(names)}. Set label_column, and drop_columns so "
+            "that one input remains."
+        )
+    unused = [name for name in names if name not in (label, inputs[0])]
+    notes.append(
+        f"Read from {origin}: the input ({inputs[0]}); the label ({label or 'none'})"
+        + (f"; unused ({some(unused)})." if unused else ".")
+    )
+    xs = [each.columns[inputs[0]] for each in splits]
+    is_pixels = all(x.dtype.kind == "i" and x.min() >= 0 and 127 < x.max() < 256 for x in xs)
+    arrays: dict[str, Any] = {}
+    for split, each, x in zip((TRAIN, TEST), splits, xs, strict=False):
+        arrays[f"x_{split}"] = x.astype(np.uint8) if is_pixels else x
+        arrays[f"client_{split}"] = each.clients
+        arrays |= {f"y_{split}": each.columns[label]} if label else {}
+    return shards_of_arrays(file, arrays, notes)
 
 
 def read_sqlite(path: Path, subset: str | None, notes: list[str]) -> list[Examples]:

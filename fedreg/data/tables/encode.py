@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,104 +10,153 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data.labels import some
-from fedreg.data.read_options import ReadOptions
-from fedreg.data.tables import numerals
+from fedreg.data.read_options import ReadOptions, adding
+from fedreg.data.tables import images, numerals
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.table import Table, distinct, text_of
+from fedreg.data.tables.roles import id_role
+from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError
 from fedreg.protocol import TaskKind
 
 MOST_CATEGORIES = 1000
+MOST_FAULTS = 20
 CLASS_NAMES = ("none", "-", "--")
 """Among numbers they mark a missing value, but among words they may well be classes."""
+Feature: TypeAlias = tuple[NDArray[Any] | None, str]
+"""A column's values, and how it was read. The values are categories' numbers if they have one axis,
+numbers if they have two, and the whole input if they have more."""
 
 
 class ColumnReader:
     """Reads the label and the features, and keeps track of the rows that are whole."""
 
-    def __init__(self, table: Table, options: ReadOptions) -> None:
-        self._table, self._missing = table, options.missing
-        self._cells = Cells(table, options.decimal)
+    def __init__(self, table: Table, options: ReadOptions, names: list[str]) -> None:
+        self._table, self._options, self._cells = table, options, Cells(table, options.decimal)
+        self._texts = set(options.listed("text_columns", table.origin, names))
+        self._wanted = set(options.listed("keep_columns", table.origin, names))
         self.kept = np.ones(table.rows, bool)
 
-    def labels(self, name: str, kind: TaskKind, is_text: bool) -> NDArray[Any]:
-        advice = " Set missing=drop to leave such rows out."
-        if kind == "regression":
-            values = self._cells.numbers(name)
-            assert values is not None
-            self._drop(name, np.isnan(values), advice)
-            return values.astype(np.float32)
-        names = self._cells.ids(name)
-        different, counts = (each.tolist() for each in np.unique(names, return_counts=True))
-        given = [
-            (c, n)
-            for c, n in zip(different, counts, strict=True)
-            if c.lower() not in numerals.MISSING
-        ]
-        is_numeric = sum(n if numerals.is_number(cell) else -n for cell, n in given) >= 0
-        as_text = f" If it is a class, set text_columns={name}."
-        if is_text or not is_numeric:
-            missing = (
-                [""] if is_text else [each for each in numerals.MISSING if each not in CLASS_NAMES]
+    def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
+        """Return the labels: numbers in regression, and otherwise whole numbers or text."""
+        if is_list(self._table.columns[name].type):
+            raise InputError(
+                f"{self._table.origin}: the column {name!r} holds lists, as multi-label data does. "
+                "fedreg predicts one class or number a row, so give each row one label."
             )
-            self._drop(name, np.isin(np.char.lower(names), missing), advice + as_text)
-            self._table.notes += twins(name, different)
-            return names
-        values = self._cells.numbers(name, as_text)
+        advice, is_text = " Set missing=drop to leave such rows out.", name in self._texts
+        as_text = f" If it is a class, set {adding(self._options, 'text_columns', name)}."
+        if kind != "regression":
+            names, places = self._cells.distinct_ids(name)
+            lower = np.char.lower(names)
+            votes = np.where(list(map(numerals.is_number, names)), 1, -1) * np.bincount(places)
+            if is_text or votes[~np.isin(lower, numerals.MISSING)].sum() < 0:
+                missing = [each for each in numerals.MISSING if each not in CLASS_NAMES]
+                self._drop(
+                    name, np.isin(lower, [""] if is_text else missing)[places], advice + as_text
+                )
+                self._table.notes += twins(name, sorted(names.tolist()))
+                return names.take(places)
+        values = self._cells.numbers(name, "" if kind == "regression" else as_text)
         assert values is not None
         self._drop(name, np.isnan(values), advice)
+        if kind == "regression":
+            return values
         if (odd := (np.nan_to_num(values) % 1 != 0) | (np.abs(values) > 2**53)).any():
-            problem = (
-                f"{str(names[odd.argmax()])!r} is no class. To predict a number, use -t regression."
-            )
+            cell = str(names[places[odd.argmax()]])
+            problem = f"{cell!r} is no class. To predict a number, use -t regression."
             raise self._table.fault(odd.argmax(), name, problem)
         return np.array(np.nan_to_num(values), np.int64)
 
-    def feature(self, name: str, is_text: bool) -> tuple[NDArray[Any], str]:
-        """Return a column's numbers or its categories' numbers, or -1 if it gives no feature."""
-        advice = f" Correct it, or set text_columns={name} or drop_columns={name}."
-        values = None if is_text else self._cells.numbers(name, advice, required=False)
-        found = self._categories(name, is_text) if values is None else self._numbers(name, values)
-        del self._table.columns[name]
-        pa.default_memory_pool().release_unused()
-        return found
+    def features(self, names: list[str]) -> dict[str, Feature]:
+        """Read the columns, so that an error can name all that are at fault."""
+        if inputs := [name for name in names if self._is_whole_input(name)]:
+            return dict.fromkeys(names, (None, "unused")) | {inputs[0]: self._input(inputs)}
+        features, faults = {}, {}
+        for name in names:
+            try:
+                features[name] = self._feature(name)
+            except InputError as error:
+                faults[name] = error
+                if len(faults) == MOST_FAULTS:
+                    break
+            del self._table.columns[name]
+            if self._table.rows > 100_000:
+                pa.default_memory_pool().release_unused()
+        for name, fault in faults.items():
+            others = [each for each in faults if each != name]
+            raise InputError(f"{fault} These have faults too: {some(others)}.") if others else fault
+        return features
 
-    def _numbers(self, name: str, values: NDArray[Any]) -> tuple[NDArray[Any], str]:
-        blank, none = np.isnan(values), np.broadcast_to(np.int8(-1), values.shape)
-        if blank.all():
-            return none, "left out, as empty"
-        counts_up = np.delete(np.diff(values, prepend=0) == 1, self._table.starts)
-        if len(counts_up) >= 19 and values[0] in (0, 1) and counts_up.all():
-            return none, "left out, as row numbers"
-        if len(values) >= 20 and (values % 1 == 0).all() and len(np.unique(values)) == len(values):
-            if re.search(
-                r"(id|\b(no|nr|number|code|key))$", name.lower().replace("_", " ").rstrip(".")
-            ):
-                return none, "left out, as ids"
-            if np.delete(np.diff(values, prepend=0) > 0, self._table.starts).all():
-                self._table.notes.append(
-                    f"Warning: {name!r} rises in every row. If it is an id: drop_columns={name}."
-                )
-        if self._missing != "mean":
-            self._drop(name, blank, " Set missing=mean to fill such cells, or missing=drop.")
-        elif blank.any():
-            self._table.notes.append(
-                f"{blank.sum():,} missing value(s) of {name!r} take the training rows' mean."
+    def _is_whole_input(self, name: str) -> bool:
+        column = self._table.columns[name]
+        is_grid = is_list(column.type) and is_list(column.type.value_type)
+        return is_grid or images.holds_images(column)
+
+    def _input(self, names: list[str]) -> Feature:
+        name, origin = names[0], self._table.origin
+        if len(names) > 1:
+            raise InputError(
+                f"{origin}: {some(names)} could each be the input. Keep one, as with "
+                f"{adding(self._options, 'drop_columns', *names[1:])}."
             )
-        low, high = np.nanmin(values), np.nanmax(values)
-        # float32 would blur numbers that are close together and far from 0, such as times.
-        shift = low if abs(low) > 100 * (high - low) else 0
-        return (values - shift).astype(np.float32), f"numbers, standardized: {low:g} to {high:g}"
+        if images.holds_images(self._table.columns[name]):
+            x = images.decoded(self._table, name, self._options.input_shape)
+        else:
+            x = self._cells.lists(name)
+            is_pixels = x.min() >= 0 and 127 < x.max() < 256 and not (x % 1).any()
+            x = x.astype(np.uint8 if is_pixels or x.dtype == np.uint8 else np.float32)
+            blank = np.isnan(x).reshape(len(x), -1).any(axis=1)
+            self._drop(name, blank, " Set missing=drop to leave such rows out.")
+        scaled = ", divided by 255" if x.dtype == np.uint8 else ""
+        return x, f"the input{scaled}: {'x'.join(map(str, x.shape[1:]))}"
 
-    def _categories(self, name: str, is_named: bool) -> tuple[NDArray[Any], str]:
+    def _feature(self, name: str) -> Feature:
+        if is_list(self._table.columns[name].type):
+            return self._numbers(name, self._cells.lists(name))
+        if name in self._texts:
+            return self._categories(name)
+        either = (adding(self._options, each, name) for each in ("text_columns", "drop_columns"))
+        advice = f" Correct it, or set {' or '.join(either)}."
+        if (values := self._cells.numbers(name, advice, required=False)) is None:
+            return self._categories(name)
+        if name not in self._wanted and (role := id_role(self._table, name, values, self._options)):
+            return None, role
+        return self._numbers(name, values[:, None])
+
+    def _numbers(self, name: str, values: NDArray[Any]) -> Feature:
+        if (blank := np.isnan(values)).all():
+            return None, "left out, as empty"
+        is_pooled = self._options.scaling == "pooled"
+        if self._options.missing != "mean":
+            advice = " Set missing=mean to fill such cells, or missing=drop."
+            self._drop(name, blank.any(axis=1), advice)
+        elif blank.any():
+            whose = "the training rows'" if is_pooled else "their client's"
+            self._table.notes.append(
+                f"{blank.sum():,} missing value(s) of {name!r} take {whose} mean."
+            )
+        low, high = (each.reduce(values).astype(np.float64) for each in (np.fmin, np.fmax))
+        how = "numbers" if self._options.scaling == "none" else "numbers, standardized"
+        if self._options.scaling != "none":
+            # float32 would blur numbers that are close together and far from 0, such as times.
+            is_far = np.abs(low) > 100 * (high - low)
+            values = values - np.where(is_far, low, 0) if is_far.any() else values
+        return values.astype(np.float32), f"{how}: {np.nanmin(low):g} to {np.nanmax(high):g}"
+
+    def _categories(self, name: str) -> Feature:
         rows, text = self._table.rows, text_of(self._table, name, self._table.columns[name])
-        count = pc.count_distinct(text).as_py()
-        is_date = re.match(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}", str(pc.max(text))) and not is_named
-        if count > (20 if is_date else min(MOST_CATEGORIES, max(20, rows / 2))):
+        count, most = pc.count_distinct(text).as_py(), min(MOST_CATEGORIES, max(20, rows / 2))
+        if name in self._wanted:
+            most = MOST_CATEGORIES
+        elif name not in self._texts and re.match(r"\d{1,4}([-/.])\w{1,3}\1\d", str(pc.max(text))):
+            most = 20
+        if count > most:
+            keep = adding(self._options, "keep_columns", name)
             raise InputError(
                 f"{self._table.origin}: the column {name!r} has {count:,} different texts in "
                 f"{rows:,} rows, such as {str(text[0])[:40]!r}. Ids, dates and free text are no "
-                f"features. Leave it out with --set drop_columns={name}."
+                f"features. Leave it out with --set {adding(self._options, 'drop_columns', name)}."
+                + (f" If they are categories, set {keep}." if count <= MOST_CATEGORIES else "")
             )
         cells, places = distinct(text)
         names, numbers = np.unique(
@@ -118,9 +167,10 @@ class ColumnReader:
         return numbers.astype(np.int16)[places], f"text, one-hot: {len(names):,} values, {shown}"
 
     def _drop(self, name: str, blank: NDArray[Any], advice: str) -> None:
-        if blank.any() and self._missing != "drop":
+        if blank.any() and self._options.missing != "drop":
             cell = self._table.columns[name][int(blank.argmax())].as_py()
-            what = "the cell is blank" if cell in ("", None) else f"{cell!r} marks a missing value"
+            what = f"{repr(cell)[:60]} marks a missing value"
+            what = "the cell is blank" if cell in ("", None) else what
             raise self._table.fault(blank.argmax(), name, f"{what}.{advice}")
         self.kept &= ~blank
 

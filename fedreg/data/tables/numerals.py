@@ -2,9 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n", "<na>")
-MARKS = ("point", "comma")
+NO_NUMBERS = (
+    *MISSING,
+    "#div/0!",
+    *(sign + inf for sign in ("", "+", "-") for inf in ("inf", "infinity")),
+)
+"""What counts as missing among numbers."""
 _DRESSED = re.compile(r"([+-]?)(?:[$€£¥]\s*)?([+-]?)(.*?)\s*([$€£¥%]?)", re.DOTALL)
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _FORMS = {
@@ -39,6 +48,8 @@ def is_number(text: str) -> bool:
     return bool(readings(text))
 
 
-def marks_in(cells: Iterable[dict[str, float]]) -> set[str]:
-    """Return the decimal marks that some cells' readings leave no doubt of."""
-    return {mark for each in cells if len(each) == 1 for mark in each}
+def both_readings(cells: Iterable[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return some cells' values with a decimal point, and with a comma. NaN is no number."""
+    found = list(map(readings, cells))
+    point, comma = (np.array([each.get(mark, np.nan) for each in found]) for mark in _FORMS)
+    return point, comma

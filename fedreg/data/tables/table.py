@@ -1,10 +1,9 @@
 """A table of named Arrow columns, which knows where each row came from."""
 
-import bisect
-import itertools
+import collections
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, SupportsInt
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
+from fedreg.data.labels import some
 from fedreg.errors import InputError
+
+
+class Source(NamedTuple):
+    """A file that rows came from."""
+
+    where: Callable[[int], str]
+    """Names a row's place, as in `data.csv, line 7`."""
+    separator: str = ""
 
 
 @dataclass
@@ -21,26 +29,54 @@ class Table:
 
     origin: str
     columns: dict[str, Any]
-    where: Callable[[int], str]
-    """Names a row's place, as in `data.csv, line 7`."""
-    notes: list[str] = field(default_factory=list)
+    sources: list[Source]
+    source: NDArray[Any]
+    """Each row's place in `sources`."""
+    position: NDArray[Any]
+    """Each row's place in its source."""
+    notes: list[str]
     clients: NDArray[Any] | None = None
     """Each row's client, if its file or split tells."""
-    has_semicolons: bool = False
-    starts: Sequence[int] = (0,)
-    """The first row of each file that it was joined from."""
+    split_column: str | None = None
+    class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a column of classes' numbers, the names that its file gives them."""
 
-    def __post_init__(self) -> None:
-        self.rows = len(next(iter(self.columns.values()), ()))
+    @classmethod
+    def of(
+        cls, origin: str, columns: dict[str, Any], source: Source, notes: Sequence[str] = ()
+    ) -> "Table":
+        """Return the table of one source."""
+        position = np.arange(len(next(iter(columns.values()), ())), dtype=np.int32)
+        return cls(origin, columns, [source], np.zeros_like(position), position, list(notes))
+
+    @property
+    def rows(self) -> int:
+        """How many rows it has."""
+        return len(self.position)
+
+    def where(self, row: SupportsInt) -> str:
+        """Name a row's place."""
+        return self.sources[int(self.source[int(row)])].where(int(self.position[int(row)]))
 
     def fault(self, row: SupportsInt, column: str, problem: str) -> InputError:
         """Return the error for one cell."""
-        return InputError(f"{self.where(int(row))}, column {column!r}: {problem}")
+        return InputError(f"{self.where(row)}, column {column!r}: {problem}")
+
+    def take(self, rows: NDArray[Any]) -> "Table":
+        """Return the rows that an array of booleans picks."""
+        mask = pa.array(rows)
+        return replace(
+            self,
+            columns={name: column.filter(mask) for name, column in self.columns.items()},
+            source=self.source[rows],
+            position=self.position[rows],
+            clients=None if self.clients is None else self.clients[rows],
+        )
 
 
 def table_of(origin: str, arrays: Mapping[str, NDArray[Any]]) -> Table:
     """Return a table of flat arrays. Its rows are counted from 0, as Python does."""
-    columns = {}
+    columns = []
     for name, values in arrays.items():
         if values.ndim != 1 or len(values) != len(next(iter(arrays.values()))):
             raise InputError(
@@ -48,53 +84,99 @@ def table_of(origin: str, arrays: Mapping[str, NDArray[Any]]) -> Table:
                 "and of one length. Other arrays need the names x_train and y_train."
             )
         try:
-            columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
+            columns.append(pa.chunked_array([pa.array(values, from_pandas=True)]))
         except (pa.ArrowException, OverflowError):
-            columns[name] = pa.chunked_array([["" if v is None else str(v) for v in values]])
-    return table_of_columns(origin, columns, 0)
+            columns.append(pa.chunked_array([["" if v is None else str(v) for v in values]]))
+    return table_of_columns(origin, list(arrays), columns, 0)
 
 
-def require_distinct(origin: str, names: Sequence[str]) -> None:
-    """Refuse two columns of one name."""
-    for name, following in itertools.pairwise(sorted(names)):
-        if name == following:
-            raise InputError(f"{origin} has two columns named {name!r}. Rename one.")
+def table_of_columns(
+    origin: str, names: Sequence[str], stored: Sequence[Any], first_row: int
+) -> Table:
+    """Return a table of Arrow columns of any type."""
+    notes: list[str] = []
+    columns = {}
+    for name, column in zip(made_distinct(origin, names, notes), stored, strict=True):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if isinstance(column.type, pa.BaseExtensionType) and pa.types.is_nested(
+            storage := column.type.storage_type
+        ):
+            column = pa.chunked_array([chunk.storage for chunk in column.chunks], storage)
+        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            column = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        columns[name] = column
+    source = Source(lambda row: f"{origin}, row {row + first_row}")
+    if not (table := Table.of(origin, columns, source, notes)).rows:
+        raise InputError(f"{origin} has no rows.")
+    return table
 
 
-def joined(origin: str, tables: Sequence[Table]) -> Table:
+def made_distinct(origin: str, names: Sequence[str], notes: list[str]) -> list[str]:
+    """Number a name's repeats as pandas does: `a`, `a.1`, `a.2`."""
+    taken, counts, distinct, added = set(names), collections.Counter[str](), [], []
+    for name in names:
+        new = name
+        while counts[name] and (new := f"{name}.{counts[name]}") in taken:
+            counts[name] += 1
+        counts[name] += 1
+        distinct.append(new)
+        added += [new] if new != name else []
+    if added:
+        notes.append(f"{origin} repeats columns' names. The repeats are read as: {some(added)}.")
+    return distinct
+
+
+def joined(origin: str, tables: Sequence[Table], advice: str = "") -> Table:
     """Return the rows of several tables, in the columns of the first."""
     first, columns = tables[0], {}
+    matched = [column_names.matched(first.columns, table.columns) for table in tables]
+    for table, own in zip(tables, matched, strict=True):
+        if lacked := [name for name in first.columns if name not in own]:
+            raise InputError(
+                f"{table.origin} lacks the column {lacked[0]!r} of {first.origin}.{advice}"
+            )
     for name in first.columns:
-        pieces = []
-        for table in tables:
-            if (own := column_names.match(name, table.columns)) is None:
-                raise InputError(f"{table.origin} lacks the column {name!r} of {first.origin}.")
-            pieces.append(table.columns[own])
+        pieces = [table.columns[own[name]] for table, own in zip(tables, matched, strict=True)]
         if len({piece.type for piece in pieces}) > 1:
-            pieces = [_as_written(t, name, p) for t, p in zip(tables, pieces, strict=True)]
+            pieces = [_comparable(t, name, p) for t, p in zip(tables, pieces, strict=True)]
+            if len({piece.type for piece in pieces}) > 1:
+                raise InputError(f"{origin}: the files hold different kinds of {name!r}.")
         columns[name] = pa.chunked_array([c for p in pieces for c in p.chunks], pieces[0].type)
-    starts = [0, *itertools.accumulate(table.rows for table in tables)]
-    places = [table.where for table in tables]
+    offsets = np.cumsum([0, *(len(table.sources) for table in tables)], dtype=np.int32)
+    return Table(
+        origin,
+        columns,
+        [source for table in tables for source in table.sources],
+        np.concatenate([t.source + offset for t, offset in zip(tables, offsets, strict=False)]),
+        np.concatenate([table.position for table in tables]),
+        list(dict.fromkeys(note for table in tables for note in table.notes)),
+        class_names=first.class_names,
+    )
 
-    def where(row: int) -> str:
-        index = bisect.bisect(starts, row) - 1
-        return places[index](row - starts[index])
 
-    notes = [note for table in tables for note in table.notes]
-    firsts = [at + own for at, table in zip(starts, tables, strict=False) for own in table.starts]
-    return Table(origin, columns, where, notes, None, any(t.has_semicolons for t in tables), firsts)
-
-
-def _as_written(table: Table, name: str, column: Any) -> Any:
-    """Return a column as text, in which a stored 1.125 can't be taken for a thousand."""
+def _comparable(table: Table, name: str, column: Any) -> Any:
+    """Return a column in the one type that all of its kind can have."""
+    if is_list(column.type) and is_numeric(column.type.value_type):
+        return column.cast(pa.list_(pa.float64()), safe=False)
+    if pa.types.is_nested(column.type):
+        return column
     text = text_of(table, name, column)
-    return pc.replace_substring_regex(text, r"(\.\d{3})$", r"\10") if is_numeric(column) else text
+    if is_numeric(column.type):  # A stored 1.125 must not be taken for a thousand.
+        return pc.replace_substring_regex(text, r"(\.\d{3})$", r"\10")
+    return text
 
 
-def is_numeric(column: Any) -> bool:
+def is_numeric(type: Any) -> bool:
     """Return whether a column's type is a number's."""
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return any(test(column.type) for test in tests)
+    return bool(
+        pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type)
+    )
+
+
+def is_list(type: Any) -> bool:
+    """Return whether a column's type is a list's."""
+    return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def text_of(table: Table, name: str, column: Any) -> Any:
@@ -102,27 +184,16 @@ def text_of(table: Table, name: str, column: Any) -> Any:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     try:
-        return column.cast(pa.string()).fill_null("")
+        text = column if column.type == pa.string() else column.cast(pa.string())
     except pa.ArrowException as error:
         raise InputError(
             f"{table.origin}: the column {name!r} holds {column.type}, which is neither numbers "
-            f"nor text. Leave it out with drop_columns={name}."
+            "nor text. Add it to drop_columns."
         ) from error
+    return text.fill_null("") if text.null_count else text
 
 
 def distinct(text: Any) -> tuple[list[str], NDArray[Any]]:
     """Return a text column's different values, and each row's place among them."""
     values = pc.unique(text)
     return values.to_pylist(), np.asarray(pc.index_in(text, value_set=values))
-
-
-def table_of_columns(origin: str, columns: dict[str, Any], first_row: int) -> Table:
-    for name, column in columns.items():
-        if pa.types.is_dictionary(column.type):
-            columns[name] = column = column.cast(column.type.value_type)
-        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-            columns[name] = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    table = Table(origin, columns, lambda row: f"{origin}, row {row + first_row}")
-    if not table.rows:
-        raise InputError(f"{origin} has no rows.")
-    return table

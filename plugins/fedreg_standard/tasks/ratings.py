@@ -74,7 +74,8 @@ class RatingsTask(Task):
         )
         spec = replace(dataset.spec, items=int(common.sum()))
         test = None if dataset.test is None else kept(dataset.test)
-        return Dataset(spec, kept(dataset.train), test, (*dataset.notes, note))
+        pooled = (*dataset.pooled, "which items are common enough (set min_item_ratings=1)")
+        return Dataset(spec, kept(dataset.train), test, (*dataset.notes, note), pooled=pooled)
 
     def _thinned(self, dataset: Dataset) -> Dataset:
         most = self.max_user_ratings
@@ -93,7 +94,7 @@ class RatingsTask(Task):
         train, test = kept(dataset.train), None if dataset.test is None else kept(dataset.test)
         lost = len(dataset.train) + len(dataset.test or ()) - len(train) - len(test or ())
         notes = [f"Left out: {lost:,} ratings of users with over {most}."] if lost else []
-        return Dataset(dataset.spec, train, test, (*dataset.notes, *notes))
+        return replace(dataset, train=train, test=test, notes=(*dataset.notes, *notes))
 
 
 class Ratings(RatingsTask):
@@ -102,8 +103,18 @@ class Ratings(RatingsTask):
     data: Path | Arrays | None = None  # type: ignore[assignment]
     test_data: Path | Arrays | None = None  # type: ignore[assignment]
     decimal: Literal["auto", "point", "comma"] = option("auto", "A text table's decimal mark.")
+    header: Literal["auto", "true", "false"] = option(
+        "auto", "Whether it has a header. If not, its columns are user, item, rating.", yields=True
+    )
+    encoding: str | None = option(
+        None, "Its encoding. none detects UTF-8, UTF-16 and cp1252.", yields=True
+    )
+    summary_row: Literal["error", "drop", "keep"] = option(
+        "error", "What to do with a last row that looks like totals.", yields=True
+    )
 
     def read_all(self) -> Dataset:
         if self.data is None:
             raise InputError("The task ratings needs a file: add --data FILE.csv.")
-        return read_ratings(self.data, self.test_data, decimal=self.decimal)
+        names = "decimal", "header", "encoding", "summary_row"
+        return read_ratings(self.data, self.test_data, **{n: getattr(self, n) for n in names})

@@ -1,0 +1,92 @@
+"""Giving examples the shape `input_shape`, and images their channels last."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.errors import InputError
+from fedreg.protocol import Dataset, Examples
+
+MOST_CHANNELS = 4
+"""An axis that is no longer is taken for the channels', if the other end's is longer."""
+
+
+def shaped(dataset: Dataset, wanted: tuple[int, ...] | None, channels: str) -> Dataset:
+    """Return the data set with examples of the shape `wanted`, whose channels may be first."""
+    stored = dataset.spec.input_shape
+    shape = _stored_shape(stored, wanted, channels) if wanted else stored
+    if channels != "auto" and len(shape) != 3:
+        raise InputError(
+            f"channels={channels}, but an example has the shape {shape}, which is no image's with "
+            "channels. If it is stored flat, set input_shape."
+        )
+    is_first = channels == "first" or (channels == "auto" and _leads_with_channels(shape))
+    notes = []
+    if is_first and channels == "auto":
+        notes.append(
+            f"Examples of the shape {shape} are read as images whose first axis is their channels. "
+            "If it isn't, set channels=last."
+        )
+    elif channels == "auto" and len(stored) == 1 and _seems_planar(dataset.train, shape):
+        notes.append(
+            "Warning: the images seem to be stored one channel after another, which input_shape "
+            "would scramble. If they are, set channels=first, and otherwise channels=last."
+        )
+    if shape == stored and not is_first:
+        return dataset
+
+    def arranged(x: NDArray[Any]) -> NDArray[Any]:
+        x = x.reshape(len(x), *shape)
+        return np.ascontiguousarray(np.moveaxis(x, 1, -1)) if is_first else x
+
+    return replace(_rearranged(dataset, arranged), notes=(*dataset.notes, *notes))
+
+
+def _stored_shape(
+    stored: tuple[int, ...], wanted: tuple[int, ...], channels: str
+) -> tuple[int, ...]:
+    """Return the shape of an example with its axes in the file's order."""
+    if len(stored) == 3 and stored[:2] == wanted and 1 < stored[2] <= MOST_CHANNELS:
+        return stored
+    if math.prod(wanted) != math.prod(stored):
+        raise InputError(f"input_shape is {wanted}, but an example has the shape {stored}.")
+    is_first = channels == "first" or (channels == "auto" and _leads_with_channels(stored))
+    if is_first and len(wanted) == 3 and wanted != stored and not _leads_with_channels(wanted):
+        wanted = (wanted[2], *wanted[:2])
+    long, other = ([size for size in each if size > 1] for each in (stored, wanted))
+    if long != other and sorted(long) == sorted(other):
+        raise InputError(
+            f"input_shape would scramble examples of the shape {stored}, since it moves no axes. "
+            "Leave it out. The option channels says where the channels are."
+        )
+    return wanted
+
+
+def _leads_with_channels(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= MOST_CHANNELS < shape[2]
+
+
+def _seems_planar(examples: Examples, shape: tuple[int, ...]) -> bool:
+    """Return whether flat images are much smoother when read as CIFAR stores them."""
+    if len(shape) != 3 or not 1 < shape[2] <= MOST_CHANNELS < shape[0]:
+        return False
+    x = np.nan_to_num(examples.columns["x"][:200].astype(np.float32))
+    last, first = x.reshape(-1, *shape), x.reshape(-1, shape[2], *shape[:2])
+    return bool(1.25 * np.abs(np.diff(first, axis=2)).mean() < np.abs(np.diff(last, axis=1)).mean())
+
+
+def _rearranged(dataset: Dataset, arranged: Callable[[NDArray[Any]], NDArray[Any]]) -> Dataset:
+    def of(rows: Examples) -> Examples:
+        return replace(rows, columns={**rows.columns, "x": arranged(rows.columns["x"])})
+
+    train, places = of(dataset.train), dataset.standardize
+    if places is not None:
+        is_scaled = np.isin(np.arange(math.prod(dataset.spec.input_shape)), places)
+        places = tuple(np.flatnonzero(arranged(is_scaled[None])).tolist())
+    spec = replace(dataset.spec, input_shape=train.columns["x"].shape[1:])
+    test = of(dataset.test) if dataset.test else dataset.test
+    return replace(dataset, spec=spec, train=train, test=test, standardize=places)

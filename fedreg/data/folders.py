@@ -1,0 +1,209 @@
+"""Which of a folder's files hold the data, and what their names say: split, client and class."""
+
+import collections
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from fedreg.data import split_names
+from fedreg.data.checked_open import entries_in, require_size
+from fedreg.data.formats import detect, idx
+from fedreg.data.labels import some
+from fedreg.data.shards import Shard
+from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+from fedreg.errors import InputError
+
+DEEPEST = 5
+_SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)")
+_PREFERRED = (detect.LEAF, detect.IDX, detect.TABLES)
+"""Near the top of a folder these outrank any other files, the last of them most."""
+
+
+def files_of(path: Path, names_splits: bool, notes: list[str]) -> list[Shard]:
+    """Return a file by itself, or the data files in a folder."""
+    if not path.is_dir():
+        _note_missing_shards([path], notes)
+        return [Shard(str(path), path)]
+    passed: list[Path] = []
+    families = _walk(path, DEEPEST, names_splits, passed)
+    family = _main_family(path, families)
+    files = _without_packed_copies([file for file in families if families[file] == family])
+    passed += families.keys() - files
+    if family == detect.IMAGES:
+        shards = _images(path, files, names_splits)
+    else:
+        shards = _named(path, files, names_splits, notes)
+        passed += set(files) - {each.content for each in shards}
+        _note_missing_shards(files, notes)
+    if family in (detect.IDX, detect.SQLITE):
+        shards = _one_set(shards)
+    require_size(path, sum(each.content.stat().st_size for each in shards))
+    if passed:
+        is_data = any(families.get(each, "a folder") for each in passed)
+        listed = some(sorted(str(each.relative_to(path)) for each in passed))
+        notes.append(f"{'Warning: ' if is_data else ''}Unused in {path}: {listed}.")
+    return shards
+
+
+def _walk(
+    folder: Path, depth: int, names_splits: bool, passed: list[Path]
+) -> dict[Path, str | None]:
+    """Return each file's family. Beside data, or a folder `train`, only splits' folders count."""
+    files, folders = entries_in(folder)
+    families = {file: detect.family_of(file) for file in files}
+    splits = [each for each in folders if names_splits and split_names.parse(each.name)[0]]
+    has_train = any(split_names.whole(f.name) == TRAIN and not _is_class(f) for f in splits)
+    is_top = has_train or not set(families.values()).isdisjoint(_PREFERRED)
+    for each in folders:
+        if depth and (each in splits or not is_top):
+            families |= _walk(each, depth - 1, names_splits, passed)
+        else:
+            passed.append(each)
+    return families
+
+
+def _is_class(folder: Path) -> bool:
+    """A folder `train` may hold pictures of trains."""
+    return any(detect.family_of(file) == detect.IMAGES for file in entries_in(folder)[0][:5])
+
+
+def _main_family(folder: Path, families: dict[Path, str | None]) -> str:
+    sizes: collections.Counter[str] = collections.Counter()
+    for file, family in families.items():
+        if family:
+            sizes[family] += file.stat().st_size
+    if not sizes:
+        held = some([each.name for each in families]) or "no files"
+        raise InputError(f"{folder} is a folder without data files. It holds: {held}.")
+    near = {family for file, family in families.items() if file.parent in (folder, folder / TRAIN)}
+    return next((f for f in reversed(_PREFERRED) if f in near), sizes.most_common(1)[0][0])
+
+
+def _without_packed_copies(files: list[Path]) -> list[Path]:
+    present = set(files)
+    return [f for f in files if detect.unpacked_name(f) == f or f.with_suffix("") not in present]
+
+
+def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]) -> list[Shard]:
+    paths = [(*file.relative_to(folder).parts[:-1], detect.stem_of(file)) for file in files]
+    for path, count in collections.Counter(paths).most_common(1):
+        if count > 1:
+            twins = " and ".join(f.name for f, p in zip(files, paths, strict=True) if p == path)
+            raise InputError(f"{folder} has the same data twice, it seems: {twins}. Remove one.")
+    shared = _shared_levels([path[:-1] for path in paths])
+    unsharded = [(*path[shared:-1], _SHARD.sub("", path[-1])) for path in paths]
+    found = _splits(unsharded, names_splits)
+    splits = {split for split, _ in found}
+    is_complete = {TRAIN, TEST} <= splits or (names_splits and (folder / TRAIN).is_dir())
+    kept = [
+        (file, split, rest)
+        for file, (split, rest) in zip(files, found, strict=True)
+        if split or not is_complete or TRAIN not in splits
+    ]
+    trained = [rest for _, split, rest in kept if split in (TRAIN, None)]
+    level = _shared_levels(trained or [rest for _, _, rest in kept])
+    if len(set(trained or [rest for _, _, rest in kept])) == 1:
+        # One name that is no more than a name is still a client's.
+        level = 0 if all(rest == (file.stem,) for file, _, rest in kept) else DEEPEST + 1
+    shards = [
+        Shard(str(file), file, split, rest[level] if level < len(rest) else None)
+        for file, split, rest in kept
+    ]
+    if any(each.client for each in shards if each.split in (TRAIN, None)):
+        shards = [
+            each._replace(client=detect.stem_of(each.content))
+            if each.client is None and each.split in (TRAIN, None)
+            else each
+            for each in shards
+        ]
+    tested = {file: rest for file, split, rest in kept if split in (TEST, VALIDATION)}
+    if tested and trained:
+        listed = some([str(file.relative_to(folder)) for file in tested], longest=None, most=3)
+        note = f"By their names, these files in {folder} are not trained on: {listed}."
+        if TRAIN not in splits and not set(tested.values()) <= set(trained):
+            note = f"Warning: {note} If they are clients like the others, set split_names=false."
+        notes.append(note)
+    return shards
+
+
+def _one_set(shards: list[Shard]) -> list[Shard]:
+    """Several databases, or pairs of IDX files, are other data sets rather than clients."""
+    firsts: dict[str | None, Shard] = {}
+    for each in shards:
+        first = firsts.setdefault(each.split, each._replace(client=None)).content
+        if each.content not in idx.idx_pair(first).values():
+            raise InputError(
+                f"{first} and {each.origin} could each be the data. Name one with --data."
+            )
+    return list(firsts.values())
+
+
+def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
+    """The innermost folder is the class, and one above it that varies is the client."""
+    places = list(dict.fromkeys(file.parent for file in files))
+    paths = [place.relative_to(folder).parts for place in places]
+    if not names_splits or all(path and split_names.whole(path[-1]) for path in paths):
+        found = _splits(paths, names_splits)
+    else:
+        above = _splits([path[:-1] for path in paths], names_splits)
+        found = [(s, (*rest, *path[-1:])) for (s, rest), path in zip(above, paths, strict=True)]
+    rests = [rest for _, rest in found]
+    for place, rest in zip(places, rests, strict=True):
+        if len(rest) != len(rests[-1]):
+            raise InputError(
+                f"{place} and {places[-1]} both hold images, but at different depths. Every image "
+                "needs a folder for its class. Move the others, or name a subfolder with --data."
+            )
+    levels = [n for n, names in enumerate(zip(*rests, strict=True)) if len(set(names)) > 1]
+    levels = levels or list(range(len(rests[0])))[-1:]
+    if len(levels) > 2:
+        raise InputError(f"{places[0]}: images must be in folders CLASS, or CLIENT/CLASS.")
+    told: dict[Path, Any] = {
+        place: (split, *[None] * (2 - len(levels)), *(rest[level] for level in levels), True)
+        for place, (split, rest) in zip(places, found, strict=True)
+    }
+    return [Shard(str(file.parent), file, *told[file.parent]) for file in files]
+
+
+def _splits(
+    paths: list[tuple[str, ...]], names_splits: bool
+) -> list[tuple[str | None, tuple[str, ...]]]:
+    """Return each path's split, and its names without the words for that."""
+    names = {name.lower() for path in paths for name in path}
+    parse = functools.cache(lambda name: split_names.parse(name, names))
+    has_train = any(parse(name)[0] == TRAIN for path in paths for name in path)
+
+    def split_of(path: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+        parsed = list(map(parse, path))
+        whole = [split for split, rest in reversed(parsed) if split and not rest]
+        # Without training data beside them, dev_1 and val_d_oise are clients.
+        worded = [s for s, _ in parsed if s and (has_train or s != VALIDATION)]
+        split = next(iter(whole + worded), None)
+        rests = [rest if s == split else name for name, (s, rest) in zip(path, parsed, strict=True)]
+        return split, tuple(filter(None, rests))
+
+    found = list(map(split_of, paths))
+    if names_splits and {split for split, _ in found} != {TRAIN, None}:
+        return found
+    is_top = names_splits and any(len(path) > 1 and path[0] == TRAIN for path in paths)
+    return found if is_top else [(None, tuple(filter(None, path))) for path in paths]
+
+
+def _shared_levels(paths: list[tuple[str, ...]]) -> int:
+    """Return how many names all the paths start with."""
+    is_shared = [len(set(names)) == 1 for names in zip(*paths, strict=False)]
+    return [*is_shared, False].index(False)
+
+
+def _note_missing_shards(files: list[Path], notes: list[str]) -> None:
+    sets = collections.defaultdict(list)
+    for file in files:
+        if (shard := _SHARD.search(file.name)) and shard[1]:
+            sets[file.parent, file.name[: shard.start()], int(shard[1])].append(file)
+    for (_, _, count), present in sets.items():
+        if len(present) < count:
+            notes.append(
+                f"Warning: {present[0]} is one of {count} shards, but only {len(present)} of them "
+                "is read. Name a folder that has them all."
+            )

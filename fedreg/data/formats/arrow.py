@@ -1,0 +1,63 @@
+"""The tables that Arrow reads with their types: Parquet, Feather and JSON Lines."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+import pyarrow.parquet
+
+from fedreg.data.checked_open import opened, reading, require_size, text_in, unpacked_bytes
+from fedreg.data.tables.table import Table, table_of_columns
+
+
+def read_parquet(path: Path) -> Table:
+    """Read a Parquet file."""
+    with _reading(path, "a Parquet"), opened(path) as stream:
+        file = pyarrow.parquet.ParquetFile(stream)
+        about = file.metadata
+        unpacked = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+        require_size(path, max(unpacked, 4 * about.num_rows * about.num_columns))
+        return _table(path, file.read(use_threads=False))
+
+
+def read_arrow(path: Path) -> Table:
+    """Read a Feather file, or a stream such as Hugging Face's `save_to_disk` writes."""
+    with _reading(path, "an Arrow"):
+        content = unpacked_bytes(path)
+        open = pa.ipc.open_file if content.startswith(b"ARROW1") else pa.ipc.open_stream
+        return _table(path, open(content).read_all())
+
+
+def read_json_lines(path: Path, encoding: str | None) -> Table:
+    """Read a file that has one JSON object a line."""
+    notes: list[str] = []
+    with _reading(path, "a JSON Lines"):
+        content = text_in(path, encoding, notes).encode()
+        # In one block, an error's row is counted from the file's start, and no line is too long.
+        whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
+        table = _table(path, pyarrow.json.read_json(pa.BufferReader(content), whole))
+    table.notes += notes
+    return table
+
+
+@contextlib.contextmanager
+def _reading(path: Path, format: str) -> Iterator[None]:
+    with reading(path, format):
+        try:
+            yield
+        except pa.ArrowException as error:
+            raise ValueError(error) from error
+
+
+def _table(path: Path, stored: Any) -> Table:
+    stored.validate(full=True)
+    table = table_of_columns(str(path), stored.column_names, stored.columns, 1)
+    about = json.loads((stored.schema.metadata or {}).get(b"huggingface", "{}"))
+    for name, feature in about.get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict) and feature.get("names"):
+            table.class_names[name] = tuple(map(str, feature["names"]))
+    return table

@@ -1,0 +1,87 @@
+"""Loading tables, from files of any format or from memory, as training and test rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedreg.data import column_names
+from fedreg.data.formats import arrow, detect
+from fedreg.data.formats.csv import read_text
+from fedreg.data.formats.images import table_of_images
+from fedreg.data.formats.libsvm import read_libsvm
+from fedreg.data.labels import some
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import Shard, divided
+from fedreg.data.tables.special_rows import split_by_column, without_summary_row
+from fedreg.data.tables.table import Table, joined, table_of
+from fedreg.errors import InputError
+from fedreg.protocol import Arrays, Examples
+
+MOST_NOTES = 4
+"""Of the notes about single files of a folder. Warnings are always kept."""
+
+
+def load_tables(
+    own: Sequence[Shard], given: Sequence[Shard], options: ReadOptions, notes: list[str]
+) -> tuple[Table, Table | None]:
+    """Return the training rows of `own`, and the test rows of `given` or else of `own`."""
+    paths = [s.content for s in (*own, *given) if isinstance(s.content, Path) and not s.is_image]
+    sparse = [path for path in paths if detect.format_of(path) == detect.LIBSVM]
+    tables = read_libsvm(sparse, options.encoding, notes) if sparse else []
+    ready = dict(zip(sparse, tables, strict=True))
+
+    def loaded(shards: Sequence[Shard], source: object) -> list[Shard]:
+        if not shards or isinstance(shards[0].content, Examples):
+            return [each._replace(content=_of_database(each)) for each in shards]
+        origin = shards[0].origin if len(shards) == 1 else str(source)
+        if shards[0].is_image:
+            return [Shard(origin, table_of_images(origin, shards))]
+        tables = [ready.get(each.content) or load_table(each.content, options) for each in shards]
+        return split_by_column(_of_files(origin, shards, tables), options)
+
+    both = loaded(own, options.data), loaded(given, options.test_data or options.data)
+    (train, *_), test = divided(*both, notes)
+    return train.content, test[0].content if test else None
+
+
+def load_table(data: Path | Arrays, options: ReadOptions, unheaded: Sequence[str] = ()) -> Table:
+    """Return the table in one file, or in some columns."""
+    if isinstance(data, Arrays):
+        return table_of(str(data), data.by_name)
+    format = detect.format_of(data)
+    if format == detect.PARQUET:
+        return arrow.read_parquet(data)
+    if format == detect.ARROW:
+        return arrow.read_arrow(data)
+    if format == detect.JSON_LINES:
+        return arrow.read_json_lines(data, options.encoding)
+    if format != detect.TEXT:
+        raise InputError(f"{data} is in the format {format}, but a table is needed.")
+    return without_summary_row(read_text(data, options, unheaded), options)
+
+
+def _of_files(origin: str, files: Sequence[Shard], tables: Sequence[Table]) -> Table:
+    widest = max(tables, key=lambda each: len(each.columns))
+    matched = column_names.matched(widest.columns, tables[0].columns)
+    if lacked := [name for name in widest.columns if name not in matched]:
+        raise InputError(f"{tables[0].origin} lacks the column {lacked[0]!r} of {widest.origin}.")
+    table = joined(origin, tables)
+    plain = [note for note in table.notes if not note.startswith("Warning")]
+    if more := set(plain[MOST_NOTES:]):
+        table.notes = [note for note in table.notes if note not in more]
+        table.notes.append(f"There are {len(more):,} more such notes about the files in {origin}.")
+    if all(file.client for file in files):
+        table.clients = np.repeat([f.client for f in files], [each.rows for each in tables])
+    elif len(files) > 1:
+        table.notes.append(f"These files are joined: {some([Path(f.origin).name for f in files])}.")
+    return table
+
+
+def _of_database(split: Shard) -> Table:
+    # A longer feature has been dropped, so only its name matters.
+    columns = split.content.columns.items()
+    flat = {name: v[:, 0] if v.shape[1] == 1 else np.zeros(len(v)) for name, v in columns}
+    table = table_of(split.origin, flat)
+    table.clients = split.content.clients
+    return table

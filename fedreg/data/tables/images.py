@@ -1,0 +1,73 @@
+"""A column whose cells are images' files, such as PNG and JPEG."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fedreg.data.checked_open import require_size
+from fedreg.data.tables.table import Table
+from fedreg.errors import InputError
+
+_GREY = ("1", "L", "LA")
+
+
+def holds_images(column: Any) -> bool:
+    """Return whether a column holds images' files, bare or in Hugging Face's form."""
+    if pa.types.is_struct(column.type):
+        return bool(column.type.get_field_index("bytes") >= 0)
+    if column.type not in (pa.binary(), pa.large_binary()):
+        return False
+    first = column[0].as_py() or b""
+    return column.type == pa.large_binary() or first.startswith((b"\x89PNG", b"\xff\xd8\xff"))
+
+
+def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[Any]:
+    """Return a column's images as uint8, all grey or all RGB. A `shape` of HxW resizes them."""
+    column = table.columns[name]
+    files = pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+
+    @contextlib.contextmanager
+    def image_at(row: int) -> Iterator[Image.Image]:
+        try:
+            with Image.open(io.BytesIO(files[row].as_py() or b"")) as image:
+                if image.mode.startswith(("I", "F")) or getattr(image, "n_frames", 1) > 2:
+                    raise ValueError("it has several frames, or over 8 bits. Save such as an NPZ")
+                yield image
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            cause = "it is no image" if isinstance(error, UnidentifiedImageError) else error
+            raise InputError(f"{table.where(row)} can't be read as an image: {cause}.") from error
+
+    is_grey = True
+    sizes: dict[tuple[int, int], int] = {}
+    for row in range(table.rows):
+        with image_at(row) as image:
+            is_grey &= image.mode in _GREY
+            sizes.setdefault((image.height, image.width), row)
+    size = next(iter(sizes))
+    if shape and len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4:
+        shape = (*shape[1:], shape[0])
+    if shape and shape[1:] and shape[2:] in ((), (1,), (3,)):
+        size, is_grey = (shape[0], shape[1]), shape[2] == 1 if shape[2:] else is_grey
+        if list(sizes) != [size]:
+            table.notes.append(f"The images are resized to {size[0]}x{size[1]}.")
+    elif len(sizes) > 1:
+        both = [f"{table.where(row)} is {h}x{w}" for (h, w), row in list(sizes.items())[:2]]
+        raise InputError(f"{', but '.join(both)}. To resize all images, set input_shape=32x32.")
+    pixels = size if is_grey else (*size, 3)
+    require_size(
+        f"{table.origin}, unless input_shape=32x32 or the like shrinks its images,",
+        table.rows * int(np.prod(pixels)),
+    )
+    x = np.empty((table.rows, *pixels), np.uint8)
+    for row in range(table.rows):
+        with image_at(row) as image:
+            upright = ImageOps.exif_transpose(image).convert("L" if is_grey else "RGB")
+            x[row] = upright.resize(size[::-1], Image.Resampling.BILINEAR)
+    return x

@@ -1,0 +1,144 @@
+"""The rows of a table that aren't for training: those that a column sets apart, and totals."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fedreg.data import column_names, split_names
+from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
+from fedreg.data.shards import Shard
+from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+from fedreg.data.tables import numerals
+from fedreg.data.tables.cells import Cells
+from fedreg.data.tables.table import Table, distinct, text_of
+from fedreg.errors import InputError
+
+SPLIT_HEADINGS = (
+    "split",
+    "splits",
+    "set",
+    "subset",
+    "partition",
+    "traintest",
+    "datasplit",
+    "usage",
+)
+TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum")
+ALSO_CATEGORIES = ("all", "mean", "average")
+_FLAGS = {**dict.fromkeys(["1", "true", "yes"], True), **dict.fromkeys(["0", "false", "no"], False)}
+
+
+def split_by_column(table: Table, options: ReadOptions) -> list[Shard]:
+    """Return the table, or its rows of each split if a column tells them."""
+    name = options.split_column
+    if name == "auto":
+        name = _split_column(table, options)
+    elif name and (table.origin.startswith(str(options.data)) or name in table.columns):
+        name = column_names.named(table.origin, "split_column", name, table.columns)
+    if name not in table.columns:
+        return [Shard(table.origin, table)]
+    assert name is not None
+    cells, places, splits = _splits_in(table, name)
+    if None in splits:
+        raise table.fault(
+            (places == splits.index(None)).argmax(),
+            name,
+            f"{cells[splits.index(None)][:40]!r} is none of train, validation and test. Correct "
+            "it. If the column is a feature, set split_column=none.",
+        )
+    table.split_column, of_rows = name, np.array(splits)[places]
+    found = [split for split in (TRAIN, VALIDATION, TEST) if split in splits]
+    return [Shard(table.origin, table.take(of_rows == split), split) for split in found]
+
+
+def _split_column(table: Table, options: ReadOptions) -> str | None:
+    given = [options.label_column, options.client_column]
+    given += [
+        name for option in COLUMN_LISTS for name in (getattr(options, option) or "").split("+")
+    ]
+    taken, found = {column_names.key(name) for name in given if name}, []
+    for name, column in table.columns.items():
+        is_heading = column_names.key(name) in SPLIT_HEADINGS or _flagged_split(name)
+        is_word = column.type == pa.string() and split_names.whole(column[0].as_py() or "")
+        if not (is_heading or is_word) or pa.types.is_nested(column.type):
+            continue
+        if column_names.key(name) in taken or options.is_header([name]):
+            continue
+        splits = set(_splits_in(table, name)[2])
+        is_named = column_names.key(name) in SPLIT_HEADINGS
+        if (is_named and splits != {None}) or ({TRAIN} < splits and None not in splits):
+            found.append(name)
+        elif column_names.key(name).endswith("split"):
+            table.notes.append(
+                f"Warning: {name!r} is a feature, since its values aren't train and test. To leave "
+                f"it out, set {adding(options, 'drop_columns', name)}."
+            )
+    if len(found) > 1:
+        raise InputError(
+            f"{table.origin}: {found[0]!r} and {found[1]!r} could each give the split. Name one as "
+            "split_column, and add the other to drop_columns."
+        )
+    return found[0] if found else None
+
+
+def _flagged_split(heading: str) -> str | None:
+    """Return the split that a column such as `is_test` marks."""
+    split, rest = split_names.parse(heading)
+    return split if rest.lower() == "is" and split != VALIDATION else None
+
+
+def _splits_in(table: Table, name: str) -> tuple[list[str], NDArray[Any], list[str | None]]:
+    """Return a column's different cells, each row's place among them, and each one's split."""
+    cells, places = distinct(text_of(table, name, table.columns[name]))
+    if marked := _flagged_split(name):
+        meanings = {True: marked, False: TEST if marked == TRAIN else TRAIN, None: None}
+        return cells, places, [meanings[_FLAGS.get(cell.lower())] for cell in cells]
+    return cells, places, list(map(split_names.whole, cells))
+
+
+def without_summary_row(table: Table, options: ReadOptions) -> Table:
+    """Refuse a last row of totals, or drop it, as `summary_row` says."""
+    name = None if options.summary_row == "keep" else _summary_column(table, options)
+    if name is None:
+        return table
+    if options.summary_row == "drop" and table.rows > 1:
+        table.notes.append(f"Left out: the last row of {table.origin}, as a summary.")
+        return table.take(np.arange(table.rows) < table.rows - 1)
+    raise table.fault(
+        table.rows - 1,
+        name,
+        f"{table.columns[name][-1].as_py()!r} looks like a summary row. Set summary_row=drop to "
+        "leave it out, or summary_row=keep if it is an example.",
+    )
+
+
+def _summary_column(table: Table, options: ReadOptions) -> str | None:
+    """Return the column whose last cell gives a summary row away."""
+    for name, column in table.columns.items():
+        last, is_id = column[-1].as_py(), column_names.is_id(name)
+        word = column_names.key(last)
+        is_suspect = word in (*TOTALS, *ALSO_CATEGORIES) if last else is_id
+        if is_suspect and column.index(last).as_py() == table.rows - 1:
+            is_among_numbers = numerals.is_number(column[0].as_py())
+            if word not in ALSO_CATEGORIES or is_id or is_among_numbers or _sums_up(table, options):
+                return name
+        if last:
+            break
+    return None
+
+
+def _sums_up(table: Table, options: ReadOptions) -> bool:
+    """Return whether every number in the last row is the mean or the sum of those above it."""
+    cells, fits = Cells(table, options.decimal), []
+    for name in list(table.columns)[:50]:
+        with contextlib.suppress(InputError):
+            values = (
+                cells.numbers(name) if numerals.is_number(table.columns[name][-1].as_py()) else None
+            )
+            if values is not None and len(above := values[:-1][~np.isnan(values[:-1])]) > 1:
+                off = min(abs(values[-1] - above.mean()), abs(values[-1] - above.sum()))
+                fits.append(off <= above.std() / 10)
+    return bool(fits) and all(fits)
