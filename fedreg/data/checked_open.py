@@ -97,6 +97,12 @@ def text_in(path: Path, encoding: str | None, notes: list[str]) -> str:
             notes.append(f"{path} is read as {used}. If letters look wrong, set encoding.")
     try:
         return content.decode(used).replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line} is not {used} text. Name the file's encoding, as in "
+            "encoding=shift-jis."
+        ) from error
     except LookupError as error:
         raise InputError(f"encoding={used} names no encoding, such as utf-8 or cp1251.") from error
 

@@ -105,7 +105,8 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
     level = _shared_levels(trained or [rest for _, _, rest in kept])
     if len(set(trained or [rest for _, _, rest in kept])) == 1:
         # One name that is no more than a name is still a client's.
-        level = 0 if all(rest == (file.stem,) for file, _, rest in kept) else DEEPEST + 1
+        is_plain = all(rest == (detect.stem_of(file),) for file, _, rest in kept)
+        level = 0 if is_plain else DEEPEST + 1
     shards = [
         Shard(str(file), file, split, rest[level] if level < len(rest) else None)
         for file, split, rest in kept

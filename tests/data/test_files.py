@@ -3,8 +3,10 @@
 import gzip
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from fedreg import InputError
 from fedreg.data import download, read_idx
@@ -69,3 +71,12 @@ def test_starting_weights_must_fit_the_model(init, message):
     Path("damaged.safetensors").write_bytes(b"not weights")
     with pytest.raises(InputError, match=message):
         replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, set())
+
+
+def test_starting_weights_may_be_bfloat16():
+    weights = {"layer/bias": np.array([1.5, -0.375], ml_dtypes.bfloat16)}
+    safetensors.numpy.save_file(weights, "w.safetensors")
+    np.savez("w.npz", **weights)
+    for init in (weights, Path("w.safetensors"), Path("w.npz")):
+        found = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, set())
+        assert found["layer/bias"].tolist() == [1.5, -0.375]

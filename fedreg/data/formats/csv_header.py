@@ -81,10 +81,11 @@ def _start(head: Sequence[Row], options: ReadOptions, allows_row_names: bool) ->
     first = full[0]
     if usual > 2:  # A short header is then an error at the next line, and never passed over.
         full[:0] = [n for n in range(first) if filled[n] > 1 and options.is_header(rows[n])]
+    yeses = sum(cells.count("y") for cells in set(map(tuple, rows)))  # A label is named once.
     for index in full[:4]:
         cells = rows[index]
         is_sure = index == full[0] or not any(map(is_number, cells))
-        if is_sure and options.is_header(cells) and cells.count("y") < 2:
+        if is_sure and options.is_header([cell for cell in cells if cell != "y" or yeses < 2]):
             return index
     is_one_short = first and filled[first - 1] == len(rows[first]) - 1 > 1
     if allows_row_names and is_one_short and any(map(is_number, rows[first])):
@@ -99,16 +100,12 @@ def _is_data(first: list[str], below: list[list[str]], options: ReadOptions) -> 
     if first in counting and options.is_header(first):
         return False
     others = [row for row in below if row[: len(first)] != first or numbers]
-    recurring = 0
-    for place, cell in enumerate(first):
-        recurs = any(row[place : place + 1] == [cell] for row in others)
-        is_place = cell.isdecimal() and int(cell) < len(first)
-        if options.is_header([cell]) and not is_place and not recurs:
-            return False
-        recurring += recurs
+    own = [c for n, c in enumerate(first) if all(row[n : n + 1] != [c] for row in others)]
+    if options.is_header([c for c in own if not (c.isdecimal() and int(c) < len(first))]):
+        return False
     if _words_over_numbers(first, others):
         return 2 * numbers >= len(first)
-    return numbers > 0 or 2 * recurring > len(first)
+    return numbers > 0 or 2 * len(own) < len(first)
 
 
 def _words_over_numbers(first: list[str], below: list[list[str]]) -> bool:

@@ -76,7 +76,7 @@ def _client(table: Table, free: list[str]) -> str | None:
                 "client_column."
             )
         return None
-    is_sure = key(client) in CLIENTS[0] and not files
+    is_sure = key(client) in CLIENTS[0] and files < 2
     if not is_sure and pc.count_distinct(table.columns[client]).as_py() == table.rows:
         return None
     return client

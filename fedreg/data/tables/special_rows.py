@@ -123,15 +123,15 @@ def _summary_column(table: Table, options: ReadOptions) -> str | None:
         is_suspect = word in (*TOTALS, *ALSO_CATEGORIES) if last else is_id
         if is_suspect and column.index(last).as_py() == table.rows - 1:
             is_among_numbers = numerals.is_number(column[0].as_py())
-            if word not in ALSO_CATEGORIES or is_id or is_among_numbers or _sums_up(table, options):
+            if word in TOTALS or is_id or is_among_numbers or _sums_up(table, word, options):
                 return name
         if last:
             break
     return None
 
 
-def _sums_up(table: Table, options: ReadOptions) -> bool:
-    """Return whether every number in the last row is the mean or the sum of those above it."""
+def _sums_up(table: Table, word: str, options: ReadOptions) -> bool:
+    """Return whether every number in the last row sums up those above it, as `word` says."""
     cells, fits = Cells(table, options.decimal), []
     for name in list(table.columns)[:50]:
         with contextlib.suppress(InputError):
@@ -139,6 +139,6 @@ def _sums_up(table: Table, options: ReadOptions) -> bool:
                 cells.numbers(name) if numerals.is_number(table.columns[name][-1].as_py()) else None
             )
             if values is not None and len(above := values[:-1][~np.isnan(values[:-1])]) > 1:
-                off = min(abs(values[-1] - above.mean()), abs(values[-1] - above.sum()))
-                fits.append(off <= above.std() / 10)
+                summaries = [above.mean(), above.sum()] if word == "all" else [above.mean()]
+                fits.append(np.abs(values[-1] - summaries).min() <= above.std() / 10)
     return bool(fits) and all(fits)

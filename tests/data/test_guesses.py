@@ -1,0 +1,200 @@
+"""What is guessed about a table. Each guess is told, and the advice that comes with it works."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+import fedreg
+from fedreg.data import FileTask, checked_open, read_ratings
+from fedreg.protocol import option
+from tests.data.reading import advised, firsts, read, refusal, table, warnings, write
+from tests.helpers import rows
+
+LAST = {"label_column": "last"}
+
+
+@pytest.mark.parametrize("label", ["auto", "last"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "39, oak, north, clay, low\n50, elm, south, sand, high\n41, oak, north, sand, low\n",
+        "3,0,1\n1,3,0\n2,2,1\n",
+        "n,y,y,left\ny,n,y,right\nn,y,n,left\n",
+        "?,7,0\n1,,1\n2,5,0\n",
+        "1 2.5  0\n3 4.5  1\n5 6.5  1\n",
+    ],
+)
+def test_a_first_row_of_data_never_becomes_the_header(text, label):
+    write("t.data", text)
+    message = refusal("t.data", label_column=label)
+    options = advised(message, "header") | (advised(message, "missing") if "?" in text else {})
+    assert len(read("t.data", **options, **LAST).train) == 3
+
+
+def test_columns_without_a_header_are_counted_from_0():
+    for name, text in {"north": "7,p,1,0,\n8,q,?,1,\n", "south": "9,p,3,1,\n"}.items():
+        write(f"d/site.{name}.data", text)
+    write("d/site.names", "Three sites")
+    dataset = read("d", header=False, missing="mean", **LAST)
+    assert firsts(dataset.train) == {"site.north": [7, 8], "site.south": [9]}
+    assert dataset.train.columns["y"].tolist() == [0, 1, 1]
+    named = read("d", header="false", label_column="1", drop_columns="0+2", client_column="none")
+    assert rows(named.train)[1:] == ([[0], [1], [1]], [0, 1, 0])
+    assert "site.north.data, line 2, column '2'" in refusal("d", header=False, **LAST)
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("0,1,label", {}),
+        ("0,1,2", {"label_column": "2"}),
+        ("2019,2020,2021", {"label_column": "2021"}),
+        ("400,410,420", {"header": True, **LAST}),
+        ("a,b,c", LAST),
+    ],
+)
+def test_a_header_may_have_numbers(header, options):
+    write("t.csv", f"{header}\n5,6,0\n7,8,1\n")
+    assert rows(read("t.csv", **options).train)[1:] == ([[5, 6], [7, 8]], [0, 1])
+
+
+def test_a_header_is_not_read_as_data():
+    write("t.csv", table([1, 2]))
+    message = refusal("t.csv", header=False, **LAST)
+    assert message.endswith("Set header=true.")
+    assert firsts(read("t.csv", header=True, **LAST).train) == [1, 2]
+
+
+@pytest.mark.parametrize("joint", ["", "\N{ZERO WIDTH NO-BREAK SPACE}", "\n"])
+def test_a_repeated_header_is_skipped_even_among_text(joint):
+    header = "client,colour,label\n"
+    write("t.csv", f"{header}p,red,cat\n{joint}{header}q,blue,dog\n")
+    dataset = read("t.csv")
+    assert rows(dataset.train) == (["p", "q"], [[0, 1], [1, 0]], [0, 1])
+    assert "Skipped: 1 line(s)" in " ".join(dataset.notes)
+
+
+def test_a_repeated_name_is_numbered_as_pandas_does():
+    dataset = read(write("t.csv", "a,a,a.1,a,label\n1,2,3,4,0\n5,6,7,8,1\n"))
+    assert list(dataset.about) == ["a", "a.2", "a.1", "a.3", "label"]
+    assert dataset.train.columns["x"][0].tolist() == [1, 2, 3, 4]
+    assert "read as: a.2, a.3" in " ".join(dataset.notes)
+
+
+@pytest.mark.parametrize("options", [{}, LAST])
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_rs_row_names_have_no_cell_in_the_header(separator, options):
+    text = '"a","b","label"\n"7",1.5,2,"u"\n"Fiat",3.5,4,"v"\n'.replace(",", separator)
+    dataset = read(write("t.txt", text), **options)
+    assert rows(dataset.train)[1:] == ([[1.5, 2], [3.5, 4]], [0, 1])
+    assert "names the rows" in " ".join(dataset.notes)
+
+
+@pytest.mark.parametrize("cell", ["Infinity", "-inf", "+Inf", "NaN"])
+def test_an_infinite_cell_is_a_missing_one(cell):
+    for data in (
+        write("t.csv", f"a,y\n1,0\n{cell},1\n3,1\n"),
+        {"a": [1, float(cell), 3], "y": [0, 1, 1]},
+    ):
+        assert len(read(data, **advised(refusal(data), "missing")).train) == 3
+        assert firsts(read(data, missing="drop").train) == [1, 3]
+
+
+def test_a_last_row_may_start_with_the_category_average():
+    text = "grade,a,label\ngood,1,0\npoor,2,1\ngood,6,0\naverage,{},{}\n"
+    assert len(read(write("t.csv", text.format(9, 1))).train) == 4
+    message = refusal(write("t.csv", text.format(3, 0.33)), "regression")
+    assert len(read("t.csv", "regression", **advised(message, "summary_row")).train) == 3
+    assert len(read("t.csv", "regression", summary_row="keep").train) == 4
+
+
+@pytest.mark.parametrize(("first", "second"), [(";", ","), ("\t", "\t"), (",", ",")])
+def test_the_decimal_mark_is_settled_for_each_file(first, second):
+    write("d/berlin.csv", 'g|t|label\n"1,014"|"37,3"|0\n'.replace("|", first))
+    write("d/boston.csv", "g|t|label\n1.026|36.8|1\n".replace("|", second))
+    np.testing.assert_allclose(read("d").train.columns["x"], [[1.014, 37.3], [1.026, 36.8]], 1e-6)
+
+
+def test_no_decimal_mark_is_advised_for_all_files_if_it_would_misread_some():
+    write("d/berlin.csv", "g;label\n1,014;0\n")
+    write("d/boston.csv", "g,label\n1.026,1\n2.5,1\n")
+    assert "berlin.csv, line 2" in refusal("d")
+    assert "decimal=" not in refusal("d")
+    write("d/berlin.csv", "g;label\n1,0140;0\n")
+    assert read("d").train.columns["x"].ravel() == pytest.approx([1.014, 1.026, 2.5])
+    write("d/berlin.csv", 'g,label\n"1,014",0\n')
+    assert "'1,014' is read as 1014, by the decimal mark of the other" in warnings(read("d"))
+
+
+@pytest.mark.parametrize("name", ["amount_paid", "Lipid", "max bid", "fluid", "PAID", "uric_acid"])
+def test_a_word_that_ends_in_id_is_a_feature(name):
+    columns = {name: np.arange(30) * 7 % 31, "y": np.arange(30) % 2}
+    assert firsts(read(columns).train) == columns[name].tolist()
+    assert not warnings(read(columns))
+
+
+@pytest.mark.parametrize("name", ["patientid", "Zip Code", "shop_id", "a+b, no"])
+def test_a_column_that_is_dropped_on_a_guess_gets_a_warning(name):
+    columns = {name: np.arange(30) * 7 % 31, "old": np.ones(30), "a": np.ones(30), "y": [0, 1] * 15}
+    guessed = read(columns, drop_columns="old")
+    confirmed = read(columns, **advised(warnings(guessed), "drop_columns"))
+    assert guessed.spec.input_shape == confirmed.spec.input_shape == (1,)
+    assert not warnings(confirmed)
+    assert firsts(read(columns, keep_columns=name).train) == columns[name].tolist()
+
+
+def test_many_categories_can_be_kept():
+    columns = {"town": [f"t{n % 30}" for n in range(40)], "a": np.ones(40), "y": [0, 1] * 20}
+    assert read(columns, **advised(refusal(columns), "keep_columns")).spec.input_shape == (31,)
+    assert read(columns, **advised(refusal(columns), "drop_columns")).spec.input_shape == (1,)
+
+
+def test_an_axis_is_not_taken_for_the_label():
+    columns = {"activity": ["sit", "run"], "X": [1, 2], "Y": [3, 4], "Z": [5, 6]}
+    assert "label_column=NAME" in refusal(columns, "regression")
+    assert read(columns, label_column="activity").spec.input_shape == (3,)
+    del columns["Z"]
+    assert "'Y' is taken for the label" in warnings(read(columns, "regression"))
+
+
+def test_an_encoding_that_is_guessed_is_told_and_can_be_named():
+    write("t.csv", "a,label\n1,да\n2,нет\n".encode("cp1251"))
+    assert "If letters look wrong, set encoding" in " ".join(read("t.csv").notes)
+    assert read("t.csv", encoding="cp1251").class_names == ("да", "нет")
+    write("t.csv", "a,label\n1,はい。\n2,いいえ\n".encode("shift-jis"))
+    assert read("t.csv", **advised(refusal("t.csv"), "encoding")).class_names == (
+        "いいえ",
+        "はい。",
+    )
+    assert "names no encoding" in refusal("t.csv", encoding="klingon")
+    assert "\x1b[31ma" in read(write("t.csv", table([1, 2], "\x1b[31ma,label"))).about
+
+
+def test_ratings_without_a_header_may_have_words_as_ids():
+    write("r.csv", "ann,tea,4\nbob,jam,2\n")
+    options = advised(refusal("r.csv", "ratings"), "header")
+    assert read("r.csv", "ratings", **options).train.clients.tolist() == ["ann", "bob"]
+    assert len(read_ratings(write("r.csv.gz", gzip.compress(b"1,2,3\n4,5,6\n"))).train) == 2
+
+
+def test_a_packed_file_is_measured_before_it_is_held(monkeypatch):
+    write("t.csv.gz", gzip.compress(table([1] * 1000).encode()))
+    monkeypatch.setattr(checked_open, "MOST_BYTES", 1000)
+    assert "t.csv.gz, unpacked, takes" in refusal("t.csv.gz")
+
+
+def test_a_task_that_has_its_own_use_for_a_newer_options_name_keeps_it():
+    class Own(FileTask):
+        channels = 3
+        header = ("a", "b")
+        scaling: float = option(2.0, "Its own factor.")
+
+    task = Own(data=write("t.csv", table([1, 2])), scaling=3)
+    assert (task.channels, task.header, task.scaling) == (3, ("a", "b"), 3)
+    assert firsts(task.read().train) == [1, 2]
+
+
+def test_an_option_for_tables_is_refused_for_arrays():
+    with pytest.raises(fedreg.InputError, match="header does nothing"):
+        read({"x_train": [[1], [2]], "y_train": [0, 1]}, header=False)
