@@ -85,4 +85,4 @@ def _refuse_other_spellings(origin: str, train: Any, test: Any) -> None:
 def some(values: Any, longest: int | None = 40, most: int = 8) -> str:
     """Name the first few of a list."""
     shown = ", ".join(str(each)[:longest] for each in values[:most])
-    return shown + (", ..." if len(values) > most else "")
+    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")

@@ -34,6 +34,7 @@ class ColumnReader:
         self._table, self._options, self._cells = table, options, Cells(table, options.decimal)
         self._texts = set(options.listed("text_columns", table.origin, names))
         self._wanted = set(options.listed("keep_columns", table.origin, names))
+        self._filled: dict[str, int] = {}
         self.kept = np.ones(table.rows, bool)
 
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
@@ -85,7 +86,16 @@ class ColumnReader:
         for name, fault in faults.items():
             others = [each for each in faults if each != name]
             raise InputError(f"{fault} These have faults too: {some(others)}.") if others else fault
+        self._table.notes += self._filled_notes()
         return features
+
+    def _filled_notes(self) -> list[str]:
+        whose = "the training rows'" if self._options.scaling == "pooled" else "their client's"
+        cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self._filled.items()]
+        if len(cells) > 3:
+            counts = some([f"{n:,} of {name!r}" for name, n in self._filled.items()], most=12)
+            cells = [f"{sum(self._filled.values()):,} missing values ({counts})"]
+        return [f"{each} take {whose} mean." for each in cells]
 
     def _is_whole_input(self, name: str) -> bool:
         column = self._table.columns[name]
@@ -126,15 +136,11 @@ class ColumnReader:
     def _numbers(self, name: str, values: NDArray[Any]) -> Feature:
         if (blank := np.isnan(values)).all():
             return None, "left out, as empty"
-        is_pooled = self._options.scaling == "pooled"
         if self._options.missing != "mean":
             advice = " Set missing=mean to fill such cells, or missing=drop."
             self._drop(name, blank.any(axis=1), advice)
         elif blank.any():
-            whose = "the training rows'" if is_pooled else "their client's"
-            self._table.notes.append(
-                f"{blank.sum():,} missing value(s) of {name!r} take {whose} mean."
-            )
+            self._filled[name] = blank.sum()
         low, high = (each.reduce(values).astype(np.float64) for each in (np.fmin, np.fmax))
         how = "numbers" if self._options.scaling == "none" else "numbers, standardized"
         if self._options.scaling != "none":
