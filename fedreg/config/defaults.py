@@ -1,16 +1,20 @@
 """The defaults that a task, an algorithm and an aggregator give to other parts' options."""
 
+import contextlib
 import inspect
+import types
 from collections.abc import Iterator, Sequence
 
 from fedreg.config.core_options import CORE, WITH_A_FLAG
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Author, OptionId, Setting, parse_settings
+from fedreg.errors import InputError
 from fedreg.protocol import Recipe
-from fedreg.protocol.options import options_of, plain
+from fedreg.protocol.options import Option, options_of, plain
 from fedreg.protocol.roles import part_kinds, recipe_roles, role_of
-from fedreg.registry.catalog import Catalog
+from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import BUILT_IN
+from fedreg.registry.registration import INSTANCE_OF
 
 
 def names_of(recipe: Recipe) -> list[str]:
@@ -50,6 +54,14 @@ def of_aggregator(config: RunConfig, recipe: Recipe) -> list[Setting]:
 
 
 def targets(catalog: Catalog, config: RunConfig, default: Setting) -> list[OptionId]:
+    """Return the options that take a default. A subclass's own outranks a task's for all."""
+    found = _written_for(catalog, config, default)
+    if default.author and default.author.kind == "task" and default.key == default.name:
+        return [each for each in found if not config.declared(each).overrides_task]
+    return found
+
+
+def _written_for(catalog: Catalog, config: RunConfig, default: Setting) -> list[OptionId]:
     """Return the options that a default was written for.
 
     fedreg's own defaults know only fedreg's own options. A third party's task means those too, if
@@ -61,12 +73,11 @@ def targets(catalog: Catalog, config: RunConfig, default: Setting) -> list[Optio
         found = config.named(name, default.part)
     elif author.is_built_in:
         found = [each for each in config.named(name) if _is_usual(catalog, config, each)]
+        found = [each for each in found if not _is_count_beside_cap(catalog, config, each)]
     else:
         found = config.claimants(name)
         if len(found) > 1 and (author.kind == "task" or name in WITH_A_FLAG):
             found = [each for each in found if _is_usual(catalog, config, each)] or found
-    if author.kind == "task" and default.key == name:
-        found = [each for each in found if not config.declared(each).overrides_task]
     return [each for each in found if each.role != "task"]
 
 
@@ -87,6 +98,37 @@ def replaced(config: RunConfig, general: Sequence[Setting]) -> Iterator[str]:
                 )
 
 
+def reset(catalog: Catalog, config: RunConfig, tuned: Sequence[Setting]) -> Iterator[str]:
+    """Yield a note for each of the task's defaults that an instance set back to its class's."""
+    strongest = {option: each for each in tuned for option in _written_for(catalog, config, each)}
+    for (role, name), default in sorted(strongest.items()):
+        part = config.parts[role]
+        if role in CORE or not _is_left_alone(part, name):
+            continue
+        key = name if config.claimants(name) == [(role, name)] else f"{role}.{name}"
+        with contextlib.suppress(InputError):  # A value that the part refuses is of no use to it.
+            theirs = part.options[name].parse(default.value)
+            if theirs != (own := part.options[name].parse(part.value(name))):
+                yield (
+                    f"{part.name} is an instance, so it runs with its class's {name}={plain(own)}, "
+                    f"not the task's tuned {name}={plain(theirs)}. For the tuned value, set "
+                    f"{key}={plain(theirs)}, or register a subclass in place of the instance."
+                )
+
+
+def _is_left_alone(part: PartConfig, name: str) -> bool:
+    """Return whether the part is an instance, and nobody chose the value of this option."""
+    if isinstance(part.source, Registered):
+        made_from, is_set = vars(part.declaration).get(INSTANCE_OF), name in part.values
+    else:
+        made_from, is_set = part.source, name in part.given
+    if made_from is None or is_set:
+        return False
+    option = options_of(made_from)[name]
+    is_default = option.parse(part.value(name)) == option.parse(option.default)
+    return bool(is_default) and not option.overrides_task
+
+
 def _has_built_in_defaults(part: PartConfig) -> bool:
     owner = next(base for base in part.declaration.__mro__ if "defaults" in vars(base))
     return owner.__module__.partition(".")[0] in ("fedreg", *BUILT_IN)
@@ -97,12 +139,28 @@ def _is_usual(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
     declared = config.declared(option)
     if option.role in CORE or declared.follows:
         return True
+    return any(
+        ours.yields == declared.yields and not (ours.follows and option.role != "client_update")
+        for ours in _namesakes(catalog, option)
+    )
+
+
+def _is_count_beside_cap(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
+    """Return whether a plugin's option needs a value, where fedreg's of that name may be none.
+
+    Then they mean different things, as a number of steps and a cap on the steps do.
+    """
+    if not config.parts[option.role].is_third_party:
+        return False
+    is_cap = any(types.NoneType in ours.types for ours in _namesakes(catalog, option))
+    return is_cap and types.NoneType not in config.declared(option).types
+
+
+def _namesakes(catalog: Catalog, option: OptionId) -> Iterator[Option]:
+    """Yield the options that fedreg's own parts have with this role and name."""
     for kind in part_kinds():
         for entry in catalog.entries(kind):
             part = entry.known_class if entry.plugin.is_built_in else None
             ours = options_of(part).get(option.name) if part else None
             if part and ours and role_of(kind, part) == option.role:
-                is_a_follower = ours.follows and option.role != "client_update"
-                if ours.yields == declared.yields and not is_a_follower:
-                    return True
-    return False
+                yield ours

@@ -79,6 +79,7 @@ def resolve(
     config = _with_followers(config)
 
     notes = [*_namesakes(catalog, config, task), *defaults.replaced(config, general)]
+    notes += defaults.reset(catalog, config, [*general, *mirrored, *own])
     notes += _bypassed(config, winners)
     given = {each.key: _as_given(config, option, each.value) for option, each in winners.items()}
     in_order = {key: given[key] for key in settings if key in given}

@@ -12,6 +12,9 @@ from fedreg.protocol.options import Part, options_of, values_of
 from fedreg.registry.kinds import bases, require_name, words
 from fedreg.registry.model_function import model_of
 
+INSTANCE_OF = "__fedreg_instance_of__"
+"""On the class that stands for a registered instance, this holds the instance's own class."""
+
 
 @dataclass(frozen=True)
 class Registration:
@@ -38,7 +41,7 @@ def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Re
         return Registration("algorithm", name, *where)
     if isinstance(part, Part):
         body = {**values_of(part), "__doc__": type(part).__doc__, "__module__": where[0]}
-        part = type(type(part).__name__, (type(part),), body)
+        part = type(type(part).__name__, (type(part),), body | {INSTANCE_OF: type(part)})
     elif inspect.isfunction(part):
         part = model_of(part)
     kinds = [k for k, each in bases().items() if isinstance(part, type) and issubclass(part, each)]

@@ -117,3 +117,25 @@ def test_the_table_says_when_the_task_replaced_a_plugins_first_default(numpy_bac
     results = fedreg.bench("fedavg", "numpy", client_update="mine", **OPTIONS)
     assert results.ok
     assert "mine runs with the task's batch_size=20, not its own default, 7." in repr(results)
+
+
+def notes_of(**options):
+    return fedreg.get("fedavg", **options)._config.notes
+
+
+def test_an_instance_that_resets_a_tuned_default_gets_a_note():
+    fedreg.register("x", LocalSGD(epochs=3, batch_size=8))
+    (note,) = notes_of(client_update="x")
+    assert "x is an instance, so it runs with its class's client_lr=0.1, not the task's" in note
+    assert "For the tuned value, set client_lr=0.3, or register a subclass" in note
+    (note,) = notes_of(client_update=LocalSGD(epochs=3))
+    assert "client_lr=0.1, not the task's tuned client_lr=0.3." in note
+
+
+def test_a_value_that_somebody_chose_gets_no_such_note():
+    slow = type("Slow", (LocalSGD,), {"client_lr": 0.002, "batch_size": 4})
+    fedreg.register("x", LocalSGD(batch_size=8))
+    fedreg.register("subclass", slow)
+    fedreg.register("its-instance", slow(epochs=3))
+    assert notes_of(client_update="x", client_lr=0.1) == ()
+    assert notes_of(client_update="subclass") == notes_of(client_update="its-instance") == ()

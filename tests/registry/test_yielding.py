@@ -10,7 +10,7 @@ from fedreg.protocol import Recipe, StreamingAggregator, option
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.roles import ROLES, Role
 from fedreg.registry import reserved
-from fedreg_standard import LocalSGD
+from fedreg_standard import LocalSGD, ServerSGD
 from tests.toys import holding, saved_runs, small_npz, toy
 
 NAMESAKES = """
@@ -152,3 +152,20 @@ def test_a_new_role_yields_to_a_plugins_option_of_its_name(new_role):
     assert fedreg.get("old").aggregator.sampler == "default"
     options = fedreg.get("old", sampler="set", **{"run.sampler": "by-loss"})._config.options()
     assert (options["sampler"], options["run.sampler"]) == ("set", "by-loss")
+
+
+@pytest.mark.parametrize(
+    ("role", "base"),
+    [
+        ("aggregator", StreamingAggregator),
+        ("server_update", ServerSGD),
+        ("client_update", LocalSGD),
+    ],
+)
+def test_options_named_rounds_and_steps_keep_their_own_defaults(role, base):
+    own = {"__annotations__": {"rounds": int, "steps": int}, "rounds": 2, "steps": 3}
+    fedreg.register("mine", type("Mine", (base,), own))
+    fedreg.register(Recipe(name="theirs", task="synthetic-ratings", **{role: "mine"}))
+    algorithm = fedreg.get("theirs")
+    assert (getattr(algorithm, role).rounds, getattr(algorithm, role).steps) == (2, 3)
+    assert algorithm.client_update.steps == (3 if role == "client_update" else 50)
