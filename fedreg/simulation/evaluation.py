@@ -3,7 +3,7 @@
 Neither depends on the run's seed, so that all runs of a task take the same test.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import Clients
+from fedreg.data.clients import FederatedData
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.parts import Parts
-from fedreg.engine.program.records import ServerState
+from fedreg.engine.program.records import ServerState, Summaries
 from fedreg.protocol import (
     Aggregate,
     Context,
@@ -30,6 +30,7 @@ from fedreg.simulation.build import CompiledRound
 from fedreg.simulation.metrics import by_client, by_example
 from fedreg.simulation.privacy import Accountant
 from fedreg.simulation.samples import sample_scores
+from fedreg.simulation.scored_rows import coverage, most_common_class
 
 SEED = 0
 
@@ -65,9 +66,11 @@ class TestClients:
         ctx: Context,
         config: RunConfig,
         weights: Tensors,
-        data: Clients,
+        data: FederatedData,
         blame: Blame,
     ) -> None:
+        test = data.test
+        assert test is not None
         # It runs as a round in which the evaluation is the client update, and the server idles.
         labels = {"client_update": config.labels["evaluation"], "model": config.labels["model"]}
         by_role = {
@@ -77,9 +80,11 @@ class TestClients:
             "server_update": _KeepWeights(),
         }
         parts = Parts(by_role, replace(blame, labels=labels))
-        ctx = replace(ctx, population=len(data), cohort_size=len(data))
-        self._compiled = CompiledRound(backend, ctx, parts, weights, data, SEED, config.run)
-        self._model, self._data = ctx.model, data
+        ctx = replace(ctx, population=len(test), cohort_size=len(test))
+        self._compiled = CompiledRound(backend, ctx, parts, weights, test, SEED, config.run)
+        self._model, self._data = ctx.model, test
+        self._constant = most_common_class(data)
+        self._coverage: dict[str, float] | None = None
 
     def scores(self, weights: Tensors, better: Mapping[str, str]) -> dict[str, float]:
         """Return the metrics by example, and by client too if the test data has clients."""
@@ -93,11 +98,17 @@ class TestClients:
         metrics = by_example(*arguments)
         if self._data.ids is not None:
             metrics |= by_client(*arguments, better)
-        # An evaluation that trains first scores only the rows of its last phase.
-        if (rows := compiled.planner.examples(plan.clients)[-1]) < len(self._data.rows):
-            clients = int(np.count_nonzero(plan.steps[:, -1]))
-            metrics |= {"scored_examples": rows, "scored_clients": clients}
-        return metrics
+        if self._coverage is None:  # Every evaluation has the same plan.
+            counted = _counted(compiled.program.metric_names, summaries)
+            self._coverage = coverage(self._data, plan, counted, self._constant)
+        # A model's own metric keeps its name.
+        return metrics | {k: v for k, v in self._coverage.items() if k not in metrics}
+
+
+def _counted(names: Sequence[str], summaries: NDArray[Any]) -> NDArray[Any] | None:
+    """Return the number of examples behind each client's accuracy, or else behind its loss."""
+    counts = dict(zip(names, Summaries.of(summaries).counts.T, strict=True))
+    return counts.get("accuracy", counts.get("loss"))
 
 
 class _KeepWeights(ServerUpdate):

@@ -207,6 +207,5 @@ class Simulation:
 
     @functools.cached_property
     def _test(self) -> TestClients:
-        test = self.data.test
-        assert test is not None
-        return TestClients(self.backend, self.ctx, self.config, self._weights, test, self._blame)
+        arguments = self.config, self._weights, self.data, self._blame
+        return TestClients(self.backend, self.ctx, *arguments)

@@ -45,7 +45,8 @@ def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, na
     logits = numpy_logits(name, {k: np.asarray(v, float) for k, v in state.weights.items()}, x)
     loss = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(y)), y]
     expected = {"loss": loss.mean(), "accuracy": (logits.argmax(axis=1) == y).mean()}
-    assert_close(process.evaluate(state), expected)
+    scores = process.evaluate(state)
+    assert_close({name: scores[name] for name in expected}, expected)
 
 
 @pytest.mark.slow_except("linear|lenet")

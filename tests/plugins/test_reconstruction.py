@@ -48,6 +48,7 @@ def test_held_out_users_are_rebuilt_on_support_alone_and_scored_on_query(backend
         assert scores["rmse"] == pytest.approx(np.sqrt(2 * miss**2 / 3))
         assert scores["rmse_by_client"] == pytest.approx(miss / 2)
         assert (scores["scored_examples"], scores["scored_clients"]) == (3, 2)
+        assert "baseline_accuracy" not in scores  # Its accuracy is of ratings, not of classes.
         baseline = np.sqrt((2 * (query - 3.5) ** 2 + 1.5**2) / 3)
         assert (scores["baseline_rmse"], scores["accuracy"]) == pytest.approx((baseline, 1 / 3))
 

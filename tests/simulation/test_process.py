@@ -27,6 +27,7 @@ def test_every_test_row_counts_once_across_blocks_and_short_batches(backend):
     assert process.evaluate(process.initialize()) == {
         "accuracy": 1 / 1100,
         "loss": pytest.approx(loss),
+        "baseline_accuracy": 1099 / 1100,
     }
 
 

@@ -1,0 +1,55 @@
+"""Which of the test rows an evaluation scores, and what a constant prediction scores on them."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.clients import Clients, FederatedData
+from fedreg.engine.plan import Plan
+
+CLIENTS_AT_ONCE = 64
+"""A client's work holds its noise, which can be as large as a model."""
+
+
+def most_common_class(data: FederatedData) -> int | None:
+    """Return the class of the most training rows, if there are classes. A tie goes to the first."""
+    if not data.spec.classes or "y" not in data.train.columns:
+        return None
+    return int(np.bincount(data.train.columns["y"][data.train.rows].ravel()).argmax())
+
+
+def coverage(
+    test: Clients, plan: Plan, counted: NDArray[Any] | None, constant: int | None
+) -> dict[str, float]:
+    """Return the metrics that depend on the scored rows, and not on the weights.
+
+    An evaluation that trains first scores only the rows of its last phase. `counted` is the number
+    of examples behind each client's score, if the evaluation tells.
+    """
+    rows, sizes = _last_phase(plan)
+    found: dict[str, float] = {}
+    if (count := len(np.unique(rows))) < len(test.rows):
+        found["scored_examples"], found["scored_clients"] = count, int(np.count_nonzero(sizes))
+        found["scored_checksum"] = _checksum(np.sort(rows))
+    if counted is not None and not np.array_equal(counted, sizes):
+        # Its steps leave rows out or weigh them, and only they know which.
+        found["scored_checksum"] = _checksum(np.concatenate([np.sort(rows), counted]))
+    elif constant is not None and len(rows):
+        found["baseline_accuracy"] = float(np.mean(test.columns["y"][rows] == constant))
+    return found
+
+
+def _last_phase(plan: Plan) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the rows of the last phase without padding, and how many each client has."""
+    rows, sizes, members = [], [], list(range(len(plan.clients)))
+    for start in members[::CLIENTS_AT_ONCE]:
+        steps = plan.work(members[start : start + CLIENTS_AT_ONCE]).phases[-1]
+        rows.append(steps.rows[np.arange(steps.rows.shape[1]) < steps.sizes[:, None]])
+        sizes.append(np.diff(np.append(0, np.cumsum(steps.sizes))[steps.offsets]))
+    return np.concatenate(rows), np.concatenate(sizes)
+
+
+def _checksum(numbers: NDArray[Any]) -> int:
+    return zlib.crc32(numbers.astype("<f8").tobytes())
