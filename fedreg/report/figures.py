@@ -12,6 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from fedreg.report import palette
+from fedreg.report.printable import one_line
+from fedreg.report.scored_examples import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord
 from fedreg.results.scoring import COSTS, costs
@@ -65,7 +67,7 @@ def _nth(choices: Sequence[str], item: str, items: Sequence[str]) -> str:
 def _groups(summary: TaskSummary) -> tuple[list[str], list[str]]:
     shown = [
         (n, row)
-        for n, row in zip(summary.labels, summary.rows, strict=True)
+        for n, row in zip(summary.marked_labels, summary.rows, strict=True)
         if row.group.first["data"]
     ]
     backends = (row.group.first["backend"] for _, row in shown)
@@ -75,7 +77,7 @@ def _groups(summary: TaskSummary) -> tuple[list[str], list[str]]:
 def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
     (labels, backends), figure = _groups(summary), Figure(layout="constrained")
     axes, legend, faults = figure.subplots(), {}, []
-    for label, row in zip(summary.labels, summary.rows, strict=True):
+    for label, row in zip(summary.marked_labels, summary.rows, strict=True):
         if not row.group.first["data"]:
             continue
         group, colour = row.group, _nth(palette.COLOURS, label, labels)
@@ -123,7 +125,9 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         )
     if cost == "seconds" and any(row.group.is_contended for row in summary.rows):
         keys.append(("* shared its machine", Line2D([], [], lw=0)))
-    axes.set(xlabel=_AXES[cost], ylabel=metric, xlim=(0, None))
+    if any(row.mark for row in summary.rows):
+        keys.append((f"{DAGGER} scored on different examples", Line2D([], [], lw=0)))
+    axes.set(xlabel=_AXES[cost], ylabel=one_line(metric), xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=cost != "seconds", steps=[1, 2, 5, 10]))
     if cost == "bytes":
         axes.xaxis.set_major_formatter(EngFormatter("B"))
@@ -154,7 +158,7 @@ def _faults(
 def _speed(summary: TaskSummary) -> Figure:
     (labels, backends), figure = _groups(summary), Figure(layout="constrained")
     axes, keys, thickness = figure.subplots(), {}, 0.8 / len(backends)
-    for label, row in zip(summary.labels, summary.rows, strict=True):
+    for label, row in zip(summary.marked_labels, summary.rows, strict=True):
         group, backend = row.group, row.group.first["backend"]
         if not group.first["data"]:
             continue
@@ -180,7 +184,7 @@ def _speed(summary: TaskSummary) -> Figure:
 
 
 def _add_legend(figure: Figure, keys: Sequence[tuple[str, Any]], height: float) -> None:
-    texts = [textwrap.fill(text, 62) for text, _ in keys]
+    texts = [textwrap.fill(one_line(text), 62) for text, _ in keys]
     columns = max(1, min(3, 66 // (max(map(len, texts)) + 8)))
     rows = -(-sum(text.count("\n") + 1 for text in texts) // columns)
     figure.set_size_inches(WIDTH, height + LINE * rows)

@@ -1,13 +1,14 @@
 """Finding what the reader of a table should know about its rows."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fedreg.errors import shortened
+from fedreg.report import mishaps
 from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
+from fedreg.report.scored_examples import explained
 from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.notes import Note, each_once, warning
 from fedreg.results.record import RunRecord, Trial, is_smooth, option_of, weighs_equally, written
@@ -18,39 +19,62 @@ SOFTWARE = ("fedreg", "python", "numpy")
 
 
 def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
-    """Return the notes on one task's rows, each once."""
+    """Return the notes on one task's rows, each once. One about only some rows names them."""
     groups = [row.group for row in rows]
     runs = [(place, run) for place, group in enumerate(groups) for run in group.runs]
+
+    def named(notes: Iterable[Note]) -> list[Note]:
+        return [_with_names(note, groups, labels) for note in each_once(notes)]
+
+    def of_runs(find: Callable[[RunRecord], Iterable[Note]]) -> list[Note]:
+        return named(note.about(place) for place, run in runs for note in find(run))
+
     notes = [*map(Note, legend(groups))]
     if any(len(group.ok) > 1 for group in groups):
         notes.append(Note("Means over the seeds that are ok; ± is the 95% interval."))
-    for place, run in runs:
-        notes += [Note.parse(text).about(place) for text in run["data"].get("notes", ())]
-    notes += [*_of_parts(runs), *_weighting(groups)]
-    notes += [note.about(place) for place, run in runs for note in _scoring(run)]
-    notes += _comparability(groups)
+    notes += of_runs(lambda run: map(Note.parse, run["data"].get("notes", ())))
+    notes += of_runs(lambda run: map(Note.parse, run["notes"]))
+    notes += [*_weighting(groups), *of_runs(_scoring), *_comparability(groups)]
     if len({len(g.first["tuning"]["trials"]) if g.first["tuning"] else 0 for g in groups}) > 1:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
-    for place, (label, group) in enumerate(zip(labels, groups, strict=True)):
-        notes += [note.about(place) for note in (*_tuning(label, group), *_unrun(label, group))]
-    for place, run in runs:
-        notes += [note.about(place) for note in (*_coverage(run), *_privacy(labels[place], run))]
+    notes += of_runs(_cut_off)
+    notes += named(explained(groups, [row.mark for row in rows]))
+    notes += [*of_runs(_coverage), *of_runs(_privacy)]
+    notes += named(
+        note.about(place)
+        for place, row in enumerate(rows)
+        for note in mishaps.no_better_than_a_constant(row)
+    )
     ran = {run["algorithm"] for _, run in runs if run["status"] == "ok"}
-    for place, run in runs:
-        notes += [note.about(place) for note in _status(labels[place], run, ran)]
+    for place, (label, group) in enumerate(zip(labels, groups, strict=True)):
+        # These have their row's label in their own words.
+        own = [*_tuning(label, group), *_unrun(label, group)]
+        own += [note for run in group.runs for note in _budget(label, run)]
+        own += [note for run in group.runs for note in mishaps.status(label, run, ran)]
+        own += [note for run in group.runs for note in mishaps.divergence(label, run)]
+        notes += [note.about(place) for note in own]
     return each_once([*notes, *_agreement(rows)])
+
+
+def _with_names(note: Note, groups: Sequence[SeedGroup], labels: Sequence[str]) -> Note:
+    """Put its rows' labels before a note, unless it is about every row that wasn't skipped."""
+    others = {
+        labels[place]
+        for place, group in enumerate(groups)
+        if not note.concerns(place) and group.first["status"] != "skipped"
+    }
+    if not others:
+        return note
+    names = (
+        f"{label} on {group.first['backend']}" if label in others else label
+        for place, (label, group) in enumerate(zip(labels, groups, strict=True))
+        if note.concerns(place)
+    )
+    return replace(note, text=f"{_listed(names)}: {note.text}")
 
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(names))
-
-
-def _of_parts(runs: Sequence[tuple[int, RunRecord]]) -> Iterator[Note]:
-    """Yield the runs' own notes, each behind the algorithms that have it."""
-    for text in dict.fromkeys(text for _, run in runs for text in run["notes"]):
-        having = {place: run["algorithm"] for place, run in runs if text in run["notes"]}
-        note = Note.parse(text).about(*having)
-        yield replace(note, text=f"{_listed(having.values())}: {note.text}")
 
 
 def _weighting(groups: Sequence[SeedGroup]) -> Iterator[Note]:
@@ -125,8 +149,6 @@ def _tuning(label: str, group: SeedGroup) -> Iterator[Note]:
             yield Note(f"Tuning {label}: {share} seed(s) diverged or failed at {setting}.")
     if edges := _edges(tuning["chosen"] or {}, tuning["trials"]):
         yield Note(f"{label} did best at the edge of its grid: {' '.join(edges)}.")
-    if group.first["privacy"]:
-        yield warning("epsilon doesn't count what tuning reveals.")
 
 
 def _edges(chosen: Mapping[str, Any], trials: Sequence[Trial]) -> list[str]:
@@ -145,6 +167,11 @@ def _unrun(label: str, group: SeedGroup) -> Iterator[Note]:
         yield warning(f"{where} lacks {count} seed(s), since the study was cut off.")
 
 
+def _cut_off(run: RunRecord) -> Iterator[Note]:
+    if count := run.get("missing_runs"):
+        yield warning(f"the study was cut off and lacks {count:,} run(s), so rows may be missing.")
+
+
 def _coverage(run: RunRecord) -> Iterator[Note]:
     metrics, data = run["metrics"], run["data"]
     if "scored_examples" not in metrics:
@@ -160,13 +187,15 @@ def _coverage(run: RunRecord) -> Iterator[Note]:
         )
 
 
-def _privacy(label: str, run: RunRecord) -> Iterator[Note]:
+def _privacy(run: RunRecord) -> Iterator[Note]:
     privacy = run["privacy"]
+    if privacy and run["tuning"]:
+        yield warning("epsilon doesn't count what tuning reveals.")
     if not privacy or "epsilon" not in run["metrics"]:
         return
     epsilon = run["metrics"]["epsilon"]
     if epsilon is None:
-        yield warning(f"{label} adds no noise, so it has no privacy guarantee.")
+        yield warning("no noise is added, so there is no privacy guarantee.")
         return
     yield Note(
         f"epsilon is for one client ({privacy['neighbours']}) at delta {privacy['delta']:g}, by "
@@ -176,41 +205,15 @@ def _privacy(label: str, run: RunRecord) -> Iterator[Note]:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     if privacy["delta"] * run["data"]["clients"] >= 1:
         yield warning("a delta of one over the number of clients, or more, protects nobody.")
-    if run["rounds"] < option_of(run, "bench", "rounds"):
-        limit = f"max_epsilon={privacy['max_epsilon']:g}"
-        yield Note(f"{label} stopped after round {run['rounds']:,}: the next would exceed {limit}.")
 
 
-def _status(label: str, run: RunRecord, ran: set[str]) -> Iterator[Note]:
-    """Say why a run has no score, or what went wrong on its way to one."""
-    where = f"{label} on {run['backend']}"
-    if run["status"] == "skipped":
-        who = where if run["algorithm"] in ran else run["algorithm"]
-        yield Note(f"{who} was skipped. {run['error']}", "failure")
-    elif run["status"] != "ok":
-        error = shortened(run["error"] or "")
-        yield Note(f"{where}, seed {run['seed']}, {run['status']}: {error}", "failure")
-    else:
-        yield from (warning(f"{where}, seed {run['seed']}, {each}") for each in _mishaps(run))
-
-
-def _mishaps(run: RunRecord) -> Iterator[str]:
-    counters, metrics = run["counters"], run["metrics"]
-    # The built-in losses start near 1, or near the logarithm of the number of classes.
-    loss, rmse, constant = (metrics.get(name) or 0 for name in ("loss", "rmse", "baseline_rmse"))
-    if rmse > 10 * constant if constant else "accuracy" in metrics and loss > 1000:
-        yield "has blown up, though its numbers are still finite."
-    if count := counters["num_dropped_updates"]:
-        yield f"dropped {count:,} updates that were not finite."
-    if count := counters["num_rejected_rounds"]:
-        yield f"undid {count:,} rounds whose result was not finite."
-    if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
-        yield f"had {count:,} empty updates, from clients with too few rows for batch_size."
-    # Poisson sampling and dropouts leave a cohort empty now and then, by design.
-    is_random = option_of(run, "run", "sampling") == "poisson" or counters["num_absent_clients"]
-    is_expected = is_random and counters["num_updates"]
-    if (count := counters["num_empty_rounds"]) and not is_expected:
-        yield f"had {count:,} rounds without a usable update."
+def _budget(label: str, run: RunRecord) -> Iterator[Note]:
+    limit = run["privacy"]["max_epsilon"] if run["privacy"] and run["metrics"] else None
+    if limit is not None and run["rounds"] < option_of(run, "bench", "rounds"):
+        yield warning(
+            f"{label} stopped after round {run['rounds']:,}: the next would exceed "
+            f"max_epsilon={limit:g}."
+        )
 
 
 def _agreement(rows: Sequence[RowStats]) -> Iterator[Note]:

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from fedreg.report import palette
+from fedreg.report.printable import one_line
 
 MOST_CLIENTS = 300
 
@@ -31,7 +32,7 @@ def draw(
         top, bottom = grid[0, 0], grid[-1, 0]
         width = 0.85 if len(shown) <= 100 else 1
         top.bar(range(len(shown)), sizes[shown], width, color=palette.COLOURS[0])
-        top.set(ylabel="training rows", title=title)
+        top.set(ylabel="training rows", title=one_line(title))
         top.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         if sizes[0] > 30 * max(1, np.median(sizes)):
             top.set_yscale("log")
@@ -42,10 +43,10 @@ def draw(
             shares = counts[shown].T / np.maximum(sizes[shown], 1)
             image = bottom.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="none")
             ticks = range(len(groups) - 1, -1, -1 - len(groups) // 21)
-            bottom.set_yticks(ticks, [groups[each][:24] for each in ticks])
+            bottom.set_yticks(ticks, [one_line(groups[each])[:24] for each in ticks])
             bottom.set_ylabel("label")
             figure.colorbar(image, ax=bottom, label="share of the client's rows")
-        names = [each[:16] for each in ids] if count <= 40 else []
+        names = [one_line(each)[:16] for each in ids] if count <= 40 else []
         upright = sum(map(len, names)) > 60
         bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
         some = f"{len(shown)} of the " if len(shown) < count else ""

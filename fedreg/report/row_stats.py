@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from fedreg.report import baselines
 from fedreg.report.agreement import Agreement, agreements
+from fedreg.report.scored_examples import marks_of
 from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
-from fedreg.results.scoring import COSTS
+from fedreg.results.scoring import CONSTANTS, COSTS
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class RowStats:
     """The place of the row that it is compared with, which may be its own."""
     difference: Estimate
     agreement: Agreement | None
+    mark: str
+    """A dagger and a number, if the table's rows were not all scored on the same examples."""
 
     @property
     def score(self) -> Estimate:
@@ -73,12 +76,23 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
     """Return the rows of one task."""
     scores = next((each.first["scores"] for each in groups if each.first["scores"]), ["score"])
     found = []
-    for group, baseline, agreement in zip(
-        groups, baselines.baselines_of(groups), agreements(groups), strict=True
+    for group, baseline, agreement, mark in zip(
+        groups, baselines.baselines_of(groups), agreements(groups), marks_of(groups), strict=True
     ):
         difference = estimate(())
         if baseline and baseline is not group:
             difference = baselines.difference(group, baseline)
         place = groups.index(baseline) if baseline else None
-        found.append(RowStats(group, scores, place, difference, agreement))
+        found.append(RowStats(group, scores, place, difference, agreement, mark))
     return found
+
+
+def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
+    """Return the task's scores, each followed by a constant's if any run has that."""
+    known = {name for row in rows for run in row.group.ok for name in run["metrics"]}
+    names = []
+    for name in rows[0].scores:
+        names.append(name)
+        if name in CONSTANTS and CONSTANTS[name].metric in known:
+            names.append(CONSTANTS[name].metric)
+    return list(dict.fromkeys(names))

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fedreg.report import labels
 from fedreg.report.notes import notes_of
-from fedreg.report.row_stats import RowStats, rows_of
+from fedreg.report.printable import one_line
+from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
 from fedreg.report.seed_groups import groups_by_task
 from fedreg.results.notes import Note
 from fedreg.results.record import RunRecord
@@ -25,6 +27,17 @@ class TaskSummary:
     @property
     def labels(self) -> list[str]:
         return [f"{n} {d}".strip() for n, d in zip(self.names, self.details, strict=True)]
+
+    @property
+    def marked_labels(self) -> list[str]:
+        """The labels as a table or a figure shows them, with any dagger."""
+        pairs = zip(self.labels, self.rows, strict=True)
+        return [one_line(f"{label} {row.mark}") for label, row in pairs]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The metrics that have a column, with the main one first."""
+        return shown_metrics(self.rows)
 
     @property
     def score_name(self) -> str:

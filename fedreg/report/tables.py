@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from fedreg.report.printable import one_line
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import is_smooth, written
+from fedreg.results.scoring import CONSTANTS
 
 MISSING = "-"
 TEXT_COLUMNS = (
@@ -67,14 +69,17 @@ def agreement_table(summary: TaskSummary) -> Table:
 def _table(
     summary: TaskSummary, title: str, cells_of: Callable[[TaskSummary, RowStats], Iterator[Cells]]
 ) -> Table:
-    labels = summary.labels
+    labels = summary.marked_labels
     lines: list[Cells] = [
         {"algorithm": place, "back end": row.group.first["backend"], **cells}
         for place, row in enumerate(summary.rows)
         for cells in cells_of(summary, row)
     ]
-    body = [[labels[c] if isinstance(c, int) else c for c in line.values()] for line in lines]
-    return Table(title, list(lines[0]) if lines else [], body)
+    body = [
+        [labels[cell] if isinstance(cell, int) else one_line(cell) for cell in line.values()]
+        for line in lines
+    ]
+    return Table(one_line(title), [*map(one_line, lines[0])] if lines else [], body)
 
 
 def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
@@ -82,7 +87,7 @@ def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     is_private = any(each.group.first["privacy"] for each in summary.rows)
     yield {
         summary.score_name: _score(row.score) if group.ok else group.first["status"],
-        **{name: _number(group.metric(name).mean, "#.4g") for name in row.scores[1:]},
+        **{name: _beside(name, group.metric(name).mean) for name in summary.metrics[1:]},
         **({"epsilon": _epsilon(row.epsilon)} if is_private else {}),
         "ms/round": _number(group.timing("round_ms").mean, ",.1f") + mark,
         "compile s": _number(group.timing("compile_s").mean, ".1f") + mark,
@@ -169,6 +174,13 @@ def _score(found: Estimate, sign: str = "") -> str:
     magnitude = abs(found.mean or 0)
     is_plain = magnitude < 1000 and (magnitude >= 0.001 or not magnitude or bool(sign))
     return _spread(found, ".4f" if is_plain else ".3e", sign)
+
+
+def _beside(name: str, mean: float | None) -> str:
+    """Return a metric other than the main one. A constant's has the digits of the score."""
+    if name in (each.metric for each in CONSTANTS.values()):
+        return _score(Estimate(mean, None, 1))
+    return _number(mean, "#.4g")
 
 
 def _spread(found: Estimate, spec: str, sign: str = "") -> str:

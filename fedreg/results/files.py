@@ -73,6 +73,7 @@ def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
     for name, results in folders.items():
         for run in results.runs:
             placed: RunRecord = {**run, "folder": name, "home": str(results.directory)}
+            placed["missing_runs"] = max(0, results.planned - len(results.runs))
             rows.setdefault((name, setting_of(run)), []).append(placed)
     kept: dict[tuple[str, str], set[str]] = {}
     for key in sorted(rows, key=lambda key: -len(rows[key])):

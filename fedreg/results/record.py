@@ -153,6 +153,8 @@ class RunRecord(TypedDict):
     """The name of its folder in a report that merges several. This and `home` are never saved."""
     home: NotRequired[str]
     """The path that `weights` and `picture` start from."""
+    missing_runs: NotRequired[int]
+    """In a report, how many runs its study lacks because it was cut off. This is never saved."""
 
 
 class Outcome(TypedDict, total=False):

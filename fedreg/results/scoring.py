@@ -5,12 +5,26 @@ import math
 import statistics
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedreg.errors import InputError, suggest
 from fedreg.results.record import RunRecord, Scoring, is_key_for, written
 
 COSTS = ("rounds", "seconds", "bytes")
+
+
+class Constant(NamedTuple):
+    """What a metric is held against: the score of a model that ignores its input."""
+
+    metric: str
+    better: str
+    prediction: str
+
+
+CONSTANTS = {
+    "accuracy": Constant("baseline_accuracy", "higher", "the most common training class"),
+    "rmse": Constant("baseline_rmse", "lower", "the mean training label"),
+}
 
 
 def scored(run: RunRecord) -> RunRecord:

@@ -98,8 +98,3 @@ def test_tuning_that_is_unequal_or_ends_at_an_edge_is_noted():
 def test_a_row_that_is_nobodys_baseline_is_compared_too():
     runs = seeds(0.5) + seeds(0.75, algorithm="mine") + seeds(0.25, given={"epochs": 2})
     assert [line["difference"] for line in lines(runs)] == ["", "0.25", "-0.25"]
-
-
-def test_a_vast_but_finite_error_is_warned_of():
-    run = learning(0.1, scores=["rmse"], metrics={"rmse": 1e9, "baseline_rmse": 70})
-    assert "has blown up" in as_text(summaries_of([run]))

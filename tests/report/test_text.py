@@ -111,4 +111,4 @@ def test_a_table_that_mixes_weighted_and_unweighted_rules_says_so():
 
 def test_a_note_that_algorithms_share_stands_once():
     text = as_text([record(algorithm=name, notes=["Mind this."]) for name in ("fedavg", "flars")])
-    assert text.count("Mind this.") == text.count("fedavg, flars: Mind this.") == 1
+    assert text.count("Mind this.") == text.splitlines().count("Mind this.") == 1

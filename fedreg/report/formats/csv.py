@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from fedreg.report.printable import one_line
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary
@@ -66,6 +67,8 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "failures": " ".join(f"Seed {r['seed']} {r['status']}: {r['error']}" for r in faults),
         "warnings": " ".join(str(note) for note in notes if note.severity == "warning"),
         "notes": " ".join(str(note) for note in notes if note.severity == "info"),
+        "baseline_accuracy": group.metric("baseline_accuracy").mean,
+        "mark": row.mark,
     }
 
 
@@ -81,5 +84,5 @@ def _inert(value: Any) -> Any:
     """Keep a spreadsheet from taking text for a formula."""
     if not isinstance(value, str):
         return value
-    text = " ".join(value.split())
+    text = one_line(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

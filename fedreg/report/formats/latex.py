@@ -1,14 +1,19 @@
 """The results as LaTeX tables, which need only booktabs."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 
+from fedreg.report.printable import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, tables_of
+from fedreg.results.notes import Note
 
 PAGE, GAP, CHARACTER = 345, 8, 4.5
 """In points: the article class's line, the space between columns, and about a character."""
+LINES, LINE_OF_NOTES = 44, 90
+"""What a page surely holds: lines of a table or of its notes, and characters in one of those."""
 LONGEST_LABEL = 60
 COSTS = ("ms/round", "compile s", "bytes/round", "device")
 _SPECIAL = {
@@ -24,6 +29,7 @@ _SPECIAL = {
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
     "±": r"$\pm$",
+    "\N{DAGGER}": r"$\dagger$",
     "ß": r"\ss{}",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{EN DASH}": r"\textendash{}",
@@ -46,13 +52,29 @@ def as_latex(summaries: Sequence[TaskSummary]) -> str:
             summary = summary.shortened()
         for table in _tables(summary):
             caption = f"{summary.task}. {table.title}" if table.title else summary.heading
-            blocks.append(_float(table, caption, [] if table.title else [*map(str, summary.notes)]))
+            first, *more = _pages([] if table.title else summary.notes, len(table.body))
+            blocks.append(_float(caption, [*_tabular(table), *_below(first)]))
+            blocks += [_float(f"{summary.task}. More notes", _below(notes)) for notes in more]
     return "\n".join(blocks)
+
+
+def _pages(notes: Sequence[Note], rows: int) -> list[list[str]]:
+    """Cut the notes under a table into pages, since LaTeX loses what a float can't hold."""
+    pages: list[list[str]] = [[]]
+    room = LINES - rows
+    for text in map(str, notes):
+        lines = math.ceil(len(text) / LINE_OF_NOTES)
+        if lines > room:
+            pages.append([])
+            room = LINES
+        pages[-1].append(text)
+        room -= lines
+    return pages
 
 
 def escaped(text: str) -> str:
     """Return LaTeX that prints `text`. What pdfLaTeX has no glyph for is given by its number."""
-    pieces = map(_character, unicodedata.normalize("NFC", " ".join(text.split())))
+    pieces = map(_character, unicodedata.normalize("NFC", one_line(text)))
     return re.sub("-(?=-)", "-{}", "".join(pieces))
 
 
@@ -79,11 +101,14 @@ def _tables(summary: TaskSummary) -> list[Table]:
     is_contended = any(row.group.is_contended for row in summary.rows)
     title = "Cost (* shared its machine)" if is_contended else "Cost"
     scores = picked("", [each for each in main.headings if each not in COSTS])
+    if sum(_widths(scores)) > PAGE:
+        scores = scores._replace(headings=[each.replace("_", "_\n", 1) for each in scores.headings])
     return [scores, *others, picked(title, [*main.headings[:2], *COSTS, "ok"])]
 
 
 def _widths(table: Table) -> list[float]:
-    columns = zip(table.headings, *table.body, strict=True)
+    headings = (max(each.split("\n"), key=len) for each in table.headings)
+    columns = zip(headings, *table.body, strict=True)
     return [CHARACTER * max(map(len, column)) + GAP for column in columns]
 
 
@@ -99,31 +124,38 @@ def _columns(table: Table) -> list[str]:
     ]
 
 
-def _float(table: Table, caption: str, notes: Sequence[str]) -> str:
+def _tabular(table: Table) -> list[str]:
     columns = _columns(table)
 
     def line(cells: Sequence[str]) -> str:
-        signed = (re.sub(r"^([-+])(?=\d)", r"$\1$", escaped(cell)) for cell in cells)
+        signed = (re.sub(r"^([-+])(?=\d)", r"$\1$", _stacked(cell)) for cell in cells)
         pairs = zip(signed, columns, strict=True)
         aligned = (rf"\raggedright {cell}" if len(column) > 1 else cell for cell, column in pairs)
         return " & ".join(aligned) + r" \\"
 
-    below = [r"\par\smallskip\raggedright\scriptsize", *(escaped(n) + r"\par" for n in notes)]
-    return "\n".join(
-        [
-            r"\begin{table*}[htbp]",
-            r"\centering",
-            rf"\caption{{{escaped(caption)}}}",
-            r"\smallskip\footnotesize",
-            r"\setlength{\tabcolsep}{4pt}",
-            rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
-            r"\toprule",
-            line(table.headings),
-            r"\midrule",
-            *map(line, table.body),
-            r"\bottomrule",
-            r"\end{tabular}",
-            *(below if notes else ()),
-            r"\end{table*}",
-        ]
-    )
+    return [
+        r"\smallskip\footnotesize",
+        r"\setlength{\tabcolsep}{4pt}",
+        rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
+        r"\toprule",
+        line(table.headings),
+        r"\midrule",
+        *map(line, table.body),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def _stacked(cell: str) -> str:
+    lines = r"\\".join(map(escaped, cell.split("\n")))
+    return rf"\shortstack[r]{{{lines}}}" if "\n" in cell else lines
+
+
+def _below(notes: Sequence[str]) -> list[str]:
+    lines = [escaped(note) + r"\par" for note in notes]
+    return [r"\par\smallskip\raggedright\scriptsize", *lines] if notes else []
+
+
+def _float(caption: str, body: Sequence[str]) -> str:
+    start = [r"\begin{table*}[htbp]", r"\centering", rf"\caption{{{escaped(caption)}}}"]
+    return "\n".join([*start, *body, r"\end{table*}"])

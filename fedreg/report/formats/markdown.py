@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from fedreg.report.printable import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import tables_of
 
@@ -31,4 +32,4 @@ def _line(cells: Iterable[str]) -> str:
 def _escaped(text: str) -> str:
     # An underscore between letters marks nothing, and is common in names.
     special = r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )"
-    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+    return re.sub(special, r"\\\g<0>", one_line(text))

@@ -3,11 +3,19 @@
 import textwrap
 from collections.abc import Sequence
 
+from fedreg.report.printable import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, tables_of
 
 WIDTH = 100
 _TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
+_LAYOUTS = (
+    ("  ", {}),
+    (" ", {}),
+    (" ", _TIGHT),
+    (" ", _TIGHT | {"baseline_accuracy": "base acc."}),
+)
+"""The gap between columns, and the headings that are shortened. The first that fits is used."""
 
 
 def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
@@ -24,16 +32,21 @@ def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
 def _wrap(text: str, width: int) -> list[str]:
     # A path or a name stays whole, so that it can be copied.
     return textwrap.wrap(
-        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        one_line(text),
+        width,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 
 def _tables(summary: TaskSummary, width: int) -> list[str]:
     found, tables = [], tables_of(summary)
     for table in tables:
-        lines = _aligned(table, table.headings, "  ")
-        if len(lines[0]) > width:
-            lines = _aligned(table, [_TIGHT.get(each, each) for each in table.headings], " ")
+        for gap, short in _LAYOUTS:
+            lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
+            if len(lines[0]) <= width:
+                break
         found += ["", table.title] if table.title else []
         found += [lines[0], "─" * len(lines[0]), *lines[1:]]
     return [*found, ""] if len(tables) > 1 and summary.notes else found

@@ -1,0 +1,88 @@
+"""Finding what went wrong in training: runs without a score, and scores that aren't worth much."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from fedreg.errors import shortened
+from fedreg.report.row_stats import RowStats
+from fedreg.results.notes import Note, warning
+from fedreg.results.record import RunRecord, option_of, written
+from fedreg.results.scoring import CONSTANTS
+
+
+def status(label: str, run: RunRecord, ran: set[str]) -> Iterator[Note]:
+    """Say why a run has no score, or what went wrong on its way to one."""
+    where = f"{label} on {run['backend']}"
+    if run["status"] == "skipped":
+        who = where if run["algorithm"] in ran else run["algorithm"]
+        yield Note(f"{who} was skipped. {run['error']}", "failure")
+    elif run["status"] != "ok":
+        error = shortened(run["error"] or "")
+        yield Note(f"{where}, seed {run['seed']}, {run['status']}: {error}", "failure")
+    else:
+        yield from (warning(f"{where}, seed {run['seed']}, {each}") for each in _mishaps(run))
+
+
+def divergence(label: str, run: RunRecord) -> Iterator[Note]:
+    """Name the learning rates of a run that diverged, unless it was attacked."""
+    is_attacked = run["counters"].get("num_attacker_updates")
+    if run["status"] == "diverged" and not is_attacked and (rates := _rates(run)):
+        yield Note(f"{label} diverged at {' and '.join(written(rates))}.")
+
+
+def no_better_than_a_constant(row: RowStats) -> Iterator[Note]:
+    """Warn of each mean in the table that a model which ignores its input reaches too."""
+    for name in (name for name in row.scores if name in CONSTANTS):
+        baseline, better, prediction = CONSTANTS[name]
+        score, constant = (row.group.metric(each).mean for each in (name, baseline))
+        if score is None or constant is None:
+            continue
+        is_worse = score < constant if better == "higher" else score > constant
+        if is_worse or math.isclose(score, constant, rel_tol=1e-6):
+            rates = " or ".join(_rates(row.group.first))
+            advice = f" Try more rounds, or another {rates}." if rates else ""
+            yield warning(
+                f"the {name} doesn't beat {baseline}, the score of always predicting "
+                f"{prediction}.{advice}"
+            )
+
+
+def _rates(run: RunRecord) -> dict[str, Any]:
+    """Return the learning rates of a run's training. They are known by their names."""
+    return {
+        key: value
+        for key, value in run["options"].items()
+        if key.endswith("_lr") and not key.startswith("evaluation.") and value
+    }
+
+
+def _has_blown_up(run: RunRecord) -> bool:
+    metrics = run["metrics"]
+    if constant := metrics.get("baseline_rmse"):
+        rmse = metrics.get("rmse", 0)
+        return rmse is None or rmse > 10 * constant  # It can overflow before the loss does.
+    # The built-in losses start near 1, or near the logarithm of the number of classes.
+    return "accuracy" in metrics and (metrics.get("loss") or 0) > 1000
+
+
+def _mishaps(run: RunRecord) -> Iterator[str]:
+    counters = run["counters"]
+    if _has_blown_up(run):
+        advice = ""
+        if counters.get("num_attacker_updates"):
+            advice = " The attack may be the cause."
+        elif rates := _rates(run):
+            advice = f" Try a lower learning rate than {' or '.join(written(rates))}."
+        yield f"has blown up, though its weights are still finite.{advice}"
+    if count := counters["num_dropped_updates"]:
+        yield f"dropped {count:,} updates that were not finite."
+    if count := counters["num_rejected_rounds"]:
+        yield f"undid {count:,} rounds whose result was not finite."
+    if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:
+        yield f"had {count:,} empty updates, from clients with too few rows for batch_size."
+    # Poisson sampling and dropouts leave a cohort empty now and then, by design.
+    is_random = option_of(run, "run", "sampling") == "poisson" or counters["num_absent_clients"]
+    is_expected = is_random and counters["num_updates"]
+    if (count := counters["num_empty_rounds"]) and not is_expected:
+        yield f"had {count:,} rounds without a usable update."

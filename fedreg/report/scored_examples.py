@@ -1,0 +1,64 @@
+"""Telling which rows of a table were scored on the same examples. Only those can be compared."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from fedreg.report.seed_groups import SeedGroup
+from fedreg.results.notes import Note, warning
+from fedreg.results.record import RunRecord, option_of
+
+DAGGER = "\N{DAGGER}"
+
+
+def examples_of(groups: Sequence[SeedGroup]) -> list[Hashable]:
+    """Return a key for each row, which two rows share if they have the same scored examples."""
+    runs = [(group.ok or group.runs)[0] for group in groups]
+    partial = [run["metrics"] for run in runs if "scored_examples" in run["metrics"]]
+    has_checksums = all("scored_checksum" in metrics for metrics in partial)
+    return [(run["data"].get("source_sha256"), _selection(run, has_checksums)) for run in runs]
+
+
+def _selection(run: RunRecord, has_checksums: bool) -> Hashable:
+    """Return what stands for the part of the test rows that was scored. None is all of them."""
+    metrics, data = run["metrics"], run["data"]
+    if has_checksums or "scored_examples" not in metrics:
+        return metrics.get("scored_checksum")
+    # An older record has no checksum, so it is known by all that decides which rows are scored.
+    return (
+        metrics["scored_examples"],
+        run["options"].get("evaluation"),
+        option_of(run, "evaluation", "eval_batch_size"),
+        option_of(run, "run", "shuffle"),
+        *(data.get(name) for name in ("test_clients", "partition", "alpha", "shards_per_client")),
+    )
+
+
+def marks_of(groups: Sequence[SeedGroup]) -> list[str]:
+    """Return each row's dagger with the number of its examples. If all agree, no row has one."""
+    keys = {
+        place: key
+        for place, (group, key) in enumerate(zip(groups, examples_of(groups), strict=True))
+        if group.ok and group.first["data"]["test_examples"]
+    }
+    marks = {key: f"{DAGGER}{n}" for n, key in enumerate(dict.fromkeys(keys.values()), 1)}
+    return [marks[keys[p]] if p in keys and len(marks) > 1 else "" for p in range(len(groups))]
+
+
+def explained(groups: Sequence[SeedGroup], marks: Sequence[str]) -> Iterator[Note]:
+    """Yield a warning for each marked row, which says what its mark stands for."""
+    runs = {place: groups[place].ok[0] for place, mark in enumerate(marks) if mark}
+    # The data's hash also covers the training rows, and how the features were read and scaled.
+    has_other_data = len({run["data"]["source_sha256"] for run in runs.values()}) > 1
+    cause = "different examples, or with other data," if has_other_data else "different examples"
+    for place, run in runs.items():
+        yield warning(
+            f"{marks[place]} marks a score on {_counted(run)}. Rows with another mark were scored "
+            f"on {cause} and can't be compared with it."
+        ).about(place)
+
+
+def _counted(run: RunRecord) -> str:
+    metrics = run["metrics"]
+    rows = f"{run['data']['test_examples']:,} {option_of(run, 'task', 'score_on')} rows"
+    if "scored_examples" in metrics:
+        return f"{metrics['scored_examples']:,} of the {rows}"
+    return f"the evaluation's own choice of the {rows}" if "scored_checksum" in metrics else rows
