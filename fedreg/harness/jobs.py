@@ -29,6 +29,7 @@ from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation import build
 from fedreg.simulation.loaded_task import LoadedTask, load_task
+from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import Accountant, accountant_of
 
 _OF_THE_SPLIT = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
@@ -101,6 +102,7 @@ class JobFactory:
             "scores": list(task.scores),
             "better": task.better,
             "privacy": accountant.describe() if accountant else None,
+            "pooled": pooled_of(config, task),
         }
 
         backend = self._catalog.find("backend", run.backend)

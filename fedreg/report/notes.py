@@ -10,7 +10,7 @@ from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.scored_examples import explained
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.notes import Note, each_once, warning
+from fedreg.results.notes import Note, each_once, outside_epsilon, warning
 from fedreg.results.record import RunRecord, Trial, is_smooth, option_of, weighs_equally, written
 
 WEAK_EPSILON = 10
@@ -39,7 +39,7 @@ def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
     notes += of_runs(_cut_off)
     notes += named(explained(groups, [row.mark for row in rows]))
-    notes += [*of_runs(_coverage), *of_runs(_privacy)]
+    notes += [*of_runs(_coverage), *of_runs(_privacy), *of_runs(_pooled)]
     notes += named(
         note.about(place)
         for place, row in enumerate(rows)
@@ -205,6 +205,18 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     if privacy["delta"] * run["data"]["clients"] >= 1:
         yield warning("a delta of one over the number of clients, or more, protects nobody.")
+
+
+def _pooled(run: RunRecord) -> Iterator[Note]:
+    if not run["privacy"] or run["status"] != "ok":
+        return
+    if "pooled" not in run:
+        yield Note(
+            "These results don't record what was computed from all clients' data, such as a "
+            "table's scaling. Epsilon covers none of that."
+        )
+    elif run["pooled"]:
+        yield outside_epsilon(run["pooled"])
 
 
 def _budget(label: str, run: RunRecord) -> Iterator[Note]:

@@ -40,6 +40,13 @@ def warning(text: str) -> Note:
     return Note(text, "warning")
 
 
+def outside_epsilon(pooled: Iterable[str]) -> Note:
+    """Return the warning that an epsilon needs if something was computed from all clients."""
+    return warning(
+        f"epsilon doesn't cover what was computed from all clients' data: {'; '.join(pooled)}."
+    )
+
+
 def each_once(notes: Iterable[Note]) -> list[Note]:
     """Join the notes that say the same into one, which is about all of their rows."""
     joined: dict[str, Note] = {}

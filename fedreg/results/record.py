@@ -141,6 +141,8 @@ class RunRecord(TypedDict):
     counters: dict[str, int]
     timing: Timing
     privacy: PrivacyTerms | None
+    pooled: NotRequired[list[str]]
+    """What was computed from all clients' data, outside any epsilon, and how to avoid each."""
     notes: list[str]
     started: str | None
     machine: Machine

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedreg.data.splits import with_test_data
 from fedreg.engine.blame import blame
 from fedreg.protocol import Dataset, SampleScorer, Task
@@ -18,6 +20,8 @@ class LoadedTask:
     """The words that name the task in an error."""
     dataset: Dataset
     scores: Sequence[str]
+    has_pooled_classes: bool
+    """Whether the training rows had a say in which classes there are."""
 
     @functools.cached_property
     def scorer(self) -> SampleScorer | None:
@@ -41,5 +45,13 @@ class LoadedTask:
 def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
     """Read a task. With `keep`, it keeps what it read, for the next time."""
     with blame(label, "read"):
-        dataset = with_test_data(task, task.dataset if keep else task.read())
-        return LoadedTask(task, label, dataset, task.scores(dataset))
+        dataset = task.dataset if keep else task.read()
+        has_pooled_classes = _has_pooled_classes(dataset)
+        dataset = with_test_data(task, dataset)
+        return LoadedTask(task, label, dataset, task.scores(dataset), has_pooled_classes)
+
+
+def _has_pooled_classes(read: Dataset) -> bool:
+    if not read.class_names or "y" not in read.train.columns:
+        return False
+    return not (read.test and np.isin(read.train.columns["y"], read.test.columns["y"]).all())

@@ -11,10 +11,11 @@ from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
 from fedreg.protocol.method_typos import misspellings
-from fedreg.results.notes import Note
+from fedreg.results.notes import Note, outside_epsilon
 from fedreg.simulation.build import clients_of
 from fedreg.simulation.evaluation import scores_of
 from fedreg.simulation.loaded_task import LoadedTask
+from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import accountant_of
 from fedreg.simulation.rounds import Simulation, State
 
@@ -63,8 +64,12 @@ class Process:
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of the results should know about the parts and their options."""
-        return [*self._simulation.notes, *self._simulation.config.notes]
+        """What a reader of the results should know about the parts, options and any epsilon."""
+        config = self._simulation.config
+        notes = [*self._simulation.notes, *config.notes]
+        if self._accountant and (pooled := pooled_of(config, self._task)):
+            notes.append(str(outside_epsilon(pooled)))
+        return notes
 
     def initialize(self) -> State:
         """Return the state before the first round."""

@@ -66,6 +66,11 @@ WARNINGS = {
         "rounds": 4,
     },
     "odd: an epsilon above 10": {"privacy": PRIVACY, "metrics": {"epsilon": 11}},
+    "odd: epsilon doesn't cover what was computed from all clients' data: a (do b); c (do d).": {
+        "privacy": PRIVACY,
+        "metrics": {"epsilon": 1},
+        "pooled": ["a (do b)", "c (do d)"],
+    },
     "odd: no noise is added": {"privacy": PRIVACY, "metrics": {"epsilon": None}},
     "odd: a delta of one over": {"privacy": PRIVACY | {"delta": 0.2}, "metrics": {"epsilon": 1}},
     "odd: 2 of the 3 held-out clients": {
@@ -92,6 +97,15 @@ def test_every_format_has_every_warning_and_names_its_rows(read, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format_says_that_a_study_was_cut_off(read, format):
     assert "Warning: the study was cut off and lacks 3 run(s)" in read([record()], format, 3)
+
+
+def test_an_older_record_with_an_epsilon_gets_a_note_and_no_warning():
+    old = record(privacy=PRIVACY, metrics={"accuracy": 0.9, "epsilon": 1})
+    (before,), (after,) = lines([old]), lines([old | {"pooled": []}])
+    assert "don't record what was computed from all clients' data" in before["notes"]
+    assert "all clients" not in after["notes"]
+    assert before["warnings"] == after["warnings"] == ""
+    assert lines([record(pooled=["a (do b)"])])[0]["warnings"] == ""
 
 
 def test_a_warning_names_the_setting_and_where_it_must_the_back_end(read):

@@ -117,4 +117,7 @@ class Ratings(RatingsTask):
         if self.data is None:
             raise InputError("The task ratings needs a file: add --data FILE.csv.")
         names = "decimal", "header", "encoding", "summary_row"
-        return read_ratings(self.data, self.test_data, **{n: getattr(self, n) for n in names})
+        dataset = read_ratings(self.data, self.test_data, **{n: getattr(self, n) for n in names})
+        if dataset.test and len(np.unique(dataset.test.columns["item"])) == dataset.spec.items:
+            return replace(dataset, pooled=())
+        return replace(dataset, pooled=("the list of items (give test data that has every item)",))
