@@ -42,6 +42,8 @@ def no_better_than_a_constant(row: RowStats) -> Iterator[Note]:
         if is_worse or math.isclose(score, constant, rel_tol=1e-6):
             rates = " or ".join(_rates(row.group.first))
             advice = f" Try more rounds, or another {rates}." if rates else ""
+            if any(map(_has_blown_up, row.group.ok)):
+                advice = ""  # That has its own warning, and more rounds would make it worse.
             yield warning(
                 f"the {name} doesn't beat {baseline}, the score of always predicting "
                 f"{prediction}.{advice}"

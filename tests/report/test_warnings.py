@@ -173,6 +173,7 @@ def test_a_loss_that_blows_up_names_the_learning_rates(read, format):
     for rmse in (701, None):
         text = read([changed(run, metrics={"rmse": rmse, "baseline_rmse": 70})], format)
         assert re.search("has blown up, .* lower learning rate than client_lr=0.5 or server", text)
+        assert "more rounds" not in text
     diverged = changed(run, status="diverged", error="The final loss is inf.")
     assert "fedavg diverged at client_lr=0.5 and server_lr=1." in read([diverged], format)
     assert "client_lr" not in read(

@@ -109,7 +109,7 @@ def factorized(task, model="mf"):
 
 @pytest.mark.slow
 def test_the_items_are_named_until_the_test_data_has_them_all():
-    assert disclosed(factorized(ratings(min_item_ratings=11, *["z,0,5"] * 2))) == (
+    assert disclosed(factorized(ratings("z,0,5", "z,0,5", min_item_ratings=11))) == (
         "the list of items (give test data that has every item); "
         "which items are common enough (set min_item_ratings=1)."
     )
