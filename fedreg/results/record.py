@@ -141,6 +141,8 @@ class RunRecord(TypedDict):
     counters: dict[str, int]
     timing: Timing
     privacy: PrivacyTerms | None
+    pooled: NotRequired[list[str]]
+    """What was computed from all clients' data, outside any epsilon, and how to avoid each."""
     notes: list[str]
     started: str | None
     machine: Machine
@@ -153,6 +155,8 @@ class RunRecord(TypedDict):
     """The name of its folder in a report that merges several. This and `home` are never saved."""
     home: NotRequired[str]
     """The path that `weights` and `picture` start from."""
+    missing_runs: NotRequired[int]
+    """In a report, how many runs its study lacks because it was cut off. This is never saved."""
 
 
 class Outcome(TypedDict, total=False):
