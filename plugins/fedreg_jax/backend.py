@@ -64,12 +64,16 @@ class JaxBackend(Backend):
         return table.at[rows].add(values, mode="promise_in_bounds")
 
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
-        if "flax" not in sys.modules:
-            return None
-        from fedreg_jax.flax_network import network_of  # Flax is an extra.
+        # Flax is an extra, and its NNX may fail to import on a JAX that its Linen works with.
+        if _is_module_of("flax.linen", network):
+            from fedreg_jax.linen_network import LinenNetwork
 
-        found = network_of(network, data, seed, got_seed)
-        return wrapped.wrap(found, data) if found else None
+            return wrapped.wrap(LinenNetwork(network, data, seed), data)
+        if _is_module_of("flax.nnx", network):
+            from fedreg_jax.nnx_network import NnxNetwork
+
+            return wrapped.wrap(NnxNetwork(network, data, got_seed), data)
+        return None
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))
@@ -79,6 +83,10 @@ class JaxBackend(Backend):
     ) -> Engine:
         kinds = JaxVectorEngine, JaxEngine
         return choose_engine(kinds, self, program, examples, phases, execution)
+
+
+def _is_module_of(library: str, network: Any) -> bool:
+    return library in sys.modules and isinstance(network, sys.modules[library].Module)
 
 
 def _cache_compilations() -> None:

@@ -1,5 +1,6 @@
 """Real Keras and Flax models."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -216,6 +217,15 @@ def test_a_flax_softmax_equals_the_built_in_layer():
             return nn.softmax(nn.Dense(3, name="dense0")(x.reshape(len(x), -1)))
 
     assert_close(trained("jax", lambda: Net()), trained("tf", "linear"))
+
+
+def test_a_linen_model_needs_no_nnx(monkeypatch):
+    for name in [n for n in sys.modules if n.startswith(("flax.nnx", "fedreg_jax.nnx"))]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr("flax.nnx")
+    process = fedreg.get("fedavg", "jax", model=lambda: nn.Dense(3)).build(random_task([4, 4]))
+    assert set(process.initialize().weights) == {"kernel", "bias"}
+    assert "flax.nnx" not in sys.modules
 
 
 def test_a_flax_mode_that_is_not_recognized_is_a_warning():

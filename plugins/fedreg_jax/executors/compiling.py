@@ -40,7 +40,7 @@ class Compiling:
         sharding: Any = None,
     ) -> Any:
         device = jax.local_devices(backend=self.backend.device)[0]
-        sharding = sharding or jax.sharding.SingleDeviceSharding(device)
+        sharding = sharding or jax.device_put(0, device).sharding
         # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
         with jax.default_matmul_precision("highest" if self.backend.device == "gpu" else None):
             jitted = jax.jit(

@@ -1,0 +1,43 @@
+"""A module of Flax's Linen, as a pure function of named weights."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import jax
+from flax import linen, traverse_util
+
+from fedreg.protocol import Array, DataSpec, Tensors
+from fedreg_jax.flax_network import FlaxNetwork, mode_flags
+from fedreg_standard.models.wrapped import probe_inputs
+
+
+class LinenNetwork(FlaxNetwork):
+    def __init__(self, module: Any, data: DataSpec, seed: int) -> None:
+        self._module, self.input_shape = module, data.image_shape
+        training, flags = self._in_mode(True)
+        variables = jax.jit(lambda key, x: training.init(key, x, **flags))(
+            jax.random.key(seed), probe_inputs(self.input_shape)
+        )
+        # What a module sows is a tuple, and no state.
+        flat = traverse_util.flatten_dict(linen.unbox(variables))
+        flat = {path: value for path, value in flat.items() if not isinstance(value, tuple)}
+        self._paths = {"/".join(path).removeprefix("params/"): path for path in flat}
+        self._mutable = sorted({path[0] for path in flat} - {"params"})
+        parameters = {name for name, path in self._paths.items() if path[0] == "params"}
+        self.sort(module, {name: flat[path] for name, path in self._paths.items()}, parameters)
+
+    def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
+        variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
+        module, flags = self._in_mode(key is not None)
+        if key is None:
+            return module.apply(variables, x, **flags), {}
+        # Any stream that isn't given, such as dropout's, is derived from this one.
+        rngs = {"params": key}
+        outputs, after = module.apply(variables, x, rngs=rngs, mutable=self._mutable, **flags)
+        return outputs, traverse_util.flatten_dict(after, sep="/")
+
+    def _in_mode(self, training: bool) -> tuple[Any, dict[str, bool]]:
+        fields = [field.name for field in dataclasses.fields(self._module)]
+        flags = mode_flags(inspect.signature(self._module.__call__).parameters, training)
+        return self._module.clone(**mode_flags(set(fields) - flags.keys(), training)), flags
