@@ -1,9 +1,10 @@
 """Writing into a folder of results."""
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 
@@ -18,18 +19,28 @@ def unused(folder: Path, pattern: str, taken: Collection[Path] = ()) -> Path:
     return next(path for path in paths if not path.exists() and path not in taken)
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Have a fault in the block name a file, which that of a full disk doesn't by itself."""
+    try:
+        yield
+    except OSError as error:
+        # NumPy reports a short write without its cause.
+        cause = error.strerror or f"{error}, as on a full disk"
+        raise OSError(error.errno, cause, str(path)) from error
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file so that it is never seen in part, even after a crash."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         if partial.exists():
             partial.unlink()

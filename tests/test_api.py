@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import fedreg
@@ -42,3 +45,15 @@ def test_bench_takes_a_task_object_and_prints_as_a_table():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(fedreg.InputError, match=message):
         call()
+
+
+def test_the_names_load_when_used_and_all_are_there():
+    script = """
+import sys, fedreg, fedreg.cli
+assert not {"numpy", "typer"} & sys.modules.keys()
+assert set(fedreg.__all__) <= set(dir(fedreg))
+assert fedreg.protocol.Task and fedreg.tree.map and fedreg.data.FileTask and fedreg.engine.Backend
+assert not hasattr(fedreg, "nothing")
+from fedreg import *
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

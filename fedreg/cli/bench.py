@@ -1,7 +1,6 @@
 """`fedreg bench`."""
 
 import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +8,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from fedreg.cli import stopping
 from fedreg.cli.arguments import Backends, Names, Plugins, grid, split
 from fedreg.cli.output import console
-from fedreg.errors import InputError
+from fedreg.errors import InputError, printable
 
 
 def command(
@@ -106,17 +106,15 @@ def command(
     )
     line = shlex.join(["fedreg", *context.obj])
     out = asked.out
-    # Being terminated, as by a job scheduler, then cleans up just as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        finished = run_study(asked, line, progress=True, on_saved=html.write_own_page)
+        with stopping.cleanly():
+            finished = run_study(asked, line, progress=True, on_saved=html.write_own_page)
     except KeyboardInterrupt:
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""
-        print(f"Stopped.{kept} To go on, run the same command again{but}:\n{line}", file=sys.stderr)
-        raise typer.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+        advice = f"To go on, run the same command again{but}:\n{line}"
+        print(printable(f"Stopped.{kept} {advice}"), file=sys.stderr)
+        raise typer.Exit(stopping.STATUS) from None
     screen = console()
     lines = [text.as_text(summaries_of(files.merged({"": finished})), screen.width), ""]
     lines += [f"Saved in {out / files.FILE}", f"Report: {out / html.FILE}"]

@@ -9,11 +9,13 @@ from typer import Argument, Option
 
 from fedreg.cli.arguments import Names, Plugins, single_values
 from fedreg.cli.output import columns, console
+from fedreg.cli.overwriting import require_harmless
 from fedreg.config.resolve import TASK_FOR_FILES, make_task
 from fedreg.data.clients import FederatedData, federate
 from fedreg.data.spread import Spread, spread_of
 from fedreg.errors import InputError, PartError, suggest
 from fedreg.protocol import Dataset
+from fedreg.protocol.options import values_of
 from fedreg.registry import catalog
 from fedreg.report.labels import partition_of
 from fedreg.simulation.build import require_seed
@@ -56,6 +58,8 @@ def command(
         flags.append(("data", [Path(target)]))
     name = task or TASK_FOR_FILES
     made = make_task(known, name, single_values(settings or (), flags))
+    named = [value for value in values_of(made).values() if isinstance(value, Path)]
+    require_harmless(out, [*named, *(plugins or ())])
     try:
         dataset = load_task(made, f"the task {name}").dataset
     except PartError as error:

@@ -1,16 +1,26 @@
 """Printing for the commands."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
+
+from fedreg.errors import printable
 
 WIDTH = 100
 
 
+class _Console(Console):
+    def render_str(self, text: str, **style: Any) -> Text:
+        """Every string passes through here, a table's cells too."""
+        return super().render_str(printable(text), **style)
+
+
 def console() -> Console:
-    """Return a console that prints names as they are, at most 100 columns wide."""
-    made = Console(markup=False, emoji=False, highlight=False)
+    """Return a console that obeys no markup or escape code in a name, at most 100 columns wide."""
+    made = _Console(markup=False, emoji=False, highlight=False)
     made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
     return made
 

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedreg.cli.arguments import Names, single_values
+from fedreg.cli.overwriting import inputs_of, require_harmless
 from fedreg.config.core_options import BenchOptions
-from fedreg.errors import InputError, suggest
+from fedreg.errors import InputError, printable, suggest
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
 from fedreg.results import files
@@ -50,7 +51,7 @@ def command(
     if format not in ("html", *TEXT_FORMATS):
         raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
     scoring = _scoring(single_values(settings or ()))
-    saved = {str(path): files.load(path) for path in paths}
+    saved = {str(path): files.load(path, _warn) for path in paths}
     with files.naming_damage(saved):
         folders = {
             name: replace(each, runs=[rescored(run, scoring) for run in each.runs])
@@ -58,6 +59,8 @@ def command(
         }
         if "baseline" in scoring:
             require_baseline(files.merged(folders))
+        if out:
+            require_harmless(out, [each for f in saved.values() for each in inputs_of(f)])
         is_own = format == "html" and len(folders) == 1 and paths[0].is_dir()
         _write(folders, format, out or (paths[0] if is_own else None))
 
@@ -67,7 +70,7 @@ def _write(folders: Mapping[str, files.SavedResults], format: str, out: Path | N
         if format == "html":
             from fedreg.report.formats.html import write_page  # matplotlib is slow to import.
 
-            print(f"Report: {write_page(folders, out or MERGED)}")
+            print(printable(f"Report: {write_page(folders, out or MERGED)}"))
             return
         text = TEXT_FORMATS[format](summaries_of(files.merged(folders)))
         if out:
@@ -76,11 +79,14 @@ def _write(folders: Mapping[str, files.SavedResults], format: str, out: Path | N
         raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
     for name, each in folders.items():
         if len(each.runs) < each.planned:
-            print(
-                f"Warning: {name} has {len(each.runs)} of its {each.planned} runs.", file=sys.stderr
-            )
+            _warn(f"{name} has {len(each.runs)} of its {each.planned} runs.")
     if not out:
-        print(text)
+        # A program that reads the CSV needs the names as they are.
+        print(text if format == "csv" and not sys.stdout.isatty() else printable(text))
+
+
+def _warn(text: str) -> None:
+    print(printable(f"Warning: {text}"), file=sys.stderr)
 
 
 def _scoring(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import PartConfig
-from fedreg.errors import InputError, suggest
+from fedreg.errors import InputError, printable, suggest
 from fedreg.protocol.options import plain
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog
@@ -39,7 +39,7 @@ def command(
 def _describe(known: Catalog, kind: str, name: str) -> Iterator[RenderableType]:
     forms = known.forms(kind, name)
     sources = ", ".join(str(form.plugin) for form in forms)
-    yield Text.assemble((name, "bold"), f": {words(kind)}, from {sources}")
+    yield Text.assemble((printable(name), "bold"), printable(f": {words(kind)}, from {sources}"))
     if note := known.namesake_note(kind, name):
         yield note
     if kind == "algorithm":
@@ -69,7 +69,7 @@ def _algorithm(known: Catalog, name: str) -> Iterator[RenderableType]:
     for role, part in config.parts.items():
         title = role if part.name == role else f"{role}={part.name}"
         summary = (part.declaration.__doc__ or "").partition("\n")[0]
-        yield Text.assemble("\n", (title, "bold"), f"  {summary}")
+        yield Text.assemble("\n", (printable(title), "bold"), printable(f"  {summary}"))
         yield from _options(part)
 
 

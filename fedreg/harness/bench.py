@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import environment_of
 from fedreg.harness.results_writer import ResultsWriter
 from fedreg.harness.run_recorder import FROM_CALLBACK, Callback, RunRecorder
-from fedreg.harness.storage import output_dir
+from fedreg.harness.storage import output_dir, scratch
 from fedreg.harness.study import tuning
 from fedreg.harness.study.expand import Run, expand
 from fedreg.harness.study.spec import Study
@@ -24,7 +23,7 @@ from fedreg.harness.workers.process import IN_WORKER, WorkerProcess, interpreter
 from fedreg.harness.workers.scheduler import Scheduler
 from fedreg.registry import catalog
 from fedreg.results.files import SavedResults
-from fedreg.results.record import RunRecord
+from fedreg.results.record import RunRecord, Tuning
 from fedreg.results.scoring import require_baseline
 
 
@@ -45,29 +44,31 @@ def run_study(
             "`if __name__ == '__main__':`."
         )
     known = catalog.load(study.plugins)
-    runs, notes = expand(study, known)
-    trials = tuning.trials_of(runs, {})
-    blank = SavedResults(study.out, environment_of(known, command, study.text), [], len(runs))
     with contextlib.ExitStack() as stack:
         stack.enter_context(_writing(study.out))
-        display = stack.enter_context(Display(len(runs), _varied(study), progress))
+        display = stack.enter_context(Display(0, _varied(study), progress))
+        checking = functools.partial(display.preparing, what="Checking settings")
+        runs, notes = expand(study, known, checking)
+        blank = SavedResults(study.out, environment_of(known, command, study.text), [], len(runs))
+        display.expect(len(runs))
         for note in notes:
             display.say(note)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedreg-")))
-        factory = JobFactory(known, study.device, scratch)
-        jobs = [factory.job(run) for run in runs]
-        trial_jobs = [factory.job(trial) for trial in trials]
+        temporary = stack.enter_context(scratch.folder())
+        factory = JobFactory(known, study.device, temporary)
+        jobs = _prepared(runs, factory, display)
+        trials = tuning.trials_of(runs, {})
+        trial_jobs = _prepared(trials, factory, display)
         require_baseline([job.record for job in jobs])
 
         cluster, workers = None, []
         if study.cluster is None:
-            workers = _local_workers(study, jobs, scratch, display.say)
+            workers = _local_workers(study, [*jobs, *trial_jobs], temporary, display.say)
         else:
             cluster = stack.enter_context(dask.connected(study.cluster))
         output = stack.enter_context(output_dir.claim(study.out, display.say))
         writer = ResultsWriter(blank, output, display)
         stack.callback(writer.close, on_saved)
-        scheduler = Scheduler(scratch, functools.partial(RunRecorder, writer, callback))
+        scheduler = Scheduler(temporary, functools.partial(RunRecorder, writer, callback))
         if cluster:
             stack.enter_context(dask.Pool(cluster, scheduler, study.device, display.say))
         stack.enter_context(scheduler)
@@ -81,11 +82,15 @@ def run_study(
             for trial, record in zip(trials, writer.results().trials[-len(trials) :], strict=True):
                 tried.setdefault(trial.tuning_group, []).append((trial, record))
             trials = tuning.trials_of(runs, tried)
-            trial_jobs = [factory.job(trial) for trial in trials]
-        jobs = [
-            _tuned(run, job, tried[run.tuning_group], factory) if run.candidates else job
-            for run, job in zip(runs, jobs, strict=True)
-        ]
+            trial_jobs = _prepared(trials, factory, display)
+        choices: dict[tuple[int, str], tuple[Run, Tuning]] = {}
+        for place, run in enumerate(runs):
+            if run.candidates:
+                display.preparing(place, len(runs))
+                key, own = (run.tuning_group, run.backend), tried[run.tuning_group]
+                winner, summary = choices[key] = choices.get(key) or tuning.choose(run, own)
+                winner = replace(run, config=winner.config)
+                jobs[place] = _tuned(winner, summary, jobs[place], own, factory)
         scheduler.run(writer.enter("runs", jobs))
     results = writer.results()
     if all(run["status"] == "skipped" for run in results.runs):
@@ -105,6 +110,14 @@ def _writing(out: Path) -> Iterator[None]:
         ) from error
 
 
+def _prepared(runs: Sequence[Run], factory: JobFactory, display: Display) -> list[Job]:
+    jobs: list[Job] = []
+    for run in runs:
+        jobs.append(factory.job(run))
+        display.preparing(len(jobs), len(runs))
+    return jobs
+
+
 def _varied(study: Study) -> set[str]:
     """Return the keys that tell a study's runs apart."""
     every = [study.settings, *(entry.settings for entry in study.entries)]
@@ -113,14 +126,14 @@ def _varied(study: Study) -> set[str]:
 
 
 def _local_workers(
-    study: Study, jobs: Sequence[Job], scratch: Path, say: Callable[[str], None]
+    study: Study, jobs: Sequence[Job], folder: Path, say: Callable[[str], None]
 ) -> list[WorkerProcess]:
     """Return this machine's workers. With several, each has a GPU of its own if there are any."""
     gpus = list(machine.gpus()) if study.jobs > 1 and study.device != "cpu" else []
     if 0 < len(gpus) < study.jobs:
         say(f"With one run a GPU, {len(gpus)} go at a time. For more, add --device cpu.")
-    places = gpus[: study.jobs] or [""] * study.jobs
-    workers = [WorkerProcess(scratch / f"worker-{n}", scratch, gpu) for n, gpu in enumerate(places)]
+    places = gpus[: study.jobs] or [""] * min(study.jobs, len(jobs))
+    workers = [WorkerProcess(folder / f"worker-{n}", folder, gpu) for n, gpu in enumerate(places)]
     for assignment in {job.backend: job.assignment for job in jobs if job.assignment}.values():
         interpreter(assignment.start["python"], say)
         if study.device == "gpu":
@@ -128,9 +141,14 @@ def _local_workers(
     return workers
 
 
-def _tuned(run: Run, job: Job, tried: Sequence[tuple[Run, RunRecord]], factory: JobFactory) -> Job:
+def _tuned(
+    winner: Run,
+    summary: Tuning,
+    job: Job,
+    tried: Sequence[tuple[Run, RunRecord]],
+    factory: JobFactory,
+) -> Job:
     """Return the job of a run's best setting, or one that says why there is none."""
-    winner, summary = tuning.choose(run, tried)
     if summary["chosen"] is not None:
         job = factory.job(winner)
         return replace(job, record={**job.record, "tuning": summary})

@@ -5,23 +5,28 @@ import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import FederatedData
 from fedreg.data.initial_weights import read_weights
 from fedreg.engine.blame import Blame, blame
 from fedreg.errors import InputError, PartError
 from fedreg.harness.messages import Assignment, RunRequest, StartMessage
 from fedreg.harness.record_builder import blank_record
 from fedreg.harness.storage import shared_data
-from fedreg.harness.storage.fingerprint import Fingerprint, code_of, key_of
+from fedreg.harness.storage.fingerprint import (
+    Fingerprint,
+    code_of,
+    has_own_scorer,
+    key_of,
+    place_of,
+)
 from fedreg.harness.study.expand import Run
-from fedreg.protocol import Dataset, SampleScorer, Task
+from fedreg.protocol import Dataset, DataSpec, SampleScorer, Task
 from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.options import values_of
-from fedreg.registry import code_hashes, serialize
+from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.plugin import Plugin
@@ -46,6 +51,9 @@ class Job:
     """The shared data that the worker needs."""
     scorer: SampleScorer | None = None
     accountant: Accountant | None = None
+    place: str = ""
+    """A hash of the folders from which its imports are found."""
+    has_own_scorer: bool = False
 
     @property
     def backend(self) -> str:
@@ -61,6 +69,15 @@ class Job:
         return copy.deepcopy({name: v for name, v in self.record.items() if name in names})
 
 
+class _Partition(NamedTuple):
+    """What is kept of one seed's clients once their rows are in the folder."""
+
+    spec: DataSpec
+    population: int
+    summary: Mapping[str, Any]
+    stored: dict[str, Any]
+
+
 class JobFactory:
     """Makes jobs. It reads each data set once, and partitions it once for each setting and seed."""
 
@@ -69,7 +86,8 @@ class JobFactory:
         self._fedreg = code_hashes.of_fedreg()
         self._packed: dict[int, Mapping[str, str]] = {}
         self._read: dict[str, tuple[LoadedTask, str]] = {}
-        self._federated: dict[str, tuple[FederatedData, dict[str, Any]]] = {}
+        self._federated: dict[str, _Partition] = {}
+        self._shared = shared_data.Writer(folder)
 
     def job(self, run: Run) -> Job:
         """Return a run's job, with its data in the folder."""
@@ -77,10 +95,10 @@ class JobFactory:
             return Job({**blank_record(run, run.config), "status": "skipped", "error": run.skipped})
         try:
             task, task_hash = self._task(run.config)
-            data, stored = self._clients(run.config, task, run.seed)
-            config = run.config.for_population(len(data.train))
+            data = self._clients(run.config, task, run.seed)
+            config = run.config.for_population(data.population)
             _check_start(config, data, run.seed)
-            accountant = accountant_of(config, len(data.train))
+            accountant = accountant_of(config, data.population)
             scorer = task.scorer
         except PartError as error:
             return Job({**blank_record(run, run.config), "error": str(error)})
@@ -88,8 +106,8 @@ class JobFactory:
         _check_score(run, task, config.bench)
 
         # The stored files are named by their content, so this covers the values and the partition.
-        hashes = {"sha256": code_hashes.hash_of(stored), "source_sha256": task_hash}
-        files, init = shared_data.files_of(stored), None
+        hashes = {"sha256": code_hashes.hash_of(data.stored), "source_sha256": task_hash}
+        files, init = shared_data.files_of(data.stored), None
         if config.run.init:
             assert isinstance(config.run.init, Path)
             init = shared_data.save_weights(read_weights(config.run.init), self._folder)
@@ -131,7 +149,7 @@ class JobFactory:
             seed=run.seed,
             rounds=fingerprint.rounds,
             key=fingerprint.key,
-            data=stored,
+            data=data.stored,
             init=init,
             samples=scorer.count if scorer else 0,
             directions=task.directions,
@@ -143,7 +161,8 @@ class JobFactory:
             frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in),
             ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
         )
-        return Job(record, assignment, fingerprint, files, scorer, accountant)
+        place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
+        return Job(record, assignment, fingerprint, files, scorer, accountant, place, is_own)
 
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:
@@ -160,19 +179,20 @@ class JobFactory:
         values = [v for k, v in values_of(task).items() if k not in unused]
         key = repr((type(task), values))
         if key not in self._read:
+            if has_own_scorer(task):
+                own_modules.watch()
             loaded = load_task(task, config.labels["task"])
             self._read[key] = loaded, _hash(loaded.dataset)
         return self._read[key]
 
-    def _clients(
-        self, config: RunConfig, loaded: LoadedTask, seed: int
-    ) -> tuple[FederatedData, dict[str, Any]]:
+    def _clients(self, config: RunConfig, loaded: LoadedTask, seed: int) -> _Partition:
         task = config.parts["task"].make()
         key = repr((type(task), values_of(task), seed, config.run.mode, config.needs_test_clients))
         if key not in self._federated:
             with blame(loaded.label, "read"):
                 data = build.clients_of(config, task, loaded.dataset, seed)
-            self._federated[key] = data, shared_data.save(data, self._folder)
+            stored = self._shared.save(data)
+            self._federated[key] = _Partition(data.spec, len(data.train), data.summary, stored)
         return self._federated[key]
 
 
@@ -197,9 +217,9 @@ def _check_score(run: Run, task: LoadedTask, options: BenchOptions) -> None:
         )
 
 
-def _check_start(config: RunConfig, data: FederatedData, seed: int) -> None:
+def _check_start(config: RunConfig, data: _Partition, seed: int) -> None:
     options = config.run
-    build.cohort_size(options, len(data.train))
+    build.cohort_size(options, data.population)
     model = config.parts["model"]
     assert isinstance(model.source, Registered)
     # Any other model may start its framework, which must not happen outside a worker.

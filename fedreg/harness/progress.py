@@ -1,6 +1,7 @@
 """What the user sees while a study runs, on standard error."""
 
 import importlib.util
+import time
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -14,8 +15,12 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 
+from fedreg.errors import printable
 from fedreg.harness.jobs import Job
 from fedreg.results.record import Evaluation, RunRecord, option_of, written
+
+PREPARING_S, RUNNING_S = 3, 30
+"""Off a terminal, the longest silence while runs are prepared, and while they run."""
 
 
 class Display:
@@ -45,6 +50,7 @@ class Display:
         self._latest: dict[Job, str] = {}
         self._said: set[str] = set()
         self._runs, self._ended, self._drawn_at = runs, 0, 0.0
+        self._spoke_at = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -59,7 +65,15 @@ class Display:
         """Print a line that stays, once."""
         if line not in self._said:
             self._said.add(line)
-            self._console.print(line, soft_wrap=True, emoji=False)
+            self._print(line)
+
+    def preparing(self, done: int, total: int, what: str = "Preparing runs") -> None:
+        """Show how far the work before the runs has come."""
+        if self._is_live:
+            self._bar.update(self._total, completed=done, total=total, description=what)
+            self._draw()
+        elif time.monotonic() - self._spoke_at > PREPARING_S:
+            self._print(f"{what}: {done:,} of {total:,}")
 
     def expect(self, runs: int) -> None:
         """Count some more runs in."""
@@ -67,7 +81,7 @@ class Display:
 
     def begin(self, job: Job, round: int) -> None:
         """Start a run's bar. It has run `round` rounds before."""
-        self._bar.update(self._total, total=self._runs, description="runs")
+        self._bar.update(self._total, completed=self._ended, total=self._runs, description="runs")
         self._bars[job] = self._bar.add_task(self._name(job), total=job.fingerprint.rounds)
         if round:
             self.say(f"{self._name(job)}: resumes from round {round:,}")
@@ -75,12 +89,15 @@ class Display:
     def at_round(self, job: Job, round: int) -> None:
         """Show the round that a run is in; 0 while it compiles."""
         if not self._is_live:
+            if time.monotonic() - self._spoke_at > RUNNING_S:
+                doing = (
+                    f"in round {round:,} of {job.fingerprint.rounds:,}" if round else "compiling"
+                )
+                self._print(f"{self._name(job)}: {doing}")
             return
         name = f"{self._name(job)}{self._latest.get(job, '') if round else ': compiling'}"
         self._bar.update(self._bars[job], completed=max(0, round - 1), description=name)
-        if (now := self._bar.get_time()) - self._drawn_at > 0.4:
-            self._drawn_at = now
-            self._bar.refresh()
+        self._draw()
 
     def at_evaluation(self, job: Job, row: Evaluation) -> None:
         """Put a run's latest score beside its name."""
@@ -95,24 +112,34 @@ class Display:
     def end(self, job: Job, record: RunRecord, is_reused: bool) -> None:
         """Note how a run ended."""
         self._ended += 1
-        self._bar.update(self._total, completed=self._ended)
+        self._bar.update(self._total, completed=self._ended, total=self._runs, description="runs")
         if job in self._bars:
             self._bar.remove_task(self._bars.pop(job))
         if not self._is_live:
             words = [record["status"], "reused" if is_reused else ""]
             words += [_score(record, record["metrics"])] if record["status"] == "ok" else []
             ending = ", ".join(word for word in words if word)
-            self.say(f"[{self._ended}/{self._runs}] {self._name(job)}: {ending}")
+            self._print(f"[{self._ended}/{self._runs}] {self._name(job)}: {ending}")
+
+    def _print(self, line: str) -> None:
+        self._console.print(printable(line), soft_wrap=True, emoji=False)
+        self._spoke_at = time.monotonic()
+
+    def _draw(self) -> None:
+        if self._is_live and (now := self._bar.get_time()) - self._drawn_at > 0.4:
+            self._drawn_at = now
+            self._bar.refresh()
 
     def _name(self, job: Job) -> str:
         record = job.record
         given = written({k: v for k, v in record["given"].items() if k in self._varied})
         trial = ", validation" if option_of(record, "task", "score_on") == "validation" else ""
         name = " ".join([record["label"] or record["algorithm"], *given])
-        return f"{name} on {job.backend}, {record['task']}{trial}, seed {record['seed']}"
+        place = f"{job.backend}, {record['task']}{trial}"
+        return printable(f"{name} on {place}, seed {record['seed']}")
 
 
 def _score(record: RunRecord, metrics: Mapping[str, Any]) -> str:
     """Return the main metric with its value, or nothing if there is none."""
     name = record["scores"][0] if record["scores"] else ""
-    return "" if metrics.get(name) is None else f"{name} {metrics[name]:#.4g}"
+    return "" if metrics.get(name) is None else printable(f"{name} {metrics[name]:#.4g}")

@@ -31,10 +31,11 @@ class ResultsWriter:
         """Record the jobs that need no worker. Return the others, in the order to run them in."""
         self._jobs[section] += jobs
         reused = 0
-        for job in jobs:
+        for done, job in enumerate(jobs):
+            self.display.preparing(done, len(jobs), "Looking for saved runs")
             if job.assignment is None:
                 self._add(job, {})
-            elif outcome := self.output.cache.finished(job.record, job.fingerprint):
+            elif outcome := self.output.cache.finished(job.record, job.fingerprint, job.place):
                 self._add(job, outcome, is_reused=True)
                 reused += 1
             else:

@@ -13,6 +13,7 @@ from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.record_builder import now
 from fedreg.harness.results_writer import ResultsWriter
+from fedreg.registry import own_modules
 from fedreg.results.files import finite
 from fedreg.results.notes import warning
 from fedreg.results.record import Machine, Outcome
@@ -32,7 +33,7 @@ class RunRecorder:
         self.job, self._writer, self._callback = job, writer, callback
         self._output, self._display = writer.output, writer.display
         self._saved, self.round, self.checkpoint = self._output.cache.open(
-            job.record, job.fingerprint
+            job.record, job.fingerprint, job.place
         )
         self.is_contended = False
         self._outcome: Outcome = {"history": [], "notes": [], "started": now(), "machine": machine}
@@ -48,6 +49,7 @@ class RunRecorder:
             self._on_begun(event)
         elif event.kind == "checkpoint":
             assert event.attachment is not None
+            self._add_modules(event)
             self._saved.save_checkpoint(event.fields["round"], event.attachment, self.is_contended)
         elif event.kind == "evaluation":
             return self._on_evaluation(event)
@@ -70,12 +72,21 @@ class RunRecorder:
             outcome.update(event.fields["outcome"])
             outcome["metrics"] = finite(outcome["metrics"])
             picture = self._picture()
+            self._add_modules(event)
             outcome = self._saved.finish(outcome, event.attachment, picture, self.is_contended)
+            for path in self._output.cache.edited(self._saved):
+                note = f"{path} changed during the study, so its runs may differ in their code."
+                outcome["notes"] = [*outcome["notes"], str(warning(note))]
         self._writer.finish(self.job, outcome)
 
     def abandon(self, cause: str) -> None:
         """Give up this try, for another."""
         self._display.abandon(self.job, cause)
+
+    def _add_modules(self, event: WorkerEvent) -> None:
+        self._saved.add_modules(event.fields["modules"])
+        if self.job.has_own_scorer:  # Which runs in this process.
+            self._saved.add_modules(dict(own_modules.loaded()))
 
     def _on_begun(self, event: WorkerEvent) -> None:
         self.checkpoint = None

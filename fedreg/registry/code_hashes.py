@@ -16,7 +16,7 @@ BUILT_IN = ("fedreg_standard", "fedreg_jax", "fedreg_tf", "fedreg_tff")
 PRESENTATION = ("cli", "report", "template", "testing")
 """The parts of the core that can't change a run."""
 _NOT_OWN = {"__main__", "fedreg", *BUILT_IN, *sys.stdlib_module_names}
-_INSTALLED = {"site-packages", "dist-packages"}
+INSTALLED = {"site-packages", "dist-packages"}
 
 
 def hash_of(value: Any) -> str:
@@ -40,6 +40,19 @@ def of_package(module: str) -> str:
     return hash_of(sorted({_of_files(folder, folder.rglob("*.py")) for folder in folders}))
 
 
+def files_of_package(module: str) -> list[Path]:
+    """Return the files that `of_package` hashes."""
+    spec = importlib.util.find_spec(module.partition(".")[0])
+    if spec and spec.submodule_search_locations is not None:
+        return [
+            file for each in spec.submodule_search_locations for file in Path(each).rglob("*.py")
+        ]
+    if not spec or not spec.origin:
+        return []
+    file = Path(spec.origin)
+    return [file, *(file.parent / path for path in neighbours(file.parent, text_of(file)))]
+
+
 def of_own_modules(names: Iterable[str]) -> dict[str, str]:
     """Hash those of some names that are modules, and neither fedreg's nor a library's."""
     found: dict[str, str] = {}
@@ -49,7 +62,7 @@ def of_own_modules(names: Iterable[str]) -> dict[str, str]:
             # Any folder passes for a package without a file, so that counts only if it is imported.
             if spec and (spec.origin or name in sys.modules):
                 place = Path(spec.origin or next(iter(spec.submodule_search_locations or [""])))
-                found |= {} if set(place.parts) & _INSTALLED else {name: of_package(name)}
+                found |= {} if set(place.parts) & INSTALLED else {name: of_package(name)}
     return found
 
 
@@ -62,7 +75,7 @@ def of_file(file: Path) -> str:
 def neighbours(folder: Path, source: str) -> dict[str, str]:
     """Return the modules in `folder` that `source` imports, and that those import, by path."""
     found: dict[str, str] = {}
-    waiting = [] if folder.name in _INSTALLED else [source]
+    waiting = [] if folder.name in INSTALLED else [source]
     while waiting:
         for name in _imports(waiting.pop()):
             for file in (folder / f"{name}.py", *(folder / name).rglob("*.py")):

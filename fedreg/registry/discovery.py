@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
-from fedreg.registry import registration
+from fedreg.registry import own_modules, registration
 from fedreg.registry.plugin import Plugin, loaded
 from fedreg.registry.registration import Registration
 
@@ -23,6 +23,8 @@ def _installed(index: int) -> Plugin:
     package, version = _distribution(point)
 
     def load() -> tuple[object, list[Registration]]:
+        if package != "fedreg":
+            own_modules.watch()
         module = point.load()
         return module, [r for r in registration.made.values() if _owner(r.module) is point]
 

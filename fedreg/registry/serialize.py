@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedreg.errors import InputError
-from fedreg.registry import code_hashes, discovery, single_file
+from fedreg.registry import code_hashes, discovery, own_modules, single_file
 from fedreg.registry.kinds import words
 from fedreg.registry.plugin import Plugin
 
@@ -89,6 +89,22 @@ def _is_copied(cls: type, by_value: set[str]) -> bool:
     return is_by_value or (home is not cls and not is_compiled)
 
 
+def covered(origin: Mapping[str, str]) -> set[tuple[str, str | None]]:
+    """Return the paths and hashes of the modules that a plugin's `code` stands for."""
+    if "file" in origin:
+        folder, texts = Path(origin["file"]).parent, json.loads(origin["beside"])
+        return {
+            (str(folder / path), hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest())
+            for path, text in texts.items()
+        }
+    files = (
+        code_hashes.files_of_package(origin["module"])
+        if origin["code"] and "module" in origin
+        else ()
+    )
+    return {(str(file), own_modules.hash_now(file)) for file in files}
+
+
 def unpack(origin: Mapping[str, str], scratch: Path) -> Plugin:
     """Load a plugin that the parent process packed."""
     plugin: Plugin
@@ -98,6 +114,7 @@ def unpack(origin: Mapping[str, str], scratch: Path) -> Plugin:
                 f"A part that is registered in Python {origin['python']} can't be sent to a worker "
                 f"on Python {_PYTHON}. Put it in a file, for plugins=[...]."
             )
+        own_modules.watch()
         sys.path += [folder for folder in json.loads(origin["path"]) if folder not in sys.path]
         plugin = pickle.loads(base64.b64decode(origin["pickle"]))
     elif "file" in origin:

@@ -19,7 +19,7 @@ from typing import Any
 
 from fedreg.errors import InputError, suggest
 from fedreg.hookspecs import Entry
-from fedreg.registry import code_hashes, registration
+from fedreg.registry import code_hashes, own_modules, registration
 from fedreg.registry.model_function import deferred
 from fedreg.registry.plugin import Plugin, cause_of, loaded
 from fedreg.registry.registration import Registration
@@ -115,8 +115,10 @@ def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
     _reach_neighbours(Path(origin.get("folder") or Path(file).parent))
+    own_modules.watch()
     try:
-        exec(compile(origin["source"], file, "exec", dont_inherit=True), vars(module))
+        code = compile(origin["source"], file, "exec", dont_inherit=True)
+        own_modules.run_unrecorded(code, vars(module))
     finally:
         registrations = registration.take(name)
     return module, registrations

@@ -7,8 +7,9 @@ import math
 import reprlib
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,13 @@ from fedreg.results.record import Environment, RunRecord
 
 FORMAT = 1
 FILE = "results.json"
+INDEX = ".index"
+"""What it takes to rebuild results.json from the runs' own folders."""
+RUNS, MANIFEST = "runs", "run.json"
+
+
+class Unreadable(InputError):
+    """A file's content is not that of results.json."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,9 +58,39 @@ def dump(results: SavedResults) -> str:
     return json.dumps(stored, indent=1, allow_nan=False) + "\n"
 
 
-def load(path: Path) -> SavedResults:
-    """Read the results in a folder, or in one of its JSON files."""
+def dump_index(results: SavedResults) -> str:
+    """Return the text of the index. It lacks the histories that the runs' folders have."""
+
+    def brief(runs: Sequence[RunRecord]) -> list[RunRecord]:
+        return [{**run, "history": []} if run["id"] else run for run in runs]
+
+    return dump(replace(results, runs=brief(results.runs), trials=brief(results.trials)))
+
+
+def load(path: Path, say: Callable[[str], object] = warnings.warn) -> SavedResults:
+    """Read the results in a folder, or in one of its JSON files.
+
+    If results.json is damaged or gone, they are rebuilt from the saved runs, and `say` gets a note.
+    """
     file = path / FILE if path.is_dir() else path
+    try:
+        return read(file)
+    except NewerFormat:
+        raise
+    except InputError as error:
+        if file.name != FILE or not has_runs(file.parent):
+            raise
+        if (found := rebuilt(file.parent)) is None:
+            raise InputError(
+                f"{error} The runs are still saved. To rebuild it from them, run the same fedreg "
+                "bench again, with --set reuse=any-code if the code has changed since."
+            ) from error
+        say(f"{error} The results are rebuilt from the saved runs.")
+        return found
+
+
+def read(file: Path) -> SavedResults:
+    """Read one file as it is."""
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
@@ -64,7 +102,37 @@ def load(path: Path) -> SavedResults:
     except OSError as error:
         raise InputError(f"Can't read {file}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{file} holds no fedreg results ({type(error).__name__}).") from error
+        raise Unreadable(
+            f"{file} is cut short or damaged, or holds no fedreg results ({type(error).__name__})."
+        ) from error
+
+
+def has_runs(folder: Path) -> bool:
+    """Return whether a bench has saved any runs in a folder."""
+    return (folder / INDEX).is_file() or any((folder / RUNS).glob(f"*/{MANIFEST}"))
+
+
+def rebuilt(folder: Path) -> SavedResults | None:
+    """Return the latest command's results without results.json, if the folder has its index.
+
+    A run whose own folder is damaged too is left out, so that there are fewer than were planned.
+    """
+
+    def whole(runs: Sequence[RunRecord]) -> Iterator[RunRecord]:
+        for run in runs:
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                if run["id"]:
+                    manifest = json.loads((folder / RUNS / run["id"] / MANIFEST).read_bytes())
+                    if manifest["outcome"]["started"] != run["started"]:
+                        continue  # It was deleted, and another run has taken its name.
+                    run["history"] = manifest["outcome"]["history"]
+                yield run
+
+    try:
+        index = read(folder / INDEX)
+    except InputError:
+        return None
+    return replace(index, runs=list(whole(index.runs)), trials=list(whole(index.trials)))
 
 
 def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
@@ -74,11 +142,13 @@ def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
         for run in results.runs:
             placed: RunRecord = {**run, "folder": name, "home": str(results.directory)}
             rows.setdefault((name, setting_of(run)), []).append(placed)
-    kept: dict[tuple[str, str], set[str]] = {}
+    kept: set[tuple[str, str]] = set()
+    seen: dict[str, list[set[str]]] = {}
     for key in sorted(rows, key=lambda key: -len(rows[key])):
-        own = _fingerprints(rows[key])
-        if not any(key[1] == other[1] and own <= theirs for other, theirs in kept.items()):
-            kept[key] = own
+        own, others = _fingerprints(rows[key]), seen.setdefault(key[1], [])
+        if not any(own <= theirs for theirs in others):
+            others.append(own)
+            kept.add(key)
     return [run for key, runs in rows.items() if key in kept for run in runs]
 
 

@@ -22,6 +22,18 @@ class Layout(NamedTuple):
     """The real examples in each step."""
 
 
+def count_steps(phase: Phase, size: int, width: int) -> tuple[int, int]:
+    """Return a client's steps in one epoch of a phase, and in all of it, without laying any out."""
+    batches = -(-size // width)
+    batches = batches if phase.select is None else len(phase.select(batches))
+    return batches, _steps(phase, batches)
+
+
+def _steps(phase: Phase, batches: int) -> int:
+    caps = (phase.steps, None if phase.epochs is None else int(phase.epochs) * batches)
+    return min(int(cap) for cap in caps if cap is not None) if batches else 0
+
+
 def lay_out(phase: Phase, size: int, width: int) -> Layout:
     """Return the layout of `phase` for a client of `size` examples, in batches of `width`."""
     starts = np.arange(0, size, width)
@@ -31,8 +43,7 @@ def lay_out(phase: Phase, size: int, width: int) -> Layout:
         chosen = (starts[:, None] + np.arange(width)).ravel()
         chosen = chosen[chosen < size]
     one_epoch = np.minimum(size - starts, width).astype(np.int32)
-    caps = (phase.steps, None if phase.epochs is None else phase.epochs * len(starts))
-    steps = min(cap for cap in caps if cap is not None) if len(starts) else 0
+    steps = _steps(phase, len(starts))
     sizes = np.resize(one_epoch, steps)
     within = np.arange(width)
     places = (np.cumsum(sizes) - sizes)[:, None] + np.where(within < sizes[:, None], within, 0)

@@ -1,5 +1,6 @@
 """Draws each round's plan from the seed's streams."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,18 @@ from fedreg.data.clients import Clients
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
 from fedreg.engine.program.embeddings import TableRows
 from fedreg.engine.program.round import Program
-from fedreg.protocol import Noise, Tensors
-from fedreg.simulation.batching import Layout, lay_out
+from fedreg.errors import InputError
+from fedreg.protocol import Noise, Phase, ServerPhase, Tensors
+from fedreg.simulation.batching import Layout, count_steps, lay_out
 from fedreg.simulation.sampling import attackers
 from fedreg.streams import Purpose, Streams
+
+MOST_NUMBERS = 100_000_000
+"""In the plan of one phase: the rows and the noise of its batches, which are held in memory."""
+FREE_EPOCHS = 100
+"""A phase of up to so many epochs may exceed that, so that large data is never refused."""
+CLIENTS_AT_ONCE = 256
+"""About so many of a cohort have their work drawn at a time."""
 
 
 def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
@@ -46,6 +55,14 @@ class Planner:
         largest = max(1, int(sizes[-1]))
         phases = program.client.phases
         widths = [min(phase.batch_size or largest, largest) for phase in phases]
+        at_once = min(program.cohort_size, CLIENTS_AT_ONCE)
+        shares = np.bincount(self._size_index) / len(data)
+        # Each size has a layout, and the work of some clients is drawn beside those.
+        copies = dict(zip(sizes.tolist(), np.maximum(1, at_once * shares).tolist(), strict=True))
+        for phase, width in zip(phases, widths, strict=True):
+            _require_room(phase, width, copies)
+        for server_phase in program.server.phases:
+            _require_server_room(server_phase)
         self._layouts = [
             [lay_out(phase, int(size), width) for phase, width in zip(phases, widths, strict=True)]
             for size in sizes
@@ -172,6 +189,38 @@ class _DrawnPlan(Plan):
 
     def work(self, members: Sequence[int]) -> Work:
         return self.planner.work(self.round, self.clients[members])
+
+
+def _require_room(phase: Phase, width: int, clients: Mapping[int, float]) -> None:
+    """Refuse a phase that is too long for so many clients of each size."""
+    counts = {size: count_steps(phase, size, width) for size in clients}
+    if all(steps <= FREE_EPOCHS * batches for batches, steps in counts.values()):
+        return
+    # Capped, since a float can't hold every whole number.
+    held = sum(copies * min(counts[size][1], 2**63) for size, copies in clients.items())
+    each_step = width * (1 + _size_of(phase.noise)) + 3  # With its size and its two seeds.
+    if held * each_step > MOST_NUMBERS:
+        longest = max(steps for _, steps in counts.values())
+        raise InputError(
+            f"the phase {phase.name!r} has up to {longest:,} steps for a client in one round. Its "
+            f"plan would hold {held * each_step:,.0f} numbers, and the limit is {MOST_NUMBERS:,}. "
+            "Lower its epochs or steps, and run more rounds instead."
+        )
+
+
+def _require_server_room(phase: ServerPhase) -> None:
+    # Each step has arrays of its own, which cost as much as a hundred numbers.
+    numbers = int(phase.steps) * (phase.batch_size * (1 + _size_of(phase.noise)) + 100)
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"the server's phase {phase.name!r} has {phase.steps:,} steps of {phase.batch_size:,} "
+            f"examples in one round. Its plan would hold {numbers:,} numbers, and the limit is "
+            f"{MOST_NUMBERS:,}. Lower its steps or its batch size."
+        )
+
+
+def _size_of(noise: Mapping[str, Noise]) -> int:
+    return sum(math.prod(each.shape) for each in noise.values())
 
 
 def _join(drawn: Sequence[Tensors]) -> Tensors:

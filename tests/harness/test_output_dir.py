@@ -14,7 +14,9 @@ OUT = Path("out")
 
 
 def save(destination, *runs):
-    destination.save(files.SavedResults(OUT, {}, list(runs), len(runs)))
+    destination.save(
+        files.SavedResults(OUT, {}, [{"id": None, "label": run} for run in runs], len(runs))
+    )
 
 
 def test_two_commands_cannot_share_a_folder():
@@ -33,9 +35,9 @@ def test_a_full_disk_leaves_the_last_good_results(monkeypatch):
     with output_dir.claim(OUT, print) as destination:
         save(destination, "first")
         monkeypatch.setattr(os, "fsync", full)
-        with pytest.raises(OSError, match=r"No space.*results\.json"):
+        with pytest.raises(OSError, match=r"No space.*out.\.index"):
             save(destination, "first", "second")
-    assert saved_runs(OUT) == ["first"]
+    assert [run["label"] for run in saved_runs(OUT)] == ["first"]
     assert not list(OUT.glob("*.partial"))
 
 

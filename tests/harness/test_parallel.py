@@ -9,6 +9,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ import pytest
 import fedreg
 from fedreg import machine
 from fedreg.harness.workers import dask as cluster
-from fedreg.harness.workers.main import map_status
+from fedreg.harness.workers import process, status
 from tests.helpers import SCALED, eventually, outcomes
 from tests.toys import small_npz
 
@@ -69,10 +70,10 @@ def dask(tmp_path, numpy_backend):
             line = [sys.executable, "-m", f"distributed.cli.dask_{role}", *flags, "--no-dashboard"]
             line += ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
             line += ["--scheduler-file", "scheduler.json"]
-            process = subprocess.Popen(line, cwd=home, env=os.environ | {"TMPDIR": str(home)})
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-            return process
+            started = subprocess.Popen(line, cwd=home, env=os.environ | {"TMPDIR": str(home)})
+            stack.callback(started.wait)
+            stack.callback(started.kill)
+            return started
 
         start("scheduler", "--port", "0")
         flags = "--no-nanny", "--nthreads", "2", "--local-directory"
@@ -103,7 +104,7 @@ def test_a_study_outlives_a_worker_and_shares_no_file_with_it(dask, capfd, monke
 
     def kill_one_in_round_10(run, row):
         for folder, worker in dask.workers.items():
-            rounds = [map_status(file.parent, "r")["round"][0] for file in folder.rglob("status")]
+            rounds = [status.read(file.parent)[0] for file in folder.rglob("status")]
             if (run["seed"], row["round"]) == (2, 10) and rounds == [10] and not killed:
                 killed.append(worker)
                 worker.kill()
@@ -116,6 +117,36 @@ def test_a_study_outlives_a_worker_and_shares_no_file_with_it(dask, capfd, monke
     assert any(len(run["stints"]) == 2 for run in results.runs)
     assert any(run["timing"]["contended"] for run in results.runs)
     assert "was lost" in capfd.readouterr().err
+
+
+def test_what_a_nanny_sets_is_dropped_and_what_the_user_set_is_kept():
+    users = {"OMP_NUM_THREADS": "4", "PATH": "/bin"}
+    nannys = {"MALLOC_TRIM_THRESHOLD_": "65536", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "6640"}
+    assert process._without_nanny(users | nannys) == users
+    assert process._without_nanny(users | {"MALLOC_TRIM_THRESHOLD_": "65536"}) == users
+    assert process._without_nanny({"MKL_NUM_THREADS": "1"}) == {"MKL_NUM_THREADS": "1"}
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("numpy_backend")
+def test_under_a_nanny_a_worker_has_a_local_workers_environment():
+    distributed = pytest.importorskip("distributed")
+    # Readline sets a terminal's size where os.environ doesn't see it.
+    others = "('DASK', 'LINES', 'COLUMNS')"
+    everything = f"*(name for name in os.environ if not name.startswith({others}))"
+    Path("where.py").write_text(WHERE.replace('os.environ["CUDA_VISIBLE_DEVICES"]', everything))
+    options = STUDY | {"aggregator": "where", "plugins": "where.py", "seeds": 1}
+    (local,) = fedreg.bench("fedavg", "numpy", data=small_npz(), out="local", **options).runs
+    with (
+        mock.patch.dict(os.environ),  # A nanny leaks its variables into this process.
+        distributed.LocalCluster(
+            n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", local_directory="."
+        ) as nannied,
+    ):
+        assert "MALLOC_TRIM_THRESHOLD_" in os.environ
+        options["cluster"] = nannied.scheduler_address
+        (remote,) = fedreg.bench("fedavg", "numpy", data=small_npz(), **options).runs
+    assert set(remote["notes"]) == set(local["notes"]) != set()
 
 
 def test_a_scheduler_that_is_not_there_is_an_error(cli, monkeypatch):

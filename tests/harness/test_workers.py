@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import types
 from pathlib import Path
 
@@ -112,7 +113,7 @@ def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started(monkeypatch
 
 
 @pytest.mark.slow_except("^2$")
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
     how, tmp_path, numpy_backend
 ):
@@ -123,8 +124,8 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(temporary)},
-        # A shell's background job ignores SIGINT, and its children would too.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A shell's background job ignores SIGINT, as nohup does SIGHUP, and its children would too.
+        preexec_fn=lambda: [signal.signal(n, signal.SIG_DFL) for n in (1, 2)],
     ) as command:
         try:
             assert eventually(Path("pids").exists)
@@ -134,8 +135,46 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
     assert [run["status"] for run in saved_runs()] == ["ok"]
     assert eventually(hung_processes_are_gone)
     assert "Traceback" not in errors
-    if how != signal.SIGKILL:
+    if how == signal.SIGKILL:
+        assert list(temporary.glob("fedreg-*/*.npy"))
+        line = [sys.executable, "-m", "fedreg", "--version"]
+        subprocess.run(line, env=os.environ | {"TMPDIR": str(temporary)}, check=True)
+    else:
         assert command.returncode == 130
         assert "To go on, run the same command again:\nfedreg bench -a fedavg" in errors
         assert "cut off after 1 of its 2 runs" in Path("fedreg-results/report.html").read_text()
-        assert list(temporary.iterdir()) == []
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_closing_the_terminal_is_a_clean_stop(tmp_path, numpy_backend):
+    temporary, (screen, terminal) = tmp_path / "temporary", os.openpty()
+    temporary.mkdir()
+
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        os.login_tty(terminal)
+
+    line = [sys.executable, "-m", "fedreg", *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"]
+    variables = os.environ | {"TMPDIR": str(temporary), "TERM": "xterm"}
+    with subprocess.Popen(line, env=variables, preexec_fn=log_in) as command:
+        os.close(terminal)
+        try:
+            assert eventually(lambda: os.read(screen, 1 << 16) and Path("pids").exists())
+        finally:
+            os.close(screen)
+    assert (command.returncode, list(temporary.iterdir())) == (130, [])
+    assert "cut off after 1 of its 2 runs" in Path("fedreg-results/report.html").read_text()
+
+
+def test_the_command_maps_no_file_of_the_temporary_folder(numpy_backend):
+    """Windows can't delete such a file."""
+    maps = []
+    options = {"data": "small.npz", "model": "linear", "rounds": 1}
+    fedreg.bench(
+        "fedavg",
+        "numpy",
+        callback=lambda *_: maps.append(Path("/proc/self/maps").read_text()),
+        **options,
+    )
+    assert [str(Path(tempfile.gettempdir(), "fedreg-")) in each for each in maps] == [False]

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedreg
 from fedreg.protocol import Phase
+from fedreg.simulation import planner
 from fedreg.simulation.batching import lay_out
 from fedreg.simulation.sampling import sample_cohort
 from tests.toys import SendMean, holding, toy
@@ -27,13 +30,13 @@ class Split(SendMean):
 
 
 def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phases(backend):
-    planner = toy(
+    drawing = toy(
         backend, holding(a=[0] * 40, b=[0] * 40), client_update=Split()
     )._simulation.training.planner
 
     def rows(round, *clients):
         return [
-            phase.rows.reshape(-1, 20) for phase in planner.work(round, np.array(clients)).phases
+            phase.rows.reshape(-1, 20) for phase in drawing.work(round, np.array(clients)).phases
         ]
 
     support, query = rows(1, 0)
@@ -55,3 +58,29 @@ def test_poisson_cohorts_have_the_binomial_mean_and_variance():
     sizes = np.array([len(sample_cohort(0, round, 100, 20, True)) for round in range(2000)])
     assert abs(sizes.mean() - 20) < 0.4
     assert abs(sizes.var() - 16) < 2
+
+
+@pytest.mark.slow_on("tf")
+@pytest.mark.parametrize(
+    ("algorithm", "options", "cause"),
+    [
+        ("fedavg", {"epochs": 10**6}, "steps for a client in one round"),
+        ("fedavg", {"epochs": 10**30}, "steps for a client in one round"),
+        ("gan", {"steps": 10**7}, "10,000,000 steps for a client"),
+        ("gan", {"generator_steps": 10**8}, "100,000,000 steps"),
+    ],
+)
+def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause, backend):
+    task = "gaussian-mixture" if algorithm == "gan" else holding(a=[0] * 400)
+    with pytest.raises(fedreg.InputError, match=f"{cause}.*limit is 100,000,000"):
+        fedreg.get(algorithm, backend, clients_per_round=1, **options).build(task)
+
+
+def test_the_limit_on_a_plan_spares_a_hundred_epochs_of_any_data(monkeypatch):
+    monkeypatch.setattr(planner, "MOST_NUMBERS", 100)
+    clients = {1000: 1, 10: 2}
+    planner._require_room(Phase("train", 10, epochs=100), 10, clients)
+    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, clients)
+    # 10,100 + 2 * 101 steps, each of 10 rows, a size and two seeds.
+    with pytest.raises(fedreg.InputError, match=r"10,100 steps.* 133,926 numbers"):
+        planner._require_room(Phase("train", 10, epochs=101), 10, clients)

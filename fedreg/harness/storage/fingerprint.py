@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.metadata
+import os
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
@@ -57,6 +58,20 @@ def code_of(
     return code_hashes.hash_of([codes, _scorer_code(task), versions, more])[:16]
 
 
+def place_of(task: Task, origins: Sequence[Mapping[str, str]]) -> str:
+    """Hash what decides which file an import finds. A copy of a project finds the copy's files."""
+    files = sorted(each.get("file") or each.get("path", "") for each in origins)
+    tasks = getattr(sys.modules.get(type(task).__module__), "__file__", None)
+    found = [str(Path.cwd()), os.environ.get("PYTHONPATH"), files, has_own_scorer(task) and tasks]
+    return code_hashes.hash_of(found)[:16]
+
+
+def has_own_scorer(task: Task) -> bool:
+    """Return whether a third party's task has code that matters beyond the data that it reads."""
+    package = type(task).__module__.partition(".")[0]
+    return task.kind == "generation" and package not in code_hashes.BUILT_IN
+
+
 def _values(role: str, part: PartConfig) -> dict[str, Any]:
     """Leave out what is at its default, so that an option of a later release changes no key."""
     found, options = {}, part.options
@@ -72,10 +87,9 @@ def _values(role: str, part: PartConfig) -> dict[str, Any]:
 
 def _scorer_code(task: Task) -> str:
     """Of a task's code only the scorer matters: what the rest does shows in the data."""
-    module = type(task).__module__
-    if task.kind != "generation" or module.partition(".")[0] in code_hashes.BUILT_IN:
+    if not has_own_scorer(task):
         return ""
-    file = getattr(sys.modules.get(module), "__file__", None)
+    file = getattr(sys.modules.get(type(task).__module__), "__file__", None)
     return code_hashes.of_file(Path(file)) if file else uuid.uuid4().hex
 
 

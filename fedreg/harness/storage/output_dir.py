@@ -10,7 +10,7 @@ import filelock
 from fedreg.errors import InputError
 from fedreg.harness.storage.run_cache import RunCache
 from fedreg.results import files
-from fedreg.saving import safe, unused, write_whole
+from fedreg.saving import naming, safe, unused, write_whole
 
 
 class OutputDir:
@@ -18,7 +18,7 @@ class OutputDir:
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         self.path, self._say = path, say
-        self.cache = RunCache(path / "runs", say)
+        self.cache = RunCache(path / files.RUNS, say)
         self.saved: files.SavedResults | None = None
         self._earlier: Path | None = None
 
@@ -30,7 +30,7 @@ class OutputDir:
         """Add to a back end's log."""
         if output or not self.log_of(backend).exists():
             self.log_of(backend).parent.mkdir(exist_ok=True)
-            with self.log_of(backend).open("ab") as file:
+            with naming(self.log_of(backend)), self.log_of(backend).open("ab") as file:
                 file.write(output)
 
     def save(self, new: files.SavedResults) -> None:
@@ -39,6 +39,7 @@ class OutputDir:
         if self.saved is None and current.exists():
             self._earlier = unused(self.path, "results-{}.json")
             write_whole(self._earlier, current.read_bytes())
+        write_whole(self.path / files.INDEX, files.dump_index(new).encode())
         write_whole(current, files.dump(new).encode())
         self.saved = new
 
@@ -48,7 +49,7 @@ class OutputDir:
             return
         old, new = (
             {json.dumps(run, sort_keys=True) for run in (*each.runs, *each.trials)}
-            for each in (files.load(self._earlier), self.saved)
+            for each in (files.read(self._earlier), self.saved)
         )
         if old <= new:
             self._earlier.unlink()
@@ -61,11 +62,7 @@ def claim(path: Path, say: Callable[[str], None]) -> Iterator[OutputDir]:
     """Lock a folder for one study."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file, but --out needs a folder.")
-    if (path / files.FILE).exists():
-        try:
-            files.load(path)
-        except InputError as error:
-            raise InputError(f"{error} Choose another --out.") from error
+    _is_damaged(path)  # A folder that is another program's doesn't even get the lock's file.
     path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path / ".lock")
     try:
@@ -73,6 +70,26 @@ def claim(path: Path, say: Callable[[str], None]) -> Iterator[OutputDir]:
     except filelock.Timeout:
         raise InputError(f"Another fedreg is writing to {path}. Choose another --out.") from None
     try:
+        if _is_damaged(path):
+            aside = (path / files.FILE).rename(unused(path, f"{files.FILE}.damaged-{{}}"))
+            say(
+                f"Warning: {path / files.FILE} is cut short or damaged. It is kept as "
+                f"{aside.name}, and rebuilt from the saved runs."
+            )
+        if not (path / files.FILE).exists() and (earlier := files.rebuilt(path)) and earlier.runs:
+            write_whole(path / files.FILE, files.dump(earlier).encode())
         yield OutputDir(path, say)
     finally:
         lock.release()
+
+
+def _is_damaged(path: Path) -> bool:
+    """Return whether results.json needs rebuilding. Refuse one that may not be this fedreg's."""
+    try:
+        if (path / files.FILE).exists():
+            files.read(path / files.FILE)
+    except InputError as error:
+        if isinstance(error, files.Unreadable) and files.has_runs(path):
+            return True
+        raise InputError(f"{error} Choose another --out.") from error
+    return False

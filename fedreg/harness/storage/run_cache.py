@@ -5,18 +5,19 @@ import hashlib
 import json
 import re
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from fedreg.errors import InputError, NewerFormat
 from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
-from fedreg.results.files import FORMAT
+from fedreg.registry import code_hashes, own_modules
+from fedreg.results.files import FORMAT, MANIFEST
 from fedreg.results.record import Outcome, RunRecord, Segment, option_of
 from fedreg.saving import safe, unused, write_whole
 from fedreg.simulation import checkpoint
 
-MANIFEST, WEIGHTS, PICTURE = "run.json", "weights.safetensors", "samples.png"
+WEIGHTS, PICTURE = "weights.safetensors", "samples.png"
 CHECKPOINTS_KEPT = 2
 KEY_DIGITS = 12
 
@@ -33,6 +34,10 @@ class Manifest(TypedDict):
     stints: list[Segment]
     files: dict[str, str]
     """The SHA-256 of each, by name."""
+    modules: NotRequired[dict[str, str]]
+    """The SHA-256, by path, of each of the user's modules that it ran and that `code` lacks."""
+    place: NotRequired[str]
+    """A hash of the folders from which those were found."""
 
 
 class SavedRun:
@@ -52,6 +57,11 @@ class SavedRun:
         earlier = [each for each in self.manifest["stints"] if each["after_round"] < round]
         segment = typing.cast(Segment, {"after_round": round, "contended": False, **place})
         self.manifest["stints"] = [*earlier, segment]
+
+    def add_modules(self, modules: Mapping[str, str]) -> None:
+        """Record some modules that the run has loaded."""
+        earlier = self.manifest.get("modules", {})
+        self.manifest["modules"] = own_modules.joined([*earlier.items(), *modules.items()])
 
     def save_checkpoint(self, round: int, content: bytes, is_contended: bool) -> None:
         """Add a checkpoint, and only then let old ones go."""
@@ -107,26 +117,41 @@ class RunCache:
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         self._path, self._say = path, say
+        self._first_seen: dict[str, str] = {}
+        """The hash that each module had in the first of this study's runs that loaded it."""
         self._folders = collections.defaultdict(list)
         for folder in path.iterdir() if path.is_dir() else ():
             if name := re.fullmatch(rf".*-([0-9a-f]{{{KEY_DIGITS}}})-\d+", folder.name):
                 self._folders[name[1]].append(folder)
 
-    def finished(self, record: RunRecord, fingerprint: Fingerprint) -> Outcome | None:
+    def finished(
+        self, record: RunRecord, fingerprint: Fingerprint, place: str = ""
+    ) -> Outcome | None:
         """Return the outcome of this very run, if it is here and whole."""
-        for saved in self._usable(record, fingerprint):
+        for saved in self._usable(record, fingerprint, place):
             if saved.manifest["outcome"] and saved.manifest["rounds"] == fingerprint.rounds:
                 damaged = next(saved.damaged_files(), None)
                 if damaged is None:
+                    self.edited(saved)
                     return saved.outcome()
                 self._say(f"Warning: {damaged} is missing or damaged, so it is made again.")
         return None
 
+    def edited(self, saved: SavedRun) -> list[str]:
+        """Return a run's modules that have changed since, or that an earlier run had otherwise."""
+        return [
+            path
+            for path, sha256 in saved.manifest.get("modules", {}).items()
+            # A module of another machine's may not be here.
+            if {self._first_seen.setdefault(path, sha256), own_modules.hash_now(path) or sha256}
+            != {sha256}
+        ]
+
     def open(
-        self, record: RunRecord, fingerprint: Fingerprint
+        self, record: RunRecord, fingerprint: Fingerprint, place: str = ""
     ) -> tuple[SavedRun, int, bytes | None]:
         """Return a run's folder, and the round and content of the checkpoint to start from."""
-        usable = self._usable(record, fingerprint)
+        usable = self._usable(record, fingerprint, place)
         source, round, content = self._latest(fingerprint, usable)
         key, code, rounds = fingerprint
         if source and source.manifest["code"] != code:
@@ -140,6 +165,8 @@ class RunCache:
             "options": record["options"],
             "stints": source.manifest["stints"] if source else [],
             "files": {},
+            "modules": source.manifest.get("modules", {}) if source else {},
+            "place": place,
         }
         for saved in usable:
             theirs = saved.manifest
@@ -170,7 +197,7 @@ class RunCache:
                 return saved, round, file.read_bytes()
         return None, 0, None
 
-    def _usable(self, record: RunRecord, fingerprint: Fingerprint) -> list[SavedRun]:
+    def _usable(self, record: RunRecord, fingerprint: Fingerprint, place: str) -> list[SavedRun]:
         """Return the saved runs that differ from one in their rounds at most, newest first."""
         reuse = option_of(record, "bench", "reuse")
         if reuse == "none":
@@ -178,13 +205,14 @@ class RunCache:
         folders = sorted(self._folders[fingerprint.key[:KEY_DIGITS]], key=_number, reverse=True)
         saved = [each for each in map(self._read, folders) if each]
         alike = [each for each in saved if each.manifest["key"] == fingerprint.key]
+        changes = [change for each in alike if (change := _mark_if_changed(each, place))]
         exact = [each for each in alike if each.manifest["code"] == fingerprint.code]
         if reuse == "any-code":
             return [*exact, *(each for each in alike if each not in exact and _agree(each, record))]
         if alike and not exact:
             self._say(
-                "Runs that were saved with other code, versions or --device are not reused. To "
-                "take them anyway, add --set reuse=any-code."
+                f"{''.join(changes[:1])}Runs that were saved with other code, versions or --device "
+                "are not reused. To take them anyway, add --set reuse=any-code."
             )
         return exact
 
@@ -204,6 +232,20 @@ class RunCache:
             self._say(f"Warning: {file} is damaged ({type(error).__name__}), so it is not used.")
             return None
         return SavedRun(folder, manifest)
+
+
+def _mark_if_changed(saved: SavedRun, place: str) -> str | None:
+    """If a run's modules may not be those of a new run, give it another `code`, and say why."""
+    manifest = saved.manifest
+    modules = manifest.pop("modules", {})
+    changed = [path for path, sha256 in modules.items() if own_modules.hash_now(path) != sha256]
+    if not modules or (not changed and manifest.get("place") == place):
+        manifest["modules"] = modules
+        return None
+    manifest["code"] += f"+{code_hashes.hash_of(modules)[:16]}"
+    if changed:
+        return f"{changed[0]} has changed, or is not here. "
+    return f"From this folder, an import may find another file than {next(iter(modules))}. "
 
 
 def _agree(saved: SavedRun, record: RunRecord) -> bool:

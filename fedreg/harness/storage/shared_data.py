@@ -1,5 +1,6 @@
 """Handing data to workers: the parent writes each array once, and workers map it into memory."""
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -12,34 +13,47 @@ from fedreg import tree
 from fedreg.data.clients import Clients, FederatedData
 from fedreg.protocol import DataSpec
 from fedreg.protocol.arrays_option import digest
+from fedreg.saving import naming
 
 
-def save(data: FederatedData, folder: Path) -> dict[str, Any]:
-    """Write what `folder` doesn't hold yet, and return JSON from which `load` remakes `data`."""
+class Writer:
+    """Writes into one folder. The columns that all seeds share are hashed only once."""
 
-    def write(array: NDArray[Any]) -> str:
-        name = f"{digest({'': array})}.npy"
-        if not (folder / name).exists():
-            np.save(folder / name, array, allow_pickle=False)
-        return name
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names: dict[int, str] = {}
+        """By the identity of each array that is written and still alive."""
 
-    def files(clients: Clients) -> dict[str, Any]:
+    def save(self, data: FederatedData) -> dict[str, Any]:
+        """Write what the folder lacks, and return JSON from which `load` remakes `data`."""
+        test = None if data.test is None else self._files(data.test)
+        return {"spec": asdict(data.spec), "train": self._files(data.train), "test": test}
+
+    def _files(self, clients: Clients) -> dict[str, Any]:
         return {
-            "columns": {name: write(column) for name, column in clients.columns.items()},
-            "rows": write(clients.rows),
-            "offsets": write(clients.offsets),
-            "ids": None if clients.ids is None else write(clients.ids),
+            "columns": {name: self._write(column) for name, column in clients.columns.items()},
+            "rows": self._write(clients.rows),
+            "offsets": self._write(clients.offsets),
+            "ids": None if clients.ids is None else self._write(clients.ids),
         }
 
-    test = None if data.test is None else files(data.test)
-    return {"spec": asdict(data.spec), "train": files(data.train), "test": test}
+    def _write(self, array: NDArray[Any]) -> str:
+        if id(array) not in self._names:
+            path = self._folder / f"{digest({'': array})}.npy"
+            if not path.exists():
+                with naming(path):
+                    np.save(path, array, allow_pickle=False)
+            self._names[id(array)] = path.name
+            weakref.finalize(array, self._names.pop, id(array))
+        return self._names[id(array)]
 
 
 def save_weights(weights: Mapping[str, NDArray[Any]], folder: Path) -> str:
     """Write starting weights, and return the file's name."""
     name = f"{digest(weights)}.npz"
     if not (folder / name).exists():
-        np.savez(folder / name, **weights)  # type: ignore[arg-type]
+        with naming(folder / name):
+            np.savez(folder / name, **weights)  # type: ignore[arg-type]
     return name
 
 
@@ -49,7 +63,7 @@ def files_of(stored: Mapping[str, Any]) -> list[str]:
 
 
 def load(stored: Mapping[str, Any], folder: Path) -> FederatedData:
-    """The inverse of `save`, without the summary."""
+    """The inverse of `Writer.save`, without the summary."""
 
     def mapped(name: str) -> Any:
         return np.asarray(np.load(folder / name, mmap_mode="r"))

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -52,15 +52,27 @@ class Run:
     is_trial: bool = False
 
 
-def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
-    """Return a study's runs, and a line for each back end or plugin file that it does without."""
+def expand(
+    study: Study, catalog: Catalog, on_step: Callable[[int, int], object] = lambda done, total: None
+) -> tuple[list[Run], list[str]]:
+    """Return a study's runs, and a line for each back end or plugin file that it does without.
+
+    `on_step` is told how many of its settings are checked, and of how many.
+    """
     require_device(study.device)
     plain_names = names_or(
         "algorithm", study.algorithms, () if study.entries else DEFAULT_ALGORITHMS
     )
     entries = [*map(StudyEntry, plain_names), *study.entries]
     backends, notes = catalog.usable_backends(study.backends)
-    expander = _Expander(study, catalog, [entry.algorithm for entry in entries], backends)
+    grids = [study.settings.joined(entry.settings, ENTRY) for entry in entries]
+    total = len(backends) * sum(math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)
+    if total * study.seeds > MOST_RUNS:
+        raise InputError(
+            f"The study has over {MOST_RUNS:,} runs. Use fewer seeds or smaller grids."
+        )
+    algorithms, done = [entry.algorithm for entry in entries], itertools.count(1)
+    expander = _Expander(study, catalog, algorithms, backends, lambda: on_step(next(done), total))
     used: set[str] = set()
     for entry in entries:
         fitting, configs = expander.add(entry)
@@ -82,21 +94,22 @@ def expand(study: Study, catalog: Catalog) -> tuple[list[Run], list[str]]:
 
 class _Expander:
     def __init__(
-        self, study: Study, catalog: Catalog, algorithms: Sequence[str], backends: Sequence[str]
+        self,
+        study: Study,
+        catalog: Catalog,
+        algorithms: Sequence[str],
+        backends: Sequence[str],
+        on_step: Callable[[], object],
     ) -> None:
         self._study, self._catalog = study, catalog
         self._algorithms, self._backends = algorithms, backends
         self.runs: dict[tuple[Any, ...], Run] = {}
         self._tuning_groups = itertools.count()
-        self._count = 0
+        self._on_step = on_step
 
     def add(self, entry: StudyEntry) -> tuple[set[str], list[RunConfig]]:
         """Add an entry's runs. Return the keys that fit any, and their configurations."""
         settings, seeds = self._study.settings.joined(entry.settings, ENTRY), self._study.seeds
-        sizes = map(len, (*settings.grid.values(), *settings.tune.values(), self._backends))
-        self._count += seeds * math.prod(sizes)
-        if self._count > MOST_RUNS:
-            raise InputError(f"The study has over {MOST_RUNS:,} runs. Make its grids smaller.")
         fitting: set[str] = set()
         configs = []
         for values in _settings_in(settings.grid):
@@ -140,6 +153,7 @@ class _Expander:
         except NotOnBackend as error:
             skipped = str(error)
             found = resolve(catalog, recipe, None, task, settings, **how)
+        self._on_step()
         _require_sendable(found.config)
         found.config.parts["bench"].make()  # Which checks its options against each other.
         return found, found.config.misfit(task) or skipped

@@ -27,25 +27,20 @@ from fedreg.engine.backend import Backend
 from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.harness.messages import RunRequest, StartMessage
 from fedreg.harness.storage import shared_data
+from fedreg.harness.workers import status
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
-from fedreg.registry import code_hashes, serialize
+from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.plugin import Plugin
 from fedreg.results.record import Evaluation, Outcome
+from fedreg.saving import naming
 from fedreg.simulation import checkpoint
 from fedreg.simulation.evaluation import Measurement
 from fedreg.simulation.rounds import Simulation, State
 
 ATTACHMENT = "attachment"
 """The file that goes with a request or an event: a checkpoint, samples or weights."""
-
-
-def map_status(scratch: Path, mode: Any) -> Any:
-    """Map the worker's round, and the part's method that it is in, into both processes' memory.
-
-    Sending them would disturb a short round's time, and a crash would lose them.
-    """
-    return np.memmap(scratch / "status", [("round", np.int64), ("part", "S2040")], mode, shape=(1,))
+_covered: set[tuple[str, str | None]] = set()
 
 
 class _Command:
@@ -90,10 +85,13 @@ def main(scratch: Path, data: Path) -> None:
         try:
             known = _catalog([start["plugin"], *request["plugins"]], scratch)
             outcome = _run(known, request, backend, command, scratch, data)
-            command.send("done", is_attached=True, outcome=outcome)
+            command.send("done", is_attached=True, outcome=outcome, modules=_modules(scratch))
         except NotOnBackend as error:
             command.send("skipped", cause=str(error))
         except Exception as error:
+            if isinstance(error, OSError) and error.filename == str(scratch / ATTACHMENT):
+                command.send("error", unwritable=[error.errno, error.strerror, error.filename])
+                continue
             traceback.print_exc()
             kind = "" if isinstance(error, InputError | PartError) else f"{type(error).__name__}: "
             command.send("error", cause=f"{kind}{error}")
@@ -107,7 +105,18 @@ def _catalog(origins: list[Mapping[str, str]], scratch: Path) -> Catalog:
 
 @functools.cache
 def _plugin(origin: str, scratch: Path) -> Plugin:
+    _covered.update(serialize.covered(json.loads(origin)))
     return serialize.unpack(json.loads(origin), scratch)
+
+
+def _modules(scratch: Path) -> dict[str, str]:
+    """Return the user's modules that have run here, but for those in the run's fingerprint.
+
+    Those of earlier runs count too, since importing one again leaves no trace.
+    """
+    loaded = [each for each in own_modules.loaded() if each not in _covered]
+    # A framework writes code of its own into the temporary folder.
+    return own_modules.joined(each for each in loaded if not Path(each[0]).is_relative_to(scratch))
 
 
 def _run(
@@ -118,13 +127,13 @@ def _run(
     scratch: Path,
     data: Path,
 ) -> Outcome:
-    attachment, status = scratch / ATTACHMENT, np.asarray(map_status(scratch, "r+"))
+    attachment, now = scratch / ATTACHMENT, status.mapped(scratch)
     if request["init"]:
         request["config"]["parts"]["run"]["values"]["init"] = data / request["init"]
     config = RunConfig.from_json(known, request["config"])
 
     def on_part(current: str) -> None:
-        status["part"][0] = current.encode(errors="replace")
+        now["part"][0] = current.encode(errors="replace")
 
     clients = shared_data.load(request["data"], data)
     simulation = Simulation(config, backend, clients, request["seed"], on_part)
@@ -132,7 +141,7 @@ def _run(
     if attachment.exists():
         state, stored = checkpoint.restore(simulation, attachment)
         progress = Progress(**stored["progress"])
-    status["round"] = state.round
+    now["round"] = state.round
     command.ask(
         "begun", runtime=simulation.runtime, notes=simulation.notes, history=progress.history
     )
@@ -142,20 +151,22 @@ def _run(
 
     def score(state: State, measured: Measurement, rest: Evaluation) -> Scored:
         if is_attached := measured.samples is not None:
-            with attachment.open("wb") as file:
+            with naming(attachment), attachment.open("wb") as file:
                 np.save(file, measured.samples)
         fields = {"metrics": measured.metrics, "counters": state.counters, "rest": rest}
         return Scored(*command.ask("evaluation", is_attached, round=state.round, **fields))
 
     def save(state: State, progress: Progress) -> None:
-        checkpoint.save(state, {"key": request["key"], "progress": vars(progress)}, attachment)
-        command.ask("checkpoint", is_attached=True, round=state.round)
+        with naming(attachment):
+            checkpoint.save(state, {"key": request["key"], "progress": vars(progress)}, attachment)
+        command.ask("checkpoint", is_attached=True, round=state.round, modules=_modules(scratch))
 
-    listeners = Listeners(status["round"].fill, measure, score, save)
+    listeners = Listeners(now["round"].fill, measure, score, save)
     options = replace(config.bench, rounds=request["rounds"])
     state, outcome = train(simulation, options, state, progress, listeners)
     weights = {name: np.asarray(value, order="C") for name, value in state.weights.items()}
-    attachment.write_bytes(safetensors.numpy.save(weights))
+    with naming(attachment):
+        attachment.write_bytes(safetensors.numpy.save(weights))
     return outcome
 
 

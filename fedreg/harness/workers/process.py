@@ -1,28 +1,37 @@
 """A worker process as the command sees it: starting it, talking to it, and noticing its end."""
 
 import contextlib
+import errno
 import json
 import os
 import pkgutil
 import queue
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from fedreg import machine
 from fedreg.errors import InputError
 from fedreg.harness.messages import Assignment, StartMessage, WorkerEvent
-from fedreg.harness.workers.main import ATTACHMENT, map_status
+from fedreg.harness.workers import status
+from fedreg.harness.workers.main import ATTACHMENT
 from fedreg.results.record import Machine
+from fedreg.saving import naming
 
 IN_WORKER = "FEDREG_IN_WORKER"
 POLL_S = 0.25
+LEAST_ROOM = 1 << 16
+"""With fewer bytes free, a full disk is taken for the cause of a worker's fault."""
+_NANNY_ONLY = {"MALLOC_TRIM_THRESHOLD_": "65536", "PYTHONHASHSEED": "6640"}
+"""Values by which a nanny shows. The first makes rounds much slower."""
+_NANNY_THREADS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class WorkerLost(Exception):
@@ -42,7 +51,7 @@ class WorkerProcess:
         self._variables = {IN_WORKER: "1", "TMPDIR": str(scratch)}
         if gpu:
             self._variables["CUDA_VISIBLE_DEVICES"] = gpu
-        self._status = map_status(scratch, "w+")
+        status.clear(scratch)
         self._log_read = 0
         self._process: subprocess.Popen[str] | None = None
         self._assignment: Assignment  # The latest job, which `begin` sets.
@@ -60,7 +69,7 @@ class WorkerProcess:
     def put(self, name: str, offset: int, block: bytes, is_last: bool) -> None:
         """Take a piece of a data file."""
         partial = self._scratch / "partial"
-        with partial.open("ab" if offset else "wb") as file:
+        with naming(partial), partial.open("ab" if offset else "wb") as file:
             file.write(block)
         if is_last:
             partial.replace(self._data / name)
@@ -74,10 +83,11 @@ class WorkerProcess:
         ):
             self.stop()
         self._assignment = assignment
-        self._status[0] = 0, b""
+        status.clear(self._scratch)
         (self._scratch / ATTACHMENT).unlink(missing_ok=True)
         if checkpoint is not None:
-            (self._scratch / ATTACHMENT).write_bytes(checkpoint)
+            with naming(self._scratch):
+                (self._scratch / ATTACHMENT).write_bytes(checkpoint)
         if self._process:
             self._request()
         else:
@@ -99,15 +109,17 @@ class WorkerProcess:
         """Wait a little for the next event. A worker that dies or runs too long gives an error."""
         assert self._process is not None
         # Asked first, so that whatever it wrote before it died is still read.
-        status = self._process.poll()
+        ended = self._process.poll()
         event = self._read(seconds)
         limit, since = self._assignment.time_limit, self._requested_at
+        if event.kind == "error" or ended is not None:
+            self._require_room(event)
         if event.kind == "ready":
             self._request()
         elif event.kind == "error" and since is None:
             return self.abort(event.fields["cause"])
-        elif event.kind == "idle" and status is not None:
-            how = f"signal: {signal.strsignal(-status)}" if status < 0 else f"status {status}"
+        elif event.kind == "idle" and ended is not None:
+            how = f"signal: {signal.strsignal(-ended)}" if ended < 0 else f"status {ended}"
             return self.abort(f"the worker process died ({how}).")
         elif limit and since and not event.is_last and time.monotonic() - since > limit:
             return self.abort(f"it ran past time_limit={limit:g} seconds.")
@@ -121,7 +133,7 @@ class WorkerProcess:
 
     def abort(self, cause: str) -> WorkerEvent:
         """End the worker, and return the error that its run ends with."""
-        current_part = self._status["part"][0].decode(errors="replace")
+        _, current_part = status.read(self._scratch)
         self.stop()
         if current_part:
             cause = f"while {current_part}, {cause}"
@@ -143,6 +155,13 @@ class WorkerProcess:
             assert process.stdin is not None
             process.stdin.close()
 
+    def _require_room(self, event: WorkerEvent) -> None:
+        """Raise `OSError` if the worker failed for want of room, which is not its run's fault."""
+        if "unwritable" in event.fields:
+            raise OSError(*event.fields["unwritable"])
+        if shutil.disk_usage(self._scratch).free < LEAST_ROOM:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch))
+
     def _start(self) -> None:
         self._requested_at = None
         python = interpreter(self._assignment.start["python"], lambda line: None)
@@ -155,7 +174,7 @@ class WorkerProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 encoding="utf-8",
-                env=os.environ | self._variables,
+                env=_without_nanny(os.environ) | self._variables,
                 start_new_session=True,
             )
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -181,12 +200,19 @@ class WorkerProcess:
             file.seek(self._log_read)
             log = file.read()
         self._log_read += len(log)
-        return event._replace(round=int(self._status["round"][0]), log=log)
+        return event._replace(round=status.read(self._scratch)[0], log=log)
 
 
 def interpreter(python: str | None, say: Callable[[str], None]) -> str:
     """Return the program that runs a back end's workers, which may have to be set up first."""
     return str(pkgutil.resolve_name(python)(say)) if python else sys.executable
+
+
+def _without_nanny(variables: Mapping[str, str]) -> dict[str, str]:
+    """Drop what Dask's nanny sets for Dask's own workers. Any other value is the user's."""
+    if not variables.items() & _NANNY_ONLY.items():
+        return dict(variables)
+    return dict(variables.items() - _NANNY_ONLY.items() - _NANNY_THREADS.items())
 
 
 def _forward(pipe: IO[str], lines: "queue.SimpleQueue[str]") -> None:

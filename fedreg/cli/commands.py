@@ -1,0 +1,57 @@
+"""The commands, and what happens around each of them."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from fedreg.cli import bench, check, data, listing, new, report, show
+from fedreg.errors import InputError, printable
+from fedreg.harness.storage import scratch
+from fedreg.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(listing.command)
+app.command("show")(show.command)
+app.command("bench")(bench.command)
+app.command("report")(report.command)
+app.command("data")(data.command)
+app.command("new")(new.command)
+app.command("check")(check.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedreg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Look up federated-learning algorithms, and compare them for accuracy and speed."""
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command line, and exit."""
+    scratch.sweep()
+    # A library's warning may quote the user's text, as matplotlib's of a missing glyph does.
+    plain = warnings.formatwarning
+    warnings.formatwarning = lambda *given, **named: printable(plain(*given, **named))
+    try:
+        app(arguments, prog_name="fedreg", obj=arguments)
+    except InputError as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        warnings.formatwarning = plain
