@@ -101,7 +101,9 @@ def _facts(dataset: Dataset, data: FederatedData, spread: Spread) -> Iterator[li
         more = ", ..." if len(listed) > 12 else ""
         yield ["classes", f"{present:,}{outputs}: {', '.join(listed[:12])}{more}"]
     elif spread.counts is not None:
-        yield ["label", f"mean {spec.label_mean:.4g}, standard deviation {spec.label_scale:.4g}"]
+        labels = data.train.columns["y"]
+        mean, deviation = dataset.label_offset + labels.mean(dtype=float), labels.std(dtype=float)
+        yield ["label", f"mean {mean:.4g}, standard deviation {deviation:.4g}"]
     yield ["clients", f"{len(sizes):,} ({partition_of(summary)})"]
     yield ["rows a client", f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,g}"]
     if spread.skew is not None:

@@ -1,5 +1,6 @@
 """From labels as a file has them to those that a model trains on."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,8 +66,8 @@ def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
 def _refuse_other_spellings(origin: str, train: Any, test: Any) -> None:
     """No model can be right on a test label that is a training label in another spelling."""
     unseen, untested = np.setdiff1d(test, train).tolist(), np.setdiff1d(train, test).tolist()
-    plain = {str(each).casefold().strip(" .'\""): each for each in untested}
-    twins = [(new, plain.get(str(new).casefold().strip(" .'\""))) for new in unseen]
+    plain = {bare(str(each)): each for each in untested}
+    twins = [(new, plain.get(bare(str(new)))) for new in unseen]
     for new, old in twins:
         if old is not None:
             raise InputError(
@@ -80,6 +81,11 @@ def _refuse_other_spellings(origin: str, train: Any, test: Any) -> None:
             f"{some(list(map(repr, untested)))}. Spell them alike. If the test rows have no real "
             "labels, name rows that do with --test-data."
         )
+
+
+def bare(name: str) -> str:
+    """Return a class's or a category's name without what differs between its spellings."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .'\"") or name
 
 
 def some(values: Any, longest: int | None = 40, most: int = 8) -> str:

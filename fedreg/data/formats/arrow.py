@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ import pyarrow.parquet
 
 from fedreg.data.checked_open import opened, reading, require_size, text_in, unpacked_bytes
 from fedreg.data.tables.table import Table, table_of_columns
+from fedreg.errors import InputError
+
+_TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
 
 
 def read_parquet(path: Path) -> Table:
@@ -36,12 +40,30 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
     """Read a file that has one JSON object a line."""
     notes: list[str] = []
     with _reading(path, "a JSON Lines"):
-        content = text_in(path, encoding, notes).encode()
+        text = text_in(path, encoding, notes)
+        if "NaN" in text or "Infinity" in text:  # Python writes these, though JSON has neither.
+            text = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", text)
+        content = text.encode()
         # In one block, an error's row is counted from the file's start, and no line is too long.
         whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
-        table = _table(path, pyarrow.json.read_json(pa.BufferReader(content), whole))
+        try:
+            table = _table(path, pyarrow.json.read_json(pa.BufferReader(content), whole))
+        except pa.ArrowInvalid:
+            _require_objects(path, text)
+            raise
     table.notes += notes
     return table
+
+
+def _require_objects(path: Path, text: str) -> None:
+    """Name the first line that isn't JSON, which Arrow doesn't."""
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            json.loads(line.strip() or "{}")
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path}, line {number} is no whole JSON object, as each line must be: {error.msg}."
+            ) from error
 
 
 @contextlib.contextmanager

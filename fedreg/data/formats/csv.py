@@ -156,6 +156,8 @@ def _named(
             columns.append(column)
     while not header.is_written and is_empty(columns[-1]):  # Each line ends in a separator.
         del names[-1], columns[-1]
+    if not header.is_written and len(columns) < len(cells):
+        notes.append(f"Every line of {path} ends in a blank, so its last column is {names[-1]}.")
     for name, count in collections.Counter(names).items():
         if count > 1 and options.is_header([name]):
             raise InputError(f"{path} has two columns named {name!r}. Rename one.")

@@ -31,10 +31,7 @@ def find_header(
     if not head:
         raise InputError(f"{path} is empty.")
     if options.header == "false":
-        usual = _usual([len(cells) for _, cells in head])
-        index = next(
-            n for n, (_, row) in enumerate(head) if len(row) == usual or _is_numeric(row[:2])
-        )
+        index = _start_of_data([cells for _, cells in head])
     else:
         index = _start(head, options, allows_row_names=not unheaded)
     (line, first), below = head[index], [cells for _, cells in head[index + 1 :]]
@@ -91,6 +88,15 @@ def _start(head: Sequence[Row], options: ReadOptions, allows_row_names: bool) ->
     if allows_row_names and is_one_short and any(map(is_number, rows[first])):
         return first - 1
     return full[0]
+
+
+def _start_of_data(rows: Sequence[list[str]]) -> int:
+    """Return the first row that is no title. A spreadsheet pads a title to the data's length."""
+    usual, is_wide = _usual(list(map(len, rows))), _usual(list(map(_extent, rows))) > 2
+    for index, row in enumerate(rows):
+        if _is_numeric(row[:2]) or (len(row) == usual and not (is_wide and _extent(row) == 1)):
+            return index
+    return 0
 
 
 def _is_data(first: list[str], below: list[list[str]], options: ReadOptions) -> bool:

@@ -32,7 +32,7 @@ def _sparse(path: Path, encoding: str | None, notes: list[str]) -> Any:
     from sklearn.datasets import load_svmlight_file  # It takes a second to import.
 
     with reading(path, "a LIBSVM"):
-        content = io.BytesIO(text_in(path, encoding, notes).encode())
+        content = io.BytesIO(text_in(path, encoding, notes).replace("\r", "\n").encode())
         x, labels = load_svmlight_file(content, dtype=np.float32, zero_based=True, multilabel=True)
         for row, each in enumerate(labels, 1):
             if len(each) != 1:

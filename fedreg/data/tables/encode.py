@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedreg.data.labels import some
+from fedreg.data.labels import bare, some
 from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables import images, numerals
 from fedreg.data.tables.cells import Cells
@@ -182,9 +182,9 @@ class ColumnReader:
 
 
 def twins(name: str, values: list[str]) -> list[str]:
-    """Return a warning if two of a column's values differ in case only."""
+    """Return a warning if two of a column's values are two spellings of one."""
     first: dict[str, str] = {}
     for value in values:
-        if (other := first.setdefault(value.casefold(), value)) != value:
+        if (other := first.setdefault(bare(value), value)) != value:
             return [f"Warning: in {name!r}, {other!r} and {value!r} count as two."]
     return []

@@ -27,7 +27,9 @@ class Writer:
     def save(self, data: FederatedData) -> dict[str, Any]:
         """Write what the folder lacks, and return JSON from which `load` remakes `data`."""
         test = None if data.test is None else self._files(data.test)
-        return {"spec": asdict(data.spec), "train": self._files(data.train), "test": test}
+        # This is hashed, so a field that is unset must leave the hash of older runs as it is.
+        spec = {k: v for k, v in asdict(data.spec).items() if k != "baseline" or v is not None}
+        return {"spec": spec, "train": self._files(data.train), "test": test}
 
     def _files(self, clients: Clients) -> dict[str, Any]:
         return {
