@@ -154,7 +154,7 @@ def definition(module, name):
     for found, node, text in reversed(list(statements(body))):
         if found == name:
             return module, node, text
-    for node in body:
+    for node in (inner for each in body for inner in ast.walk(each)):
         is_ours = isinstance(node, ast.ImportFrom) and node.module.startswith("fedreg")
         if is_ours and name in (alias.name for alias in node.names):
             return definition(node.module, name)

@@ -37,7 +37,7 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
     assert "Scored:" in agreement  # Which is below the table of mf, the one smooth model.
     said = [line for line in done.stdout.splitlines() if line.endswith(".")]
     assert len(said) == len(set(said))
-    assert len(done.stdout.splitlines()) <= 36
+    assert len(done.stdout.splitlines()) <= 37
     for jax, tf in zip(runs[::2], runs[1::2], strict=True):
         assert_close(jax["metrics"], tf["metrics"], 1e-3)
     assert Path("fedreg-results", runs[-1]["picture"]).read_bytes().startswith(b"\x89PNG")

@@ -59,6 +59,23 @@ def test_a_header_may_have_numbers(header, options):
     assert rows(read("t.csv", **options).train)[1:] == ([[5, 6], [7, 8]], [0, 1])
 
 
+@pytest.mark.parametrize("title", ["Survey of 2024", "Survey of 2024,,"])
+def test_a_title_may_stand_above_a_table_without_a_header(title):
+    dataset = read(write("t.csv", f"{title}\n5,6,0\n7,8,1\n"), header=False, **LAST)
+    assert rows(dataset.train)[1:] == ([[5, 6], [7, 8]], [0, 1])
+    assert "The table in t.csv starts at line 2" in " ".join(dataset.notes)
+
+
+def test_a_blank_last_column_is_not_passed_over_in_silence():
+    dataset = read(write("t.csv", "5,0,\n7,1,\n"), header=False, **LAST)
+    assert "Every line of t.csv ends in a blank, so its last column is 1." in dataset.notes
+
+
+@pytest.mark.parametrize("other", ["Low", "low.", "'low'", "\N{FULLWIDTH LATIN SMALL LETTER L}ow"])
+def test_two_spellings_of_a_class_get_a_warning(other):
+    assert "count as two" in warnings(read(write("t.csv", f"a,label\n1,low\n2,{other}\n3,high\n")))
+
+
 def test_a_header_is_not_read_as_data():
     write("t.csv", table([1, 2]))
     message = refusal("t.csv", header=False, **LAST)
@@ -193,6 +210,14 @@ def test_a_task_that_has_its_own_use_for_a_newer_options_name_keeps_it():
     task = Own(data=write("t.csv", table([1, 2])), scaling=3)
     assert (task.channels, task.header, task.scaling) == (3, ("a", "b"), 3)
     assert firsts(task.read().train) == [1, 2]
+
+
+def test_so_does_a_task_of_ratings():
+    class Own(type(fedreg.task("ratings"))):
+        header = ("a", "b")
+        encoding: int = option(8, "Its own number of bits.")
+
+    assert len(Own(data=write("r.csv", "user,item,rating\n1,1,4\n2,1,3\n")).read().train) == 2
 
 
 def test_an_option_for_tables_is_refused_for_arrays():

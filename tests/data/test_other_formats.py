@@ -1,6 +1,7 @@
 """LIBSVM, JSON Lines, and the formats that are refused by name."""
 
 import bz2
+import json
 import pickle
 import textwrap
 import zipfile
@@ -23,6 +24,7 @@ X, Y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 1, 0])
         ("a9a", "-1 1:0.5 3:1\n+1 2:2\n"),
         ("t.txt", "# Made by hand\r\n-1 0:0.5 2:1 \r\n1 1:2e0\r\n"),
         ("t.csv", "-1 qid:1 1:0.5 3:1\n1 qid:1 2:2"),
+        ("t.svm", "-1 1:0.5 3:1\r+1 2:2\r"),
         ("t.bz2", bz2.compress(b"-1\t1:.5\t3:1\n1\t2:2\n")),
     ],
 )
@@ -50,6 +52,17 @@ def test_json_lines_may_have_their_keys_in_any_order_and_gaps(name):
     write(name, '{"a": 1, "label": "p"}\n{"label": "q", "a": 2.5}\n\n{"label": "q"}\n')
     assert "row 3, column 'a': the cell is blank" in refusal(name)
     assert firsts(read(name, missing="drop").train) == [1, 2.5]
+
+
+def test_json_lines_may_have_pythons_words_for_numbers_that_arent_finite():
+    values = [1.0, float("nan"), float("-inf"), 2.0]
+    lines = [json.dumps({"a": a, "label": ['a "NaN', "b"][n % 2]}) for n, a in enumerate(values)]
+    dataset = read(write("t.jsonl", "\n".join(lines)), missing="drop")
+    assert (firsts(dataset.train), dataset.class_names) == ([1, 2], ('a "NaN', "b"))
+
+
+def test_a_line_that_is_no_json_is_named():
+    assert "t.jsonl, line 3 is no whole" in refusal(write("t.jsonl", '{"a": 1}\n\n{"a": 2, "la'))
 
 
 def hdf5(path):

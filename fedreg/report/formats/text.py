@@ -9,7 +9,7 @@ from fedreg.report.tables import Table, tables_of
 
 WIDTH = 100
 _TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
-_LAYOUTS = (
+_LAYOUTS: Sequence[tuple[str, dict[str, str]]] = (
     ("  ", {}),
     (" ", {}),
     (" ", _TIGHT),

@@ -116,7 +116,9 @@ class Ratings(RatingsTask):
     def read_all(self) -> Dataset:
         if self.data is None:
             raise InputError("The task ratings needs a file: add --data FILE.csv.")
-        names = "decimal", "header", "encoding", "summary_row"
+        # A subclass may be older than the options that yield, and mean something else by them.
+        theirs = {n for cls in type(self).__mro__ if cls not in Ratings.__mro__ for n in vars(cls)}
+        names = {"decimal", *{"header", "encoding", "summary_row"} - theirs}
         dataset = read_ratings(self.data, self.test_data, **{n: getattr(self, n) for n in names})
         if dataset.test and len(np.unique(dataset.test.columns["item"])) == dataset.spec.items:
             return replace(dataset, pooled=())
