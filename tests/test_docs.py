@@ -7,7 +7,9 @@ import shlex
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from tests.data.reading import write
 from tests.helpers import ROOT, blocks, compiled
 from tests.toys import saved_runs
 
@@ -34,6 +36,22 @@ def test_the_own_data_examples(cli):
     exec("".join(blocks("docs/how-to/own-data.md", "python")), {})
     (run,) = run_last_command(cli, "docs/how-to/own-data.md")
     assert (run["data"]["clients"], run["data"]["test_examples"]) == (25, 200)
+
+
+@pytest.mark.slow
+def test_the_own_data_examples_of_folders(cli):
+    for site in "abcd":
+        rows = (f"{40 + n}.0,{'?' if n % 9 == 0 else n % 4},{n % 2}\n" for n in range(20))
+        write(f"heart/processed.{site}.data", "".join(rows))
+    for n in range(30):
+        folder = Path("photos", "pqr"[n % 3], ("cat", "dog")[n % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + n, 20), (8 * n, 0, 0)).save(f"{folder}/{n}.jpg")
+    found = []
+    for line in blocks("docs/how-to/own-data.md", "sh")[1:3]:
+        assert cli(*shlex.split(line)[1:], "-b", "jax", "--rounds", 2).returncode == 0
+        found += [(run["data"]["clients"], run["data"]["test_examples"]) for run in saved_runs()]
+    assert found == [(4, 16), (3, 6)]
 
 
 @pytest.mark.slow
