@@ -1,13 +1,10 @@
 """The errors that fedreg raises on purpose."""
 
 import difflib
-import re
 import textwrap
 from collections.abc import Iterable
 
 LONGEST_ERROR = 600
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-"""Control codes but for tab and newline, the codes that reorder text, and undecodable bytes."""
 
 
 class InputError(ValueError):
@@ -49,8 +46,3 @@ def shortened(error: str) -> str:
     if len(error) <= LONGEST_ERROR:
         return error
     return f"{textwrap.shorten(error, LONGEST_ERROR - 150, placeholder='')} ... {error[-140:]}"
-
-
-def printable(text: str) -> str:
-    """Return text in which each code that a terminal would obey is spelt out, as in `\\x1b`."""
-    return _UNPRINTABLE.sub(lambda code: ascii(code[0])[1:-1], text)

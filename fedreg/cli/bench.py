@@ -11,7 +11,8 @@ from typer import Argument, Option
 from fedreg.cli import stopping
 from fedreg.cli.arguments import Backends, Names, Plugins, grid, split
 from fedreg.cli.output import console
-from fedreg.errors import InputError, printable
+from fedreg.errors import InputError
+from fedreg.printing import printable
 
 
 def command(

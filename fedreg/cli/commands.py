@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from fedreg.cli import bench, check, data, listing, new, report, show
-from fedreg.errors import InputError, printable
+from fedreg.errors import InputError
 from fedreg.harness.storage import scratch
+from fedreg.printing import printable
 from fedreg.version import __version__
 
 app = typer.Typer(

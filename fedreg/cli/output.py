@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedreg.errors import printable
+from fedreg.printing import printable
 
 WIDTH = 100
 

@@ -11,7 +11,8 @@ from typer import Argument, Option
 from fedreg.cli.arguments import Names, single_values
 from fedreg.cli.overwriting import inputs_of, require_harmless
 from fedreg.config.core_options import BenchOptions
-from fedreg.errors import InputError, printable, suggest
+from fedreg.errors import InputError, suggest
+from fedreg.printing import printable
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
 from fedreg.results import files

@@ -13,7 +13,8 @@ from fedreg.cli.arguments import Plugins
 from fedreg.cli.output import columns, console
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import PartConfig
-from fedreg.errors import InputError, printable, suggest
+from fedreg.errors import InputError, suggest
+from fedreg.printing import printable
 from fedreg.protocol.options import plain
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog

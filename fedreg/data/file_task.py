@@ -80,14 +80,13 @@ def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
 
 
 def _require_use(options: ReadOptions, first: Path | Arrays, is_arrays: bool) -> None:
+    """Refuse an option that is set, but does nothing for this kind of data."""
     idle = [*_FOR_TABLES, *_FOR_TEXT] if is_arrays else []
     if isinstance(first, Arrays) or detect.family_of(first) != detect.SQLITE:
         idle += ["subset", "label_column", "drop_columns"] if is_arrays else ["subset"]
-    declared = {**options_of(ReadOptions), **options_of(type(options))}
+    ours, theirs = options_of(ReadOptions), options_of(type(options))
     for name in idle:
-        if getattr(options, name) not in (
-            declared[name].default,
-            options_of(ReadOptions)[name].default,
-        ):
+        defaults = ours[name].default, theirs.get(name, ours[name]).default
+        if getattr(options, name) not in defaults:
             what = "arrays" if is_arrays else "a table"
             raise InputError(f"{name} does nothing for {options.data}, which holds {what}.")

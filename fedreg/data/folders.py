@@ -4,7 +4,7 @@ import collections
 import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedreg.data import split_names
 from fedreg.data.checked_open import entries_in, require_size
@@ -18,6 +18,13 @@ DEEPEST = 5
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)")
 _PREFERRED = (detect.LEAF, detect.IDX, detect.TABLES)
 """Near the top of a folder these outrank any other files, the last of them most."""
+
+
+class _Named(NamedTuple):
+    file: Path
+    split: str | None
+    rest: tuple[str, ...]
+    """The names in its path, without the words for the split and the shard."""
 
 
 def files_of(path: Path, names_splits: bool, notes: list[str]) -> list[Shard]:
@@ -86,45 +93,53 @@ def _without_packed_copies(files: list[Path]) -> list[Path]:
 
 
 def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]) -> list[Shard]:
+    """Return the files with their splits and clients. Beside named splits, no other file counts."""
     paths = [(*file.relative_to(folder).parts[:-1], detect.stem_of(file)) for file in files]
-    for path, count in collections.Counter(paths).most_common(1):
-        if count > 1:
-            twins = " and ".join(f.name for f, p in zip(files, paths, strict=True) if p == path)
-            raise InputError(f"{folder} has the same data twice, it seems: {twins}. Remove one.")
+    _refuse_twins(folder, files, paths)
     shared = _shared_levels([path[:-1] for path in paths])
     unsharded = [(*path[shared:-1], _SHARD.sub("", path[-1])) for path in paths]
     found = _splits(unsharded, names_splits)
     splits = {split for split, _ in found}
-    is_complete = {TRAIN, TEST} <= splits or (names_splits and (folder / TRAIN).is_dir())
+    is_complete = TRAIN in splits and (
+        TEST in splits or (names_splits and (folder / TRAIN).is_dir())
+    )
     kept = [
-        (file, split, rest)
+        _Named(file, split, rest)
         for file, (split, rest) in zip(files, found, strict=True)
-        if split or not is_complete or TRAIN not in splits
+        if split or not is_complete
     ]
-    trained = [rest for _, split, rest in kept if split in (TRAIN, None)]
-    level = _shared_levels(trained or [rest for _, _, rest in kept])
-    if len(set(trained or [rest for _, _, rest in kept])) == 1:
-        # One name that is no more than a name is still a client's.
-        is_plain = all(rest == (detect.stem_of(file),) for file, _, rest in kept)
-        level = 0 if is_plain else DEEPEST + 1
-    shards = [
-        Shard(str(file), file, split, rest[level] if level < len(rest) else None)
-        for file, split, rest in kept
-    ]
-    if any(each.client for each in shards if each.split in (TRAIN, None)):
-        shards = [
-            each._replace(client=detect.stem_of(each.content))
-            if each.client is None and each.split in (TRAIN, None)
-            else each
-            for each in shards
-        ]
-    tested = {file: rest for file, split, rest in kept if split in (TEST, VALIDATION)}
+    trained = {each.rest for each in kept if each.split in (TRAIN, None)}
+    tested = [each for each in kept if each.split in (TEST, VALIDATION)]
     if tested and trained:
-        listed = some([str(file.relative_to(folder)) for file in tested], longest=None, most=3)
+        listed = some([str(each.file.relative_to(folder)) for each in tested], longest=None, most=3)
         note = f"By their names, these files in {folder} are not trained on: {listed}."
-        if TRAIN not in splits and not set(tested.values()) <= set(trained):
+        if TRAIN not in splits and any(each.rest not in trained for each in tested):
             note = f"Warning: {note} If they are clients like the others, set split_names=false."
         notes.append(note)
+    return _with_clients(kept, trained or {each.rest for each in kept})
+
+
+def _refuse_twins(folder: Path, files: list[Path], paths: list[tuple[str, ...]]) -> None:
+    for path, count in collections.Counter(paths).most_common(1):
+        if count > 1:
+            twins = " and ".join(f.name for f, p in zip(files, paths, strict=True) if p == path)
+            raise InputError(f"{folder} has the same data twice, it seems: {twins}. Remove one.")
+
+
+def _with_clients(files: list[_Named], trained: set[tuple[str, ...]]) -> list[Shard]:
+    """The client is the outermost name in which the training files differ."""
+    level = _shared_levels(list(trained))
+    if len(trained) == 1:
+        # One name that is no more than a name is still a client's.
+        is_plain = all(each.rest == (detect.stem_of(each.file),) for each in files)
+        level = 0 if is_plain else DEEPEST + 1
+    has_clients = any(level < len(each.rest) for each in files if each.split in (TRAIN, None))
+    shards = []
+    for file, split, rest in files:
+        client = rest[level] if level < len(rest) else None
+        if has_clients and client is None and split in (TRAIN, None):
+            client = detect.stem_of(file)
+        shards.append(Shard(str(file), file, split, client))
     return shards
 
 

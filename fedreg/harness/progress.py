@@ -15,8 +15,8 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 
-from fedreg.errors import printable
 from fedreg.harness.jobs import Job
+from fedreg.printing import printable
 from fedreg.results.record import Evaluation, RunRecord, option_of, written
 
 PREPARING_S, RUNNING_S = 3, 30

@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from fedreg.printing import one_line
 from fedreg.report import palette
-from fedreg.report.printable import one_line
 from fedreg.report.scored_examples import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord

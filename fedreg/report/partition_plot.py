@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from fedreg.printing import one_line
 from fedreg.report import palette
-from fedreg.report.printable import one_line
 
 MOST_CLIENTS = 300
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fedreg.report.printable import one_line
+from fedreg.printing import one_line
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary

@@ -12,7 +12,7 @@ import pytest
 
 import fedreg
 from fedreg.cli import stopping
-from fedreg.errors import printable
+from fedreg.printing import printable
 from fedreg.results import files
 from tests.helpers import ROOT
 from tests.toys import saved_runs, small_npz

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from fedreg.report.printable import one_line
+from fedreg.printing import one_line
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import jinja2
 
+from fedreg.printing import printable
 from fedreg.report.figures import drawings_of
-from fedreg.report.printable import printable
 from fedreg.report.summary import TaskSummary, summaries_of
 from fedreg.report.tables import agreement_table, tables_of
 from fedreg.results.files import SavedResults, merged
@@ -59,7 +59,7 @@ def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
         failures=[run for run in runs if run["status"] in ("failed", "diverged")],
         failed_trials=[run for run in trials if run["status"] in ("failed", "diverged")],
     )
-    write_whole(out / FILE, printable(page).encode())
+    write_whole(out / FILE, printable(page.expandtabs(4)).encode())
     return out / FILE
 
 

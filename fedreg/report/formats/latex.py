@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from fedreg.report.printable import one_line
+from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, tables_of
 from fedreg.results.notes import Note

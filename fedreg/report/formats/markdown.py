@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from fedreg.report.printable import one_line
+from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import tables_of
 

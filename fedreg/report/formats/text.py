@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from fedreg.report.printable import one_line
+from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, tables_of
 

@@ -1,0 +1,16 @@
+"""Making users' text safe to show: a control character is spelt out, and so does nothing."""
+
+import re
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control codes but for tab and newline, the codes that reorder text, and undecodable bytes."""
+
+
+def printable(text: str) -> str:
+    """Return text in which each code that a terminal would obey is spelt out, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """Return printable text with a single space for each run of white space."""
+    return printable(" ".join(text.split()))
