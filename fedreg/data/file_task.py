@@ -12,6 +12,7 @@ from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_
 from fedreg.data.formats.tff_sqlite import shards_of_database
 from fedreg.data.read_options import ReadOptions, as_declared
 from fedreg.data.shards import Shard, divided
+from fedreg.data.split_names import TRAIN
 from fedreg.errors import InputError
 from fedreg.protocol import Arrays, Dataset, Task
 from fedreg.protocol.options import options_of
@@ -29,7 +30,7 @@ class FileTask(ReadOptions, Task):
         options, origin = as_declared(self), str(self.data)
         notes: list[str] = []
         files = [_files(each, options, notes) for each in (self.data, self.test_data)]
-        files[:] = divided(files[0], files[1], notes)
+        files[:] = divided(_apart_from(files[0], files[1]), files[1], notes)
         own, given = ([s for file in each for s in _load(file, options, notes)] for each in files)
         if not own:
             raise InputError(f"{origin} has no rows.")
@@ -59,6 +60,16 @@ def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -
     if isinstance(data, Path):
         return files_of(data, options.split_names, notes)
     return [] if data is None else [Shard(str(data), data)]
+
+
+def _apart_from(own: list[Shard], given: list[Shard]) -> list[Shard]:
+    """Return the files of `data` without those of `test_data`, which may lie in its folder."""
+    if not given or not all(isinstance(each.content, Path) for each in (*own, *given)):
+        return own
+    tested = {each.content.resolve() for each in given}
+    others = [each for each in own if each.content.resolve() not in tested]
+    # The training data itself may be given for testing too.
+    return others if any(each.split in (TRAIN, None) for each in others) else own
 
 
 def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:

@@ -15,7 +15,10 @@ from fedreg.data.split_names import TEST, TRAIN, VALIDATION
 from fedreg.errors import InputError
 
 DEEPEST = 5
-_SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)")
+_SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")
+_CLIENT = re.compile(r"(?i).*(client|site|user|hospital|silo|node|party)[-_.]?\d+-of-.*")
+_HUB_SHARD = re.compile(r"\d{4}\.parquet")
+"""Hugging Face's converted data sets have these, in CONFIG/SPLIT."""
 _PREFERRED = (detect.LEAF, detect.IDX, detect.TABLES)
 """Near the top of a folder these outrank any other files, the last of them most."""
 
@@ -56,18 +59,25 @@ def files_of(path: Path, names_splits: bool, notes: list[str]) -> list[Shard]:
 def _walk(
     folder: Path, depth: int, names_splits: bool, passed: list[Path]
 ) -> dict[Path, str | None]:
-    """Return each file's family. Beside data, or a folder `train`, only splits' folders count."""
+    """Return each file's family. Beside training data, only the folders of splits count."""
     files, folders = entries_in(folder)
     families = {file: detect.family_of(file) for file in files}
     splits = [each for each in folders if names_splits and split_names.parse(each.name)[0]]
     has_train = any(split_names.whole(f.name) == TRAIN and not _is_class(f) for f in splits)
-    is_top = has_train or not set(families.values()).isdisjoint(_PREFERRED)
+    is_top = has_train or any(
+        family in _PREFERRED and not (names_splits and _is_for_scoring(file))
+        for file, family in families.items()
+    )
     for each in folders:
         if depth and (each in splits or not is_top):
             families |= _walk(each, depth - 1, names_splits, passed)
         else:
             passed.append(each)
     return families
+
+
+def _is_for_scoring(file: Path) -> bool:
+    return split_names.parse(detect.stem_of(file))[0] in (TEST, VALIDATION)
 
 
 def _is_class(folder: Path) -> bool:
@@ -97,7 +107,7 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
     paths = [(*file.relative_to(folder).parts[:-1], detect.stem_of(file)) for file in files]
     _refuse_twins(folder, files, paths)
     shared = _shared_levels([path[:-1] for path in paths])
-    unsharded = [(*path[shared:-1], _SHARD.sub("", path[-1])) for path in paths]
+    unsharded = [(*p[shared:-1], _unsharded(f, p)) for f, p in zip(files, paths, strict=True)]
     found = _splits(unsharded, names_splits)
     splits = {split for split, _ in found}
     is_complete = TRAIN in splits and (
@@ -108,6 +118,8 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
         for file, (split, rest) in zip(files, found, strict=True)
         if split or not is_complete
     ]
+    if names_splits and not is_complete:
+        _check_unnamed(folder, [each.file for each in kept if not each.split], paths, notes)
     trained = {each.rest for each in kept if each.split in (TRAIN, None)}
     tested = [each for each in kept if each.split in (TEST, VALIDATION)]
     if tested and trained:
@@ -116,7 +128,40 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
         if TRAIN not in splits and any(each.rest not in trained for each in tested):
             note = f"Warning: {note} If they are clients like the others, set split_names=false."
         notes.append(note)
-    return _with_clients(kept, trained or {each.rest for each in kept})
+    shards = _with_clients(kept, trained or {each.rest for each in kept})
+    if any(each.client == "0000" and _HUB_SHARD.match(each.content.name) for each in shards):
+        notes.append(
+            f"Warning: files such as 0000.parquet in {folder} are taken for clients. If they are "
+            "shards of one table, name the folder above it, or set partition to deal the rows anew."
+        )
+    return shards
+
+
+def _unsharded(file: Path, path: tuple[str, ...]) -> str:
+    """Return the last name of a path, without what only numbers a shard."""
+    if len(path) > 2 and _HUB_SHARD.fullmatch(file.name) and split_names.parse(path[-2])[0]:
+        return ""
+    return path[-1] if _CLIENT.match(path[-1]) else _SHARD.sub("", path[-1])
+
+
+def _check_unnamed(
+    folder: Path, unnamed: list[Path], paths: list[tuple[str, ...]], notes: list[str]
+) -> None:
+    """Beside a file that is named as training data, one that names no split may be for testing."""
+    named = {"/".join(p): parsed for p in paths if (parsed := split_names.parse(p[-1]))[0] == TRAIN}
+    others = [f for f in unnamed if split_names.parse(detect.stem_of(f))[0] != TRAIN]
+    if not named or not others:
+        return
+    name, (_, rest) = min(named.items(), key=lambda each: each[1][1])
+    doubt = (
+        f"{folder}: {name} is named as training data, but the name of "
+        f"{others[0].relative_to(folder)} gives no split. If it is test data, put the word test in "
+        "its name, or give each to --data and --test-data. If all are trained on, set "
+        "split_names=false."
+    )
+    if not _SHARD.sub("", f"-{rest}").strip("-"):
+        raise InputError(doubt)
+    notes.append(f"Warning: every file is trained on. {doubt}")
 
 
 def _refuse_twins(folder: Path, files: list[Path], paths: list[tuple[str, ...]]) -> None:
@@ -168,9 +213,15 @@ def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
     for place, rest in zip(places, rests, strict=True):
         if len(rest) != len(rests[-1]):
             raise InputError(
-                f"{place} and {places[-1]} both hold images, but at different depths. Every image "
-                "needs a folder for its class. Move the others, or name a subfolder with --data."
+                f"{place} and {places[-1]} both hold images, but at different depths. Give every "
+                "image a folder for its class. If only the training images have clients, give "
+                "their folder to --data, and the test images' to --test-data."
             )
+    if {"images", "masks"} <= (innermost := {rest[-1].lower() for rest in rests if rest}):
+        raise InputError(
+            f"In {folder}, the folders {some(sorted(innermost))} would be the classes. Move the "
+            "masks away, so that the folders above them are."
+        )
     levels = [n for n, names in enumerate(zip(*rests, strict=True)) if len(set(names)) > 1]
     levels = levels or list(range(len(rests[0])))[-1:]
     if len(levels) > 2:
@@ -215,7 +266,7 @@ def _shared_levels(paths: list[tuple[str, ...]]) -> int:
 def _note_missing_shards(files: list[Path], notes: list[str]) -> None:
     sets = collections.defaultdict(list)
     for file in files:
-        if (shard := _SHARD.search(file.name)) and shard[1]:
+        if (shard := _SHARD.search(file.name)) and shard[1] and not _CLIENT.match(file.name):
             sets[file.parent, file.name[: shard.start()], int(shard[1])].append(file)
     for (_, _, count), present in sets.items():
         if len(present) < count:

@@ -90,5 +90,6 @@ def bare(name: str) -> str:
 
 def some(values: Any, longest: int | None = 40, most: int = 8) -> str:
     """Name the first few of a list."""
-    shown = ", ".join(str(each)[:longest] for each in values[:most])
+    names = [str(each) for each in values[:most]]
+    shown = ", ".join(n if n[:longest] == n else f"{n[:longest]}..." for n in names)
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")

@@ -5,9 +5,11 @@ from collections.abc import Collection
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLITS = {
-    **dict.fromkeys(["train", "training", "trainval"], TRAIN),
+    **dict.fromkeys(["train", "training", "trainval", "trn"], TRAIN),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], VALIDATION),
-    **dict.fromkeys(["test", "testing", "t10k"], TEST),
+    **dict.fromkeys(["evaluation", "holdout", "heldout", "hold_out", "held_out"], VALIDATION),
+    **dict.fromkeys(["hold-out", "held-out"], VALIDATION),
+    **dict.fromkeys(["test", "testing", "tst", "t10k"], TEST),
 }
 SUFFIXES = {
     **dict.fromkeys([".train", ".trn", ".tra", ".tr"], TRAIN),
@@ -21,6 +23,7 @@ _WORD = re.compile(
     rf"(?<!{_LETTER})({'|'.join(_SPLITS)})([-_ .\0]?(data|set|dataset|split))?(?!{_LETTER})",
     re.IGNORECASE,
 )
+_TWINS = ((TRAIN, TEST), (TEST, TRAIN), ("training", TEST), (TEST, "training"))
 _JOINTS = "-_ .\0"
 
 
@@ -30,7 +33,7 @@ def parse(name: str, others: Collection[str] = ()) -> tuple[str | None, str]:
     So `contest` is no split, unless `contrain` is among the `others`, which are in lower case.
     """
     words, lower = _CAMEL.sub("\0", name), name.lower()
-    for word, twin in ((TRAIN, TEST), (TEST, TRAIN)):
+    for word, twin in _TWINS:
         if word in lower and lower.replace(word, twin) in others:
             words = re.sub(f"(?i){word}(ing)?", "\0\\g<0>\0", words)
     found = list(_WORD.finditer(words))

@@ -46,11 +46,12 @@ def spread_of(dataset: Dataset, clients: Clients) -> Spread:
 
 def _grouped(dataset: Dataset, y: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
     if not dataset.spec.classes:
-        values = np.unique(y)
+        values, start = np.unique(y), dataset.label_offset
         if len(values) <= 2 * BINS:
-            return np.searchsorted(values, y), [f"{each:g}" for each in values]
+            return np.searchsorted(values, y), [_written(each, start, "g") for each in values]
         edges = np.unique(np.quantile(y, np.arange(BINS) / BINS))
-        return np.searchsorted(edges, y, "right") - 1, [f"from {each:.4g}" for each in edges]
+        ranges = [f"from {_written(each, start, '.4g')}" for each in edges]
+        return np.searchsorted(edges, y, "right") - 1, ranges
     names = dataset.class_names or list(map(str, range(dataset.spec.classes)))
     if len(names) <= 100:
         return y, list(names)
@@ -58,3 +59,7 @@ def _grouped(dataset: Dataset, y: NDArray[Any]) -> tuple[NDArray[Any], list[str]
     numbers = np.full(len(names), len(common))
     numbers[common] = np.arange(len(common))
     return numbers[y], [*(names[each] for each in common), "all others"]
+
+
+def _written(label: float, offset: float, form: str) -> str:
+    return f"{offset:.17g}{label:+{form}}" if offset else f"{label:{form}}"

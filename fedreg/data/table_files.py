@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from fedreg.data import column_names
 from fedreg.data.formats import arrow, detect
@@ -63,19 +64,42 @@ def load_table(data: Path | Arrays, options: ReadOptions, unheaded: Sequence[str
 
 def _of_files(origin: str, files: Sequence[Shard], tables: Sequence[Table]) -> Table:
     widest = max(tables, key=lambda each: len(each.columns))
+    hint = ""
+    if any(len(each.columns) == 1 for each in tables):
+        hint = " Labels in a file of their own aren't read. Add them to the features, as a column."
     matched = column_names.matched(widest.columns, tables[0].columns)
     if lacked := [name for name in widest.columns if name not in matched]:
-        raise InputError(f"{tables[0].origin} lacks the column {lacked[0]!r} of {widest.origin}.")
-    table = joined(origin, tables)
+        raise InputError(
+            f"{tables[0].origin} lacks the column {lacked[0]!r} of {widest.origin}.{hint}"
+        )
+    table = joined(origin, tables, hint)
     plain = [note for note in table.notes if not note.startswith("Warning")]
     if more := set(plain[MOST_NOTES:]):
         table.notes = [note for note in table.notes if note not in more]
         table.notes.append(f"There are {len(more):,} more such notes about the files in {origin}.")
     if all(file.client for file in files):
         table.clients = np.repeat([f.client for f in files], [each.rows for each in tables])
+        _refuse_union(tables, table)
     elif len(files) > 1:
         table.notes.append(f"These files are joined: {some([Path(f.origin).name for f in files])}.")
     return table
+
+
+def _refuse_union(tables: Sequence[Table], whole: Table) -> None:
+    """A file with all the others' rows would bring copies of the held-out rows into training."""
+    largest = max(range(len(tables)), key=lambda place: tables[place].rows)
+    if len(tables) < 3 or 2 * tables[largest].rows != whole.rows:
+        return
+    is_its = whole.source == largest
+    for column in whole.columns.values():
+        if pa.types.is_nested(column.type):
+            return
+        if not column.filter(is_its).sort().equals(column.filter(~is_its).sort()):
+            return
+    raise InputError(
+        f"{tables[largest].origin} has the rows of all the other files in {whole.origin}, so each "
+        "would count twice. Move it out of the folder."
+    )
 
 
 def _of_database(split: Shard) -> Table:

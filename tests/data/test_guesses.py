@@ -76,6 +76,18 @@ def test_two_spellings_of_a_class_get_a_warning(other):
     assert "count as two" in warnings(read(write("t.csv", f"a,label\n1,low\n2,{other}\n3,high\n")))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,2,3\n5,6,7,0\n8,9,4,1\n",
+        ",0,1,2,3\n0,5,6,7,0\n1,8,9,4,1\n",
+        "# a b c label\n5 6 7 0\n8 9 4 1\n",
+    ],
+)
+def test_the_headers_that_pandas_and_numpy_write_by_themselves(text):
+    assert rows(read(write("t.txt", text), **LAST).train)[1:] == ([[5, 6, 7], [8, 9, 4]], [0, 1])
+
+
 def test_a_header_is_not_read_as_data():
     write("t.csv", table([1, 2]))
     message = refusal("t.csv", header=False, **LAST)

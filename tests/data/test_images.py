@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +43,34 @@ def test_a_folder_of_images_has_a_folder_for_each_class_even_for_trains():
     assert (dataset.class_names, dataset.test.columns["y"].tolist()) == (("bus", "train"), [0, 1])
     assert (firsts(read("d/train").train), read("d/train").test) == ([0, 1], None)
     assert (dataset.spec.input_shape, dataset.train.columns["x"].dtype) == ((2, 2), np.uint8)
+
+
+def test_masks_are_no_class():
+    for path in ("ill/images", "ill/masks", "well/images", "well/masks"):
+        write(f"d/{path}/1.png", flat(1))
+    assert "Move the masks away" in refusal("d")
+    for each in Path("d").glob("*/masks/*"):
+        each.unlink()
+    assert read("d").class_names == ("ill", "well")
+
+
+def test_black_ink_on_a_transparent_ground_stays_visible():
+    write("d/a/1.png", png(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8)))
+    write("d/b/1.png", png(np.array([[[9, 9, 9, 255], [7, 7, 7, 255]]], np.uint8)))
+    assert read("d").train.columns["x"][:, 0, :, 0].tolist() == [[0, 255], [9, 7]]
+    assert "read as white" in warnings(read("d"))
+
+
+def test_hugging_faces_rows_without_a_label_are_no_class_and_its_label_text_is_a_leak():
+    names = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
+    columns = {"a": [1, 2, 3], "label": [0, -1, 1], "label_text": ["cat", "", "dog"]}
+    path = parquet(pa.table(columns, metadata={"huggingface": json.dumps(names)}))
+    options = advised(refusal(path), "missing")
+    dataset = read(path, **options, **advised(warnings(read(path, **options)), "drop_columns"))
+    assert (dataset.train.columns["x"].tolist(), dataset.class_names) == (
+        [[1], [3]],
+        ("cat", "dog"),
+    )
 
 
 def test_a_folder_above_the_classes_is_the_client():

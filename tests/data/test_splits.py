@@ -44,6 +44,13 @@ def saved(name, values):
         ("TRAIN.CSV", "Test.csv"),
         ("trainset.csv.gz", "testset.csv.gz"),
         ("fraudtrain.csv", "fraudtest.csv"),
+        ("datatraining.txt", "datatest.txt"),
+        ("x_trn.csv", "x_tst.csv"),
+        ("train.csv", "Holdout.csv"),
+        ("train.csv", "held-out.csv"),
+        ("train.csv", "evaluation.csv"),
+        ("default/train/0000.parquet", "default/test/0000.parquet"),
+        ("train-000000000000.csv", "test-000000000000.csv"),
         ("adult.data", "adult.test"),
         ("pen.tra", "pen.tes"),
         ("train.npz", "test.npz"),
@@ -91,6 +98,63 @@ def test_a_doubtful_test_file_is_never_trained_on_unless_that_is_asked_for():
     assert firsts(read("d", **told).train) == {"a": [0], "b": [1], "test_lab": [2]}
 
 
+@pytest.mark.parametrize("layout", ["{}/train", "clients/{}", "{}/data", "train/{}"])
+def test_one_test_file_may_serve_clients_in_folders(layout):
+    for number, name in enumerate([layout.format("a"), layout.format("b"), "test"]):
+        saved(f"d/{name}.csv", [number])
+    assert (firsts(read("d").train), firsts(read("d").test)) == ({"a": [0], "b": [1]}, [2])
+
+
+@pytest.mark.parametrize("folder", ["d", "d/a"])
+def test_a_file_beside_train_csv_is_asked_about(folder):
+    saved(f"{folder}/train.csv", [1, 2])
+    saved(f"{folder}/unseen.csv", [3])
+    message = refusal("d")
+    assert "unseen.csv gives no split" in message
+    assert len(read("d", **advised(message, "split_names")).train) == 3
+
+
+def test_a_file_beside_one_with_the_word_train_gets_a_warning():
+    saved("d/x_train.csv", [1, 2])
+    saved("d/x_unseen.csv", [3])
+    assert "x_unseen.csv gives no split" in warnings(read("d"))
+    assert not warnings(read("d", split_names=False))
+
+
+def test_a_test_file_in_the_datas_folder_is_not_trained_on():
+    for number, name in enumerate("abc"):
+        saved(f"d/{name}.csv", [number])
+    dataset = read("d", test_data="d/../d/c.csv")
+    assert (firsts(dataset.train), len(dataset.test)) == ({"a": [0], "b": [1]}, 1)
+    assert "unused" not in " ".join(dataset.notes)
+    saved("e/train/a.csv", [1, 2])
+    saved("e/test/a.csv", [3])
+    assert firsts(read("e", test_data="e/train").train) == {"a": [1, 2]}
+
+
+def test_numbered_files_are_shards_only_in_a_shards_form():
+    for number in range(2):
+        saved(f"hub/default/train/000{number}.parquet", [number])
+        saved(f"d/client-{number + 1}-of-2.csv", [number])
+    assert firsts(read("hub").train) == [0, 1]
+    assert "are taken for clients" in warnings(read("hub/default"))
+    assert firsts(read("d").train) == {"client-1-of-2": [0], "client-2-of-2": [1]}
+
+
+def test_a_file_with_all_the_other_files_rows_is_refused():
+    for name, values in {"a": [1, 2], "b": [3], "c": [3, 1, 5]}.items():
+        saved(f"d/{name}.csv", values)
+    assert len(read("d").train) == 6
+    saved("d/c.csv", [3, 1, 2])
+    assert "c.csv has the rows of all the other files" in refusal("d")
+
+
+def test_labels_in_a_file_of_their_own_are_named_as_the_cause():
+    write("d/X_train.csv", "a,b\n1,2\n")
+    write("d/y_train.csv", "label\n1\n")
+    assert "Labels in a file of their own" in refusal("d")
+
+
 def test_shards_are_joined_and_whatever_is_passed_over_is_named():
     for number in range(2):
         saved(f"d/train-0000{number}-of-00003.csv", [2 * number, 2 * number + 1])
@@ -119,6 +183,7 @@ def test_a_client_column_outranks_the_files_names():
     write("d/jan.csv", "client,site,a,label\np,u,1,0\nq,u,2,1\n")
     write("d/feb.csv", "client,site,a,label\np,v,3,1\n")
     assert firsts(read("d", drop_columns="site").train) == {"p": [3, 1], "q": [2]}
+    assert "'p' in feb and in jan is one client" in warnings(read("d", drop_columns="site"))
     assert set(read("d", client_column="none").train.clients) == {"jan", "feb"}
     assert "not the column 'site'" in warnings(read("d", drop_columns="client"))
     assert set(read("d", client_column="site").train.clients) == {"u", "v"}
@@ -163,6 +228,8 @@ def test_arrays_names_follow_the_same_rule(spelling):
     [
         ("split", "train", "test"),
         ("Usage", "Training", "TEST"),
+        ("Usage", "Training", "PublicTest"),
+        ("fold", "train", "holdout"),
         ("phase", "train", "valid"),
         ("is_test", "0", "1"),
         ("isTrain", "True", "False"),
@@ -176,6 +243,17 @@ def test_a_column_may_give_the_split(name, train, test):
     assert (len(dataset.train), dataset.spec.input_shape) == (24, (1,))
     assert read("t.csv", split_column="none").test is None
     assert firsts(read("t.csv", split_column=name.upper()).test) == firsts(dataset.test)
+
+
+@pytest.mark.parametrize(
+    ("name", "held"), [("is_valid", 1), ("test", 1), ("train", 0), ("is_training_image", 0)]
+)
+def test_a_flag_that_may_be_the_split_gets_a_warning(name, held):
+    write("t.csv", f"a,{name},label\n1,{1 - held},0\n2,{held},1\n3,{1 - held},1\n")
+    assert read("t.csv").spec.input_shape == (2,)
+    dataset = read("t.csv", **advised(warnings(read("t.csv")), "split_column"))
+    assert (firsts(dataset.train), firsts(dataset.test)) == ([1, 3], [2])
+    assert not warnings(read("t.csv", split_column="none"))
 
 
 def test_a_doubtful_split_column_is_asked_about_and_a_train_is_a_way_to_travel():

@@ -37,6 +37,13 @@ def find_header(
     (line, first), below = head[index], [cells for _, cells in head[index + 1 :]]
     if index:
         notes.append(f"The table in {path} starts at line {line}; what is above it is unused.")
+    if first[0] == "#" and {len(row) for row in below} == {len(first) - 1}:
+        first = first[1:]  # As numpy.savetxt writes it.
+    if options.header == "auto" and not unheaded and _numbers_columns(first):
+        notes.append(
+            f"{path}, line {line} is taken for the header. If it is data, set header=false."
+        )
+        return Header(first, line)
     names, above = first[: _extent(first)], head[index - 1][0] if index else 0
     is_data = options.header == "false" or (
         options.header == "auto" and _is_data(names, below, options)
@@ -97,6 +104,12 @@ def _start_of_data(rows: Sequence[list[str]]) -> int:
         if _is_numeric(row[:2]) or (len(row) == usual and not (is_wide and _extent(row) == 1)):
             return index
     return 0
+
+
+def _numbers_columns(first: list[str]) -> bool:
+    """Return whether a row is the header that pandas writes for columns without names."""
+    names = first if first[0] else first[1:]
+    return len(first) > 3 and names == list(map(str, range(len(names))))
 
 
 def _is_data(first: list[str], below: list[list[str]], options: ReadOptions) -> bool:

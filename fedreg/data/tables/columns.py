@@ -29,6 +29,8 @@ def dataset_of_tables(
     named = {role: name for name, role in about.items()}
     label, client = named.get("the label"), named.get("the client")
     clients = [_clients(each, client) for each in splits]
+    if client and options.client_column == "auto":
+        train.notes += _across_files(train, client, clients[0])
     if not client and clients[0] is not None and len(train.sources) > 1:
         train.notes.append(
             f"The names in {origin} give the clients: {some(np.unique(clients[0]))}."
@@ -48,6 +50,7 @@ def dataset_of_tables(
     about |= {name: how for name, (_, how) in features.items()}
     notes = [_summary(origin, about), *_guessed(about, options), *table.notes]
     texts = [name for name, how in about.items() if how.startswith("text")]
+    notes += _leaks(label, texts, options)
     columns["x"], numeric = _matrix(origin, [features.pop(name)[0] for name in list(features)])
     if not reader.kept.all():
         notes.append(f"Left out: {(~reader.kept).sum():,} row(s) with a missing value.")
@@ -75,6 +78,31 @@ def _clients(table: Table, column: str | None) -> NDArray[Any] | None:
         raise table.fault((ids == "")[places].argmax(), name, "the client is blank.")
     table.notes += twins(name, ids.tolist())
     return ids.take(places)
+
+
+def _across_files(table: Table, column: str, ids: Any) -> list[str]:
+    """Return a warning if an id is in several files, since each file may count its own from 1."""
+    if table.clients is None or len(table.sources) < 2:
+        return []
+    files: dict[str, str] = {}
+    for id, file in dict.fromkeys(zip(ids.tolist(), table.clients.tolist(), strict=True)):
+        if files.setdefault(id, file) != file:
+            return [
+                f"Warning: the column {column!r} gives the clients, so {id!r} in {files[id]} and "
+                f"in {file} is one client. If the files are the clients, set client_column=none."
+            ]
+    return []
+
+
+def _leaks(label: str | None, texts: list[str], options: ReadOptions) -> list[str]:
+    """Return a warning about a feature such as label_text, which may give the answer away."""
+    echoes = [column_names.key(label or "") + each for each in ("text", "name", "names", "str")]
+    return [
+        f"Warning: {name!r} is a feature. If it only spells out {label!r}, set "
+        f"{adding(options, 'drop_columns', name)}."
+        for name in texts
+        if label and column_names.key(name) in echoes
+    ]
 
 
 def _summary(origin: str, about: dict[str, str]) -> str:

@@ -60,6 +60,9 @@ class ColumnReader:
         values = self._cells.numbers(name, "" if kind == "regression" else as_text)
         assert values is not None
         self._drop(name, np.isnan(values), advice)
+        if name in self._table.class_names:  # Hugging Face marks a row that has no label with -1.
+            other = " If no test row has a label, name rows that do with --test-data."
+            self._drop(name, values == -1, advice + other)
         if kind == "regression":
             return values
         if (odd := (np.nan_to_num(values) % 1 != 0) | (np.abs(values) > 2**53)).any():

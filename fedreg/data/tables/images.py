@@ -65,9 +65,20 @@ def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[A
         f"{table.origin}, unless input_shape=32x32 or the like shrinks its images,",
         table.rows * int(np.prod(pixels)),
     )
-    x = np.empty((table.rows, *pixels), np.uint8)
+    x, is_any_clear = np.empty((table.rows, *pixels), np.uint8), False
     for row in range(table.rows):
         with image_at(row) as image:
-            upright = ImageOps.exif_transpose(image).convert("L" if is_grey else "RGB")
-            x[row] = upright.resize(size[::-1], Image.Resampling.BILINEAR)
+            shown = ImageOps.exif_transpose(image)
+            if _is_clear(shown):
+                white = Image.new("RGBA", shown.size, "white")
+                shown, is_any_clear = Image.alpha_composite(white, shown.convert("RGBA")), True
+            shown = shown.convert("L" if is_grey else "RGB")
+            x[row] = shown.resize(size[::-1], Image.Resampling.BILINEAR)
+    if is_any_clear:
+        table.notes.append("Warning: where an image is transparent, it is read as white.")
     return x
+
+
+def _is_clear(image: Image.Image) -> bool:
+    """Return whether any pixel is transparent."""
+    return image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255

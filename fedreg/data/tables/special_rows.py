@@ -1,6 +1,8 @@
 """The rows of a table that aren't for training: those that a column sets apart, and totals."""
 
 import contextlib
+import re
+import shlex
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names, split_names
+from fedreg.data.labels import some
 from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
 from fedreg.data.shards import Shard
 from fedreg.data.split_names import TEST, TRAIN, VALIDATION
@@ -50,6 +53,9 @@ def split_by_column(table: Table, options: ReadOptions) -> list[Shard]:
             "it. If the column is a feature, set split_column=none.",
         )
     table.split_column, of_rows = name, np.array(splits)[places]
+    if len(cells) > len(set(splits)):
+        read = some([f"{cell} as {split}" for cell, split in zip(cells, splits, strict=True)])
+        table.notes.append(f"The column {name!r} is read with {read}.")
     found = [split for split in (TRAIN, VALIDATION, TEST) if split in splits]
     return [Shard(table.origin, table.take(of_rows == split), split) for split in found]
 
@@ -69,7 +75,14 @@ def _split_column(table: Table, options: ReadOptions) -> str | None:
             continue
         splits = set(_splits_in(table, name)[2])
         is_named = column_names.key(name) in SPLIT_HEADINGS
-        if (is_named and splits != {None}) or ({TRAIN} < splits and None not in splits):
+        is_whole = {TRAIN} < splits and None not in splits
+        is_flag = not is_named and not is_word
+        if is_whole and is_flag and not _is_sure_flag(name):
+            table.notes.append(
+                f"Warning: {name!r} is a feature. If it says which rows are for training, set "
+                f"{shlex.quote(f'split_column={name}')}. If it doesn't, set split_column=none."
+            )
+        elif is_whole or (is_named and splits != {None}):
             found.append(name)
         elif column_names.key(name).endswith("split"):
             table.notes.append(
@@ -87,16 +100,25 @@ def _split_column(table: Table, options: ReadOptions) -> str | None:
 def _flagged_split(heading: str) -> str | None:
     """Return the split that a column such as `is_test` marks."""
     split, rest = split_names.parse(heading)
-    return split if rest.lower() == "is" and split != VALIDATION else None
+    return split if re.split(r"[\W_]", rest.lower())[0] in ("", "is") else None
+
+
+def _is_sure_flag(heading: str) -> bool:
+    """A column `test` or `is_valid` of 0 and 1 may well be a feature, but `is_test` is not."""
+    split, rest = split_names.parse(heading)
+    return rest.lower() == "is" and split != VALIDATION
 
 
 def _splits_in(table: Table, name: str) -> tuple[list[str], NDArray[Any], list[str | None]]:
     """Return a column's different cells, each row's place among them, and each one's split."""
     cells, places = distinct(text_of(table, name, table.columns[name]))
-    if marked := _flagged_split(name):
+    words = [split_names.parse(cell)[0] for cell in cells]
+    if TRAIN not in words:  # Then dev_1 is no split.
+        words = list(map(split_names.whole, cells))
+    if (marked := _flagged_split(name)) and not any(words):
         meanings = {True: marked, False: TEST if marked == TRAIN else TRAIN, None: None}
         return cells, places, [meanings[_FLAGS.get(cell.lower())] for cell in cells]
-    return cells, places, list(map(split_names.whole, cells))
+    return cells, places, words
 
 
 def without_summary_row(table: Table, options: ReadOptions) -> Table:
