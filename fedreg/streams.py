@@ -25,6 +25,7 @@ class Purpose(enum.IntEnum):
     ATTACKERS = 14
     ATTACK_NOISE = 15
     CLIENT_DROPOUT = 16
+    OWN_HOLDOUT = 17
 
 
 class Streams:

@@ -66,6 +66,7 @@ def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli):
     assert re.search(r"geomedian +jax +1\.0000 .* 3/3", compiled(Path("table.tex").read_text()))
 
 
+@pytest.mark.slow
 def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli):
     Path("study.toml").write_text(blocks("docs/how-to/studies.md", "toml")[0])
     smaller = "--rounds 6 --seeds 1 --set alpha=1 --set model=linear --tune client_lr=1e38,0,0.3"

@@ -82,8 +82,7 @@ def _write(folders: Mapping[str, files.SavedResults], format: str, out: Path | N
         if len(each.runs) < each.planned:
             _warn(f"{name} has {len(each.runs)} of its {each.planned} runs.")
     if not out:
-        # A program that reads the CSV needs the names as they are.
-        print(text if format == "csv" and not sys.stdout.isatty() else printable(text))
+        print(text)
 
 
 def _warn(text: str) -> None:

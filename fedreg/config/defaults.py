@@ -146,14 +146,16 @@ def _is_usual(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
 
 
 def _is_count_beside_cap(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
-    """Return whether a plugin's option needs a value, where fedreg's of that name may be none.
+    """Return whether a plugin's option has a value, where fedreg's of that name is an unset cap.
 
     Then they mean different things, as a number of steps and a cap on the steps do.
     """
     if not config.parts[option.role].is_third_party:
         return False
-    is_cap = any(types.NoneType in ours.types for ours in _namesakes(catalog, option))
-    return is_cap and types.NoneType not in config.declared(option).types
+    declared, namesakes = config.declared(option), list(_namesakes(catalog, option))
+    if types.NoneType not in declared.types:
+        return any(types.NoneType in ours.types for ours in namesakes)
+    return declared.default is not None and {ours.default for ours in namesakes} == {None}
 
 
 def _namesakes(catalog: Catalog, option: OptionId) -> Iterator[Option]:

@@ -1,9 +1,11 @@
 """Holding out test data, where a task has none."""
 
+import zlib
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedreg.data.partitions import random_ranks
 from fedreg.data.scaling import standardized
@@ -13,9 +15,10 @@ from fedreg.protocol import Dataset, Examples, Task
 from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
 
-FAR = 1000
+FAR = 10_000
 """Labels whose mean is over so many standard deviations from 0 are shifted."""
 _FEATURE_SCALE = "the features' means and standard deviations (set scaling=client or scaling=none)"
+_HELD_CLIENTS = "which clients are held out (give test data, or set holdout=rows)"
 _LABEL_SCALE = "the label's mean and standard deviation (set scaling=none)"
 
 
@@ -69,30 +72,36 @@ def _near_zero(dataset: Dataset) -> Dataset:
     def shifted(rows: Examples) -> Examples:
         return replace(rows, columns={**rows.columns, "y": np.asarray(rows.columns["y"]) - offset})
 
-    note = f"The labels are counted from {offset:.17g}, to keep their precision. No error changes."
+    note = f"The labels are counted from {offset:.17g}, to keep their precision."
     return replace(
         dataset,
         train=shifted(dataset.train),
         test=None if dataset.test is None else shifted(dataset.test),
-        label_offset=offset,
+        spec=replace(dataset.spec, label_offset=offset),
         notes=(*dataset.notes, note),
     )
 
 
 def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int) -> Dataset:
     train, rng = dataset.train, Streams(task.split_seed).at(Purpose.HOLDOUT, stream)
-    owners = np.zeros(len(train), np.int64)
+    ids, owners, pooled = None, np.zeros(len(train), np.int64), dataset.pooled
     if train.clients is not None:
-        owners = np.unique(train.clients, return_inverse=True)[1]
+        ids, owners = np.unique(train.clients, return_inverse=True)
     sizes = np.bincount(owners)
     if task.holdout != "clients":
-        held = random_ranks(owners, rng) < _fifth(sizes)[owners]
+        if ids is None or dataset.scaling == "pooled":
+            ranks = random_ranks(owners, rng)
+        else:
+            ranks = _own_ranks(ids, owners, Streams(task.split_seed), stream)
+        held = ranks < _fifth(sizes)[owners]
         what = "the rows" if train.clients is None else "each client's rows"
     elif train.clients is None:
         raise InputError("holdout=clients needs data that names each row's client.")
     else:
         held = (rng.permutation(len(sizes)) < _fifth(len(sizes)))[owners]
         what = "the clients"
+        if dataset.scaling != "pooled" and _HELD_CLIENTS not in pooled:
+            pooled = (*pooled, _HELD_CLIENTS)
     count = f"{held.sum():,} rows, split_seed={task.split_seed}"
     note = f"Held out for {purpose}: a fifth of {what} ({count})."
     if (
@@ -101,9 +110,19 @@ def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int) -> Datase
         and (small := (_fifth(sizes) == 0).sum())
     ):
         note += f" {small:,} of the {len(sizes):,} clients are too small to give any."
-    return replace(
-        dataset, train=train.take(~held), test=train.take(held), notes=(*dataset.notes, note)
-    )
+    dataset = replace(dataset, notes=(*dataset.notes, note), pooled=pooled)
+    return replace(dataset, train=train.take(~held), test=train.take(held))
+
+
+def _own_ranks(ids: NDArray[Any], owners: NDArray[Any], streams: Streams, stream: int) -> Any:
+    """Number each client's rows in an order that follows from its id, whoever else there is."""
+    orders = [
+        streams.at(Purpose.OWN_HOLDOUT, stream, zlib.crc32(ascii(id).encode())).permutation(size)
+        for id, size in zip(ids.tolist(), np.bincount(owners), strict=True)
+    ]
+    ranks = np.empty(len(owners), np.int64)
+    ranks[np.argsort(owners, kind="stable")] = np.concatenate(orders)
+    return ranks
 
 
 def _fifth(count: Any) -> Any:

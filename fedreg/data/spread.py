@@ -46,7 +46,7 @@ def spread_of(dataset: Dataset, clients: Clients) -> Spread:
 
 def _grouped(dataset: Dataset, y: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
     if not dataset.spec.classes:
-        values, start = np.unique(y), dataset.label_offset
+        values, start = np.unique(y), dataset.spec.label_offset
         if len(values) <= 2 * BINS:
             return np.searchsorted(values, y), [_written(each, start, "g") for each in values]
         edges = np.unique(np.quantile(y, np.arange(BINS) / BINS))

@@ -24,6 +24,8 @@ class DataSpec:
     """Whether `x` is stored as uint8, and so arrives divided by 255. fedreg fills it in."""
     baseline: float | None = None
     """The training rows' mean `y` if `label_mean` is left at 0, since the labels aren't scaled."""
+    label_offset: float = 0.0
+    """What fedreg took off every `y`, and so off `label_mean`, since float32 would blur them."""
 
     @property
     def outputs(self) -> int:
@@ -72,5 +74,3 @@ class Dataset:
     """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
     pooled: tuple[str, ...] = ()
     """What was computed from all clients' rows, which no epsilon covers, and how to avoid each."""
-    label_offset: float = 0.0
-    """What was taken off labels that are too far from 0 for float32. fedreg fills it in."""

@@ -110,12 +110,12 @@ def _digest(text: str) -> str:
 
 
 def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
+    own_modules.watch()  # First, or it would record this file too.
     # Under its own name, a file such as random.py would replace a real module.
     name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
     _reach_neighbours(Path(origin.get("folder") or Path(file).parent))
-    own_modules.watch()
     try:
         code = compile(origin["source"], file, "exec", dont_inherit=True)
         own_modules.run_unrecorded(code, vars(module))

@@ -1,5 +1,6 @@
 """Telling which rows of a table were scored on the same examples. Only those can be compared."""
 
+import collections
 from collections.abc import Hashable, Iterator, Sequence
 
 from fedreg.report.seed_groups import SeedGroup
@@ -14,7 +15,13 @@ def examples_of(groups: Sequence[SeedGroup]) -> list[Hashable]:
     runs = [(group.ok or group.runs)[0] for group in groups]
     partial = [run["metrics"] for run in runs if "scored_examples" in run["metrics"]]
     has_checksums = all("scored_checksum" in metrics for metrics in partial)
-    return [(run["data"].get("source_sha256"), _selection(run, has_checksums)) for run in runs]
+    keys = [(run["data"].get("source_sha256"), _selection(run, has_checksums)) for run in runs]
+    checksums = [run["metrics"].get("scored_checksum") for run in runs]
+    # Beside older records too, checksums that differ keep their rows apart.
+    counts = collections.Counter(
+        key for key, each in set(zip(keys, checksums, strict=True)) if each
+    )
+    return [(key, counts[key] > 1 and each) for key, each in zip(keys, checksums, strict=True)]
 
 
 def _selection(run: RunRecord, has_checksums: bool) -> Hashable:

@@ -66,10 +66,7 @@ class Process:
     def notes(self) -> list[str]:
         """What a reader of the results should know about the parts, options and any epsilon."""
         config = self._simulation.config
-        notes = [*self._simulation.notes, *config.notes]
-        if self._accountant and (pooled := pooled_of(config, self._task)):
-            notes.append(str(outside_epsilon(pooled)))
-        return notes
+        return [*self._simulation.notes, *config.notes, *map(str, self._outside_epsilon())]
 
     def initialize(self) -> State:
         """Return the state before the first round."""
@@ -91,6 +88,8 @@ class Process:
 
     def evaluate(self, state: State) -> dict[str, float]:
         """Score the weights on the test data, if there is any, and give the privacy spent."""
+        for note in self._outside_epsilon():
+            warnings.warn(note.text, stacklevel=2)
         samples = self._scorer.count if self._scorer else 0
         measured = self._simulation.measure(_require_state(state), samples, self._task.directions)
         return scores_of(measured, state.counters, self._scorer, self._accountant)
@@ -105,6 +104,10 @@ class Process:
         return simulation.training.engine.export(
             lambda round: simulation.plan(round, None)[0], self.client_ids
         )
+
+    def _outside_epsilon(self) -> list[Note]:
+        pooled = pooled_of(self._simulation.config, self._task) if self._accountant else []
+        return [outside_epsilon(pooled)] if pooled else []
 
     def _require_budget(self, state: State, rounds: int) -> None:
         done = _require_state(state).round

@@ -21,6 +21,7 @@ def test_the_defaults_meet_their_targets_on_three_seeds():
     assert "server_rate/dense0/kernel" in runs[0]["history"][0]
 
 
+@pytest.mark.slow
 def test_the_bare_command_has_a_table_for_each_task(cli):
     done = cli("bench", "--rounds", 2)
     runs = saved_runs()

@@ -153,3 +153,15 @@ def test_what_a_task_imports_in_the_command_counts(flags):
     assert again == (first, True)
     write(factor=7.5)
     assert run()[0] != first
+
+
+@pytest.mark.slow
+def test_a_plugin_without_helpers_is_reused_from_another_folder():
+    def run(folder, plugin, out):
+        line = f"-m fedreg bench -a fedavg -b numpy --aggregator far --rounds 1 --plugin {plugin}"
+        command = [sys.executable, *line.split(), "--out", out, "--set", "model=linear"]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+
+    write(AGGREGATOR.format(1))
+    assert ": ok, accuracy" in run(".", "plugins/idea.py", "o")
+    assert ": ok, reused" in run("plugins", "idea.py", "../o")

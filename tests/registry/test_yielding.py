@@ -162,8 +162,9 @@ def test_a_new_role_yields_to_a_plugins_option_of_its_name(new_role):
         ("client_update", LocalSGD),
     ],
 )
-def test_options_named_rounds_and_steps_keep_their_own_defaults(role, base):
-    own = {"__annotations__": {"rounds": int, "steps": int}, "rounds": 2, "steps": 3}
+@pytest.mark.parametrize("kind", [int, int | None])
+def test_options_named_rounds_and_steps_keep_their_own_defaults(role, base, kind):
+    own = {"__annotations__": {"rounds": kind, "steps": kind}, "rounds": 2, "steps": 3}
     fedreg.register("mine", type("Mine", (base,), own))
     fedreg.register(Recipe(name="theirs", task="synthetic-ratings", **{role: "mine"}))
     algorithm = fedreg.get("theirs")

@@ -221,6 +221,12 @@ def test_rows_that_were_scored_on_different_examples_are_marked(read, format):
     assert "Paired" not in text
 
 
+def test_an_older_record_does_not_join_rows_whose_checksums_differ():
+    older = [changed(run, **half(None)) for run in seeds(0.5, 0.5, algorithm="old")]
+    found = lines([*two_rows(half(7), half(8)), *older])
+    assert len({line["mark"] for line in found}) == 3
+
+
 def test_a_named_baseline_is_not_paired_across_examples_and_a_failed_row_has_no_mark():
     runs = [changed(run, scoring={"baseline": "fedavg"}) for run in two_rows({}, half())]
     assert [line["baseline"] for line in lines(runs)] == ["fedavg", ""]

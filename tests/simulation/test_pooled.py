@@ -63,12 +63,24 @@ def test_without_pooled_scaling_one_client_moves_the_sum_by_at_most_clip(scaling
     assert disclosed(private(table(kind=kind, scaling=scaling))) == ""
 
 
+@pytest.mark.parametrize("scaling", ["client", "none"])
+@pytest.mark.parametrize("client", ["a", "z"])
+def test_the_bound_holds_for_held_out_rows_too(scaling, client):
+    rows = [f"c{n // 5},{n * 7 % 11},a,{n * 5 % 7 - 3}" for n in range(200)]
+    options = {"kind": "regression", "scaling": scaling, "test_data": None}
+    without, added = (private(table(r, **options)) for r in (rows, [f"{client},999,a,9", *rows]))
+    assert np.linalg.norm(clipped_sum(added) - clipped_sum(without)) <= 1.01 * CLIP
+    assert "which clients are held out" in disclosed(private(table(holdout="clients", **options)))
+
+
 def test_pooled_scaling_breaks_the_bound_and_is_warned_of():
     assert moved_by(OUTLIER) > 2
     assert disclosed(private(table())) == (
         "the features' means and standard deviations (set scaling=client or scaling=none)."
     )
-    assert "the label's mean" in disclosed(private(table(kind="regression")))
+    process = private(table(kind="regression"))
+    with pytest.warns(UserWarning, match="epsilon doesn't cover .* the label's mean"):
+        process.evaluate(process.initialize())
 
 
 def test_a_run_without_an_epsilon_has_no_such_warning():

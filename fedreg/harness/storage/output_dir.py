@@ -72,9 +72,12 @@ def claim(path: Path, say: Callable[[str], None]) -> Iterator[OutputDir]:
     try:
         if _is_damaged(path):
             aside = (path / files.FILE).rename(unused(path, f"{files.FILE}.damaged-{{}}"))
+            then = "It is rebuilt from the saved runs."
+            if not (path / files.INDEX).exists():
+                then = "To take the saved runs whatever code made them, add --set reuse=any-code."
             say(
-                f"Warning: {path / files.FILE} is cut short or damaged. It is kept as "
-                f"{aside.name}, and rebuilt from the saved runs."
+                f"Warning: {path / files.FILE} is cut short or damaged, and is kept as "
+                f"{aside.name}. {then}"
             )
         if not (path / files.FILE).exists() and (earlier := files.rebuilt(path)) and earlier.runs:
             write_whole(path / files.FILE, files.dump(earlier).encode())

@@ -15,6 +15,9 @@ from fedreg.protocol import DataSpec
 from fedreg.protocol.arrays_option import digest
 from fedreg.saving import naming
 
+_UNSET = (("baseline", None), ("label_offset", 0))
+"""The spec is hashed, so its newer fields are left out while unset, and older runs are found."""
+
 
 class Writer:
     """Writes into one folder. The columns that all seeds share are hashed only once."""
@@ -27,8 +30,7 @@ class Writer:
     def save(self, data: FederatedData) -> dict[str, Any]:
         """Write what the folder lacks, and return JSON from which `load` remakes `data`."""
         test = None if data.test is None else self._files(data.test)
-        # This is hashed, so a field that is unset must leave the hash of older runs as it is.
-        spec = {k: v for k, v in asdict(data.spec).items() if k != "baseline" or v is not None}
+        spec = {k: v for k, v in asdict(data.spec).items() if (k, v) not in _UNSET}
         return {"spec": spec, "train": self._files(data.train), "test": test}
 
     def _files(self, clients: Clients) -> dict[str, Any]:
