@@ -86,7 +86,6 @@ def test_a_bad_seed_is_refused(backend, seed):
         toy(backend, holding(a=[1]), seed=seed)
 
 
-@pytest.mark.usefixtures("numpy_backend")
 def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
     class Own(Linear):
         def notes(self, ctx):
@@ -95,7 +94,7 @@ def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
     def notes(start, model):
         data = {"x_train": np.eye(20), "y_train": start + np.arange(20.0) % 2 * 4}
         task = fedreg.task("regression", data=data, holdout="none", clients=2)
-        return " ".join(fedreg.get("fedavg", "numpy", model=model).build(task).notes)
+        return " ".join(fedreg.get("fedavg", "jax", model=model).build(task).notes)
 
     assert "mean 1700000002.0 Warning: 1700000002 was taken off" in notes(1.7e9, Own())
     assert "taken off" not in notes(1.7e9, "linear") + notes(1e4, Own())
