@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg_standard.models.networks import Linear
+from fedreg.protocol import Model
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
 pytestmark = pytest.mark.slow_on("jax")
@@ -87,7 +87,13 @@ def test_a_bad_seed_is_refused(backend, seed):
 
 
 def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
-    class Own(Linear):
+    class Own(Model):
+        def init(self, data, rng):
+            return {"w": np.zeros((20, 1), np.float32)}
+
+        def apply(self, ctx, weights, batch, training):
+            return batch["x"] @ weights["w"], {}
+
         def notes(self, ctx):
             return [f"mean {ctx.data.label_offset + ctx.data.label_mean}"]
 
