@@ -78,7 +78,8 @@ def _without_the_page(request, monkeypatch):
 @pytest.fixture
 def cli(capfd):
     """Run the command in this process. Its workers are real."""
-    from fedreg.cli import main  # The oldest environment has only what a worker needs.
+    pytest.importorskip("typer")  # The oldest environment has only what a worker needs.
+    from fedreg.cli import main
 
     def run(*arguments):
         capfd.readouterr()

@@ -6,6 +6,7 @@ import pytest
 import fedreg
 from fedreg.data.clients import federate
 from fedreg.data.splits import with_test_data
+from fedreg.protocol import Model
 from tests.data.reading import refusal
 
 TRAIN = {"client": list("ppqqq"), "a": [1, 3, 10, np.nan, 30], "y": [0, 1, 0, 1, 1]}
@@ -69,3 +70,23 @@ def federated_labels(data):
     task = fedreg.task("regression", data=data)
     dataset = with_test_data(task, task.read())
     return dataset.test.columns["y"] - dataset.spec.label_mean
+
+
+def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
+    class Own(Model):
+        def init(self, data, rng):
+            return {"w": np.zeros((20, 1), np.float32)}
+
+        def apply(self, ctx, weights, batch, training):
+            return batch["x"] @ weights["w"], {}
+
+        def notes(self, ctx):
+            return [f"mean {ctx.data.label_offset + ctx.data.label_mean}"]
+
+    def notes(start, model):
+        data = {"x_train": np.eye(20), "y_train": start + np.arange(20.0) % 2 * 4}
+        task = fedreg.task("regression", data=data, holdout="none", clients=2)
+        return " ".join(fedreg.get("fedavg", "jax", model=model).build(task).notes)
+
+    assert "mean 1700000002.0 Warning: 1700000002 was taken off" in notes(1.7e9, Own())
+    assert "taken off" not in notes(1.7e9, "linear") + notes(1e4, Own())

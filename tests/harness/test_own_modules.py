@@ -52,13 +52,10 @@ class Rows(Task):
 class Scorer(SampleScorer):
     count = 10
 
-    def scores(self):
-        return {"wasserstein": "lower"}
-
     def picture(self, samples):
-        return None
+        return b""
 
-    def score(self, samples):
+    def scores(self, samples):
         return {"wasserstein": by_location().FACTOR}
 
 @fedreg.register("own-score")

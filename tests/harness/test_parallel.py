@@ -132,7 +132,7 @@ def test_what_a_nanny_sets_is_dropped_and_what_the_user_set_is_kept():
 def test_under_a_nanny_a_worker_has_a_local_workers_environment():
     distributed = pytest.importorskip("distributed")
     # Readline sets a terminal's size where os.environ doesn't see it.
-    others = "('DASK', 'LINES', 'COLUMNS')"
+    others = "('DASK', '__DASK', 'LINES', 'COLUMNS')"
     everything = f"*(name for name in os.environ if not name.startswith({others}))"
     Path("where.py").write_text(WHERE.replace('os.environ["CUDA_VISIBLE_DEVICES"]', everything))
     options = STUDY | {"aggregator": "where", "plugins": "where.py", "seeds": 1}

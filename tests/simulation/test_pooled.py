@@ -10,6 +10,7 @@ from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg_standard.models.factorization import MatrixFactorization
 from tests.toys import run, saved_runs
 
+pytest.importorskip("pyarrow")  # TFF's environment reads no tables.
 pytestmark = pytest.mark.usefixtures("numpy_backend")
 
 WARNING = "Warning: epsilon doesn't cover what was computed from all clients' data: "

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.protocol import Model
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
 pytestmark = pytest.mark.slow_on("jax")
@@ -84,23 +83,3 @@ def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(backend):
 def test_a_bad_seed_is_refused(backend, seed):
     with pytest.raises(fedreg.InputError, match="seed="):
         toy(backend, holding(a=[1]), seed=seed)
-
-
-def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
-    class Own(Model):
-        def init(self, data, rng):
-            return {"w": np.zeros((20, 1), np.float32)}
-
-        def apply(self, ctx, weights, batch, training):
-            return batch["x"] @ weights["w"], {}
-
-        def notes(self, ctx):
-            return [f"mean {ctx.data.label_offset + ctx.data.label_mean}"]
-
-    def notes(start, model):
-        data = {"x_train": np.eye(20), "y_train": start + np.arange(20.0) % 2 * 4}
-        task = fedreg.task("regression", data=data, holdout="none", clients=2)
-        return " ".join(fedreg.get("fedavg", "jax", model=model).build(task).notes)
-
-    assert "mean 1700000002.0 Warning: 1700000002 was taken off" in notes(1.7e9, Own())
-    assert "taken off" not in notes(1.7e9, "linear") + notes(1e4, Own())
