@@ -43,12 +43,18 @@ def draw(
             shares = counts[shown].T / np.maximum(sizes[shown], 1)
             image = bottom.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="none")
             ticks = range(len(groups) - 1, -1, -1 - len(groups) // 21)
-            bottom.set_yticks(ticks, [one_line(groups[each])[:24] for each in ticks])
+            bottom.set_yticks(ticks, [_short(groups[each], 24) for each in ticks])
             bottom.set_ylabel("label")
             figure.colorbar(image, ax=bottom, label="share of the client's rows")
-        names = [one_line(each)[:16] for each in ids] if count <= 40 else []
+        names = [_short(each, 16) for each in ids] if count <= 40 else []
         upright = sum(map(len, names)) > 60
         bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
         some = f"{len(shown)} of the " if len(shown) < count else ""
         bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
         figure.savefig(path)
+
+
+def _short(name: str, most: int) -> str:
+    """Cut a long name in the middle, since files' names often start alike."""
+    name = one_line(name)
+    return name if len(name) <= most else f"{name[:5]}\N{HORIZONTAL ELLIPSIS}{name[6 - most :]}"
