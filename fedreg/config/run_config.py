@@ -36,6 +36,11 @@ class PartConfig:
         return options_of(self.declaration)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it is registered by a built-in plugin. An instance is not."""
+        return isinstance(self.source, Registered) and self.source.plugin.is_built_in
+
+    @property
     def is_third_party(self) -> bool:
         """Whether it is registered by a plugin that is not built in."""
         return isinstance(self.source, Registered) and not self.source.plugin.is_built_in

@@ -79,7 +79,7 @@ def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
         roles = [(*role_of(name), values.ndim) for name, values in data.by_name.items()]
         is_named = any(role == "x" and (split or rank > 1) for split, role, rank in roles)
         return shards_of_arrays(file, data.by_name, notes) if is_named else [file]
-    format = detect.IMAGES if file.is_image else detect.format_of(data)
+    format = file.format or detect.format_of(data)
     if format == detect.NPZ:
         return shards_of_arrays(file, load_arrays(data), notes)
     if format == detect.IDX:
@@ -87,7 +87,9 @@ def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
         return shards_of_arrays(file, arrays, notes)
     if format == detect.LEAF:
         return shards_of_arrays(file, arrays, notes) if (arrays := read_leaf(data)) else []
-    return shards_of_database(file, options, notes) if format == detect.SQLITE else [file]
+    if format == detect.SQLITE:
+        return shards_of_database(file, options, notes)
+    return [file._replace(format=format)]
 
 
 def _require_use(options: ReadOptions, first: Path | Arrays, is_arrays: bool) -> None:

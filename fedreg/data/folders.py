@@ -227,10 +227,13 @@ def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
     if len(levels) > 2:
         raise InputError(f"{places[0]}: images must be in folders CLASS, or CLIENT/CLASS.")
     told: dict[Path, Any] = {
-        place: (split, *[None] * (2 - len(levels)), *(rest[level] for level in levels), True)
+        place: (split, *[None] * (2 - len(levels)), *(rest[level] for level in levels))
         for place, (split, rest) in zip(places, found, strict=True)
     }
-    return [Shard(str(file.parent), file, *told[file.parent]) for file in files]
+    return [
+        Shard(str(file.parent), file, *told[file.parent])._replace(format=detect.IMAGES)
+        for file in files
+    ]
 
 
 def _splits(

@@ -77,7 +77,7 @@ def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list
     from fedreg.data.table_files import load_table  # They need pyarrow, which some workers lack.
     from fedreg.data.tables.cells import Cells
 
-    table = load_table(source, options, ("user", "item", "rating", "time"))
+    table = load_table(source, options, unheaded=("user", "item", "rating", "time"))
     if not options.is_header(list(table.columns)):
         raise InputError(
             f"{source} needs a header with the columns user, item and rating, but has: "

@@ -15,7 +15,8 @@ class Shard(NamedTuple):
     split: str | None = None
     client: str | None = None
     label: str | None = None
-    is_image: bool = False
+    format: str | None = None
+    """A file's format, once that is known."""
 
 
 def divided(

@@ -27,8 +27,7 @@ def load_tables(
     own: Sequence[Shard], given: Sequence[Shard], options: ReadOptions, notes: list[str]
 ) -> tuple[Table, Table | None]:
     """Return the training rows of `own`, and the test rows of `given` or else of `own`."""
-    paths = [s.content for s in (*own, *given) if isinstance(s.content, Path) and not s.is_image]
-    sparse = [path for path in paths if detect.format_of(path) == detect.LIBSVM]
+    sparse = [each.content for each in (*own, *given) if each.format == detect.LIBSVM]
     tables = read_libsvm(sparse, options.encoding, notes) if sparse else []
     ready = dict(zip(sparse, tables, strict=True))
 
@@ -36,9 +35,9 @@ def load_tables(
         if not shards or isinstance(shards[0].content, Examples):
             return [each._replace(content=_of_database(each)) for each in shards]
         origin = shards[0].origin if len(shards) == 1 else str(source)
-        if shards[0].is_image:
+        if shards[0].format == detect.IMAGES:
             return [Shard(origin, table_of_images(origin, shards))]
-        tables = [ready.get(each.content) or load_table(each.content, options) for each in shards]
+        tables = [ready.get(s.content) or load_table(s.content, options, s.format) for s in shards]
         return split_by_column(_of_files(origin, shards, tables), options)
 
     both = loaded(own, options.data), loaded(given, options.test_data or options.data)
@@ -46,11 +45,16 @@ def load_tables(
     return train.content, test[0].content if test else None
 
 
-def load_table(data: Path | Arrays, options: ReadOptions, unheaded: Sequence[str] = ()) -> Table:
+def load_table(
+    data: Path | Arrays,
+    options: ReadOptions,
+    format: str | None = None,
+    unheaded: Sequence[str] = (),
+) -> Table:
     """Return the table in one file, or in some columns."""
     if isinstance(data, Arrays):
         return table_of(str(data), data.by_name)
-    format = detect.format_of(data)
+    format = format or detect.format_of(data)
     if format == detect.PARQUET:
         return arrow.read_parquet(data)
     if format == detect.ARROW:

@@ -173,11 +173,8 @@ class JobFactory:
 
     def _task(self, config: RunConfig) -> tuple[LoadedTask, str]:
         task: Task = config.parts["task"].make()
-        origin = config.parts["task"].source
         # Another's `read` may use any option, so only ours are known to read the same.
-        unused = (
-            _OF_THE_SPLIT if isinstance(origin, Registered) and origin.plugin.is_built_in else ()
-        )
+        unused = _OF_THE_SPLIT if config.parts["task"].is_built_in else ()
         values = [v for k, v in values_of(task).items() if k not in unused]
         key = repr((type(task), values))
         if key not in self._read:

@@ -1,7 +1,6 @@
 """Listing what a run takes from all its clients' data at once, which no epsilon covers."""
 
 from fedreg.config.run_config import RunConfig
-from fedreg.registry.catalog import Registered
 from fedreg.simulation.loaded_task import LoadedTask
 
 _CLASSES = "the list of classes (give test data that has every class)"
@@ -23,10 +22,10 @@ def pooled_of(config: RunConfig, task: LoadedTask) -> list[str]:
 
 def _may_use_label_scale(config: RunConfig, task: LoadedTask) -> bool:
     """Every model is told the scale of labels that are numbers. Only a regression lists that."""
-    dataset, kind, model = task.dataset, task.task.kind, config.parts["model"].source
+    dataset, kind = task.dataset, task.task.kind
     labels = dataset.train.columns.get("y")
     if labels is None or labels.dtype.kind != "f" or dataset.scaling != "pooled":
         return False
     if kind in ("ratings", "generation"):  # The built-in models of these don't train with it.
-        return not (isinstance(model, Registered) and model.plugin.is_built_in)
+        return not config.parts["model"].is_built_in
     return kind != "regression"

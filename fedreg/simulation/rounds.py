@@ -19,7 +19,6 @@ from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Context, Tensors, Tree
 from fedreg.protocol.method_typos import misspellings
-from fedreg.registry.catalog import Registered
 from fedreg.simulation import build
 from fedreg.simulation.evaluation import Measurement, TestClients
 from fedreg.simulation.metrics import round_counters, round_metrics
@@ -105,9 +104,7 @@ class Simulation:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
                 notes += [*part.notes(self.ctx), *misspellings(type(part))]
-        model = self.config.parts["model"].source
-        is_built_in = isinstance(model, Registered) and model.plugin.is_built_in
-        if (offset := self.ctx.data.label_offset) and not is_built_in:
+        if (offset := self.ctx.data.label_offset) and not self.config.parts["model"].is_built_in:
             notes.append(
                 f"Warning: {offset:.17g} was taken off every label. If your model needs the labels "
                 "themselves, as for a relative error, add ctx.data.label_offset to them."

@@ -40,19 +40,23 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
     """Read a file that has one JSON object a line."""
     notes: list[str] = []
     with _reading(path, "a JSON Lines"):
-        text = text_in(path, encoding, notes)
-        if "NaN" in text or "Infinity" in text:  # Python writes these, though JSON has neither.
-            text = _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", text)
-        content = text.encode()
+        content = _with_nulls(text_in(path, encoding, notes)).encode()
         # In one block, an error's row is counted from the file's start, and no line is too long.
         whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
         try:
             table = _table(path, pyarrow.json.read_json(pa.BufferReader(content), whole))
         except pa.ArrowInvalid:
-            _require_objects(path, text)
+            _require_objects(path, content.decode())
             raise
     table.notes += notes
     return table
+
+
+def _with_nulls(text: str) -> str:
+    """Python writes NaN and Infinity, though JSON has neither."""
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", text)
 
 
 def _require_objects(path: Path, text: str) -> None:
