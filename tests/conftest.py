@@ -2,6 +2,7 @@ import functools
 import hashlib
 import http.server
 import importlib.util
+import math
 import os
 import re
 import subprocess
@@ -76,10 +77,14 @@ def _without_the_page(request, monkeypatch):
 
 
 @pytest.fixture
-def cli(capfd):
+def cli(capfd, monkeypatch):
     """Run the command in this process. Its workers are real."""
     pytest.importorskip("typer")  # The oldest environment has only what a worker needs.
     from fedreg.cli import main
+
+    # What it prints must not depend on the machine's speed, so it tells of no long wait.
+    monkeypatch.setattr("fedreg.harness.progress.PREPARING_S", math.inf)
+    monkeypatch.setattr("fedreg.harness.progress.RUNNING_S", math.inf)
 
     def run(*arguments):
         capfd.readouterr()
