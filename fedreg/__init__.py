@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from fedreg.hookspecs import BackendEntry, Entry, hookimpl
     from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate
     from fedreg.simulation.process import Process
-    from fedreg.simulation.rounds import State
+    from fedreg.simulation.state import State
     from fedreg.version import __version__
 
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = {
     "hookspecs": ("BackendEntry", "Entry", "hookimpl"),
     "protocol": ("Aggregator", "ClientUpdate", "ServerUpdate"),
     "simulation.process": ("Process",),
-    "simulation.rounds": ("State",),
+    "simulation.state": ("State",),
     "version": ("__version__",),
 }
 

@@ -40,6 +40,11 @@ class RunOptions(Part):
     padding: bool = option(
         True, "Let a back end pad short batches. false is slower, for a part that can't use a mask."
     )
+    precision: Literal["float32", "tf32", "bfloat16"] = option(
+        "float32",
+        "Round the inputs of the clients' matrix products and convolutions, for speed on a GPU.",
+        yields=True,
+    )
 
 
 class BenchOptions(Part):

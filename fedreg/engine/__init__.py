@@ -3,6 +3,7 @@
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.selection import choose_engine
+from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.executors.threaded import Lane, LaneEngine
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
@@ -26,6 +27,7 @@ __all__ = [
     "RoundOutput",
     "ServerState",
     "Shared",
+    "Stack",
     "Status",
     "Steps",
     "Sum",

@@ -10,11 +10,11 @@ from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
 
 
 class RoundOutput(NamedTuple):
-    """What a round gives. All but `state` is on the host, and the device has finished."""
+    """What a round gives. All but the states is on the host, and the device has finished."""
 
     state: ServerState
     summaries: NDArray[Any]
@@ -71,6 +71,12 @@ class Backend(ABC):
 
     xp: Any
     device: Literal["cpu", "gpu"]
+    start_notes: Sequence[str] = ()
+    """What each run's reader should know of its start, such as why a GPU is not used."""
+    draws_noise: bool = False
+    """Whether large noise comes from `draw_noise`. If not, it is drawn on the host."""
+    shares_programs: bool = False
+    """Whether all that its engines compile takes `run_time_values`, so that runs can share it."""
 
     @abstractmethod
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
@@ -104,6 +110,14 @@ class Backend(ABC):
         `seed` is for its initial weights, and `got_seed` says if the function that made it took it.
         """
         return None
+
+    def draw_noise(self, noise: Noise, key: Array) -> Array:
+        """Draw noise in compiled code. The key is four int32 numbers below 2**24."""
+        raise NotImplementedError
+
+    def precisions(self, model: Model) -> Sequence[str]:
+        """Return the values of `ctx.precision` that it can train a model in, on its device."""
+        return ("float32",)
 
     @abstractmethod
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:

@@ -53,7 +53,7 @@ class WorkerEvent(NamedTuple):
     kind: Literal["idle", "ready", "begun", "evaluation", "checkpoint", "done", "skipped", "error"]
     fields: dict[str, Any]
     attachment: bytes | None = None
-    """A checkpoint, samples or the final weights."""
+    """Samples, or the final weights."""
     round: int = 0
     log: bytes = b""
 

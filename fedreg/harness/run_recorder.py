@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -40,17 +40,19 @@ class RunRecorder:
         self._samples: NDArray[Any] | None = None
         self._display.begin(job, self.round)
 
-    def on_event(self, event: WorkerEvent) -> Any:
-        """Return the reply to an event, or the exception that the run must fail with."""
+    def on_event(self, event: WorkerEvent, checkpoint: Iterable[bytes]) -> Any:
+        """Return the reply to an event, or the exception that the run must fail with.
+
+        `checkpoint` reads the worker's, if the event says that there is one.
+        """
         self._output.log(self.job.backend, event.log)
         self.round = event.round
         self._display.at_round(self.job, event.round)
         if event.kind == "begun":
             self._on_begun(event)
         elif event.kind == "checkpoint":
-            assert event.attachment is not None
             self._add_modules(event)
-            self._saved.save_checkpoint(event.fields["round"], event.attachment, self.is_contended)
+            self._saved.save_checkpoint(event.fields["round"], checkpoint, self.is_contended)
         elif event.kind == "evaluation":
             return self._on_evaluation(event)
         return None
@@ -89,7 +91,6 @@ class RunRecorder:
             self._saved.add_modules(dict(own_modules.loaded()))
 
     def _on_begun(self, event: WorkerEvent) -> None:
-        self.checkpoint = None
         runtime = event.fields["runtime"]
         self._outcome["device"] = runtime.pop("device")
         self._outcome["runtime"] = runtime

@@ -35,6 +35,8 @@ class Context:
     """The name of the phase, in `step`."""
     noise: Tensors = field(default_factory=dict)
     """The random arrays that the part declared."""
+    precision: str = "float32"
+    """That of the inputs of matrix products and convolutions, in a client's training steps."""
 
     def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
         """Return those of `weights` that have one of `kinds`."""

@@ -53,16 +53,21 @@ def option(
     below: float | None = None,
     follows: bool = False,
     yields: bool = False,
+    run_time: bool = False,
 ) -> Any:
     """Declare a field of a part, with its help text and the range of its numbers.
 
     One that `follows` takes the value of the client update's option of the same name, if there is
     one, unless it is set as `PART.OPTION`. One that `yields` gives its bare name up to any other
     part's option of that name, so that adding it to a released part breaks nobody's plugin.
+
+    A `run_time` float reaches traced methods as an array, so runs that differ in it can share one
+    compiled program. Don't branch on it in Python there. A subclass must declare it again.
     """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
     metadata = {"help": help, "bounds": given, "follows": follows, "yields": yields}
+    metadata |= {"run_time": True} if run_time else {}
     return dataclasses.field(default=default, metadata={_KEY: metadata})
 
 
@@ -79,6 +84,7 @@ class Option:
     yields: bool = False
     overrides_task: bool = False
     """Whether a subclass gave it a new default, which outranks a task's default for all."""
+    run_time: bool = False
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""

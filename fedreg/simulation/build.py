@@ -5,7 +5,9 @@ Most of this needs no framework, so the harness calls it to find bad input befor
 
 import fnmatch
 import typing
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +16,9 @@ from fedreg.config.core_options import RunOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Clients, FederatedData, federate
 from fedreg.data.initial_weights import replace_weights
-from fedreg.engine.backend import Backend
+from fedreg.engine.backend import Backend, Engine
 from fedreg.engine.blame import Blame
+from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS
@@ -25,6 +28,7 @@ from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tenso
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
 from fedreg.simulation.planner import Planner
+from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg.streams import Purpose, Streams
 
 
@@ -61,7 +65,7 @@ def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, bla
     if isinstance(model := parts["model"], ModelFunction):
         with blame("model", "being made"):
             parts["model"] = model.build(blame.labels["model"], backend, config.backend, data, seed)
-    return Parts(parts, blame)
+    return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
 
 
 def initial_weights(
@@ -92,19 +96,29 @@ def initial_weights(
     return weights, kinds
 
 
-class CompiledRound:
+class CompiledRound(NamedTuple):
     """A program with its planner and its engine, for the training clients or the test clients."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        ctx: Context,
-        parts: Parts,
-        weights: Tensors,
-        data: Clients,
-        seed: int,
-        options: RunOptions,
-    ) -> None:
+    program: Program
+    planner: Planner
+    engine: Engine
+
+
+@dataclass(frozen=True)
+class RoundBuilder:
+    """Compiles the rounds of one run."""
+
+    backend: Backend
+    config: RunConfig
+    weights: Tensors
+    seed: int
+    shared: SharedPrograms | None
+
+    def build(
+        self, ctx: Context, parts: Parts, data: Clients, seed: int, cohorts: Sequence[NDArray[Any]]
+    ) -> CompiledRound:
+        """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones."""
+        backend, weights, options = self.backend, self.weights, self.config.run
         with parts.blame("model", "tables"):
             indexed = row_wise_tables(ctx, parts, weights, data.columns)
         own_rows = {
@@ -112,8 +126,15 @@ class CompiledRound:
             for column in indexed.values()
         }
         tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
-        self.program = Program(backend, ctx, parts, weights, tables, options.padding)
+        builds = Builds({})
+        if self.shared and backend.shares_programs:
+            builds = self.shared.builds(
+                self.config, parts.by_role, ctx, self.seed, tables.rows_specs
+            )
+        program = Program(backend, ctx, parts, weights, tables, options.padding, builds)
         with parts.blame("client_update", "phases"):
-            self.planner = Planner(self.program, data, own_rows, seed, options.shuffle)
+            planner = Planner(program, data, own_rows, seed, options.shuffle)
+        program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
-        self.engine = backend.engine(self.program, columns, self.planner.shapes, options.execution)
+        engine = backend.engine(program, columns, planner.shapes, options.execution)
+        return CompiledRound(program, planner, engine)

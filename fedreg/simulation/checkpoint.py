@@ -7,27 +7,30 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from fedreg import tree
+from fedreg.engine.executors.client_states import on_host
 from fedreg.errors import InputError, NewerFormat
-from fedreg.protocol import Tree
-from fedreg.protocol.arrays_option import digest
-from fedreg.simulation.rounds import Simulation, State
+from fedreg.protocol import ArraySpec, Tree
+from fedreg.simulation import stacked_file
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.state import State, client_states
 
 FORMAT = 1
+CLIENTS = "clients/"
+"""This starts the name of an array that has a row for each client."""
 
 
 def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    """Return a checkpoint's arrays and its JSON. Raise `InputError` if it is damaged."""
+    """Return a checkpoint's arrays but the clients', and its JSON. Raise `InputError` if damaged."""
     try:
         with safetensors.safe_open(path, "np") as file:
             header = file.metadata() or {}
-            if int(header["format"]) > FORMAT:
-                raise NewerFormat(path, header["format"], FORMAT)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if digest(arrays) != header["sha256"]:
+        if int(header["format"]) > FORMAT:
+            raise NewerFormat(path, header["format"], FORMAT)
+        arrays, digest = stacked_file.read(path, lambda name: name.startswith(CLIENTS))
+        if digest != header["sha256"]:
             raise ValueError("its checksum is wrong")
         return arrays, json.loads(arrays.pop("json").tobytes())
     except NewerFormat:
@@ -39,44 +42,58 @@ def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
 def save(state: State, extra: Mapping[str, Any], path: Path) -> None:
     """Write a state, with whatever else JSON can hold."""
     arrays = {f"weights/{name}": value for name, value in state.weights.items()}
-    stacked = zip(*map(tree.leaves, state.clients.values()), strict=True)
-    groups = {"server": state.server, "aggregator": state.aggregator}
-    for group, held in (groups | {"clients": list(map(np.stack, stacked))}).items():
+    for group, held in {"server": state.server, "aggregator": state.aggregator}.items():
         arrays |= {f"{group}/{i}": leaf for i, leaf in enumerate(tree.leaves(held))}
-    about = {"round": state.round, "counters": state.counters, "clients": [*state.clients]}
+    clients = dict(client_states(state).items())
+    first = map(np.asarray, tree.leaves(on_host(next(iter(clients.values()), ()))))
+    stacked = {
+        f"{CLIENTS}{i}": ArraySpec((len(clients), *leaf.shape), leaf.dtype)
+        for i, leaf in enumerate(first)
+    }
+    about = {"round": state.round, "counters": state.counters, "clients": [*clients]}
     # As an array, since the header's size is limited.
     arrays["json"] = np.frombuffer(json.dumps({**about, **extra}).encode(), np.uint8)
     arrays = {name: np.asarray(value, order="C") for name, value in arrays.items()}
-    header = {"format": str(FORMAT), "sha256": digest(arrays)}
-    path.write_bytes(safetensors.numpy.save(arrays, header))
+    rows = (tree.leaves(on_host(each)) for each in clients.values())
+    stacked_file.write(path, arrays, stacked, rows, {"format": str(FORMAT)})
 
 
 def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     """Return the state that `save` wrote, and the file's JSON."""
     arrays, stored = read(path)
     initial = simulation.initialize()
-    ids = stored["clients"]
 
-    def taken(name: str, like: Any, *leading: int) -> NDArray[Any]:
-        like, found = np.asarray(like), arrays.pop(name, None)
-        if found is None or (found.shape, found.dtype) != ((*leading, *like.shape), like.dtype):
-            raise InputError(f"The checkpoint's {name} doesn't fit this run. Set reuse=none.")
+    def fitting(name: str, found: NDArray[Any] | None, like: Any) -> NDArray[Any]:
+        like = np.asarray(like)
+        if found is None or (found.shape, found.dtype) != (like.shape, like.dtype):
+            raise _misfit(name)
         return found
 
-    def leaves(group: str, like: Tree, *leading: int) -> list[NDArray[Any]]:
-        return [taken(f"{group}/{i}", x, *leading) for i, x in enumerate(tree.leaves(like))]
+    def taken(name: str, like: Any) -> NDArray[Any]:
+        return fitting(name, arrays.pop(name, None), like)
+
+    def group(name: str, like: Tree) -> Tree:
+        found = [taken(f"{name}/{i}", each) for i, each in enumerate(tree.leaves(like))]
+        return tree.unflatten(like, found)
+
+    def rows(name: str, like: Any) -> list[NDArray[Any]]:
+        found = (row for block in stacked_file.blocks(path, name) for row in block)
+        return [fitting(name, np.array(row), like) for row in found]
 
     weights = {name: taken(f"weights/{name}", like) for name, like in initial.weights.items()}
-    server = tree.unflatten(initial.server, leaves("server", initial.server))
-    aggregator = tree.unflatten(initial.aggregator, leaves("aggregator", initial.aggregator))
-    fresh = simulation.training.program.client.initial_state
-    stacked = leaves("clients", fresh, len(ids)) if ids else []
-    if arrays:
-        raise InputError(f"The checkpoint's {min(arrays)} doesn't fit this run. Set reuse=none.")
-    clients = {
-        id: tree.unflatten(fresh, [np.array(each[place]) for each in stacked])
-        for place, id in enumerate(ids)
-    }
+    server, aggregator = group("server", initial.server), group("aggregator", initial.aggregator)
+    fresh, ids = simulation.training.program.client.initial_state, stored["clients"]
+    wanted = {f"{CLIENTS}{i}": like for i, like in enumerate(tree.leaves(fresh)) if ids}
+    with safetensors.safe_open(path, "np") as file:
+        present = {name for name in file.keys() if name.startswith(CLIENTS)}  # noqa: SIM118
+    if unmatched := arrays.keys() | (present ^ wanted.keys()):
+        raise _misfit(min(unmatched))
+    leaves = [rows(name, like) for name, like in wanted.items()]
+    clients = {id: tree.unflatten(fresh, own) for id, *own in zip(ids, *leaves, strict=True)}
     weights, server, aggregator = simulation.backend.put((weights, server, aggregator))
     state = State(stored["round"], weights, server, aggregator, clients, stored["counters"])
     return state, stored
+
+
+def _misfit(name: str) -> InputError:
+    return InputError(f"The checkpoint's {name} doesn't fit this run. Set reuse=none.")

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
-from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Summaries
@@ -26,11 +25,12 @@ from fedreg.protocol import (
     Tensors,
     Tree,
 )
-from fedreg.simulation.build import CompiledRound
+from fedreg.simulation.build import RoundBuilder
 from fedreg.simulation.metrics import by_client, by_example
 from fedreg.simulation.privacy import Accountant
 from fedreg.simulation.samples import sample_scores
 from fedreg.simulation.scored_rows import coverage, most_common_class
+from fedreg.simulation.sharing import run_time_options
 
 SEED = 0
 
@@ -62,10 +62,9 @@ class TestClients:
 
     def __init__(
         self,
-        backend: Backend,
+        builder: RoundBuilder,
         ctx: Context,
         config: RunConfig,
-        weights: Tensors,
         data: FederatedData,
         blame: Blame,
     ) -> None:
@@ -79,9 +78,11 @@ class TestClients:
             "aggregator": StreamingAggregator(),
             "server_update": _KeepWeights(),
         }
-        parts = Parts(by_role, replace(blame, labels=labels))
-        ctx = replace(ctx, population=len(test), cohort_size=len(test))
-        self._compiled = CompiledRound(backend, ctx, parts, weights, test, SEED, config.run)
+        run_time = run_time_options(by_role) if builder.backend.shares_programs else ()
+        parts = Parts(by_role, replace(blame, labels=labels), run_time)
+        # Whatever the precision of training, all runs are scored in the same.
+        ctx = replace(ctx, population=len(test), cohort_size=len(test), precision="float32")
+        self._compiled = builder.build(ctx, parts, test, SEED, [np.arange(len(test))])
         self._model, self._data = ctx.model, test
         self._constant = most_common_class(data)
         self._coverage: dict[str, float] | None = None

@@ -99,8 +99,12 @@ class Planner:
             ]
             for phase in server.phases
         ]
-        steps = self._steps[self._size_index[clients]]
+        steps = self.steps(clients)
         return _DrawnPlan(round, clients, steps, noise, batches, self.attackers[clients], self)
+
+    def steps(self, clients: NDArray[Any]) -> NDArray[Any]:
+        """Return the number of steps of each of these clients in each phase."""
+        return np.asarray(self._steps[self._size_index[clients]])
 
     def examples(self, clients: NDArray[Any]) -> list[int]:
         """Return the number of examples that these clients process in each phase."""
@@ -113,7 +117,7 @@ class Planner:
         layouts = [self._layouts[index] for index in self._size_index[clients].tolist()]
         rows = [self._client_rows(streams, round, *each) for each in zip(ids, layouts, strict=True)]
         keys = streams.at(Purpose.DROPOUT, round).integers(2**30, size=(len(self.shapes), 2))
-        counts = self._steps[self._size_index[clients]]
+        counts = self.steps(clients)
         noise = self._step_noise(streams, round, ids, counts)
         phases = []
         for phase in range(len(self.shapes)):
@@ -224,4 +228,6 @@ def _size_of(noise: Mapping[str, Noise]) -> int:
 
 
 def _join(drawn: Sequence[Tensors]) -> Tensors:
+    if len(drawn) == 1:
+        return drawn[0]
     return {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}

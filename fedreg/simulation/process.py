@@ -17,7 +17,8 @@ from fedreg.simulation.evaluation import scores_of
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import accountant_of
-from fedreg.simulation.rounds import Simulation, State
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.state import State
 
 
 class Process:

@@ -3,8 +3,8 @@
 import collections
 import functools
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,32 +14,26 @@ from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
 from fedreg.engine.backend import Backend, Launched, RoundOutput
 from fedreg.engine.blame import Blame
+from fedreg.engine.executors.base import CompiledEngine
+from fedreg.engine.executors.client_states import on_host
+from fedreg.engine.executors.slot_packing import unpacked
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import ServerState, Status, Summaries
-from fedreg.errors import InputError
-from fedreg.protocol import AdversarialModel, Context, Tensors, Tree
+from fedreg.errors import InputError, NotOnBackend
+from fedreg.protocol import AdversarialModel, Context
 from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build
 from fedreg.simulation.evaluation import Measurement, TestClients
 from fedreg.simulation.metrics import round_counters, round_metrics
 from fedreg.simulation.samples import SampleGenerator
 from fedreg.simulation.sampling import answering, sample_cohort
+from fedreg.simulation.sharing import SharedPrograms
+from fedreg.simulation.state import State, client_states
 
 ROUNDS_AHEAD = 8
 """How far the host may run ahead of the device. Each such round holds a copy of the weights."""
-
-
-@dataclass(frozen=True)
-class State:
-    """All that a run keeps between rounds. `next` returns a new one, and keeps the old whole."""
-
-    round: int
-    weights: Tensors
-    server: Tree
-    aggregator: Tree
-    clients: Mapping[str, Tree]
-    """By id, the state of each client that keeps one and has trained."""
-    counters: Mapping[str, int]
+LIKELY_COHORTS = 32
 
 
 class Simulation:
@@ -52,7 +46,9 @@ class Simulation:
         data: FederatedData,
         seed: int,
         on_part: Callable[[str], None] = lambda current: None,
+        shared: SharedPrograms | None = None,
     ) -> None:
+        """With `shared`, it uses what earlier runs have compiled, and adds its own."""
         started = time.perf_counter()
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
@@ -61,6 +57,12 @@ class Simulation:
         self._weights, kinds = build.initial_weights(
             parts.model, self._blame, data.spec, config.run, seed
         )
+        precision = config.run.precision
+        if precision not in (offered := backend.precisions(parts.model)):
+            raise NotOnBackend(
+                f"The {config.backend} back end can't train {config.labels['model']} with "
+                f"precision={precision} on a {backend.device.upper()}. It has {' and '.join(offered)}."
+            )
         privacy = parts.aggregator.privacy()
         self.ctx = Context(
             xp=backend.xp,
@@ -73,9 +75,11 @@ class Simulation:
             kinds=kinds,
             grad=backend.grad,
             private=privacy is not None and privacy.noise_multiplier > 0,
+            precision=precision,
         )
-        self.training = build.CompiledRound(
-            backend, self.ctx, parts, self._weights, data.train, seed, config.run
+        self._builder = build.RoundBuilder(backend, config, self._weights, self._seed, shared)
+        self.training = self._builder.build(
+            self.ctx, parts, data.train, seed, self._likely_cohorts()
         )
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
 
@@ -91,15 +95,29 @@ class Simulation:
         return self._build_s + self.training.engine.compile_s
 
     @property
+    def shared_compile_s(self) -> float:
+        """Seconds that earlier runs have spent on what this one trains with."""
+        return self.training.program.builds.saved_s
+
+    @property
+    def plans_ahead(self) -> bool:
+        """Whether `advance` is faster with many rounds at a time."""
+        engine = self.training.engine
+        return engine.is_deferred or isinstance(engine, VectorEngine)
+
+    @property
     def runtime(self) -> dict[str, Any]:
         """The device, precision, versions, execution mode and threads."""
         backend = self.backend
-        return {"device": backend.device, **backend.describe(), **self.training.engine.describe()}
+        found = {"device": backend.device, **backend.describe(), **self.training.engine.describe()}
+        if self.ctx.precision != "float32":
+            found["precision"] = self.ctx.precision
+        return found
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the results should know about the engine and the parts."""
-        notes = list(self.training.engine.notes)
+        notes = [*self.backend.start_notes, *self.training.engine.notes]
         for role in self.config.roles:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
@@ -129,25 +147,32 @@ class Simulation:
         return self.follow(state, plan, client_ids is not None, absent)
 
     def run(self, state: State, rounds: int) -> tuple[State, list[dict[str, float]]]:
-        """Run some sampled rounds. An engine that can is not waited for between them."""
-        engine, found = self.training.engine, []
+        """Run some sampled rounds."""
+        found = []
+        for state, metrics in self.advance(state, rounds):  # noqa: B007, B020
+            found.append(metrics)
+        return state, found
+
+    def advance(self, state: State, rounds: int) -> Iterator[tuple[State, dict[str, float]]]:
+        """Yield some sampled rounds' results. An engine that can is not waited for between them."""
+        engine, last = self.training.engine, state.round + rounds
+        plans = self._plans(range(state.round + 1, last + 1))
+        if not engine.is_deferred:
+            for plan, absent in plans:
+                state, metrics = self.follow(state, plan, False, absent)
+                yield state, metrics
+            return
         ahead = ServerState(state.weights, state.server, state.aggregator)
         launched: collections.deque[tuple[Plan, Launched, int]] = collections.deque()
-        last = state.round + rounds
-        for round in range(state.round + 1, last + 1):
-            if not engine.is_deferred:
-                state, metrics = self.next(state)
-                found.append(metrics)
-                continue
-            plan, absent = self.plan(round, None)
+        for plan, absent in plans:
             fresh = [self.training.program.client.initial_state] * len(plan.clients)
-            launched.append((plan, latest := engine.launch(ahead, fresh, plan), absent))
+            latest, most = engine.launch(ahead, fresh, plan), ROUNDS_AHEAD * (plan.round < last)
+            launched.append((unpacked(plan), latest, absent))
             ahead = latest.state
-            while len(launched) > (0 if round == last else ROUNDS_AHEAD):
+            while len(launched) > most:
                 plan, oldest, absent = launched.popleft()
                 state, metrics = self._after(state, plan, oldest.settle(), False, absent)
-                found.append(metrics)
-        return state, found
+                yield state, metrics
 
     def measure(self, state: State, samples: int, directions: Mapping[str, str]) -> Measurement:
         """Score the weights on the test data, or draw so many samples of a generator."""
@@ -159,41 +184,72 @@ class Simulation:
 
     def plan(self, round: int, client_ids: Iterable[str | int] | None) -> tuple[Plan, int]:
         """Return a round's plan, and how many of its cohort don't answer."""
-        options = self.config.run
-        if client_ids is None:
-            population, size = self.ctx.population, self.ctx.cohort_size
-            poisson = options.sampling == "poisson"
-            clients = sample_cohort(self._seed, round, population, size, poisson)
-        else:
-            clients = self._find(client_ids)
-        answered = answering(self._seed, round, clients, options.client_dropout)
+        clients = self._cohort(self._seed, round) if client_ids is None else self._find(client_ids)
+        answered = answering(self._seed, round, clients, self.config.run.client_dropout)
         return self.training.planner.plan(round, answered), len(clients) - len(answered)
 
     def follow(
         self, state: State, plan: Plan, chosen: bool, absent: int = 0
     ) -> tuple[State, dict[str, float]]:
         """Run a planned round. Its cohort is `chosen` if it wasn't sampled."""
-        fresh = self.training.program.client.initial_state
-        output = self.training.engine.round(
-            ServerState(state.weights, state.server, state.aggregator),
-            [state.clients.get(self.client_ids[client], fresh) for client in plan.clients.tolist()],
-            plan,
+        engine, client = self.training.engine, self.training.program.client
+        states = [client.initial_state] * len(plan.clients)
+        if client.keeps_state:
+            held = client_states(state)
+            states = [held.get(id, client.initial_state) for id in self._ids(plan)]
+        if not isinstance(engine, CompiledEngine):
+            states = list(map(on_host, states))
+        output = engine.round(
+            ServerState(state.weights, state.server, state.aggregator), states, plan
         )
         return self._after(state, plan, output, chosen, absent)
 
     def _after(
         self, state: State, plan: Plan, output: RoundOutput, chosen: bool, absent: int
     ) -> tuple[State, dict[str, float]]:
-        clients = state.clients
+        clients: Any = client_states(state)
         if self.training.program.client.keeps_state and not output.rejected:
-            ids = [self.client_ids[client] for client in plan.clients.tolist()]
+            ids = self._ids(plan)
             kept = np.flatnonzero(Summaries.of(output.summaries).status != Status.DROPPED).tolist()
-            clients = {**clients, **{ids[member]: output.client_states[member] for member in kept}}
+            clients = clients.updated(
+                {ids[member]: output.client_states[member] for member in kept}
+            )
         counted = round_counters(self.training, plan, output, absent)
         counters = collections.Counter(state.counters)
         counters.update(counted, num_chosen_rounds=int(chosen))
         metrics = round_metrics(self.training, output, counted)
         return State(plan.round, *output.state, clients, dict(counters)), metrics
+
+    def _plans(self, rounds: range) -> Iterator[tuple[Plan, int]]:
+        """Yield what `plan` gives. For a vectorized engine, a thread packs the next meanwhile."""
+        engine = self.training.engine
+        if not isinstance(engine, VectorEngine) or not rounds:
+            yield from (self.plan(round, None) for round in rounds)
+            return
+
+        def packed(round: int) -> tuple[Plan, int]:
+            plan, absent = self.plan(round, None)
+            return engine.pack_ahead(plan), absent
+
+        with ThreadPoolExecutor(1, thread_name_prefix="fedreg-planner") as planner:
+            current = packed(rounds[0])
+            for round in rounds[1:]:
+                following = planner.submit(packed, round)
+                yield current
+                current = following.result()
+        yield current
+
+    def _cohort(self, seed: int, round: int) -> NDArray[Any]:
+        poisson = self.config.run.sampling == "poisson"
+        return sample_cohort(seed, round, self.ctx.population, self.ctx.cohort_size, poisson)
+
+    def _likely_cohorts(self) -> list[NDArray[Any]]:
+        """Return cohorts such as the run will have. They are alike for all seeds."""
+        dropout = self.config.run.client_dropout
+        return [answering(0, n, self._cohort(0, n), dropout) for n in range(LIKELY_COHORTS)]
+
+    def _ids(self, plan: Plan) -> list[str]:
+        return [self.client_ids[client] for client in plan.clients.tolist()]
 
     def _find(self, client_ids: Iterable[str | int]) -> NDArray[Any]:
         if isinstance(client_ids, str):
@@ -212,5 +268,4 @@ class Simulation:
 
     @functools.cached_property
     def _test(self) -> TestClients:
-        arguments = self.config, self._weights, self.data, self._blame
-        return TestClients(self.backend, self.ctx, *arguments)
+        return TestClients(self._builder, self.ctx, self.config, self.data, self._blame)

@@ -38,8 +38,9 @@ class SampleGenerator:
                 return ctx.xp.reshape(samples, (SAMPLE_BATCH, *ctx.data.input_shape))
 
         self._shape = (SAMPLE_BATCH, model.noise_size)
-        self._generate: Callable[..., Array] = training.engine.compile(
-            generate, training.program.initial_state.weights, np.zeros(self._shape, np.float32)
+        arguments = training.program.initial_state.weights, np.zeros(self._shape, np.float32)
+        self._generate: Callable[..., Array] = training.program.builds.once(
+            "generate", arguments, lambda: training.engine.compile(generate, *arguments), False
         )
 
     def draw(self, weights: Tensors, count: int) -> NDArray[Any]:

@@ -15,7 +15,8 @@ from fedreg.engine.plan import Plan, Work
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
 from fedreg.registry.catalog import Catalog
-from fedreg.simulation.rounds import Simulation, State
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.state import State
 from fedreg.testing import spies
 from fedreg.testing.targets import Target
 from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS

@@ -13,10 +13,13 @@ import jax.numpy as jnp
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine, spec_of
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
+from fedreg_jax import precision
 from fedreg_jax.executors.compiling import abstract
 from fedreg_jax.executors.threaded import JaxEngine
 from fedreg_jax.executors.vectorized import JaxVectorEngine
+from fedreg_jax.gpus import find_gpus
+from fedreg_jax.layers import key_of
 from fedreg_standard.models import wrapped
 
 CACHE_BYTES = 256 << 20
@@ -26,21 +29,23 @@ class JaxBackend(Backend):
     """JAX, on the CPU or the GPUs. Only a vectorized run uses more than the first."""
 
     xp = jnp
+    shares_programs = True
 
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         if owns_process and device == "cpu":
             jax.config.update("jax_platforms", "cpu")
         if owns_process and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
             _cache_compilations()
-        gpus = []
-        if device != "cpu":
-            with contextlib.suppress(RuntimeError):
-                gpus = jax.local_devices(backend="gpu")
+        gpus, cause = ([], None) if device == "cpu" else find_gpus()
         if device == "gpu" and not gpus:
             raise InputError(
-                "JAX finds no GPU. It needs one, and its CUDA build (fedreg's extra 'cuda'). "
+                f"{cause} To run on the CPU, use --device cpu."
+                if cause
+                else "JAX finds no GPU. It needs one, and its CUDA build (fedreg's extra 'cuda'). "
                 "To run on the CPU, use --device cpu."
             )
+        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.draws_noise = bool(gpus)
         self.device = "gpu" if gpus else "cpu"
         self._device = (gpus or jax.local_devices(backend="cpu"))[0]
 
@@ -74,6 +79,13 @@ class JaxBackend(Backend):
 
             return wrapped.wrap(NnxNetwork(network, data, got_seed), data)
         return None
+
+    def draw_noise(self, noise: Noise, key: Array) -> Array:
+        draw = jax.random.normal if noise.distribution == "normal" else jax.random.uniform
+        return draw(key_of(key[:2] ^ (key[2:] << 8)), noise.shape, jnp.float32)
+
+    def precisions(self, model: Model) -> Sequence[str]:
+        return tuple(precision.MATMUL)
 
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))

@@ -3,8 +3,11 @@
 Images are (count, height, width, channels), and kernels (size, size, channels, filters).
 """
 
+import contextlib
+import contextvars
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.protocol import Array
+from fedreg_jax.rewriting import stored
+
+Form: TypeAlias = Literal["native", "products", "fused"]
+"""XLA's own convolution, a matrix product, or XLA's own unless `convolve_and_pool` can do it."""
+form = contextvars.ContextVar[Form]("form", default="native")
+"""The form to trace a model in."""
 
 # Winograd's F(4, 3), as given by Lavin and Gray (2016): the outputs are A (B inputs * G kernel).
 _A = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
@@ -29,6 +38,21 @@ _BY_CORNER = np.arange(16).reshape(2, 2, 2, 2).transpose(1, 3, 0, 2).ravel()
 """A 4x4 tile's outputs, ordered by their corner in the pool's squares."""
 WINOGRAD_CHANNELS = 16
 """With fewer, the transforms cost more than they save."""
+
+
+@contextlib.contextmanager
+def in_form(chosen: Form) -> Iterator[None]:
+    """Set `form` for a while."""
+    token = form.set(chosen)
+    try:
+        yield
+    finally:
+        form.reset(token)
+
+
+def gains_by_fusing(kernel: tuple[int, ...]) -> bool:
+    """Return whether `convolve_and_pool` beats the two apart, for a kernel of this shape."""
+    return kernel[0] == 3 or kernel[2] < WINOGRAD_CHANNELS
 
 
 def convolve(x: Array, kernel: Array, stride: int) -> Array:
@@ -58,17 +82,26 @@ def convolve_and_pool(x: Array, kernel: Array) -> Array:
     return method(x, kernel, height, width)
 
 
+def pool(x: Array) -> Array:
+    """Return the maximum of each 2x2 square. XLA's own has a slow gradient on a CPU."""
+    count, height, width, channels = x.shape
+    height, width = height // 2, width // 2
+    squares = x[:, : 2 * height, : 2 * width].reshape(count, height, 2, width, 2, channels)
+    corners = stored(squares.transpose(2, 4, 0, 1, 3, 5)).reshape(4, -1, channels)
+    return stored(_largest(corners, True)).reshape(count, height, width, channels)
+
+
 def _by_squares(x: Array, kernel: Array, height: int, width: int) -> Array:
     """Find all four corners in one product. Channels are few, so the batch is the inner axis."""
     (count, _, line, channels), (size, _, _, filters) = x.shape, kernel.shape
     pixels = _grid(size + 1, size + 1, line)[:, None, None] + 2 * _grid(height, width, line)
     rows = (channels * pixels + np.arange(channels)[:, None]).ravel()
-    patches = _take(_stored(x).reshape(count, -1).T, rows).reshape(-1, height * width * count)
+    patches = _take(stored(x).reshape(count, -1).T, rows).reshape(-1, height * width * count)
     sides = [((0, 0), (i, 1 - i), (j, 1 - j), (0, 0)) for i in range(2) for j in range(2)]
     shifted = jnp.stack([jnp.pad(kernel.transpose(3, 0, 1, 2), each) for each in sides])
     corners = (shifted.reshape(4 * filters, -1) @ patches).reshape(4, filters, -1)
-    pooled = _stored(_largest(_stored(corners), True))
-    return _stored(pooled.reshape(filters, height, width, count).transpose(3, 1, 2, 0))
+    pooled = stored(_largest(stored(corners), True))
+    return stored(pooled.reshape(filters, height, width, count).transpose(3, 1, 2, 0))
 
 
 def _by_winograd(x: Array, kernel: Array, height: int, width: int) -> Array:
@@ -76,7 +109,7 @@ def _by_winograd(x: Array, kernel: Array, height: int, width: int) -> Array:
     count, (_, _, channels, filters) = len(x), kernel.shape
     down, across = math.ceil(height / 2), math.ceil(width / 2)
     lines, line = 4 * down + 2, 4 * across + 2
-    x = _stored(jnp.pad(x, ((0, 0), (0, 2), (0, 2), (0, 0)))[:, :lines, :line])
+    x = stored(jnp.pad(x, ((0, 0), (0, 2), (0, 2), (0, 0)))[:, :lines, :line])
     firsts = (lines * line * np.arange(count)[:, None] + 4 * _grid(down, across, line)).ravel()
     pixels = _grid(6, 6, line)[:, None] + firsts
     tiles = _take(x.reshape(-1, channels), pixels.ravel())
@@ -84,12 +117,12 @@ def _by_winograd(x: Array, kernel: Array, height: int, width: int) -> Array:
     kernels = (_in_2d(_G) @ kernel.reshape(9, -1)).reshape(36, channels, filters)
     corners = _in_2d(_A)[_BY_CORNER] @ (inputs @ kernels).reshape(36, -1)
     # A window of zeros must give 0, not a rounding error: the slope of a ReLU turns on that.
-    is_lit = (_stored(jnp.abs(x).sum(axis=3)).ravel()[pixels] != 0).astype(jnp.float32)
+    is_lit = (stored(jnp.abs(x).sum(axis=3)).ravel()[pixels] != 0).astype(jnp.float32)
     is_live = _in_2d(_SEES)[_BY_CORNER] @ is_lit > 0
-    corners, is_live = _stored((corners.reshape(4, -1, filters), is_live.reshape(4, -1, 1)))
-    pooled = _stored(_largest(corners, is_live))
+    corners, is_live = stored((corners.reshape(4, -1, filters), is_live.reshape(4, -1, 1)))
+    pooled = stored(_largest(corners, is_live))
     pooled = pooled.reshape(2, 2, count, down, across, filters).transpose(2, 3, 0, 4, 1, 5)
-    return _stored(pooled).reshape(count, 2 * down, 2 * across, filters)[:, :height, :width]
+    return stored(pooled).reshape(count, 2 * down, 2 * across, filters)[:, :height, :width]
 
 
 @jax.custom_jvp
@@ -103,7 +136,7 @@ def _largest(corners: Array, is_live: Array) -> Array:
 def _follow_the_first_largest(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a, b, c, _), top = jnp.where(primals[1], primals[0], 0), _largest(*primals)
     first = jnp.where(a == top, 0.0, jnp.where(b == top, 1.0, jnp.where(c == top, 2.0, 3.0)))
-    is_first = _stored(first) == np.arange(4, dtype=np.float32)[:, None, None]
+    is_first = stored(first) == np.arange(4, dtype=np.float32)[:, None, None]
     return top, jnp.where(is_first, tangents[0], 0).sum(axis=0)
 
 
@@ -117,9 +150,4 @@ def _in_2d(transform: Any) -> NDArray[Any]:
 
 
 def _take(table: Array, rows: NDArray[Any]) -> Array:
-    return _stored(_stored(table).at[rows].get(mode="promise_in_bounds"))
-
-
-def _stored(x: Array) -> Array:
-    """Have XLA write an array out. Left alone, it computes an element again for each use."""
-    return jax.lax.optimization_barrier(x)
+    return stored(stored(table).at[rows].get(mode="promise_in_bounds"))

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.protocol import Array, Kind, Tensors
+from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
+from fedreg_jax.rewriting import rewritten
 from fedreg_standard.models.wrapped import Network, Pass, probe_inputs
 
 WHEN_TRAINING = {
@@ -46,7 +48,9 @@ class FlaxNetwork(Network):
         self.notes = [*self.notes, *_doubts(module, kinds)]
 
     def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
-        outputs, after = self.run(weights, x, None if seed is None else key_of(seed))
+        rules = convolution_rules.of_a_model()
+        run = rewritten(self.run, *rules) if rules else self.run
+        outputs, after = run(weights, x, None if seed is None else key_of(seed))
         return Pass(outputs, {k: v for k, v in after.items() if self.kinds[k] == "statistic"})
 
     def probe(self, x: NDArray[Any]) -> Any:

@@ -24,8 +24,9 @@ class JaxLayers(declared.Layered):
         x: Array,
         seed: Array = None,
     ) -> Array:
-        convolve = convolution.convolve if ctx.device == "cpu" else _convolve
-        pooling = _pooling_convolutions(layers) if ctx.device == "cpu" else set()
+        form = convolution.form.get()
+        convolve = _convolve if form == "native" else convolution.convolve
+        pooling = _pooling_convolutions(layers) if form == "fused" else set()
         for index, layer in enumerate(layers):
             match layer:
                 case declared.Dense(name):

@@ -1,84 +1,196 @@
 """The base of the threaded and the vectorized engine, which runs the server's side of a round."""
 
+import contextlib
 import functools
 import operator
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
+from fedreg.engine.executors.client_states import DeviceStates, HostStates
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of
+from fedreg.engine.executors.stacks import Stack, nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.engine.program.server import Proposal
 from fedreg.protocol import Array, Broadcast, Cohort, Tensors, Tree
 
+STATES_SHARE = 0.4
+"""The most of a device's free memory that goes to clients' states."""
+COHORT_COPIES = 6
+"""An aggregator is taken to need so many times the memory of a cohort's updates."""
+
 
 class Reports:
-    """A cohort's reports, gathered on the host in the cohort's order."""
+    """What a cohort's clients report, in the cohort's order."""
 
-    def __init__(self, program: Program, client_states: Sequence[Tree]) -> None:
-        spec, count = program.report_spec, len(client_states)
-        self._keeps_state = program.client.keeps_state
-        self.summaries = np.zeros((count, *spec.summary.shape), np.float32)
-        self.states = list(client_states)
-        self.updates = {k: np.empty((count, *v.shape), v.dtype) for k, v in spec.update.items()}
+    def __init__(
+        self, program: Program, store: HostStates, states: Sequence[Any], updates: Stack
+    ) -> None:
+        self._program, self._store = program, store
+        self._before, self.states, self.updates = states, list(states), updates
+        self._summaries: list[tuple[Sequence[int], Array]] = []
+
+    def states_of(self, members: Sequence[int], capacity: int) -> Tree:
+        """Return the states that a chunk of clients starts from."""
+        if not self._program.client.keeps_state:
+            return self._program.client.initial_state
+        return self._store.stacked([self._before[member] for member in members], capacity)
 
     def take(self, members: Sequence[int], stacked: Report) -> None:
-        """Fetch the reports of a chunk, which may have more rows than members."""
-        report = tree.map(np.asarray, stacked)
-        self.summaries[members] = report.summary[: len(members)]
-        for name, update in report.update.items():
-            self.updates[name][members] = update[: len(members)]
-        if self._keeps_state:
-            for place, member in enumerate(members):
-                self.states[member] = tree.map(functools.partial(_row, place), report.state)
+        """Take the reports of a chunk, which may have more rows than members."""
+        self._summaries.append((members, stacked.summary))
+        if stacked.update:
+            self.updates.write(np.array(members, np.int32), stacked.update)
+        if self._program.client.keeps_state:
+            kept = self._store.keep(stacked.state, len(members))
+            for member, state in zip(members, kept, strict=True):
+                self.states[member] = state
+
+    @functools.cached_property
+    def summaries(self) -> NDArray[Any]:
+        """The summaries, on the host. Asking for them waits for the clients."""
+        found = np.zeros((len(self.states), *self._program.report_spec.summary.shape), np.float32)
+        for members, stacked in self._summaries:
+            found[members] = np.asarray(stacked)[: len(members)]
+        return found
+
+
+class Trained(NamedTuple):
+    """What passes from the clients' half of a round to the server's."""
+
+    shared: Shared
+    """What the clients started from."""
+    sums: list[Sum]
+    reports: Reports
 
 
 class CompiledEngine(Engine):
-    """A subclass runs the clients, from `_open`'s result to `_conclude`'s arguments."""
+    """A round is two calls: `_train_clients`, which a subclass supplies, and then `_conclude`.
+
+    The second changes nothing that the first gave it but a colluding attack's updates, and its
+    server state need not be the one that the clients started from.
+    """
 
     def __init__(self, backend: Backend, program: Program, phases: Sequence[PhaseShape]) -> None:
         self.backend, self.program, self.phases = backend, program, phases
+        self.run_time_values = backend.put(program.parts.values)
         self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
-        self._compiled: dict[Any, Callable[..., Tree]] = {}
+        self._compiled: dict[Hashable, Callable[..., Tree]] = {}
+        self._used: set[Hashable] = set()
+        self._has_stacks = type(self).device_stack is not CompiledEngine.device_stack
+        self._states = HostStates()
+        self._cohort_room: int | None = None
+        """The most updates that the device holds at once, if it holds any stack."""
         self._open: Callable[..., Shared] = _as_they_are
         if not program.broadcasts_weights_only:
-            self._open = self.compile(program.open, np.int32(0), program.initial_state)
-        self._collusion = Collusion(backend, program, self._call)
-        self._merge = self.compile(_merge, self._zero, self._zero)
+            self._open = self._build("open", program.open, np.int32(0), program.initial_state)
+        self._merge = self._build("merge", _merge, self._zero, self._zero)
 
     def wait(self, arrays: Tree) -> None:
         """Return when the arrays have been computed."""
 
-    def _conclude(
-        self, state: ServerState, plan: Plan, shared: Shared, sums: list[Sum], reports: Reports
-    ) -> RoundOutput:
-        program, summaries, updates = self.program, reports.summaries, reports.updates
+    def device_stack(self, spec: Tree, rows: int) -> Stack:
+        """Return a `Stack` on the device. Without this, states and whole cohorts use the host."""
+        raise NotImplementedError
+
+    def compile_for_host(
+        self, function: Callable[..., Tree], *arguments: Tree
+    ) -> Callable[..., Tree]:
+        """As `compile`, but for the CPU. It is for a cohort that the device has no room for."""
+        return self.compile(function, *arguments)
+
+    def _allot(self, room: int, capacity: int, least: int = 1) -> tuple[int, int]:
+        """Give states and whole cohorts their share of the device's free bytes.
+
+        Return the bytes that are left, and a chunk's most clients: from `least` to `capacity`.
+        """
+        program, initial = self.program, self.program.client.initial_state
+        if not self._has_stacks:
+            return room, capacity
+        if size := nbytes(initial):
+            # A client's old state and its new one both exist until the round has ended.
+            wanted = program.ctx.population + 2 * program.cohort_size + capacity + 1
+            rows = min(wanted, int(STATES_SHARE * room) // size)
+            if rows >= 4 * least:
+                capacity = min(capacity, rows // 2)
+                stack = self.device_stack(initial, rows)
+                self._states, room = (
+                    DeviceStates(stack, rows, capacity, initial),
+                    room - rows * size,
+                )
+        if size := nbytes(program.report_spec.update):
+            self._cohort_room = room // (COHORT_COPIES * size)
+            room -= size * program.cohort_size if self._holds(program.cohort_size) else 0
+        return room, capacity
+
+    def _holds(self, updates: int) -> bool:
+        return 0 < updates <= (self._cohort_room or 0)
+
+    def _placement(self) -> dict[str, Any]:
+        """Return, for the record, how much stays on the device."""
+        program, found = self.program, dict[str, Any]()
+        if program.client.keeps_state:
+            found["states_on_device"] = min(self._states.rows, program.ctx.population)
+        if not program.client.streams:
+            found["cohort_on_device"] = self._holds(program.cohort_size)
+        return found
+
+    def _reports(self, states: Sequence[Any]) -> Reports:
+        spec, count = self.program.report_spec.update, len(states)
+        if not self._holds(count):
+            return Reports(self.program, self._states, states, Stack(spec, count))
+        with self._first_use(("stack", count)):
+            stack = _TimedStack(self.device_stack(spec, count), count, self._first_use)
+        return Reports(self.program, self._states, states, stack)
+
+    def _rehearse(
+        self, clients: int, capacity: int, run: Callable[[Shared, Tree], tuple[Sum, Report]]
+    ) -> None:
+        """Run a chunk of made-up clients. A first call sets much up, which is no round's time."""
+        program = self.program
+        reports = self._reports([program.client.initial_state] * clients)
+        shared = self._open(np.int32(1), program.initial_state)
+        total, report = run(shared, reports.states_of(range(clients), capacity))
+        reports.take(range(clients), report)
+        self.wait((total, report))
+
+    def _conclude(self, state: ServerState, plan: Plan, trained: Trained) -> RoundOutput:
+        program, reports = self.program, trained.reports
+        summaries, updates = reports.summaries, reports.updates
+        is_spilt = self._cohort_room is not None and not self._holds(len(summaries))
+        call = self._call_on_host if is_spilt else self._call
+        collusion = Collusion(self.backend, program, call)
         if program.client.attack.colludes:
-            self._collusion.forge(plan, summaries, updates)
+            collusion.forge(plan, summaries, updates)
         usable = Summaries.of(summaries).status == Status.USABLE
         if not program.server.is_served(int(usable.sum())):
             return RoundOutput(state, summaries, reports.states, False, False, {})
-        received: list[Sum] | Cohort = sums
+        received: list[Sum] | Cohort = trained.sums
         if not program.sums:
             received = cohort_of(plan, summaries, updates, usable)
         elif not program.client.streams:
-            received = [self._collusion.sum(shared, plan, summaries, updates)]
-        new, sound, metrics = self._serve(np.int32(plan.round), state, received, plan)
+            received = [collusion.sum(trained.shared, plan, summaries, updates)]
+        new, sound, metrics = self._serve(call, state, received, plan)
         self.wait(new)
         new, served, rejected = program.server.accept(state, new, True, bool(sound))
         values = {name: float(value) for name, value in metrics.items()}
         return RoundOutput(new, summaries, reports.states, served, rejected, values)
 
     def _serve(
-        self, round: Array, state: ServerState, received: list[Sum] | Cohort, plan: Plan
+        self,
+        call: Callable[..., Tree],
+        state: ServerState,
+        received: list[Sum] | Cohort,
+        plan: Plan,
     ) -> tuple[ServerState, Array, Tensors]:
-        server = self.program.server
+        server, round = self.program.server, np.int32(plan.round)
 
         def apply(round: Array, state: ServerState, received: Any, noise: Tensors) -> Tree:
             if self.program.sums:
@@ -88,8 +200,8 @@ class CompiledEngine(Engine):
                 return proposal
             return proposal.state, server.is_sound(proposal), proposal.metrics
 
-        size = len(received.clients) if isinstance(received, Cohort) else None
-        result = self._call(("apply", size), apply, round, state, received, plan.noise)
+        size = len(received.clients if isinstance(received, Cohort) else received)
+        result = call(("apply", size), apply, round, state, received, plan.noise)
         if not server.phases:
             return result  # type: ignore[no-any-return]
         proposal: Proposal = result
@@ -102,13 +214,57 @@ class CompiledEngine(Engine):
         sound = self._call("is_sound", server.is_sound, proposal._replace(metrics={}))
         return proposal.state, sound, metrics
 
-    def _call(self, key: Any, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    def _call(
+        self, key: Hashable, function: Callable[..., Tree], *arguments: Tree, on_host: bool = False
+    ) -> Tree:
+        """Call a function that is compiled once for each key. The key must settle the shapes."""
         if key not in self._compiled:
             self.wait(arguments)
-            started = time.perf_counter()
-            self._compiled[key] = self.compile(function, *arguments)
-            self.compile_s += time.perf_counter() - started
+            with self._first_use(key):
+                self._compiled[key] = self._build(key, function, *arguments, on_host=on_host)
+                if self.backend.device == "gpu":  # The first call loads the kernels.
+                    self.wait(self._compiled[key](*arguments))
         return self._compiled[key](*arguments)
+
+    def _call_on_host(self, key: Hashable, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        return self._call((key, "host"), function, *arguments, on_host=True)
+
+    def _build(
+        self, key: Hashable, function: Callable[..., Tree], *arguments: Tree, on_host: bool = False
+    ) -> Callable[..., Tree]:
+        compile, values = self.compile_for_host if on_host else self.compile, self.run_time_values
+        taking = self.program.parts.taking_values(function)
+        built = self.program.builds.once(
+            key, arguments, lambda: compile(taking, values, *arguments)
+        )
+        return functools.partial(built, values)
+
+    @contextlib.contextmanager
+    def _first_use(self, key: Hashable) -> Iterator[None]:
+        """Count the block as compiling, the first time that it has this key."""
+        started = time.perf_counter()
+        yield
+        if key not in self._used:
+            self._used.add(key)
+            self.compile_s += time.perf_counter() - started
+
+
+class _TimedStack(Stack):
+    """A device's stack compiles for each new number of rows, which is not a round's time."""
+
+    def __init__(self, stack: Stack, rows: int, first_use: Callable[[Hashable], Any]) -> None:
+        self._stack, self._rows, self._first_use = stack, rows, first_use
+
+    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
+        with self._first_use(("write", self._rows, tree.leaves(stacked)[0].shape[0])):
+            self._stack.write(rows, stacked)
+
+    def read(self, rows: NDArray[Any]) -> Tree:
+        with self._first_use(("read", self._rows, len(rows))):
+            return self._stack.read(rows)
+
+    def whole(self) -> Tree:
+        return self._stack.whole()
 
 
 def _as_they_are(round: Array, state: ServerState) -> Shared:
@@ -119,8 +275,3 @@ def _as_they_are(round: Array, state: ServerState) -> Shared:
 def _merge(one: Sum, other: Sum) -> Sum:
     merged: Sum = tree.map(operator.add, one, other)
     return merged
-
-
-def _row(place: int, stacked: Array) -> Array:
-    # A copy, so that one client's state doesn't keep its whole chunk alive.
-    return np.array(stacked[place])

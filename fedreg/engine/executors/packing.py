@@ -1,5 +1,6 @@
 """Assigning a cohort's clients to threads, and packing their inputs into fixed-shape arrays."""
 
+import contextlib
 import heapq
 import math
 import threading
@@ -10,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
-from fedreg.engine.program.round import Program, noise_specs
+from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
+from fedreg.engine.program.noise import noise_specs
+from fedreg.engine.program.round import Program
 from fedreg.engine.program.validation import spec_of
 from fedreg.protocol import Array, ArraySpec, Tree
 
 HEADROOM = 1.25
 """A chunk holds this much more than a lane's expected share, so one is usually enough."""
+LARGE_BYTES = 1 << 18
 
 
 class Chunk(NamedTuple):
@@ -47,7 +51,7 @@ class Packer:
         self, program: Program, phases: Sequence[PhaseShape], capacity: int, slack: float = 1
     ) -> None:
         """A chunk has room for `capacity` clients with `slack` times the mean number of steps."""
-        self.capacity = capacity
+        self.capacity, self._phases = capacity, phases
         typical = (min(phase.most_steps, slack * phase.mean_steps) for phase in phases)
         needed = (max(1, p.most_steps, capacity * n) for p, n in zip(phases, typical, strict=True))
         # A power of two, so that another seed's partition can use the same cached compilation.
@@ -72,30 +76,33 @@ class Packer:
         inputs, states = tree.map(stacked, (program.inputs_spec, program.client.initial_state))
         self.spec = Chunk(ints(), steps, inputs, states)
         # Packing is many short NumPy calls. Threads that make them at once spend most of their time
-        # passing the GIL back and forth, so they take turns.
-        self._turn = threading.Lock()
+        # passing the GIL back and forth, so they take turns. Large noise is drawn without the GIL.
+        is_large = nbytes(program.inputs_spec) > LARGE_BYTES
+        self._turn = contextlib.nullcontext() if is_large else threading.Lock()
 
-    def chunks(
-        self, plan: Plan, members: Sequence[int], states: Sequence[Tree]
-    ) -> Iterator[tuple[Sequence[int], Chunk]]:
-        """Yield runs of `members`, each with its chunk."""
+    def chunks(self, plan: Plan, members: Sequence[int]) -> Iterator[tuple[Sequence[int], Chunk]]:
+        """Yield runs of `members`, each with its chunk, which has no states yet."""
         while members:
             with self._turn:
                 taken = np.cumsum(plan.steps[members[: self.capacity]], axis=0)
                 count = max(1, int((taken <= self._steps).all(axis=1).sum()))
                 group, members = members[:count], members[count:]
-                chunk = self._pack(plan.work(group), [states[member] for member in group])
-            yield group, chunk
+                phases, inputs = tree.map(_pad, self.spec[1:3], plan.work(group))
+            yield group, Chunk(np.asarray(count, np.int32), phases, inputs, ())
 
-    def _pack(self, work: Work, states: Sequence[Tree]) -> Chunk:
-        stacked = states[0]
-        if tree.leaves(stacked):
-            stacked = tree.map(lambda *each: np.stack(each), *states)
-        filled = tree.map(_pad, self.spec[1:], (*work, stacked))
-        return Chunk(np.asarray(len(states), np.int32), *filled)
+    def rehearsal(self, clients: int) -> Chunk:
+        """Return a chunk in which so many clients take one step of each phase, on the first row."""
+        phases, inputs = tree.map(lambda spec: np.zeros(spec.shape, spec.dtype), self.spec[1:3])
+        for shape, steps in zip(self._phases, phases, strict=True):
+            if shape.batch_sizes:
+                steps.offsets[:] = np.arange(self.capacity + 1).clip(max=len(steps.sizes))
+                steps.sizes[:] = shape.batch_sizes[0]
+        return Chunk(np.asarray(clients, np.int32), phases, inputs, ())
 
 
 def _pad(spec: ArraySpec, values: NDArray[Any]) -> NDArray[Any]:
+    if values.shape == spec.shape:
+        return values.astype(spec.dtype, copy=False)
     padded = np.zeros(spec.shape, spec.dtype)
     padded[: len(values)] = values
     return padded

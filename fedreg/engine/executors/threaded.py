@@ -1,7 +1,9 @@
 """The engine for a CPU: a thread, or lane, for each core, in which clients take turns."""
 
 import collections
+import contextlib
 import math
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,10 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fedreg import tree
 from fedreg.engine.backend import Backend, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine, Reports
+from fedreg.engine.executors.base import CompiledEngine, Trained
 from fedreg.engine.executors.packing import HEADROOM, Chunk, Packer, assign
+from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
@@ -21,7 +23,6 @@ from fedreg.machine import cores
 from fedreg.protocol import Tensors, Tree
 
 MOST_CLIENTS = 256
-MOST_BYTES = 64 << 20
 Lane: TypeAlias = Callable[[Shared, Tensors, Chunk], tuple[Sum, Report]]
 """From (shared, examples, chunk) to the chunk's sum and its clients' reports, stacked."""
 
@@ -32,6 +33,11 @@ class LaneEngine(CompiledEngine):
     Which client goes to which lane depends on the plan alone, and the lanes' sums are added in a
     fixed order. So the threads' timing never changes a result.
     """
+
+    chunk_bytes = 64 << 20
+    """The most that a chunk's states, updates and noise may take, unless it has one client."""
+    continues_sum = False
+    """Whether a lane takes a fourth argument: the sum to add to and overwrite, or None at first."""
 
     def __init__(
         self,
@@ -49,38 +55,63 @@ class LaneEngine(CompiledEngine):
         super().__init__(backend, program, phases)
         self.examples = backend.put(examples)
         self._pool = ThreadPoolExecutor(max(1, self.lanes - 1), thread_name_prefix="fedreg-lane")
-        per_client = tree.leaves((program.report_spec, program.inputs_spec))
-        affordable = MOST_BYTES // sum(spec.nbytes for spec in per_client)
+        affordable = self.chunk_bytes // nbytes((program.report_spec, program.inputs_spec))
         share = math.ceil(HEADROOM * program.cohort_size / self.lanes)
         self.capacity = max(1, min(share, affordable, MOST_CLIENTS))
+        self._device_turn: Any = contextlib.nullcontext()
+        if self._has_stacks and backend.device == "gpu":
+            self._device_turn = threading.Lock()
+            _, self.capacity = self._allot(self.memory(), self.capacity)
         self._packer = Packer(program, phases, self.capacity)
         self.spent: collections.deque[Sum] = collections.deque(maxlen=2 * self.lanes)
         """Sums that are done with. A lane may reuse one: large new arrays cost page faults."""
         self._lane = self.compile_lane(self._packer.spec)
+        if self._has_stacks:  # An engine that compiles nothing has nothing to set up.
+            chunk = self._packer.rehearsal(1)
+            self._rehearse(1, self.capacity, lambda *given: self._run(*given, chunk, None))
         self.compile_s = time.perf_counter() - started
 
     @abstractmethod
     def compile_lane(self, chunk: Chunk) -> Lane:
         """Compile now all that a chunk of this shape can need. The result runs on many threads."""
 
+    def memory(self) -> int:
+        """Return the bytes that the device has free. It is asked for only with `device_stack`."""
+        raise NotImplementedError
+
     def describe(self) -> dict[str, Any]:
-        return {"execution": self._execution, "threads": self.lanes}
+        found = {"execution": self._execution, "threads": self.lanes}
+        return found | (self._placement() if self.backend.device == "gpu" else {})
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
-        shared = self._open(np.int32(plan.round), state)
-        reports = Reports(self.program, client_states)
+        trained = self._train_clients(state, client_states, plan)
+        output = self._conclude(state, plan, trained)
+        self.spent.extend(each for each in trained.sums if each is not self._zero)
+        return output
+
+    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+        shared, reports = self._open(np.int32(plan.round), state), self._reports(states)
 
         def run_lane(members: Sequence[int]) -> Sum:
-            total: Sum = self._zero
-            for group, chunk in self._packer.chunks(plan, members, client_states):
-                part, report = self._lane(shared, self.examples, chunk)
-                total = part if total is self._zero else self._merge(total, part)
-                reports.take(group, report)
-            return total
+            total = None
+            for group, chunk in self._packer.chunks(plan, members):
+                with self._device_turn:
+                    own = reports.states_of(group, self.capacity)
+                total, report = self._run(shared, own, chunk, total)
+                self.wait(report.summary)
+                with self._device_turn:
+                    reports.take(group, report)
+            return self._zero if total is None else total  # type: ignore[no-any-return]
 
         first, *others = assign(plan.steps, self.lanes)
         running = [self._pool.submit(run_lane, members) for members in others]
-        sums = [run_lane(first), *(lane.result() for lane in running)]
-        output = self._conclude(state, plan, shared, sums, reports)
-        self.spent.extend(each for each in sums if each is not self._zero)
-        return output
+        return Trained(shared, [run_lane(first), *(lane.result() for lane in running)], reports)
+
+    def _run(
+        self, shared: Shared, states: Tree, chunk: Chunk, total: Sum | None
+    ) -> tuple[Sum, Report]:
+        arguments = shared, self.examples, chunk._replace(states=states)
+        if self.continues_sum:
+            return self._lane(*arguments, total)  # type: ignore[call-arg]
+        part, report = self._lane(*arguments)
+        return part if total is None else self._merge(total, part), report

@@ -1,28 +1,31 @@
 """The engine that steps many clients at once, which is what a GPU is fast at."""
 
-import functools
 import math
 import time
+import timeit
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedreg import tree
 from fedreg.engine.backend import Backend, Launched, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine, Reports
-from fedreg.engine.executors.packing import Chunk, Packer
+from fedreg.engine.executors.base import CompiledEngine, Trained
+from fedreg.engine.executors.chunk_program import ChunkProgram
+from fedreg.engine.executors.slot_packing import Packed, ScheduledChunk, SlotPacker
+from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import PhaseShape, Plan
-from fedreg.engine.program.records import Report, ServerState, Shared, Sum
+from fedreg.engine.program.records import ServerState, Shared
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Tensors, Tree
 
 MOST_CLIENTS = 1024
 COPIES = 4
-"""Of a client's carry in a step: the old, the gradients, the new, and the one that is kept."""
-SLACK = 4
-"""The longest clients share a chunk, so it has room for so many times the mean number of steps."""
+"""Of a client's carry, for a first guess at a chunk's memory."""
+CHUNK_SHARE = 0.75
+"""The most of the remaining memory that a compiled chunk may ask for."""
+PACKED_BYTES = 256 << 20
+"""Packing a round ahead of time stops after so much. The rest is packed when it is needed."""
 
 
 class _ChunkTooLarge(Exception):
@@ -30,13 +33,17 @@ class _ChunkTooLarge(Exception):
 
 
 class VectorEngine(CompiledEngine):
-    """Clients are sorted by their number of steps, and each chunk of them is one vectorized loop.
+    """A chunk of clients is one vectorized loop, in which a few slots take their steps.
 
     All chunks have one shape, so a run compiles once, and again only if memory runs out.
     """
 
     devices = 1
     """A chunk's clients are spread over so many."""
+    chunk_forms: Sequence[Hashable] = (None,)
+    """The ways in which `compile_chunk` can compile. Each is timed, and the fastest is kept."""
+    chunk_form: Hashable = None
+    """The one to compile."""
 
     def __init__(
         self, backend: Backend, program: Program, examples: Tensors, phases: Sequence[PhaseShape]
@@ -44,12 +51,18 @@ class VectorEngine(CompiledEngine):
         started = time.perf_counter()
         super().__init__(backend, program, phases)
         self.is_deferred = program.client.streams and not program.client.keeps_state
-        room = self.memory()
-        self._is_resident = sum(column.nbytes for column in examples.values()) <= room / 2
-        self._examples = self.place(examples) if self._is_resident else examples
+        self._useful_steps = self._all_steps = 0
+        room, data = self.memory(), nbytes(examples)
+        self._on_host = examples if data > room / 2 else None
+        self._examples = None if self._on_host else self.place(examples)
+        self._cohort = program.cohort_size
+        if any(len(each) > self._cohort for each in program.expected_steps):
+            # Cohorts vary in size, and a second chunk for a few more clients would be wasteful.
+            self._cohort = min(program.ctx.population, self._cohort + 3 * math.isqrt(self._cohort))
+        most = self.devices * min(math.ceil(self._cohort / self.devices), MOST_CLIENTS)
+        self._room, most = self._allot(room - (0 if self._on_host else data), most, self.devices)
         held = [program.carry_spec] * COPIES + [program.report_spec, program.inputs_spec]
-        affordable = self.devices * (room // 2) // sum(spec.nbytes for spec in tree.leaves(held))
-        self._fit(min(program.cohort_size, affordable, self.devices * MOST_CLIENTS))
+        self._fit_fastest(min(most, self.devices * (self._room // 2 // nbytes(held))))
         self.compile_s = time.perf_counter() - started
 
     @abstractmethod
@@ -76,145 +89,154 @@ class VectorEngine(CompiledEngine):
         """Compile the function of (shared, examples, chunk), for all the devices."""
         return self.compile(function, *specs)
 
+    def chunk_memory(self, compiled: Callable[..., Tree]) -> int:
+        """Return the bytes that `compile_chunk`'s result takes of a device as it runs, or 0."""
+        return 0
+
+    def gather_rows(self, stacked: Array, rows: Array) -> Array:
+        """Return some rows. Each device's share of them lies in its own share of `stacked`."""
+        return self.backend.xp.take(stacked, rows, axis=0)
+
+    def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
+        """Return `stacked` with such rows replaced. No row is named twice."""
+        xp = self.backend.xp
+        is_named = xp.expand_dims(xp.arange(stacked.shape[0], dtype=xp.int32), axis=1) == rows
+        new = xp.take(values, xp.argmax(xp.astype(is_named, xp.int32), axis=1), axis=0)
+        each = (-1,) + (1,) * (len(stacked.shape) - 1)
+        return xp.where(xp.reshape(xp.any(is_named, axis=1), each), new, stacked)
+
     def describe(self) -> dict[str, Any]:
-        return {
+        found = {
             "execution": "vectorized",
             "threads": 1,
             "devices": self.devices,
             "runs_ahead": self.is_deferred,
             "chunk": self._packer.capacity,
-            "data_on_device": self._is_resident,
+            "slots": self._packer.slots,
+            "data_on_device": self._on_host is None,
+            **self._placement(),
         }
+        if self._all_steps:
+            found["useful_step_share"] = self._useful_steps / self._all_steps
+        return found
+
+    def pack_ahead(self, plan: Plan) -> Plan:
+        """Return a plan with its chunks on the device. Another thread may do this during a round."""
+        return self._packer.ahead(plan, min(PACKED_BYTES, self._room // 16))
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
         return self.launch(state, client_states, plan).settle()
 
     def launch(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> Launched:
-        while True:
-            try:
-                return self._launch(state, client_states, plan)
-            except _ChunkTooLarge:
-                started = time.perf_counter()
-            self._fit(self._packer.capacity // 2)
-            self.compile_s += time.perf_counter() - started
-
-    def _can_shrink(self, error: Exception) -> bool:
-        return self.is_out_of_memory(error) and self._packer.capacity > self.devices
-
-    def _fit(self, capacity: int) -> None:
-        """Compile for the largest chunk that runs, of at most about `capacity` clients."""
-        program = self.program
-        while True:
-            capacity = self.devices * max(1, math.ceil(capacity / self.devices))
-            self._packer = Packer(program, self.phases, capacity, SLACK)
-            blank = tree.map(lambda spec: np.zeros(spec.shape, spec.dtype), self._packer.spec)
-            try:
-                arguments = self._fed(blank)
-                self._run = self.compile_chunk(self._chunk, program.shared_spec, *arguments)
-                self.wait(self._run(self._open(np.int32(0), program.initial_state), *arguments))
-                return
-            except Exception as error:
-                if not self._can_shrink(error):
-                    raise
-            capacity //= 2
-
-    def _fed(self, chunk: Chunk) -> tuple[Tensors, Chunk]:
-        """Return the data for a chunk. If not all fits the device, that is only its own rows."""
-        if self._is_resident:
-            return self._examples, chunk
-        rows, phases, first = [steps.rows.ravel() for steps in chunk.phases], [], 0
-        for steps in chunk.phases:
-            places = np.arange(first, first := first + steps.rows.size, dtype=np.int32)
-            phases.append(steps._replace(rows=places.reshape(steps.rows.shape)))
-        own = {name: column[np.concatenate(rows)] for name, column in self._examples.items()}
-        return own, chunk._replace(phases=tuple(phases))
-
-    def _launch(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> Launched:
-        round = np.int32(plan.round)
-        shared = self._open(round, state)
-        reports = Reports(self.program, client_states)
-        total = self._zero
-        pending = []
-        by_steps = np.argsort(-plan.steps.sum(axis=1), kind="stable").tolist()
-        for members, chunk in self._packer.chunks(plan, by_steps, client_states):
-            try:
-                part, report = self._run(shared, *self._fed(chunk))
-            except Exception as error:
-                if self._can_shrink(error):
-                    raise _ChunkTooLarge from error
-                raise
-            total = part if total is self._zero else self._merge(total, part)
-            pending.append((members, report))
-            if not self.is_deferred and len(pending) > 1:  # Whole updates must not pile up there.
-                reports.take(*pending.pop(0))
-
-        def fetch() -> None:
-            for each in pending:
-                reports.take(*each)
-
+        trained = self._train_clients(state, client_states, plan)
         if not self.is_deferred:
-            fetch()
-            output = self._conclude(state, plan, shared, [total], reports)
+            output = self._conclude(state, plan, trained)
             return Launched(output.state, lambda: output)
-        proposed, sound, metrics = self._serve(round, state, [total], plan)
-        new, verdict = self._call("accept", self._accept, state, proposed, sound, total.updates)
+        proposed, sound, metrics = self._serve(self._call, state, trained.sums, plan)
+        updates, reports = trained.sums[0].updates, trained.reports
+        new, verdict = self._call("accept", self._accept, state, proposed, sound, updates)
 
         def settle() -> RoundOutput:
-            fetch()
             served, rejected = map(bool, np.asarray(verdict))
             values = {name: float(value) for name, value in metrics.items() if served}
             return RoundOutput(new, reports.summaries, reports.states, served, rejected, values)
 
         return Launched(new, settle)
 
+    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+        while True:
+            try:
+                return self._run_chunks(state, states, plan)
+            except _ChunkTooLarge:
+                started = time.perf_counter()
+            self._fit(self._packer.capacity // 2)
+            self.compile_s += time.perf_counter() - started
+
+    def _run_chunks(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+        shared, reports = self._open(np.int32(plan.round), state), self._reports(states)
+        total, steps = self._zero, 0
+        for packed in self._packer.chunks(plan):
+            own = reports.states_of(packed.members, self._packer.capacity)
+            try:
+                part, report = self._run(shared, *self._inputs(packed, own))
+            except Exception as error:
+                if self._can_shrink(error):
+                    raise _ChunkTooLarge from error
+                raise
+            total = part if total is self._zero else self._merge(total, part)
+            reports.take(packed.members, report)
+            steps += packed.steps
+        self._useful_steps += int(plan.steps.sum())
+        self._all_steps += steps
+        return Trained(shared, [total], reports)
+
     def _accept(self, old: ServerState, new: ServerState, sound: Array, updates: Array) -> Tree:
         server = self.program.server
         state, served, rejected = server.accept(old, new, server.is_served(updates), sound)
         return state, self.backend.xp.stack([served, rejected])
 
-    def _chunk(self, shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
-        xp, client, inputs = self.backend.xp, self.program.client, chunk.inputs
-        places = xp.arange(self._packer.capacity, dtype=xp.int32)
-        is_real = places < chunk.clients
+    def _inputs(self, packed: Packed, states: Tree) -> tuple[Tensors, ScheduledChunk]:
+        chunk = packed.chunk._replace(states=states, run_time_values=self.run_time_values)
+        return packed.examples or self._examples, chunk  # type: ignore[return-value]
 
-        # Each function narrows for itself. Passed on, the shared weights would be copied for all.
-        def begin(_: Array, state: Tree, own: Tree) -> Tree:
-            return client.begin(client.narrow(shared, own), state, own)
+    def _can_shrink(self, error: Exception) -> bool:
+        return self.is_out_of_memory(error) and self._packer.capacity > self.devices
 
-        def end(_: Array, carry: Tree, own: Tree) -> Tree:
-            return client.end(client.narrow(shared, own), carry, own)
+    def _fit_fastest(self, most: int) -> None:
+        def seconds(form: Hashable) -> float:
+            self.chunk_form = form
+            rehearse = self._fit(most)
+            return min(timeit.repeat(rehearse, number=1, repeat=3)) / self._packer.capacity
 
-        carries = self.vectorize(begin, places, chunk.states, inputs)
-        for phase, steps in enumerate(chunk.phases):
-            firsts = steps.offsets[:-1]
-            counts = xp.where(is_real, steps.offsets[1:] - firsts, 0)
-            step = functools.partial(self._step, phase, shared, examples, chunk, firsts, counts)
-            carries = self.loop(xp.max(counts), step, carries)
-        usable, terms, reports = self.vectorize(end, places, carries, inputs)
-        zero = tree.map(lambda spec: xp.zeros(spec.shape, dtype=xp.float32), self.program.sum_spec)
-        return client.add_all(zero, xp.logical_and(usable, is_real), terms, inputs), reports
+        forms = self.chunk_forms
+        if len(forms) > 1:
+            forms = self.program.builds.once(
+                ("forms", most), (), lambda: sorted(forms, key=seconds)
+            )
+        self.chunk_form = forms[0]
+        self._fit(most)
 
-    def _step(
-        self,
-        phase: int,
-        shared: Shared,
-        examples: Tensors,
-        chunk: Chunk,
-        firsts: Array,
-        counts: Array,
-        index: Array,
-        carries: Tree,
-    ) -> Tree:
-        xp, client, steps = self.backend.xp, self.program.client, chunk.phases[phase]
-        is_active = index < counts
-        take = functools.partial(xp.take, indices=xp.where(is_active, firsts + index, 0), axis=0)
-        rows, sizes, seeds, noise = tree.map(take, steps[1:])
-        mask = xp.arange(rows.shape[1], dtype=xp.int32) < xp.expand_dims(sizes, axis=1)
-        batches = {name: xp.take(column, rows, axis=0) for name, column in examples.items()}
-        batches |= {**noise, "mask": xp.astype(mask, xp.float32), "seed": seeds}
+    def _fit(self, most: int) -> Callable[[], None]:
+        """Compile for the largest chunk that fits, and rehearse it. Return the rehearsal."""
+        program, devices = self.program, self.devices
+        while True:
+            # The chunks of a round are made equal, so that its last is not nearly empty.
+            count = math.ceil(self._cohort / (devices * max(1, most // devices)))
+            capacity = devices * math.ceil(self._cohort / count / devices)
+            self._packer = SlotPacker(
+                self.backend, program, self.phases, capacity, devices, self._on_host
+            )
+            try:
+                needed, rehearse = self._compile_chunk()
+                if needed > CHUNK_SHARE * self._room and capacity > devices:
+                    most = int(capacity * CHUNK_SHARE * self._room / needed)
+                    continue
+                rehearse()
+                return rehearse
+            except Exception as error:
+                if not self._can_shrink(error):
+                    raise
+            most = capacity // 2
 
-        def step(active: Array, carry: Tree, batch: Tensors, own: Tree) -> Tree:
-            new = client.step(phase, client.narrow(shared, own), carry, batch)
-            return tree.map(lambda one, other: xp.where(active, one, other), new, carry)
+    def _compile_chunk(self) -> tuple[int, Callable[[], None]]:
+        """Return the bytes that a chunk needs, and a function that runs one on made-up clients."""
+        program, packed = self.program, self._packer.rehearsal()
+        specs = program.shared_spec, *self._inputs(packed, self._packer.states_spec)
 
-        return self.vectorize(step, is_active, carries, batches, chunk.inputs)
+        def chunk(shared: Shared, examples: Tensors, chunk: ScheduledChunk) -> Tree:
+            run = program.parts.taking_values(
+                ChunkProgram(self, len(packed.members), examples, chunk).run
+            )
+            return run(chunk.run_time_values, shared)
+
+        name = "chunk", self.chunk_form
+        self._run = program.builds.once(name, specs, lambda: self.compile_chunk(chunk, *specs))
+
+        def rehearse() -> None:
+            self._rehearse(
+                len(packed.members),
+                self._packer.capacity,
+                lambda shared, states: self._run(shared, *self._inputs(packed, states)),
+            )
+
+        return self.chunk_memory(self._run), rehearse

@@ -6,29 +6,35 @@ from dataclasses import replace
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.client_stages import Stages
+from fedreg.engine.program.framework import Framework
+from fedreg.engine.program.noise import DeclaredNoise
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.validation import as_arrays, require_among, require_like, scalar
-from fedreg.protocol import Array, ArraySpec, Cohort, CohortAttack, Context, Noise, Tensors
+from fedreg.protocol import Array, ArraySpec, Attack, Cohort, CohortAttack, Context, Noise, Tensors
 
 
 class AttackProgram:
     """An attack's methods, applied to attackers alone. Without an attack they change nothing."""
 
-    def __init__(self, ctx: Context, parts: Parts) -> None:
-        self._ctx, self._parts = ctx, parts
+    def __init__(self, backend: Framework, ctx: Context, parts: Parts) -> None:
+        self._backend, self._ctx, self._parts = backend, ctx, parts
+        self._noise = DeclaredNoise(backend, {})
         with parts.blame("attack", "count"):
             self.count = parts.attack.count(ctx.population) if parts.attack else 0
-        self._attack = parts.attack if self.count else None
         self.colludes = isinstance(self._attack, CohortAttack)
         """Whether the engine must hold all of a round's updates, and call `forge`."""
 
-    def noise(self, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
-        """Return what to draw for each attacker."""
-        if self._attack is None:
-            return {}
-        with self._parts.blame("attack", "noise"):
-            return dict(self._attack.noise(self._ctx, update))
+    @property
+    def _attack(self) -> Attack | None:
+        return self._parts.attack if self.count else None
+
+    def declare_noise(self, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
+        """Ask the attack for its noise. Return what to plan for each attacker."""
+        if self._attack is not None:
+            with self._parts.blame("attack", "noise"):
+                self._noise = DeclaredNoise(self._backend, self._attack.noise(self._ctx, update))
+        return self._noise.planned
 
     def stages(self) -> Stages:
         """Return what the attack adds to a client's work."""
@@ -47,7 +53,7 @@ class AttackProgram:
         self, shared: Shared, inputs: ClientInputs, update: Tensors, weight: Array
     ) -> tuple[Tensors, Array]:
         assert self._attack is not None
-        ctx = replace(self._ctx, round=shared.round, noise=inputs.attack_noise)
+        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.attack_noise))
         xp = ctx.xp
         with self._parts.blame("attack", "corrupt"):
             bad, claimed = self._attack.corrupt(ctx, {**update}, weight)

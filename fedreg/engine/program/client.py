@@ -1,5 +1,6 @@
 """A client's side of a round, as pure functions for an engine to compile and loop over."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,8 @@ from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.attack import AttackProgram
 from fedreg.engine.program.client_stages import chained, pixel_scaling
 from fedreg.engine.program.embeddings import Tables
+from fedreg.engine.program.framework import Framework
+from fedreg.engine.program.noise import DeclaredNoise
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
 from fedreg.engine.program.validation import (
@@ -24,6 +27,7 @@ from fedreg.protocol import (
     Array,
     ClientOutput,
     Context,
+    Noise,
     StreamingAggregator,
     Tensors,
     Tree,
@@ -33,12 +37,15 @@ from fedreg.protocol import (
 class ClientProgram:
     """`begin`, `step` and `end` of the client update, with the protocol's rules around them."""
 
-    def __init__(self, ctx: Context, parts: Parts, weights: Tensors, tables: Tables) -> None:
+    def __init__(
+        self, backend: Framework, ctx: Context, parts: Parts, weights: Tensors, tables: Tables
+    ) -> None:
         self._ctx, self._parts, self._tables = ctx, parts, tables
+        self._backend, self._transform_noise = backend, DeclaredNoise(backend, {})
         specs = tables.narrow_specs(tree.map(spec_of, weights))
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
-        self.attack = AttackProgram(ctx, parts)
+        self.attack = AttackProgram(backend, ctx, parts)
         self._stages = chained(pixel_scaling(ctx.xp), self.attack.stages())
         self.streams = isinstance(aggregator, StreamingAggregator) and not self.attack.colludes
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
@@ -48,11 +55,17 @@ class ClientProgram:
         with parts.blame("client_update", "phases"):
             self.phases = tuple(parts.client_update.phases(ctx))
         with parts.blame("client_update", "noise"):
-            self.noise = dict(parts.client_update.noise(ctx, specs))
+            self._noise = DeclaredNoise(backend, parts.client_update.noise(ctx, specs))
+        self.noise = self._noise.planned
         with parts.blame("client_update", "init"):
             state = as_arrays(ctx.xp, parts.client_update.init(ctx, weights))
             self.initial_state = tree.map(np.asarray, state)
         self.keeps_state = bool(tree.leaves(state))
+
+    def declare_transform_noise(self, declared: Mapping[str, Noise]) -> Mapping[str, Noise]:
+        """Take what a streaming aggregator declares for each client. Return what to plan."""
+        self._transform_noise = DeclaredNoise(self._backend, declared)
+        return self._transform_noise.planned
 
     def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
         """Return `shared` with only this client's rows of each table. The methods below get it."""
@@ -62,7 +75,7 @@ class ClientProgram:
 
     def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
         """Return the first carry."""
-        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
+        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise))
         with self._parts.blame("client_update", "begin"):
             return as_arrays(ctx.xp, self._parts.client_update.begin(ctx, shared.broadcast, state))
 
@@ -81,7 +94,7 @@ class ClientProgram:
         self, shared: Shared, carry: Tree, inputs: ClientInputs
     ) -> tuple[Tensors, Array, dict[str, tuple[Array, Array]], Tree]:
         """Return the client's update as one flat dict, then its weight, metrics and next state."""
-        ctx = replace(self._ctx, round=shared.round, noise=inputs.noise)
+        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise))
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
             output = self._parts.client_update.end(ctx, shared.broadcast, carry)
@@ -119,7 +132,8 @@ class ClientProgram:
         """Return an update as a streaming aggregator transforms it."""
         xp, aggregator = self._ctx.xp, self._parts.aggregator
         assert isinstance(aggregator, StreamingAggregator)
-        ctx = replace(self._ctx, round=shared.round, noise=inputs.transform_noise)
+        noise = self._transform_noise.arrays(inputs.transform_noise)
+        ctx = replace(self._ctx, round=shared.round, noise=noise)
         with self._parts.blame("aggregator", "transform"):
             returned = aggregator.transform(ctx, shared.aggregator_state, update, weight)
             if not isinstance(returned, tuple) or len(returned) != 2:

@@ -1,24 +1,75 @@
 """The parts of one run, as objects."""
 
-from collections.abc import Mapping
+import contextvars
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from fedreg.engine.blame import Blame
-from fedreg.protocol import Aggregator, Attack, ClientUpdate, Model, ServerUpdate
+from fedreg.protocol import Aggregator, Attack, ClientUpdate, Model, ServerUpdate, Tree
+
+_traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("traced")
+"""While a function is traced, a copy of each part whose options are that function's inputs."""
 
 
 class Parts:
     """The parts that a program calls, by role."""
 
-    def __init__(self, by_role: Mapping[str, Any], blame: Blame) -> None:
+    def __init__(
+        self, by_role: Mapping[str, Any], blame: Blame, run_time: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        """`run_time` has the role and name of each option that compiled code takes as an input."""
         self.by_role, self.labels, self._blame = by_role, blame.labels, blame
         self.model: Model = by_role["model"]
-        self.client_update: ClientUpdate = by_role["client_update"]
-        self.aggregator: Aggregator = by_role["aggregator"]
-        self.server_update: ServerUpdate = by_role["server_update"]
-        self.attack: Attack | None = by_role.get("attack")
+        self._run_time = run_time
+        numbers = [getattr(by_role[role], name) for role, name in run_time]
+        self.values: Tree = np.array(numbers, np.float32) if numbers else ()
+        """Those options' values in this run."""
+
+    @property
+    def client_update(self) -> ClientUpdate:
+        return self._current("client_update")  # type: ignore[no-any-return]
+
+    @property
+    def aggregator(self) -> Aggregator:
+        return self._current("aggregator")  # type: ignore[no-any-return]
+
+    @property
+    def server_update(self) -> ServerUpdate:
+        return self._current("server_update")  # type: ignore[no-any-return]
+
+    @property
+    def attack(self) -> Attack | None:
+        return self._current("attack")  # type: ignore[no-any-return]
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""
         return self._blame(role, method, self.model)
+
+    def taking_values(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """Return a function with `values` as a new first argument, which its parts then use."""
+
+        def call(values: Tree, *arguments: Tree) -> Tree:
+            copies: dict[int, Any] = {}
+            for place, (role, name) in enumerate(self._run_time):
+                part = self.by_role[role]
+                object.__setattr__(
+                    copies.setdefault(id(part), copy.copy(part)), name, values[place]
+                )
+            token = _traced.set(copies)
+            try:
+                return function(*arguments)
+            finally:
+                _traced.reset(token)
+
+        functools.update_wrapper(call, function, ("__name__",), ())
+        del call.__wrapped__  # type: ignore[attr-defined]  # Frameworks would read its signature.
+        return call
+
+    def _current(self, role: str) -> Any:
+        part = self.by_role.get(role)
+        return _traced.get({}).get(id(part), part)

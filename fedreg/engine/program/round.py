@@ -1,15 +1,20 @@
 """A whole round as pure functions, with the shapes that an engine needs to compile them."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework
+from fedreg.engine.program.noise import noise_specs
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Shared
 from fedreg.engine.program.server import ServerProgram
@@ -22,12 +27,8 @@ from fedreg.protocol import (
     ServerUpdate,
     StreamingAggregator,
     Tensors,
+    Tree,
 )
-
-
-def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpec]:
-    """Return the shapes of declared noise, behind some leading axes."""
-    return {k: ArraySpec((*leading, *v.shape), np.dtype(np.float32)) for k, v in noise.items()}
 
 
 class Program:
@@ -41,8 +42,11 @@ class Program:
         weights: Tensors,
         tables: Tables,
         padding: bool,
+        builds: Builds,
     ) -> None:
-        self.ctx, self.parts = ctx, parts
+        self.ctx, self.parts, self.builds, self._backend = ctx, parts, builds, backend
+        self.expected_steps: Sequence[NDArray[Any]] = ()
+        """`Plan.steps` of some likely cohorts. It is set before an engine is made."""
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
         self.cohort_size = ctx.cohort_size
@@ -51,7 +55,7 @@ class Program:
         self.sums = isinstance(aggregator, StreamingAggregator)
         """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""
         self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast
-        self.client = ClientProgram(ctx, parts, weights, tables)
+        self.client = ClientProgram(backend, ctx, parts, weights, tables)
 
         global_weights = ctx.select(weights, "trainable", "statistic", "frozen")
         with parts.blame("server_update", "init"):
@@ -59,14 +63,14 @@ class Program:
         state = ServerState(global_weights, server_state, ())
         attacks = ArraySpec((), np.dtype(bool)) if self.client.attack.count else ()
         inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs, attacks, {})
-        shared = backend.shapes(self.open, ctx.round, state)
-        own = backend.shapes(self.client.narrow, shared, inputs)
-        self.carry_spec = backend.shapes(self.client.begin, own, self.client.initial_state, inputs)
-        update, _, metrics, _ = backend.shapes(self.client.send, own, self.carry_spec, inputs)
+        shared = self.shapes(self.open, ctx.round, state)
+        own = self.shapes(self.client.narrow, shared, inputs)
+        self.carry_spec = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
+        update, _, metrics, _ = self.shapes(self.client.send, own, self.carry_spec, inputs)
         update = tables.widen_specs(update)
         self.metric_names = sorted(metrics)
 
-        self.server = ServerProgram(ctx, parts, update)
+        self.server = ServerProgram(backend, ctx, parts, update)
         self.transform_noise: Mapping[str, Noise] = {}
         self.runs_when_empty = self.server.runs_when_empty
         with parts.blame("aggregator", "init"):
@@ -74,22 +78,28 @@ class Program:
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
             self.bytes_up = int(aggregator.upload_bytes(ctx, update))
             if isinstance(aggregator, StreamingAggregator):
-                self.transform_noise = aggregator.client_noise(ctx, update)
+                declared = aggregator.client_noise(ctx, update)
+                self.transform_noise = self.client.declare_transform_noise(declared)
         self.bytes_down = sum(spec.nbytes for spec in tree.leaves(shared.broadcast))
         self.initial_state: ServerState = backend.put(state)
 
         aggregator_state = tree.map(spec_of, state.aggregator)
         self.shared_spec = shared._replace(aggregator_state=aggregator_state)
         self.narrow_spec = own._replace(aggregator_state=aggregator_state)
-        self.attack_noise = self.client.attack.noise(update)
+        self.attack_noise = self.client.attack.declare_noise(update)
         self.inputs_spec = inputs._replace(
             transform_noise=noise_specs(self.transform_noise),
             attack_noise=noise_specs(self.attack_noise),
         )
-        _, term, self.report_spec = backend.shapes(
+        _, term, self.report_spec = self.shapes(
             self.client.end, self.narrow_spec, self.carry_spec, self.inputs_spec
         )
         self.sum_spec = self.client.sum_spec(term)
+
+    def shapes(self, method: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """Return the `ArraySpec`s of what one of the program's methods returns."""
+        trace = functools.partial(self._backend.shapes, method, *arguments)
+        return self.builds.once(("shapes", method.__qualname__), arguments, trace)
 
     def open(self, round: Array, state: ServerState) -> Shared:
         """Return what the round's clients start from."""

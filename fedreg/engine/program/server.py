@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fedreg import tree
+from fedreg.engine.program.framework import Framework
+from fedreg.engine.program.noise import DeclaredNoise
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, ServerState, Sum
 from fedreg.engine.program.validation import (
@@ -53,7 +55,9 @@ class Verdict(NamedTuple):
 class ServerProgram:
     """The aggregator and the server update, with the protocol's rules around them."""
 
-    def __init__(self, ctx: Context, parts: Parts, update: Mapping[str, ArraySpec]) -> None:
+    def __init__(
+        self, backend: Framework, ctx: Context, parts: Parts, update: Mapping[str, ArraySpec]
+    ) -> None:
         self._ctx, self._parts, self._update = ctx, parts, update
         aggregator = parts.aggregator
         self.runs_when_empty = bool(
@@ -62,13 +66,15 @@ class ServerProgram:
         with parts.blame("server_update", "phases"):
             self.phases = tuple(parts.server_update.phases(ctx))
         with parts.blame("aggregator", "noise"):
-            self.noise = dict(aggregator.noise(ctx, update))
+            self._noise = DeclaredNoise(backend, aggregator.noise(ctx, update))
+        self.noise = self._noise.planned
 
     def apply(
         self, round: Array, state: ServerState, received: Sum | Cohort, noise: Tensors
     ) -> Proposal:
         """Finish the aggregate, average the statistics, and take the server's step."""
         ctx = replace(self._ctx, round=round)
+        noise = self._noise.arrays(noise)
         combined = self._combine(replace(ctx, noise=noise), state.aggregator, received)
         delta = {k: v for k, v in combined.update.items() if not k.startswith(EXTRAS)}
         extras = {k.removeprefix(EXTRAS): v for k, v in combined.update.items() if k not in delta}

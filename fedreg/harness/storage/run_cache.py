@@ -5,9 +5,9 @@ import hashlib
 import json
 import re
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, BinaryIO, NotRequired, TypedDict
 
 from fedreg.errors import InputError, NewerFormat
 from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
@@ -63,7 +63,7 @@ class SavedRun:
         earlier = self.manifest.get("modules", {})
         self.manifest["modules"] = own_modules.joined([*earlier.items(), *modules.items()])
 
-    def save_checkpoint(self, round: int, content: bytes, is_contended: bool) -> None:
+    def save_checkpoint(self, round: int, content: Iterable[bytes], is_contended: bool) -> None:
         """Add a checkpoint, and only then let old ones go."""
         self.manifest["stints"][-1]["contended"] = is_contended
         self._write()
@@ -149,8 +149,8 @@ class RunCache:
 
     def open(
         self, record: RunRecord, fingerprint: Fingerprint, place: str = ""
-    ) -> tuple[SavedRun, int, bytes | None]:
-        """Return a run's folder, and the round and content of the checkpoint to start from."""
+    ) -> tuple[SavedRun, int, BinaryIO | None]:
+        """Return a run's folder, and the round and open file of the checkpoint to start from."""
         usable = self._usable(record, fingerprint, place)
         source, round, content = self._latest(fingerprint, usable)
         key, code, rounds = fingerprint
@@ -180,7 +180,7 @@ class RunCache:
 
     def _latest(
         self, fingerprint: Fingerprint, usable: list[SavedRun]
-    ) -> tuple[SavedRun | None, int, bytes | None]:
+    ) -> tuple[SavedRun | None, int, BinaryIO | None]:
         found = [(at, file, each) for each in usable for at, file in each.checkpoints().items()]
         for round, file, saved in sorted(found, key=lambda each: -each[0]):
             if round > fingerprint.rounds:
@@ -194,7 +194,7 @@ class RunCache:
             except InputError as error:
                 self._say(f"Warning: {error} The run goes on from before it.")
             else:
-                return saved, round, file.read_bytes()
+                return saved, round, file.open("rb")
         return None, 0, None
 
     def _usable(self, record: RunRecord, fingerprint: Fingerprint, place: str) -> list[SavedRun]:

@@ -36,11 +36,14 @@ from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
 from fedreg.simulation import checkpoint
 from fedreg.simulation.evaluation import Measurement
-from fedreg.simulation.rounds import Simulation, State
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.sharing import SharedPrograms
+from fedreg.simulation.state import State
 
 ATTACHMENT = "attachment"
 """The file that goes with a request or an event: a checkpoint, samples or weights."""
 _covered: set[tuple[str, str | None]] = set()
+_programs = SharedPrograms()
 
 
 class _Command:
@@ -136,7 +139,7 @@ def _run(
         now["part"][0] = current.encode(errors="replace")
 
     clients = shared_data.load(request["data"], data)
-    simulation = Simulation(config, backend, clients, request["seed"], on_part)
+    simulation = Simulation(config, backend, clients, request["seed"], on_part, _programs)
     state, progress = simulation.initialize(), Progress()
     if attachment.exists():
         state, stored = checkpoint.restore(simulation, attachment)
@@ -159,14 +162,18 @@ def _run(
     def save(state: State, progress: Progress) -> None:
         with naming(attachment):
             checkpoint.save(state, {"key": request["key"], "progress": vars(progress)}, attachment)
-        command.ask("checkpoint", is_attached=True, round=state.round, modules=_modules(scratch))
+        command.ask("checkpoint", round=state.round, modules=_modules(scratch))
 
     listeners = Listeners(now["round"].fill, measure, score, save)
     options = replace(config.bench, rounds=request["rounds"])
-    state, outcome = train(simulation, options, state, progress, listeners)
+    first = [state]
+    del state
+    state, outcome = train(simulation, options, first.pop, progress, listeners)
     weights = {name: np.asarray(value, order="C") for name, value in state.weights.items()}
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))
+    # Some of it is known only now, such as the share of useful steps.
+    outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}  # type: ignore[typeddict-item]
     return outcome
 
 

@@ -74,8 +74,20 @@ class WorkerProcess:
         if is_last:
             partial.replace(self._data / name)
 
-    def begin(self, assignment: Assignment, checkpoint: bytes | None) -> None:
-        """Start a job, from a checkpoint if there is one. `poll` then follows it."""
+    def put_checkpoint(self, offset: int, block: bytes) -> None:
+        """Take a piece of the checkpoint that the next job starts from."""
+        path = self._scratch / ATTACHMENT
+        with naming(self._scratch), path.open("ab" if offset else "wb") as file:
+            file.write(block)
+
+    def get_checkpoint(self, offset: int, size: int) -> bytes:
+        """Return a piece of the checkpoint that the worker has just written."""
+        with (self._scratch / ATTACHMENT).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def begin(self, assignment: Assignment, has_checkpoint: bool) -> None:
+        """Start a job, from `put_checkpoint`'s file if it has one. `poll` then follows it."""
         # A plugin may have changed the framework's settings, which must not reach another's run.
         if self._process and not (
             self._assignment.start["backend"] == assignment.start["backend"]
@@ -84,10 +96,8 @@ class WorkerProcess:
             self.stop()
         self._assignment = assignment
         status.clear(self._scratch)
-        (self._scratch / ATTACHMENT).unlink(missing_ok=True)
-        if checkpoint is not None:
-            with naming(self._scratch):
-                (self._scratch / ATTACHMENT).write_bytes(checkpoint)
+        if not has_checkpoint:
+            (self._scratch / ATTACHMENT).unlink(missing_ok=True)
         if self._process:
             self._request()
         else:
@@ -96,7 +106,7 @@ class WorkerProcess:
     def require_start(self, start: StartMessage) -> None:
         """Raise `InputError` unless a back end starts, on the device that was asked for."""
         try:
-            self.begin(Assignment(start, None), None)
+            self.begin(Assignment(start, None), False)
             while (event := self.poll()).kind == "idle":
                 pass
         finally:

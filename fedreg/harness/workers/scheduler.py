@@ -7,6 +7,7 @@ caller's, so the files, the display and the user's callback need no locks.
 import collections
 import contextlib
 import functools
+import itertools
 import queue
 import threading
 import time
@@ -111,9 +112,13 @@ class Scheduler:
         assert recorder.job.assignment is not None
         try:
             self._upload(worker, recorder.job.files)
-            worker.begin(recorder.job.assignment, recorder.checkpoint)
+            if checkpoint := recorder.checkpoint:
+                with checkpoint:
+                    while block := checkpoint.read(BLOCK_BYTES):
+                        worker.put_checkpoint(checkpoint.tell() - len(block), block)
+            worker.begin(recorder.job.assignment, checkpoint is not None)
             while not (event := worker.poll()).is_last:
-                answer = self._call(recorder.on_event, event)
+                answer = self._call(self._on_event, worker, recorder, event)
                 if isinstance(answer, Exception):
                     raise answer
                 if event.needs_reply:
@@ -121,6 +126,14 @@ class Scheduler:
             return event
         except (InputError, PartError) as fault:  # The run's own, such as a scorer that raises.
             return worker.abort(str(fault))
+
+    def _on_event(self, worker: WorkerProcess, recorder: RunRecorder, event: WorkerEvent) -> Any:
+        # A checkpoint may hold many clients' states, so it is never in memory as a whole.
+        blocks = (worker.get_checkpoint(at, BLOCK_BYTES) for at in itertools.count(0, BLOCK_BYTES))
+        try:
+            return recorder.on_event(event, itertools.takewhile(bool, blocks))
+        except WorkerLost as lost:
+            return lost
 
     def _upload(self, worker: WorkerProcess, names: Sequence[str]) -> None:
         for name in worker.lacks(list(dict.fromkeys(names))):

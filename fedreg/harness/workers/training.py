@@ -1,15 +1,17 @@
 """One run's round loop, with its clock and its scoring. This runs in a worker."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedreg.config.core_options import BenchOptions
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.simulation.evaluation import Measurement
-from fedreg.simulation.rounds import Simulation, State
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.state import State
 
 DIVERGED_AFTER = 3
 """A run whose last so many rounds were all lost to non-finite values has diverged."""
@@ -57,23 +59,26 @@ class Listeners(NamedTuple):
 def train(
     simulation: Simulation,
     options: BenchOptions,
-    state: State,
+    start: Callable[[], State],
     progress: Progress,
     listeners: Listeners,
 ) -> tuple[State, Outcome]:
     """Run the remaining rounds. Return the last state, and how the run ended.
 
     A round's checkpoint comes before its evaluation. So it holds no trace of having been the last,
-    and a longer run that starts from it equals an unbroken one.
+    and a longer run that starts from it equals an unbroken one. `start` hands over the first state,
+    which a caller that kept it would keep in memory.
     """
-    save_at = time.perf_counter() + CHECKPOINT_S
-    runs_ahead = simulation.runtime.get("runs_ahead")
+    state, save_at = start(), time.perf_counter() + CHECKPOINT_S
     while state.round < options.rounds:
         if _is_due(state.round, options.eval_every):
             _evaluate(state, progress, listeners)
         listeners.on_round(state.round + 1)
-        rounds = _stretch(options, state.round, progress) if runs_ahead else 1
-        state = _advance(simulation, state, progress, rounds)
+        rounds = _stretch(options, state.round, progress) if simulation.plans_ahead else 1
+        with _timed(simulation, progress):
+            # No earlier state is kept, since it would hold on to the clients' earlier states.
+            for state, metrics in simulation.advance(state, rounds):  # noqa: B007, B020
+                _count(metrics, progress)
         now = time.perf_counter()
         every = options.checkpoint_every
         is_due = now >= save_at if every == "auto" else _is_due(state.round, every)
@@ -111,16 +116,20 @@ def _stretch(options: BenchOptions, round: int, progress: Progress) -> int:
     return max(1, min(options.rounds - round, affordable, *(n - round % n for n in periods)))
 
 
-def _advance(simulation: Simulation, state: State, progress: Progress, rounds: int) -> State:
+@contextlib.contextmanager
+def _timed(simulation: Simulation, progress: Progress) -> Iterator[None]:
     started, compiled = time.perf_counter(), simulation.compile_s
-    state, each = simulation.run(state, rounds)
+    yield
     progress.rounds_s += time.perf_counter() - started - (simulation.compile_s - compiled)
-    progress.compile_s = max(progress.compile_s, simulation.compile_s)
-    progress.metrics = each[-1]
-    for metrics in (metrics for metrics in each if metrics["updates"] or metrics["dropped"]):
+    # A program counts for each run that uses it, or a run's time would depend on those before it.
+    progress.compile_s = max(progress.compile_s, simulation.compile_s + simulation.shared_compile_s)
+
+
+def _count(metrics: dict[str, float], progress: Progress) -> None:
+    progress.metrics = metrics
+    if metrics["updates"] or metrics["dropped"]:
         progress.tried += 1
         progress.lost = progress.lost + 1 if metrics["rejected"] or not metrics["updates"] else 0
-    return state
 
 
 def _evaluate(state: State, progress: Progress, listeners: Listeners) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Compiling ahead of time, which both engines do."""
+"""What both engines share: compiling ahead of time, and the device's memory."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,49 +6,100 @@ from typing import Any
 import jax
 
 from fedreg import tree
-from fedreg.engine import Backend
+from fedreg.engine import Backend, Program, Stack
 from fedreg.protocol import Tree
+from fedreg_jax import convolution, precision, sorting
+from fedreg_jax.executors.stacks import DeviceStack
+from fedreg_jax.rewriting import Rule, rewritten
+
+UNKNOWN_MEMORY = 2 << 30
 
 
 class Compiling:
     """The part of an engine that compiles for the back end's first device."""
 
     backend: Backend
+    program: Program
 
     def wait(self, arrays: Tree) -> None:
         jax.block_until_ready(arrays)
 
+    def memory(self) -> int:
+        found = _first(self.backend.device).memory_stats() or {}
+        return int(found.get("bytes_limit", UNKNOWN_MEMORY) - found.get("bytes_in_use", 0))
+
+    def device_stack(self, spec: Tree, rows: int) -> Stack:
+        return DeviceStack(_first(self.backend.device), spec, rows)
+
     def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
-        return self._build(self._lower(function, arguments, ()))
+        return _compile_on(self.backend.device, function, arguments)
 
-    def _build(self, lowered: Any, may_split: bool = True) -> Callable[..., Tree]:
-        # On a CPU this pass would drop optimization barriers before they could stop a fusion.
-        passes = ["cse_barrier_expander"]
-        # With a lane on every core, splitting an operation across threads costs more than it gains.
-        passes += [] if may_split else ["cpu-parallel-task-assigner"]
-        options = {"xla_disable_hlo_passes": ",".join(passes)}
-        built: Callable[..., Tree] = lowered.compile(
-            options if self.backend.device == "cpu" else None
-        )
-        return built
+    def compile_for_host(
+        self, function: Callable[..., Tree], *arguments: Tree
+    ) -> Callable[..., Tree]:
+        compiled = _compile_on("cpu", function, arguments)
+        host, device = _first("cpu"), _first(self.backend.device)
+        return lambda *given: jax.device_put(compiled(*jax.device_put(given, host)), device)
 
-    def _lower(
+    def _lower_clients(
         self,
         function: Callable[..., Tree],
         arguments: Tree,
-        donate: Sequence[int],
+        form: convolution.Form,
+        rules: Sequence[Rule] = (),
+        donate: Sequence[int] = (),
         sharding: Any = None,
     ) -> Any:
-        device = jax.local_devices(backend=self.backend.device)[0]
-        sharding = sharding or jax.device_put(0, device).sharding
-        # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
-        with jax.default_matmul_precision("highest" if self.backend.device == "gpu" else None):
-            jitted = jax.jit(
-                function, out_shardings=sharding, donate_argnums=donate, keep_unused=bool(donate)
-            )
-            return jitted.lower(*abstract(arguments, sharding))
+        """Lower the clients' work, in the run's precision and with one form of convolution."""
+        device, asked = self.backend.device, self.program.ctx.precision
+        if rounding := precision.rules(asked, device):
+            function = rewritten(function, *rounding)
+            # The fused forms multiply other numbers than the inputs, so they would round those.
+            form = "native" if form == "fused" else form
+        with convolution.in_form(form):
+            return _lower(device, function, arguments, rules, asked, donate, sharding)
+
+
+def build(device: str, lowered: Any, may_split: bool = True) -> Callable[..., Tree]:
+    """Compile what has been lowered."""
+    # On a CPU this pass would drop optimization barriers before they could stop a fusion.
+    passes = ["cse_barrier_expander"]
+    # With a lane on every core, splitting an operation across threads costs more than it gains.
+    passes += [] if may_split else ["cpu-parallel-task-assigner"]
+    options = {"xla_disable_hlo_passes": ",".join(passes)}
+    built: Callable[..., Tree] = lowered.compile(options if device == "cpu" else None)
+    return built
 
 
 def abstract(arguments: Tree, sharding: Any = None) -> Tree:
     """Return arrays or specs as JAX describes them for tracing."""
     return tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments)
+
+
+def _compile_on(device: str, function: Callable[..., Tree], arguments: Tree) -> Callable[..., Tree]:
+    with convolution.in_form("fused" if device == "cpu" else "native"):
+        return build(device, _lower(device, function, arguments))
+
+
+def _lower(
+    device: str,
+    function: Callable[..., Tree],
+    arguments: Tree,
+    rules: Sequence[Rule] = (),
+    asked: str = "float32",
+    donate: Sequence[int] = (),
+    sharding: Any = None,
+) -> Any:
+    if device == "cpu":
+        function = rewritten(function, sorting.by_network, *rules)
+    sharding = sharding or jax.device_put(0, _first(device)).sharding
+    # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
+    with jax.default_matmul_precision(precision.MATMUL[asked] if device == "gpu" else None):
+        jitted = jax.jit(
+            function, out_shardings=sharding, donate_argnums=donate, keep_unused=bool(donate)
+        )
+        return jitted.lower(*abstract(arguments, sharding))
+
+
+def _first(device: str) -> Any:
+    return jax.local_devices(backend=device)[0]

@@ -2,61 +2,91 @@
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine import Chunk, ClientInputs, Lane, LaneEngine, Report, Shared, Steps, Sum
+from fedreg.engine import (
+    Chunk,
+    ClientInputs,
+    Lane,
+    LaneEngine,
+    PhaseShape,
+    Report,
+    Shared,
+    Steps,
+    Sum,
+)
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_jax.executors.compiling import Compiling
+from fedreg_jax import convolution_rules
+from fedreg_jax.executors.compiling import Compiling, build
+
+Compiled: TypeAlias = Callable[[Tree, Shared, Tensors, Chunk, Sum], tuple[Sum, Report]]
+"""A `Lane` that takes the run-time values first, and the sum so far last."""
 
 
 class JaxEngine(Compiling, LaneEngine):
-    _loop = "compiled"
+    # A state or an update of a model's size is then not copied into a chunk, and stays in the cache.
+    chunk_bytes = 1 << 20
+    continues_sum = True
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "loop": self._loop}
 
     def compile_lane(self, chunk: Chunk) -> Lane:
-        zeros = self.compile(lambda: _zeros(self.program.sum_spec))
-        lane = self._compile_loop(chunk, zeros) if self.program.allows_padding else None
-        if lane is None:
-            self._loop, lane = "stepwise", self._compile_stepwise(chunk, zeros)
-        # XLA sets much up at the first call, which must not count as a round's time.
-        shared = self._open(np.int32(0), self.program.initial_state)
-        self.wait(lane(shared, self.examples, self._one_client(chunk)))
-        return lane
+        program, spec = self.program, self.program.sum_spec
+        name = "lane", self.lanes == 1, tuple(tuple(self._widths(shape)) for shape in self.phases)
+        self._loop, lane, clear = program.builds.once(
+            name, (program.shared_spec, self.examples, chunk, spec), lambda: self._compile(chunk)
+        )
+        values, spent, put = self.run_time_values, self.spent, self.backend.put
 
-    def _compile_loop(self, chunk: Chunk, zeros: Callable[[], Sum]) -> Lane | None:
-        """Compile a whole chunk as one loop, unless that would be slow."""
-        arguments = (self.program.shared_spec, self.examples, chunk, self.program.sum_spec)
-        # The last argument only lends its memory to the sum.
-        lowered = self._lower(lambda *given: self._run_chunk(*given[:3]), arguments, [3])
-        # On a CPU, XLA's convolution is many times slower inside a loop than outside one.
-        if self.backend.device == "cpu" and "stablehlo.convolution" in lowered.as_text():
-            return None
-        run = self._build(lowered, may_split=self.lanes == 1)
-        return lambda *given: run(*given, self._spare(zeros))
+        def run(shared: Shared, examples: Tensors, chunk: Chunk, total: Sum | None = None) -> Tree:
+            if total is None:
+                try:
+                    total = clear(spent.pop())
+                except IndexError:
+                    total = clear(put(tree.map(lambda s: np.empty(s.shape, s.dtype), spec)))
+            return lane(values, shared, examples, chunk, total)
 
-    def _one_client(self, spec: Chunk) -> Chunk:
-        """Return a chunk in which a client takes one step of each phase."""
-        blank: Chunk = tree.map(lambda each: np.zeros(each.shape, each.dtype), spec)
-        for shape, steps in zip(self.phases, blank.phases, strict=True):
-            if shape.batch_sizes:
-                steps.offsets[1:], steps.sizes[0] = 1, shape.batch_sizes[0]
-        return blank._replace(clients=np.asarray(1, np.int32))
+        return run
 
-    def _spare(self, fresh: Callable[[], Sum]) -> Sum:
-        try:
-            return self.spent.pop()
-        except IndexError:
-            return fresh()
+    def _compile(self, chunk: Chunk) -> tuple[str, Compiled, Callable[[Sum], Sum]]:
+        program, device = self.program, self.backend.device
+        clear = build(device, self._lower_clients(_zeros, [program.sum_spec], "native", (), [0]))
+        if program.allows_padding:
+            arguments = program.shared_spec, self.examples, chunk, program.sum_spec
+            lowered = self._lower_lane(self._run_chunk, arguments, donate=3)
+            if device != "cpu" or not convolution_rules.is_slow_in_a_loop(lowered.as_text()):
+                return "compiled", self._build_lane(lowered), clear
+        return "stepwise", self._compile_stepwise(chunk), clear
 
-    def _run_chunk(self, shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
+    def _lower_lane(
+        self, function: Callable[..., Tree], arguments: Tree, donate: int | None = None
+    ) -> Any:
+        """Lower a function, with the run-time values before its arguments."""
+        is_cpu = self.backend.device == "cpu"
+        return self._lower_clients(
+            self.program.parts.taking_values(function),
+            (self.run_time_values, *arguments),
+            "fused" if is_cpu else "native",
+            [convolution_rules.channels_last],
+            () if donate is None else [1 + donate],
+        )
+
+    def _build_lane(self, lowered: Any) -> Callable[..., Tree]:
+        return build(self.backend.device, lowered, may_split=self.lanes == 1)
+
+    def _widths(self, shape: PhaseShape) -> Sequence[int]:
+        return (shape.width,) if self.program.allows_padding else shape.batch_sizes
+
+    def _run_chunk(
+        self, shared: Shared, examples: Tensors, chunk: Chunk, total: Sum
+    ) -> tuple[Sum, Report]:
         def client(index: Array, so_far: tuple[Sum, Report]) -> tuple[Sum, Report]:
             total, reports = so_far
             state, inputs = tree.map(lambda each: each[index], (chunk.states, chunk.inputs))
@@ -71,39 +101,47 @@ class JaxEngine(Compiling, LaneEngine):
             total, report = self._end(own, carry, inputs, total)
             return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
 
-        empty = (_zeros(self.program.sum_spec), _zeros(self.program.report_spec, self.capacity))
+        empty = total, _zeros(self.program.report_spec, self.capacity)
+        if self.capacity == 1:
+            return client(0, empty)
         result: tuple[Sum, Report] = jax.lax.fori_loop(0, chunk.clients, client, empty)
         return result
 
-    def _compile_stepwise(self, chunk: Chunk, zeros: Callable[[], Sum]) -> Lane:
+    def _compile_stepwise(self, chunk: Chunk) -> Compiled:
         """Compile the steps alone, to be driven from Python. Without padding, one for each size."""
-        program, build = self.program, functools.partial(self._build, may_split=self.lanes == 1)
+        program, is_padded, capacity = self.program, self.program.allows_padding, self.capacity
         own, carry, inputs = program.narrow_spec, program.carry_spec, program.inputs_spec
-        begin = self.compile(self._begin, program.shared_spec, program.client.initial_state, inputs)
-        end = build(self._lower(self._end, (own, carry, inputs, program.sum_spec), [3]))
+
+        def compile(function: Callable[..., Tree], *specs: Tree, donate: int | None = None) -> Any:
+            return self._build_lane(self._lower_lane(function, specs, donate))
+
+        begin = compile(self._begin, program.shared_spec, program.client.initial_state, inputs)
+        end = compile(self._end, own, carry, inputs, program.sum_spec, donate=3)
         compiled = {}
         for phase, (shape, spec) in enumerate(zip(self.phases, chunk.phases, strict=True)):
             blank = tree.map(lambda each: np.zeros((1, *each.shape[1:]), each.dtype), spec)
-            for width in (shape.width,) if program.allows_padding else shape.batch_sizes:
-                arguments = (own, self.examples, carry, _one_step(blank, 0, width))
+            for width in self._widths(shape):
+                arguments = own, self.examples, carry, _one_step(blank, 0, width)
                 step = functools.partial(self._step, phase)
-                compiled[phase, width] = build(self._lower(step, arguments, [2]))
+                compiled[phase, width] = compile(step, *arguments, donate=2)
+        # On a GPU the reports stay there.
+        stack = self.compile(_stacked, *[program.report_spec] * capacity)
 
-        def run_chunk(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
-            total, reports = zeros(), []
+        def run_chunk(
+            values: Tree, shared: Shared, examples: Tensors, chunk: Chunk, total: Sum
+        ) -> tuple[Sum, Report]:
+            reports = []
             for client in range(chunk.clients):
                 state, inputs = tree.map(operator.itemgetter(client), (chunk.states, chunk.inputs))
-                own, carry = begin(shared, state, inputs)
+                own, carry = begin(values, shared, state, inputs)
                 for phase, steps in enumerate(chunk.phases):
                     for index in range(steps.offsets[client], steps.offsets[client + 1]):
-                        width = (
-                            steps.rows.shape[1] if program.allows_padding else steps.sizes[index]
-                        )
+                        width = steps.rows.shape[1] if is_padded else steps.sizes[index]
                         batch = _one_step(steps, index, width)
-                        carry = compiled[phase, width](own, examples, carry, batch)
-                total, report = end(own, carry, inputs, total)
-                reports.append(tree.map(np.asarray, report))
-            return total, tree.map(lambda *each: np.stack(each), *reports)
+                        carry = compiled[phase, width](values, own, examples, carry, batch)
+                total, report = end(values, own, carry, inputs, total)
+                reports.append(report)
+            return total, stack(*reports, *[report] * (capacity - len(reports)))
 
         return run_chunk
 
@@ -128,6 +166,10 @@ class JaxEngine(Compiling, LaneEngine):
 def _one_step(steps: Steps, index: Array, width: int | None = None) -> Tree:
     rows, noise = tree.map(lambda each: each[index][:width], (steps.rows, steps.noise))
     return rows, steps.sizes[index], steps.seeds[index], noise
+
+
+def _stacked(*reports: Report) -> Tree:
+    return tree.map(lambda *each: jnp.stack(each), *reports)
 
 
 def _zeros(specs: Tree, *leading: int) -> Tree:

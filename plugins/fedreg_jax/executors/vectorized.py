@@ -1,8 +1,10 @@
 """The vectorized engine in JAX, which spreads a chunk's clients over all the devices."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import re
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +13,21 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fedreg import tree
 from fedreg.engine import VectorEngine
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_jax.executors.compiling import Compiling
+from fedreg_jax import convolution
+from fedreg_jax.executors.compiling import Compiling, build
 
-UNKNOWN_MEMORY = 2 << 30
+_SAFE: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
+
+
+class _Spread(NamedTuple):
+    """A chunk that is compiled for several devices. The server works on the first alone."""
+
+    compiled: Any
+    on_all: Any
+    on_first: Callable[[Tree], Tree]
+
+    def __call__(self, *arguments: Tree) -> Tree:
+        return self.on_first(self.compiled(*jax.device_put(arguments, self.on_all)))
 
 
 class JaxVectorEngine(Compiling, VectorEngine):
@@ -31,28 +45,69 @@ class JaxVectorEngine(Compiling, VectorEngine):
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         return jax.lax.fori_loop(0, count, body, carry)
 
-    def memory(self) -> int:
-        found = self._mesh.devices[0].memory_stats() or {}
-        return int(found.get("bytes_limit", UNKNOWN_MEMORY) - found.get("bytes_in_use", 0))
+    @functools.cached_property
+    def chunk_forms(self) -> Sequence[convolution.Form]:  # type: ignore[override]
+        """On a GPU each slot's own kernel makes a grouped convolution, which may be slow."""
+        if self.backend.device == "cpu":
+            return ["products"]
+        return ["native", "products"] if self._convolves else ["native"]
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | ({"convolution": self.chunk_form} if self._convolves else {})
 
     def is_out_of_memory(self, error: Exception) -> bool:
-        return "RESOURCE_EXHAUSTED" in str(error)
+        # XLA, CUDA, cuBLAS and cuDNN each have their own words for it.
+        signs = "RESOURCE_EXHAUSTED|out.of.memory|ALLOC(ATION)?_FAILED|failed to allocate"
+        return isinstance(error, MemoryError) or bool(re.search(signs, str(error), re.IGNORECASE))
 
     def place(self, examples: Tensors) -> Tree:
-        return super().place(examples) if self.devices == 1 else self._on_all(examples)
+        return (
+            super().place(examples)
+            if self.devices == 1
+            else jax.device_put(examples, self._sharding())
+        )
 
     def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
+        on_all = self._sharding() if self.devices > 1 else None
+        form = typing.cast(convolution.Form, self.chunk_form)
+        compiled = build(
+            self.backend.device, self._lower_clients(function, specs, form, sharding=on_all)
+        )
+        return _Spread(compiled, on_all, self.backend.put) if on_all else compiled
+
+    def chunk_memory(self, compiled: Any) -> int:
+        found = (compiled.compiled if isinstance(compiled, _Spread) else compiled).memory_analysis()
+        if found is None:
+            return 0
+        # Of its arguments, the data is there already, and the states are as large as those it returns.
+        states = sum(each.nbytes for each in tree.leaves(self.program.report_spec.state))
+        return int(found.temp_size_in_bytes + (2 if states else 1) * found.output_size_in_bytes)
+
+    def gather_rows(self, stacked: Array, rows: Array) -> Array:
+        return self._by_device(lambda own, at: own.at[at].get(**_SAFE), stacked, rows)
+
+    def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
+        return self._by_device(
+            lambda own, at, new: own.at[at].set(new, **_SAFE), stacked, rows, values
+        )
+
+    def _by_device(
+        self, function: Callable[..., Array], stacked: Array, rows: Array, *more: Array
+    ) -> Array:
+        """Index each device's share by itself, so that XLA moves no rows between devices."""
         if self.devices == 1:
-            return self.compile(function, *specs)
-        compiled = self._build(self._lower(function, specs, (), self._sharding()))
-        # The server works on the first device alone.
-        return lambda *arguments: self.backend.put(compiled(*self._on_all(arguments)))
+            return function(stacked, rows, *more)
+        arrays = stacked, rows % (len(stacked) // self.devices), *more
+        shares = (x.reshape(self.devices, len(x) // self.devices, *x.shape[1:]) for x in arrays)
+        return jax.lax.collapse(self.vectorize(function, *shares), 0, 2)
+
+    @functools.cached_property
+    def _convolves(self) -> bool:
+        """Whether the model may, going by its weights."""
+        return any(len(w.shape) == 4 for w in self.program.initial_state.weights.values())
 
     def _sharding(self, *axes: str) -> Any:
         return NamedSharding(self._mesh, PartitionSpec(*axes))
-
-    def _on_all(self, arrays: Tree) -> Tree:
-        return jax.device_put(arrays, self._sharding())
 
     def _spread(self, stacked: Tree) -> Tree:
         if self.devices == 1:

@@ -26,7 +26,7 @@ class PrivateMean(StreamingAggregator):
     runs_when_empty = True
     weighted = False
 
-    clip: float = option(0.1, "The largest L2 norm of a whole update.", above=0)
+    clip: float = option(0.1, "The largest L2 norm of a whole update.", above=0, run_time=True)
     noise_multiplier: float = option(
         1.0, "The noise's standard deviation, as a multiple of clip.", at_least=0
     )

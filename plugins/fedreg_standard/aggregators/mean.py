@@ -13,7 +13,7 @@ class WeightedMean(StreamingAggregator):
 class ClippedMean(WeightedMean):
     """The weighted mean of updates that are scaled to a bounded norm."""
 
-    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0)
+    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0, run_time=True)
 
     def row_wise(self) -> bool:
         return True

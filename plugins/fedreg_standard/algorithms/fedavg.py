@@ -67,7 +67,7 @@ class LocalSGD(ClientUpdate):
     A model's local weights are trained with the others, and kept as the client's state.
     """
 
-    client_lr: float = option(0.1, "The clients' learning rate.", at_least=0)
+    client_lr: float = option(0.1, "The clients' learning rate.", at_least=0, run_time=True)
     client_lr_schedule: Schedule = schedule_of("client_lr")
     client_momentum: float = option(0.0, "The clients' momentum.", at_least=0, below=1)
     weight_decay: float = option(0.0, "Adds this times a weight to its gradient.", at_least=0)
@@ -167,7 +167,7 @@ def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
 class ServerOptimizer(ServerUpdate):
     """Gives the pseudo-gradient to an optimizer."""
 
-    server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
+    server_lr: float = option(1.0, "The server's learning rate.", at_least=0, run_time=True)
     server_lr_schedule: Schedule = schedule_of("server_lr")
 
     def optimizer(self, rate: Array) -> Optimizer:

@@ -24,7 +24,7 @@ class ServerAdam(ServerOptimizer):
     server_lr = 0.01
     beta1: float = option(0.9, "The decay of the mean gradient.", at_least=0, below=1)
     beta2: float = option(0.99, "The decay of the mean square.", at_least=0, below=1)
-    epsilon: float = option(1e-3, "Added to the root of the mean square.", above=0)
+    epsilon: float = option(1e-3, "Added to the root of the mean square.", above=0, run_time=True)
 
     def optimizer(self, rate: Array) -> Adam:
         return Adam(rate, self.beta1, self.beta2, self.epsilon)
@@ -43,7 +43,9 @@ class ServerAdagrad(ServerOptimizer):
     """Adagrad on the pseudo-gradient."""
 
     server_lr = 0.01
-    epsilon: float = option(1e-6, "Added to the sum of squares, under the root.", above=0)
+    epsilon: float = option(
+        1e-6, "Added to the sum of squares, under the root.", above=0, run_time=True
+    )
     initial_accumulator: float = option(0.0, "The sum of squares before round 1.", at_least=0)
 
     def optimizer(self, rate: Array) -> Adagrad:

@@ -17,7 +17,7 @@ RECIPE = Recipe(
 class FedProxClient(FedAvgClient):
     """Local SGD on the loss plus mu/2 times the squared distance to the server's weights."""
 
-    mu: float = option(0.01, "The strength of the proximal term.", at_least=0)
+    mu: float = option(0.01, "The strength of the proximal term.", at_least=0, run_time=True)
 
     def gradients(
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors

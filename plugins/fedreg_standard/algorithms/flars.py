@@ -69,12 +69,14 @@ class FlarsClient(fedavg.FedAvgClient):
 class FlarsServer(ServerUpdate):
     """Momentum SGD with a rate for each tensor: its norm over the clients' mean gradient norm."""
 
-    server_lr: float = option(1.0, "The server's learning rate.", at_least=0)
+    server_lr: float = option(1.0, "The server's learning rate.", at_least=0, run_time=True)
     server_lr_schedule: Schedule = schedule_of("server_lr")
-    server_momentum: float = option(0.9, "The server's momentum.", at_least=0, below=1)
-    eeta: float = option(0.01, "The trust coefficient.", at_least=0)
+    server_momentum: float = option(
+        0.9, "The server's momentum.", at_least=0, below=1, run_time=True
+    )
+    eeta: float = option(0.01, "The trust coefficient.", at_least=0, run_time=True)
     epsilon: float = option(0.0, "Added to the mean gradient norm.", at_least=0)
-    max_ratio: float = option(1.0, "The largest rate, over server_lr.", above=0)
+    max_ratio: float = option(1.0, "The largest rate, over server_lr.", above=0, run_time=True)
     nesterov: bool = option(False, "Use Nesterov's momentum.")
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:

@@ -73,13 +73,15 @@ class GanClient(ClientUpdate):
     task_kinds = ("generation",)
 
     client_optimizer: Name = option("sgd", "The clients' optimizer, fresh in each round.")
-    client_lr: float = option(0.05, "The clients' learning rate.", at_least=0)
+    client_lr: float = option(0.05, "The clients' learning rate.", at_least=0, run_time=True)
     client_lr_schedule: Schedule = schedule_of("client_lr")
     beta1: float = option(0.5, "Adam's decay of the mean gradient.", at_least=0, below=1)
     beta2: float = option(0.9, "Adam's decay of the mean square.", at_least=0, below=1)
     batch_size: int = option(32, "Real examples in each step, and as many fakes.", at_least=1)
     steps: int = option(5, "A client's steps in each round; short data is cycled.", at_least=1)
-    gradient_penalty: float = option(10.0, "The weight of the gradient penalty.", at_least=0)
+    gradient_penalty: float = option(
+        10.0, "The weight of the gradient penalty.", at_least=0, run_time=True
+    )
     anchor_strength: float = option(0.0, _ANCHOR_HELP, at_least=0)
     weighting: Literal["examples", "uniform"] = option(
         "examples", "A client's weight: the examples that it processed, or 1."
@@ -149,11 +151,11 @@ class GanServer(ServerUpdate):
     task_kinds = ("generation",)
 
     server_optimizer: Name = option("sgd", "The optimizer that applies the aggregated delta.")
-    server_lr: float = option(1.0, "Its learning rate.", at_least=0)
+    server_lr: float = option(1.0, "Its learning rate.", at_least=0, run_time=True)
     server_lr_schedule: Schedule = schedule_of("server_lr")
     server_momentum: float = option(0.0, "Its momentum, if it is sgd.", at_least=0, below=1)
     generator_optimizer: Name = option("adam", "The generator's optimizer. Its state is kept.")
-    generator_lr: float = option(0.001, "The generator's learning rate.", at_least=0)
+    generator_lr: float = option(0.001, "The generator's learning rate.", at_least=0, run_time=True)
     generator_lr_schedule: Schedule = schedule_of("generator_lr")
     generator_steps: int = option(1, "The generator's steps in each round.", at_least=1)
     beta1: float = option(0.5, "Adam's first decay.", at_least=0, below=1, follows=True)

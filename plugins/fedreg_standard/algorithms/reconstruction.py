@@ -53,7 +53,9 @@ class Carry(NamedTuple):
 class Reconstructing(ClientUpdate):
     """The support phase, which training and evaluation share."""
 
-    recon_lr: float = option(0.1, "The local weights' learning rate.", at_least=0, follows=True)
+    recon_lr: float = option(
+        0.1, "The local weights' learning rate.", at_least=0, follows=True, run_time=True
+    )
     recon_epochs: int = option(5, "Passes over the support batches.", at_least=1, follows=True)
     recon_steps: int | None = option(50, "A cap on the support steps.", at_least=0, follows=True)
     local_init: Literal["uniform", "zeros"] = option(

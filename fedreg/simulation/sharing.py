@@ -1,0 +1,90 @@
+"""Which runs share a compiled program: those that differ only in their seed and run-time options."""
+
+import collections
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from fedreg.config.run_config import RunConfig
+from fedreg.engine.program.builds import Builds, Kept
+from fedreg.protocol import ArraySpec, Context
+from fedreg.protocol.options import Part, options_of, values_of
+from fedreg.registry.code_hashes import BUILT_IN
+
+MOST_PROGRAMS = 16
+
+
+def run_time_options(by_role: Mapping[str, Part]) -> list[tuple[str, str]]:
+    """Return the role and name of each option that compiled code can take as an input."""
+    return [
+        (role, name)
+        for role, part in by_role.items()
+        for name in _run_time(type(part))
+        if role != "model" and isinstance(getattr(part, name), float)
+    ]
+
+
+class SharedPrograms:
+    """The programs that a worker has used last."""
+
+    def __init__(self) -> None:
+        self._kept: collections.OrderedDict[Hashable, Kept] = collections.OrderedDict()
+
+    def builds(
+        self,
+        config: RunConfig,
+        by_role: Mapping[str, Part],
+        ctx: Context,
+        seed: int,
+        tables: Mapping[str, ArraySpec],
+    ) -> Builds:
+        """Return what earlier runs have built for these parts, where it is sure to be the same.
+
+        Another's part may have kept something of its run in Python, such as its initial weights.
+        So it is traced for each run, unless it has said otherwise by declaring a run-time option.
+        """
+        others = [part for role, part in by_role.items() if role != "model"]
+        if not all(
+            _first_foreign(type(part)) is object or _run_time(type(part)) for part in others
+        ):
+            return Builds({})
+        run_time = run_time_options(by_role)
+        parts = tuple(
+            (
+                role,
+                type(part),
+                repr([v for k, v in values_of(part).items() if (role, k) not in run_time]),
+            )
+            for role, part in by_role.items()
+            if role != "model"
+        )
+        # A user's model may draw constants from the seed, as well as weights.
+        model = config.parts["model"]
+        of_model = model.declaration, repr(model.values), None if model.is_built_in else seed
+        facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
+        key = parts, of_model, repr((facts, tables, run_time, config.run.padding))
+        self._kept[key] = kept = self._kept.pop(key, {})
+        if len(self._kept) > MOST_PROGRAMS:
+            self._kept.popitem(last=False)
+        return Builds(kept)
+
+
+def _run_time(part: type[Part]) -> list[str]:
+    """Return a class's run-time options. Another's subclass may branch on those that it inherits."""
+    names = [name for name, option in options_of(part).items() if option.run_time]
+    own = _first_foreign(part)
+    if own is object:
+        return names
+    return [n for n in names if all(_about(own, n) is not _about(b, n) for b in own.__bases__)]
+
+
+def _about(part: type, name: str) -> Any:
+    """Return what `option` made, which a subclass with a new default still shares with its base."""
+    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+    return next((field.metadata for field in fields if field.name == name), None)
+
+
+def _first_foreign(part: type) -> type:
+    """Return the first class of a part's that is not fedreg's. For a built-in that is `object`."""
+    ours = "fedreg", *BUILT_IN
+    return next(base for base in part.__mro__ if base.__module__.partition(".")[0] not in ours)
