@@ -1,54 +1,57 @@
 """TensorFlow as a back end."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import tensorflow as tf
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
 from fedreg_standard.models import wrapped
 from fedreg_tf import graphs, xp
-from fedreg_tf.executors.threaded import TensorFlowEngine, device_name
+from fedreg_tf.executors.compiling import device_name
+from fedreg_tf.executors.threaded import TensorFlowEngine
 from fedreg_tf.executors.vectorized import TensorFlowVectorEngine
+from fedreg_tf.layers import TensorFlowLayers
 
 
 class TensorFlowBackend(Backend):
     """TensorFlow, on the first CPU or GPU."""
 
     xp = xp
+    shares_programs = True
 
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         self._gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
+        cause = None if self._gpus or device == "cpu" else _why_no_gpu()
         if device == "gpu" and not self._gpus:
-            raise InputError(
-                "TensorFlow finds no GPU. It needs one, and its CUDA build (fedreg's extra "
-                "'tf-cuda'). To run on the CPU, use --device cpu."
-            )
+            missing = "TensorFlow finds no GPU. It needs one, and its CUDA build (fedreg's extra 'tf-cuda')."
+            raise InputError(f"{cause or missing} To run on the CPU, use --device cpu.")
+        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.draws_noise = bool(self._gpus)
         self.device = "gpu" if self._gpus else "cpu"
         # It reorders a + b + c differently in each graph, so that a seed wouldn't repeat. There is
         # no setting for one graph alone.
         tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
         if owns_process:
             tf.config.set_visible_devices(self._gpus, "GPU")
-            tf.config.experimental.enable_tensor_float_32_execution(False)
             if self.device == "cpu":
                 # With a lane on every core, splitting an operation costs more than it gains.
                 tf.config.threading.set_intra_op_parallelism_threads(1)
 
     def describe(self) -> dict[str, Any]:
-        name, precision = "cpu", "float32"
+        name = "cpu"
         if self._gpus:
             name = tf.config.experimental.get_device_details(self._gpus[0]).get(
                 "device_name", "gpu"
             )
-            if tf.config.experimental.tensor_float_32_execution_enabled():
-                precision = "tf32"
         return {
             "device_name": name,
-            "precision": precision,
+            "precision": "float32",
             "versions": {"tensorflow": tf.__version__},
         }
 
@@ -79,6 +82,18 @@ class TensorFlowBackend(Backend):
 
         return wrapped.wrap(KerasNetwork(network, data), data)
 
+    def draw_noise(self, noise: Noise, key: Array) -> Array:
+        halves = tf.cast(key, tf.int64)
+        # The raw operations, as tf.random's own can't be vectorized.
+        draw = tf.raw_ops.StatelessRandomUniform
+        if noise.distribution == "normal":
+            draw = tf.raw_ops.StatelessRandomNormal
+        return draw(shape=noise.shape, seed=halves[:2] * 2**24 + halves[2:])
+
+    def precisions(self, model: Model) -> Sequence[str]:
+        found = ["float32", "tf32"] if self._gpus else ["float32"]
+        return [*found, "bfloat16"] if isinstance(model, TensorFlowLayers) else found
+
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return graphs.trace(function, arguments)[1]
 
@@ -87,3 +102,15 @@ class TensorFlowBackend(Backend):
     ) -> Engine:
         kinds = TensorFlowVectorEngine, TensorFlowEngine
         return choose_engine(kinds, self, program, examples, phases, execution)
+
+
+def _why_no_gpu() -> str | None:
+    """Return a sentence, if the machine has NVIDIA's driver and TensorFlow might have used it."""
+    if not Path("/dev/nvidiactl").exists() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    if not tf.test.is_built_with_cuda():
+        return "This machine has a GPU, but this build of TensorFlow has no CUDA."
+    return (
+        "TensorFlow could not start this machine's GPU. It writes the cause to its log, and the "
+        "usual one is that fedreg's extra 'tf-cuda' is not installed."
+    )

@@ -30,13 +30,19 @@ def trace(function: Callable[..., Tree], arguments: Tree, xla: bool = False) -> 
 
 
 def compile_on(
-    device: str, function: Callable[..., Tree], arguments: Tree, xla: bool = False
+    device: str,
+    function: Callable[..., Tree],
+    arguments: Tree,
+    xla: bool = False,
+    tf32: bool = False,
 ) -> Callable[..., Tree]:
     """Trace `function`, and call it once, since TensorFlow optimizes a graph at its first call."""
     with tf.device(device):
         graph, specs = trace(function, arguments, xla)
 
     def call(*arguments: Tree) -> Tree:
+        if "GPU" in device:  # There is no setting for one graph alone.
+            tf.config.experimental.enable_tensor_float_32_execution(tf32)
         with tf.device(device):
             leaves = [tf.convert_to_tensor(leaf) for leaf in tree.leaves(arguments)]
             return tree.unflatten(specs, graph(*leaves))

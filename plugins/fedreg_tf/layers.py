@@ -1,13 +1,14 @@
 """The built-in models' layers in TensorFlow."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from fedreg.protocol import Array, Context, Tensors
 from fedreg_standard.models import in_framework
 from fedreg_standard.models import layers as declared
-from fedreg_tf import graphs
+from fedreg_tf import dropout, graphs
 
 
 class TensorFlowLayers(declared.Layered):
@@ -19,14 +20,20 @@ class TensorFlowLayers(declared.Layered):
         x: Array,
         seed: Array = None,
     ) -> Array:
+        def product(multiply: Callable[[Array, Array], Array], x: Array, kernel: Array) -> Array:
+            if ctx.precision != "bfloat16":
+                return multiply(x, kernel)
+            return tf.cast(multiply(tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)), x.dtype)
+
         for index, layer in enumerate(layers):
             match layer:
                 case declared.Dense(name):
                     kernel = weights[f"{name}/kernel"]
                     x = _reshape(x, (kernel.shape[0],))
-                    x = tf.nn.bias_add(x @ kernel, weights[f"{name}/bias"])
+                    x = tf.nn.bias_add(product(tf.matmul, x, kernel), weights[f"{name}/bias"])
                 case declared.Conv(name, _, _, stride, padding):
-                    x = _convolve(x, weights[f"{name}/kernel"], stride, padding)
+                    convolve = functools.partial(_convolve, stride=stride, padding=padding)
+                    x = product(convolve, x, weights[f"{name}/kernel"])
                     x = tf.nn.bias_add(x, weights[f"{name}/bias"])
                 case declared.MaxPool():
                     x = tf.nn.max_pool2d(x, ksize=2, strides=2, padding="VALID")
@@ -39,9 +46,7 @@ class TensorFlowLayers(declared.Layered):
                 case declared.DepthToSpace():
                     x = tf.nn.depth_to_space(x, 2)
                 case declared.Dropout(rate) if seed is not None:
-                    key = tf.cast(seed, tf.int64) + index * 2**32
-                    # The raw operation, as tf.random's own can't be vectorized.
-                    kept = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(x), seed=key) >= rate
+                    kept = dropout.uniform(x, seed, index, ctx.device) >= rate
                     x = tf.where(kept, x / (1 - rate), 0.0)
         return x
 

@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
 
 from fedreg import InputError
 from fedreg.engine import Engine, PhaseShape, Program
-from fedreg.protocol import Tensors
+from fedreg.protocol import Model, Tensors
 from fedreg_tf.backend import TensorFlowBackend
 from fedreg_tff import reference
 from fedreg_tff.engine import LoweredEngine
@@ -23,6 +23,8 @@ from fedreg_tff.reference.engine import ReferenceEngine
 class FederatedBackend(TensorFlowBackend):
     """TensorFlow's parts, trained by TFF's executor on the CPU."""
 
+    shares_programs = False
+
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         if device == "gpu":
             raise InputError("It runs on the CPU only. Use --device cpu or auto.")
@@ -31,6 +33,9 @@ class FederatedBackend(TensorFlowBackend):
     def describe(self) -> dict[str, Any]:
         found = super().describe()
         return found | {"versions": {"tff": tff.__version__, **found["versions"]}}
+
+    def precisions(self, model: Model) -> Sequence[str]:
+        return ["float32"]
 
     def engine(
         self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str

@@ -23,6 +23,8 @@ from fedreg.machine import cores
 from fedreg.protocol import Tensors, Tree
 
 MOST_CLIENTS = 256
+MOST_BYTES = 30 << 20
+"""Of a chunk's reports and noise. From 32 MB on, glibc asks the system for new pages each time."""
 Lane: TypeAlias = Callable[[Shared, Tensors, Chunk], tuple[Sum, Report]]
 """From (shared, examples, chunk) to the chunk's sum and its clients' reports, stacked."""
 
@@ -34,8 +36,6 @@ class LaneEngine(CompiledEngine):
     fixed order. So the threads' timing never changes a result.
     """
 
-    chunk_bytes = 64 << 20
-    """The most that a chunk's states, updates and noise may take, unless it has one client."""
     continues_sum = False
     """Whether a lane takes a fourth argument: the sum to add to and overwrite, or None at first."""
 
@@ -55,7 +55,7 @@ class LaneEngine(CompiledEngine):
         super().__init__(backend, program, phases)
         self.examples = backend.put(examples)
         self._pool = ThreadPoolExecutor(max(1, self.lanes - 1), thread_name_prefix="fedreg-lane")
-        affordable = self.chunk_bytes // nbytes((program.report_spec, program.inputs_spec))
+        affordable = MOST_BYTES // nbytes((program.report_spec, program.inputs_spec))
         share = math.ceil(HEADROOM * program.cohort_size / self.lanes)
         self.capacity = max(1, min(share, affordable, MOST_CLIENTS))
         self._device_turn: Any = contextlib.nullcontext()

@@ -30,8 +30,6 @@ Compiled: TypeAlias = Callable[[Tree, Shared, Tensors, Chunk, Sum], tuple[Sum, R
 
 
 class JaxEngine(Compiling, LaneEngine):
-    # A state or an update of a model's size is then not copied into a chunk, and stays in the cache.
-    chunk_bytes = 1 << 20
     continues_sum = True
 
     def describe(self) -> dict[str, Any]:
@@ -102,8 +100,6 @@ class JaxEngine(Compiling, LaneEngine):
             return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
 
         empty = total, _zeros(self.program.report_spec, self.capacity)
-        if self.capacity == 1:
-            return client(0, empty)
         result: tuple[Sum, Report] = jax.lax.fori_loop(0, chunk.clients, client, empty)
         return result
 

@@ -40,9 +40,7 @@ class Krum(CohortAggregator):
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
         xp, count = ctx.xp, cohort.weights.shape[0]
-        rows = xp.concat(
-            [xp.reshape(each, (count, -1)) for each in cohort.updates.values()], axis=1
-        )
+        rows = [xp.reshape(each, (count, -1)) for each in cohort.updates.values()]
         neighbours = max(1, count - self._faulty(count) - 2)
         scores = xp.sum(xp.sort(_squared_distances(xp, rows), axis=1)[:, :neighbours], axis=1)
         best = xp.argsort(scores)[: self.keep]
@@ -54,14 +52,16 @@ class Krum(CohortAggregator):
         return updates // 5 if self.f is None else self.f
 
 
-def _squared_distances(xp: Any, rows: Array) -> Array:
-    """Return those between all rows. A row's to itself, and any that overflows, is infinite."""
-    # Products lose precision far from the origin, so it moves to a row that is no outlier.
-    typical = xp.argsort(xp.sum(xp.square(rows), axis=1))[(rows.shape[0] - 1) // 2]
-    rows = rows - xp.take(rows, typical, axis=0)
-    products, squares = xp.matmul(rows, xp.permute_dims(rows, (1, 0))), xp.sum(rows * rows, axis=1)
+def _squared_distances(xp: Any, tensors: Sequence[Array]) -> Array:
+    """Return those between all updates. One's to itself, and any that overflows, is infinite."""
+    places = xp.arange(tensors[0].shape[0])
+    # Products lose precision far from the origin, so it moves to an update that is no outlier.
+    norms = sum(xp.sum(xp.square(rows), axis=1) for rows in tensors)
+    typical = xp.argsort(norms)[(tensors[0].shape[0] - 1) // 2]
+    moved = (rows - xp.take(rows, typical, axis=0) for rows in tensors)
+    products = sum(xp.matmul(rows, xp.permute_dims(rows, (1, 0))) for rows in moved)
+    squares = xp.sum(xp.where(places[:, None] == places, products, 0.0), axis=1)
     # Made symmetric, so that a tie goes to the first client on every back end.
     distances = squares[:, None] + squares - (products + xp.permute_dims(products, (1, 0)))
-    places = xp.arange(rows.shape[0])
     is_valid = xp.logical_and(xp.isfinite(distances), places[:, None] != places)
     return xp.where(is_valid, xp.maximum(distances, 0.0), xp.inf)

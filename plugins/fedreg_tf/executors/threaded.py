@@ -1,6 +1,7 @@
 """The lane engine in TensorFlow: a chunk of clients is one graph, which XLA may compile."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -9,9 +10,10 @@ from typing import Any
 import tensorflow as tf
 
 from fedreg import tree
-from fedreg.engine import Backend, Chunk, ClientInputs, Lane, LaneEngine, Report, Shared, Steps, Sum
+from fedreg.engine import Chunk, ClientInputs, Lane, LaneEngine, Report, Shared, Steps, Sum
 from fedreg.protocol import Array, Tensors, Tree
 from fedreg_tf import graphs
+from fedreg_tf.executors.compiling import Compiling
 
 TINY_STEP = 1_000_000
 """Up to so many weights times examples, a step's time goes to dispatching, which XLA saves."""
@@ -23,41 +25,25 @@ INDEXING = "Gather|Scatter|Segment"
 """XLA doesn't report an index that is out of range."""
 
 
-def device_name(backend: Backend) -> str:
-    """Return TensorFlow's name for the back end's device."""
-    return f"/{backend.device.upper()}:0"
-
-
-class Compiling:
-    """The part of an engine that traces graphs for the back end's device."""
-
-    backend: Backend
-
-    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
-        return graphs.compile_on(device_name(self.backend), function, arguments)
-
-    def wait(self, arrays: Tree) -> None:
-        if self.backend.device == "gpu":
-            tf.test.experimental.sync_devices()
-
-
 class TensorFlowEngine(Compiling, LaneEngine):
-    _loop = "graph"
-
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "loop": self._loop}
 
     def compile_lane(self, chunk: Chunk) -> Lane:
-        device = device_name(self.backend)
-        arguments = self.program.shared_spec, self.examples, chunk
-        if self.backend.device == "cpu" and self.program.allows_padding and self._has_tiny_steps():
+        program, values = self.program, self.run_time_values
+        arguments = values, program.shared_spec, self.examples, chunk
+        run = program.parts.taking_values(self._run_chunk)
+        is_tiny = self.backend.device == "cpu" and program.allows_padding and self._has_tiny_steps()
+
+        def compile() -> tuple[str, Callable[..., Tree]]:
             # What XLA can't take runs as a graph, which reports a part's faults too.
             with contextlib.suppress(Exception):
-                if self._suits_xla(chunk):
-                    lane = graphs.compile_on(device, self._run_chunk, arguments, xla=True)
-                    self._loop = "compiled"
-                    return lane
-        return self.compile(self._run_chunk, *arguments)
+                if is_tiny and self._suits_xla(chunk):
+                    return "compiled", self._compile_clients(run, arguments, xla=True)
+            return "graph", self._compile_clients(run, arguments)
+
+        self._loop, lane = program.builds.once(("lane", is_tiny), arguments, compile)
+        return functools.partial(lane, values)
 
     def _has_tiny_steps(self) -> bool:
         specs = self.program.narrow_spec.broadcast.weights.values()

@@ -8,10 +8,7 @@ from fedreg import tree
 from fedreg.engine import VectorEngine
 from fedreg.protocol import Array, Tree
 from fedreg_tf import graphs
-from fedreg_tf.executors.threaded import Compiling
-
-MEMORY = {"cpu": 2 << 30, "gpu": 8 << 30}
-"""TensorFlow doesn't tell what a device has. Too high a guess only costs a few more traces."""
+from fedreg_tf.executors.compiling import Compiling
 
 
 class TensorFlowVectorEngine(Compiling, VectorEngine):
@@ -38,8 +35,11 @@ class TensorFlowVectorEngine(Compiling, VectorEngine):
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         return graphs.loop(tf.constant(0), count, body, carry)
 
-    def memory(self) -> int:
-        return MEMORY[self.backend.device]
+    def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
+        return self._compile_clients(function, specs)
+
+    def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
+        return tf.tensor_scatter_nd_update(stacked, rows[:, None], values)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)

@@ -1,0 +1,50 @@
+"""What both engines share: tracing graphs for the device, and its memory."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from fedreg.engine import Backend, Program, Stack
+from fedreg.protocol import Tree
+from fedreg_tf import graphs
+from fedreg_tf.executors.stacks import DeviceStack
+
+MEMORY = {"cpu": 2 << 30, "gpu": 8 << 30}
+"""TensorFlow doesn't tell what a device has. Too high a guess only costs a few more traces."""
+
+
+def device_name(backend: Backend) -> str:
+    """Return TensorFlow's name for the back end's device."""
+    return f"/{backend.device.upper()}:0"
+
+
+class Compiling:
+    """The part of an engine that traces graphs for the back end's device."""
+
+    backend: Backend
+    program: Program
+
+    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        return graphs.compile_on(device_name(self.backend), function, arguments)
+
+    def compile_for_host(
+        self, function: Callable[..., Tree], *arguments: Tree
+    ) -> Callable[..., Tree]:
+        return graphs.compile_on("/CPU:0", function, arguments)
+
+    def wait(self, arrays: Tree) -> None:
+        if self.backend.device == "gpu":
+            tf.test.experimental.sync_devices()
+
+    def memory(self) -> int:
+        return MEMORY[self.backend.device]
+
+    def device_stack(self, spec: Tree, rows: int) -> Stack:
+        return DeviceStack(device_name(self.backend), spec, rows)
+
+    def _compile_clients(
+        self, function: Callable[..., Tree], arguments: Tree, xla: bool = False
+    ) -> Callable[..., Tree]:
+        """Compile the clients' work, in the run's precision."""
+        tf32 = self.program.ctx.precision == "tf32"
+        return graphs.compile_on(device_name(self.backend), function, arguments, xla, tf32)
