@@ -107,18 +107,23 @@ def command(
     )
     line = shlex.join(["fedreg", *context.obj])
     out = asked.out
+    screen = console()
+
+    def print_table(finished: files.SavedResults) -> None:
+        """This comes before the figures, which take longer to draw than a short run to train."""
+        table = text.as_text(summaries_of(files.merged({"": finished})), screen.width)
+        screen.print(f"{table}\n\nSaved in {out / files.FILE}", soft_wrap=True)
+
     try:
         with stopping.cleanly():
-            finished = run_study(asked, line, progress=True, on_saved=html.write_own_page)
+            finished = run_study(asked, line, True, html.write_own_page, on_finished=print_table)
     except KeyboardInterrupt:
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""
         advice = f"To go on, run the same command again{but}:\n{line}"
         print(printable(f"Stopped.{kept} {advice}"), file=sys.stderr)
         raise typer.Exit(stopping.STATUS) from None
-    screen = console()
-    lines = [text.as_text(summaries_of(files.merged({"": finished})), screen.width), ""]
-    lines += [f"Saved in {out / files.FILE}", f"Report: {out / html.FILE}"]
+    lines = [f"Report: {out / html.FILE}"]
     lines += [
         f"Samples: {out / r['picture']}" for r in finished.runs if r["picture"] and not r["seed"]
     ]

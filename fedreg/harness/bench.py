@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedreg import machine
 from fedreg.errors import InputError
 from fedreg.harness.jobs import Job, JobFactory
 from fedreg.harness.progress import Display
@@ -19,7 +18,8 @@ from fedreg.harness.study import tuning
 from fedreg.harness.study.expand import Run, expand
 from fedreg.harness.study.spec import Study
 from fedreg.harness.workers import dask
-from fedreg.harness.workers.process import IN_WORKER, WorkerProcess, interpreter
+from fedreg.harness.workers.local import LocalWorkers
+from fedreg.harness.workers.process import IN_WORKER
 from fedreg.harness.workers.scheduler import Scheduler
 from fedreg.registry import catalog
 from fedreg.results.files import SavedResults
@@ -33,10 +33,12 @@ def run_study(
     progress: bool,
     on_saved: Callable[[SavedResults], object],
     callback: Callback | None = None,
+    on_finished: Callable[[SavedResults], object] = lambda results: None,
 ) -> SavedResults:
     """Run a study. Bad input raises `InputError` before any run; a run's fault is in its record.
 
     `on_saved` gets whatever was saved, even if the study is cut off, while its folder is locked.
+    Before that, `on_finished` gets the results of a study that has come to its end.
     """
     if os.environ.get(IN_WORKER):
         raise InputError(
@@ -54,17 +56,23 @@ def run_study(
         for note in notes:
             display.say(note)
         temporary = stack.enter_context(scratch.folder())
-        factory = JobFactory(known, study.device, temporary)
-        jobs = _prepared(runs, factory, display)
         trials = tuning.trials_of(runs, {})
+        local = None
+        if study.cluster is None:
+            count = min(study.jobs, len(runs) + len(trials))
+            local = stack.enter_context(LocalWorkers(count, study.device, temporary, display.say))
+        factory = JobFactory(known, study.device, temporary, local.device_of if local else None)
+        if local and (first := next((run for run in (*trials, *runs) if not run.skipped), None)):
+            local.start(factory.start(first.backend))
+        jobs = _prepared(runs, factory, display)
         trial_jobs = _prepared(trials, factory, display)
         require_baseline([job.record for job in jobs])
 
-        cluster, workers = None, []
-        if study.cluster is None:
-            workers = _local_workers(study, [*jobs, *trial_jobs], temporary, display.say)
-        else:
-            cluster = stack.enter_context(dask.connected(study.cluster))
+        cluster = (
+            stack.enter_context(dask.connected(study.cluster))
+            if study.cluster is not None
+            else None
+        )
         output = stack.enter_context(output_dir.claim(study.out, display.say))
         writer = ResultsWriter(blank, output, display)
         stack.callback(writer.close, on_saved)
@@ -72,7 +80,7 @@ def run_study(
         if cluster:
             stack.enter_context(dask.Pool(cluster, scheduler, study.device, display.say))
         stack.enter_context(scheduler)
-        for worker in workers:
+        for worker in local.workers if local else ():
             scheduler.add(worker)
 
         tried: dict[int, list[tuple[Run, RunRecord]]] = {}
@@ -92,9 +100,12 @@ def run_study(
                 winner = replace(run, config=winner.config)
                 jobs[place] = _tuned(winner, summary, jobs[place], own, factory)
         scheduler.run(writer.enter("runs", jobs))
-    results = writer.results()
-    if all(run["status"] == "skipped" for run in results.runs):
-        raise InputError(f"Nothing could run. {results.runs[0]['error']}")
+        results = writer.results()
+        if all(run["status"] == "skipped" for run in results.runs):
+            raise InputError(f"Nothing could run. {results.runs[0]['error']}")
+        writer.settle()
+        display.close()
+        on_finished(results)
     return results
 
 
@@ -123,22 +134,6 @@ def _varied(study: Study) -> set[str]:
     every = [study.settings, *(entry.settings for entry in study.entries)]
     keys = {k for each in every for k, v in {**each.grid, **each.tune}.items() if len(v) > 1}
     return keys.union(*(entry.settings.keys() for entry in study.entries if not entry.label))
-
-
-def _local_workers(
-    study: Study, jobs: Sequence[Job], folder: Path, say: Callable[[str], None]
-) -> list[WorkerProcess]:
-    """Return this machine's workers. With several, each has a GPU of its own if there are any."""
-    gpus = list(machine.gpus()) if study.jobs > 1 and study.device != "cpu" else []
-    if 0 < len(gpus) < study.jobs:
-        say(f"With one run a GPU, {len(gpus)} go at a time. For more, add --device cpu.")
-    places = gpus[: study.jobs] or [""] * min(study.jobs, len(jobs))
-    workers = [WorkerProcess(folder / f"worker-{n}", folder, gpu) for n, gpu in enumerate(places)]
-    for assignment in {job.backend: job.assignment for job in jobs if job.assignment}.values():
-        interpreter(assignment.start["python"], say)
-        if study.device == "gpu":
-            workers[0].require_start(assignment.start)
-    return workers
 
 
 def _tuned(

@@ -2,7 +2,7 @@
 
 import copy
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,7 +82,15 @@ class _Partition(NamedTuple):
 class JobFactory:
     """Makes jobs. It reads each data set once, and partitions it once for each setting and seed."""
 
-    def __init__(self, catalog: Catalog, device: str, folder: Path) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        device: str,
+        folder: Path,
+        device_of: Callable[[StartMessage], str] | None = None,
+    ) -> None:
+        """`device_of` gives the device that a back end will use, as far as that is known."""
+        self._device_of = device_of or (lambda start: device)
         self._catalog, self._device, self._folder = catalog, device, folder
         self._fedreg = code_hashes.of_fedreg()
         self._packed: dict[int, Mapping[str, str]] = {}
@@ -128,22 +136,16 @@ class JobFactory:
         parts = [source for source in sources if isinstance(source, Registered)]
         plugins = {id(part.plugin): part.plugin for part in parts}
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
+        start = self.start(run.backend)
         fingerprint = Fingerprint(
             key_of(config, run.seed, [hashes["sha256"], init, task.directions]),
             code_of(
                 task.task,
                 [of_backend, *origins],
                 backend.entry.requires,
-                [self._fedreg, self._device],
+                [self._fedreg, self._device_of(start)],
             ),
             min(config.bench.rounds, last_round or config.bench.rounds),
-        )
-        start = StartMessage(
-            backend=run.backend,
-            device=self._device,
-            plugin=of_backend,
-            fedreg=self._fedreg,
-            python=backend.entry.python,
         )
         request = RunRequest(
             plugins=origins,
@@ -165,6 +167,17 @@ class JobFactory:
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
         return Job(record, assignment, fingerprint, files, scorer, accountant, place, is_own)
+
+    def start(self, backend: str) -> StartMessage:
+        """Return what starts a worker for a back end."""
+        found = self._catalog.find("backend", backend)
+        return StartMessage(
+            backend=backend,
+            device=self._device,
+            plugin=self._pack(found.plugin),
+            fedreg=self._fedreg,
+            python=found.entry.python,
+        )
 
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:

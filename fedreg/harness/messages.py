@@ -39,7 +39,7 @@ class Assignment(NamedTuple):
 
     start: StartMessage
     request: RunRequest | None
-    """None only to see whether the back end starts."""
+    """None only to start the back end."""
     time_limit: float | None = None
     third_party: frozenset[int] = frozenset()
     """The third-party plugins that the worker loads for it, by identity."""

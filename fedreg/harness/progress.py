@@ -58,7 +58,12 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Take the bars off the screen."""
         if self._is_live:
+            self._is_live = False
             self._bar.stop()
 
     def say(self, line: str) -> None:

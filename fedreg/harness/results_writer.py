@@ -73,10 +73,14 @@ class ResultsWriter:
             self._saved = len(self._records)
             self._save_at = started + (time.monotonic() - started) / SAVING_SHARE
 
-    def close(self, on_saved: Callable[[SavedResults], object]) -> None:
-        """Save whatever there is, even if the study was cut off, and hand it to `on_saved`."""
+    def settle(self) -> None:
+        """Save, for the last time."""
         self.save()
         self.output.tidy()
+
+    def close(self, on_saved: Callable[[SavedResults], object]) -> None:
+        """Save whatever there is, even if the study was cut off, and hand it to `on_saved`."""
+        self.settle()
         if self.output.saved:
             on_saved(self.output.saved)
 

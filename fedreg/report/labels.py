@@ -103,7 +103,7 @@ def _is_told(fact: str, rows: Sequence[SeedGroup]) -> bool:
     seen: dict[str, set[str]] = {}
     for run in (row.first for row in rows if row.first["data"]):
         given = [(k, v) for k, v in _settings(run).items() if is_key_for(k, deciders)]
-        seen[repr(given)] = seen.get(repr(given), set()) | {_facts(run)[fact]}
+        seen[repr(given)] = seen.get(repr(given), set()) | {_facts(run).get(fact, "")}
     return all(len(texts) == 1 for texts in seen.values())
 
 
@@ -120,10 +120,13 @@ def _facts(run: RunRecord) -> dict[str, str]:
     clients = f"{data['clients']:,} clients ({partition_of(data)})"
     about = "about " if option_of(run, "run", "sampling") == "poisson" else ""
     limit = "up to " if privacy and privacy["max_epsilon"] else ""
-    return {
+    # An algorithm's or a task's default can lower it too, and must not do so unseen.
+    precision = run["runtime"].get("precision", "float32")
+    facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
         "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",
         "rounds": limit + _counted(option_of(run, "bench", "rounds"), "round"),
         "model": run["options"]["model"],
         "score_on": f"{data['test_examples']:,} {option_of(run, 'task', 'score_on')} rows",
     }
+    return facts if precision == "float32" else facts | {"precision": f"precision={precision}"}

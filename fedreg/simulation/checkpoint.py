@@ -23,7 +23,7 @@ CLIENTS = "clients/"
 
 
 def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    """Return a checkpoint's arrays but the clients', and its JSON. Raise `InputError` if damaged."""
+    """Return its arrays but the clients', and its JSON. Raise `InputError` if it is damaged."""
     try:
         with safetensors.safe_open(path, "np") as file:
             header = file.metadata() or {}

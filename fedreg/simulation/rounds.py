@@ -61,7 +61,8 @@ class Simulation:
         if precision not in (offered := backend.precisions(parts.model)):
             raise NotOnBackend(
                 f"The {config.backend} back end can't train {config.labels['model']} with "
-                f"precision={precision} on a {backend.device.upper()}. It has {' and '.join(offered)}."
+                f"precision={precision} on a {backend.device.upper()}. "
+                f"It has {' and '.join(offered)}."
             )
         privacy = parts.aggregator.privacy()
         self.ctx = Context(

@@ -1,4 +1,4 @@
-"""Which runs share a compiled program: those that differ only in their seed and run-time options."""
+"""Which runs share a compiled program: those that differ only in seed and run-time options."""
 
 import collections
 import dataclasses
@@ -62,7 +62,7 @@ class SharedPrograms:
         model = config.parts["model"]
         of_model = model.declaration, repr(model.values), None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
-        key = parts, of_model, repr((facts, tables, run_time, config.run.padding))
+        key: Any = parts, of_model, repr((facts, tables, run_time, config.run.padding))
         self._kept[key] = kept = self._kept.pop(key, {})
         if len(self._kept) > MOST_PROGRAMS:
             self._kept.popitem(last=False)
@@ -70,7 +70,7 @@ class SharedPrograms:
 
 
 def _run_time(part: type[Part]) -> list[str]:
-    """Return a class's run-time options. Another's subclass may branch on those that it inherits."""
+    """Return a class's run-time options. A user's subclass may branch on those it inherits."""
     names = [name for name, option in options_of(part).items() if option.run_time]
     own = _first_foreign(part)
     if own is object:

@@ -76,7 +76,7 @@ def blocks(path: Path, name: str) -> Iterator[NDArray[Any]]:
     """Yield a stacked array in runs of rows."""
     first, rows = 0, 1
     while first < rows:
-        # It is opened for each, since the pages that have been read stay in memory while it is open.
+        # It is opened for each, since what has been read stays in memory while the file is open.
         with safetensors.safe_open(path, "np") as file:
             rows, *row = file.get_slice(name).get_shape()
             if rows * math.prod(row) <= BLOCK_VALUES:
@@ -95,5 +95,5 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 @functools.cache
 def _name_of(dtype: np.dtype[Any]) -> str:
     """Return the format's name for a type."""
-    ((_, entry),) = safetensors.deserialize(safetensors.numpy.save({"": np.zeros(1, dtype)}))
+    ((_, entry),) = safetensors.deserialize(safetensors.numpy.save({"": np.zeros(1, dtype)}))  # type: ignore[no-untyped-call]
     return str(entry["dtype"])

@@ -77,7 +77,7 @@ class State:
     counters: Mapping[str, int]
 
 
-State.clients = _Fetched()  # type: ignore[assignment, misc]
+State.clients = _Fetched()  # type: ignore[assignment]
 
 
 def client_states(state: State) -> ClientStates:

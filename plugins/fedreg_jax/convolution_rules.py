@@ -35,8 +35,9 @@ def pooled(equation: Equation, source: Source) -> Swap | None:
         return None
     absorbed, bias, x = [], [], equation.invars[0]
     # Adding a bias and ReLU keep the order of a channel's values, so the pool can come first.
-    if has_relu := bool((before := source(x)) and computes(before, jax.nn.relu)):
+    if (before := source(x)) and computes(before, jax.nn.relu):
         absorbed, x = [before], before.invars[0]
+    has_relu = bool(absorbed)
     if (before := source(x)) and _is_bias(before):
         absorbed, (x, *bias) = [*absorbed, before], before.invars
     before = source(x)

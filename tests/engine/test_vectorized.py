@@ -70,7 +70,7 @@ def test_the_vectorized_harness_runs_ahead_between_evaluations_with_the_same_his
             save=lambda state, _: saved.append(state.round),
         )
         options = BenchOptions(rounds=11, eval_every=4, checkpoint_every=6)
-        train(process._simulation, options, process.initialize(), progress, tell)
+        train(process._simulation, options, process.initialize, progress, tell)
         assert saved == [6, 11]
         return {row["round"]: row["loss"] for row in progress.history}
 

@@ -18,20 +18,20 @@ OUTCOMES = {
 class Scripted:
     """A process on a clock of its own. A round takes 1 s, an evaluation 100, a save 1,000."""
 
-    runtime = types.MappingProxyType({})
+    plans_ahead, shared_compile_s = False, 3
 
     def __init__(self, script, losses):
-        self.script, self.losses, self.now, self.compile_s = script, iter(losses), 0, 7
+        self.script, self.losses, self.now, self.compile_s = script, iter(losses), 0, 4
 
     def initialize(self):
         return types.SimpleNamespace(round=0, counters={"bytes_up": 0, "bytes_down": 0})
 
-    def run(self, state, rounds):
+    def advance(self, state, rounds):
         late_compilation = 10 * (state.round == 2)
         self.now += 1 + late_compilation
         self.compile_s += late_compilation
         new = types.SimpleNamespace(round=state.round + 1, counters=state.counters)
-        return new, [OUTCOMES[self.script[state.round]]]
+        yield new, OUTCOMES[self.script[state.round]]
 
     def save(self, state, progress):
         self.now += 1000
@@ -55,7 +55,7 @@ def train(monkeypatch):
         options = BenchOptions(rounds=len(script), eval_every=eval_every)
         tell = training.Listeners(lambda _: None, process.measure, process.score, process.save)
         progress = training.Progress()
-        _, outcome = training.train(process, options, process.initialize(), progress, tell)
+        _, outcome = training.train(process, options, process.initialize, progress, tell)
         return outcome, progress.history
 
     return run

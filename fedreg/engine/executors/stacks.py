@@ -15,7 +15,7 @@ ALIGNMENT = 64
 
 
 class Stack:
-    """So many rows, each a tree like `spec`. This one is on the host, and a subclass on a device."""
+    """So many rows, each a tree like `spec`, on the host. A subclass keeps them on a device."""
 
     def __init__(self, spec: Tree, rows: int) -> None:
         self._arrays = tree.map(lambda each: aligned((rows, *each.shape), each.dtype), spec)

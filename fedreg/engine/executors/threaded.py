@@ -68,7 +68,9 @@ class LaneEngine(CompiledEngine):
         self._lane = self.compile_lane(self._packer.spec)
         if self._has_stacks:  # An engine that compiles nothing has nothing to set up.
             chunk = self._packer.rehearsal(1)
-            self._rehearse(1, self.capacity, lambda *given: self._run(*given, chunk, None))
+            self._rehearse(
+                1, self.capacity, lambda shared, own: self._run(shared, own, chunk, None)
+            )
         self.compile_s = time.perf_counter() - started
 
     @abstractmethod
@@ -101,7 +103,7 @@ class LaneEngine(CompiledEngine):
                 self.wait(report.summary)
                 with self._device_turn:
                     reports.take(group, report)
-            return self._zero if total is None else total  # type: ignore[no-any-return]
+            return self._zero if total is None else total
 
         first, *others = assign(plan.steps, self.lanes)
         running = [self._pool.submit(run_lane, members) for members in others]

@@ -121,7 +121,7 @@ class VectorEngine(CompiledEngine):
         return found
 
     def pack_ahead(self, plan: Plan) -> Plan:
-        """Return a plan with its chunks on the device. Another thread may do this during a round."""
+        """Return a plan with its chunks on the device. Any thread may do this, at any time."""
         return self._packer.ahead(plan, min(PACKED_BYTES, self._room // 16))
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:

@@ -34,7 +34,7 @@ class Fingerprint(NamedTuple):
     key: str
     """A hash of its settings, seed and data."""
     code: str
-    """A hash of the source, the versions and the device that was asked for."""
+    """A hash of the source, the versions and the device."""
     rounds: int
 
 

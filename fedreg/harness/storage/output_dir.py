@@ -55,6 +55,7 @@ class OutputDir:
             self._earlier.unlink()
         else:
             self._say(f"The folder's earlier results are kept in {self._earlier}.")
+        self._earlier = None
 
 
 @contextlib.contextmanager

@@ -82,7 +82,7 @@ def main(scratch: Path, data: Path) -> None:
         traceback.print_exc()
         command.send("error", cause=str(error))
         return
-    command.send("ready")
+    command.send("ready", device=backend.device)
     while True:
         request: RunRequest = command.receive()
         try:
@@ -173,7 +173,7 @@ def _run(
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))
     # Some of it is known only now, such as the share of useful steps.
-    outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}  # type: ignore[typeddict-item]
+    outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}
     return outcome
 
 

@@ -57,6 +57,8 @@ class WorkerProcess:
         self._assignment: Assignment  # The latest job, which `begin` sets.
         self._requested_at: float | None = None
         """When the worker got its run. None while it is starting."""
+        self._device: str | None = None
+        """What its back end runs on, once it is ready."""
 
     def describe(self) -> tuple[str, Machine]:
         """Return the host's name, and the machine."""
@@ -98,22 +100,23 @@ class WorkerProcess:
         status.clear(self._scratch)
         if not has_checkpoint:
             (self._scratch / ATTACHMENT).unlink(missing_ok=True)
-        if self._process:
-            self._request()
-        else:
+        if not self._process:
             self._start()
+        elif self._device:
+            self._request()
 
-    def require_start(self, start: StartMessage) -> None:
-        """Raise `InputError` unless a back end starts, on the device that was asked for."""
-        try:
-            self.begin(Assignment(start, None), False)
-            while (event := self.poll()).kind == "idle":
-                pass
-        finally:
-            self.stop()
-        if event.kind == "error":
-            cause = event.fields["cause"]
-            raise InputError(f"The {start['backend']} back end doesn't start: {cause}")
+    def warm_up(self, start: StartMessage) -> None:
+        """Start a back end for jobs to come, without waiting for it."""
+        self.begin(Assignment(start, None), False)
+
+    def started_device(self, start: StartMessage) -> str:
+        """Start a back end, and return the device that it chose. Raise `InputError` if it fails."""
+        self.warm_up(start)
+        while self._device is None:
+            if (event := self.poll()).kind == "error":
+                cause = event.fields["cause"]
+                raise InputError(f"The {start['backend']} back end doesn't start: {cause}")
+        return self._device
 
     def poll(self, seconds: float = POLL_S) -> WorkerEvent:
         """Wait a little for the next event. A worker that dies or runs too long gives an error."""
@@ -125,6 +128,7 @@ class WorkerProcess:
         if event.kind == "error" or ended is not None:
             self._require_room(event)
         if event.kind == "ready":
+            self._device = event.fields["device"]
             self._request()
         elif event.kind == "error" and since is None:
             return self.abort(event.fields["cause"])
@@ -173,7 +177,7 @@ class WorkerProcess:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch))
 
     def _start(self) -> None:
-        self._requested_at = None
+        self._requested_at = self._device = None
         python = interpreter(self._assignment.start["python"], lambda line: None)
         # -P keeps the current folder off the path, where a user's file could shadow a module.
         command = [python, "-P", "-u", "-m", "fedreg.harness.workers.main"]

@@ -48,12 +48,16 @@ class Scheduler:
         self._losses: collections.Counter[Job] = collections.Counter()
         self._threads: list[threading.Thread] = []
         self._over = threading.Event()
+        self._news = threading.Condition()
+        """Wakes the idle workers' threads."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._over.set()
+        with self._news:
+            self._news.notify_all()
         deadline = time.monotonic() + SHUTDOWN_S
         for thread in list(self._threads):
             thread.join(max(0, deadline - time.monotonic()))
@@ -80,7 +84,9 @@ class Scheduler:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Start the jobs in their order, and return when all have ended."""
-        self._waiting.extend(jobs)
+        with self._news:
+            self._waiting.extend(jobs)
+            self._news.notify_all()
         while self._waiting or self._hosts:
             with contextlib.suppress(queue.Empty):
                 callback, result = self._callbacks.get(timeout=POLL_S)
@@ -95,7 +101,8 @@ class Scheduler:
                     self._call(self._end, recorder, self._follow(worker, recorder))
                     recorder = None
                 else:
-                    self._over.wait(POLL_S)
+                    with self._news:
+                        self._news.wait_for(lambda: self._waiting or self._over.is_set(), POLL_S)
         except WorkerLost as lost:
             if recorder:
                 self.post(functools.partial(self._retry, recorder, str(lost)))

@@ -6,10 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import jinja2
-
 from fedreg.printing import printable
-from fedreg.report.figures import drawings_of
 from fedreg.report.summary import TaskSummary, summaries_of
 from fedreg.report.tables import agreement_table, tables_of
 from fedreg.results.files import SavedResults, merged
@@ -22,6 +19,11 @@ FILE, FIGURES = "report.html", "figures"
 
 def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
     """Write the page and the figures of some results, and return the page's path."""
+    # Imported here, since a table must not wait for them.
+    import jinja2
+
+    from fedreg.report.figures import drawings_of
+
     runs, sections = merged(folders), []
     for summary in summaries_of(runs):
         drawings = drawings_of(summary)

@@ -4,7 +4,8 @@ import functools
 import re
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +20,8 @@ from fedreg_jax.executors.compiling import Compiling, build
 _SAFE: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 
-class _Spread(NamedTuple):
+@dataclass(frozen=True)
+class _Spread:
     """A chunk that is compiled for several devices. The server works on the first alone."""
 
     compiled: Any
@@ -79,9 +81,9 @@ class JaxVectorEngine(Compiling, VectorEngine):
         found = (compiled.compiled if isinstance(compiled, _Spread) else compiled).memory_analysis()
         if found is None:
             return 0
-        # Of its arguments, the data is there already, and the states are as large as those it returns.
-        states = sum(each.nbytes for each in tree.leaves(self.program.report_spec.state))
-        return int(found.temp_size_in_bytes + (2 if states else 1) * found.output_size_in_bytes)
+        # Of its arguments only the states are large and new. The results have as many.
+        copies = 2 if self.program.client.keeps_state else 1
+        return int(found.temp_size_in_bytes + copies * found.output_size_in_bytes)
 
     def gather_rows(self, stacked: Array, rows: Array) -> Array:
         return self._by_device(lambda own, at: own.at[at].get(**_SAFE), stacked, rows)

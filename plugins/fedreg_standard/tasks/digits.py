@@ -1,5 +1,6 @@
 """The UCI handwritten digits (Alpaydin and Kaynak), as scikit-learn ships them."""
 
+import importlib.metadata
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,6 +9,8 @@ import numpy as np
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg_standard.tasks.generation import DEFAULTS, Generative
+
+FILE = "sklearn/datasets/data/digits.csv.gz"
 
 
 class Digits(Task):
@@ -34,15 +37,12 @@ class Digits(Task):
     clients = 30
 
     def read(self) -> Dataset:
-        from sklearn.datasets import load_digits  # Slow to import, and absent from some workers.
-
         if self.data or self.test_data:
             raise InputError(f"The digits are built in. For your file, use -t {self.kind}.")
-        digits = load_digits()
-        columns = {
-            "x": (digits.images / 16).astype(np.float32),
-            "y": digits.target.astype(np.int32),
-        }
+        # Its file is read without importing scikit-learn, which would take a second.
+        package = importlib.metadata.distribution("scikit-learn")
+        rows = np.loadtxt(str(package.locate_file(FILE)), np.float32, delimiter=",")
+        columns = {"x": rows[:, :-1].reshape(-1, 8, 8) / 16, "y": rows[:, -1].astype(np.int32)}
         return Dataset(DataSpec((8, 8), 10), Examples(columns))
 
 
