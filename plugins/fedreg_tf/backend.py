@@ -29,7 +29,10 @@ class TensorFlowBackend(Backend):
         self._gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")[:1]
         cause = None if self._gpus or device == "cpu" else _why_no_gpu()
         if device == "gpu" and not self._gpus:
-            missing = "TensorFlow finds no GPU. It needs one, and its CUDA build (fedreg's extra 'tf-cuda')."
+            missing = (
+                "TensorFlow finds no GPU. It needs one, and its CUDA build (fedreg's extra "
+                "'tf-cuda')."
+            )
             raise InputError(f"{cause or missing} To run on the CPU, use --device cpu.")
         self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
         self.draws_noise = bool(self._gpus)

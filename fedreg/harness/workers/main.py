@@ -82,6 +82,7 @@ def main(scratch: Path, data: Path) -> None:
         traceback.print_exc()
         command.send("error", cause=str(error))
         return
+    gc.freeze()  # The framework's objects stay, and collecting after each run needn't visit them.
     command.send("ready", device=backend.device)
     while True:
         request: RunRequest = command.receive()

@@ -25,8 +25,11 @@ from fedreg.protocol import Array, Tensors, Tree
 from fedreg_jax import convolution_rules
 from fedreg_jax.executors.compiling import Compiling, build
 
-Compiled: TypeAlias = Callable[[Tree, Shared, Tensors, Chunk, Sum], tuple[Sum, Report]]
-"""A `Lane` that takes the run-time values first, and the sum so far last."""
+Compiled: TypeAlias = Callable[[Tree, Shared, Tensors, Chunk, Array, Sum], tuple[Sum, Report]]
+"""A `Lane` that takes the run-time values first, and last whether to add to a sum, and that sum.
+
+A sum that is not added to only lends its memory to the result.
+"""
 
 
 class JaxEngine(Compiling, LaneEngine):
@@ -38,30 +41,30 @@ class JaxEngine(Compiling, LaneEngine):
     def compile_lane(self, chunk: Chunk) -> Lane:
         program, spec = self.program, self.program.sum_spec
         name = "lane", self.lanes == 1, tuple(tuple(self._widths(shape)) for shape in self.phases)
-        self._loop, lane, clear = program.builds.once(
+        self._loop, lane = program.builds.once(
             name, (program.shared_spec, self.examples, chunk, spec), lambda: self._compile(chunk)
         )
         values, spent, put = self.run_time_values, self.spent, self.backend.put
 
         def run(shared: Shared, examples: Tensors, chunk: Chunk, total: Sum | None = None) -> Tree:
-            if total is None:
-                try:
-                    total = clear(spent.pop())
-                except IndexError:
-                    total = clear(put(tree.map(lambda s: np.empty(s.shape, s.dtype), spec)))
-            return lane(values, shared, examples, chunk, total)
+            if total is not None:
+                return lane(values, shared, examples, chunk, np.True_, total)
+            try:
+                spare = spent.pop()
+            except IndexError:
+                spare = put(tree.map(lambda each: np.empty(each.shape, each.dtype), spec))
+            return lane(values, shared, examples, chunk, np.False_, spare)
 
         return run
 
-    def _compile(self, chunk: Chunk) -> tuple[str, Compiled, Callable[[Sum], Sum]]:
+    def _compile(self, chunk: Chunk) -> tuple[str, Compiled]:
         program, device = self.program, self.backend.device
-        clear = build(device, self._lower_clients(_zeros, [program.sum_spec], "native", (), [0]))
         if program.allows_padding:
-            arguments = program.shared_spec, self.examples, chunk, program.sum_spec
-            lowered = self._lower_lane(self._run_chunk, arguments, donate=3)
+            arguments = program.shared_spec, self.examples, chunk, np.True_, program.sum_spec
+            lowered = self._lower_lane(self._run_chunk, arguments, donate=4)
             if device != "cpu" or not convolution_rules.is_slow_in_a_loop(lowered.as_text()):
-                return "compiled", self._build_lane(lowered), clear
-        return "stepwise", self._compile_stepwise(chunk), clear
+                return "compiled", self._build_lane(lowered)
+        return "stepwise", self._compile_stepwise(chunk)
 
     def _lower_lane(
         self, function: Callable[..., Tree], arguments: Tree, donate: int | None = None
@@ -83,7 +86,7 @@ class JaxEngine(Compiling, LaneEngine):
         return (shape.width,) if self.program.allows_padding else shape.batch_sizes
 
     def _run_chunk(
-        self, shared: Shared, examples: Tensors, chunk: Chunk, total: Sum
+        self, shared: Shared, examples: Tensors, chunk: Chunk, adds: Array, total: Sum
     ) -> tuple[Sum, Report]:
         def client(index: Array, so_far: tuple[Sum, Report]) -> tuple[Sum, Report]:
             total, reports = so_far
@@ -99,7 +102,7 @@ class JaxEngine(Compiling, LaneEngine):
             total, report = self._end(own, carry, inputs, total)
             return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
 
-        empty = total, _zeros(self.program.report_spec, self.capacity)
+        empty = _kept_if(adds, total), _zeros(self.program.report_spec, self.capacity)
         result: tuple[Sum, Report] = jax.lax.fori_loop(0, chunk.clients, client, empty)
         return result
 
@@ -120,13 +123,14 @@ class JaxEngine(Compiling, LaneEngine):
                 arguments = own, self.examples, carry, _one_step(blank, 0, width)
                 step = functools.partial(self._step, phase)
                 compiled[phase, width] = compile(step, *arguments, donate=2)
+        kept_if = self.compile(_kept_if, np.True_, program.sum_spec)
         # On a GPU the reports stay there.
         stack = self.compile(_stacked, *[program.report_spec] * capacity)
 
         def run_chunk(
-            values: Tree, shared: Shared, examples: Tensors, chunk: Chunk, total: Sum
+            values: Tree, shared: Shared, examples: Tensors, chunk: Chunk, adds: Array, total: Sum
         ) -> tuple[Sum, Report]:
-            reports = []
+            total, reports = kept_if(adds, total), []
             for client in range(chunk.clients):
                 state, inputs = tree.map(operator.itemgetter(client), (chunk.states, chunk.inputs))
                 own, carry = begin(values, shared, state, inputs)
@@ -162,6 +166,10 @@ class JaxEngine(Compiling, LaneEngine):
 def _one_step(steps: Steps, index: Array, width: int | None = None) -> Tree:
     rows, noise = tree.map(lambda each: each[index][:width], (steps.rows, steps.noise))
     return rows, steps.sizes[index], steps.seeds[index], noise
+
+
+def _kept_if(adds: Array, total: Sum) -> Tree:
+    return tree.map(lambda each: jnp.where(adds, each, 0), total)
 
 
 def _stacked(*reports: Report) -> Tree:

@@ -42,8 +42,8 @@ class Digits(Task):
         # Its file is read without importing scikit-learn, which would take a second.
         package = importlib.metadata.distribution("scikit-learn")
         rows = np.loadtxt(str(package.locate_file(FILE)), np.float32, delimiter=",")
-        columns = {"x": rows[:, :-1].reshape(-1, 8, 8) / 16, "y": rows[:, -1].astype(np.int32)}
-        return Dataset(DataSpec((8, 8), 10), Examples(columns))
+        x, y = rows[:, :-1].reshape(-1, 8, 8) / 16, rows[:, -1].astype(np.int32)
+        return Dataset(DataSpec((8, 8), 10), Examples({"x": x, "y": y}))
 
 
 class DigitsGan(Digits, Generative):
