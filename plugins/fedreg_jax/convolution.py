@@ -67,7 +67,9 @@ def convolve(x: Array, kernel: Array, stride: int) -> Array:
         for j in range(size)
     ]
     patches = jnp.concatenate(windows, axis=-1)
-    products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, filters)
+    # XLA's compiler for GPUs can crash as it tries to fuse a product with the reshapes around it.
+    apart = stored if form.get() == "products" else lambda array: array
+    products = apart(apart(patches.reshape(-1, patches.shape[-1])) @ kernel.reshape(-1, filters))
     return products.reshape(*patches.shape[:-1], filters)
 
 

@@ -16,6 +16,8 @@ from fedreg.engine import VectorEngine
 from fedreg.protocol import Array, Tensors, Tree
 from fedreg_jax import convolution
 from fedreg_jax.executors.compiling import Compiling, build
+from fedreg_jax.layers import JaxLayers
+from fedreg_standard.models.wrapped import WrappedModel
 
 _SAFE: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
@@ -105,8 +107,10 @@ class JaxVectorEngine(Compiling, VectorEngine):
 
     @functools.cached_property
     def _convolves(self) -> bool:
-        """Whether the model may, going by its weights."""
-        return any(len(w.shape) == 4 for w in self.program.initial_state.weights.values())
+        """Whether the model has a kernel, and is of a sort that heeds `convolution.form`."""
+        weights = self.program.initial_state.weights.values()
+        heeds = isinstance(self.program.parts.model, JaxLayers | WrappedModel)
+        return heeds and any(len(each.shape) == 4 for each in weights)
 
     def _sharding(self, *axes: str) -> Any:
         return NamedSharding(self._mesh, PartitionSpec(*axes))
