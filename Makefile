@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes, each of which would compile fedreg again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all docs bench check
+.PHONY: run test test-slow test-all docs bench wheels check
 
 run: .venv/.ready
 	$(BIN)/fedreg bench
@@ -24,6 +24,14 @@ docs: .venv/.ready
 
 bench: .venv/.ready
 	$(BIN)/tox run -m bench
+
+# For the GPU benchmark, on a machine that has JAX, PyTorch and the usual libraries but no network.
+wheels: .venv/.ready
+	rm -rf dist/wheels
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist/wheels .
+	$(BIN)/python -m pip download --quiet --no-deps --dest dist/wheels --only-binary :all: \
+		--python-version 3.12 --platform any \
+		pfl==0.6.0 chardet dill dp-accounting multiprocess platformdirs pooch prv-accountant
 
 check: .venv/.ready
 	$(BIN)/ruff check .

@@ -7,19 +7,27 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from bench.workloads import WORKLOADS
+from bench.contest import BACKENDS
+from bench.workloads import KERNELS, PEERS, WORKLOADS
 
-_SECONDS = collections.defaultdict(dict)
-_RESULTS = {}
+_SECONDS = collections.defaultdict(list)
+"""Each turn's mean, by workload and contender."""
+_RESULTS, _SAID = {}, []
 
 
 @pytest.fixture
 def benchmark(benchmark):
     yield benchmark
     if benchmark.stats and benchmark.extra_info:
-        contender = benchmark.extra_info["contender"]
-        _SECONDS[benchmark.group].setdefault(contender, []).append(benchmark.stats["mean"])
-        _RESULTS[benchmark.group, contender] = benchmark.extra_info["result"]
+        key = benchmark.group, benchmark.extra_info["contender"]
+        _SECONDS[key].append(benchmark.stats["mean"])
+        _RESULTS[key] = benchmark.extra_info["result"]
+
+
+@pytest.fixture
+def say():
+    """Add a sentence to the summary."""
+    return _SAID.append
 
 
 def flops_a_second(size=2000):
@@ -27,26 +35,39 @@ def flops_a_second(size=2000):
     return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
 
 
-def rival_of(contender, times):
-    """jax is set against the fastest peer, and tf against TFF."""
-    rivals = {"jax": ("fedjax", "pfl", "tff"), "tf": ("tff",)}.get(contender, ())
-    return min(times.keys() & rivals, key=lambda each: fmean(times[each]), default=None)
+def comparison(name, contender):
+    """Return how many times faster it is than its rival, or dearer than the plain workload.
+
+    jax's rival is the fastest peer, and tf's is TFF.
+    """
+    workload, own = WORKLOADS[name], _SECONDS[name, contender]
+    plain = name if name == "recon" else workload.model
+    if name != plain and not workload.is_own:
+        found, wording = [(plain, contender)], "{:.2f}x the time of {}, by turn {}"
+    else:
+        peers = PEERS if contender == "jax" else ("tff",)
+        found, wording = [(plain, peer) for peer in peers], "{:.2f}x the speed of {}, by turn {}"
+    found = [key for key in found if key in _SECONDS]
+    if contender not in BACKENDS or not found:
+        return ""
+    other = min(found, key=lambda key: fmean(_SECONDS[key]))
+    pair = (own, _SECONDS[other]) if other[1] == contender else (_SECONDS[other], own)
+    turns = " ".join(f"{a / b:.2f}" for a, b in zip(*pair, strict=False))
+    return wording.format(fmean(pair[0]) / fmean(pair[1]), " on ".join(other), turns)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    line, rate = "{:9}{:10}{:>9}{:>9}{:>8} {:8}{}".format, flops_a_second()
+    line, rate = "{:10}{:8}{:>9}{:>9}  {}".format, flops_a_second()
     terminalreporter.section("side by side")
-    terminalreporter.line(line("workload", "", "ms/round", "result", "ratio", "against", "by turn"))
-    for name, times in _SECONDS.items():
-        for contender, turns in times.items():
-            compared = ["", "", ""]
-            if rival := rival_of(contender, times):
-                each = " ".join(f"{a / b:.2f}" for a, b in zip(times[rival], turns, strict=False))
-                compared = [f"{fmean(times[rival]) / fmean(turns):.2f}x", rival, each]
-            time, result = f"{1000 * fmean(turns):.1f}", f"{_RESULTS[name, contender]:.4f}"
-            terminalreporter.line(line(name, contender, time, result, *compared))
-        if flops := WORKLOADS[name].flops:
-            terminalreporter.line(line(name, "limit", f"{1000 * flops / rate:.1f}", "", "", "", ""))
+    terminalreporter.line(line("workload", "", "ms/round", "result", ""))
+    for (name, contender), turns in list(_SECONDS.items()):
+        time, result = f"{1000 * fmean(turns):.1f}", f"{_RESULTS[name, contender]:.4f}"
+        terminalreporter.line(line(name, contender, time, result, comparison(name, contender)))
+    for name in KERNELS:
+        limit = f"{1000 * WORKLOADS[name].flops / rate:.1f}"
+        terminalreporter.line(line(name, "limit", limit, "", ""))
     terminalreporter.line("The result is the test accuracy, or for recon the last training loss.")
     terminalreporter.line(f"The limit is a round's FLOPs at {rate / 1e9:.0f} GFLOP/s.")
+    for sentence in _SAID:
+        terminalreporter.line(sentence)

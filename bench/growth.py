@@ -1,17 +1,66 @@
-"""How time and memory grow with rounds, cohort and population: `python -m bench.growth`."""
+"""How time and memory grow with rounds, cohort and population: `python -m bench.growth`.
 
-from bench.synthetic import apart
+Each line is from a new process, whose peak memory is then its own. The last needs 10 GB.
+"""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import fedreg
+from bench import workloads
+from bench.synthetic import Images
 
 USUAL = {"rounds": 200, "cohort": 100, "population": 10_000}
 
 
+def timed(process, first_cohorts, rounds):
+    """Return the last state, and the ms a round after some cohorts that aren't timed."""
+    state = process.initialize()
+    for cohort in first_cohorts:
+        state, _ = process.next(state, cohort)
+    started = time.perf_counter()
+    for _ in range(rounds):
+        state, _ = process.next(state)
+    return state, 1000 * (time.perf_counter() - started) / rounds
+
+
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def build(algorithm, cohort, **data):
+    chosen = fedreg.get(algorithm, model="mlp", clients_per_round=cohort, **workloads.FEDAVG)
+    return chosen.build(Images(rows_each=20, **data), device="cpu")
+
+
+def stateless(rounds, cohort, population):
+    process = build("fedavg", cohort, population=population, side=8)
+    _, ms = timed(process, [None, None], rounds)
+    sizes = f"{rounds:>7}{cohort:>8}{population:>9}"
+    return f"{sizes}{ms:>10.1f}{process.compile_s:>10.1f}{peak_mb():>9.0f}"
+
+
+def stateful(population):
+    """Time SCAFFOLD once every client has a state, which is as large as the model."""
+    process = build("scaffold", 100, population=population)
+    state, ms = timed(process, np.arange(population).reshape(-1, 100), 200)
+    held = sum(x.nbytes for each in state.clients.values() for x in fedreg.tree.leaves(each))
+    return f"{len(state.clients):>8}{ms:>10.1f}{held / 1e6:>10.0f}{peak_mb():>9.0f}"
+
+
 def main():
-    print(f"{'rounds':>7}{'cohort':>8}{'clients':>9}{'ms/round':>10}{'set-up s':>10}{'peak MB':>9}")
-    for change in ({}, *({name: 10 * value} for name, value in USUAL.items())):
-        case = USUAL | change
-        found = apart(name="mlp", device="cpu", rows_each=20, side=8, **case)
-        sizes = "{rounds:>7}{cohort:>8}{population:>9}".format(**case)
-        print(f"{sizes}{found['ms']:>10.1f}{found['compile_s']:>10.1f}{found['host_mb']:>9.0f}")
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as apart:
+        print(" rounds  cohort  clients  ms/round  set-up s  peak MB")
+        for change in ({}, *({name: 10 * value} for name, value in USUAL.items())):
+            print(apart.submit(stateless, **USUAL | change).result(), flush=True)
+        print("\n clients  ms/round  state MB  peak MB")
+        for population in (1000, 10_000):
+            print(apart.submit(stateful, population).result(), flush=True)
 
 
 if __name__ == "__main__":

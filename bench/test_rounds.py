@@ -4,75 +4,53 @@ Each contender is a process of its own, and only one is alive at a time. They ta
 slow spell on the machine doesn't fall on one of them alone.
 """
 
-import contextlib
-import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from bench import workloads
+from bench import contest, workloads
 from bench.workloads import WORKLOADS
 from fedreg_tff import launcher
 
-HERE = Path(__file__).parent
 TURNS = 3
 CASES = [
     (name, turn, contender)
     for turn in range(TURNS)
-    for name in WORKLOADS
-    for contender in ("jax", "fedjax", "pfl", "tf", "tff")
-    if name != "recon" or contender not in ("fedjax", "pfl")  # They don't have it.
+    for name, workload in WORKLOADS.items()
+    for contender in (*contest.BACKENDS, *workload.peers)
 ]
+LEAST_ACCURACY = {"resnet": 0.3, "krum": 0.4}
+"""These learn more slowly. The others must pass 0.6."""
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workloads")
-    for name in WORKLOADS:
-        workloads.export(name, folder / name)
+    workloads.export(folder, workloads.fashion_mnist(), workloads.ratings())
     return folder
 
 
 def python_of(contender):
-    if contender in ("jax", "tf"):
+    if contender in contest.BACKENDS:
         return sys.executable
     if contender == "tff":
         return launcher.python(print)
     return Path(os.environ["PEERS"], contender, "bin/python")
 
 
-@contextlib.contextmanager
-def started(contender, name, data):
-    """Yield a function that sends the contender a cohort, and returns its answer."""
-    script = HERE / f"contenders/with_{'fedreg' if contender in ('jax', 'tf') else contender}.py"
-    with subprocess.Popen(
-        [python_of(contender), script, name, data / f"{name}.npz", contender],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"PYTHONPATH": str(HERE.parent)},
-    ) as process:
-
-        def ask(cohort):
-            print(json.dumps(cohort), file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
-        yield ask
-
-
 @pytest.mark.parametrize(("name", "turn", "contender"), CASES)
-def test_round(benchmark, data, name, turn, contender):
-    cohorts, benchmark.group = workloads.cohorts(name), name
-    with started(contender, name, data) as ask:
+def test_round(benchmark, folder, name, turn, contender):
+    benchmark.group = name
+    with contest.started(contender, workloads.case(name, folder), python_of(contender)) as started:
         benchmark.pedantic(
-            ask,
-            setup=lambda: ((next(cohorts),), {}),
+            started.ask,
+            setup=lambda: ((started.cohorts(1),), {}),
             rounds=WORKLOADS[name].timed_rounds,
             warmup_rounds=2,
         )
-        result = ask([])
+        result = started.ask([])["result"]
     benchmark.extra_info.update(contender=contender, result=result)
-    assert result < 5 if name == "recon" else result > 0.6, "it has learnt too little"
+    has_learnt = result < 5 if name == "recon" else result > LEAST_ACCURACY.get(name, 0.6)
+    assert has_learnt, result

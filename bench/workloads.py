@@ -1,16 +1,17 @@
-"""The speed workloads.
+"""The speed workloads, and the files that give every contender the same data, weights and cohorts.
 
-FedAvg on Fashion-MNIST's training images in 600 unequal clients, and Federated Reconstruction in
-its paper's setting on ratings of MovieLens 100K's shape.
+They are FedAvg on images in unequal clients, and Federated Reconstruction in its paper's setting.
 """
 
-import functools
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 import fedreg
-from fedreg.protocol import Dataset, Examples, Task
+from fedreg.protocol import Dataset, Examples
+from fedreg.simulation.sampling import sample_cohort
 
 CLIENTS = 600
 FEDAVG = {"batch_size": 20, "epochs": 1, "client_lr": 0.05}
@@ -24,26 +25,61 @@ RECON = {
     "client_lr": 0.25,
     "server_lr": 1.0,
 }
+ITEMS = 1682
+KERNELS = {
+    "linear": {"dense0": ((784, 10), 1)},
+    "mlp": {"dense0": ((784, 200), 1), "dense1": ((200, 200), 1), "dense2": ((200, 10), 1)},
+    "cnn": {
+        "conv0": ((3, 3, 1, 32), 26),
+        "conv1": ((3, 3, 32, 64), 24),
+        "dense0": ((12 * 12 * 64, 128), 1),
+        "dense1": ((128, 10), 1),
+    },
+    "resnet": {
+        "stem": ((3, 3, 1, 16), 28),
+        "block0a": ((3, 3, 16, 16), 28),
+        "block0b": ((3, 3, 16, 16), 28),
+        "block1a": ((3, 3, 16, 32), 14),
+        "block1b": ((3, 3, 32, 32), 14),
+        "block1skip": ((1, 1, 16, 32), 14),
+        "block2a": ((3, 3, 32, 64), 7),
+        "block2b": ((3, 3, 64, 64), 7),
+        "block2skip": ((1, 1, 32, 64), 7),
+        "dense0": ((64, 10), 1),
+    },
+}
+"""Each layer's kernel, and the side of its output."""
 
 
 class Workload(NamedTuple):
+    model: str
     clients_per_round: int
     timed_rounds: int
-    products: tuple[int, ...] = ()
-    """The multiplications that one example takes in each layer."""
+    peers: tuple[str, ...] = ()
+    is_own: bool = False
+    """Whether fedreg gets the model as a user writes it, in Flax or Keras."""
+    algorithm: str = "fedavg"
+    aggregator: str = "mean"
 
     @property
     def flops(self):
         """Of a round. A layer has two gradients to find, but the first has only its weights'."""
-        examples = self.clients_per_round * 60_000 / CLIENTS
-        return 2 * examples * (3 * sum(self.products) - sum(self.products[:1]))
+        products = [math.prod(shape) * side**2 for shape, side in KERNELS[self.model].values()]
+        return 2 * self.clients_per_round * 60_000 / CLIENTS * (3 * sum(products) - products[0])
 
 
+PEERS = "fedjax", "drjax", "pfl", "tff"
 WORKLOADS = {
-    "linear": Workload(100, 10, (784 * 10,)),
-    "mlp": Workload(50, 10, (784 * 200, 200 * 200, 200 * 10)),
-    "cnn": Workload(10, 5, (26**2 * 9 * 32, 24**2 * 9 * 32 * 64, 12**2 * 64 * 128, 128 * 10)),
-    "recon": Workload(100, 10),
+    "linear": Workload("linear", 100, 10, PEERS),
+    "mlp": Workload("mlp", 50, 10, PEERS),
+    "median": Workload("mlp", 50, 10, aggregator="median"),
+    "krum": Workload("mlp", 50, 10, aggregator="krum"),
+    "quantize": Workload("mlp", 50, 10, aggregator="quantize"),
+    "scaffold": Workload("mlp", 50, 10, ("pfl",), algorithm="scaffold"),
+    "cnn": Workload("cnn", 10, 5, PEERS),
+    "own-cnn": Workload("cnn", 10, 5, is_own=True),
+    "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True),
+    "recon": Workload("mf", 100, 10, ("tff",), algorithm="reconstruction"),
 }
 
 
@@ -55,40 +91,58 @@ def owners(rows, clients):
     return rng.permutation(np.repeat(np.arange(clients), np.diff(ends, prepend=0)))
 
 
-class UnequalClients(Task):
-    def read(self):
-        source = fedreg.task("fashion-mnist").dataset
-        train = Examples(source.train.columns, owners(len(source.train), CLIENTS))
-        return Dataset(source.spec, train, source.test)
+def fashion_mnist():
+    source = fedreg.task("fashion-mnist").dataset
+    train = Examples(source.train.columns, owners(len(source.train), CLIENTS))
+    return Dataset(source.spec, train, source.test)
 
 
-@functools.cache
-def task(name):
-    if name != "recon":
-        return UnequalClients()
-    shape = {"users": 943, "items": 1682, "ratings": 100_000}
-    return fedreg.task("synthetic-ratings", **shape, max_user_ratings=300, holdout="none")
+def ratings(users=943, count=100_000):
+    """Return made-up ratings, by default in the shape of MovieLens 100K."""
+    shape = {"users": users, "items": ITEMS, "ratings": count, "max_user_ratings": 300}
+    return fedreg.task("synthetic-ratings", **shape, holdout="none").dataset
 
 
-def build(name, backend, **options):
-    options = {"clients_per_round": WORKLOADS[name].clients_per_round} | options
-    if name == "recon":
-        return fedreg.get("reconstruction", backend, **RECON | options).build(task(name))
-    return fedreg.get("fedavg", backend, model=name, **FEDAVG | options).build(task(name))
+def initial_weights(model):
+    rng, weights = np.random.default_rng(0), {}
+    if model == "mf":
+        weights["items/embedding"] = rng.uniform(-0.05, 0.05, (ITEMS, RECON["factors"]))
+    for name, (shape, _) in KERNELS.get(model, {}).items():
+        *window, inputs, outputs = shape
+        bound = math.sqrt(6 / (math.prod(window) * (inputs + outputs)))
+        weights[f"{name}/kernel"] = rng.uniform(-bound, bound, shape)
+        if model == "resnet" and window:
+            weights[f"{name}_norm/scale"], name = np.ones(outputs), f"{name}_norm"
+        weights[f"{name}/bias"] = np.zeros(outputs)
+    return {name: np.float32(value) for name, value in weights.items()}
 
 
-def cohorts(name):
-    """Yield the same cohorts for every contender."""
-    rng, population = np.random.default_rng(1), task(name).dataset.train.clients.max() + 1
-    while True:
-        yield rng.choice(population, WORKLOADS[name].clients_per_round, replace=False).tolist()
+def export(folder, images, ratings):
+    """Save two data sets and every model's weights, for the contenders."""
+    for name, dataset in {"images": images, "ratings": ratings}.items():
+        splits = {"train": dataset.train.columns, "test": getattr(dataset.test, "columns", {})}
+        arrays = {f"{split}/{k}": v for split, each in splits.items() for k, v in each.items()}
+        np.savez(folder / name, clients=dataset.train.clients, **arrays)
+    for model in {each.model for each in WORKLOADS.values()}:
+        np.savez(folder / model, **initial_weights(model))
 
 
-def export(name, path):
-    """Save the clients, the test rows, the initial weights and the options, for a peer."""
-    dataset, weights = task(name).dataset, build(name, "jax").initialize().weights
-    arrays = {f"train/{key}": column for key, column in dataset.train.columns.items()}
-    arrays |= {f"test/{k}": v for k, v in (dataset.test.columns if dataset.test else {}).items()}
-    arrays |= {f"weights/{key}": value for key, value in weights.items()}
-    arrays |= {f"options/{k}": v for k, v in (RECON if name == "recon" else FEDAVG).items()}
-    np.savez(path, clients=dataset.train.clients, **arrays)
+def case(name, folder, device="cpu", **changes):
+    """Return all that a contender is told of a workload. `changes` are fedreg's options."""
+    workload = WORKLOADS[name]._asdict()
+    is_recon = name == "recon"
+    options = {key: workload[key] for key in ("clients_per_round", "aggregator")}
+    return workload | {
+        "data": str(folder / ("ratings.npz" if is_recon else "images.npz")),
+        "weights": str(folder / f"{workload['model']}.npz"),
+        "options": (RECON if is_recon else FEDAVG) | options | changes,
+        "device": device,
+    }
+
+
+def cohorts(case):
+    """Yield the cohorts that fedreg samples with seed 0. Every peer is given these."""
+    with np.load(case["data"]) as file:
+        population, size = file["clients"].max() + 1, case["options"]["clients_per_round"]
+    for round in itertools.count(1):
+        yield sample_cohort(0, round, population, size, poisson=False).tolist()

@@ -1,6 +1,6 @@
-"""What every contender does: it reads a cohort a line, runs that round, and answers.
+"""What every contender does: it reads some cohorts a line, runs those rounds, and answers.
 
-A contender is started as `python FILE WORKLOAD DATA.npz`, in an environment of its own.
+A contender is started as `python FILE CASE`, where `CASE` is what `workloads.case` gives, in JSON.
 """
 
 import json
@@ -9,36 +9,45 @@ import sys
 
 import numpy as np
 
-WORKLOAD = sys.argv[1]
+CASE = json.loads(sys.argv[1])
+OPTIONS, WEIGHTS = CASE["options"], dict(np.load(CASE["weights"]))
+OWNERS = np.load(CASE["data"])["clients"]
 
 
-def group(name):
-    """Return one group of the exported arrays. Pixels are scaled to [0, 1] here, untimed."""
-    with np.load(sys.argv[2]) as file:
-        found = {k.removeprefix(f"{name}/"): file[k] for k in file if k.startswith(f"{name}/")}
+def stored(split):
+    with np.load(CASE["data"]) as file:
+        return {k.removeprefix(f"{split}/"): file[k] for k in file if k.startswith(f"{split}/")}
+
+
+def scaled(split):
+    """Return a split's columns. Pixels are scaled to [0, 1] here, untimed."""
+    found = stored(split)
     if "x" in found:
         found["x"] = found["x"][..., None].astype(np.float32) / 255
-    return {key: value.item() if name == "options" else value for key, value in found.items()}
+    return found
+
+
+def client_rows():
+    return np.split(np.argsort(OWNERS, kind="stable"), np.cumsum(np.bincount(OWNERS))[:-1])
 
 
 def clients():
     """Return each client's columns."""
-    columns, owners = group("train"), np.load(sys.argv[2])["clients"]
-    rows = (np.flatnonzero(owners == client) for client in range(owners.max() + 1))
-    return [{name: column[own] for name, column in columns.items()} for own in rows]
+    columns = scaled("train")
+    return [{name: column[own] for name, column in columns.items()} for own in client_rows()]
 
 
 def accuracy(logits_of):
-    test = group("test")
+    test = scaled("test")
     logits = np.concatenate([np.asarray(logits_of(x)) for x in np.array_split(test["x"], 50)])
     return float((logits.argmax(axis=1) == test["y"]).mean())
 
 
-def serve(one_round, result):
-    """`one_round(cohort)` must wait for its work. An empty cohort asks for the `result`."""
+def serve(run, result, runtime=dict):
+    """`run(cohorts)` must wait for its work. No cohorts ask for the `result` and the `runtime`."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:
-        cohort = json.loads(line)
-        answer = one_round(cohort) if cohort else result()
+        cohorts = json.loads(line)
+        answer = run(cohorts) if cohorts else runtime() | {"result": result()}
         print(json.dumps(answer), file=answers, flush=True)

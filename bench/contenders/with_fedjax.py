@@ -5,7 +5,7 @@ import haiku as hk
 import jax
 import serving
 
-options, weights = serving.group("options"), serving.group("weights")
+options, weights = serving.OPTIONS, serving.WEIGHTS
 datasets = [fedjax.ClientDataset(columns) for columns in serving.clients()]
 names = sorted({name.partition("/")[0] for name in weights})
 
@@ -34,17 +34,18 @@ algorithm = fedjax.algorithms.fed_avg.federated_averaging(
     fedjax.model_grad(model),
     fedjax.optimizers.sgd(options["client_lr"]),
     fedjax.optimizers.sgd(1.0),
-    fedjax.ShuffleRepeatBatchHParams(batch_size=options["batch_size"]),
+    fedjax.ShuffleRepeatBatchHParams(batch_size=options["batch_size"], seed=0),
 )
 start = {name: {"w": weights[f"{name}/kernel"], "b": weights[f"{name}/bias"]} for name in names}
 state, key = algorithm.init(jax.device_put(start)), jax.random.PRNGKey(0)
 
 
-def one_round(cohort):
+def run(cohorts):
     global state
-    state, _ = algorithm.apply(state, [(client, datasets[client], key) for client in cohort])
+    for cohort in cohorts:  # The model draws nothing, so one key will do.
+        state, _ = algorithm.apply(state, [(client, datasets[client], key) for client in cohort])
     jax.block_until_ready(state.params)
 
 
 predict = jax.jit(lambda params, x: model.apply_for_eval(params, {"x": x}))
-serving.serve(one_round, lambda: serving.accuracy(lambda x: predict(state.params, x)))
+serving.serve(run, lambda: serving.accuracy(lambda x: predict(state.params, x)))

@@ -1,21 +1,66 @@
-"""fedreg through its public interface, with every check on. The back end is the third argument."""
+"""fedreg through its public interface, with every check on."""
 
-import sys
+import importlib
 
 import serving
+from serving import CASE, OPTIONS, WEIGHTS
 
-from bench import workloads
+import fedreg
+from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg.registry import catalog
+from fedreg_standard.tasks.ratings import RatingsTask
 
+
+class Images(Task):
+    def read(self):
+        train = Examples(serving.stored("train"), serving.OWNERS)
+        return Dataset(DataSpec((28, 28), 10), train, Examples(serving.stored("test")))
+
+
+class Ratings(RatingsTask):
+    holdout = "none"
+
+    def read(self):
+        spec = DataSpec((), items=len(WEIGHTS["items/embedding"]))
+        return Dataset(spec, Examples(serving.stored("train"), serving.OWNERS))
+
+
+def in_keras(name):
+    return name.replace("_norm/scale", "_norm/gamma").replace("_norm/bias", "_norm/beta")
+
+
+backend, model, weights = CASE["backend"], CASE["model"], WEIGHTS
 # The process-wide settings of a `fedreg bench` worker.
-catalog.load().find("backend", sys.argv[3]).load()("cpu", owns_process=True)
-process = workloads.build(serving.WORKLOAD, sys.argv[3])
-state, metrics = process.initialize(), {}
+catalog.load().find("backend", backend).load()(CASE["device"], owns_process=True)
+if CASE["is_own"]:
+    models = importlib.import_module("flax_models" if backend == "jax" else "keras_models")
+    model = getattr(models, model)
+    weights = WEIGHTS if backend == "jax" else {in_keras(k): v for k, v in WEIGHTS.items()}
+algorithm = fedreg.get(CASE["algorithm"], backend, model=model, init=weights, **OPTIONS)
+process = algorithm.build(Ratings() if model == "mf" else Images(), device=CASE["device"])
+state, metrics, ran = process.initialize(), [], []
 
 
-def one_round(cohort):
+def run(cohorts):
+    """It samples these same cohorts by itself, and so can plan one while it trains another."""
     global state, metrics
-    state, metrics = process.next(state, cohort)
+    state, metrics = process.run(state, len(cohorts))
+    ran.extend(cohorts)
 
 
-serving.serve(one_round, lambda: process.evaluate(state).get("accuracy", metrics["train_loss"]))
+def result():
+    planned = (process._simulation.plan(1 + before, None)[0] for before in range(len(ran)))
+    assert [[int(process.client_ids[c]) for c in plan.clients] for plan in planned] == ran
+    return process.evaluate(state).get("accuracy", metrics[-1]["train_loss"])
+
+
+def runtime():
+    found = process.runtime | {"compile_s": process.compile_s, "notes": process.notes}
+    if (backend, found["device"]) == ("jax", "gpu"):
+        import jax
+
+        found["peak_mb"] = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 2**20
+    return found
+
+
+serving.serve(run, result, runtime)

@@ -1,4 +1,6 @@
-"""pfl's own FedAvg, on a PyTorch model, in one process that may use every core."""
+"""pfl's own FedAvg and SCAFFOLD, on a PyTorch model, in one process that may use every core."""
+
+import os
 
 import numpy as np
 import serving
@@ -6,35 +8,75 @@ import torch
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+from pfl.algorithm.scaffold import SCAFFOLD, SCAFFOLDParams
 from pfl.data.dataset import Dataset
 from pfl.data.federated_dataset import FederatedDataset
+from pfl.data.user_state import InMemoryUserStateStorage
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.model.pytorch import PyTorchModel
+from serving import CASE, OPTIONS, WEIGHTS
+from torch import nn
 
+DEVICE = os.environ["PFL_PYTORCH_DEVICE"] = {"cpu": "cpu", "gpu": "cuda"}[CASE["device"]]
+IS_SCAFFOLD = CASE["algorithm"] == "scaffold"
 torch.manual_seed(0)
-options, weights, held = serving.group("options"), serving.group("weights"), serving.clients()
-held = [(torch.tensor(c["x"]).permute(0, 3, 1, 2), torch.tensor(c["y"]).long()) for c in held]
+np.random.seed(0)  # noqa: NPY002  pfl draws from NumPy's global generator.
+
+
+def images(x):
+    return torch.tensor(x, device=DEVICE).permute(0, 3, 1, 2)
+
+
+def loaded(layer, **values):
+    layer.load_state_dict({key: torch.tensor(np.array(v)) for key, v in values.items()})
+    return layer
+
+
+def dense(name):
+    kernel = WEIGHTS[f"{name}/kernel"]
+    if (CASE["model"], name) == ("cnn", "dense0"):  # PyTorch has the channels first.
+        kernel = kernel.reshape(144, 64, -1).swapaxes(0, 1).reshape(kernel.shape)
+    return loaded(nn.Linear(*kernel.shape), weight=kernel.T, bias=WEIGHTS[f"{name}/bias"])
+
+
+def conv(name):
+    kernel = WEIGHTS[f"{name}/kernel"]
+    layer = nn.Conv2d(*kernel.shape[2:], 3)
+    return loaded(layer, weight=kernel.transpose(3, 2, 0, 1), bias=WEIGHTS[f"{name}/bias"])
+
+
+def normed(name, stride=1):
+    kernel = WEIGHTS[f"{name}/kernel"]
+    size, _, channels, filters = kernel.shape
+    layer = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
+    loaded(layer, weight=kernel.transpose(3, 2, 0, 1))
+    return nn.Sequential(layer, nn.GroupNorm(2, filters))
+
+
+class Block(nn.Module):
+    def __init__(self, name, stride):
+        super().__init__()
+        self.body = nn.Sequential(normed(f"{name}a", stride), nn.ReLU(), normed(f"{name}b"))
+        self.skip = nn.Identity() if stride == 1 else normed(f"{name}skip", stride)
+
+    def forward(self, x):
+        return torch.relu(self.body(x) + self.skip(x))
 
 
 def layers():
-    for name in sorted({name.partition("/")[0] for name in weights}):
-        kernel = weights[f"{name}/kernel"]
-        if name.startswith("conv"):
-            layer, kernel = torch.nn.Conv2d(*kernel.shape[2:], 3), kernel.transpose(3, 2, 0, 1)
-        else:
-            if name == "dense0" and "conv0/kernel" in weights:  # PyTorch has the channels first.
-                kernel = kernel.reshape(144, 64, -1).swapaxes(0, 1).reshape(kernel.shape)
-            layer, kernel = torch.nn.Linear(*kernel.shape), kernel.T
-        values = {"weight": kernel, "bias": weights[f"{name}/bias"]}
-        layer.load_state_dict({key: torch.tensor(np.array(v)) for key, v in values.items()})
-        yield from [torch.nn.Flatten()] * (name == "dense0")
-        yield from (layer, torch.nn.ReLU())
-        yield from [torch.nn.MaxPool2d(2)] * (name == "conv1")
+    if CASE["model"] == "resnet":
+        yield from (normed("stem"), nn.ReLU())
+        yield from (Block(f"block{block}", stride) for block, stride in enumerate([1, 2, 2]))
+        yield nn.AdaptiveAvgPool2d(1)
+    if CASE["model"] == "cnn":
+        yield from (conv("conv0"), nn.ReLU(), conv("conv1"), nn.ReLU(), nn.MaxPool2d(2))
+    for name in sorted({name.partition("/")[0] for name in WEIGHTS if name.startswith("dense")}):
+        yield from (nn.Flatten() if name == "dense0" else nn.ReLU(), dense(name))
 
 
-class Network(torch.nn.Sequential):
+class Network(nn.Sequential):
     def loss(self, x, y):
-        return torch.nn.functional.cross_entropy(self(x), y)
+        return nn.functional.cross_entropy(self(x), y)
 
     def metrics(self, x, y):
         return {}
@@ -42,31 +84,46 @@ class Network(torch.nn.Sequential):
 
 def dataset_of(client):
     x, y = held[client]
-    order = torch.randperm(len(y))
+    order = torch.randperm(len(y), device=DEVICE)
     return Dataset((x[order], y[order]), user_id=client)
 
 
-network, waiting = Network(*list(layers())[:-1]), []
+held = [(images(c["x"]), torch.tensor(c["y"], device=DEVICE).long()) for c in serving.clients()]
+network, waiting, rounds = Network(*layers()).to(DEVICE), [], 0
 model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
-backend = SimulatedBackend(FederatedDataset(dataset_of, waiting.pop), None, [WeightByDatapoints()])
-algorithm, rounds = FederatedAveraging(), 0
-training = NNTrainHyperParams(options["batch_size"], options["epochs"], options["client_lr"])
+weighting = [] if IS_SCAFFOLD else [WeightByDatapoints()]
+backend = SimulatedBackend(FederatedDataset(dataset_of, waiting.pop), None, weighting)
+algorithm, states = SCAFFOLD() if IS_SCAFFOLD else FederatedAveraging(), InMemoryUserStateStorage()
+training = NNTrainHyperParams(OPTIONS["batch_size"], OPTIONS["epochs"], OPTIONS["client_lr"])
 
 
-def one_round(cohort):
+def run(cohorts):
     global rounds
-    waiting[:], rounds = cohort, rounds + 1
+    rounds += len(cohorts)
+    waiting[:] = [client for cohort in reversed(cohorts) for client in cohort]
     # It evaluates only in its first round, which is not timed.
-    plan = NNAlgorithmParams(rounds, 10**9, len(cohort), None)
+    plan = rounds, 10**9, len(cohorts[0]), None
+    plan = (
+        SCAFFOLDParams(*plan, len(held), False, states) if IS_SCAFFOLD else NNAlgorithmParams(*plan)
+    )
     algorithm.run(
         plan, backend, model, training, NNEvalHyperParams(None), send_metrics_to_platform=False
     )
     assert not waiting
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
 
 
 @torch.no_grad()
 def predict(x):
-    return network(torch.tensor(x).permute(0, 3, 1, 2))
+    return network(images(x)).cpu()
 
 
-serving.serve(one_round, lambda: serving.accuracy(predict))
+def runtime():
+    found = {"device": "cpu", "versions": {"torch": torch.__version__}}
+    if next(network.parameters()).is_cuda:
+        found |= {"device": "gpu", "peak_mb": torch.cuda.max_memory_allocated() / 2**20}
+    return found
+
+
+serving.serve(run, lambda: serving.accuracy(predict), runtime)

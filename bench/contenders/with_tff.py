@@ -9,12 +9,10 @@ import tensorflow_federated as tff
 
 from fedreg_tff.runtime import Runtime  # TFF's executor, kept off the network.
 
-options, weights, held = serving.group("options"), serving.group("weights"), serving.clients()
-sgd, layers, IS_RECON = (
-    tff.learning.optimizers.build_sgdm,
-    tf.keras.layers,
-    serving.WORKLOAD == "recon",
-)
+options, weights, held = serving.OPTIONS, serving.WEIGHTS, serving.clients()
+sgd, layers = tff.learning.optimizers.build_sgdm, tf.keras.layers
+IS_RECON = serving.CASE["algorithm"] == "reconstruction"
+tf.keras.utils.set_random_seed(0)
 
 
 @functools.cache
@@ -88,9 +86,10 @@ def reconstruction():
     return process, [table]
 
 
-def one_round(cohort):
+def run(cohorts):
     global state, metrics
-    state, metrics = process.next(state, [dataset_of(client) for client in cohort])
+    for cohort in cohorts:
+        state, metrics = process.next(state, [dataset_of(client) for client in cohort])
 
 
 def result():
@@ -107,4 +106,4 @@ for client in range(len(held)):
 with runtime.installed():
     first = tff.learning.models.ModelWeights(start, [])
     state, metrics = process.set_model_weights(process.initialize(), first), {}
-    serving.serve(one_round, result)
+    serving.serve(run, result)

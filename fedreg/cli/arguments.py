@@ -17,6 +17,9 @@ Backends = Annotated[
         "--backend", "-b", metavar="NAME,..", help="Back ends. Default: jax, and tf if installed."
     ),
 ]
+Device = Annotated[
+    str | None, Option(metavar="auto|cpu|gpu", help="Default: auto. gpu without one is an error.")
+]
 Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE.py", help="A plugin that is not installed. May be repeated."),

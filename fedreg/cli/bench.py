@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fedreg.cli import stopping
-from fedreg.cli.arguments import Backends, Names, Plugins, grid, split
+from fedreg.cli.arguments import Backends, Device, Names, Plugins, grid, split
 from fedreg.cli.output import console
 from fedreg.errors import InputError
 from fedreg.printing import printable
@@ -61,10 +61,7 @@ def command(
         Option(metavar="KEY=VALUE,..", help="An option to choose the best of, on validation data."),
     ] = None,
     plugins: Plugins = None,
-    device: Annotated[
-        str | None,
-        Option(metavar="auto|cpu|gpu", help="Default: auto. gpu without one is an error."),
-    ] = None,
+    device: Device = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time. Default: 1.")] = None,
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler.")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli.arguments import Backends, Names, Plugins, single_values, split
+from fedreg.cli.arguments import Backends, Device, Names, Plugins, single_values, split
 from fedreg.cli.output import columns, console
 
 
@@ -22,6 +22,7 @@ def command(
         Names, typer.Option("--set", metavar="KEY=VALUE", help="An option to check it with.")
     ] = None,
     plugins: Plugins = None,
+    device: Device = None,
 ) -> None:
     """Check that a part, an algorithm or a whole plugin keeps to the protocol, and learns."""
     from fedreg.testing.runner import examine  # Imported here to keep the other commands quick.
@@ -31,7 +32,8 @@ def command(
     screen, failed, passed = console(), 0, 0
     screen.file = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):
-        for report in examine(target, backends and split(backends), options, plugins or ()):
+        chosen = backends and split(backends)
+        for report in examine(target, chosen, options, plugins or (), device or "auto"):
             results = report.problems.values()
             names = dict.fromkeys(name for each in results for name in each)
             rows = [[name, *(_verdict(each, name) for each in results)] for name in names]

@@ -159,9 +159,10 @@ class Case:
     """Builds a target, as it is and with changes."""
 
     def __init__(
-        self, known: Catalog, target: Target, backend: str, settings: Mapping[str, Any]
+        self, known: Catalog, target: Target, backend: str, settings: Mapping[str, Any], device: str
     ) -> None:
         self.target, self._known, self.backend = target, known, backend
+        self._device = device
         self._settings = {**target.settings, **settings}
         self.config, self.used = self.resolve(target.task_kind)
         self.changed: list[str] = []
@@ -181,7 +182,8 @@ class Case:
 
     def build(self, config: RunConfig) -> ToySimulation:
         """Compile a config for its toy problem."""
-        backend = self._known.find("backend", self.backend).load()("auto", owns_process=False)
+        backend = self._known.find("backend", self.backend).load()(self._device, owns_process=False)
+        backend.draws_noise = False  # Each framework would draw other numbers.
         return ToySimulation(config, backend, config.parts["task"].make().federated(), SEED)
 
     def changing(self, **changes: Any) -> ToySimulation:

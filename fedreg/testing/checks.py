@@ -49,7 +49,11 @@ def first_rounds(case: Case) -> tuple[str, str] | None:
 
 
 def determinism(case: Case) -> str | None:
-    if case.trajectory.equals(case.run(case.changing())):
+    again = case.changing()
+    if case.trajectory.equals(case.run(again)):
+        return None
+    # A GPU may add numbers in another order each time.
+    if again.backend.device == "gpu" and not case.difference(again):
         return None
     return (
         "Two runs of one seed differ. Draw no random numbers and keep nothing in Python between "

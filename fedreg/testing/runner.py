@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fedreg.config.core_options import require_device
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.suggestions import unused
@@ -53,21 +54,26 @@ def examine(
     backends: Sequence[str] | None,
     settings: Mapping[str, Any],
     plugins: Sequence[str | Path] = (),
+    device: str = "auto",
 ) -> Iterator[CheckReport]:
     """Yield a report for each target that `name` stands for. Bad input raises before the first."""
+    require_device(device)
     known, found = targets.find(name, plugins)
     usable, _ = known.usable_backends(backends)
     own = [each.of.entry.name for each in found if each.of.kind == "backend"]
     reports = [CheckReport(target) for target in found]
     runs = [
-        list(_prepare(known, report, _backends(report.target, usable, own, backends), settings))
-        for report in reports
+        list(_prepare(known, each, _backends(each.target, usable, own, backends), settings, device))
+        for each in reports
     ]
     used = {key for each in runs for _, keys, _ in each for key in keys}
     if any(runs) and (idle := sorted(settings.keys() - used)):
         raise unused(known, idle[0], [config for each in runs for config, _, _ in each])
+    if device == "gpu":  # A missing one is no fault of a part's.
+        for backend in dict.fromkeys(config.backend for each in runs for config, _, _ in each):
+            known.find("backend", backend).load()(device, owns_process=False)
     for report, each in zip(reports, runs, strict=True):
-        _run(known, report, each)
+        _run(known, report, each, device)
         if report is reports[-1] and not any(one.problems for one in reports):
             raise InputError(f"Nothing can be checked. {' '.join(report.skipped)}")
         yield report
@@ -85,7 +91,11 @@ Prepared = tuple[RunConfig, set[str], Case | None]
 
 
 def _prepare(
-    known: Catalog, report: CheckReport, backends: Sequence[str], settings: Mapping[str, Any]
+    known: Catalog,
+    report: CheckReport,
+    backends: Sequence[str],
+    settings: Mapping[str, Any],
+    device: str,
 ) -> Iterator[Prepared]:
     target = report.target
     for backend in backends:
@@ -97,19 +107,19 @@ def _prepare(
                 )
                 yield config, set(used), None
             else:
-                case = Case(known, target, backend, settings)
+                case = Case(known, target, backend, settings, device)
                 yield case.config, case.used, case
         except NotOnBackend as error:
             report.skipped.append(str(error))
 
 
-def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared]) -> None:
+def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: str) -> None:
     first = None
     for config, _, case in runs:
         backend = config.backend
         if case is None:
             for name, of_task in task_checks.CHECKS.items():
-                report.run(backend, name, functools.partial(of_task, known, config))
+                report.run(backend, name, functools.partial(of_task, known, config, device))
                 if report.problems[backend][name]:
                     break
             continue

@@ -10,9 +10,9 @@ from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.process import Process
 
 
-def shapes(known: Catalog, config: RunConfig) -> str | None:
+def shapes(known: Catalog, config: RunConfig, device: str) -> str | None:
     task = _read(config)
-    backend = known.find("backend", config.backend).load()("auto", owns_process=False)
+    backend = known.find("backend", config.backend).load()(device, owns_process=False)
     process = Process(config, task, backend, 0)
     state, metrics = process.next(process.initialize())
     if metrics["dropped"]:
@@ -25,7 +25,7 @@ def shapes(known: Catalog, config: RunConfig) -> str | None:
     return None
 
 
-def determinism(known: Catalog, config: RunConfig) -> str | None:
+def determinism(known: Catalog, config: RunConfig, device: str) -> str | None:
     def arrays(task: LoadedTask) -> list[np.ndarray]:
         dataset = task.dataset
         return tree.leaves([(e.columns, e.clients) for e in (dataset.train, dataset.test) if e])

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import fedreg
+from tests.helpers import outcomes
 from tests.toys import assert_close, reference, saved_runs, small_npz
 
 
@@ -106,6 +108,24 @@ def test_the_same_folder_after_the_data_changed_reuses_nothing_and_loses_nothing
     assert_close(weights_of(first), first_weights, 0)
     assert second["data"]["sha256"] != first["data"]["sha256"]
     assert not np.allclose(weights_of(second)["dense0/kernel"], first_weights["dense0/kernel"])
+
+
+def test_the_table_is_printed_before_the_figures_are_drawn(cli, numpy_backend, monkeypatch):
+    monkeypatch.setattr("fedreg.report.formats.html.write_own_page", lambda _: print("Drawing"))
+    done = cli(
+        *f"bench -a fedavg -b numpy --rounds 1 --set model=linear --data {small_npz()}".split()
+    )
+    assert re.search(r"fedavg +numpy.*Saved in.*Drawing.*Report:", done.stdout, re.S)
+
+
+def test_seeds_and_rates_that_share_a_program_end_as_they_do_alone():
+    options = {"data": small_npz(), "model": "linear", "rounds": 3, "precision": "bfloat16"}
+    grid = fedreg.bench("fedavg", "jax", seeds=2, client_lr=[0.1, 0.3], **options)
+    fedreg.bench("fedavg", "jax", client_lr=0.3, out="alone", **options)
+    assert outcomes()[2] == outcomes("alone")[0]
+    assert len({weights for weights, _, _ in outcomes()}) == 4
+    assert {run["runtime"]["precision"] for run in grid.runs} == {"bfloat16"}
+    assert "precision=bfloat16" in grid.table()
 
 
 @pytest.mark.slow_except("jax")

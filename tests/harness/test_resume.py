@@ -92,6 +92,33 @@ def test_a_run_that_went_on_on_another_device_says_so():
     ]
 
 
+SOMETIMES = """
+import os, fedreg, numpy_backend
+
+@fedreg.register("sometimes")
+class Sometimes(numpy_backend.NumpyBackend):
+    def __init__(self, device, owns_process):
+        self.device = "gpu" if device != "cpu" and os.path.exists("cuda-works") else "cpu"
+
+fedreg.register("linear", numpy_backend.Linear, backend="sometimes")
+"""
+
+
+def test_a_run_is_reused_by_the_device_that_it_used(monkeypatch):
+    def ran(device):
+        options = {"model": "linear", "rounds": 1, "plugins": "sometimes.py", "device": device}
+        (run,) = fedreg.bench("fedavg", "sometimes", data=small_npz(), **options).runs
+        return run["device"], run["id"]
+
+    Path("sometimes.py").write_text(SOMETIMES)
+    monkeypatch.setattr("fedreg.machine.gpus", lambda: {"0": "GPU-a"})
+    fallen_back = ran("auto")
+    assert (fallen_back[0], ran("cpu")) == ("cpu", fallen_back)
+    Path("cuda-works").touch()
+    mended = ran("auto")
+    assert (mended[0], ran("gpu")) == ("gpu", mended)
+
+
 def test_nothing_stale_is_reused_and_failed_runs_run_again(capfd):
     Path("idea.py").write_text(SCALED)
     np.savez("w.npz", **{"dense0/kernel": np.zeros((3, 2)), "dense0/bias": np.zeros(2)})

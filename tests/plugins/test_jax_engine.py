@@ -6,26 +6,8 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Combined, StreamingAggregator
-from fedreg_jax import convolution
-from fedreg_jax.layers import MODELS
+from fedreg_jax import convolution, gpus
 from tests.toys import assert_close, holding, random_task, run, toy
-
-
-class NativeCNN(MODELS.CNN):
-    """The built-in model as it runs on a GPU, with XLA's own convolution."""
-
-    def apply(self, ctx, weights, batch, training):
-        return super().apply(type(ctx)(**vars(ctx) | {"device": "gpu"}), weights, batch, training)
-
-
-def test_a_native_convolution_is_kept_out_of_compiled_loops_with_the_same_result():
-    task = random_task([9, 6, 3], shape=(8, 8))
-    options = {"batch_size": 4, "client_momentum": 0.5, "client_lr": 0.01}
-    ours, native = (
-        fedreg.get("fedavg", model=m, **options).build(task) for m in ("cnn", NativeCNN())
-    )
-    assert (ours.runtime["loop"], native.runtime["loop"]) == ("compiled", "stepwise")
-    assert_close(run(native, 2)[0].weights, run(ours, 2)[0].weights)
 
 
 @pytest.mark.parametrize("channels", [1, 32])
@@ -47,11 +29,18 @@ def test_the_first_round_compiles_only_what_is_counted(caplog):
     assert process.compile_s > before
 
 
-@pytest.mark.slow_except("mlp")
-@pytest.mark.parametrize("model", ["mlp", NativeCNN()])
-def test_jax_itself_logs_no_compilation_after_the_first_round(model, caplog):
+@pytest.mark.slow_except("fedavg-options0|scaffold")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fedavg", {}),
+        ("fedavg", {"padding": False}),
+        ("scaffold", {"execution": "vectorized", "model": "linear"}),
+    ],
+)
+def test_jax_itself_logs_no_compilation_after_the_first_round(name, options, caplog):
     task = random_task([2] * 30 + [200], shape=(6, 6))
-    process = fedreg.get("fedavg", model=model, clients_per_round=2, batch_size=4).build(task)
+    process = fedreg.get(name, clients_per_round=2, batch_size=4, **options).build(task)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         state, _ = process.next(process.initialize(), [0, 1])
         assert "ompil" in caplog.text
@@ -84,3 +73,27 @@ def test_reusing_a_sums_memory_leaves_earlier_states_whole():
     process = toy("jax", holding(a=[1], b=[2]), aggregator=KeepTheSum(), execution="sequential")
     states = [process.next(process.initialize(), ids)[0] for ids in (["a"], ["b"], ["a", "b"])]
     assert [float(state.aggregator["w"]) for state in states] == [1, 2, 3]
+
+
+@pytest.fixture
+def broken_cuda(monkeypatch):
+    """JAX logs why a plugin didn't start, and goes on with the CPU."""
+
+    def devices():
+        error = RuntimeError("cuInit(0) failed:\n CUDA_ERROR_SYSTEM_DRIVER_MISMATCH")
+        logging.getLogger("jax._src.xla_bridge").error("Plugin error", exc_info=error)
+
+    monkeypatch.setattr(jax, "devices", devices)
+    monkeypatch.setattr("fedreg_jax.backend.find_gpus", gpus.find_gpus.__wrapped__)
+    return "JAX could not start a GPU: cuInit(0) failed: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH."
+
+
+def test_a_gpu_that_fails_to_start_is_told_of_with_its_cause(broken_cuda):
+    algorithm, task = fedreg.get("fedavg", model="linear"), random_task([2, 3])
+    if jax.default_backend() == "gpu":
+        pytest.skip("this machine's GPU does start")
+    assert algorithm.build(task).notes == [f"Warning: it ran on the CPU. {broken_cuda}"]
+    assert algorithm.build(task, device="cpu").notes == []
+    with pytest.raises(fedreg.InputError) as raised:
+        algorithm.build(task, device="gpu")
+    assert str(raised.value) == f"{broken_cuda} To run on the CPU, use --device cpu."

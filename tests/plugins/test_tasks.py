@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import fedreg
 from fedreg.data.splits import with_test_data
@@ -19,7 +20,8 @@ needs_debian_copy = pytest.mark.skipif(
 def test_digits_are_all_there_and_scaled():
     x, y = fedreg.task("digits").dataset.train.columns.values()
     assert (x.shape, x.min(), x.max()) == ((1797, 8, 8), 0, 1)
-    assert np.unique(y).tolist() == list(range(10))
+    np.testing.assert_array_equal(16 * x, load_digits().images)
+    np.testing.assert_array_equal(y, load_digits().target)
 
 
 @needs_debian_copy

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import fedreg
+from fedreg_tf import dropout
 from fedreg_tf.executors import threaded
 from fedreg_tf.layers import MODELS
 from tests.toys import assert_close, assert_matches, random_task, run
@@ -64,3 +65,20 @@ def test_what_xla_would_skip_refuse_change_or_slow_down_stays_a_graph(however_fe
     process = fedreg.get("fedavg", "tf", model=model).build(random_task([3, 4], shape=(6, 6)))
     assert process.runtime["loop"] == "graph"
     assert run(process)[1]["updates"] == 2
+
+
+def test_dropout_for_a_gpu_is_uniform_independent_and_has_no_loop_over_clients():
+    @tf.function
+    def draw(seeds, layer):
+        def one(seed):
+            return dropout.uniform(tf.zeros((100, 100)), seed, layer, "gpu")
+
+        return tf.vectorized_map(one, seeds, fallback_to_while_loop=False)
+
+    seeds = tf.constant([[0, 0], [0, 1], [1, 0]])
+    assert "While" not in str(draw.get_concrete_function(seeds, 0).graph.as_graph_def())
+    drawn = np.concatenate([draw(seeds, 0), draw(seeds, 1)]).reshape(6, -1)
+    for each in drawn:
+        assert np.histogram(each, 10, (0, 1))[0] == pytest.approx(1000, abs=120)
+    neighbours = np.roll(drawn[:1], 1)
+    assert np.corrcoef(drawn, neighbours) == pytest.approx(np.eye(7), abs=0.04)

@@ -54,6 +54,17 @@ def test_another_process_goes_on_from_it_bit_for_bit(build, name, options):
     assert stored["more"] == 1
 
 
+def test_clients_states_go_by_rows_into_an_ordinary_safetensors_file(build, monkeypatch):
+    monkeypatch.setattr("fedreg.simulation.stacked_file.BLOCK_VALUES", 30)
+    process = build(clients_per_round=3)
+    state, _ = run(process)
+    checkpoint.save(state, {}, FILE)
+    kernels = [tree.leaves(each)[1] for each in state.clients.values()]
+    assert np.shape(kernels) == (3, 4, 3)
+    np.testing.assert_array_equal(safetensors.numpy.load_file(FILE)["clients/1"], kernels)
+    assert everything(checkpoint.restore(process, FILE)[0]) == everything(state)
+
+
 def test_any_damage_is_noticed(build):
     process = build()
     checkpoint.save(run(process)[0], {}, FILE)

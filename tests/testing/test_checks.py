@@ -1,4 +1,5 @@
 import re
+import types
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import fedreg.testing
 from fedreg.protocol.roles import recipe_roles
 from fedreg.registry import catalog
 from fedreg.testing import checks, targets
+from fedreg.testing.case import Case
 from fedreg.testing.runner import examine
 
 BROKEN = Path(__file__).with_name("broken.py")
@@ -110,11 +112,33 @@ def test_the_command_and_the_function_report_a_failure(cli):
         ("median --set trim=0.1", "trim fits no run"),
         ("clip --set clip=1,2", "not a grid"),
         ("median -b torch", "Unknown back end"),
+        ("median --device tpu", "auto, cpu, gpu"),
     ],
 )
 def test_bad_input(cli, arguments, cause):
     done = cli("check", *arguments.split())
     assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_a_missing_gpu_is_no_fault_of_the_part(cli, monkeypatch):
+    monkeypatch.setattr("fedreg_jax.backend.find_gpus", lambda: ([], None))
+    done = cli("check", "median", "-b", "jax", "--device", "gpu")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "JAX finds no GPU" in done.stderr
+
+
+def test_on_a_gpu_two_runs_may_differ_by_rounding_but_no_more():
+    def problem(device, client_lr):
+        known, (target,) = targets.find("linear", [])
+        case = Case(known, target, "tf", {"client_lr": 0.1}, "cpu")
+        again = case.changing(client_lr=client_lr)
+        again.backend = types.SimpleNamespace(device=device, put=again.backend.put)
+        case.changing = lambda: again
+        return checks.determinism(case)
+
+    assert problem("gpu", 0.1000001) is None
+    assert "Two runs of one seed differ" in problem("cpu", 0.1000001)
+    assert "Two runs of one seed differ" in problem("gpu", 0.11)
 
 
 def test_checking_nothing_is_no_pass():

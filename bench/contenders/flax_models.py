@@ -27,3 +27,11 @@ class ResNet(nn.Module):
                 y + (x if stride == 1 else normed(x, f"block{block}skip", width, 1, stride))
             )
         return nn.Dense(10, name="dense0")(x.mean(axis=(1, 2)))
+
+
+def cnn():
+    return Cnn()
+
+
+def resnet():
+    return ResNet()

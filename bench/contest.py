@@ -1,0 +1,44 @@
+"""Starting a contender as a process of its own, and asking it for rounds."""
+
+import contextlib
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from bench import workloads
+
+HERE = Path(__file__).parent
+BACKENDS = "jax", "tf"
+
+
+class Contender:
+    def __init__(self, process, case):
+        self.process, self._cohorts = process, workloads.cohorts(case)
+
+    def cohorts(self, rounds):
+        """Return the next rounds' cohorts."""
+        return list(itertools.islice(self._cohorts, rounds))
+
+    def ask(self, cohorts):
+        """Have it run a round on each cohort. With none, it tells what it has learnt, and where."""
+        print(json.dumps(cohorts), file=self.process.stdin, flush=True)
+        if answer := self.process.stdout.readline():
+            return json.loads(answer)
+        raise subprocess.CalledProcessError(self.process.wait(), self.process.args[1])
+
+
+@contextlib.contextmanager
+def started(name, case, python=sys.executable, stderr=None):
+    script = HERE / f"contenders/with_{'fedreg' if name in BACKENDS else name}.py"
+    with subprocess.Popen(
+        [python, script, json.dumps(case | {"backend": name})],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(HERE.parent)},
+    ) as process:
+        yield Contender(process, case)

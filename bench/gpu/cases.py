@@ -1,0 +1,195 @@
+"""The GPU benchmark's cases, the most telling first. Each is a process that may fail by itself."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import fedreg
+from bench import contest, synthetic, workloads
+from bench.gpu.checks import CHECKS
+from bench.workloads import WORKLOADS
+
+CASE_S, TIMED_S, LEAST_S = 100, 3, 10
+"""The most that a case may take, the time that is measured, and the least to start one with."""
+LINE = "{:44}{:>10}{:>9}{:>7}{:>9}{:>11}  {}".format
+
+
+class Case(NamedTuple):
+    workload: str
+    cohort: int = 100
+    contender: str = "jax"
+    execution: str = "vectorized"
+    precision: str = "float32"
+
+    def __str__(self):
+        how = [self.execution, self.precision] if self.contender == "jax" else []
+        return " ".join([self.workload, str(self.cohort), self.contender, *how])
+
+    @property
+    def rival(self):
+        """pfl has no reconstruction, and only the mean as an aggregator."""
+        workload = WORKLOADS[self.workload]
+        name = self.workload if "pfl" in workload.peers else workload.model
+        return Case(name, self.cohort, "pfl") if name in WORKLOADS else None
+
+
+def cases():
+    first = "mlp linear scaffold median cnn resnet recon own-cnn krum quantize".split()
+    ours = [
+        *map(Case, first),
+        *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),
+        *(Case(name, 1000) for name in ("mlp", "linear", "recon", "cnn")),
+        *(Case(name, execution="sequential") for name in ("mlp", "cnn", "resnet")),
+    ]
+    return list(dict.fromkeys(each for case in ours for each in (case.rival, case) if each))
+
+
+def checked(check, device, limit_s):
+    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # They share the device.
+    command = sys.executable, "-m", "bench.gpu.checks", check, device
+    with tempfile.TemporaryFile("w+") as log:
+        # In a group of its own, so that a command's workers end with it.
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=log, env=variables, start_new_session=True
+        )
+        with ending(limit_s, lambda: os.killpg(process.pid, signal.SIGKILL)) as is_late:
+            output, _ = process.communicate()
+        if process.returncode:
+            return failure(is_late, log)
+    return {"status": "ok", **json.loads(output)}
+
+
+def timed(case, folder, device, limit_s):
+    options = {"execution": case.execution, "precision": case.precision}
+    told = workloads.case(case.workload, folder, device, clients_per_round=case.cohort, **options)
+    with tempfile.TemporaryFile("w+") as log:
+        try:
+            with (
+                contest.started(case.contender, told, stderr=log) as contender,
+                ending(limit_s, contender.process.kill) as is_late,
+            ):
+                timing, runtime = measured(contender, device), contender.ask([])
+        except (subprocess.CalledProcessError, BrokenPipeError):
+            return failure(is_late, log)
+    asked = {"device": device} | (options if case.contender == "jax" else {})
+    if other := [f"{key}={runtime[key]}" for key, value in asked.items() if runtime[key] != value]:
+        return {"status": "fallback", "cause": f"It ran with {', '.join(other)}.", **runtime}
+    return {"status": "ok", **timing, **runtime}
+
+
+def measured(contender, device):
+    """Time rounds for about `TIMED_S`, after some that compile and show how many that is."""
+
+    def seconds(rounds):
+        cohorts, started = contender.cohorts(rounds), time.perf_counter()
+        contender.ask(cohorts)
+        return time.perf_counter() - started
+
+    seconds(1)
+    one = seconds(1)
+    if one < TIMED_S / 30:  # A single round overlaps with no other, so it is slower.
+        one = seconds(10) / 10
+    rounds = max(2, round(TIMED_S / one))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(seconds, rounds)
+        busy = busy_share(running) if device == "gpu" else None
+    return {"ms": 1000 * running.result() / rounds, "rounds": rounds, "busy_share": busy}
+
+
+def busy_share(running):
+    """Return the share of the time in which a kernel ran, as nvidia-smi samples it."""
+    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    query = f"nvidia-smi --id={card} --query-gpu=utilization.gpu --format=csv,noheader,nounits"
+    samples = []
+    time.sleep(1)  # A sample looks back for up to a second.
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        while not running.done():
+            samples.append(float(subprocess.check_output(query.split(), timeout=5)) / 100)
+            time.sleep(0.1)
+    # The last may be from after the end.
+    return fmean(samples[:-1]) if len(samples) > 1 else None
+
+
+@contextlib.contextmanager
+def ending(limit_s, kill):
+    """Call `kill` if the block lasts too long. Yield the event that says so."""
+    is_late = threading.Event()
+    timer = threading.Timer(limit_s, lambda: (is_late.set(), kill()))
+    timer.start()
+    try:
+        yield is_late
+    finally:
+        timer.cancel()
+
+
+def failure(is_late, log):
+    log.seek(0)
+    text = log.read().strip()[-4000:]
+    if is_late.is_set():
+        return {"status": "timed out", "log": text}
+    return {"status": "failed", "cause": text.rpartition("\n")[2][:300], "log": text}
+
+
+def row(name, found):
+    if "ms" not in found:
+        return f"{name:44}{found['status']:>10}  {found.get('cause', '')}"
+    formats = {
+        "ms": ".2f",
+        "ratio": ".1f",
+        "busy_share": ".0%",
+        "peak_mb": ".0f",
+        "compile_s": ".1f",
+    }
+    cells = ["-" if found.get(k) is None else format(found[k], how) for k, how in formats.items()]
+    return LINE(name, *cells, found.get("against", ""))
+
+
+def main(out, device, deadline, only):
+    checks = {f"check {each}": each for each in CHECKS if re.search(only, f"check {each}")}
+    chosen = {each for case in cases() if re.search(only, str(case)) for each in (case, case.rival)}
+    chosen = [case for case in cases() if case in chosen]
+    results = {str(each): {"status": "not run"} for each in (*checks, *chosen)}
+
+    def record(name, found):
+        results[name] = found
+        about = {"fedreg": fedreg.__version__, "device": device, "cases": results}
+        out.with_suffix(".part").write_text(json.dumps(about, indent=1))
+        out.with_suffix(".part").replace(out)
+        print(row(name, found).rstrip(), flush=True)
+
+    def limit_s():
+        return min(CASE_S, deadline - time.time())
+
+    print(LINE("", "ms/round", "x pfl", "busy", "peak MB", "compile s", "against"), flush=True)
+    with ThreadPoolExecutor(len(CHECKS)) as pool:
+        running = {name: pool.submit(checked, c, device, limit_s()) for name, c in checks.items()}
+        images = synthetic.Images(test_rows=1000).read()
+        workloads.export(Path(), images, workloads.ratings(2000, 200_000))
+        for name, each in running.items():
+            record(name, each.result())
+    for case in chosen:
+        found = {"status": "not run", "cause": "The time was up."}
+        if limit_s() >= LEAST_S:
+            found = timed(case, Path().absolute(), device, limit_s())
+        rival = results.get(str(case.rival), {})
+        if "ms" in found and "ms" in rival:
+            found |= {"ratio": rival["ms"] / found["ms"], "against": str(case.rival)}
+        record(str(case), found)
+    if any(results[name]["status"] != "ok" for name in checks):
+        print("A check did not pass, so these times may be those of a wrong result.")
+    return any(each["status"] not in ("ok", "not run") for each in results.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4]))

@@ -1,0 +1,125 @@
+"""Runs that share a compiled program must give the bits that each gives alone."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import fedreg
+from fedreg import tree
+from fedreg.engine.executors.base import CompiledEngine
+from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
+from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.sharing import SharedPrograms
+from fedreg_standard.algorithms.fedavg import ServerSGD
+from tests.toys import Quadratic, holding, random_task, run
+
+pytestmark = pytest.mark.slow_on("jax")
+
+TASK = random_task([3, 9, 4, 6])
+
+
+class Worker:
+    """Builds runs one after another, as a worker does."""
+
+    def __init__(self, backend):
+        self.backend, self.programs, self.compiled = backend, SharedPrograms(), 0
+
+    def build(self, name="fedavg", seed=0, task=TASK, **options):
+        """Return a run that shares, and the same run by itself."""
+        options = {"model": "linear", "clients_per_round": 2, "batch_size": 4} | options
+        alone = fedreg.get(name, self.backend, **options).build(task, seed=seed)._simulation
+        return Simulation(
+            alone.config, alone.backend, alone.data, seed, shared=self.programs
+        ), alone
+
+    def compilations(self, *arguments, **options):
+        """Return how many things a run compiles, having seen that it gives the right result."""
+        sharing, alone = self.build(*arguments, **options)
+        np.testing.assert_equal(outcome(sharing), outcome(alone))
+        before, self.compiled = self.compiled, sum(map(len, self.programs._kept.values()))
+        return self.compiled - before
+
+
+def outcome(simulation):
+    state, metrics = run(simulation, 2)
+    scores = simulation.measure(state, 0, {}).metrics
+    return tree.map(np.asarray, [state.weights, state.server, state.clients]), metrics, scores
+
+
+@pytest.fixture
+def worker(backend):
+    if backend == "tff":
+        pytest.skip("TFF compiles each run for itself")
+    return Worker(backend)
+
+
+@pytest.mark.slow_except("fedprox")
+@pytest.mark.parametrize(
+    ("name", "fixed", "varied"),
+    [
+        ("fedprox", {}, {"mu": 0.5, "client_lr": 0.3, "server_lr": 0.5}),
+        ("fedadam", {"aggregator": "clip"}, {"server_lr": 0.3, "clip": 0.01}),
+        ("scaffold", {"execution": "vectorized"}, {"client_lr": 0.3}),
+        ("flars", {}, {"eeta": 0.5, "server_momentum": 0.0}),
+    ],
+)
+def test_another_seed_or_rate_compiles_nothing(worker, name, fixed, varied):
+    assert worker.compilations(name, **fixed) > 0
+    assert worker.compilations(name, seed=1, **fixed | varied) == 0
+
+
+def test_any_other_option_compiles_again(worker):
+    worker.compilations()
+    assert worker.compilations(client_momentum=0.5) > 0
+
+
+def test_a_shared_compilation_counts_for_each_run_and_keeps_no_run_alive(worker):
+    first, _ = worker.build()
+    outcome(first)
+    engine = weakref.ref(first.training.engine)
+    assert isinstance(engine(), CompiledEngine)
+    assert first.shared_compile_s == 0
+    del first
+    gc.collect()
+    assert engine() is None
+    assert worker.build(seed=1)[0].shared_compile_s > 0
+
+
+class Branching(ServerSGD):
+    """It was written when server_lr was a number."""
+
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({"w": weights["w"] + (1.0 if self.server_lr > 1 else -1.0)}, state)
+
+
+class Declaring(ServerUpdate):
+    stride: float = option(1.0, "What is added in each round.", run_time=True)
+
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({"w": weights["w"] + self.stride}, state)
+
+
+class Outside(StreamingAggregator):
+    """Its result is a number that it finds in Python."""
+
+    def finish(self, ctx, state, total, weight):
+        return Combined({"w": 0 * total["w"] + FOUND[0]}, state)
+
+
+FOUND = [0.0]
+
+
+def last_weight(worker, **options):
+    sharing, _ = worker.build(task=holding(a=[1], b=[2]), model=Quadratic(), **options)
+    return float(run(sharing, 2)[0].weights["w"]), sharing.shared_compile_s > 0
+
+
+def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
+    found = [last_weight(worker, server_update=Branching(), server_lr=rate) for rate in (0.5, 2)]
+    assert found == [(-2, False), (2, False)]
+    found = [last_weight(worker, server_update=Declaring(), stride=each) for each in (0.5, 2)]
+    assert found == [(1, False), (4, True)]
+    for FOUND[0] in (1.0, 3.0):
+        assert last_weight(worker, aggregator=Outside()) == (2 * FOUND[0], False)
