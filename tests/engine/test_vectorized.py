@@ -99,9 +99,9 @@ def test_out_of_memory_means_a_smaller_chunk(backend, monkeypatch):
         return call
 
     options = {"model": "linear", "clients_per_round": 7}
-    monkeypatch.setattr(
-        type(build(backend, **options)._simulation.training.engine), "compile_chunk", limited
-    )
+    engine = type(build(backend, **options)._simulation.training.engine)
+    monkeypatch.setattr(engine, "compile_chunk", limited)
+    monkeypatch.setattr(engine, "chunk_memory", VectorEngine.chunk_memory)
     process = build(backend, **options)
     assert process.runtime["chunk"] == 3
     room[0] = 1

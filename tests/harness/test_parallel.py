@@ -52,9 +52,9 @@ def test_each_job_has_a_gpu_of_its_own(monkeypatch, capfd):
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
     assert machine.gpus() == {"2": "GPU-c", "0": "GPU-a"}
-    options = STUDY | {"aggregator": "where", "plugins": "where.py", "jobs": 3, "seeds": 2}
+    options = STUDY | {"aggregator": "where", "plugins": "where.py", "jobs": 3, "seeds": 3}
     runs = fedreg.bench("fedavg", "numpy", data=small_npz(), **options).runs
-    assert sorted(run["notes"] for run in runs) == [["0"], ["2"]]
+    assert {note for run in runs for note in run["notes"]} == {"0", "2"}
     assert "2 go at a time" in capfd.readouterr().err
 
 

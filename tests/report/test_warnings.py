@@ -34,7 +34,7 @@ def report(runs, format, missing=0):
 @pytest.fixture
 def read(monkeypatch):
     """Return a report's words, without its format's escapes and without drawing its figures."""
-    monkeypatch.setattr(page, "drawings_of", lambda summary: [])
+    monkeypatch.setattr("fedreg.report.figures.drawings_of", lambda summary: [])
 
     def words(runs, format="text", missing=0):
         text = html.unescape(report(runs, format, missing)).replace(r"$\dagger$", DAGGER)
