@@ -15,8 +15,8 @@ BACKENDS = "jax", "tf"
 
 
 class Contender:
-    def __init__(self, process, case):
-        self.process, self._cohorts = process, workloads.cohorts(case)
+    def __init__(self, process, answers, case):
+        self.process, self._answers, self._cohorts = process, answers, workloads.cohorts(case)
 
     def cohorts(self, rounds):
         """Return the next rounds' cohorts."""
@@ -25,20 +25,25 @@ class Contender:
     def ask(self, cohorts):
         """Have it run a round on each cohort. With none, it tells what it has learnt, and where."""
         print(json.dumps(cohorts), file=self.process.stdin, flush=True)
-        if answer := self.process.stdout.readline():
+        if answer := self._answers.readline():
             return json.loads(answer)
         raise subprocess.CalledProcessError(self.process.wait(), self.process.args[1])
 
 
 @contextlib.contextmanager
-def started(name, case, python=sys.executable, stderr=None):
+def started(name, case, python=sys.executable, log=None):
     script = HERE / f"contenders/with_{'fedreg' if name in BACKENDS else name}.py"
-    with subprocess.Popen(
-        [python, script, json.dumps(case | {"backend": name})],
+    command = [python, script, json.dumps(case | {"backend": name})]
+    ours, theirs = os.pipe()
+    process = subprocess.Popen(
+        [*command, str(theirs)],
         stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
+        stdout=log,
+        stderr=log,
+        pass_fds=[theirs],
         text=True,
         env=os.environ | {"PYTHONPATH": str(HERE.parent)},
-    ) as process:
-        yield Contender(process, case)
+    )
+    os.close(theirs)
+    with process, os.fdopen(ours) as answers:
+        yield Contender(process, answers, case)

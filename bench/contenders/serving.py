@@ -1,6 +1,6 @@
 """What every contender does: it reads some cohorts a line, runs those rounds, and answers.
 
-A contender is started as `python FILE CASE`, where `CASE` is what `workloads.case` gives, in JSON.
+A contender is started as `python FILE CASE PIPE`. `CASE` is what `workloads.case` gives, in JSON.
 """
 
 import json
@@ -9,6 +9,8 @@ import sys
 
 import numpy as np
 
+ANSWERS = os.fdopen(int(sys.argv[2]), "w")
+"""Not the standard output, to which a library may print."""
 CASE = json.loads(sys.argv[1])
 OPTIONS, WEIGHTS = CASE["options"], dict(np.load(CASE["weights"]))
 OWNERS = np.load(CASE["data"])["clients"]
@@ -45,9 +47,7 @@ def accuracy(logits_of):
 
 def serve(run, result, runtime=dict):
     """`run(cohorts)` must wait for its work. No cohorts ask for the `result` and the `runtime`."""
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
     for line in sys.stdin:
         cohorts = json.loads(line)
         answer = run(cohorts) if cohorts else runtime() | {"result": result()}
-        print(json.dumps(answer), file=answers, flush=True)
+        print(json.dumps(answer), file=ANSWERS, flush=True)

@@ -48,7 +48,8 @@ def averaged(weights, examples, batches, steps):
 
         return jax.lax.fori_loop(0, steps, step, weights), jnp.sum(batches >= 0, dtype=jnp.float32)
 
-    return drjax.reduce_weighted_mean(*drjax.map_fn(train, (drjax.broadcast(weights), batches)))
+    trained, sizes = drjax.map_fn(train, (drjax.broadcast(weights), batches))
+    return {name: drjax.reduce_weighted_mean(each, sizes) for name, each in trained.items()}
 
 
 def run(cohorts):

@@ -121,6 +121,7 @@ def predict(x):
 
 def runtime():
     found = {"device": "cpu", "versions": {"torch": torch.__version__}}
+    found["is_finite"] = all(each.isfinite().all() for each in network.parameters())
     if next(network.parameters()).is_cuda:
         found |= {"device": "gpu", "peak_mb": torch.cuda.max_memory_allocated() / 2**20}
     return found

@@ -22,7 +22,7 @@ from bench.workloads import WORKLOADS
 
 CASE_S, TIMED_S, LEAST_S = 100, 3, 10
 """The most that a case may take, the time that is measured, and the least to start one with."""
-LINE = "{:44}{:>10}{:>9}{:>7}{:>9}{:>11}  {}".format
+LINE = "{:44}{:>10}{:>9}{:>7}{:>9}{:>11}{:>8}  {}".format
 
 
 class Case(NamedTuple):
@@ -38,7 +38,9 @@ class Case(NamedTuple):
 
     @property
     def rival(self):
-        """pfl has no reconstruction, and only the mean as an aggregator."""
+        """pfl runs in float32. It has no reconstruction, and only the mean as an aggregator."""
+        if self.precision != "float32":
+            return self._replace(precision="float32")
         workload = WORKLOADS[self.workload]
         name = self.workload if "pfl" in workload.peers else workload.model
         return Case(name, self.cohort, "pfl") if name in WORKLOADS else None
@@ -61,13 +63,13 @@ def checked(check, device, limit_s):
     with tempfile.TemporaryFile("w+") as log:
         # In a group of its own, so that a command's workers end with it.
         process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=log, env=variables, start_new_session=True
+            command, stdout=log, stderr=log, env=variables, start_new_session=True
         )
         with ending(limit_s, lambda: os.killpg(process.pid, signal.SIGKILL)) as is_late:
-            output, _ = process.communicate()
+            process.wait()
         if process.returncode:
             return failure(is_late, log)
-    return {"status": "ok", **json.loads(output)}
+    return {"status": "ok", **json.loads(Path(f"{check}.json").read_text())}
 
 
 def timed(case, folder, device, limit_s):
@@ -76,12 +78,15 @@ def timed(case, folder, device, limit_s):
     with tempfile.TemporaryFile("w+") as log:
         try:
             with (
-                contest.started(case.contender, told, stderr=log) as contender,
+                contest.started(case.contender, told, log=log) as contender,
                 ending(limit_s, contender.process.kill) as is_late,
             ):
                 timing, runtime = measured(contender, device), contender.ask([])
+                contender.process.kill()  # It has nothing to save, and may be slow to exit.
         except (subprocess.CalledProcessError, BrokenPipeError):
             return failure(is_late, log)
+    if not runtime.pop("is_finite"):
+        return {"status": "failed", "cause": "Some of its updates were not finite."}
     asked = {"device": device} | (options if case.contender == "jax" else {})
     if other := [f"{key}={runtime[key]}" for key, value in asked.items() if runtime[key] != value]:
         return {"status": "fallback", "cause": f"It ran with {', '.join(other)}.", **runtime}
@@ -150,6 +155,7 @@ def row(name, found):
         "busy_share": ".0%",
         "peak_mb": ".0f",
         "compile_s": ".1f",
+        "result": ".3f",
     }
     cells = ["-" if found.get(k) is None else format(found[k], how) for k, how in formats.items()]
     return LINE(name, *cells, found.get("against", ""))
@@ -171,17 +177,25 @@ def main(out, device, deadline, only):
     def limit_s():
         return min(CASE_S, deadline - time.time())
 
-    print(LINE("", "ms/round", "x pfl", "busy", "peak MB", "compile s", "against"), flush=True)
-    with ThreadPoolExecutor(len(CHECKS)) as pool:
-        running = {name: pool.submit(checked, c, device, limit_s()) for name, c in checks.items()}
+    print(
+        LINE("", "ms/round", "ratio", "busy", "peak MB", "compile s", "result", "against"),
+        flush=True,
+    )
+    with ThreadPoolExecutor(min(len(CHECKS), os.cpu_count())) as pool:
+        running = {
+            name: pool.submit(lambda each: checked(each, device, limit_s()), check)
+            for name, check in checks.items()
+        }
         images = synthetic.Images(test_rows=1000).read()
         workloads.export(Path(), images, workloads.ratings(2000, 200_000))
         for name, each in running.items():
             record(name, each.result())
     for case in chosen:
-        found = {"status": "not run", "cause": "The time was up."}
+        found = None
         if limit_s() >= LEAST_S:
             found = timed(case, Path().absolute(), device, limit_s())
+        if not found or (found["status"] == "timed out" and limit_s() <= 0):
+            found = {"status": "not run", "cause": "The time was up."}
         rival = results.get(str(case.rival), {})
         if "ms" in found and "ms" in rival:
             found |= {"ratio": rival["ms"] / found["ms"], "against": str(case.rival)}

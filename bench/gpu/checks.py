@@ -1,12 +1,34 @@
-"""Whether fedreg is right on a device: `python -m bench.gpu.checks CHECK DEVICE` prints JSON."""
+"""Whether fedreg is right on a device: `python -m bench.gpu.checks CHECK DEVICE`.
 
+It writes `CHECK.json` if so, and otherwise exits with the cause.
+"""
+
+import functools
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-CHECKS = "vectorized", "sequential", "command"
+import numpy as np
+
+import fedreg
+from bench.synthetic import Images
+
+PARTS = {
+    "median": {"aggregator": "median"},
+    "krum": {"aggregator": "krum"},
+    "quantize": {"aggregator": "quantize"},
+    "scaffold": {"name": "scaffold"},
+}
+CONVOLUTIONS = {
+    "native": {"model": "cnn"},
+    "products": {"model": "cnn"},
+    "tf32": {"model": "cnn", "precision": "tf32"},
+    "bfloat16": {"model": "cnn", "precision": "bfloat16"},
+}
+TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
+"""Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 
 
 def references(execution, device):
@@ -31,11 +53,35 @@ def references(execution, device):
     return found | {"files": len(names)}
 
 
+def beside_the_cpu(cases, device):
+    """Compare one vectorized round on the device with the CPU's lanes in float32."""
+    from fedreg_jax.executors.vectorized import JaxVectorEngine
+
+    def moved(device, name="fedavg", **options):
+        task = Images(population=20, rows_each=10, side=12)
+        options = {"model": "mlp", "clients_per_round": 10, "batch_size": 5} | options
+        process = fedreg.get(name, "jax", client_lr=0.01, **options).build(task, device=device)
+        assert process.runtime["execution"] == options["execution"], process.notes
+        old = process.initialize()
+        new = process.next(old)[0].weights
+        return np.concatenate([np.ravel(new[k] - np.asarray(v)) for k, v in old.weights.items()])
+
+    gaps = {}
+    for case, options in cases.items():
+        JaxVectorEngine.chunk_forms = ["products" if case == "products" else "native"]
+        expected = moved("cpu", **options | {"execution": "lanes", "precision": "float32"})
+        found = moved(device, **options, execution="vectorized")
+        gaps[case] = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    if not all(gap <= TOLERANCES.get(case, 0.01) for case, gap in gaps.items()):
+        sys.exit(f"A round differs from the CPU's, by these shares of its step: {gaps}")
+    return gaps
+
+
 def command(device):
     """Run a real comparison, with its table and figures."""
     with tempfile.TemporaryDirectory() as out:
         bench = f"-m fedreg bench -a fedavg,scaffold -b jax --rounds 30 --device {device} --out"
-        subprocess.run([sys.executable, *bench.split(), out], stdout=sys.stderr, check=True)
+        subprocess.run([sys.executable, *bench.split(), out], check=True)
         runs = json.loads(Path(out, "results.json").read_text())["runs"]
     found = {
         run["algorithm"]: {"device": run["device"], **run["metrics"], **run["runtime"]}
@@ -46,6 +92,14 @@ def command(device):
     return found
 
 
+CHECKS = {
+    "references vectorized": functools.partial(references, "vectorized"),
+    "references sequential": functools.partial(references, "sequential"),
+    "command": command,
+    "parts": functools.partial(beside_the_cpu, PARTS),
+    "convolutions": functools.partial(beside_the_cpu, CONVOLUTIONS),
+}
+
 if __name__ == "__main__":
     check, device = sys.argv[1:]
-    print(json.dumps(command(device) if check == "command" else references(check, device)))
+    Path(f"{check}.json").write_text(json.dumps(CHECKS[check](device)))

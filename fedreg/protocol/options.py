@@ -23,6 +23,7 @@ from fedreg.protocol.schedule import Schedule
 
 _KEY = "fedreg"
 _OPTIONS = "__fedreg_options__"
+_OWN = "__fedreg_own__"
 _REASSIGNED = "__fedreg_reassigned__"
 _BOUNDS: dict[str, Callable[[float, float], bool]] = {
     "at_least": lambda value, bound: value >= bound,
@@ -61,8 +62,9 @@ def option(
     one, unless it is set as `PART.OPTION`. One that `yields` gives its bare name up to any other
     part's option of that name, so that adding it to a released part breaks nobody's plugin.
 
-    A `run_time` float reaches traced methods as an array, so runs that differ in it can share one
-    compiled program. Don't branch on it in Python there. A subclass must declare it again.
+    A `run_time` float reaches traced methods as an array, so don't branch on it in Python there.
+    Runs that differ in it or in their seed then share one compiled program, so the part must keep
+    nothing of a run in Python. A subclass gets a plain number, unless it declares it again.
     """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
@@ -136,6 +138,7 @@ class Part:
 
     def __init_subclass__(cls) -> None:
         require_right_base(cls)
+        setattr(cls, _OWN, [k for k, v in vars(cls).items() if isinstance(v, dataclasses.Field)])
         annotations = dict(inspect.get_annotations(cls))
         inherited = {
             field.name: field
@@ -212,6 +215,11 @@ def _declared(part: type[Part]) -> dict[str, Option]:
             field.name, kinds, field.default, **about, overrides_task=overrides
         )
     return found
+
+
+def own_options(part: type) -> list[str]:
+    """Return the options that a class declares with `option` in its own body."""
+    return list(vars(part).get(_OWN, ()))
 
 
 def values_of(part: Part) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """Which runs share a compiled program: those that differ only in seed and run-time options."""
 
 import collections
-import dataclasses
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.builds import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
-from fedreg.protocol.options import Part, options_of, values_of
+from fedreg.protocol.options import Part, options_of, own_options, values_of
 from fedreg.registry.code_hashes import BUILT_IN
 
 MOST_PROGRAMS = 16
@@ -38,15 +38,8 @@ class SharedPrograms:
         seed: int,
         tables: Mapping[str, ArraySpec],
     ) -> Builds:
-        """Return what earlier runs have built for these parts, where it is sure to be the same.
-
-        Another's part may have kept something of its run in Python, such as its initial weights.
-        So it is traced for each run, unless it has said otherwise by declaring a run-time option.
-        """
-        others = [part for role, part in by_role.items() if role != "model"]
-        if not all(
-            _first_foreign(type(part)) is object or _run_time(type(part)) for part in others
-        ):
+        """Return what earlier runs have built for these parts, where it is sure to be the same."""
+        if not all(_can_share(part) for role, part in by_role.items() if role != "model"):
             return Builds({})
         run_time = run_time_options(by_role)
         parts = tuple(
@@ -60,7 +53,8 @@ class SharedPrograms:
         )
         # A user's model may draw constants from the seed, as well as weights.
         model = config.parts["model"]
-        of_model = model.declaration, repr(model.values), None if model.is_built_in else seed
+        kinds = model.declaration, type(by_role["model"])
+        of_model = kinds, repr(model.values), None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
         key: Any = parts, of_model, repr((facts, tables, run_time, config.run.padding))
         self._kept[key] = kept = self._kept.pop(key, {})
@@ -69,19 +63,27 @@ class SharedPrograms:
         return Builds(kept)
 
 
+def _can_share(part: Part) -> bool:
+    """Return whether a part's traced methods depend only on their arguments and its options.
+
+    Another's part may have kept something of its run in Python, such as its initial weights. It
+    says otherwise by declaring a run-time option. A value stored on it may follow from that option.
+    """
+    kind = type(part)
+    if _first_foreign(kind) is object:
+        return True
+    members = (each for base in kind.__mro__ for each in vars(base).values())
+    caches = any(isinstance(each, functools.cached_property) for each in members)
+    return bool(_run_time(kind)) and not caches and vars(part).keys() <= options_of(kind).keys()
+
+
 def _run_time(part: type[Part]) -> list[str]:
     """Return a class's run-time options. A user's subclass may branch on those it inherits."""
     names = [name for name, option in options_of(part).items() if option.run_time]
     own = _first_foreign(part)
     if own is object:
         return names
-    return [n for n in names if all(_about(own, n) is not _about(b, n) for b in own.__bases__)]
-
-
-def _about(part: type, name: str) -> Any:
-    """Return what `option` made, which a subclass with a new default still shares with its base."""
-    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
-    return next((field.metadata for field in fields if field.name == name), None)
+    return [name for name in names if name in own_options(own)]
 
 
 def _first_foreign(part: type) -> type:

@@ -35,7 +35,7 @@ Rule: TypeAlias = Callable[[Equation, Source], Swap | None]
 def rewritten(function: Callable[..., Tree], *rules: Rule) -> Callable[..., Tree]:
     """Return a function in which the first rule that fits replaces each operation.
 
-    It looks into `jax.jit`, loops and branches. It leaves custom derivatives as they are.
+    It looks into `jax.jit`, `jax.checkpoint`, loops and branches, but not into custom derivatives.
     """
 
     def call(*arguments: Any) -> Tree:
@@ -54,7 +54,8 @@ def stored(x: Tree) -> Tree:
 
 def computes(equation: Equation, function: Callable[[Array], Array]) -> bool:
     """Return whether an equation is a call of `function`, with the same derivative too."""
-    if equation.primitive.name != "custom_jvp_call" or len(equation.invars) != 1:
+    arity = len(equation.invars), len(equation.outvars)
+    if equation.primitive.name != "custom_jvp_call" or arity != (1, 1):
         return False
     (x,) = equation.invars
     like = jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype)
@@ -91,6 +92,11 @@ def _swapped(traced: Any, rules: Sequence[Rule]) -> Any:
             if inner := _swapped(equation.params["jaxpr"], rules):
                 call = _Call(core.jaxpr_as_fun(inner), multiple_results=True)
                 changed[id(equation)] = equation.replace(primitive=call, params={})
+        elif equation.primitive.name in ("checkpoint", "remat2"):
+            if inner := _swapped(core.ClosedJaxpr(equation.params["jaxpr"], ()), rules):
+                how = {name: equation.params[name] for name in ("prevent_cse", "policy")}
+                again = jax.checkpoint(core.jaxpr_as_fun(inner), **how)
+                changed[id(equation)] = equation.replace(primitive=_Call(again, True), params={})
         elif equation.primitive.name in ("scan", "while", "cond"):
             params = {name: _retraced(value, rules) for name, value in equation.params.items()}
             if any(params[name] is not value for name, value in equation.params.items()):

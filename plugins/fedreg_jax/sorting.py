@@ -14,10 +14,8 @@ from numpy.typing import NDArray
 
 from fedreg.protocol import Array
 from fedreg_jax.rewriting import Equation, Source, Swap, stored
-from fedreg_standard.sorting_network import partners, suits_a_network
+from fedreg_standard.sorting_network import block_width, partners, suits_a_network
 
-BLOCK_VALUES = 1 << 15
-"""So many are sorted at a time, which keeps them in a core's cache."""
 _SIGNLESS = np.int32(0x7FFFFFFF)
 
 
@@ -35,7 +33,7 @@ def _sort(axis: int, x: Array) -> Array:
     moved = jnp.moveaxis(x, axis, 0)
     columns = moved.reshape(len(moved), -1)
     length, count = columns.shape
-    width = min(count, max(64, BLOCK_VALUES // length // 16 * 16))
+    width = block_width(length, count)
     # Two stages a turn, so that each can write where the other reads.
     stages = partners(length).reshape(-1, 2, length)
 

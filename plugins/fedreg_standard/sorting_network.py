@@ -9,12 +9,19 @@ from numpy.typing import NDArray
 LONGEST = 4096
 FEWEST_VALUES = 1 << 17
 """A framework's own sort takes a few milliseconds for so many, which is not worth compiling for."""
+BLOCK_VALUES = 1 << 15
+"""So many are sorted at a time, which keeps them in a core's cache."""
 
 
 def suits_a_network(shape: Sequence[int], axis: int) -> bool:
     """Return whether sorting along an axis means sorting many short rows."""
     values = math.prod(shape)
     return 1 < shape[axis] <= LONGEST and values >= max(FEWEST_VALUES, 64 * shape[axis])
+
+
+def block_width(length: int, rows: int) -> int:
+    """Return how many rows of this length to sort at a time."""
+    return min(rows, max(64, BLOCK_VALUES // length // 16 * 16))
 
 
 def partners(length: int) -> NDArray[np.int32]:

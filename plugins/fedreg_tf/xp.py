@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedreg.protocol import Array
+from fedreg_tf import sorting
 
 Axis = int | tuple[int, ...] | None
 
@@ -125,7 +126,7 @@ def take(x: Array, indices: Array, axis: int | None = None) -> Array:
 
 
 def sort(x: Array, axis: int = -1) -> Array:
-    return tf.sort(x, axis=axis)
+    return sorting.sort(tf.convert_to_tensor(x), axis)
 
 
 def argsort(x: Array, axis: int = -1) -> Array:

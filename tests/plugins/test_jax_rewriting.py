@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import fedreg
 from fedreg.protocol import CohortAggregator, Combined
 from fedreg_jax import convolution_rules as rules
-from fedreg_jax import sorting
+from fedreg_jax import precision, sorting
 from fedreg_jax.rewriting import rewritten
 from fedreg_standard import sorting_network
 from tests.toys import aggregate_of, assert_close, random_task, run, sending
@@ -77,6 +77,12 @@ def with_skip(x, kernel):
     return pool(features) + features.mean()
 
 
+@jax.custom_jvp
+def halves(x):
+    return x / 2, x / 2
+
+
+halves.defjvp(lambda primals, tangents: (halves(*primals), halves(*tangents)))
 NETWORKS = {
     "pooled": lambda x, k: pool(nn.relu(conv(x, k) + k[:1, :1, :1])),
     "valid": lambda x, k: pool(conv(x, k, padding="VALID")),
@@ -86,6 +92,8 @@ NETWORKS = {
     "strided": lambda x, k: pool(conv(x, k, 2)),
     "dilated": lambda x, k: pool(conv(x, k, rhs_dilation=(2, 2))),
     "grouped": lambda x, k: conv(jnp.tile(x, 2), k, feature_group_count=2),
+    "recomputed": jax.checkpoint(lambda x, k: jnp.sin(pool(conv(x, k)))),
+    "two results": lambda x, k: pool(halves(conv(x, k))[0]),
     "in a loop": lambda x, k: jax.lax.map(jax.jit(lambda x: pool(conv(x, k))), jnp.stack([x, -x])),
 }
 
@@ -108,11 +116,14 @@ def test_each_form_of_convolution_has_the_same_value_and_gradients(name, channel
 
 def test_the_rules_replace_what_they_are_for():
     arguments = normal(2, 8, 8, 3), normal(3, 3, 3, 4)
-    for name in ("pooled", "in a loop"):
+    for name in ("pooled", "recomputed", "in a loop"):
         fused = text(rewritten(NETWORKS[name], rules.pooled), *arguments)
         assert "conv_general" not in fused
         assert "reduce_window" not in fused
     assert "conv_general" not in text(rewritten(NETWORKS["strided"], rules.as_products), *arguments)
+    gradient = jax.grad(lambda x, k: NETWORKS["recomputed"](x, k).sum(), 1)
+    rounded = text(rewritten(gradient, *precision.rules("tf32", "cpu")), *arguments)
+    assert rounded.count("reduce_precision") == 2 * rounded.count("conv_general") > 2
 
 
 class Net(nn.Module):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import fedreg
-from fedreg_tf import dropout
+from fedreg_tf import dropout, sorting, xp
 from fedreg_tf.executors import threaded
 from fedreg_tf.layers import MODELS
 from tests.toys import assert_close, assert_matches, random_task, run
@@ -82,3 +82,21 @@ def test_dropout_for_a_gpu_is_uniform_independent_and_has_no_loop_over_clients()
         assert np.histogram(each, 10, (0, 1))[0] == pytest.approx(1000, abs=120)
     neighbours = np.roll(drawn[:1], 1)
     assert np.corrcoef(drawn, neighbours) == pytest.approx(np.eye(7), abs=0.04)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((7, 20_011), 0), ((3, 50, 1001), -2)])
+def test_the_servers_sort_is_a_network_with_numpys_order_and_a_sorts_gradient(shape, axis):
+    @sorting.with_networks
+    def function(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            found = xp.sort(x, axis)
+            least = tf.gather(found, 0, axis=axis)
+        return found, tape.gradient(least, x)
+
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    graph = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
+    assert "sorted_columns" in str(graph.graph.as_graph_def())
+    np.testing.assert_array_equal(graph(x)[1], x == x.min(axis, keepdims=True))
+    x.flat[::11] = np.resize([np.nan, np.inf, -np.inf, -np.nan, 1], len(x.flat[::11]))
+    np.testing.assert_array_equal(graph(x)[0], np.sort(x, axis))

@@ -1,6 +1,8 @@
 """Runs that share a compiled program must give the bits that each gives alone."""
 
 import gc
+import pickle
+import types
 import weakref
 
 import numpy as np
@@ -9,9 +11,10 @@ import pytest
 import fedreg
 from fedreg import tree
 from fedreg.engine.executors.base import CompiledEngine
+from fedreg.engine.program import builds
 from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
 from fedreg.simulation.rounds import Simulation
-from fedreg.simulation.sharing import SharedPrograms
+from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
 from tests.toys import Quadratic, holding, random_task, run
 
@@ -101,6 +104,16 @@ class Declaring(ServerUpdate):
         return ServerOutput({"w": weights["w"] + self.stride}, state)
 
 
+class Deriving(Declaring):
+    stride: float = option(1.0, "Twice what is added in each round.", run_time=True)
+
+    def __post_init__(self):
+        object.__setattr__(self, "half", self.stride / 2)
+
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({"w": weights["w"] + self.half}, state)
+
+
 class Outside(StreamingAggregator):
     """Its result is a number that it finds in Python."""
 
@@ -121,5 +134,54 @@ def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
     assert found == [(-2, False), (2, False)]
     found = [last_weight(worker, server_update=Declaring(), stride=each) for each in (0.5, 2)]
     assert found == [(1, False), (4, True)]
+    found = [last_weight(worker, server_update=Deriving(), stride=each) for each in (0.5, 2)]
+    assert found == [(0.5, False), (2, False)]
     for FOUND[0] in (1.0, 3.0):
         assert last_weight(worker, aggregator=Outside()) == (2 * FOUND[0], False)
+
+
+def test_a_subclass_from_a_notebook_inherits_no_run_time_option():
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    class Local(ServerSGD):
+        server_lr = 0.5
+        stride: float = option(1.0, "Its own.", run_time=True)
+
+    pickled = cloudpickle.dumps(Local)
+    # As in another process, which has never seen the class.
+    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
+    assert run_time_options({"server": pickle.loads(pickled)()}) == [("server", "stride")]
+
+
+class Doubled(Quadratic):
+    def loss(self, ctx, outputs, batch):
+        return outputs * outputs
+
+
+def test_two_models_with_one_declaration_share_nothing(worker, install_plugin):
+    install_plugin(
+        "two_models",
+        f"""
+        import fedreg
+        from {__name__} import Doubled, Quadratic
+
+        MODELS = ("single", Quadratic), ("double", Doubled)
+
+        @fedreg.hookimpl
+        def fedreg_models():
+            return [fedreg.Entry(name, model, declaration=Quadratic) for name, model in MODELS]
+        """,
+    )
+    for model in ("single", "double"):
+        assert worker.compilations(task=holding(a=[1], b=[2]), model=model) > 0
+
+
+def test_what_is_built_on_the_way_is_charged_once(monkeypatch):
+    def saved_s(own):
+        own.once("outer", (), lambda: own.once("inner", (), list))
+        own.once("inner", (), list)
+        return own.saved_s
+
+    kept = {}
+    monkeypatch.setattr(builds, "time", types.SimpleNamespace(perf_counter=[7, 5, 1, 0].pop))
+    assert [saved_s(builds.Builds(kept)), saved_s(builds.Builds(kept))] == [0, 7]

@@ -185,7 +185,10 @@ class VectorEngine(CompiledEngine):
     def _fit_fastest(self, most: int) -> None:
         def seconds(form: Hashable) -> float:
             self.chunk_form = form
-            rehearse = self._fit(most)
+            try:
+                rehearse = self._fit(most)
+            except Exception:  # If all the forms fail, the first does so again below.
+                return math.inf
             return min(timeit.repeat(rehearse, number=1, repeat=3)) / self._packer.capacity
 
         forms = self.chunk_forms

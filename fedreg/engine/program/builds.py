@@ -9,8 +9,8 @@ from fedreg.engine.program.validation import spec_of
 from fedreg.protocol import Tree
 
 T = TypeVar("T")
-Kept: TypeAlias = dict[Hashable, tuple[Any, float]]
-"""Each thing that was built, with the seconds that it took."""
+Kept: TypeAlias = dict[Hashable, tuple[Any, float, set[Hashable]]]
+"""Each thing that was built, the seconds that it took, and the keys of what it built on the way."""
 
 
 class Builds:
@@ -31,10 +31,10 @@ class Builds:
         """
         key = name, repr(tree.map(spec_of, arguments))
         if key not in self._kept:
-            started = time.perf_counter()
-            self._kept[key] = build(), time.perf_counter() - started
+            started, before = time.perf_counter(), set(self._used)
+            self._kept[key] = build(), time.perf_counter() - started, self._used - before
         elif trains and key not in self._used:
             self.saved_s += self._kept[key][1]
-        self._used.add(key)
         built: T = self._kept[key][0]
+        self._used |= {key, *self._kept[key][2]}
         return built

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from fedreg.engine import Backend, Program, Stack
 from fedreg.protocol import Tree
-from fedreg_tf import graphs
+from fedreg_tf import graphs, sorting
 from fedreg_tf.executors.stacks import DeviceStack
 
 MEMORY = {"cpu": 2 << 30, "gpu": 8 << 30}
@@ -25,12 +25,14 @@ class Compiling:
     program: Program
 
     def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        if self.backend.device == "cpu":
+            return self.compile_for_host(function, *arguments)
         return graphs.compile_on(device_name(self.backend), function, arguments)
 
     def compile_for_host(
         self, function: Callable[..., Tree], *arguments: Tree
     ) -> Callable[..., Tree]:
-        return graphs.compile_on("/CPU:0", function, arguments)
+        return graphs.compile_on("/CPU:0", sorting.with_networks(function), arguments)
 
     def wait(self, arrays: Tree) -> None:
         if self.backend.device == "gpu":
