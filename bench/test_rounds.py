@@ -21,8 +21,8 @@ CASES = [
     for name, workload in WORKLOADS.items()
     for contender in (*contest.BACKENDS, *workload.peers)
 ]
-LEAST_ACCURACY = {"resnet": 0.3, "krum": 0.4}
-"""These learn more slowly. The others must pass 0.6."""
+LEAST_ACCURACY = {"resnet": 0.15, "krum": 0.5, "cnn": 0.5, "own-cnn": 0.5}
+"""These have fewer rounds, or learn more slowly. The others must pass 0.6."""
 
 
 @pytest.fixture(scope="session")

@@ -76,7 +76,7 @@ WORKLOADS = {
     "krum": Workload("mlp", 50, 10, aggregator="krum"),
     "quantize": Workload("mlp", 50, 10, aggregator="quantize"),
     "scaffold": Workload("mlp", 50, 10, ("pfl",), algorithm="scaffold"),
-    "cnn": Workload("cnn", 10, 5, PEERS),
+    "cnn": Workload("cnn", 10, 5, ("fedjax", "pfl", "tff")),  # DrJAX takes a minute a round.
     "own-cnn": Workload("cnn", 10, 5, is_own=True),
     "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True),
     "recon": Workload("mf", 100, 10, ("tff",), algorithm="reconstruction"),
