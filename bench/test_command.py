@@ -41,6 +41,6 @@ def test_a_tuning_study(tmp_path, monkeypatch, say):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     wall = seconds(*FEDREG, "bench", *STUDY.split(), "--out", tmp_path / "out")
     runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/run.json")]
-    rounds = sum(run["history"][-1]["rounds_s"] for run in runs)
+    rounds = sum(run["outcome"]["history"][-1]["rounds_s"] for run in runs)
     say(f"A study of {len(runs)} runs takes {wall:.1f} s, of which {rounds / wall:.0%} is rounds.")
     assert len(runs) == 36
