@@ -81,7 +81,8 @@ def command(device):
     """Run a real comparison, with its table and figures."""
     with tempfile.TemporaryDirectory() as out:
         bench = f"-m fedreg bench -a fedavg,scaffold -b jax --rounds 30 --device {device} --out"
-        subprocess.run([sys.executable, *bench.split(), out], check=True)
+        if status := subprocess.run([sys.executable, *bench.split(), out]).returncode:
+            sys.exit(status)
         runs = json.loads(Path(out, "results.json").read_text())["runs"]
     found = {
         run["algorithm"]: {"device": run["device"], **run["metrics"], **run["runtime"]}

@@ -120,8 +120,6 @@ def _facts(run: RunRecord) -> dict[str, str]:
     clients = f"{data['clients']:,} clients ({partition_of(data)})"
     about = "about " if option_of(run, "run", "sampling") == "poisson" else ""
     limit = "up to " if privacy and privacy["max_epsilon"] else ""
-    # An algorithm's or a task's default can lower it too, and must not do so unseen.
-    precision = run["runtime"].get("precision", "float32")
     facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
         "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",
@@ -129,4 +127,7 @@ def _facts(run: RunRecord) -> dict[str, str]:
         "model": run["options"]["model"],
         "score_on": f"{data['test_examples']:,} {option_of(run, 'task', 'score_on')} rows",
     }
-    return facts if precision == "float32" else facts | {"precision": f"precision={precision}"}
+    # An algorithm's or a task's default can lower it too, and must not do so unseen.
+    if (precision := option_of(run, "run", "precision")) in ("tf32", "bfloat16"):
+        facts["precision"] = f"precision={precision}"
+    return facts

@@ -35,6 +35,17 @@ def test_a_seed_that_went_wrong_stays_in_the_count_and_out_of_the_mean():
     assert row_of([bad])[2] == "diverged"
 
 
+def test_a_lower_precision_is_shown_once_whoever_set_it():
+    def lowered(**changes):
+        return record(options=record()["options"] | {"precision": "tf32"}, **changes)
+
+    skipped = {"backend": "tf", "status": "skipped", "error": "It has no such thing."}
+    given = {"given": {"precision": "tf32"}}
+    assert as_text([lowered(**given), lowered(**given | skipped)]).count("precision=tf32") == 1
+    assert "flars [precision=tf32]" in as_text([record(), lowered(algorithm="flars")])
+    assert "precision" not in as_text([record()])
+
+
 def test_a_missing_score_is_not_zero():
     assert row_of([record(metrics={})])[2:4] == ["-", "-"]
 
