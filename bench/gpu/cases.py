@@ -20,7 +20,7 @@ from bench import contest, synthetic, workloads
 from bench.gpu.checks import CHECKS
 from bench.workloads import WORKLOADS
 
-CASE_S, TIMED_S, LEAST_S = 100, 3, 10
+CASE_S, TIMED_S, LEAST_S = 150, 3, 10
 """The most that a case may take, the time that is measured, and the least to start one with."""
 LINE = "{:44}{:>10}{:>9}{:>7}{:>9}{:>11}{:>8}  {}".format
 
@@ -47,7 +47,7 @@ class Case(NamedTuple):
 
 
 def cases():
-    first = "mlp linear scaffold median cnn resnet recon own-cnn krum quantize".split()
+    first = "mlp linear scaffold median recon cnn resnet quantize krum own-cnn".split()
     ours = [
         *map(Case, first),
         *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),
