@@ -36,7 +36,6 @@ def main():
         for folder in ("bench", "tests"):
             shutil.copytree(ROOT / folder, Path(site, folder))
             Path(site, folder, "__init__.py").touch()  # Or an installed one of that name would win.
-        given.out.parent.mkdir(parents=True, exist_ok=True)
         arguments = given.out.absolute(), given.device, str(deadline), given.only
         variables = os.environ | {"PYTHONPATH": site, "FEDREG_CACHE": f"{site}/cache"}
         command = sys.executable, "-m", "bench.gpu.cases", *arguments

@@ -19,6 +19,7 @@ import fedreg
 from bench import contest, synthetic, workloads
 from bench.gpu.checks import CHECKS
 from bench.workloads import WORKLOADS
+from fedreg.saving import write_whole
 
 CASE_S, TIMED_S, LEAST_S = 150, 3, 10
 """The most that a case may take, the time that is measured, and the least to start one with."""
@@ -170,8 +171,7 @@ def main(out, device, deadline, only):
     def record(name, found):
         results[name] = found
         about = {"fedreg": fedreg.__version__, "device": device, "cases": results}
-        out.with_suffix(".part").write_text(json.dumps(about, indent=1))
-        out.with_suffix(".part").replace(out)
+        write_whole(out, json.dumps(about, indent=1).encode())
         print(row(name, found).rstrip(), flush=True)
 
     def limit_s():

@@ -66,10 +66,14 @@ def beside_the_cpu(cases, device):
         new = process.next(old)[0].weights
         return np.concatenate([np.ravel(new[k] - np.asarray(v)) for k, v in old.weights.items()])
 
+    @functools.cache
+    def on_the_cpu(**options):
+        return moved("cpu", **options, execution="lanes")
+
     gaps = {}
     for case, options in cases.items():
         JaxVectorEngine.chunk_forms = ["products" if case == "products" else "native"]
-        expected = moved("cpu", **options | {"execution": "lanes", "precision": "float32"})
+        expected = on_the_cpu(**options | {"precision": "float32"})
         found = moved(device, **options, execution="vectorized")
         gaps[case] = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
     if not all(gap <= TOLERANCES.get(case, 0.01) for case, gap in gaps.items()):

@@ -68,11 +68,9 @@ def run_study(
         trial_jobs = _prepared(trials, factory, display)
         require_baseline([job.record for job in jobs])
 
-        cluster = (
-            stack.enter_context(dask.connected(study.cluster))
-            if study.cluster is not None
-            else None
-        )
+        cluster = None
+        if study.cluster is not None:
+            cluster = stack.enter_context(dask.connected(study.cluster))
         output = stack.enter_context(output_dir.claim(study.out, display.say))
         writer = ResultsWriter(blank, output, display)
         stack.callback(writer.close, on_saved)
