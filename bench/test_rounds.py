@@ -21,8 +21,6 @@ CASES = [
     for name, workload in WORKLOADS.items()
     for contender in (*contest.BACKENDS, *workload.peers)
 ]
-LEAST_ACCURACY = {"resnet": 0.15, "krum": 0.5, "cnn": 0.5, "own-cnn": 0.5}
-"""These have fewer rounds, or learn more slowly. The others must pass 0.6."""
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +28,13 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workloads")
     workloads.export(folder, workloads.fashion_mnist(), workloads.ratings())
     return folder
+
+
+def least_accuracy(name, contender):
+    """In seven rounds the ResNet learns little, and pfl's order of examples gives the CNN 0.58."""
+    if name == "resnet":
+        return 0.15
+    return 0.5 if (name, contender) == ("cnn", "pfl") else 0.6
 
 
 def python_of(contender):
@@ -52,5 +57,5 @@ def test_round(benchmark, folder, name, turn, contender):
         )
         result = started.ask([])["result"]
     benchmark.extra_info.update(contender=contender, result=result)
-    has_learnt = result < 5 if name == "recon" else result > LEAST_ACCURACY.get(name, 0.6)
+    has_learnt = result < 5 if name == "recon" else result > least_accuracy(name, contender)
     assert has_learnt, result

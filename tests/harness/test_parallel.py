@@ -54,7 +54,7 @@ def test_each_job_has_a_gpu_of_its_own(monkeypatch, capfd):
     assert machine.gpus() == {"2": "GPU-c", "0": "GPU-a"}
     options = STUDY | {"aggregator": "where", "plugins": "where.py", "jobs": 3, "seeds": 3}
     runs = fedreg.bench("fedavg", "numpy", data=small_npz(), **options).runs
-    assert {note for run in runs for note in run["notes"]} == {"0", "2"}
+    assert {tuple(run["notes"]) for run in runs} == {("0",), ("2",)}
     assert "2 go at a time" in capfd.readouterr().err
 
 
