@@ -26,6 +26,7 @@ class Purpose(enum.IntEnum):
     ATTACK_NOISE = 15
     CLIENT_DROPOUT = 16
     OWN_HOLDOUT = 17
+    TEST_DEAL = 18
 
 
 class Streams:

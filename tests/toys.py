@@ -189,7 +189,8 @@ def assert_matches(name, backend, prefix="", **options):
     if "rating" in data:
         task = ratings_task(rated(data["user"], data["item"], data["rating"]))
     else:
-        task = task_of(examples(data["x"], data["y"], data["client"]), classes=3)
+        splits = [case[key] for key in ("data", "test_data") if key in case]
+        task = task_of(*(examples(s["x"], s["y"], s["client"]) for s in splits), classes=3)
     options |= {key: case[key] for key in ("init", "model", "aggregator")} | case["options"]
     process = fedreg.get(prefix + case["algorithm"], backend, shuffle=False, **options).build(task)
     assert process.runtime["execution"] in (options.get("execution", "lanes"), "tff")
@@ -197,6 +198,9 @@ def assert_matches(name, backend, prefix="", **options):
     for expected in case["weights_after_round"]:
         state, _ = process.next(state)
         assert_close(state.weights, expected)
+    if "test_loss_by_client" in case:
+        losses = [each["loss"] for each in process.evaluate_clients(state).values()]
+        np.testing.assert_allclose(losses, case["test_loss_by_client"], rtol=0, atol=1e-5)
     return process
 
 

@@ -17,7 +17,12 @@ class RunOptions(Part):
         "federated", "central pools all rows in one client; local trains the first client alone."
     )
     local: str | None = option(
-        None, "Weights that never leave a client, as patterns joined by +, such as dense2/*."
+        None,
+        "Weights that never leave a client, joined by +: patterns such as dense2/*, or the groups "
+        "@head, @body, @batch-norm and @all.",
+    )
+    class_weight: Literal["balanced"] | None = option(
+        None, "balanced makes a client's classes count alike in its training loss.", yields=True
     )
     clients_per_round: int | Literal["all"] = option(
         10, "Clients in each round; the expected number under Poisson sampling.", at_least=1
@@ -70,6 +75,10 @@ class BenchOptions(Part):
     baseline: str | None = option(
         None, "The label, algorithm or aggregator to compare with; none means the first."
     )
+    save_personal: bool = option(
+        True, "Save each client's own weights, which fedreg predict needs.", yields=True
+    )
+    tensorboard: bool = option(False, "Write each evaluation for TensorBoard too.", yields=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,8 +13,16 @@ from fedreg.config.settings import OptionId, Setting, parse_settings
 from fedreg.config.suggestions import require_known_default
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, Task
+from fedreg.protocol.model import GROUP
 from fedreg.protocol.options import options_of, plain, values_of
-from fedreg.protocol.roles import LOCAL_EVALUATION, Role, swappable
+from fedreg.protocol.roles import (
+    FINETUNING,
+    LOCAL_EVALUATION,
+    PERSONAL_EVALUATION,
+    ROLES,
+    Role,
+    swappable,
+)
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.model_function import model_of
 from fedreg.registry.reserved import is_reserved
@@ -58,10 +66,13 @@ def resolve(
     general, mirrored, own = defaults.of_task(catalog, recipe, task)
     special = [*mirrored, *defaults.of_recipe(catalog, recipe), *own]
 
-    config = RunConfig(recipe.name, backend or "", {}, recipe.mirrors)
+    config = RunConfig(
+        recipe.name, backend or "", {}, recipe.mirrors, (), catalog.built_in("metric")
+    )
     for role in swappable().values():
         if part := _choose(catalog, config, role, task, [*general, *special, *users]):
             config = config.with_part(role.name, part)
+    config = _with_implied_evaluation(catalog, config, task, [*general, *special], users)
     config = config.with_part("run", PartConfig("run", CORE["run"]))
     if for_bench:
         config = config.with_part("bench", PartConfig("bench", CORE["bench"]))
@@ -153,8 +164,39 @@ def _choose(
 def _default_part(role: Role, settings: Sequence[Setting]) -> str | None:
     local = [s.value for s in settings if s.name == "local" and s.part in (None, "run")]
     if role.name == "evaluation" and local and options_of(CORE["run"])["local"].parse(local[-1]):
-        return LOCAL_EVALUATION
+        return PERSONAL_EVALUATION if GROUP in local[-1] else LOCAL_EVALUATION
     return role.default
+
+
+def _with_implied_evaluation(
+    catalog: Catalog,
+    config: RunConfig,
+    task: PartConfig,
+    preset: Sequence[Setting],
+    users: Sequence[Setting],
+) -> RunConfig:
+    """Fine-tuning makes the evaluation personal, unless the user has chosen another."""
+    with_task = config.with_part("task", task)
+    asked = [each for each in (*preset, *users) if _is_unclaimed_finetuning(with_task, each)]
+    is_chosen = any(_role_set_by(with_task, each) == "evaluation" for each in users)
+    if not asked or _is_zero(asked[-1].value) or is_chosen:
+        return config
+    name = catalog.built_in_name(ROLES["evaluation"].kind, PERSONAL_EVALUATION)
+    found = catalog.find(ROLES["evaluation"].kind, name, config.backend or None)
+    return config.with_part("evaluation", PartConfig(name, found))
+
+
+def _is_unclaimed_finetuning(config: RunConfig, setting: Setting) -> bool:
+    is_meant = setting.name == FINETUNING and setting.part in (
+        None,
+        "evaluation",
+        PERSONAL_EVALUATION,
+    )
+    return is_meant and "evaluation" in config.parts and not config.named(FINETUNING, setting.part)
+
+
+def _is_zero(value: Any) -> bool:
+    return str(value).strip() == "0"
 
 
 def _with_defaults(
@@ -189,6 +231,8 @@ def _with_users(
             option = None if is_absent else OptionId("run", role)
         elif option := _option_of(config, setting):
             config = config.with_value(option, setting.value, is_users=True)
+        elif _is_unclaimed_finetuning(config, setting) and _is_zero(setting.value):
+            option, setting = OptionId("run", FINETUNING), replace(setting, value=0)
         if option:
             winners[option] = setting
             fitting.add(setting.key)

@@ -8,6 +8,7 @@ from typing import Any
 from fedreg.config.core_options import CORE, BenchOptions, RunOptions
 from fedreg.config.settings import OptionId
 from fedreg.errors import InputError
+from fedreg.protocol.metric import is_computed
 from fedreg.protocol.options import Option, Part, options_of, plain
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
@@ -80,6 +81,8 @@ class RunConfig:
     mirrors: str | None = None
     notes: tuple[str, ...] = ()
     """What the user should know of how the names and options were settled."""
+    usual_metrics: tuple[Registered, ...] = ()
+    """fedreg's own metrics. Those that fit the task are computed beside the one that was chosen."""
 
     @functools.cached_property
     def run(self) -> RunOptions:
@@ -100,6 +103,13 @@ class RunConfig:
     def needs_test_clients(self) -> bool:
         """Whether the evaluation treats each test client on its own."""
         return "evaluation" in self.parts and self.parts["evaluation"].declaration.needs_clients
+
+    @property
+    def scored_model(self) -> str | None:
+        """As in `ClientUpdate`, for the run's evaluation."""
+        part = self.parts.get("evaluation")
+        found = part.declaration.scored_model if part else None
+        return found if found in ("global", "personal") else None
 
     @property
     def labels(self) -> dict[str, str]:
@@ -168,6 +178,15 @@ class RunConfig:
                 if task.name == kind:
                     why = f"the file is read for {kind}. Add -t {kinds[0]}."
                 return f"The {words(role)} {name} is for {wanted} tasks, but {why}"
+        metric = self.parts.get("metric")
+        if metric and is_computed(metric.declaration) and not self.scored_model:
+            evaluation = self.parts["evaluation"].name if "evaluation" in self.parts else "none"
+            return (
+                f"metric={metric.name} needs a prediction for every test row, which "
+                f"evaluation={evaluation} doesn't give. Set evaluation=personal or test-set."
+            )
+        if self.run.class_weight and kind != "classification":
+            return f"class_weight is for classification, but {task.name} is a {kind} task."
         return None
 
     def for_population(self, population: int) -> "RunConfig":
@@ -194,4 +213,4 @@ class RunConfig:
         for role, part in stored["parts"].items():
             source = CORE.get(role) or catalog.find(ROLES[role].kind, part["name"], backend)
             parts[role] = PartConfig(part["name"], source, part["values"])
-        return cls(stored["algorithm"], backend, parts)
+        return cls(stored["algorithm"], backend, parts, usual_metrics=catalog.built_in("metric"))

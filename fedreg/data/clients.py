@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,14 @@ from fedreg.streams import Purpose, Streams
 
 DEFAULT_CLIENTS = 10
 DEFAULT_ALPHA = 0.5
+LABEL_RANGES = 10
+"""When test rows are dealt, labels that are numbers count as so many classes of equal size."""
 BLOCK = 512
 """Test rows without clients are cut into blocks of this size, so that lanes can share them."""
+
+
+Tested: TypeAlias = Literal["training clients", "other clients", "rows"]
+"""Whose the test rows are. Mere `rows` may be in groups whose ids mean nothing in training."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class Clients:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def rows_by_id(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Yield each client's id and rows. A mere block has its number."""
+        for index, rows in enumerate(np.split(self.rows, self.offsets[1:-1])):
+            yield str(index if self.ids is None else self.ids[index]), rows
+
 
 @dataclass(frozen=True)
 class FederatedData:
@@ -41,6 +52,7 @@ class FederatedData:
     train: Clients
     test: Clients | None
     summary: Mapping[str, Any]
+    tested: Tested = "training clients"
 
 
 def federate(
@@ -49,8 +61,12 @@ def federate(
     seed: int,
     mode: str = "federated",
     needs_test_clients: bool = False,
+    deals: bool = False,
 ) -> FederatedData:
-    """Give the rows of `dataset`, whose test data is already apart, to clients."""
+    """Give the rows of `dataset`, whose test data is already apart, to clients.
+
+    If it `deals`, the training clients get the test rows, unless the data says whose those are.
+    """
     notes = list(dataset.notes)
     how: dict[str, Any]
     if task.partition != "shards" and task.shards_per_client != type(task).shards_per_client:
@@ -77,6 +93,14 @@ def federate(
         test = _split(dataset.test, how, count, 0, rng)
     if dataset.scaling != "pooled":
         train, test = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
+    tested: Tested = "rows"
+    if test is not None and test.ids is not None and how["partition"] == "own":
+        tested = "training clients" if np.isin(test.ids, train.ids).any() else "other clients"  # type: ignore[arg-type]
+    elif test is not None and deals:
+        test, tested = _dealt(test, train, dataset.spec.classes, seed), "training clients"
+        notes.append(
+            "The test rows are dealt to the clients, in their training shares of the labels."
+        )
     if mode != "federated":
         train = _alone(train, mode, notes)
     summary = {
@@ -88,7 +112,7 @@ def federate(
         "classes": dataset.spec.classes,
         "notes": notes,
     }
-    return FederatedData(dataset.spec, train, test, summary)
+    return FederatedData(dataset.spec, train, test, summary, tested)
 
 
 def _scaled_alone(
@@ -101,12 +125,12 @@ def _scaled_alone(
 
     def scaled(clients: Clients, known: Mapping[str, Scale], other: Scale | None) -> Clients:
         x = clients.columns["x"].astype(np.float32)
-        for id, rows in _rows_of(clients):
+        for id, rows in clients.rows_by_id():
             (known.get(id) or other or Scale.of(x, rows, places, rescales)).apply(x, rows)
         return replace(clients, columns={**clients.columns, "x": x})
 
     x = train.columns["x"]
-    scales = {id: Scale.of(x, rows, places, rescales) for id, rows in _rows_of(train)}
+    scales = {id: Scale.of(x, rows, places, rescales) for id, rows in train.rows_by_id()}
     if dataset.test is not None and dataset.test.clients is not None and test is not None:
         test = scaled(test, scales if is_own else {}, None)
     elif test is not None:
@@ -114,11 +138,6 @@ def _scaled_alone(
         if rescales:
             notes.append("The test rows name no client, so all training rows give their scale.")
     return scaled(train, scales, None), test
-
-
-def _rows_of(clients: Clients) -> Iterator[tuple[str, NDArray[Any]]]:
-    for index, rows in enumerate(np.split(clients.rows, clients.offsets[1:-1])):
-        yield str(index if clients.ids is None else clients.ids[index]), rows
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
@@ -191,6 +210,19 @@ def _split(
         labels, is_capped = examples.columns["y"], how["partition"] == "capped-dirichlet"
         owners = partitions.dirichlet(labels, count, how["alpha"], min_size, rng, is_capped)
     return _grouped(examples, owners, np.arange(count), 0)
+
+
+def _dealt(test: Clients, train: Clients, classes: int, seed: int) -> Clients:
+    assert train.ids is not None
+    labels, trained = np.zeros(len(test.rows)), np.zeros(len(train.rows))
+    if "y" in train.columns and train.columns["y"].ndim == 1:
+        labels, trained = test.columns["y"], train.columns["y"][train.rows]
+    if not classes:
+        edges = np.quantile(trained, np.arange(1, LABEL_RANGES) / LABEL_RANGES)
+        labels, trained = np.searchsorted(edges, labels), np.searchsorted(edges, trained)
+    owners = np.repeat(np.arange(len(train)), np.diff(train.offsets))
+    dealt = partitions.following(labels, trained, owners, Streams(seed).at(Purpose.TEST_DEAL))
+    return _grouped(Examples(test.columns), dealt, train.ids, 1)
 
 
 def _alone(clients: Clients, mode: str, notes: list[str]) -> Clients:

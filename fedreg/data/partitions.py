@@ -55,6 +55,23 @@ def shards(labels: NDArray[Any], clients: int, each: int, rng: np.random.Generat
     return owners
 
 
+def following(
+    labels: NDArray[Any], trained: NDArray[Any], owners: NDArray[Any], rng: np.random.Generator
+) -> NDArray[Any]:
+    """Deal out rows so that each class follows its shares among the `trained` labels' `owners`.
+
+    A client's count of a class is its exact share, rounded up or down. A class that no training row
+    has follows the clients' sizes.
+    """
+    dealt = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        holders = np.sort(owners[trained == label] if label in trained else owners)
+        evenly = (np.arange(len(rows)) * len(holders) + rng.integers(len(holders))) // len(rows)
+        dealt[rows] = holders[evenly]
+    return dealt
+
+
 def random_ranks(owners: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
     """Number each client's rows 0, 1, 2... in a random order."""
     shuffled = rng.permutation(len(owners))

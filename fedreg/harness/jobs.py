@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import Tested
 from fedreg.data.initial_weights import read_weights
 from fedreg.engine.blame import Blame, blame
 from fedreg.errors import InputError, PartError
@@ -77,6 +78,7 @@ class _Partition(NamedTuple):
     population: int
     summary: Mapping[str, Any]
     stored: dict[str, Any]
+    tested: Tested
 
 
 class JobFactory:
@@ -104,7 +106,7 @@ class JobFactory:
             return Job({**blank_record(run, run.config), "status": "skipped", "error": run.skipped})
         try:
             task, task_hash = self._task(run.config)
-            data = self._clients(run.config, task, run.seed)
+            data = self._clients(run, task)
             config = run.config.for_population(data.population)
             _check_start(config, data, run.seed)
             accountant = accountant_of(config, data.population)
@@ -112,6 +114,7 @@ class JobFactory:
         except PartError as error:
             return Job({**blank_record(run, run.config), "error": str(error)})
         last_round = accountant.last_round() if accountant else None
+        task = task.scored_by(config.parts.get("metric"))
         _check_score(run, task, config.bench)
 
         # The stored files are named by their content, so this covers the values and the partition.
@@ -154,6 +157,7 @@ class JobFactory:
             rounds=fingerprint.rounds,
             key=fingerprint.key,
             data=data.stored,
+            tested=data.tested,
             init=init,
             samples=scorer.count if scorer else 0,
             directions=task.directions,
@@ -197,14 +201,17 @@ class JobFactory:
             self._read[key] = loaded, _hash(loaded.dataset)
         return self._read[key]
 
-    def _clients(self, config: RunConfig, loaded: LoadedTask, seed: int) -> _Partition:
-        task = config.parts["task"].make()
-        key = repr((type(task), values_of(task), seed, config.run.mode, config.needs_test_clients))
+    def _clients(self, run: Run, loaded: LoadedTask) -> _Partition:
+        config, task = run.config, run.config.parts["task"].make()
+        scoring = config.needs_test_clients, config.scored_model == "personal", run.beside_personal
+        key = repr((type(task), values_of(task), run.seed, config.run.mode, scoring))
         if key not in self._federated:
             with blame(loaded.label, "read"):
-                data = build.clients_of(config, task, loaded.dataset, seed)
+                data = build.clients_of(config, task, loaded.dataset, run.seed, run.beside_personal)
             stored = self._shared.save(data)
-            self._federated[key] = _Partition(data.spec, len(data.train), data.summary, stored)
+            self._federated[key] = _Partition(
+                data.spec, len(data.train), data.summary, stored, data.tested
+            )
         return self._federated[key]
 
 
@@ -221,7 +228,8 @@ def _check_score(run: Run, task: LoadedTask, options: BenchOptions) -> None:
         return
     if not task.dataset.test:
         raise InputError("Tuning, target and score=best need rows to score on, but there are none.")
-    require_reachable(task.scores[0], options.target)
+    metric = run.config.parts.get("metric")
+    require_reachable(task.scores[0], options.target, metric.declaration.bounds if metric else None)
     if task.better is None:
         raise InputError(
             f"Tuning, target and score=best must know which way {task.scores[0]} improves. Give "

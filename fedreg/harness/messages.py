@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from fedreg.data.clients import Tested
+
 
 class StartMessage(TypedDict):
     """What a new worker is told first."""
@@ -28,6 +30,7 @@ class RunRequest(TypedDict):
     """Of the run's fingerprint. Each checkpoint holds it."""
     data: dict[str, Any]
     """The names of the shared files."""
+    tested: Tested
     init: str | None
     samples: int
     """How many samples to score a generator by."""

@@ -4,6 +4,7 @@ from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
+from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import AdversarialModel, Forward, Model
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
@@ -57,6 +58,7 @@ __all__ = [
     "Forward",
     "Kind",
     "Mean",
+    "Metric",
     "Model",
     "Noise",
     "Phase",

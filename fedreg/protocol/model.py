@@ -6,12 +6,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.errors import InputError
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import DataSpec
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.records import Array, Kind, Mean, Tensors
 from fedreg.protocol.task import SUPERVISED, TaskKind
+
+GROUP, HEAD, BATCH_NORM = "@", "head", "batch-norm"
+"""In the option `local`, the sign before a group of weights, and the groups that a model names."""
+LOSS_WEIGHT = "fedreg/loss_weight"
+"""Under `class_weight`, the column of a training batch by which each example's loss is weighed."""
 
 
 class Forward(NamedTuple):
@@ -48,6 +54,21 @@ class Model(RunPart):
         A client may then get just its own rows, renumbered. So use that column for nothing else.
         """
         return {}
+
+    def weight_groups(self, kinds: Mapping[str, Kind]) -> Mapping[str, Sequence[str]]:
+        """Return the weights' names by group, for `local=@NAME`: `head`, `batch-norm` and any more.
+
+        By default a layer is the weights whose names agree up to the last `/`. The head is the last
+        layer that trains, in the order of `init`, and batch norm is every layer with a statistic.
+        """
+        layers = {name: name.rpartition("/")[0] for name in kinds if "/" in name}
+        trained = [name for name, kind in kinds.items() if kind in ("trainable", "local")]
+        norms = {layers.get(name) for name, kind in kinds.items() if kind.endswith("statistic")}
+        last = layers.get(trained[-1]) if trained else None
+        return {
+            HEAD: [name for name, layer in layers.items() if layer == last],
+            BATCH_NORM: [name for name, layer in layers.items() if layer in norms],
+        }
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -90,6 +111,24 @@ class Model(RunPart):
         roots = {"mse": "rmse", "baseline_mse": "baseline_rmse"}
         return {roots.get(k, k): np.sqrt(v) if k in roots else v for k, v in means.items()}
 
+    def predictions(self, data: DataSpec, outputs: Any) -> NDArray[Any]:
+        """Turn outputs, in NumPy, into each class's probability, or a number in the label's units.
+
+        A model with its own `loss` and `metrics` must override it, since its outputs may mean
+        anything.
+        """
+        if type(self).loss is not Model.loss and type(self).metrics is not Model.metrics:
+            raise NotImplementedError(
+                "it has its own loss and metrics, so it needs this method too"
+            )
+        # In 64 bits, since sure predictions would all round to 1, and tie.
+        values = np.asarray(outputs, np.float64)
+        if not data.classes:
+            return values.ravel() * data.label_scale + data.label_mean + data.label_offset
+        with np.errstate(invalid="ignore"):
+            odds = np.exp(values - values.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
     def forward(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward]:
@@ -97,6 +136,15 @@ class Model(RunPart):
         outputs, statistics = self.apply(ctx, weights, batch, training)
         metrics = self.measure(ctx, outputs, batch)
         return metrics["loss"].total / metrics["loss"].examples, Forward(statistics, metrics)
+
+    def forward_with_features(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Forward, Array]:
+        """Return what `forward` does, and the features: the input of the head, a row an example."""
+        raise InputError(
+            f"This algorithm needs the model's features. Give {type(self).__name__} the method "
+            "forward_with_features."
+        )
 
     def gradients(
         self, ctx: Context, weights: Tensors, trained: Tensors, batch: Tensors
@@ -117,6 +165,8 @@ class Model(RunPart):
             # A (batch, 1) column would broadcast against the mask, and give a wrong mean.
             if len(value.shape) != 1:
                 raise ValueError(f"{name} must be one value an example, not of shape {value.shape}")
+        if LOSS_WEIGHT in batch:
+            values["loss"] = values["loss"] * batch[LOSS_WEIGHT]
         examples = xp.sum(mask)
         return {
             name: Mean(xp.sum(xp.astype(value, xp.float32) * mask), examples)

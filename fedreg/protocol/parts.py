@@ -1,7 +1,7 @@
 """The three parts of an algorithm. Each is pure functions over explicit state."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, ClassVar, Literal
 
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import Part
@@ -43,6 +43,12 @@ class ClientUpdate(RunPart):
     """Whether it is written as an evaluation, which scores the weights and sends no update."""
     needs_clients: ClassVar[bool] = False
     """For an evaluation: whether test rows without clients must first be given some."""
+    scored_model: ClassVar[Literal["global", "personal"] | None] = None
+    """For an evaluation: whose model scores every test row. None if its own steps decide that.
+
+    A `personal` one runs on the training clients. Its state is the client's weights, which its
+    phases may fine-tune, and fedreg then scores them on the client's test rows.
+    """
 
     def row_wise(self) -> bool:
         """Return whether it can do without the rows of a model's tables that no batch looks up.
@@ -74,6 +80,28 @@ class ClientUpdate(RunPart):
     def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
         """Return what the client sends and keeps."""
         raise NotImplementedError
+
+    def own_weights(self, ctx: Context, weights: Tensors, state: Tree) -> Tensors:
+        """Return the weights that a client's own model has in place of the server's `weights`.
+
+        By default they are its local weights, wherever its `state` holds them by their names.
+        """
+        local = ctx.select(ctx.kinds, "local", "local-statistic").keys()
+        holders = list(_holding(local, state)) if local else []
+        if len(holders) > 1:
+            raise ValueError("its state has the local weights' names twice, so it must say which")
+        return {name: holder[name] for holder in holders for name in local}
+
+
+def _holding(names: Set[str], state: Tree) -> Iterator[Tensors]:
+    """Yield the dicts in a state that have all these names. One under `local` outranks the rest."""
+    if isinstance(state, Mapping) and names <= state.keys():
+        yield dict(state)
+    elif isinstance(state, Mapping) and (found := list(_holding(names, state.get("local")))):
+        yield from found
+    elif isinstance(state, Mapping | tuple | list):
+        for each in state.values() if isinstance(state, Mapping) else state:
+            yield from _holding(names, each)
 
 
 class Aggregator(RunPart):

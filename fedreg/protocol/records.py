@@ -1,7 +1,7 @@
 """The values that pass between parts. Those with arrays are tuples, so frameworks trace them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ Tree: TypeAlias = Any
 """Arrays in nested dicts, tuples and lists. `()` is the empty tree."""
 Tensors: TypeAlias = dict[str, Array]
 """Arrays by name, such as weights (`dense0/kernel`) or a batch (`x`, `y`, `mask`, `seed`)."""
-Kind: TypeAlias = Literal["trainable", "statistic", "frozen", "local"]
+Kind: TypeAlias = Literal["trainable", "statistic", "frozen", "local", "local-statistic"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Phase:
     The client's examples are put in order once a round and cut into batches, of which the last may
     be short. `select`, given the number of batches, picks those of this phase. They are repeated
     `epochs` times (None: without end) and cut to `steps`. `noise` is drawn for every example of
-    every step, and arrives in the batch.
+    every step, and arrives in the batch. The weights in `frozen` have that kind in `ctx.kinds`
+    during these steps, so `LocalSGD` leaves them as they are.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Phase:
     steps: int | None = None
     select: Callable[[int], Sequence[int]] | None = None
     noise: Mapping[str, Noise] = field(default_factory=dict)
+    frozen: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if self.epochs is None and self.steps is None:

@@ -7,6 +7,7 @@ and `fedreg show`, the option that chooses it and its checks all follow from tha
 from dataclasses import KW_ONLY, dataclass
 
 from fedreg.protocol.attack import Attack
+from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
 from fedreg.protocol.parts import (
@@ -96,10 +97,13 @@ ROLES = {
             is_tunable=False,
             traced="poison corrupt forge",
         ),
+        Role("metric", "metric", (Metric,), is_optional=True, trains=False, is_tunable=False),
     )
 }
 LOCAL_EVALUATION = "reconstruction-test"
 """The default evaluation of a run with local weights, which the server doesn't have."""
+PERSONAL_EVALUATION, FINETUNING = "personal", "finetune_epochs"
+"""The evaluation that a group of local weights implies, and an option of its that does so too."""
 
 
 def swappable() -> dict[str, Role]:

@@ -97,6 +97,10 @@ class Catalog:
         """Return every form of every name of one kind."""
         return [form for forms in self._entries.get(kind, {}).values() for form in forms]
 
+    def built_in(self, kind: str) -> tuple[Registered, ...]:
+        """Return fedreg's own entries of one kind."""
+        return tuple(_by_author(self.entries(kind))[0])
+
     def built_in_name(self, kind: str, name: str) -> str:
         """Return the name by which fedreg's own entry is reached, even if it has yielded."""
         ours, theirs = _by_author(self._entries.get(kind, {}).get(name, ()))

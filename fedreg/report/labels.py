@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.record import RunRecord, is_key_for, option_of, written
+from fedreg.results.record import SAVING, RunRecord, is_key_for, option_of, written
 
 _DECIDERS = {
     "clients": ("clients", "partition", "alpha", "shards_per_client", "mode"),
@@ -12,7 +12,7 @@ _DECIDERS = {
     "rounds": ("rounds", "max_epsilon"),  # The name of a field of `PrivacyTerms`.
 }
 """The options that account for a fact, where that is more than the one of its name."""
-_UNSAID = ("checkpoint_every", "reuse", "baseline")
+_UNSAID = (*SAVING, *(f"bench.{name}" for name in SAVING), "baseline")
 """They change no figure, or are told elsewhere."""
 
 

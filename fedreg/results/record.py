@@ -13,7 +13,9 @@ Evaluation: TypeAlias = dict[str, Any]
 
 SCORING = ("score", "target", "baseline")
 """The options that change how results are shown, but no run."""
-BOOKKEEPING = (*SCORING, "eval_every", "time_limit", "checkpoint_every", "reuse")
+SAVING = ("checkpoint_every", "reuse", "save_personal", "tensorboard")
+"""The options that change what is read from the disk or written to it, but no figure."""
+BOOKKEEPING = (*SCORING, *SAVING, "eval_every", "time_limit")
 """The options that have no effect on a run's weights."""
 
 

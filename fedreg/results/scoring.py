@@ -34,10 +34,13 @@ def scored(run: RunRecord) -> RunRecord:
     return {**run, "score": value(run, run["scores"][0]), "reached": _reached(run)}
 
 
-def require_reachable(metric: str, target: float | None) -> None:
+def require_reachable(
+    metric: str, target: float | None, bounds: tuple[float, float] | None = None
+) -> None:
     """Refuse a target that is out of the metric's range, such as a percentage."""
-    if metric == "accuracy" and not 0 <= (target or 0) <= 1:
-        raise InputError(f"target={target:g} can't be met: accuracy runs from 0 to 1.")
+    low, high = bounds or ((0, 1) if metric == "accuracy" else (-math.inf, math.inf))
+    if target is not None and not low <= target <= high:
+        raise InputError(f"target={target:g} can't be met: {metric} runs from {low:g} to {high:g}.")
 
 
 def rescored(run: RunRecord, changes: Mapping[str, Any]) -> RunRecord:

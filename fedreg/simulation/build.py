@@ -3,7 +3,6 @@
 Most of this needs no framework, so the harness calls it to find bad input before any run starts.
 """
 
-import fnmatch
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from fedreg.errors import InputError, suggest
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
+from fedreg.simulation.local_weights import with_local
 from fedreg.simulation.planner import Planner
 from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg.streams import Purpose, Streams
@@ -39,9 +39,23 @@ def require_seed(seed: Any) -> int:
     return int(seed)
 
 
-def clients_of(config: RunConfig, task: Task, dataset: Dataset, seed: int) -> FederatedData:
-    """Return the clients that a run trains and is scored on."""
-    return federate(task, dataset, require_seed(seed), config.run.mode, config.needs_test_clients)
+def clients_of(
+    config: RunConfig, task: Task, dataset: Dataset, seed: int, beside_personal: bool = False
+) -> FederatedData:
+    """Return the clients that a run trains and is scored on.
+
+    A run that is compared with a personal one gets the same deal of the test rows.
+    """
+    is_personal, needs_clients = config.scored_model == "personal", config.needs_test_clients
+    deals = is_personal or (beside_personal and not needs_clients)
+    data = federate(task, dataset, require_seed(seed), config.run.mode, needs_clients, deals)
+    if is_personal and data.tested == "other clients":
+        raise InputError(
+            f"{config.algorithm} with evaluation={config.parts['evaluation'].name} scores each "
+            "training client on its own test rows, but the test rows are all of other clients. "
+            "Set holdout=rows, or give test data of the training clients."
+        )
+    return data
 
 
 def cohort_size(options: RunOptions, population: int) -> int:
@@ -83,15 +97,9 @@ def initial_weights(
                 raise ValueError(f"{name} has the unknown kind {kind!r}. {hint}")
             if name.startswith(EXTRAS):
                 raise ValueError(f"a weight's name may not start with {EXTRAS!r}")
-    patterns = options.local.split("+") if options.local else []
-    for pattern in patterns:
-        matches = [name for name in kinds if fnmatch.fnmatchcase(name, pattern.strip())]
-        if not matches:
-            label = blame.labels["model"]
-            raise InputError(f"local={pattern} matches no weight of {label}: {', '.join(kinds)}.")
-        kinds.update((name, "local") for name in matches if kinds[name] == "trainable")
+    kinds = with_local(kinds, options.local, model, blame)
     if options.init is not None:
-        local = {name for name, kind in kinds.items() if kind == "local"}
+        local = {name for name, kind in kinds.items() if kind in ("local", "local-statistic")}
         weights = replace_weights(weights, options.init, optional=local)
     return weights, kinds
 

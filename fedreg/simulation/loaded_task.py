@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedreg.config.run_config import PartConfig
 from fedreg.data.splits import with_test_data
 from fedreg.engine.blame import blame
 from fedreg.protocol import Dataset, SampleScorer, Task
@@ -20,8 +21,17 @@ class LoadedTask:
     """The words that name the task in an error."""
     dataset: Dataset
     scores: Sequence[str]
+    better: str | None
+    """Which way the main score improves, if that is known."""
     has_pooled_classes: bool
     """Whether the training rows had a say in which classes there are."""
+
+    def scored_by(self, metric: PartConfig | None) -> "LoadedTask":
+        """Return it with the run's choice of the main score. The task's own then stands beside."""
+        if metric is None:
+            return self
+        scores = list(dict.fromkeys([metric.name, *self.scores]))[:2]
+        return replace(self, scores=scores, better=metric.declaration.better)
 
     @functools.cached_property
     def scorer(self) -> SampleScorer | None:
@@ -30,11 +40,6 @@ class LoadedTask:
             return None
         with blame(self.label, "scorer"):
             return self.task.scorer(self.dataset)
-
-    @property
-    def better(self) -> str | None:
-        """Which way the main score improves, if the task says."""
-        return self.task.better.get(self.scores[0]) if self.scores else None
 
     @property
     def directions(self) -> dict[str, str]:
@@ -48,7 +53,9 @@ def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
         dataset = task.dataset if keep else task.read()
         has_pooled_classes = _has_pooled_classes(dataset)
         dataset = with_test_data(task, dataset)
-        return LoadedTask(task, label, dataset, task.scores(dataset), has_pooled_classes)
+        scores = task.scores(dataset)
+        better = task.better.get(scores[0]) if scores else None
+        return LoadedTask(task, label, dataset, scores, better, has_pooled_classes)
 
 
 def _has_pooled_classes(read: Dataset) -> bool:

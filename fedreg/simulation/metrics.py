@@ -23,16 +23,30 @@ def by_example(model: Model, names: Sequence[str], summaries: NDArray[Any]) -> d
     return {name: float(value) for name, value in model.finish_metrics(means).items()}
 
 
-def by_client(
-    model: Model, names: Sequence[str], summaries: NDArray[Any], better: Mapping[str, str]
-) -> dict[str, float]:
-    """Average the clients' own metrics; for those in `better`, over the worst tenth too."""
+def of_each_client(
+    model: Model, names: Sequence[str], summaries: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """Return each metric's value for each client. It is masked for a client without examples."""
+    columns = dict(_columns(names, summaries))
     means = {
-        name: totals[counts > 0] / counts[counts > 0]
-        for name, (totals, counts) in _columns(names, summaries)
+        name: totals[counts > 0] / counts[counts > 0] for name, (totals, counts) in columns.items()
     }
+    counted = {name: counts > 0 for name, (_, counts) in columns.items()}
     found = {}
     for name, values in model.finish_metrics(means).items():
+        # One that the model has renamed or derived has the clients of any other with as many.
+        alike = (each for each in counted.values() if each.sum() == np.size(values))
+        found[name] = np.ma.masked_all(len(summaries))
+        found[name][counted[name] if name in counted else next(alike, slice(None))] = values
+    return found
+
+
+def by_client(figures: Mapping[str, Any], better: Mapping[str, str]) -> dict[str, float]:
+    """Average the clients' own metrics; for those in `better`, over the worst tenth too."""
+    found = {}
+    for name, each in figures.items():
+        if not len(values := each.compressed()):
+            continue
         found[f"{name}_by_client"] = float(values.mean())
         if name in better:
             worst_first = np.sort(values)[:: 1 if better[name] == "higher" else -1]

@@ -13,7 +13,7 @@ from fedreg.errors import InputError
 from fedreg.protocol.method_typos import misspellings
 from fedreg.results.notes import Note, outside_epsilon
 from fedreg.simulation.build import clients_of
-from fedreg.simulation.evaluation import scores_of
+from fedreg.simulation.evaluation import Measurement, scores_of
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import accountant_of
@@ -27,7 +27,7 @@ class Process:
     def __init__(self, config: RunConfig, task: LoadedTask, backend: Backend, seed: int) -> None:
         data = clients_of(config, task.task, task.dataset, seed)
         config = config.for_population(len(data.train))
-        self._task = task
+        self._task = task.scored_by(config.parts.get("metric"))
         self._accountant = accountant_of(config, len(data.train))
         self._last_round = self._accountant.last_round() if self._accountant else None
         self._scorer = task.scorer
@@ -91,9 +91,16 @@ class Process:
         """Score the weights on the test data, if there is any, and give the privacy spent."""
         for note in self._outside_epsilon():
             warnings.warn(note.text, stacklevel=2)
-        samples = self._scorer.count if self._scorer else 0
-        measured = self._simulation.measure(_require_state(state), samples, self._task.directions)
-        return scores_of(measured, state.counters, self._scorer, self._accountant)
+        return scores_of(self._measure(state), state.counters, self._scorer, self._accountant)
+
+    def evaluate_clients(self, state: State) -> dict[str, dict[str, float | None]]:
+        """Return, by id, each client's `train_examples`, `test_examples` and metrics.
+
+        A metric that is undefined for a client is None.
+        """
+        if (clients := self._measure(state).clients) is None:
+            raise InputError("There are no test rows with clients. Set evaluation=personal.")
+        return clients
 
     def sample(self, state: State, count: int) -> NDArray[Any]:
         """Return a generator's samples. They come from the same noise in every round and run."""
@@ -105,6 +112,10 @@ class Process:
         return simulation.training.engine.export(
             lambda round: simulation.plan(round, None)[0], self.client_ids
         )
+
+    def _measure(self, state: State) -> Measurement:
+        samples, directions = self._scorer.count if self._scorer else 0, self._task.directions
+        return self._simulation.measure(_require_state(state), samples, directions, True)
 
     def _outside_epsilon(self) -> list[Note]:
         pooled = pooled_of(self._simulation.config, self._task) if self._accountant else []

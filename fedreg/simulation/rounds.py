@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,11 @@ from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import AdversarialModel, Context
 from fedreg.protocol.method_typos import misspellings
-from fedreg.simulation import build
-from fedreg.simulation.evaluation import Measurement, TestClients
+from fedreg.simulation import build, class_weights
+from fedreg.simulation.evaluation import Evaluator, Measurement
+from fedreg.simulation.local_weights import local_notes
 from fedreg.simulation.metrics import round_counters, round_metrics
+from fedreg.simulation.personal import unused_weights_notes
 from fedreg.simulation.samples import SampleGenerator
 from fedreg.simulation.sampling import answering, sample_cohort
 from fedreg.simulation.sharing import SharedPrograms
@@ -50,6 +53,8 @@ class Simulation:
     ) -> None:
         """With `shared`, it uses what earlier runs have compiled, and adds its own."""
         started = time.perf_counter()
+        if config.run.class_weight:
+            data = replace(data, train=class_weights.balanced(data.train, data.spec.classes))
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
         self._blame = Blame(config.labels, on_part)
@@ -128,7 +133,22 @@ class Simulation:
                 f"Warning: {offset:.17g} was taken off every label. If your model needs the labels "
                 "themselves, as for a relative error, add ctx.data.label_offset to them."
             )
+        notes += local_notes(self.ctx.kinds, self.config.run.local)
+        if self.config.run.class_weight:
+            notes += class_weights.bypass_notes(self.parts.model)
+        if (
+            "evaluation" in self.config.parts
+            and self.data.test
+            and self.data.tested != "other clients"
+        ):
+            is_personal = self.config.scored_model == "personal"
+            notes += unused_weights_notes(self.training.program, self._builder, is_personal)
         return notes
+
+    @functools.cached_property
+    def evaluator(self) -> Evaluator:
+        """The evaluation of a task with labels."""
+        return Evaluator(self._builder, self.training, self.config, self.data, self._blame)
 
     @functools.cached_property
     def generator(self) -> SampleGenerator:
@@ -175,13 +195,15 @@ class Simulation:
                 state, metrics = self._after(state, plan, oldest.settle(), False, absent)
                 yield state, metrics
 
-    def measure(self, state: State, samples: int, directions: Mapping[str, str]) -> Measurement:
-        """Score the weights on the test data, or draw so many samples of a generator."""
+    def measure(
+        self, state: State, samples: int, directions: Mapping[str, str], is_thorough: bool = False
+    ) -> Measurement:
+        """Score a state on the test data, as `Evaluator` does, or draw a generator's samples."""
         if self.data.test is None:
             return Measurement({})
         if isinstance(self.parts.model, AdversarialModel):
             return Measurement({}, self.generator.draw(state.weights, samples))
-        return Measurement(self._test.scores(state.weights, directions))
+        return self.evaluator.measure(state, directions, is_thorough)
 
     def plan(self, round: int, client_ids: Iterable[str | int] | None) -> tuple[Plan, int]:
         """Return a round's plan, and how many of its cohort don't answer."""
@@ -266,7 +288,3 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
-
-    @functools.cached_property
-    def _test(self) -> TestClients:
-        return TestClients(self._builder, self.ctx, self.config, self.data, self._blame)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.clients import Clients, FederatedData
+from fedreg.data.clients import FederatedData
 from fedreg.engine.plan import Plan
 
 CLIENTS_AT_ONCE = 64
 """A client's work holds its noise, which can be as large as a model."""
 
 
-def most_common_class(data: FederatedData) -> int | None:
+def _most_common_class(data: FederatedData) -> int | None:
     """Return the class of the most training rows, if there are classes. A tie goes to the first."""
     if not data.spec.classes or "y" not in data.train.columns:
         return None
@@ -21,14 +21,15 @@ def most_common_class(data: FederatedData) -> int | None:
 
 
 def coverage(
-    test: Clients, plan: Plan, counted: NDArray[Any] | None, constant: int | None
+    data: FederatedData, rows: NDArray[Any], sizes: NDArray[Any], counted: NDArray[Any] | None
 ) -> dict[str, float]:
     """Return the metrics that depend on the scored rows, and not on the weights.
 
-    An evaluation that trains first scores only the rows of its last phase. `counted` is the number
-    of examples behind each client's score, if the evaluation tells.
+    `sizes` has each client's number of those `rows`, and `counted` the number of examples behind
+    its score, if the evaluation tells.
     """
-    rows, sizes = _last_phase(plan)
+    test, constant = data.test, _most_common_class(data)
+    assert test is not None
     found: dict[str, float] = {}
     if (count := len(np.unique(rows))) < len(test.rows):
         found["scored_examples"], found["scored_clients"] = count, int(np.count_nonzero(sizes))
@@ -41,8 +42,8 @@ def coverage(
     return found
 
 
-def _last_phase(plan: Plan) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the rows of the last phase without padding, and how many each client has."""
+def of_plan(plan: Plan) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the rows that are scored, which are the last phase's, and how many each client has."""
     rows, sizes, members = [], [], list(range(len(plan.clients)))
     for start in members[::CLIENTS_AT_ONCE]:
         steps = plan.work(members[start : start + CLIENTS_AT_ONCE]).phases[-1]

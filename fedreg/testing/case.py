@@ -210,4 +210,7 @@ class Case:
 
 
 def _vector(weights: Tree) -> NDArray[Any]:
-    return np.concatenate([np.asarray(each, np.float64).ravel() for each in tree.leaves(weights)])
+    # The server has no weights at all if every one is local.
+    return np.concatenate(
+        [[], *(np.ravel(each) for each in tree.leaves(weights))], dtype=np.float64
+    )

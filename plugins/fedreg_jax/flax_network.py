@@ -2,8 +2,8 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from fedreg.protocol import Array, Kind, Tensors
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
 from fedreg_jax.rewriting import rewritten
-from fedreg_standard.models.wrapped import Network, Pass, probe_inputs
+from fedreg_standard.models.wrapped import Layer, Network, Pass, probe_inputs
 
 WHEN_TRAINING = {
     "train": True,
@@ -25,13 +25,17 @@ WHEN_TRAINING = {
     "use_running_average": False,
 }
 """The flags by which modules commonly learn their mode."""
+Watcher: TypeAlias = Callable[[Layer, Any], None]
+"""Is told of each call of a module, with its first argument."""
 
 
 class FlaxNetwork(Network):
     """A module of either of Flax's two interfaces."""
 
     @abstractmethod
-    def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
+    def run(
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+    ) -> tuple[Array, Tensors]:
         """Return the outputs, and all that is no parameter. What didn't change is not copied."""
 
     def sort(self, module: Any, weights: Tensors, parameters: Collection[str]) -> None:
@@ -47,11 +51,32 @@ class FlaxNetwork(Network):
         self.weights, self.kinds = jax.tree.map(np.asarray, weights), kinds
         self.notes = [*self.notes, *_doubts(module, kinds)]
 
-    def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
+    def __call__(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
+    ) -> Pass:
+        def run(weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors, Array]:
+            inputs = [None]
+
+            def watch(layer: Layer, first: Any) -> None:
+                if layer.name == tap:
+                    inputs.append(first)
+
+            return *self.run(weights, x, key, None if tap is None else watch), inputs[-1]
+
         rules = convolution_rules.of_a_model()
-        run = rewritten(self.run, *rules) if rules else self.run
-        outputs, after = run(weights, x, None if seed is None else key_of(seed))
-        return Pass(outputs, {k: v for k, v in after.items() if self.kinds[k] == "statistic"})
+        fast = rewritten(run, *rules) if rules else run
+        outputs, after, tapped = fast(weights, x, None if seed is None else key_of(seed))
+        statistics = {k: v for k, v in after.items() if self.kinds[k] == "statistic"}
+        return Pass(outputs, statistics, tapped=tapped)
+
+    def layers(self) -> list[Layer]:
+        called: list[Layer] = []
+
+        def trace(weights: Tensors, x: Array) -> None:
+            self.run(weights, x, None, lambda layer, _: called.append(layer))
+
+        jax.eval_shape(trace, self.weights, probe_inputs(self.input_shape))
+        return called
 
     def probe(self, x: NDArray[Any]) -> Any:
         return jax.jit(lambda weights: self.run(weights, jnp.asarray(x), None)[0])(self.weights)

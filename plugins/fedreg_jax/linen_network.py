@@ -1,6 +1,7 @@
 """A module of Flax's Linen, as a pure function of named weights."""
 
 import dataclasses
+import functools
 import inspect
 from typing import Any
 
@@ -8,8 +9,8 @@ import jax
 from flax import linen, traverse_util
 
 from fedreg.protocol import Array, DataSpec, Tensors
-from fedreg_jax.flax_network import FlaxNetwork, mode_flags
-from fedreg_standard.models.wrapped import probe_inputs
+from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
+from fedreg_standard.models.wrapped import Layer, probe_inputs
 
 
 class LinenNetwork(FlaxNetwork):
@@ -27,7 +28,12 @@ class LinenNetwork(FlaxNetwork):
         parameters = {name for name, path in self._paths.items() if path[0] == "params"}
         self.sort(module, {name: flat[path] for name, path in self._paths.items()}, parameters)
 
-    def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
+    def run(
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+    ) -> tuple[Array, Tensors]:
+        if watch:
+            with linen.intercept_methods(functools.partial(self._intercept, watch)):
+                return self.run(weights, x, key)
         variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
         module, flags = self._in_mode(key is not None)
         if key is None:
@@ -36,6 +42,14 @@ class LinenNetwork(FlaxNetwork):
         rngs = {"params": key}
         outputs, after = module.apply(variables, x, rngs=rngs, mutable=self._mutable, **flags)
         return outputs, traverse_util.flatten_dict(after, sep="/")
+
+    def _intercept(self, watch: Watcher, call: Any, arguments: Any, keywords: Any, of: Any) -> Any:
+        if of.method_name != "setup" and of.module.scope is not None:
+            place = of.module.path
+            own = [name for name, path in self._paths.items() if path[1:-1] == place]
+            first = next(iter((*arguments, *keywords.values())), None)
+            watch(Layer(place, own, isinstance(of.module, linen.BatchNorm)), first)
+        return call(*arguments, **keywords)
 
     def _in_mode(self, training: bool) -> tuple[Any, dict[str, bool]]:
         fields = [field.name for field in dataclasses.fields(self._module)]

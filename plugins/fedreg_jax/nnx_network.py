@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from fedreg.protocol import Array, DataSpec, Tensors
-from fedreg_jax.flax_network import FlaxNetwork, mode_flags
+from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
+from fedreg_standard.models.wrapped import Layer
 
 
 class NnxNetwork(FlaxNetwork):
@@ -22,7 +23,9 @@ class NnxNetwork(FlaxNetwork):
         self._graph, self._random, self._state = nnx.split(module, nnx.RngState, ...)
         self.sort(module, _flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())
 
-    def run(self, weights: Tensors, x: Array, key: Array | None) -> tuple[Array, Tensors]:
+    def run(
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+    ) -> tuple[Array, Tensors]:
         values = [weights[name] for name in _flat(self._state)]
         state = jax.tree.unflatten(jax.tree.structure(self._state), values)
         streams, structure = jax.tree.flatten(self._random)
@@ -30,11 +33,30 @@ class NnxNetwork(FlaxNetwork):
             streams = [_reseeded(old, jax.random.fold_in(key, i)) for i, old in enumerate(streams)]
         module = nnx.merge(self._graph, jax.tree.unflatten(structure, streams), state)
         (module.eval if key is None else module.train)()
-        outputs = module(
-            x, **mode_flags(inspect.signature(module.__call__).parameters, key is not None)
-        )
+        flags = mode_flags(inspect.signature(module.__call__).parameters, key is not None)
+        if watch:
+            _watch(module, list(weights), watch)
+        outputs = module(x, **flags)
         _, _, after = nnx.split(module, nnx.RngState, ...)
         return outputs, {name: value for name, value in _flat(after).items() if name in weights}
+
+
+def _watch(module: Any, names: list[str], watch: Watcher) -> None:
+    """Have a copy of a module tell of its layers' calls. NNX has no hook, so each is subclassed."""
+
+    def watching(layer: Layer, plain: Any) -> Any:
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            watch(layer, next(iter((*arguments, *keywords.values())), None))
+            return plain.__call__(self, *arguments, **keywords)
+
+        return type(plain.__name__, (plain,), {"__call__": call})
+
+    for path, each in list(nnx.iter_graph(module)):
+        place = "/".join(map(str, path))
+        own = [name for name in names if name.rpartition("/")[0] == place]
+        if own and isinstance(each, nnx.Module) and callable(each):
+            layer = Layer(place, own, isinstance(each, nnx.BatchNorm))
+            object.__setattr__(each, "__class__", watching(layer, type(each)))
 
 
 def _flat(state: Any) -> Tensors:

@@ -4,16 +4,26 @@ from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
 from fedreg_standard import aggregators, attacks, evaluation, tasks
 from fedreg_standard.algorithms import (
+    ditto,
     fedavg,
+    fedbabu,
+    fedbn,
+    feddyn,
     fedopt,
+    fedper,
     fedprox,
+    fedrep,
     fedsgd,
     flars,
     gan,
+    lg_fedavg,
+    local_only,
+    moon,
     reconstruction,
     scaffold,
 )
 from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD
+from fedreg_standard.metrics import supervised
 from fedreg_standard.models import factorization
 
 __all__ = ["Carry", "LocalSGD", "ServerSGD"]
@@ -21,8 +31,9 @@ __all__ = ["Carry", "LocalSGD", "ServerSGD"]
 
 @hookimpl
 def fedreg_algorithms() -> list[Recipe]:
-    modules = (fedavg, fedsgd, fedprox, scaffold, flars, reconstruction, gan)
-    return [*(module.RECIPE for module in modules), *fedopt.RECIPES]
+    shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
+    personal = (local_only, fedper, lg_fedavg, fedbn, fedrep, fedbabu, ditto)
+    return [*(module.RECIPE for module in (*shared, *personal)), *fedopt.RECIPES]
 
 
 @hookimpl
@@ -35,7 +46,13 @@ def fedreg_client_updates() -> list[Entry]:
         Entry("fedsgd-client", fedsgd.FedSGDClient),
         Entry("fedprox-client", fedprox.FedProxClient),
         Entry("scaffold-client", scaffold.ScaffoldClient),
+        Entry("feddyn-client", feddyn.FedDynClient),
+        Entry("moon-client", moon.MoonClient),
+        Entry("fedrep-client", fedrep.FedRepClient),
+        Entry("fedbabu-client", fedbabu.FedBabuClient),
+        Entry("ditto-client", ditto.DittoClient),
         Entry("test-set", evaluation.TestSet),
+        Entry("personal", evaluation.Personal),
         Entry("reconstruction-test", reconstruction.ReconstructionTest),
     ]
 
@@ -53,6 +70,7 @@ def fedreg_server_updates() -> list[Entry]:
         Entry("server-yogi", fedopt.ServerYogi),
         Entry("server-adagrad", fedopt.ServerAdagrad),
         Entry("scaffold-server", scaffold.ScaffoldServer),
+        Entry("feddyn-server", feddyn.FedDynServer),
         Entry("flars-server", flars.FlarsServer),
         Entry("gan-server", gan.GanServer),
     ]
@@ -61,6 +79,11 @@ def fedreg_server_updates() -> list[Entry]:
 @hookimpl
 def fedreg_attacks() -> list[Entry]:
     return [Entry(name, attack) for name, attack in attacks.BY_NAME.items()]
+
+
+@hookimpl
+def fedreg_metrics() -> list[Entry]:
+    return [Entry(name, metric) for name, metric in supervised.BY_NAME.items()]
 
 
 @hookimpl

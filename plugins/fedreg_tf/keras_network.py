@@ -1,9 +1,11 @@
 """A Keras 3 model as a pure function of named weights."""
 
 import collections
+import contextlib
+import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors
-from fedreg_standard.models.wrapped import Network, Pass, probe_inputs
+from fedreg_standard.models.wrapped import Layer, Network, Pass, probe_inputs
 
 
 class _Recording(keras.StatelessScope):  # type: ignore[misc]
@@ -57,7 +59,9 @@ class KerasNetwork(Network):
         # Dropout keeps its seed in a variable, which would give every client the same masks.
         self._seeds = [v for v in scope.assigned.values() if v.name == "seed_generator_state"]
 
-    def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
+    def __call__(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
+    ) -> Pass:
         values = [(variable, weights[name]) for name, variable in self._variables.items()]
         training = seed is not None
         if training and self._seeds:
@@ -65,7 +69,8 @@ class KerasNetwork(Network):
             drawn = tf.random.stateless_uniform(shape, seed, 0, 2**30, tf.int32)
             values += zip(self._seeds, tf.unstack(drawn), strict=True)
         values = [(variable, tf.cast(value, variable.dtype)) for variable, value in values]
-        with keras.StatelessScope(values, collect_losses=True) as scope:
+        tapped = [] if tap is None else [each for each in self._layers() if id(each) == tap]
+        with keras.StatelessScope(values, collect_losses=True) as scope, _calls(tapped) as calls:
             outputs = self._outputs(x, training)
             losses = self._model.losses if training else []
         statistics = {
@@ -74,15 +79,50 @@ class KerasNetwork(Network):
             if self.kinds[name] == "statistic"
         }
         penalty = sum((tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses), 0.0)
-        return Pass(outputs, statistics, penalty)
+        return Pass(outputs, statistics, penalty, calls[-1][1] if calls else None)
+
+    def layers(self) -> list[Layer]:
+        # Eagerly, even while a step is traced, so that nothing enters that graph.
+        with tf.init_scope(), keras.StatelessScope(), _calls(self._layers()) as calls:
+            self.probe(probe_inputs(self.input_shape))
+        names = {id(variable): name for name, variable in self._variables.items()}
+        return [
+            Layer(
+                id(layer),
+                [names[id(each)] for each in _own_variables(layer)],
+                isinstance(layer, keras.layers.BatchNormalization),
+            )
+            for layer, _ in calls
+        ]
 
     def probe(self, x: NDArray[Any]) -> Any:
         return self._outputs(tf.constant(x), False)
+
+    def _layers(self) -> list[Any]:
+        return list(self._model._flatten_layers())
 
     def _outputs(self, x: Array, training: bool) -> Any:
         outputs = self._model(x, training=training)
         # Keras keeps the input of a last softmax or sigmoid here, for its own losses.
         return getattr(outputs, "_keras_logits", outputs)
+
+
+@contextlib.contextmanager
+def _calls(layers: Sequence[Any]) -> Iterator[list[tuple[Any, Any]]]:
+    """Yield a list that gets each call of some layers meanwhile, with its first argument."""
+    calls: list[tuple[Any, Any]] = []
+
+    def watched(layer: Any, call: Any, *arguments: Any, **keywords: Any) -> Any:
+        calls.append((layer, next(iter((*arguments, *keywords.values())), None)))
+        return call(*arguments, **keywords)
+
+    with contextlib.ExitStack() as stack:
+        for layer in layers:
+            watching = functools.partial(watched, layer, layer.call)
+            # Past Keras's own setter, which would track what it is given.
+            stack.callback(vars(layer).__setitem__, "call", layer.call)
+            vars(layer)["call"] = watching
+        yield calls
 
 
 def _input_shape(model: Any, data: DataSpec) -> tuple[int, ...]:
@@ -121,12 +161,17 @@ def _named_weights(model: Any) -> dict[str, Any]:
 
 def _walk(layer: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     children = layer._flatten_layers(include_self=False, recursive=False)
-    theirs = {id(variable) for child in children for variable in child.weights}
-    own = [variable for variable in layer.weights if id(variable) not in theirs]
+    own = _own_variables(layer)
     for name, variable in zip(_renumbered(own), own, strict=True):
         yield prefix + name, variable
     for name, child in zip(_renumbered(children), children, strict=True):
         yield from _walk(child, f"{prefix}{name}/")
+
+
+def _own_variables(layer: Any) -> list[Any]:
+    children = layer._flatten_layers(include_self=False, recursive=False)
+    theirs = {id(variable) for child in children for variable in child.weights}
+    return [variable for variable in layer.weights if id(variable) not in theirs]
 
 
 def _renumbered(objects: Sequence[Any]) -> Iterator[str]:

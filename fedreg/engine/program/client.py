@@ -27,7 +27,9 @@ from fedreg.protocol import (
     Array,
     ClientOutput,
     Context,
+    Kind,
     Noise,
+    Phase,
     StreamingAggregator,
     Tensors,
     Tree,
@@ -54,6 +56,7 @@ class ClientProgram:
             self._sums_rows = aggregator.row_wise()
         with parts.blame("client_update", "phases"):
             self.phases = tuple(parts.client_update.phases(ctx))
+            self._kinds = [_kinds_in(phase, ctx.kinds) for phase in self.phases]
         with parts.blame("client_update", "noise"):
             self._noise = DeclaredNoise(backend, parts.client_update.noise(ctx, specs))
         self.noise = self._noise.planned
@@ -81,7 +84,8 @@ class ClientProgram:
 
     def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
         """Return the next carry. `batch` has the data's columns, the noise, `mask` and `seed`."""
-        ctx = replace(self._ctx, round=shared.round, phase=self.phases[phase].name)
+        name, kinds = self.phases[phase].name, self._kinds[phase]
+        ctx = replace(self._ctx, round=shared.round, phase=name, kinds=kinds)
         for stage in self._stages.on_batch:
             batch = stage(shared, batch)
         with self._parts.blame("client_update", "step"):
@@ -175,3 +179,14 @@ class ClientProgram:
         """Return the shapes of the running sum of terms with these shapes."""
         whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
         return whole if self._sums_rows else term
+
+
+def _kinds_in(phase: Phase, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
+    """Return the kinds during a phase. A statistic has no gradient, and so isn't frozen."""
+    frozen = set(phase.frozen)
+    if unknown := frozen - kinds.keys():
+        raise ValueError(f"the phase {phase.name!r} freezes {min(unknown)!r}, which is no weight")
+    return {
+        name: "frozen" if name in frozen and kind in ("trainable", "local") else kind
+        for name, kind in kinds.items()
+    }

@@ -37,10 +37,11 @@ def chained(*groups: Stages) -> Stages:
 
 def pixel_scaling(xp: Any) -> Stages:
     """Return the stage that divides a uint8 `x` by 255, which lets the data stay small."""
+    return Stages([lambda shared, batch: scaled_pixels(xp, batch)], [])
 
-    def scale(shared: Shared, batch: Tensors) -> Tensors:
-        if "x" in batch and spec_of(batch["x"]).dtype == np.uint8:
-            return {**batch, "x": xp.astype(batch["x"], xp.float32) / 255}
-        return batch
 
-    return Stages([scale], [])
+def scaled_pixels(xp: Any, batch: Tensors) -> Tensors:
+    """Return a batch in which a uint8 `x` is divided by 255."""
+    if "x" in batch and spec_of(batch["x"]).dtype == np.uint8:
+        return {**batch, "x": xp.astype(batch["x"], xp.float32) / 255}
+    return batch

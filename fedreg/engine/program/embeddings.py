@@ -29,7 +29,7 @@ def row_wise_tables(
     if not parts.client_update.row_wise():
         return {}
     # A column is renumbered for all its tables or for none.
-    whole = {tables[name] for name in ctx.select(tables, "local", "statistic")}
+    whole = {tables[name] for name in ctx.select(tables, "local", "statistic", "local-statistic")}
     return {name: column for name, column in tables.items() if column not in whole}
 
 

@@ -50,7 +50,7 @@ class Program:
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
         self.cohort_size = ctx.cohort_size
-        self.allows_padding = padding and "statistic" not in ctx.kinds.values()
+        self.allows_padding = padding and not ctx.select(ctx.kinds, "statistic", "local-statistic")
         """False for a model with statistics, since a mask doesn't protect batch norm."""
         self.sums = isinstance(aggregator, StreamingAggregator)
         """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""

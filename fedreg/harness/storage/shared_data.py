@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.data.clients import Clients, FederatedData
+from fedreg.data.clients import Clients, FederatedData, Tested
 from fedreg.protocol import DataSpec
 from fedreg.protocol.arrays_option import digest
 from fedreg.saving import naming
@@ -66,8 +66,8 @@ def files_of(stored: Mapping[str, Any]) -> list[str]:
     return list(tree.leaves([stored["train"], stored["test"]]))
 
 
-def load(stored: Mapping[str, Any], folder: Path) -> FederatedData:
-    """The inverse of `Writer.save`, without the summary."""
+def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedData:
+    """The inverse of `Writer.save`, without the summary. `tested` is no part of what is hashed."""
 
     def mapped(name: str) -> Any:
         return np.asarray(np.load(folder / name, mmap_mode="r"))
@@ -79,4 +79,4 @@ def load(stored: Mapping[str, Any], folder: Path) -> FederatedData:
 
     spec = DataSpec(**{**stored["spec"], "input_shape": tuple(stored["spec"]["input_shape"])})
     test = None if stored["test"] is None else clients(stored["test"])
-    return FederatedData(spec, clients(stored["train"]), test, {})
+    return FederatedData(spec, clients(stored["train"]), test, {}, tested)

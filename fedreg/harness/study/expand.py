@@ -50,6 +50,8 @@ class Run:
     tuning_group: int = 0
     """The runs that share a choice among their candidates have one number."""
     is_trial: bool = False
+    beside_personal: bool = False
+    """Whether any run of its task scores each client with its own model."""
 
 
 def expand(
@@ -89,7 +91,14 @@ def expand(
         fitting = set(catalog.backends_of(catalog.recipe(runs[0].config.algorithm)))
         hint = f" Add -b {min(fitting)}." if fitting and fitting.isdisjoint(backends) else ""
         raise InputError(f"Nothing can run. {runs[0].skipped}{hint}")
+    personal = {run.config.parts["task"].name for run in runs if _may_be_personal(run)}
+    runs = [replace(r, beside_personal=r.config.parts["task"].name in personal) for r in runs]
     return runs, [*notes, *_idle_files(catalog, runs)]
+
+
+def _may_be_personal(run: Run) -> bool:
+    configs = [run.config, *(each.config for each in run.candidates)]
+    return not run.skipped and any(each.scored_model == "personal" for each in configs)
 
 
 class _Expander:
@@ -198,6 +207,8 @@ def _conditions(config: RunConfig) -> set[tuple[str, str]]:
                 fixed["noise_multiplier"] = privacy.noise_multiplier
     found = {(name, repr(value)) for name, value in fixed.items()}
     for role, part in config.parts.items():
+        if role == "evaluation" and config.scored_model:
+            continue  # It scores every test row, with a model that is the algorithm's to make.
         if role == "bench" or (role in ROLES and not ROLES[role].is_tunable):
             found.add((role, part.name))
             # An option that follows is the algorithm's own, even in an evaluation.

@@ -28,7 +28,8 @@ def trials_of(runs: Sequence[Run], tried: Tried) -> list[Run]:
         for setting, config in run.candidates:
             config = config.with_value(OptionId("task", "score_on"), "validation")
             given, own = {**run.given, **setting}, [Candidate(setting, config)]
-            trials.append(replace(run, config=config, given=given, candidates=own, is_trial=True))
+            trial = replace(run, config=config, given=given, candidates=own)
+            trials.append(replace(trial, is_trial=True, beside_personal=False))
     return trials
 
 

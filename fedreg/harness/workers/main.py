@@ -139,7 +139,7 @@ def _run(
     def on_part(current: str) -> None:
         now["part"][0] = current.encode(errors="replace")
 
-    clients = shared_data.load(request["data"], data)
+    clients = shared_data.load(request["data"], data, request["tested"])
     simulation = Simulation(config, backend, clients, request["seed"], on_part, _programs)
     state, progress = simulation.initialize(), Progress()
     if attachment.exists():
@@ -151,13 +151,15 @@ def _run(
     )
 
     def measure(state: State) -> Measurement:
-        return simulation.measure(state, request["samples"], request["directions"])
+        is_last = state.round == request["rounds"]
+        return simulation.measure(state, request["samples"], request["directions"], is_last)
 
     def score(state: State, measured: Measurement, rest: Evaluation) -> Scored:
         if is_attached := measured.samples is not None:
             with naming(attachment), attachment.open("wb") as file:
                 np.save(file, measured.samples)
         fields = {"metrics": measured.metrics, "counters": state.counters, "rest": rest}
+        fields["clients"] = measured.clients
         return Scored(*command.ask("evaluation", is_attached, round=state.round, **fields))
 
     def save(state: State, progress: Progress) -> None:

@@ -16,6 +16,7 @@ from fedreg.protocol import (
     ClientUpdate,
     Context,
     Forward,
+    Kind,
     Mean,
     Model,
     Phase,
@@ -39,6 +40,7 @@ RECIPE = Recipe(
         "Deep Networks from Decentralized Data. AISTATS 2017."
     ),
 )
+LOCAL: tuple[Kind, ...] = ("local", "local-statistic")
 
 
 class Carry(NamedTuple):
@@ -59,6 +61,11 @@ def advanced(carry: Carry, trained: Tensors, forward: Forward) -> Carry:
         statistics={**carry.statistics, **forward.statistics},
         metrics=tree.map(operator.add, carry.metrics, forward.metrics),
     )
+
+
+def zeros_for(ctx: Context, weights: Tensors) -> Tensors:
+    """Return zeros in the shape of each trainable weight."""
+    return {name: ctx.xp.zeros_like(w) for name, w in ctx.select(weights, "trainable").items()}
 
 
 class LocalSGD(ClientUpdate):
@@ -86,11 +93,16 @@ class LocalSGD(ClientUpdate):
     def gradients(
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Tensors, Forward]:
-        """Return the direction to descend in, at `carry.trained`, and the forward pass."""
-        fixed = {**broadcast.weights, **carry.statistics}
-        gradients, forward = ctx.model.gradients(ctx, fixed, carry.trained, batch)
+        """Return the direction to descend in, at `carry.trained`, and the forward pass.
+
+        A weight that the phase freezes has no gradient.
+        """
+        frozen = {k: w for k, w in carry.trained.items() if ctx.kinds.get(k) == "frozen"}
+        free = {k: w for k, w in carry.trained.items() if k not in frozen}
+        fixed = {**broadcast.weights, **carry.statistics, **frozen}
+        gradients, forward = ctx.model.gradients(ctx, fixed, free, batch)
         if self.weight_decay:
-            gradients = tree.map(lambda g, w: g + self.weight_decay * w, gradients, carry.trained)
+            gradients = tree.map(lambda g, w: g + self.weight_decay * w, gradients, free)
         return gradients, forward
 
     def descend(
@@ -99,24 +111,27 @@ class LocalSGD(ClientUpdate):
         """Return the carry after one step, and the step's gradients."""
         gradients, forward = self.gradients(ctx, broadcast, carry, batch)
         sgd = SGD(self.rate(ctx), self.client_momentum)
-        trained, optimizer = sgd.step(ctx.xp, carry.trained, gradients, carry.optimizer)
-        return advanced(carry, trained, forward)._replace(optimizer=optimizer), gradients
+        moved, optimizer = sgd.step(ctx.xp, carry.trained, gradients, carry.optimizer)
+        carry = advanced(carry, {**carry.trained, **moved}, forward)
+        return carry._replace(optimizer=optimizer), gradients
 
     def phases(self, ctx: Context) -> list[Phase]:
         batch_size = None if self.batch_size == "all" else self.batch_size
         return [Phase("train", batch_size, self.epochs, self.steps)]
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
-        return ctx.select(weights, "local")
+        return ctx.select(weights, *LOCAL)
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
-        if any(ctx.kinds.get(name) != "local" for name in state):
+        if any(ctx.kinds.get(name) not in LOCAL for name in state):
             raise ValueError(
                 "LocalSGD.begin takes only the state that LocalSGD.init gave. Keep yours beside "
                 "it, as in {'local': super().init(ctx, weights), 'mine': ...}"
             )
-        trained = {**ctx.select(broadcast.weights, "trainable"), **state}
-        statistics = ctx.select(broadcast.weights, "statistic")
+        trained = ctx.select(broadcast.weights, "trainable") | ctx.select(state, "local")
+        statistics = ctx.select(broadcast.weights, "statistic") | ctx.select(
+            state, "local-statistic"
+        )
         optimizer = SGD(self.client_lr, self.client_momentum).init(ctx.xp, trained)
         return Carry(trained, statistics, optimizer, ctx.model.zero_metrics(ctx))
 
@@ -124,12 +139,14 @@ class LocalSGD(ClientUpdate):
         return self.descend(ctx, broadcast, carry, batch)[0]
 
     def end(self, ctx: Context, broadcast: Broadcast, carry: Tree) -> ClientOutput:
-        sent = {**ctx.select(carry.trained, "trainable"), **carry.statistics}
+        kept = {k: w for k, w in carry.statistics.items() if ctx.kinds.get(k) == "local-statistic"}
+        sent = ctx.select(carry.trained, "trainable")
+        sent |= {name: value for name, value in carry.statistics.items() if name not in kept}
         return ClientOutput(
             delta={name: weight - broadcast.weights[name] for name, weight in sent.items()},
             weight=self._weight(ctx, carry.metrics),
             metrics=carry.metrics,
-            state=ctx.select(carry.trained, "local"),
+            state=ctx.select(carry.trained, "local") | kept,
         )
 
     def _weight(self, ctx: Context, metrics: dict[str, Mean]) -> Array:

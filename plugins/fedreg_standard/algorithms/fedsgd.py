@@ -29,7 +29,8 @@ class FedSGDClient(fedavg.FedAvgClient):
 
     def phases(self, ctx: Context) -> list[Phase]:
         # Batch norm's gradient is no sum over examples.
-        return [Phase("train", None if "statistic" in ctx.kinds.values() else SLICE)]
+        has_statistics = ctx.select(ctx.kinds, "statistic", "local-statistic")
+        return [Phase("train", None if has_statistics else SLICE)]
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
         carry = super().begin(ctx, broadcast, state)

@@ -111,7 +111,7 @@ class GanClient(ClientUpdate):
         return value, gradients
 
     def phases(self, ctx: Context) -> list[Phase]:
-        if {"local", "statistic"} & set(ctx.kinds.values()):
+        if {"local", "statistic", "local-statistic"} & set(ctx.kinds.values()):
             raise InputError("A GAN's model can have neither local weights nor statistics.")
         noise = {"noise": Noise((networks(ctx).noise_size,)), "alpha": Noise((), "uniform")}
         return [Phase("discriminator_train", self.batch_size, None, self.steps, noise=noise)]

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from fedreg import InputError, tree
+from fedreg import InputError
 from fedreg.protocol import (
     Aggregate,
     Array,
@@ -16,7 +16,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD
+from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD, zeros_for
 
 RECIPE = Recipe(
     name="scaffold",
@@ -46,12 +46,12 @@ class ScaffoldClient(LocalSGD):
     )
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
-        return {"local": super().init(ctx, weights), "control": _zeros(ctx, weights)}
+        return {"local": super().init(ctx, weights), "control": zeros_for(ctx, weights)}
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Tree:
         if not isinstance(broadcast.extras, dict) or "control" not in broadcast.extras:
             raise InputError("scaffold-client needs the control variate of scaffold-server.")
-        controls = Controls(state["control"], _zeros(ctx, broadcast.weights), 0.0)
+        controls = Controls(state["control"], zeros_for(ctx, broadcast.weights), 0.0)
         return super().begin(ctx, broadcast, state["local"])._replace(extra=controls)
 
     def gradients(
@@ -81,12 +81,15 @@ class ScaffoldClient(LocalSGD):
             state={"local": output.state, "control": {k: own[k] + change[k] for k in own}},
         )
 
+    def own_weights(self, ctx: Context, weights: Tensors, state: Tree) -> Tensors:
+        return dict(state["local"])
+
 
 class ScaffoldServer(ServerSGD):
     """SGD on the pseudo-gradient, and the mean of all clients' control variates."""
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
-        return {"optimizer": super().init(ctx, weights), "control": _zeros(ctx, weights)}
+        return {"optimizer": super().init(ctx, weights), "control": zeros_for(ctx, weights)}
 
     def broadcast(self, ctx: Context, weights: Tensors, state: Tree) -> Broadcast:
         return Broadcast(weights, {"control": state["control"]})
@@ -101,8 +104,3 @@ class ScaffoldServer(ServerSGD):
             control[name] = old + share * aggregate.extras[f"control/{name}"]
         output = super().apply(ctx, weights, state["optimizer"], aggregate)
         return output._replace(state={"optimizer": output.state, "control": control})
-
-
-def _zeros(ctx: Context, weights: Tensors) -> Tensors:
-    zeros: Tensors = tree.map(ctx.xp.zeros_like, ctx.select(weights, "trainable"))
-    return zeros

@@ -1,1 +1,1 @@
-"""Scores and pictures of a generator's samples."""
+"""What runs are scored by: their predictions, or a generator's samples."""

@@ -52,5 +52,8 @@ class MatrixFactorization(Model):
             "baseline_mse": lambda outputs, batch: ctx.xp.square(ctx.data.label_mean - batch["y"]),
         }
 
+    def predictions(self, data: DataSpec, outputs: Any) -> NDArray[Any]:
+        return np.asarray(outputs)
+
     def finish_metrics(self, means: Mapping[str, Any]) -> Mapping[str, Any]:
         return super().finish_metrics({"mse": means["loss"], **means} if means else means)

@@ -67,7 +67,33 @@ class Dropout:
     rate: float
 
 
-Layer: TypeAlias = Dense | Conv | MaxPool | Relu | Sigmoid | Reshape | DepthToSpace | Dropout
+@dataclass(frozen=True)
+class BatchNorm:
+    """Over all axes but the last. It has statistics, so `run` leaves it to `normalized`."""
+
+    name: str
+
+
+Layer: TypeAlias = (
+    Dense | Conv | MaxPool | Relu | Sigmoid | Reshape | DepthToSpace | Dropout | BatchNorm
+)
+MOMENTUM, EPSILON = 0.9, 1e-5
+
+
+def normalized(
+    xp: Any, name: str, weights: Tensors, x: Array, training: bool
+) -> tuple[Array, Tensors]:
+    """Apply a `BatchNorm`. Also return its new statistics, if it is training."""
+    mean, variance = weights[f"{name}/mean"], weights[f"{name}/variance"]
+    statistics = {}
+    if training:
+        axes = tuple(range(len(x.shape) - 1))
+        old, mean = {f"{name}/mean": mean, f"{name}/variance": variance}, xp.mean(x, axis=axes)
+        variance = xp.mean(xp.square(x - mean), axis=axes)
+        for (key, before), now in zip(old.items(), (mean, variance), strict=True):
+            statistics[key] = MOMENTUM * before + (1 - MOMENTUM) * now
+    scale = weights[f"{name}/scale"] / xp.sqrt(variance + EPSILON)
+    return (x - mean) * scale + weights[f"{name}/bias"], statistics
 
 
 class Layered(Model):
@@ -104,6 +130,9 @@ def initial_weights(
                 shape = (shape[0] * 2, shape[1] * 2, shape[2] // 4)
             case Reshape():
                 shape = layer.shape
+            case BatchNorm(name):
+                for part, value in {"scale": 1, "bias": 0, "mean": 0, "variance": 1}.items():
+                    weights[f"{name}/{part}"] = np.full(shape[-1], value, np.float32)
         if kernel:
             limit = math.sqrt(6 / (math.prod(kernel[:-2]) * (kernel[-2] + kernel[-1])))
             weights[f"{name}/kernel"] = rng.uniform(-limit, limit, kernel).astype(np.float32)

@@ -1,13 +1,15 @@
 """The built-in models for classification and regression."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.protocol import Array, Context, DataSpec, Tensors, option
+from fedreg.protocol import Array, Context, DataSpec, Forward, Kind, Tensors, option
 from fedreg_standard.models.layers import (
+    BatchNorm,
     Conv,
     Dense,
     Dropout,
@@ -17,6 +19,7 @@ from fedreg_standard.models.layers import (
     Relu,
     Reshape,
     initial_weights,
+    normalized,
 )
 
 
@@ -32,11 +35,40 @@ class Sequential(Layered):
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         return initial_weights(self.layers(data), data.image_shape, rng)
 
+    def kind(self, name: str) -> Kind:
+        return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
+
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Tensors]:
-        layers = [Reshape(ctx.data.image_shape), *self.layers(ctx.data)]
-        return self.run(ctx, layers, weights, batch["x"], batch["seed"] if training else None), {}
+        return self._run(ctx, weights, batch, training)[:2]
+
+    def forward_with_features(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Forward, Array]:
+        outputs, statistics, features = self._run(ctx, weights, batch, training)
+        metrics = self.measure(ctx, outputs, batch)
+        rows = ctx.xp.reshape(features, (-1, math.prod(features.shape[1:])))
+        return metrics["loss"].total / metrics["loss"].examples, Forward(statistics, metrics), rows
+
+    def _run(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors, Array]:
+        """Return the outputs, the new statistics, and the last layer's input."""
+        *body, head = Reshape(ctx.data.image_shape), *self.layers(ctx.data)
+        x, seed = batch["x"], batch["seed"] if training else None
+        statistics: Tensors = {}
+        waiting: list[Layer] = []
+        for layer in body:
+            if isinstance(layer, BatchNorm):
+                x, waiting = self.run(ctx, waiting, weights, x, seed), []
+                x, new = normalized(ctx.xp, layer.name, weights, x, training)
+                # Dropout goes by a layer's place in its stretch, so each stretch needs its seed.
+                statistics, seed = statistics | new, None if seed is None else seed + (1 << 20)
+            else:
+                waiting.append(layer)
+        features = self.run(ctx, waiting, weights, x, seed)
+        return self.run(ctx, [head], weights, features), statistics, features
 
 
 class Linear(Sequential):
@@ -50,11 +82,13 @@ class Linear(Sequential):
 
 class _WithHiddenLayers(Sequential):
     dropout: float = option(0.0, "Dropout after each hidden dense layer.", at_least=0, below=1)
+    batch_norm: bool = option(False, "Batch norm after each hidden dense layer.", yields=True)
 
     def _head(self, hidden: tuple[int, ...], data: DataSpec) -> list[Layer]:
         layers: list[Layer] = []
         for index, units in enumerate(hidden):
-            layers += [Dense(f"dense{index}", units), Relu()]
+            norm = [BatchNorm(f"norm{index}")] if self.batch_norm else []
+            layers += [Dense(f"dense{index}", units), *norm, Relu()]
             layers += [Dropout(self.dropout)] if self.dropout else []
         return [*layers, Dense(f"dense{len(hidden)}", data.outputs)]
 

@@ -1,8 +1,10 @@
 """A network of a framework's own library, such as Keras or Flax, as a fedreg model."""
 
+import functools
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,18 @@ class Pass(NamedTuple):
     statistics: Tensors
     penalty: Array = 0.0
     """What its regularizers add to the training loss."""
+    tapped: Array = None
+    """The input of the layer that was asked for."""
+
+
+class Layer(NamedTuple):
+    """One of a network's layers."""
+
+    name: Hashable
+    """What stands for it in a call of the network."""
+    weights: Sequence[str]
+    """Its own, without those of the layers inside it."""
+    is_batch_norm: bool
 
 
 class Network(ABC):
@@ -32,12 +46,27 @@ class Network(ABC):
     notes: Sequence[str] = ()
 
     @abstractmethod
-    def __call__(self, weights: Tensors, x: Array, seed: Array | None) -> Pass:
-        """Run it: for training if there is a seed."""
+    def __call__(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
+    ) -> Pass:
+        """Run it: for training if there is a seed. `tap` names a layer whose input is wanted."""
+
+    @abstractmethod
+    def layers(self) -> Sequence[Layer]:
+        """Return the layers in the order in which they are called, a repeated one each time."""
 
     @abstractmethod
     def probe(self, x: NDArray[Any]) -> Any:
         """Return its outputs at the initial weights, now."""
+
+    @functools.cached_property
+    def head(self) -> Layer | None:
+        """The last layer that is called, of those that have weights to train."""
+        trains = (each for each in reversed(self.layers()) if self._trains(each))
+        return next(trains, None)
+
+    def _trains(self, layer: Layer) -> bool:
+        return any(self.kinds[name] == "trainable" for name in layer.weights)
 
 
 class WrappedModel(Model):
@@ -72,19 +101,43 @@ class WrappedModel(Model):
     def forward(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward]:
-        logits, statistics, penalty = self._run(ctx, weights, batch, training)
-        metrics = self.measure(ctx, logits, batch)
-        loss = metrics["loss"].total / metrics["loss"].examples
-        return loss + penalty, Forward(statistics, metrics)
+        return self._measured(ctx, self._run(ctx, weights, batch, training), batch)
 
-    def _run(self, ctx: Context, weights: Tensors, batch: Tensors, training: bool) -> Pass:
+    def weight_groups(self, kinds: Mapping[str, Kind]) -> dict[str, Sequence[str]]:
+        head, norms = (
+            self.network.head,
+            [each for each in self.network.layers() if each.is_batch_norm],
+        )
+        return {
+            "head": head.weights if head else (),
+            "batch-norm": [name for layer in norms for name in layer.weights],
+        }
+
+    def forward_with_features(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Forward, Array]:
+        head = self.network.head
+        found = self._run(ctx, weights, batch, training, head and head.name)
+        if not hasattr(found.tapped, "shape"):
+            raise InputError("The model has no features: its last layer must take one array.")
+        rows = ctx.xp.reshape(found.tapped, (-1, math.prod(found.tapped.shape[1:])))
+        return *self._measured(ctx, found, batch), ctx.xp.astype(rows, ctx.xp.float32)
+
+    def _measured(self, ctx: Context, found: Pass, batch: Tensors) -> tuple[Array, Forward]:
+        metrics = self.measure(ctx, found.outputs, batch)
+        loss = metrics["loss"].total / metrics["loss"].examples
+        return loss + found.penalty, Forward(found.statistics, metrics)
+
+    def _run(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool, tap: Hashable = None
+    ) -> Pass:
         xp = ctx.xp
         x = xp.reshape(batch["x"], (-1, *self.network.input_shape))
-        outputs, changed, penalty = self.network(weights, x, batch["seed"] if training else None)
-        outputs = xp.astype(outputs, xp.float32)
-        statistics = {k: xp.astype(v, weights[k].dtype) for k, v in changed.items()}
+        found: Pass = self.network(weights, x, batch["seed"] if training else None, tap)
+        outputs = xp.astype(found.outputs, xp.float32)
+        statistics = {k: xp.astype(v, weights[k].dtype) for k, v in found.statistics.items()}
         logits = xp.log(outputs + TINY) if self.gives_probabilities else outputs
-        return Pass(logits, statistics, penalty)
+        return found._replace(outputs=logits, statistics=statistics)
 
 
 def probe_inputs(shape: tuple[int, ...]) -> NDArray[Any]:

@@ -161,7 +161,7 @@ def _require_plain(program: Program) -> None:
         "a schedule": client.client_lr_schedule != "constant"
         or (is_sgd and server.server_lr_schedule != "constant"),
         "a function for weighting": callable(client.weighting),
-        "a model with statistics": "statistic" in kinds,
+        "a model with statistics": "statistic" in kinds or "local-statistic" in kinds,
         "a model with local weights": "local" in kinds
         and isinstance(client, reference.ReferenceFedAvg),
     }

@@ -1,0 +1,34 @@
+"""A figure that a run can be scored by."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from numpy.typing import NDArray
+
+from fedreg.protocol.parts import RunPart
+from fedreg.protocol.task import TaskKind
+
+
+class Metric(RunPart):
+    """A score of all the test rows at once, or of one client's. It runs in NumPy, and isn't traced.
+
+    A subclass without `compute` stands for the figure that the model reports under its name.
+    """
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = ("classification",)
+    better: ClassVar[Literal["higher", "lower"]] = "higher"
+    bounds: ClassVar[tuple[float, float] | None] = None
+    """Its least and its greatest value, if it has those. A `target` beyond them is refused."""
+
+    def compute(self, labels: NDArray[Any], predictions: NDArray[Any]) -> float | None:
+        """Return the score of at least one row, or None if it is undefined for these rows.
+
+        In classification a label is a class's number, and a prediction is a row of probabilities.
+        Otherwise both are numbers, in the label's own units.
+        """
+        raise NotImplementedError
+
+
+def is_computed(metric: type[Metric]) -> bool:
+    """Return whether a metric takes predictions. If not, it is one that the model reports."""
+    return metric.compute is not Metric.compute

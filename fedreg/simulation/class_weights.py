@@ -1,0 +1,32 @@
+"""`class_weight=balanced`: a factor for each training row's loss, from its client's own rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedreg.data.clients import Clients
+from fedreg.protocol import Model
+from fedreg.protocol.model import LOSS_WEIGHT
+from fedreg.registry.code_hashes import BUILT_IN
+
+
+def balanced(clients: Clients, classes: int) -> Clients:
+    """Add a column of n / (classes * n_class), where `classes` counts those that the client has."""
+    sizes = np.diff(clients.offsets)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    cells = owners * classes + clients.columns["y"][clients.rows]
+    held, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    present = np.bincount(held // classes)
+    factors = np.zeros(len(clients.columns["y"]), np.float32)
+    factors[clients.rows] = sizes[owners] / (present[owners] * counts[places])
+    return replace(clients, columns={**clients.columns, LOSS_WEIGHT: factors})
+
+
+def bypass_notes(model: Model) -> list[str]:
+    """Warn of a plugin's method that may leave the factors out."""
+    return [
+        f"Warning: the model has its own {name}, so class_weight has an effect only if that calls "
+        "Model.measure for its loss."
+        for name in ("forward", "gradients", "measure")
+        if getattr(model, name).__module__.partition(".")[0] not in ("fedreg", *BUILT_IN)
+    ]

@@ -1,0 +1,93 @@
+"""Running a model on some rows without training it, batch by batch."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import tree
+from fedreg.engine.blame import Blame
+from fedreg.engine.program.client_stages import scaled_pixels
+from fedreg.engine.program.validation import as_arrays
+from fedreg.machine import cores
+from fedreg.protocol import Context, Tensors, Tree
+
+WIDEST = 256
+Compile: TypeAlias = Callable[[str, Callable[..., Tree], Tree], Callable[..., Tree]]
+"""From a name, a function and some arguments to that function, for arguments of those shapes."""
+Columns: TypeAlias = Mapping[str, NDArray[Any]]
+
+
+class Inference:
+    """A model's forward pass. Any weights can go through it, so each client may have its own."""
+
+    def __init__(self, ctx: Context, blame: Blame, compile: Compile, pads: bool) -> None:
+        """Unless it `pads`, a short batch is cut into powers of two, so that few are compiled."""
+        self._ctx, self._blame, self._compile, self._pads = ctx, blame, compile, pads
+        self._compiled: dict[tuple[str, int], Callable[..., Tree]] = {}
+
+    def tally(
+        self, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
+    ) -> dict[str, NDArray[Any]]:
+        """Return the total and the count of each of the model's metrics, over at least one row.
+
+        `most` is the most rows that any call has, which settles the size of a batch.
+        """
+        results = [found for found, _ in self._run("forward", weights, columns, rows, most)]
+        return {name: np.sum([each[name] for each in results], 0, float) for name in results[0]}
+
+    def predictions(
+        self, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
+    ) -> NDArray[Any]:
+        """Return what the model's `predictions` gives for at least one row."""
+        ctx, found = self._ctx, []
+        for outputs, size in self._run("apply", weights, columns, rows, most):
+            with self._blame("model", "predictions"):
+                batch = np.asarray(ctx.model.predictions(ctx.data, outputs), np.float64)
+                each = (ctx.data.classes,) if ctx.data.classes else ()
+                if batch.shape[1:] != each or len(batch) < size:
+                    raise ValueError(f"expected the shape {(size, *each)}, found {batch.shape}")
+            found.append(batch[:size])
+        return np.concatenate(found)
+
+    def _run(
+        self, method: str, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
+    ) -> list[tuple[Tree, int]]:
+        """Return each batch's result on the host, with its number of real rows."""
+
+        def batch_of(piece: NDArray[Any], width: int) -> Tensors:
+            batch = {name: each[np.resize(piece, width)] for name, each in columns.items()}
+            mask = (np.arange(width) < len(piece)).astype(np.float32)
+            return {**batch, "mask": mask, "seed": np.zeros(2, np.int32)}
+
+        def run(piece: NDArray[Any], width: int) -> tuple[Tree, int]:
+            result = self._compiled[method, width](weights, batch_of(piece, width))
+            return tree.map(np.asarray, result), len(piece)
+
+        pieces = list(self._pieces(rows, min(WIDEST, 1 << (most - 1).bit_length())))
+        for piece, width in pieces:
+            if (method, width) not in self._compiled:
+                function = functools.partial(_call, self._ctx, self._blame, method)
+                arguments = weights, batch_of(piece, width)
+                self._compiled[method, width] = self._compile(method, function, arguments)
+        if len(pieces) == 1:
+            return [run(*pieces[0])]
+        with ThreadPoolExecutor(cores(), thread_name_prefix="fedreg-inference") as pool:
+            return list(pool.map(run, *zip(*pieces, strict=True)))
+
+    def _pieces(self, rows: NDArray[Any], width: int) -> Iterator[tuple[NDArray[Any], int]]:
+        while len(rows):
+            if len(rows) < width and not self._pads:
+                width //= 2
+            else:
+                yield rows[:width], width
+                rows = rows[width:]
+
+
+def _call(ctx: Context, blame: Blame, method: str, weights: Tensors, batch: Tensors) -> Tree:
+    with blame("model", method):
+        result = getattr(ctx.model, method)(ctx, weights, scaled_pixels(ctx.xp, batch), False)
+        return as_arrays(ctx.xp, result[0] if method == "apply" else result[1].metrics)

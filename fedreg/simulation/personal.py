@@ -1,0 +1,147 @@
+"""Each client's own model: the weights that it keeps, and what fine-tuning makes of them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedreg import tree
+from fedreg.data.clients import Clients
+from fedreg.data.labels import some
+from fedreg.engine.executors.client_states import on_host
+from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import ServerState
+from fedreg.engine.program.round import Program
+from fedreg.engine.program.validation import require_among
+from fedreg.errors import PartError
+from fedreg.machine import cores
+from fedreg.protocol import ClientUpdate, Context, Kind, Tensors, Tree
+from fedreg.simulation.build import CompiledRound, RoundBuilder
+from fedreg.simulation.state import State, client_states
+
+SEED = 0
+GROUP_BYTES, MOST_CLIENTS = 256 << 20, 256
+"""So many clients are fine-tuned at a time, if their weights take no more than so many bytes."""
+FRESH = -1
+"""In place of a training client's index: a client that has no training rows."""
+_SHARED: dict[Kind, Kind] = {"local": "trainable", "local-statistic": "statistic"}
+
+
+class PersonalModels:
+    """Makes the training clients' models from a state, and changes nothing in it."""
+
+    def __init__(
+        self,
+        builder: RoundBuilder,
+        training: Program,
+        ctx: Context,
+        evaluation: Parts,
+        clients: Clients,
+    ) -> None:
+        """`evaluation` has the evaluation as its client update. Its phases are the fine-tuning."""
+        assert clients.ids is not None
+        self._builder, self._training, self._parts = builder, training, evaluation
+        self._clients, self._ids = clients, clients.ids.tolist()
+        kept = self._own(training.initial_state.weights, training.client.initial_state)
+        # To the evaluation, a weight is local only if neither the server nor the client has it.
+        kinds = {k: _SHARED.get(v, v) if k in kept else v for k, v in ctx.kinds.items()}
+        size = max(1, nbytes(builder.weights))
+        group = min(len(clients), MOST_CLIENTS, max(cores(), GROUP_BYTES // size))
+        self._ctx = replace(ctx, kinds=kinds, cohort_size=group)
+        with evaluation.blame("client_update", "phases"):
+            self.finetunes = bool(evaluation.client_update.phases(self._ctx))
+        self._local = {k: builder.weights[k] for k, v in ctx.kinds.items() if v in _SHARED}
+        self.has_global_model = not self._local
+
+    def has_trained(self, state: State, client: int) -> bool:
+        """Return whether training has had a say in what a client keeps."""
+        if client == FRESH or not self._training.client.keeps_state:
+            return client != FRESH
+        return client_states(state).get(self._ids[client], None) is not None
+
+    def each(self, state: State, clients: Sequence[int]) -> Iterator[Tensors]:
+        """Yield, for each of some clients, the weights that it uses in place of the server's."""
+        held, initial = client_states(state), self._training.client.initial_state
+
+        def kept(client: int) -> Tensors:
+            own = initial if client == FRESH else held.get(self._ids[client], initial)
+            return self._local | self._own(state.weights, on_host(own))
+
+        if not self.finetunes:
+            yield from map(kept, clients)
+            return
+        program, planner, engine = self._finetuning
+        # The state that it starts from outranks these, which only have to be there.
+        server = ServerState({**program.initial_state.weights, **state.weights}, (), ())
+        for start in range(0, len(clients), self._ctx.cohort_size):
+            group = clients[start : start + self._ctx.cohort_size]
+            whole = [{**state.weights, **kept(client)} for client in group]
+            models = [{name: each[name] for name in program.client.initial_state} for each in whole]
+            if places := [place for place, client in enumerate(group) if client != FRESH]:
+                # Round 0 has streams of its own, so this never disturbs or repeats training's.
+                plan = planner.plan(0, np.array(group)[places])
+                output = engine.round(server, [models[place] for place in places], plan)
+                for place, tuned in zip(places, output.client_states, strict=True):
+                    models[place] = on_host(tuned)
+            yield from (self._local | each for each in models)
+
+    def _own(self, weights: Tensors, state: Tree) -> Tensors:
+        return own_weights(self._training, weights, self._builder.backend.put(state), self._builder)
+
+    @functools.cached_property
+    def _finetuning(self) -> CompiledRound:
+        likely = [np.arange(self._ctx.cohort_size)]
+        return self._builder.build(self._ctx, self._parts, self._clients, SEED, likely)
+
+
+def own_weights(training: Program, weights: Tensors, state: Tree, builder: RoundBuilder) -> Tensors:
+    """Call the client update's `own_weights`, and check its result."""
+    parts = training.parts
+    with parts.blame("client_update", "own_weights"):
+        own = dict(parts.client_update.own_weights(training.ctx, dict(weights), state))
+        require_among("the result", builder.weights, own)
+    return own
+
+
+def unused_weights_notes(training: Program, builder: RoundBuilder, is_personal: bool) -> list[str]:
+    """Say so if clients keep weights that the score doesn't use."""
+    state, own = training.client.initial_state, {}
+    if not training.client.keeps_state:
+        return []
+    # A class that is older than this method may have a helper of its name.
+    with contextlib.suppress(PartError):
+        own = own_weights(training, training.initial_state.weights, state, builder)
+    notes = []
+    if own and not is_personal:
+        notes.append(
+            f"Warning: each client keeps its own {some(list(own), most=4)}, which this score "
+            "doesn't use. To score each client with its own model, set evaluation=personal."
+        )
+    if type(training.parts.client_update).own_weights is not ClientUpdate.own_weights:
+        return notes
+    used = set(map(id, own.values()))
+    arrays = [each for each in tree.leaves(state) if id(each) not in used]
+    how = "return them from the client update's own_weights, and set evaluation=personal."
+    if any(_are_copies(arrays, builder.weights)):
+        notes.append(
+            "Warning: each client keeps a copy of the model's weights, which this score doesn't "
+            f"use. If they are its personal model, {how}"
+        )
+    elif {each.shape for each in arrays} & {
+        w.shape for w in builder.weights.values() if w.ndim > 1
+    }:
+        notes.append(
+            "Each client keeps arrays of the weights' shapes, which this score doesn't use. If "
+            f"they are its personal model, {how}"
+        )
+    return notes
+
+
+def _are_copies(arrays: Sequence[Any], weights: Mapping[str, Any]) -> Iterator[bool]:
+    """A weight that starts at a constant, as a bias does, tells nothing."""
+    drawn = [each for each in weights.values() if each.size and each.min() < each.max()]
+    return (np.array_equal(array, weight) for array in arrays for weight in drawn)
