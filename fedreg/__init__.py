@@ -3,9 +3,10 @@
 # Each name is imported when it is first used, so that the command starts, and can stop, at once.
 TYPE_CHECKING = False  # Type checkers take this for typing's, which is slow to import.
 if TYPE_CHECKING:
-    from fedreg.api import Algorithm, Results, algorithms, bench, get, register, task
+    from fedreg.api import Algorithm, Results, algorithms, bench, get, load, register, task
     from fedreg.errors import InputError, PartError
     from fedreg.hookspecs import BackendEntry, Entry, hookimpl
+    from fedreg.prediction.trained_model import TrainedModel
     from fedreg.protocol import Aggregator, ClientUpdate, ServerUpdate
     from fedreg.simulation.process import Process
     from fedreg.simulation.state import State
@@ -23,18 +24,21 @@ __all__ = [
     "Results",
     "ServerUpdate",
     "State",
+    "TrainedModel",
     "__version__",
     "algorithms",
     "bench",
     "get",
     "hookimpl",
+    "load",
     "register",
     "task",
 ]
 _HOMES = {
-    "api": ("Algorithm", "Results", "algorithms", "bench", "get", "register", "task"),
+    "api": ("Algorithm", "Results", "algorithms", "bench", "get", "load", "register", "task"),
     "errors": ("InputError", "PartError"),
     "hookspecs": ("BackendEntry", "Entry", "hookimpl"),
+    "prediction.trained_model": ("TrainedModel",),
     "protocol": ("Aggregator", "ClientUpdate", "ServerUpdate"),
     "simulation.process": ("Process",),
     "simulation.state": ("State",),

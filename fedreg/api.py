@@ -16,12 +16,16 @@ from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
 from fedreg.errors import InputError, suggest
+from fedreg.prediction.trained_model import TrainedModel
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.registry import catalog, registration
 from fedreg.registry.plugin import Plugin
+from fedreg.report import frames
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
+from fedreg.results import files
 from fedreg.results.files import SavedResults, merged
+from fedreg.results.finding import find_run
 from fedreg.simulation.loaded_task import load_task
 from fedreg.simulation.process import Process
 
@@ -145,8 +149,33 @@ class Results(SavedResults):
             raise InputError(f"Unknown format {format!r}. {suggest(format, TEXT_FORMATS)}")
         return TEXT_FORMATS[format](summaries_of(merged({"": self})))
 
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each run: its names, settings, metrics and costs."""
+        return frames.of_runs(self.runs)
+
+    def history(self) -> Any:
+        """Return a DataFrame with a row for each evaluation of each run."""
+        return frames.of_histories(self.runs)
+
+    def model(self, run: Mapping[str, Any] | str | int | None = None) -> TrainedModel:
+        """Return the model of a run: one of `runs`, its place there, its id, or its row's name.
+
+        None stands for the only run.
+        """
+        return TrainedModel({**find_run(self.runs, run), "home": str(self.directory)})
+
+    def _repr_html_(self) -> str:
+        from fedreg.report.formats.html import as_fragment
+
+        return as_fragment(summaries_of(merged({"": self})))
+
     def __repr__(self) -> str:
         return self.table()
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Return the results that a comparison has saved in a folder."""
+    return Results(**vars(files.load(Path(path).expanduser())))
 
 
 def bench(
@@ -192,12 +221,12 @@ def bench(
         "jobs": jobs,
         "cluster": cluster,
     }
-    files = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
+    paths = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
     folder = None if out is None else Path(out)
     asked = read_study(None if study is None else Path(study)).overridden(
-        Settings(_grid(options), _grid(tune or {})), files, out=folder, **flags
+        Settings(_grid(options), _grid(tune or {})), paths, out=folder, **flags
     )
-    given = {"study": study, **flags, "tune": tune, "plugins": files or None, "out": out}
+    given = {"study": study, **flags, "tune": tune, "plugins": paths or None, "out": out}
     given = {key: value for key, value in given.items() if value is not None}
     saved = run_study(asked, _call(given | options), progress, write_own_page, callback)
     return Results(**vars(saved))

@@ -4,6 +4,7 @@ import re
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control codes but for tab and newline, the codes that reorder text, and undecodable bytes."""
+_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def printable(text: str) -> str:
@@ -14,3 +15,15 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Return printable text with a single space for each run of white space."""
     return printable(" ".join(text.split()))
+
+
+def inert(text: str) -> str:
+    """Return a CSV's cell so that a spreadsheet doesn't take it for a formula. A number stays."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{printable(text)}" if is_formula else printable(text)
+
+
+def short(name: str, most: int) -> str:
+    """Return a name on one line. A long one is cut in the middle, as names often start alike."""
+    name = one_line(name)
+    return name if len(name) <= most else f"{name[:5]}\N{HORIZONTAL ELLIPSIS}{name[6 - most :]}"

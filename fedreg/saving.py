@@ -1,6 +1,7 @@
 """Writing into a folder of results."""
 
 import contextlib
+import hashlib
 import itertools
 import os
 import re
@@ -17,6 +18,12 @@ def unused(folder: Path, pattern: str, taken: Collection[Path] = ()) -> Path:
     """Return the first path that doesn't exist, with 1, 2, 3... in the pattern's braces."""
     paths = (folder / pattern.format(number) for number in itertools.count(1))
     return next(path for path in paths if not path.exists() and path not in taken)
+
+
+def sha256_of(path: Path) -> str:
+    """Return the hash of a file, which may be larger than memory."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

@@ -69,6 +69,9 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where the results go. Default: fedreg-results.")
     ] = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also log each evaluation, in DIR/tensorboard.")
+    ] = False,
 ) -> None:
     """Compare algorithms and back ends, print a table, and save the results and a report.
 
@@ -85,6 +88,8 @@ def command(
     pairs: list[tuple[str, list[Any]]] = [] if rounds is None else [("rounds", [rounds])]
     pairs += [("data", [path]) for path in data or ()]
     pairs += [("test_data", [path]) for path in test_data or ()]
+    if tensorboard:
+        pairs.append(("bench.tensorboard", [True]))
     if aggregators:
         pairs.append(("aggregator", split(aggregators)))
     tasks = split(task or ())

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli import bench, check, data, listing, new, report, show
+from fedreg.cli import bench, check, data, listing, new, predict, report, show
 from fedreg.errors import InputError
 from fedreg.harness.storage import scratch
 from fedreg.printing import printable
@@ -22,6 +22,7 @@ app.command("list")(listing.command)
 app.command("show")(show.command)
 app.command("bench")(bench.command)
 app.command("report")(report.command)
+app.command("predict")(predict.command)
 app.command("data")(data.command)
 app.command("new")(new.command)
 app.command("check")(check.command)

@@ -76,9 +76,7 @@ def command(
     for note in data.summary["notes"]:
         screen.print(note)
     try:
-        partition_plot.draw(
-            spread.ids, spread.sizes, spread.counts, spread.groups, Path(target).name, out
-        )
+        partition_plot.save(spread.for_picture(), Path(target).name, out)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
     screen.print(f"Picture: {out}", soft_wrap=True)

@@ -13,7 +13,7 @@ from fedreg.protocol import Recipe
 from fedreg.protocol.options import Option, options_of, plain
 from fedreg.protocol.roles import part_kinds, recipe_roles, role_of
 from fedreg.registry.catalog import Catalog, Registered
-from fedreg.registry.code_hashes import BUILT_IN
+from fedreg.registry.code_hashes import is_fedregs
 from fedreg.registry.registration import INSTANCE_OF
 
 
@@ -131,7 +131,7 @@ def _is_left_alone(part: PartConfig, name: str) -> bool:
 
 def _has_built_in_defaults(part: PartConfig) -> bool:
     owner = next(base for base in part.declaration.__mro__ if "defaults" in vars(base))
-    return owner.__module__.partition(".")[0] in ("fedreg", *BUILT_IN)
+    return is_fedregs(owner)
 
 
 def _is_usual(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:

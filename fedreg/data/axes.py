@@ -1,13 +1,13 @@
 """Giving examples the shape `input_shape`, and images their channels last."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.encoding import Axes
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples
 
@@ -38,12 +38,21 @@ def shaped(dataset: Dataset, wanted: tuple[int, ...] | None, channels: str) -> D
         )
     if shape == stored and not is_first:
         return dataset
+    axes: Axes = {"stored": list(stored), "shape": list(shape), "is_first": is_first}
+    dataset = _rearranged(dataset, axes)
+    encoding = {**dataset.encoding, "axes": axes}
+    return replace(dataset, notes=(*dataset.notes, *notes), encoding=encoding)
 
-    def arranged(x: NDArray[Any]) -> NDArray[Any]:
-        x = x.reshape(len(x), *shape)
-        return np.ascontiguousarray(np.moveaxis(x, 1, -1)) if is_first else x
 
-    return replace(_rearranged(dataset, arranged), notes=(*dataset.notes, *notes))
+def arranged(x: NDArray[Any], axes: Axes) -> NDArray[Any]:
+    """Return examples as a model takes them, from those that a file has."""
+    x = x.reshape(len(x), *axes["shape"])
+    return np.ascontiguousarray(np.moveaxis(x, 1, -1)) if axes["is_first"] else x
+
+
+def as_stored(x: NDArray[Any], axes: Axes) -> NDArray[Any]:
+    """The inverse of `arranged`."""
+    return (np.moveaxis(x, -1, 1) if axes["is_first"] else x).reshape(len(x), *axes["stored"])
 
 
 def _stored_shape(
@@ -79,14 +88,14 @@ def _seems_planar(examples: Examples, shape: tuple[int, ...]) -> bool:
     return bool(1.25 * np.abs(np.diff(first, axis=2)).mean() < np.abs(np.diff(last, axis=1)).mean())
 
 
-def _rearranged(dataset: Dataset, arranged: Callable[[NDArray[Any]], NDArray[Any]]) -> Dataset:
+def _rearranged(dataset: Dataset, axes: Axes) -> Dataset:
     def of(rows: Examples) -> Examples:
-        return replace(rows, columns={**rows.columns, "x": arranged(rows.columns["x"])})
+        return replace(rows, columns={**rows.columns, "x": arranged(rows.columns["x"], axes)})
 
     train, places = of(dataset.train), dataset.standardize
     if places is not None:
         is_scaled = np.isin(np.arange(math.prod(dataset.spec.input_shape)), places)
-        places = tuple(np.flatnonzero(arranged(is_scaled[None])).tolist())
+        places = tuple(np.flatnonzero(arranged(is_scaled[None], axes)).tolist())
     spec = replace(dataset.spec, input_shape=train.columns["x"].shape[1:])
     test = of(dataset.test) if dataset.test else dataset.test
     return replace(dataset, spec=spec, train=train, test=test, standardize=places)

@@ -1,6 +1,6 @@
 """The federated data set: shared columns, and the rows that each client holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import partitions
+from fedreg.data.encoding import Scaling
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
@@ -53,6 +54,8 @@ class FederatedData:
     test: Clients | None
     summary: Mapping[str, Any]
     tested: Tested = "training clients"
+    scaling: Scaling | None = None
+    """How the features were scaled, if that was done client by client."""
 
 
 def federate(
@@ -91,8 +94,9 @@ def federate(
         count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
         rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
         test = _split(dataset.test, how, count, 0, rng)
-    if dataset.scaling != "pooled":
-        train, test = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
+    scaling = None
+    if dataset.scaling != "pooled" and dataset.standardize:
+        train, test, scaling = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
     tested: Tested = "rows"
     if test is not None and test.ids is not None and how["partition"] == "own":
         tested = "training clients" if np.isin(test.ids, train.ids).any() else "other clients"  # type: ignore[arg-type]
@@ -112,32 +116,42 @@ def federate(
         "classes": dataset.spec.classes,
         "notes": notes,
     }
-    return FederatedData(dataset.spec, train, test, summary, tested)
+    return FederatedData(dataset.spec, train, test, summary, tested, scaling)
 
 
 def _scaled_alone(
     dataset: Dataset, train: Clients, test: Clients | None, is_own: bool, notes: list[str]
-) -> tuple[Clients, Clients | None]:
+) -> tuple[Clients, Clients | None, Scaling]:
     """Scale each client by its own training rows, so that no other client changes its update."""
-    if not dataset.standardize:
-        return train, test
-    places, rescales = dataset.standardize, dataset.scaling == "client"
+    places, rescales = dataset.standardize or (), dataset.scaling == "client"
 
-    def scaled(clients: Clients, known: Mapping[str, Scale], other: Scale | None) -> Clients:
+    def own_scales(clients: Clients) -> dict[str, Scale]:
+        x = clients.columns["x"]
+        return {id: Scale.of(x, rows, places, rescales) for id, rows in clients.rows_by_id()}
+
+    def scaled(clients: Clients, scale_of: Callable[[str], Scale]) -> Clients:
         x = clients.columns["x"].astype(np.float32)
         for id, rows in clients.rows_by_id():
-            (known.get(id) or other or Scale.of(x, rows, places, rescales)).apply(x, rows)
+            scale_of(id).apply(x, rows)
         return replace(clients, columns={**clients.columns, "x": x})
 
-    x = train.columns["x"]
-    scales = {id: Scale.of(x, rows, places, rescales) for id, rows in train.rows_by_id()}
-    if dataset.test is not None and dataset.test.clients is not None and test is not None:
-        test = scaled(test, scales if is_own else {}, None)
+    known = scales = own_scales(train)
+    pooled = Scale.of(train.columns["x"], train.rows, places, rescales)
+    names_clients = dataset.test is not None and dataset.test.clients is not None
+    if names_clients and test is not None:
+        known = own_scales(test) | scales if is_own else scales | own_scales(test)
+        test = scaled(test, known.__getitem__)
     elif test is not None:
-        test = scaled(test, {}, Scale.of(x, train.rows, places, rescales))
+        test = scaled(test, lambda id: pooled)
         if rescales:
             notes.append("The test rows name no client, so all training rows give their scale.")
-    return scaled(train, scales, None), test
+    scaling: Scaling = {
+        "places": list(map(int, places)),
+        "unseen": [],
+        "default": None if rescales and names_clients else pooled.to_json(),
+        "clients": {id: scale.to_json() for id, scale in known.items()},
+    }
+    return scaled(train, scales.__getitem__), test, scaling
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
@@ -214,7 +228,8 @@ def _split(
 
 def _dealt(test: Clients, train: Clients, classes: int, seed: int) -> Clients:
     assert train.ids is not None
-    labels, trained = np.zeros(len(test.rows)), np.zeros(len(train.rows))
+    labels: NDArray[Any] = np.zeros(len(test.rows))
+    trained: NDArray[Any] = np.zeros(len(train.rows))
     if "y" in train.columns and train.columns["y"].ndim == 1:
         labels, trained = test.columns["y"], train.columns["y"][train.rows]
     if not classes:

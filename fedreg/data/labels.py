@@ -43,6 +43,12 @@ def labelled_dataset(
     )
 
 
+def class_names_of(dataset: Dataset) -> list[str]:
+    """Return the classes' names, or their numbers if the task doesn't name each."""
+    is_named = len(dataset.class_names) == dataset.spec.classes
+    return list(map(str, dataset.class_names if is_named else range(dataset.spec.classes)))
+
+
 def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
     names, is_number = np.unique(np.concatenate(splits)), splits[0].dtype.kind == "i"
     hint = " To predict a number, use -t regression." if is_number and len(names) > 1 else ""

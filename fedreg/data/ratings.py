@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedreg.data import column_names
+from fedreg.data.encoding import READ_AGAIN
 from fedreg.data.labels import LARGEST_TARGET
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
@@ -21,6 +23,7 @@ HEADINGS = (
     ("item", "itemid", "movie", "movieid", "product", "productid"),
     ("rating", "ratings", "score", "stars"),
 )
+UNHEADED = ("user", "item", "rating", "time")
 ITEMS = "the list of items (unless that list is public)"
 
 
@@ -39,7 +42,8 @@ def read_ratings(
     options = _Options(decimal=decimal, header=header, encoding=encoding, summary_row=summary_row)  # type: ignore[arg-type]
     tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)
-    numbers = np.argsort(_order(ids.tolist())).astype(np.int32)[places]
+    order = _order(ids.tolist())
+    numbers = np.argsort(order).astype(np.int32)[places]
     splits = []
     for source, (user, _, rating) in zip(sources, tables, strict=True):
         item, numbers = numbers[: len(user)], numbers[len(user) :]
@@ -53,8 +57,10 @@ def read_ratings(
     if unrated := len(ids) - len(np.unique(train.columns["item"])):
         notes.append(f"Warning: {unrated:,} item(s) of the test data have no training rating.")
     spec = DataSpec((), items=len(ids))
-    return Dataset(
-        spec, train, test[0] if test else None, tuple(dict.fromkeys(notes)), pooled=(ITEMS,)
+    dataset = Dataset(spec, train, test[0] if test else None, tuple(dict.fromkeys(notes)))
+    known = {name: getattr(options, name) for name in READ_AGAIN}
+    return replace(
+        dataset, pooled=(ITEMS,), encoding={"items": ids[order].tolist(), "options": known}
     )
 
 
@@ -77,7 +83,7 @@ def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list
     from fedreg.data.table_files import load_table  # They need pyarrow, which some workers lack.
     from fedreg.data.tables.cells import Cells
 
-    table = load_table(source, options, unheaded=("user", "item", "rating", "time"))
+    table = load_table(source, options, unheaded=UNHEADED)
     if not options.is_header(list(table.columns)):
         raise InputError(
             f"{source} needs a header with the columns user, item and rating, but has: "

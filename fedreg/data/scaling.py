@@ -1,12 +1,13 @@
 """Standardizing features on the training rows, once any others have been held out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.encoding import Scaling
 from fedreg.protocol import Dataset, Examples
 
 BLOCK_VALUES = 1 << 19
@@ -40,6 +41,24 @@ class Scale:
         factor = np.divide(1, deviation, out=np.zeros(len(at)), where=deviation > 0)
         return cls(at, mean, factor if rescales else None)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return its numbers by place. The places themselves are the same for all clients."""
+        factor = None if self.factor is None else self.factor.tolist()
+        return {"mean": self.mean.tolist(), "factor": factor}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], places: Sequence[int]) -> "Scale":
+        """The inverse of `to_json`."""
+        factor = None if stored["factor"] is None else np.array(stored["factor"])
+        return cls(np.array(places, int), np.array(stored["mean"]), factor)
+
+    def undo(self, x: NDArray[Any]) -> None:
+        """Take all of a contiguous `x` back to its own units, in place."""
+        if self.factor is not None:
+            flat, is_varied = x.reshape(len(x), -1), self.factor > 0
+            deviation = np.divide(1, self.factor, out=np.zeros(len(is_varied)), where=is_varied)
+            flat[:, self.places] = flat[:, self.places] * deviation + self.mean
+
     def apply(self, x: NDArray[Any], rows: NDArray[Any]) -> None:
         """Scale some rows of a contiguous `x`, in place."""
         flat = x.reshape(len(x), -1)
@@ -69,7 +88,14 @@ def standardized(dataset: Dataset, in_place: bool) -> Dataset:
         return replace(examples, columns={**examples.columns, "x": values})
 
     test = None if dataset.test is None else scaled(dataset.test)
-    return replace(dataset, train=scaled(dataset.train), test=test, standardize=None)
+    scaling: Scaling = {
+        "places": list(map(int, dataset.standardize)),
+        "unseen": np.flatnonzero(unseen).tolist(),
+        "default": scale.to_json(),
+        "clients": {},
+    }
+    train, encoding = scaled(dataset.train), {**dataset.encoding, "scaling": scaling}
+    return replace(dataset, train=train, test=test, standardize=None, encoding=encoding)
 
 
 def _blocks(flat: NDArray[Any], rows: NDArray[Any]) -> list[NDArray[Any]]:

@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.clients import Clients
+from fedreg.data.labels import class_names_of
 from fedreg.protocol import Dataset
+from fedreg.results.record import SavedSpread
 
 MOST_CLASSES, BINS = 30, 5
+MOST_CLIENTS = 300
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,18 @@ class Spread:
     sizes: NDArray[Any]
     counts: NDArray[Any] | None
     groups: list[str]
+
+    def for_picture(self) -> SavedSpread:
+        """Return it as plain data, with no more clients than a picture can show."""
+        count = len(self.sizes)
+        shown = np.linspace(0, count - 1, min(count, MOST_CLIENTS)).round().astype(int)
+        return {
+            "clients": count,
+            "ids": self.ids[shown].tolist(),
+            "sizes": self.sizes[shown].tolist(),
+            "counts": None if self.counts is None else self.counts[shown].tolist(),
+            "groups": self.groups,
+        }
 
     @property
     def skew(self) -> float | None:
@@ -36,9 +51,10 @@ def spread_of(dataset: Dataset, clients: Clients) -> Spread:
     assert clients.ids is not None
     sizes = np.diff(clients.offsets)
     order = np.argsort(-sizes, kind="stable")
-    if "y" not in clients.columns:
+    y = clients.columns.get("y")
+    if y is None or y.ndim != 1 or y.dtype.kind not in "iuf" or not np.isfinite(y).all():
         return Spread(clients.ids[order], sizes[order], None, [])
-    labels, groups = _grouped(dataset, clients.columns["y"][clients.rows])
+    labels, groups = _grouped(dataset, y[clients.rows])
     cells = np.repeat(np.arange(len(sizes)), sizes) * len(groups) + labels
     counts = np.bincount(cells, minlength=len(sizes) * len(groups)).reshape(len(sizes), -1)
     return Spread(clients.ids[order], sizes[order], counts[order], groups)
@@ -52,7 +68,7 @@ def _grouped(dataset: Dataset, y: NDArray[Any]) -> tuple[NDArray[Any], list[str]
         edges = np.unique(np.quantile(y, np.arange(BINS) / BINS))
         ranges = [f"from {_written(each, start, '.4g')}" for each in edges]
         return np.searchsorted(edges, y, "right") - 1, ranges
-    names = dataset.class_names or list(map(str, range(dataset.spec.classes)))
+    names = class_names_of(dataset)
     if len(names) <= 100:
         return y, list(names)
     common = np.sort(np.argsort(-np.bincount(y, minlength=len(names)))[: MOST_CLASSES - 1])

@@ -1,9 +1,10 @@
 """From a run to a job for a worker: reading its data, and finding bad input before any starts."""
 
 import copy
+import json
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Tested
 from fedreg.data.initial_weights import read_weights
+from fedreg.data.spread import spread_of
 from fedreg.engine.blame import Blame, blame
 from fedreg.errors import InputError, PartError
+from fedreg.harness import tensorboard
 from fedreg.harness.messages import Assignment, RunRequest, StartMessage
 from fedreg.harness.record_builder import blank_record
 from fedreg.harness.storage import shared_data
@@ -24,6 +27,7 @@ from fedreg.harness.storage.fingerprint import (
     place_of,
 )
 from fedreg.harness.study.expand import Run
+from fedreg.prediction import description
 from fedreg.protocol import Dataset, DataSpec, SampleScorer, Task
 from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.options import values_of
@@ -31,6 +35,7 @@ from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.plugin import Plugin
+from fedreg.results.files import INPUTS, MODEL, PARTITION
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation import build
@@ -56,6 +61,13 @@ class Job:
     place: str = ""
     """A hash of the folders from which its imports are found."""
     has_own_scorer: bool = False
+    kept: Mapping[str, bytes] = field(default_factory=dict)
+    """By name, the files for the run's folder that are known before it runs."""
+
+    @property
+    def saves_personal(self) -> bool:
+        request = self.assignment and self.assignment.request
+        return bool(request and request["saves_personal"])
 
     @property
     def backend(self) -> str:
@@ -79,6 +91,7 @@ class _Partition(NamedTuple):
     summary: Mapping[str, Any]
     stored: dict[str, Any]
     tested: Tested
+    kept: Mapping[str, bytes]
 
 
 class JobFactory:
@@ -115,6 +128,8 @@ class JobFactory:
             return Job({**blank_record(run, run.config), "error": str(error)})
         last_round = accountant.last_round() if accountant else None
         task = task.scored_by(config.parts.get("metric"))
+        if config.bench.tensorboard:
+            tensorboard.require_installed()
         _check_score(run, task, config.bench)
 
         # The stored files are named by their content, so this covers the values and the partition.
@@ -150,6 +165,7 @@ class JobFactory:
             ),
             min(config.bench.rounds, last_round or config.bench.rounds),
         )
+        is_personal = config.scored_model == "personal" and bool(data.stored["test"])
         request = RunRequest(
             plugins=origins,
             config=config.to_json(),
@@ -161,6 +177,7 @@ class JobFactory:
             init=init,
             samples=scorer.count if scorer else 0,
             directions=task.directions,
+            saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
         )
         assignment = Assignment(
             start,
@@ -170,7 +187,8 @@ class JobFactory:
             ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
-        return Job(record, assignment, fingerprint, files, scorer, accountant, place, is_own)
+        kept = {**data.kept, MODEL: description.of_model(config)}
+        return Job(record, assignment, fingerprint, files, scorer, accountant, place, is_own, kept)
 
     def start(self, backend: str) -> StartMessage:
         """Return what starts a worker for a back end."""
@@ -208,9 +226,13 @@ class JobFactory:
         if key not in self._federated:
             with blame(loaded.label, "read"):
                 data = build.clients_of(config, task, loaded.dataset, run.seed, run.beside_personal)
-            stored = self._shared.save(data)
+            stored, spread = self._shared.save(data), spread_of(loaded.dataset, data.train)
+            kept = {
+                INPUTS: description.of_inputs(task.kind, loaded.dataset, data),
+                PARTITION: json.dumps(spread.for_picture()).encode(),
+            }
             self._federated[key] = _Partition(
-                data.spec, len(data.train), data.summary, stored, data.tested
+                data.spec, len(data.train), data.summary, stored, data.tested, kept
             )
         return self._federated[key]
 

@@ -35,6 +35,7 @@ class RunRequest(TypedDict):
     samples: int
     """How many samples to score a generator by."""
     directions: Mapping[str, str]
+    saves_personal: bool
 
 
 class Assignment(NamedTuple):
@@ -53,7 +54,9 @@ class Assignment(NamedTuple):
 class WorkerEvent(NamedTuple):
     """What has happened in a worker since the last look."""
 
-    kind: Literal["idle", "ready", "begun", "evaluation", "checkpoint", "done", "skipped", "error"]
+    kind: Literal[
+        "idle", "ready", "begun", "evaluation", "checkpoint", "personal", "done", "skipped", "error"
+    ]
     fields: dict[str, Any]
     attachment: bytes | None = None
     """Samples, or the final weights."""
@@ -68,4 +71,4 @@ class WorkerEvent(NamedTuple):
     @property
     def needs_reply(self) -> bool:
         """Whether the worker waits, with its clock stopped, until the command has answered."""
-        return self.kind in ("begun", "evaluation", "checkpoint")
+        return self.kind in ("begun", "evaluation", "checkpoint", "personal")

@@ -78,6 +78,7 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "stints": [],
         "weights": None,
         "picture": None,
+        "clients_file": None,
     }
 
 

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fedreg.harness import tensorboard
 from fedreg.harness.jobs import Job
 from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import filled
 from fedreg.harness.storage.fingerprint import Fingerprint
 from fedreg.harness.storage.output_dir import OutputDir
-from fedreg.results.files import SavedResults
+from fedreg.results.files import INPUTS, SavedResults
 from fedreg.results.record import Outcome, RunRecord
 
 SAVING_SHARE = 0.05
@@ -35,7 +36,9 @@ class ResultsWriter:
             self.display.preparing(done, len(jobs), "Looking for saved runs")
             if job.assignment is None:
                 self._add(job, {})
-            elif outcome := self.output.cache.finished(job.record, job.fingerprint, job.place):
+            elif outcome := self.output.cache.finished(
+                job.record, job.fingerprint, job.place, job.kept[INPUTS], job.saves_personal
+            ):
                 self._add(job, outcome, is_reused=True)
                 reused += 1
             else:
@@ -90,4 +93,6 @@ class ResultsWriter:
 
     def _add(self, job: Job, outcome: Outcome, is_reused: bool = False) -> None:
         self._records[job] = record = filled(job.record, outcome, job.fingerprint.code)
+        if is_reused:
+            tensorboard.Log(self.output.path, record, str(record["id"])).start(record["history"])
         self.display.end(job, record, is_reused)

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.errors import InputError, PartError
+from fedreg.harness import tensorboard
 from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.record_builder import now
 from fedreg.harness.results_writer import ResultsWriter
 from fedreg.registry import own_modules
-from fedreg.results.files import finite
+from fedreg.results import clients_file
+from fedreg.results.files import CLIENTS, PERSONAL, PICTURE, WEIGHTS, finite
 from fedreg.results.notes import warning
 from fedreg.results.record import Machine, Outcome
 from fedreg.simulation.evaluation import Measurement, scores_of
@@ -38,12 +40,14 @@ class RunRecorder:
         self.is_contended = False
         self._outcome: Outcome = {"history": [], "notes": [], "started": now(), "machine": machine}
         self._samples: NDArray[Any] | None = None
+        self._clients: clients_file.Figures | None = None
+        self._log = tensorboard.Log(self._output.path, job.record, self._saved.path.name)
         self._display.begin(job, self.round)
 
-    def on_event(self, event: WorkerEvent, checkpoint: Iterable[bytes]) -> Any:
+    def on_event(self, event: WorkerEvent, large_file: Iterable[bytes]) -> Any:
         """Return the reply to an event, or the exception that the run must fail with.
 
-        `checkpoint` reads the worker's, if the event says that there is one.
+        `large_file` reads the worker's checkpoint or personal weights, if the event is about those.
         """
         self._output.log(self.job.backend, event.log)
         self.round = event.round
@@ -52,7 +56,9 @@ class RunRecorder:
             self._on_begun(event)
         elif event.kind == "checkpoint":
             self._add_modules(event)
-            self._saved.save_checkpoint(event.fields["round"], checkpoint, self.is_contended)
+            self._saved.save_checkpoint(event.fields["round"], large_file, self.is_contended)
+        elif event.kind == "personal":
+            self._saved.save_file(PERSONAL, large_file)
         elif event.kind == "evaluation":
             return self._on_evaluation(event)
         return None
@@ -73,9 +79,13 @@ class RunRecorder:
             assert event.attachment is not None
             outcome.update(event.fields["outcome"])
             outcome["metrics"] = finite(outcome["metrics"])
-            picture = self._picture()
+            files = {WEIGHTS: event.attachment, PICTURE: self._picture(), **self.job.kept}
+            files[CLIENTS] = clients_file.dump(self._clients) if self._clients else None
+            for name, content in files.items():
+                if content:
+                    self._saved.save_file(name, content)
             self._add_modules(event)
-            outcome = self._saved.finish(outcome, event.attachment, picture, self.is_contended)
+            outcome = self._saved.finish(outcome, self.is_contended)
             for path in self._output.cache.edited(self._saved):
                 note = f"{path} changed during the study, so its runs may differ in their code."
                 outcome["notes"] = [*outcome["notes"], str(warning(note))]
@@ -96,12 +106,14 @@ class RunRecorder:
         self._outcome["runtime"] = runtime
         self._outcome["notes"] = event.fields["notes"]
         self._outcome["history"] = [finite(row) for row in event.fields["history"]]
+        self._log.start(self._outcome["history"])
         self._saved.add_segment(event.round, {**self._outcome["machine"], **runtime})
 
     def _on_evaluation(self, event: WorkerEvent) -> tuple[dict[str, float], float] | Exception:
         """Return all the scores, and the seconds that the command took to add its own."""
         job, fields, started = self.job, event.fields, time.perf_counter()
         self._samples = np.load(io.BytesIO(event.attachment)) if event.attachment else None
+        self._clients = fields["clients"]
         try:
             measured = Measurement(fields["metrics"], self._samples)
             scores = scores_of(measured, fields["counters"], job.scorer, job.accountant)
@@ -110,6 +122,7 @@ class RunRecorder:
         seconds = time.perf_counter() - started
         row = finite({"round": fields["round"], **scores, **fields["rest"]})
         self._outcome["history"].append(row)
+        self._log.add(row)
         self._display.at_evaluation(job, row)
         try:
             if self._callback:

@@ -74,3 +74,5 @@ class Dataset:
     """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
     pooled: tuple[str, ...] = ()
     """What was computed from all clients' rows, which no epsilon covers, and how to avoid each."""
+    encoding: Mapping[str, Any] = field(default_factory=dict)
+    """How raw rows became these, for `fedreg predict`. fedreg's own readers fill it in."""

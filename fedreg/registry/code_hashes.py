@@ -110,3 +110,8 @@ def text_of(file: Path) -> str:
         return file.read_bytes().decode(errors="surrogateescape")
     except OSError:
         return ""
+
+
+def is_fedregs(code: Any) -> bool:
+    """Return whether a class or a function is from the core or from a built-in plugin."""
+    return str(getattr(code, "__module__", "")).partition(".")[0] in ("fedreg", *BUILT_IN)

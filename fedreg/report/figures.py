@@ -1,9 +1,7 @@
-"""A task's figures: the score against rounds, seconds and bytes, and the speed by back end."""
+"""A task's figures: the curves of its score and loss, and the speed by back end."""
 
-import io
 import textwrap
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,14 +10,24 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from fedreg.printing import one_line
-from fedreg.report import palette
+from fedreg.report import client_figures, palette, partition_plot
+from fedreg.report.drawing import (
+    HEIGHT,
+    LINE,
+    Drawing,
+    add_legend,
+    labels_and_backends,
+    look_of,
+    nth,
+    saved,
+)
 from fedreg.report.scored_examples import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord
 from fedreg.results.scoring import COSTS, costs
 
-WIDTH, HEIGHT, LINE = 4.4, 2.9, 0.165
-"""In inches: a figure, without its legend, and a line of the legend."""
+NAMES = (*COSTS, "loss", *client_figures.NAMES, "speed", *partition_plot.NAMES)
+"""Of all the figures that a task can have."""
 _AXES = {
     "rounds": "round",
     "seconds": "seconds of training, without compiling",
@@ -27,32 +35,25 @@ _AXES = {
 }
 
 
-class Drawing(NamedTuple):
-    """A figure, in both formats."""
-
-    name: str
-    caption: str
-    svg: bytes
-    pdf: bytes
-
-
 def drawings_of(summary: TaskSummary) -> list[Drawing]:
     """Return the figures that there is anything to draw in."""
     name, found = summary.rows[0].scores[0], []
     with palette.style():
-        if any(len(_points(run, name, "rounds")) for row in summary.rows for run in row.group.runs):
-            found += [_saved(c, f"{name} against {c}", _curves(summary, name, c)) for c in COSTS]
+        if _has_curve(summary, name):
+            found += [saved(c, f"{name} against {c}", _curves(summary, name, c)) for c in COSTS]
+        if name != "loss" and _has_curve(summary, "loss"):
+            loss = _curves(summary, "loss", "rounds")
+            found.append(saved("loss", "test loss against rounds", loss))
+        found += client_figures.drawings_of(summary)
         if any(row.group.ok for row in summary.rows):
-            found.append(_saved("speed", "speed by back end", _speed(summary)))
+            found.append(saved("speed", "speed by back end", _speed(summary)))
+        found += partition_plot.drawings_of(summary)
     return found
 
 
-def _saved(name: str, caption: str, figure: Figure) -> Drawing:
-    svg, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    figure.set_layout_engine("none")  # It is laid out now, which is half the work.
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Drawing(name, caption, svg.getvalue(), pdf.getvalue())
+def _has_curve(summary: TaskSummary, metric: str) -> bool:
+    runs = (run for row in summary.rows for run in row.group.runs)
+    return any(len(_points(run, metric, "rounds")) for run in runs)
 
 
 def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
@@ -60,33 +61,15 @@ def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
     return np.array([(costs(row)[cost], row[metric]) for row in rows], float).reshape(-1, 2)
 
 
-def _nth(choices: Sequence[str], item: str, items: Sequence[str]) -> str:
-    return choices[items.index(item) % len(choices)]
-
-
-def _groups(summary: TaskSummary) -> tuple[list[str], list[str]]:
-    shown = [
-        (n, row)
-        for n, row in zip(summary.marked_labels, summary.rows, strict=True)
-        if row.group.first["data"]
-    ]
-    backends = (row.group.first["backend"] for _, row in shown)
-    return list(dict.fromkeys(label for label, _ in shown)), list(dict.fromkeys(backends))
-
-
 def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
-    (labels, backends), figure = _groups(summary), Figure(layout="constrained")
+    (labels, backends), figure = labels_and_backends(summary), Figure(layout="constrained")
     axes, legend, faults = figure.subplots(), {}, []
     for label, row in zip(summary.marked_labels, summary.rows, strict=True):
         if not row.group.first["data"]:
             continue
-        group, colour = row.group, _nth(palette.COLOURS, label, labels)
-        style: dict[str, Any] = {
-            "color": colour,
-            "marker": _nth(palette.MARKERS, label, labels),
-            "markersize": 4,
-        }
-        dashes = _nth(palette.DASHES, group.first["backend"], backends)
+        group, style = row.group, look_of(label, labels)
+        colour = style["color"]
+        dashes = nth(palette.DASHES, group.first["backend"], backends)
         if seeds := [_points(run, metric, cost) for run in group.ok]:
             x, y = np.stack([s[: min(map(len, seeds))] for s in seeds]).T
             every = len(seeds[0]) // 6
@@ -106,20 +89,22 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         if lost or label not in legend:
             legend[label] = f"{label}{mark}{lost}", Line2D([], [], lw=1.3, **style)
     low, high = axes.dataLim.intervaly
-    if (
-        low > 0
-        and high > 30 * low
-        and any(each.group.first["better"] == "lower" for each in summary.rows)
-    ):
+    is_score = metric == summary.rows[0].scores[0]
+    is_falling = not is_score or any(row.group.first["better"] == "lower" for row in summary.rows)
+    if low > 0 and high > 30 * low and is_falling:
         axes.set_yscale("log")
     keys = list(legend.values())
     if len(backends) > 1:
         keys += [
-            (b, Line2D([], [], color="0.3", ls=_nth(palette.DASHES, b, backends))) for b in backends
+            (b, Line2D([], [], color="0.3", ls=nth(palette.DASHES, b, backends))) for b in backends
         ]
-    keys += _faults(axes, [each for each in faults if len(each[0])], summary)
+    keys += _faults(
+        axes,
+        [each for each in faults if len(each[0])],
+        is_falling or not summary.rows[0].group.first["better"],
+    )
     targets = {row.group.first["scoring"]["target"] for row in summary.rows}
-    for target in (each for each in targets if each is not None):
+    for target in (each for each in targets if each is not None and is_score):
         keys.append(
             (f"target {target:g}", axes.axhline(target, color="0.5", lw=0.8, ls=(0, (6, 3))))
         )
@@ -136,19 +121,19 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         axes.yaxis.set_minor_formatter("")
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
-    _add_legend(figure, keys, HEIGHT)
+    add_legend(figure, keys, HEIGHT)
     return figure
 
 
 def _faults(
-    axes: Any, faults: list[tuple[NDArray[Any], str]], summary: TaskSummary
+    axes: Any, faults: list[tuple[NDArray[Any], str]], may_blow_up: bool
 ) -> list[tuple[str, Any]]:
     """Draw the seeds that went wrong. One that blew up doesn't get to set the scale."""
     limits = axes.get_ylim() if axes.lines else None
     style: dict[str, Any] = {"lw": 0.6, "marker": "x", "markersize": 5}
     for points, colour in faults:
         axes.plot(*points.T, color=colour, markevery=[len(points) - 1], **style)
-    if limits and faults and summary.rows[0].group.first["better"] != "higher":
+    if limits and faults and may_blow_up:
         axes.set_ylim(limits)
     low, high = axes.get_ylim()
     is_seen = any(((low <= points[:, 1]) & (points[:, 1] <= high)).any() for points, _ in faults)
@@ -156,7 +141,7 @@ def _faults(
 
 
 def _speed(summary: TaskSummary) -> Figure:
-    (labels, backends), figure = _groups(summary), Figure(layout="constrained")
+    (labels, backends), figure = labels_and_backends(summary), Figure(layout="constrained")
     axes, keys, thickness = figure.subplots(), {}, 0.8 / len(backends)
     for label, row in zip(summary.marked_labels, summary.rows, strict=True):
         group, backend = row.group, row.group.first["backend"]
@@ -165,7 +150,7 @@ def _speed(summary: TaskSummary) -> Figure:
         place = labels.index(label) - 0.4 + thickness * (backends.index(backend) + 0.5)
         time = group.timing("round_ms").mean
         colour, hatch = (
-            _nth(each, backend, backends) for each in (palette.COLOURS, palette.HATCHES)
+            nth(each, backend, backends) for each in (palette.COLOURS, palette.HATCHES)
         )
         bars = axes.barh(place, time or 0, thickness, color=colour, hatch=hatch, edgecolor="white")
         mark = "*" if group.is_contended else ""
@@ -179,22 +164,5 @@ def _speed(summary: TaskSummary) -> Figure:
     is_contended = any(row.group.is_contended for row in summary.rows)
     axes.set_xlabel("ms a round (* shared its machine)" if is_contended else "ms a round")
     lines = max(len(backends) + 1, *(name.count("\n") + 1.5 for name in names))
-    _add_legend(figure, list(keys.items()), 0.8 + LINE * lines * len(labels))
+    add_legend(figure, list(keys.items()), 0.8 + LINE * lines * len(labels))
     return figure
-
-
-def _add_legend(figure: Figure, keys: Sequence[tuple[str, Any]], height: float) -> None:
-    texts = [textwrap.fill(one_line(text), 62) for text, _ in keys]
-    columns = max(1, min(3, 66 // (max(map(len, texts)) + 8)))
-    rows = -(-sum(text.count("\n") + 1 for text in texts) // columns)
-    figure.set_size_inches(WIDTH, height + LINE * rows)
-    legend = figure.legend(
-        [handle for _, handle in keys],
-        ["."] * len(keys),  # A label that starts with an underscore would be left out.
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        fontsize=8,
-    )
-    for shown, text in zip(legend.get_texts(), texts, strict=True):
-        shown.set_text(text)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedreg.report import mishaps
+from fedreg.report.client_stats import ClientStats, client_notes
 from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.scored_examples import explained
@@ -18,7 +19,9 @@ HARDWARE = ("processor", "cores", "device_name", "platform")
 SOFTWARE = ("fedreg", "python", "numpy")
 
 
-def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
+def notes_of(
+    rows: Sequence[RowStats], labels: Sequence[str], clients: Sequence[ClientStats]
+) -> list[Note]:
     """Return the notes on one task's rows, each once. One about only some rows names them."""
     groups = [row.group for row in rows]
     runs = [(place, run) for place, group in enumerate(groups) for run in group.runs]
@@ -39,6 +42,11 @@ def notes_of(rows: Sequence[RowStats], labels: Sequence[str]) -> list[Note]:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
     notes += of_runs(_cut_off)
     notes += named(explained(groups, [row.mark for row in rows]))
+    notes += named(
+        note.about(place)
+        for place, (row, stats) in enumerate(zip(rows, clients, strict=True))
+        for note in client_notes(row, stats)
+    )
     notes += [*of_runs(_coverage), *of_runs(_privacy), *of_runs(_pooled)]
     notes += named(
         note.about(place)
@@ -99,6 +107,8 @@ def _rule(run: RunRecord) -> str:
 def _scoring(run: RunRecord) -> Iterator[Note]:
     if run["status"] != "ok":
         return
+    if run["scores"] and run["data"]["test_examples"] and run["scores"][0] not in run["metrics"]:
+        yield warning(f"{run['scores'][0]} is undefined for these test rows, so there is no score.")
     rule, count = run["scoring"]["score"], len(run["history"])
     if rule == "best":
         yield Note("score=best picks each run's evaluation by the scored rows, and so flatters.")

@@ -1,60 +1,73 @@
-"""The picture of `fedreg data`: each client's size, and its shares of the labels."""
+"""The picture of a partition: each client's size, and its shares of the labels."""
 
+import contextlib
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
-from fedreg.printing import one_line
+from fedreg.printing import one_line, short
 from fedreg.report import palette
+from fedreg.report.drawing import WIDTH, Drawing, saved
+from fedreg.report.labels import partition_of
+from fedreg.report.summary import TaskSummary
+from fedreg.results.files import PARTITION, file_of
+from fedreg.results.record import SavedSpread, option_of
 
-MOST_CLIENTS = 300
+NAMES = ("partition", "partition-2", "partition-3", "partition-4")
+"""A task's first few partitions are drawn."""
 
 
-def draw(
-    ids: NDArray[Any],
-    sizes: NDArray[Any],
-    counts: NDArray[Any] | None,
-    groups: list[str],
-    title: str,
-    path: Path,
-) -> None:
-    """Save the picture of some clients, largest first. `counts` is by client and label group."""
-    count = len(sizes)
-    shown = np.linspace(0, count - 1, min(count, MOST_CLIENTS)).round().astype(int)
+def save(spread: SavedSpread, title: str, path: Path) -> None:
+    """Save the picture of `fedreg data`."""
     with palette.style():
-        rows = 1 if counts is None else 2
-        figure = Figure(figsize=(8, 1 + 2.3 * rows), dpi=120, layout="constrained")
-        grid: Any = figure.subplots(rows, sharex=True, squeeze=False, height_ratios=[1, 1.6][:rows])
-        top, bottom = grid[0, 0], grid[-1, 0]
-        width = 0.85 if len(shown) <= 100 else 1
-        top.bar(range(len(shown)), sizes[shown], width, color=palette.COLOURS[0])
-        top.set(ylabel="training rows", title=one_line(title))
-        top.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        if sizes[0] > 30 * max(1, np.median(sizes)):
-            top.set_yscale("log")
-            top.set_ylim(bottom=0.7)
-            top.yaxis.set_major_formatter("{x:,.0f}")
-            top.yaxis.set_minor_formatter("")
-        if counts is not None:
-            shares = counts[shown].T / np.maximum(sizes[shown], 1)
-            image = bottom.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="none")
-            ticks = range(len(groups) - 1, -1, -1 - len(groups) // 21)
-            bottom.set_yticks(ticks, [_short(groups[each], 24) for each in ticks])
-            bottom.set_ylabel("label")
-            figure.colorbar(image, ax=bottom, label="share of the client's rows")
-        names = [_short(each, 16) for each in ids] if count <= 40 else []
-        upright = sum(map(len, names)) > 60
-        bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
-        some = f"{len(shown)} of the " if len(shown) < count else ""
-        bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
-        figure.savefig(path)
+        _figure(spread, title, 8).savefig(path)
 
 
-def _short(name: str, most: int) -> str:
-    """Cut a long name in the middle, since files' names often start alike."""
-    name = one_line(name)
-    return name if len(name) <= most else f"{name[:5]}\N{HORIZONTAL ELLIPSIS}{name[6 - most :]}"
+def drawings_of(summary: TaskSummary) -> Iterator[Drawing]:
+    """Yield the picture of each way of partitioning, for its first seed."""
+    files: dict[str, tuple[str, Path]] = {}
+    for run in (run for row in summary.rows for run in row.group.runs):
+        path, data = file_of(run, PARTITION), run["data"]
+        if path and option_of(run, "run", "mode") == "federated":
+            about = f"{data['clients']:,} clients ({partition_of(data)})"
+            seed = "" if data["partition"] == "own" else f", seed {run['seed']}"
+            files.setdefault(about, (f"the partition: {about}{seed}", path))
+    for name, (caption, path) in zip(NAMES, files.values(), strict=False):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # It is damaged.
+            yield saved(name, caption, _figure(json.loads(path.read_bytes()), "", WIDTH))
+
+
+def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
+    count, ids, groups = spread["clients"], spread["ids"], spread["groups"]
+    sizes, counts = np.array(spread["sizes"]), spread["counts"]
+    rows = 1 if counts is None else 2
+    figure = Figure(figsize=(inches, 1 + 0.29 * inches * rows), dpi=120, layout="constrained")
+    grid: Any = figure.subplots(rows, sharex=True, squeeze=False, height_ratios=[1, 1.6][:rows])
+    top, bottom = grid[0, 0], grid[-1, 0]
+    width = 0.85 if len(sizes) <= 100 else 1
+    top.bar(range(len(sizes)), sizes, width, color=palette.COLOURS[0])
+    top.set(ylabel="training rows", title=one_line(title))
+    top.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if sizes[0] > 30 * max(1, np.median(sizes)):
+        top.set_yscale("log")
+        top.set_ylim(bottom=0.7)
+        top.yaxis.set_major_formatter("{x:,.0f}")
+        top.yaxis.set_minor_formatter("")
+    if counts is not None:
+        shares = np.transpose(counts) / np.maximum(sizes, 1)
+        image = bottom.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="none")
+        ticks = range(len(groups) - 1, -1, -1 - len(groups) // int(2.7 * inches))
+        bottom.set_yticks(ticks, [short(groups[each], 24) for each in ticks])
+        bottom.set_ylabel("label")
+        figure.colorbar(image, ax=bottom, label="share of the client's rows")
+    names = [short(each, 16) for each in ids] if count <= 5 * inches else []
+    upright = sum(map(len, names)) > 7.5 * inches
+    bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
+    some = f"{len(sizes)} of the " if len(sizes) < count else ""
+    bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
+    return figure

@@ -88,11 +88,16 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
 
 
 def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
-    """Return the task's scores, each followed by a constant's if any run has that."""
+    """Return the task's scores, each followed by a constant's if any run has that.
+
+    The main score of the global model comes second, if a personal run has one.
+    """
     known = {name for row in rows for run in row.group.ok for name in run["metrics"]}
     names = []
     for name in rows[0].scores:
         names.append(name)
+        if len(names) == 1 and f"global_{name}" in known:
+            names.append(f"global_{name}")
         if name in CONSTANTS and CONSTANTS[name].metric in known:
             names.append(CONSTANTS[name].metric)
     return list(dict.fromkeys(names))

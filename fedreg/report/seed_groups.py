@@ -63,10 +63,17 @@ class SeedGroup:
         return any(run["timing"]["contended"] for run in self.ok)
 
 
-def groups_by_task(runs: Sequence[RunRecord]) -> dict[str, list[SeedGroup]]:
-    """Group runs by task, and then by all but the seed. Two folders' runs are never pooled."""
-    groups: dict[str, dict[tuple[str, str], list[RunRecord]]] = {}
+def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[SeedGroup]]:
+    """Group runs by task and main metric, and then by all but the seed.
+
+    Two folders' runs are never pooled. A run that has no metric, since it never started, joins the
+    first of its task.
+    """
+    firsts = {run["task"]: run["scores"][0] for run in reversed(runs) if run["scores"]}
+    own = {setting_of(run): run["scores"][0] for run in runs if run["scores"]}
+    groups: dict[tuple[str, str], dict[tuple[str, str], list[RunRecord]]] = {}
     for run in runs:
-        key = setting_of(run), run.get("folder", "")
-        groups.setdefault(run["task"], {}).setdefault(key, []).append(run)
-    return {task: [SeedGroup(each) for each in rows.values()] for task, rows in groups.items()}
+        setting = setting_of(run)
+        table = run["task"], own.get(setting) or firsts.get(run["task"], "")
+        groups.setdefault(table, {}).setdefault((setting, run.get("folder", "")), []).append(run)
+    return {table: [SeedGroup(each) for each in rows.values()] for table, rows in groups.items()}

@@ -6,11 +6,13 @@ from functools import cached_property
 
 from fedreg.printing import one_line
 from fedreg.report import labels
+from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
 from fedreg.report.seed_groups import groups_by_task
 from fedreg.results.notes import Note
 from fedreg.results.record import RunRecord
+from fedreg.saving import safe
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class TaskSummary:
     names: Sequence[str]
     details: Sequence[str]
     notes: Sequence[Note]
+    clients: Sequence[ClientStats]
+    """For each row."""
+    stem: str
+    """What the names of its figures start with. It has the metric if the task has several."""
 
     @property
     def labels(self) -> list[str]:
@@ -55,10 +61,12 @@ class TaskSummary:
 
 
 def summaries_of(runs: Sequence[RunRecord]) -> list[TaskSummary]:
-    """Return a summary for each task."""
-    found = []
-    for task, groups in groups_by_task(runs).items():
-        names, details = labels.names(groups), labels.details(groups)
-        bare = TaskSummary(task, labels.heading(task, groups), rows_of(groups), names, details, ())
-        found.append(replace(bare, notes=notes_of(bare.rows, bare.labels)))
+    """Return a summary for each task, and for each main metric that was chosen for it."""
+    found, tables = [], groups_by_task(runs)
+    for (task, metric), groups in tables.items():
+        names, details, rows = labels.names(groups), labels.details(groups), rows_of(groups)
+        stem = task if sum(other == task for other, _ in tables) == 1 else f"{task}-{metric}"
+        heading, clients = labels.heading(task, groups), client_stats_of(rows)
+        bare = TaskSummary(task, heading, rows, names, details, (), clients, safe(stem))
+        found.append(replace(bare, notes=notes_of(rows, bare.labels, clients)))
     return found

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fedreg.printing import one_line
+from fedreg.printing import one_line, short
+from fedreg.report.client_stats import named_clients
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
@@ -12,6 +13,8 @@ from fedreg.results.record import is_smooth, written
 from fedreg.results.scoring import CONSTANTS
 
 MISSING = "-"
+LONGEST_CLIENT, CLIENTS_WIDTH = 20, 76
+"""In characters: a client's name in a heading, and all the clients' columns of one table."""
 TEXT_COLUMNS = (
     "algorithm",
     "back end",
@@ -47,10 +50,13 @@ class Table(NamedTuple):
 
 def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
     """Return the tables that have anything to say."""
+    metric = summary.rows[0].scores[0]
     tables = [
         _table(summary, "", _main),
         _table(summary, f"Paired difference in {summary.score_name}", _paired),
         _table(summary, f"By client: {summary.score_name}", _by_client),
+        *_named_clients(summary),
+        _table(summary, f"Clients against the baseline, by their last {metric}", _changes),
         _table(summary, "To reach the target", _to_target),
         _table(summary, "Tuning, on validation data", _chosen),
     ]
@@ -135,6 +141,38 @@ def _by_client(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         }
 
 
+def _named_clients(summary: TaskSummary) -> Iterator[Table]:
+    """Yield a column for each of a few clients: their scores, and then their gains."""
+    metric, sizes = summary.rows[0].scores[0], named_clients(summary.clients)
+    headings = {id: f"{short(id, LONGEST_CLIENT)} ({size:,})" for id, size in sizes.items()}
+    widest = max(map(len, headings.values()), default=1)
+    ids, step = list(headings), max(1, CLIENTS_WIDTH // (max(widest, 7) + 2))
+    for title, sign, means in (
+        (f"Each client's last {metric}", "", [each.means for each in summary.clients]),
+        ("Each client against the baseline", "+", [each.mean_gains for each in summary.clients]),
+    ):
+        for shown in (ids[start : start + step] for start in range(0, len(ids), step)):
+            body = [
+                [label, one_line(row.group.first["backend"])]
+                + [_score(Estimate(own.get(id), None, 1), sign) for id in shown]
+                for label, row, own in zip(summary.marked_labels, summary.rows, means, strict=True)
+                if own.keys() & sizes.keys()
+            ]
+            columns = ["algorithm", "back end", *(headings[id] for id in shown)]
+            yield Table(one_line(f"{title} (test rows)"), columns, body)
+
+
+def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    stats = summary.clients[summary.rows.index(row)]
+    if (changes := stats.changes) and row.baseline is not None and not stats.is_named:
+        counts = {"gained": changes.gained, "same": changes.same, "lost": changes.lost}
+        yield {
+            "baseline": row.baseline,
+            **{name: f"{count:,.1f}".removesuffix(".0") for name, count in counts.items()},
+            "worst change": _score(Estimate(changes.worst, None, 1), "+"),
+        }
+
+
 def _to_target(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     if (target := row.group.first["scoring"]["target"]) is None or not row.group.first["data"]:
         return
@@ -177,8 +215,8 @@ def _score(found: Estimate, sign: str = "") -> str:
 
 
 def _beside(name: str, mean: float | None) -> str:
-    """Return a metric other than the main one. A constant's has the digits of the score."""
-    if name in (each.metric for each in CONSTANTS.values()):
+    """Return a metric other than the main one. One to compare it with has the same digits."""
+    if name.startswith("global_") or name in (each.metric for each in CONSTANTS.values()):
         return _score(Estimate(mean, None, 1))
     return _number(mean, "#.4g")
 

@@ -21,6 +21,9 @@ FILE = "results.json"
 INDEX = ".index"
 """What it takes to rebuild results.json from the runs' own folders."""
 RUNS, MANIFEST = "runs", "run.json"
+WEIGHTS, PERSONAL, PICTURE = "weights.safetensors", "personal.safetensors", "samples.png"
+CLIENTS, PARTITION, MODEL, INPUTS = "clients.csv", "partition.json", "model.json", "inputs.json"
+"""These and the names above are those of the files in a run's folder."""
 
 
 class Unreadable(InputError):
@@ -105,6 +108,15 @@ def read(file: Path) -> SavedResults:
         raise Unreadable(
             f"{file} is cut short or damaged, or holds no fedreg results ({type(error).__name__})."
         ) from error
+
+
+def file_of(run: RunRecord, name: str) -> Path | None:
+    """Return one of a run's files, if it is there. results.json may have travelled alone."""
+    if not run["id"] or "home" not in run:
+        return None
+    folder = Path(run["home"], RUNS).resolve()
+    path = (folder / run["id"] / name).resolve()
+    return path if path.is_relative_to(folder) and path.is_file() else None
 
 
 def has_runs(folder: Path) -> bool:

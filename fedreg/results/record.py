@@ -68,6 +68,18 @@ class DataSummary(TypedDict):
     init_sha256: NotRequired[str]
 
 
+class SavedSpread(TypedDict):
+    """The content of partition.json: some of the training clients, from the largest down."""
+
+    clients: int
+    """How many there are in all."""
+    ids: list[str]
+    sizes: list[int]
+    counts: list[list[int]] | None
+    """By client, its rows in each of the `groups` of labels."""
+    groups: list[str]
+
+
 class Scoring(TypedDict):
     """The values of the options in `SCORING`."""
 
@@ -153,10 +165,11 @@ class RunRecord(TypedDict):
     stints: list[Segment]
     weights: str | None
     picture: str | None
+    clients_file: NotRequired[str | None]
     folder: NotRequired[str]
     """The name of its folder in a report that merges several. This and `home` are never saved."""
     home: NotRequired[str]
-    """The path that `weights` and `picture` start from."""
+    """The path that `weights` and the other files start from."""
     missing_runs: NotRequired[int]
     """In a report, how many runs its study lacks because it was cut off. This is never saved."""
 
@@ -181,6 +194,7 @@ class Outcome(TypedDict, total=False):
     stints: list[Segment]
     weights: str | None
     picture: str | None
+    clients_file: str | None
 
 
 def option_of(run: RunRecord, role: str, name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from fedreg.data.clients import Clients
 from fedreg.protocol import Model
 from fedreg.protocol.model import LOSS_WEIGHT
-from fedreg.registry.code_hashes import BUILT_IN
+from fedreg.registry.code_hashes import is_fedregs
 
 
 def balanced(clients: Clients, classes: int) -> Clients:
@@ -28,5 +28,5 @@ def bypass_notes(model: Model) -> list[str]:
         f"Warning: the model has its own {name}, so class_weight has an effect only if that calls "
         "Model.measure for its loss."
         for name in ("forward", "gradients", "measure")
-        if getattr(model, name).__module__.partition(".")[0] not in ("fedreg", *BUILT_IN)
+        if not is_fedregs(getattr(model, name))
     ]

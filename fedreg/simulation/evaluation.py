@@ -118,6 +118,7 @@ class Evaluator:
         assert test is not None
         size = len(test.rows) * self._data.spec.outputs
         wants_usual = is_thorough and self._metrics.has_usual and size <= MOST_UNASKED
+        wants_usual = wants_usual and np.ndim(test.columns.get("y", 0)) == 1
         predicts = bool(self._config.scored_model) and (self._metrics.is_chosen or wants_usual)
         is_personal = self._config.scored_model == "personal"
         score = self._score_personal if is_personal else self._score_global

@@ -10,6 +10,7 @@ from fedreg.config.run_config import PartConfig
 from fedreg.data.splits import with_test_data
 from fedreg.engine.blame import blame
 from fedreg.protocol import Dataset, SampleScorer, Task
+from fedreg.registry.code_hashes import is_fedregs
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,18 @@ def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
     """Read a task. With `keep`, it keeps what it read, for the next time."""
     with blame(label, "read"):
         dataset = task.dataset if keep else task.read()
+        if _has_own_reader(task):  # It may have changed the rows since fedreg's reader made them.
+            dataset = replace(dataset, encoding={})
         has_pooled_classes = _has_pooled_classes(dataset)
         dataset = with_test_data(task, dataset)
         scores = task.scores(dataset)
         better = task.better.get(scores[0]) if scores else None
         return LoadedTask(task, label, dataset, scores, better, has_pooled_classes)
+
+
+def _has_own_reader(task: Task) -> bool:
+    foreign = (each for each in type(task).__mro__ if not is_fedregs(each))
+    return any(name.startswith("read") for each in foreign for name in vars(each))
 
 
 def _has_pooled_classes(read: Dataset) -> bool:

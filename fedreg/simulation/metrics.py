@@ -32,11 +32,11 @@ def of_each_client(
         name: totals[counts > 0] / counts[counts > 0] for name, (totals, counts) in columns.items()
     }
     counted = {name: counts > 0 for name, (_, counts) in columns.items()}
-    found = {}
+    found: dict[str, NDArray[Any]] = {}
     for name, values in model.finish_metrics(means).items():
         # One that the model has renamed or derived has the clients of any other with as many.
         alike = (each for each in counted.values() if each.sum() == np.size(values))
-        found[name] = np.ma.masked_all(len(summaries))
+        found[name] = np.ma.array(np.zeros(len(summaries)), mask=True)
         found[name][counted[name] if name in counted else next(alike, slice(None))] = values
     return found
 

@@ -45,7 +45,7 @@ class PredictionMetrics:
         if predictions is None:
             return {}, {}
         metrics = {k: v for k, v in self._usual.items() if k not in taken} | self._chosen
-        labels, each = self._labels(test), {}
+        labels, each = self._labels(test), dict[str, NDArray[Any]]()
         pieces = [slice(*bounds) for bounds in itertools.pairwise(test.offsets)]
         for name in () if test.ids is None else metrics if is_thorough else self._chosen:
             values = [self._compute(metrics[name], labels[at], predictions[at]) for at in pieces]
@@ -69,7 +69,7 @@ class PredictionMetrics:
         return {name: value for name, value in found.items() if value is not None}
 
     def _labels(self, test: Clients) -> NDArray[Any]:
-        labels = test.columns["y"][test.rows]
+        labels: NDArray[Any] = test.columns["y"][test.rows]
         return labels if self._data.classes else labels.astype(np.float64) + self._data.label_offset
 
     def _compute(

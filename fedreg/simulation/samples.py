@@ -1,5 +1,6 @@
 """A generator's samples, and their scores. They come from the same noise in every run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedreg.errors import InputError
 from fedreg.protocol import (
     AdversarialModel,
     Array,
+    Context,
     SampleScorer,
     Tensors,
 )
@@ -31,28 +33,37 @@ class SampleGenerator:
             raise InputError(
                 f"There is nothing to sample: {parts.labels['model']} has no generator."
             )
-
-        def generate(weights: Tensors, noise: Array) -> Array:
-            with parts.blame("model", "generate"):
-                samples = model.generate(ctx, weights, noise)
-                return ctx.xp.reshape(samples, (SAMPLE_BATCH, *ctx.data.input_shape))
-
-        self._shape = (SAMPLE_BATCH, model.noise_size)
-        arguments = training.program.initial_state.weights, np.zeros(self._shape, np.float32)
+        self._model, function = model, functools.partial(generate, ctx, parts.blame)
+        noise = np.zeros((SAMPLE_BATCH, model.noise_size), np.float32)
+        arguments = training.program.initial_state.weights, noise
         self._generate: Callable[..., Array] = training.program.builds.once(
-            "generate", arguments, lambda: training.engine.compile(generate, *arguments), False
+            "generate", arguments, lambda: training.engine.compile(function, *arguments), False
         )
 
     def draw(self, weights: Tensors, count: int) -> NDArray[Any]:
         """Return the first `count` samples."""
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"count={count!r} is not valid: expected a whole number, at least 1.")
-        rng = Streams(SEED).at(Purpose.SAMPLES)
-        batches = [
-            np.asarray(self._generate(weights, rng.standard_normal(self._shape, np.float32)))
-            for _ in range(0, count, SAMPLE_BATCH)
-        ]
-        return np.concatenate(batches)[:count]
+        return draw_samples(self._generate, self._model, weights, count, SEED)
+
+
+def generate(ctx: Context, blame: Callable[..., Any], weights: Tensors, noise: Array) -> Array:
+    """Return one batch of samples."""
+    with blame("model", "generate"):
+        samples = ctx.model.generate(ctx, weights, noise)
+        return ctx.xp.reshape(samples, (SAMPLE_BATCH, *ctx.data.input_shape))
+
+
+def draw_samples(
+    generate: Callable[..., Array], model: AdversarialModel, weights: Tensors, count: int, seed: int
+) -> NDArray[Any]:
+    """Return the first `count` samples of a seed, from a function of (weights, noise)."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"count={count!r} is not valid: expected a whole number, at least 1.")
+    rng, shape = Streams(seed).at(Purpose.SAMPLES), (SAMPLE_BATCH, model.noise_size)
+    batches = [
+        np.asarray(generate(weights, rng.standard_normal(shape, np.float32)))
+        for _ in range(0, count, SAMPLE_BATCH)
+    ]
+    return np.concatenate(batches)[:count]
 
 
 def sample_scores(scorer: SampleScorer, samples: NDArray[Any]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.builds import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
 from fedreg.protocol.options import Part, options_of, own_options, values_of
-from fedreg.registry.code_hashes import BUILT_IN
+from fedreg.registry.code_hashes import is_fedregs
 
 MOST_PROGRAMS = 16
 
@@ -88,5 +88,4 @@ def _run_time(part: type[Part]) -> list[str]:
 
 def _first_foreign(part: type) -> type:
     """Return the first class of a part's that is not fedreg's. For a built-in that is `object`."""
-    ours = "fedreg", *BUILT_IN
-    return next(base for base in part.__mro__ if base.__module__.partition(".")[0] not in ours)
+    return next(base for base in part.__mro__ if not is_fedregs(base))

@@ -10,13 +10,28 @@ import pyarrow as pa
 
 from fedreg.data.checked_open import reading, require_size, text_in
 from fedreg.data.tables.table import Table, table_of_columns
+from fedreg.errors import InputError
 
 
-def read_libsvm(paths: Sequence[Path], encoding: str | None, notes: list[str]) -> list[Table]:
-    """Read files together, since a feature may be absent from some of them."""
+def read_libsvm(
+    paths: Sequence[Path],
+    encoding: str | None,
+    notes: list[str],
+    known: Sequence[int] | None = None,
+) -> list[Table]:
+    """Read files together, since a feature may be absent from some of them.
+
+    `known` is the `Table.sparse` of training. It settles which features there are.
+    """
     read = [_sparse(path, encoding, notes) for path in paths]
     first = 0 if any((x.indices == 0).any() for x, _ in read) else 1
     width = max(x.shape[1] for x, _ in read)
+    if known and (first < known[0] or width > known[1]):
+        raise InputError(
+            f"{paths[0]} has the features {first} to {width - 1}, but training had {known[0]} to "
+            f"{known[1] - 1}."
+        )
+    first, width = known or (first, width)
     rows = sum(len(y) for _, y in read)
     require_size(f"{paths[0]}, as {width - first:,} features,", 4 * rows * width)
     tables = []
@@ -25,6 +40,7 @@ def read_libsvm(paths: Sequence[Path], encoding: str | None, notes: list[str]) -
         features = pa.FixedSizeListArray.from_arrays(x[:, first:].toarray().ravel(), width - first)
         columns = [pa.chunked_array([y]), pa.chunked_array([features])]
         tables.append(table_of_columns(str(path), ["label", "features"], columns, 1))
+        tables[-1].sparse = [first, width]
     return tables
 
 

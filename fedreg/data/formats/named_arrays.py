@@ -127,7 +127,7 @@ def _examples(shard: Shard, kind: TaskKind | None, notes: list[str]) -> Examples
             raise InputError(
                 f"{path}: {x.name} has {len(x.values)} rows, but {name} has {len(values)}."
             )
-    columns = {"x": _features(f"{path}: {x.name}", x.values)}
+    columns = {"x": checked_features(f"{path}: {x.name}", x.values)}
     if kind:
         columns["y"] = _labels(path, arrays["y"], kind, notes)
     if "client" in arrays:
@@ -140,7 +140,7 @@ def _examples(shard: Shard, kind: TaskKind | None, notes: list[str]) -> Examples
 def _labels(path: str, y: Named, kind: TaskKind, notes: list[str]) -> NDArray[Any]:
     where, labels = f"{path}: {y.name}", y.values
     if kind == "regression":
-        if (shape := _features(where, labels).shape[1:]) != (1,):
+        if (shape := checked_features(where, labels).shape[1:]) != (1,):
             raise InputError(f"{where} must hold one number a row, not {shape}.")
         return labels.ravel().astype(np.float64)
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, [0, 1]).all():
@@ -158,7 +158,7 @@ def _labels(path: str, y: Named, kind: TaskKind, notes: list[str]) -> NDArray[An
     return _column(where, labels, " To predict a number, use -t regression.")
 
 
-def _features(where: str, values: NDArray[Any]) -> NDArray[Any]:
+def checked_features(where: str, values: NDArray[Any]) -> NDArray[Any]:
     """Return examples as uint8 or float32."""
     if values.dtype.kind not in "biuf":
         raise InputError(f"{where} must hold real numbers, not {values.dtype}.")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fedreg.data import column_names
 from fedreg.data.checked_open import require_size
+from fedreg.data.encoding import READ_AGAIN, Encoding
 from fedreg.data.labels import labelled_dataset, some
 from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables.cells import Cells
@@ -16,6 +17,7 @@ from fedreg.data.tables.roles import IDS, ROW_NUMBERS, roles_of
 from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, TaskKind
+from fedreg.protocol.options import plain
 
 _WITHOUT_TEST_FILE = " To hold out test rows instead, give only the training data to --data."
 
@@ -28,7 +30,7 @@ def dataset_of_tables(
     about = dict.fromkeys(names, "") | roles_of(train, kind, options)
     named = {role: name for name, role in about.items()}
     label, client = named.get("the label"), named.get("the client")
-    clients = [_clients(each, client) for each in splits]
+    clients = [clients_in(each, client) for each in splits]
     if client and options.client_column == "auto":
         train.notes += _across_files(train, client, clients[0])
     if not client and clients[0] is not None and len(train.sources) > 1:
@@ -67,10 +69,19 @@ def dataset_of_tables(
     if given and dataset.class_names and set(dataset.class_names) <= {*map(str, range(len(given)))}:
         dataset = replace(dataset, class_names=tuple(given[int(n)] for n in dataset.class_names))
     categories = f"the categories of {some(texts)} (give them as numbers, or drop them)"
-    return replace(dataset, standardize=numeric, about=about, pooled=(categories,) if texts else ())
+    encoding: Encoding = {
+        "columns": reader.encoded,
+        "headings": names,
+        "label": label,
+        "client": client,
+        "sparse": table.sparse,
+        "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
+    }
+    pooled = (categories,) if texts else ()
+    return replace(dataset, standardize=numeric, about=about, pooled=pooled, encoding=encoding)
 
 
-def _clients(table: Table, column: str | None) -> NDArray[Any] | None:
+def clients_in(table: Table, column: str | None) -> NDArray[Any] | None:
     if column is None or (name := column_names.match(column, table.columns)) is None:
         return table.clients
     ids, places = Cells(table, "point").distinct_ids(name)

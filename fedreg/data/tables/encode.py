@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedreg.data.encoding import EncodedColumn
 from fedreg.data.labels import bare, some
 from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables import images, numerals
@@ -36,6 +37,8 @@ class ColumnReader:
         self._wanted = set(options.listed("keep_columns", table.origin, names))
         self._filled: dict[str, int] = {}
         self.kept = np.ones(table.rows, bool)
+        self.encoded: list[EncodedColumn] = []
+        """What it takes to read each feature again, from other rows."""
 
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""
@@ -120,6 +123,7 @@ class ColumnReader:
             x = x.astype(np.uint8 if is_pixels or x.dtype == np.uint8 else np.float32)
             blank = np.isnan(x).reshape(len(x), -1).any(axis=1)
             self._drop(name, blank, " Set missing=drop to leave such rows out.")
+        self.encoded.append({"name": name, "shape": list(x.shape[1:])})
         scaled = ", divided by 255" if x.dtype == np.uint8 else ""
         return x, f"the input{scaled}: {'x'.join(map(str, x.shape[1:]))}"
 
@@ -146,10 +150,11 @@ class ColumnReader:
             self._filled[name] = blank.sum()
         low, high = (each.reduce(values).astype(np.float64) for each in (np.fmin, np.fmax))
         how = "numbers" if self._options.scaling == "none" else "numbers, standardized"
-        if self._options.scaling != "none":
-            # float32 would blur numbers that are close together and far from 0, such as times.
-            is_far = np.abs(low) > 100 * (high - low)
-            values = values - np.where(is_far, low, 0) if is_far.any() else values
+        # float32 would blur numbers that are close together and far from 0, such as times.
+        is_far = (np.abs(low) > 100 * (high - low)) & (self._options.scaling != "none")
+        offsets = np.where(is_far, low, 0)
+        values = values - offsets if is_far.any() else values
+        self.encoded.append({"name": name, "offsets": offsets.tolist()})
         return values.astype(np.float32), f"{how}: {np.nanmin(low):g} to {np.nanmax(high):g}"
 
     def _categories(self, name: str) -> Feature:
@@ -172,6 +177,7 @@ class ColumnReader:
             [unicodedata.normalize("NFC", c) for c in cells], return_inverse=True
         )
         self._table.notes += twins(name, names.tolist())
+        self.encoded.append({"name": name, "categories": names.tolist()})
         shown = some([each or "(blank)" for each in names])
         return numbers.astype(np.int16)[places], f"text, one-hot: {len(names):,} values, {shown}"
 

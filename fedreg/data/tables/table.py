@@ -40,6 +40,8 @@ class Table:
     split_column: str | None = None
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For a column of classes' numbers, the names that its file gives them."""
+    sparse: list[int] | None = None
+    """For LIBSVM's rows, the number of the first feature, and one more than that of the last."""
 
     @classmethod
     def of(
@@ -152,6 +154,7 @@ def joined(origin: str, tables: Sequence[Table], advice: str = "") -> Table:
         np.concatenate([table.position for table in tables]),
         list(dict.fromkeys(note for table in tables for note in table.notes)),
         class_names=first.class_names,
+        sparse=first.sparse,
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
 import os
 import sys
@@ -16,6 +15,7 @@ from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.protocol import Task
 from fedreg.protocol.options import options_of, plain
 from fedreg.registry import code_hashes
+from fedreg.saving import sha256_of
 
 _BY_CONTENT = {"task": ("data", "test_data"), "run": ("init",)}
 """The options whose effect is in a run's data."""
@@ -80,8 +80,7 @@ def _values(role: str, part: PartConfig) -> dict[str, Any]:
             continue
         found[name] = repr(plain(value))
         if isinstance(value, Path) and value.is_file():
-            with value.open("rb") as file:
-                found[name] += hashlib.file_digest(file, "sha256").hexdigest()
+            found[name] += sha256_of(value)
     return found
 
 

@@ -12,12 +12,11 @@ from typing import Any, BinaryIO, NotRequired, TypedDict
 from fedreg.errors import InputError, NewerFormat
 from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
 from fedreg.registry import code_hashes, own_modules
-from fedreg.results.files import FORMAT, MANIFEST
+from fedreg.results.files import CLIENTS, FORMAT, INPUTS, MANIFEST, PERSONAL, PICTURE, WEIGHTS
 from fedreg.results.record import Outcome, RunRecord, Segment, option_of
-from fedreg.saving import safe, unused, write_whole
+from fedreg.saving import safe, sha256_of, unused, write_whole
 from fedreg.simulation import checkpoint
 
-WEIGHTS, PICTURE = "weights.safetensors", "samples.png"
 CHECKPOINTS_KEPT = 2
 KEY_DIGITS = 12
 
@@ -72,17 +71,16 @@ class SavedRun:
         for file in (*older[CHECKPOINTS_KEPT:], *self.path.glob(".*.partial")):
             file.unlink()
 
-    def finish(
-        self, outcome: Outcome, weights: bytes, picture: bytes | None, is_contended: bool
-    ) -> Outcome:
+    def save_file(self, name: str, content: bytes | Iterable[bytes]) -> None:
+        """Add one of the files of a run that is about to finish."""
+        write_whole(self.path / name, content)
+        self.manifest["files"][name] = sha256_of(self.path / name)
+
+    def finish(self, outcome: Outcome, is_contended: bool) -> Outcome:
         """Save how the run ended. Return that, with the names of its folder and files."""
         segments = self.manifest["stints"]
         segments[-1]["contended"] = is_contended
         outcome["timing"]["contended"] = any(each["contended"] for each in segments)
-        files = {WEIGHTS: weights, PICTURE: picture} if picture else {WEIGHTS: weights}
-        for name, content in files.items():
-            write_whole(self.path / name, content)
-            self.manifest["files"][name] = hashlib.sha256(content).hexdigest()
         self.manifest["outcome"] = outcome
         self._write()
         return self.outcome()
@@ -97,6 +95,7 @@ class SavedRun:
             "id": name,
             "weights": paths[WEIGHTS],
             "picture": paths.get(PICTURE),
+            "clients_file": paths.get(CLIENTS),
             "code": manifest["code"],
             "stints": manifest["stints"],
         }
@@ -105,7 +104,7 @@ class SavedRun:
         """Yield the files of a finished run that are not as they were saved."""
         for name, sha256 in self.manifest["files"].items():
             file = self.path / name
-            if not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != sha256:
+            if not file.is_file() or sha256_of(file) != sha256:
                 yield file
 
     def _write(self) -> None:
@@ -125,10 +124,23 @@ class RunCache:
                 self._folders[name[1]].append(folder)
 
     def finished(
-        self, record: RunRecord, fingerprint: Fingerprint, place: str = ""
+        self,
+        record: RunRecord,
+        fingerprint: Fingerprint,
+        place: str = "",
+        inputs: bytes = b"",
+        saves_personal: bool = False,
     ) -> Outcome | None:
-        """Return the outcome of this very run, if it is here and whole."""
+        """Return the outcome of this very run, if it is here and whole.
+
+        Data with other names or units can give the same numbers, and so the same run. But that run
+        then has other `inputs` for its predictions, and is finished again from its checkpoint.
+        """
+        digest = hashlib.sha256(inputs).hexdigest()
         for saved in self._usable(record, fingerprint, place):
+            files = saved.manifest["files"]
+            if files.get(INPUTS, digest) != digest or (saves_personal and PERSONAL not in files):
+                continue
             if saved.manifest["outcome"] and saved.manifest["rounds"] == fingerprint.rounds:
                 damaged = next(saved.damaged_files(), None)
                 if damaged is None:

@@ -34,7 +34,7 @@ from fedreg.registry.catalog import Catalog
 from fedreg.registry.plugin import Plugin
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
-from fedreg.simulation import checkpoint
+from fedreg.simulation import checkpoint, personal_file
 from fedreg.simulation.evaluation import Measurement
 from fedreg.simulation.rounds import Simulation
 from fedreg.simulation.sharing import SharedPrograms
@@ -158,8 +158,12 @@ def _run(
         if is_attached := measured.samples is not None:
             with naming(attachment), attachment.open("wb") as file:
                 np.save(file, measured.samples)
-        fields = {"metrics": measured.metrics, "counters": state.counters, "rest": rest}
-        fields["clients"] = measured.clients
+        fields = {
+            "metrics": measured.metrics,
+            "counters": state.counters,
+            "rest": rest,
+            "clients": measured.clients,
+        }
         return Scored(*command.ask("evaluation", is_attached, round=state.round, **fields))
 
     def save(state: State, progress: Progress) -> None:
@@ -172,6 +176,10 @@ def _run(
     first = [state]
     del state
     state, outcome = train(simulation, options, first.pop, progress, listeners)
+    if request["saves_personal"]:
+        with naming(attachment):
+            personal_file.save(simulation.evaluator, state, attachment)
+        command.ask("personal")
     weights = {name: np.asarray(value, order="C") for name, value in state.weights.items()}
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))

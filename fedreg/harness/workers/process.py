@@ -83,7 +83,7 @@ class WorkerProcess:
             file.write(block)
 
     def get_checkpoint(self, offset: int, size: int) -> bytes:
-        """Return a piece of the checkpoint that the worker has just written."""
+        """Return a piece of the checkpoint, or other large file, that the worker just wrote."""
         with (self._scratch / ATTACHMENT).open("rb") as file:
             file.seek(offset)
             return file.read(size)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from fedreg.printing import one_line
+from fedreg.printing import inert, one_line
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary
@@ -29,6 +29,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
     run, tuning = group.first, group.first["tuning"]
     second = (*row.scores, "")[1]
     costs = row.to_target or dict.fromkeys(COSTS, estimate(()))
+    changes = summary.clients[place].changes
     faults = [each for each in group.runs if each["status"] != "ok"]
     notes = [note for note in summary.notes if note.concerns(place)]
     return {
@@ -69,6 +70,9 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "notes": " ".join(str(note) for note in notes if note.severity == "info"),
         "baseline_accuracy": group.metric("baseline_accuracy").mean,
         "mark": row.mark,
+        **_both("global_score", group.metric(f"global_{row.scores[0]}")),
+        "clients_gained": changes and changes.gained,
+        "clients_lost": changes and changes.lost,
     }
 
 
@@ -81,8 +85,4 @@ def _both(name: str, found: Estimate) -> dict[str, float | None]:
 
 
 def _inert(value: Any) -> Any:
-    """Keep a spreadsheet from taking text for a formula."""
-    if not isinstance(value, str):
-        return value
-    text = one_line(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return inert(one_line(value)) if isinstance(value, str) else value

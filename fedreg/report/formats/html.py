@@ -3,58 +3,46 @@
 import base64
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedreg.printing import printable
 from fedreg.report.summary import TaskSummary, summaries_of
 from fedreg.report.tables import agreement_table, tables_of
 from fedreg.results.files import SavedResults, merged
 from fedreg.results.record import Segment, written
-from fedreg.results.scoring import COSTS
-from fedreg.saving import safe, write_whole
+from fedreg.saving import write_whole
 
 FILE, FIGURES = "report.html", "figures"
 
 
 def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
     """Write the page and the figures of some results, and return the page's path."""
-    # Imported here, since a table must not wait for them.
-    import jinja2
-
-    from fedreg.report.figures import drawings_of
+    from fedreg.report.figures import NAMES, drawings_of  # A table must not wait for matplotlib.
 
     runs, sections = merged(folders), []
     for summary in summaries_of(runs):
         drawings = drawings_of(summary)
         for name, suffix in itertools.product(
-            {*COSTS, "speed"} - {d.name for d in drawings}, ("svg", "pdf")
+            {*NAMES} - {d.name for d in drawings}, ("svg", "pdf")
         ):
-            (out / FIGURES / f"{safe(summary.task)}-{name}.{suffix}").unlink(missing_ok=True)
+            (out / FIGURES / f"{summary.stem}-{name}.{suffix}").unlink(missing_ok=True)
         for each in drawings:
-            write_whole(out / FIGURES / f"{safe(summary.task)}-{each.name}.svg", each.svg)
-            write_whole(out / FIGURES / f"{safe(summary.task)}-{each.name}.pdf", each.pdf)
+            write_whole(out / FIGURES / f"{summary.stem}-{each.name}.svg", each.svg)
+            write_whole(out / FIGURES / f"{summary.stem}-{each.name}.pdf", each.pdf)
         tables = [*tables_of(summary, with_trials=True), agreement_table(summary)]
         sections.append(
             {
                 "summary": summary,
-                "stem": safe(summary.task),
+                "stem": summary.stem,
                 "tables": [table for table in tables if table.body],
                 "drawings": drawings,
                 "samples": list(_samples(summary)),
             }
         )
     trials = [trial for each in folders.values() for trial in each.trials]
-    engine = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedreg.report.formats", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    engine.filters["embedded"] = lambda content: base64.b64encode(content).decode()
-    engine.filters["written"] = written
-    page = engine.get_template("page.html").render(
+    page = _template("page.html").render(
         sections=sections,
         folders=folders,
         runtimes={name: _runtimes(each) for name, each in folders.items()},
@@ -68,6 +56,27 @@ def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
 def write_own_page(results: SavedResults) -> None:
     """Write the page and the figures of some results into their own folder."""
     write_page({str(results.directory): results}, results.directory)
+
+
+def as_fragment(summaries: Sequence[TaskSummary]) -> str:
+    """Return the tables and the notes, for a notebook to show."""
+    sections = [{"summary": each, "tables": tables_of(each)} for each in summaries]
+    return printable(_template("notebook.html").render(sections=sections))
+
+
+def _template(name: str) -> Any:
+    import jinja2
+
+    engine = jinja2.Environment(
+        loader=jinja2.PackageLoader("fedreg.report.formats", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    engine.filters["embedded"] = lambda content: base64.b64encode(content).decode()
+    engine.filters["written"] = written
+    return engine.get_template(name)
 
 
 def _samples(summary: TaskSummary) -> Iterator[tuple[str, bytes]]:

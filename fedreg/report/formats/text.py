@@ -14,6 +14,7 @@ _LAYOUTS: Sequence[tuple[str, dict[str, str]]] = (
     (" ", {}),
     (" ", _TIGHT),
     (" ", _TIGHT | {"baseline_accuracy": "base acc."}),
+    (" ", _TIGHT | {"baseline_accuracy": "base acc.", "global_accuracy": "global acc."}),
 )
 """The gap between columns, and the headings that are shortened. The first that fits is used."""
 

@@ -58,16 +58,18 @@ class Loss(Metric):
     better = "lower"
 
 
-class Rmse(Loss):
+class Rmse(Metric):
     """The root of the mean squared error, as the model reports it."""
 
     task_kinds = ("regression", "ratings")
+    better = "lower"
 
 
-class Mae(Loss):
+class Mae(Metric):
     """The mean absolute error, as the model reports it."""
 
     task_kinds = ("regression",)
+    better = "lower"
 
 
 def _counts(labels: NDArray[Any], predictions: NDArray[Any]) -> list[NDArray[Any]]:

@@ -1,5 +1,6 @@
 """Ratings of items, in which each user is a client."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -75,7 +76,10 @@ class RatingsTask(Task):
         spec = replace(dataset.spec, items=int(common.sum()))
         test = None if dataset.test is None else kept(dataset.test)
         pooled = (*dataset.pooled, "which items are common enough (set min_item_ratings=1)")
-        return Dataset(spec, kept(dataset.train), test, (*dataset.notes, note), pooled=pooled)
+        ids = dataset.encoding.get("items") or list(map(str, range(dataset.spec.items)))
+        encoding = {**dataset.encoding, "items": list(itertools.compress(ids, common))}
+        train, notes = kept(dataset.train), (*dataset.notes, note)
+        return Dataset(spec, train, test, notes, pooled=pooled, encoding=encoding)
 
     def _thinned(self, dataset: Dataset) -> Dataset:
         most = self.max_user_ratings

@@ -1,0 +1,55 @@
+"""How raw rows became a model's inputs, as plain data. A run saves it, to treat new rows alike."""
+
+from typing import Any, NotRequired, TypedDict
+
+READ_AGAIN = ("decimal", "encoding", "header", "missing", "summary_row")
+"""The options of reading that apply to new rows too."""
+
+
+class EncodedColumn(TypedDict):
+    """One column of a table. It has one of the three optional fields."""
+
+    name: str
+    offsets: NotRequired[list[float]]
+    """For numbers, what is taken off each of a cell's before it is rounded to float32."""
+    categories: NotRequired[list[str]]
+    """For text, the values that get a feature each."""
+    shape: NotRequired[list[int]]
+    """For an image or a grid, which is the whole input."""
+
+
+class Axes(TypedDict):
+    """How an example's axes were rearranged."""
+
+    stored: list[int]
+    shape: list[int]
+    """The shape that it was given, with the axes in the file's order."""
+    is_first: bool
+    """Whether its first axis, the channels', was then moved to the end."""
+
+
+class Scaling(TypedDict):
+    """How the features were standardized. A scale is what `Scale.to_json` gives."""
+
+    places: list[int]
+    unseen: list[int]
+    """The places that are set to 0, since they are 0 in every training row."""
+    default: dict[str, Any] | None
+    """The scale of rows without a client, if those can be scored."""
+    clients: dict[str, dict[str, Any]]
+
+
+class Encoding(TypedDict, total=False):
+    """All the steps. Arrays have no `columns`, and only ratings have `items`."""
+
+    columns: list[EncodedColumn]
+    headings: list[str]
+    """Of all the table's columns, in its order."""
+    label: str | None
+    client: str | None
+    sparse: list[int] | None
+    """As in `Table`."""
+    options: dict[str, Any]
+    items: list[str]
+    axes: Axes
+    scaling: Scaling

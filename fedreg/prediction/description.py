@@ -1,0 +1,87 @@
+"""inputs.json and model.json: what a run saves, beside its weights, so that it can predict."""
+
+import json
+import typing
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+import numpy as np
+
+from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import FederatedData
+from fedreg.data.encoding import Encoding
+from fedreg.data.labels import class_names_of
+from fedreg.protocol import Dataset, TaskKind
+from fedreg.protocol.options import plain
+from fedreg.registry.catalog import Registered
+from fedreg.results.files import FORMAT
+
+SAMPLED_ROWS = 1000
+
+
+class Inputs(TypedDict):
+    """The content of inputs.json."""
+
+    format: int
+    kind: TaskKind
+    spec: dict[str, Any]
+    class_names: list[str]
+    arrays: dict[str, tuple[list[int], str]]
+    """For each column of a batch, one row's shape and its type."""
+    range: tuple[float, float] | None
+    """Of `x` in some training rows, if it is floats that fedreg doesn't scale."""
+    encoding: Encoding
+
+
+class Description(TypedDict):
+    """The content of model.json."""
+
+    format: int
+    name: str
+    options: dict[str, Any]
+    plugin: dict[str, str]
+    """Its `package` and `version`."""
+    source: dict[str, str] | None
+    """For a model from a single file, that file's text and its neighbours'."""
+    local: str | None
+    padding: bool
+    is_personal: bool
+
+
+def of_inputs(kind: TaskKind, dataset: Dataset, data: FederatedData) -> bytes:
+    """Describe how raw rows become a batch, and what the outputs stand for."""
+    columns, encoding = data.train.columns, typing.cast(Encoding, dict(dataset.encoding))
+    if data.scaling:
+        encoding["scaling"] = data.scaling
+    span, x = None, columns.get("x")
+    if x is not None and x.dtype.kind == "f" and x.size and "scaling" not in encoding:
+        sampled = np.nan_to_num(x[:: 1 + len(x) // SAMPLED_ROWS])
+        span = float(sampled.min()), float(sampled.max())
+    inputs: Inputs = {
+        "format": FORMAT,
+        "kind": kind,
+        "spec": asdict(data.spec),
+        "class_names": class_names_of(dataset),
+        "arrays": {name: (list(each.shape[1:]), each.dtype.name) for name, each in columns.items()},
+        "range": span,
+        "encoding": encoding,
+    }
+    return json.dumps(inputs).encode()
+
+
+def of_model(config: RunConfig) -> bytes:
+    """Describe how to make a run's model again."""
+    model = config.parts["model"]
+    assert isinstance(model.source, Registered)
+    plugin, origin = model.source.plugin, dict(model.source.plugin.origin or {})
+    described: Description = {
+        "format": FORMAT,
+        "name": model.name,
+        "options": {name: plain(value) for name, value in model.values.items()},
+        "plugin": {"package": plugin.package, "version": plugin.version},
+        "source": origin if "file" in origin else None,
+        "local": config.run.local,
+        "padding": config.run.padding,
+        "is_personal": config.scored_model == "personal",
+    }
+    return json.dumps(described).encode()

@@ -1,0 +1,180 @@
+"""Reading the rows to predict for, in any form that training data can have."""
+
+import collections
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data import column_names
+from fedreg.data.axes import arranged
+from fedreg.data.checked_open import load_arrays
+from fedreg.data.folders import files_of
+from fedreg.data.formats import detect, idx
+from fedreg.data.formats.leaf import read_leaf
+from fedreg.data.formats.named_arrays import checked_features, role_of
+from fedreg.data.labels import some
+from fedreg.data.shards import Shard
+from fedreg.data.split_names import TEST
+from fedreg.errors import InputError
+from fedreg.prediction.description import Inputs
+from fedreg.prediction.rows import Rows
+from fedreg.protocol import Arrays
+
+WIDER = 4
+"""Inputs that spread so many times further than the training rows get a warning."""
+
+
+def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
+    """Read a path, a table of columns, a list of dicts, or an array. `options` are of reading."""
+    if isinstance(given, str | os.PathLike):
+        rows = _of_path(Path(given).expanduser(), inputs, options)
+    elif isinstance(given, Sequence) and given and isinstance(given[0], Mapping):
+        names = dict.fromkeys(name for row in given for name in row)
+        columns = {name: [row.get(name) for row in given] for name in names}
+        rows = _of_columns(Arrays(columns), inputs, options)
+    elif Arrays.can_hold(given):
+        rows = _of_columns(Arrays(given), inputs, options)
+    else:
+        rows = _of_arrays("The array", Arrays({"x": given}).by_name, inputs)
+    if "x" in rows.columns:
+        rows.columns["x"] = _as_trained(rows, inputs)
+    return rows
+
+
+def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
+    from fedreg.prediction import new_tables  # Workers, which import this module, may lack pyarrow.
+
+    notes: list[str] = []
+    if path.is_file() and detect.family_of(path) == detect.IMAGES:
+        files = [Shard(str(path), path, format=detect.IMAGES)]
+    else:
+        files = files_of(path, False, notes)
+    if files[0].format == detect.IMAGES:
+        return replace(new_tables.of_images(str(path), files, inputs), notes=notes)
+    pieces = []
+    for file in files:
+        format = detect.format_of(file.content)
+        if format in (detect.NPZ, detect.IDX, detect.LEAF, detect.SQLITE):
+            pieces.append(_of_arrays(file.origin, _arrays_in(file.content, format), inputs))
+        else:
+            pieces.append(new_tables.of_table(file.content, format, inputs, options))
+    return _joined(path, files, pieces, notes) if path.is_dir() else pieces[0]
+
+
+def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes: list[str]) -> Rows:
+    """A file's name gives its client, unless its rows name theirs."""
+    clients = [
+        np.repeat(file.client or "", len(rows)) if rows.clients is None else rows.clients
+        for file, rows in zip(files, pieces, strict=True)
+    ]
+    return Rows(
+        str(folder),
+        {
+            name: np.concatenate([each.columns[name] for each in pieces])
+            for name in pieces[0].columns
+        },
+        np.concatenate([each.skipped for each in pieces]),
+        np.concatenate(clients) if any(each[0] for each in clients) else None,
+        np.repeat([each.origin for each in files], list(map(len, pieces))),
+        [*notes, *(note for each in pieces for note in each.notes)],
+    )
+
+
+def _arrays_in(file: Path, format: str) -> Mapping[str, NDArray[Any]]:
+    if format == detect.SQLITE:
+        raise InputError(f"{file} is a database, which can't be predicted for. Save it as an NPZ.")
+    if format == detect.IDX:
+        return {"x": idx.read_idx(idx.idx_pair(file).get("x", file))}
+    return load_arrays(file) if format == detect.NPZ else read_leaf(file)
+
+
+def _of_columns(given: Arrays, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
+    from fedreg.prediction import new_tables
+
+    # A single value is taken for one row's.
+    given.by_name = {name: np.atleast_1d(each) for name, each in given.by_name.items()}
+    is_table = "columns" in inputs["encoding"] or inputs["kind"] == "ratings"
+    if is_table and all(each.ndim == 1 for each in given.by_name.values()):
+        return new_tables.of_table(given, None, inputs, options)
+    return _of_arrays("The data", given.by_name, inputs)
+
+
+def _of_arrays(origin: str, arrays: Mapping[str, NDArray[Any]], inputs: Inputs) -> Rows:
+    table = inputs["encoding"].get("columns", ())
+    if inputs["kind"] == "ratings" or any("shape" not in each for each in table):
+        raise InputError(
+            f"{origin} is no table, but the model needs named columns: "
+            f"{some([each['name'] for each in table] or ['user', 'item'], most=30)}."
+        )
+    named = collections.defaultdict(list)
+    for name in arrays:
+        named[role_of(name)].append(name)
+    splits = [split for split, role in named if role == "x"]
+    split = TEST if TEST in splits else next(iter(splits), None)
+    if len(named[split, "x"]) > 1 or (len(splits) > 1 and split != TEST):
+        raise InputError(f"{origin} holds {some(sorted(arrays))}. Name the rows to score x_test.")
+    columns = {}
+    for name, (_, dtype) in inputs["arrays"].items():
+        if name == "y":
+            continue
+        stored = [*named[split, "x"], None][0] if name == "x" else column_names.match(name, arrays)
+        if stored is None or not arrays[stored].ndim or not len(arrays[stored]):
+            raise InputError(f"{origin} has no rows of {name}. It holds: {some(sorted(arrays))}.")
+        columns[name] = _checked(f"{origin}: {stored}", arrays[stored], np.dtype(dtype))
+    count = len(next(iter(columns.values())))
+    clients = _ids(arrays[named[split, "client"][0]], count) if named[split, "client"] else None
+    if len({count, *(len(each) for each in (*columns.values(), clients) if each is not None)}) > 1:
+        raise InputError(f"The arrays of {origin} must all have one length, which is {count:,}.")
+    notes = [f"Of {origin}, only {named[split, 'x'][0]} is scored."] if len(splits) > 1 else []
+    return Rows(origin, columns, np.zeros(count, bool), clients, notes=notes)
+
+
+def _checked(where: str, values: NDArray[Any], trained: np.dtype[Any]) -> NDArray[Any]:
+    if trained.kind != "i":
+        return checked_features(where, values).reshape(values.shape)
+    if values.dtype.kind not in "iu":
+        raise InputError(f"{where} must hold whole numbers, as in training, not {values.dtype}.")
+    return values.astype(trained)
+
+
+def _ids(given: NDArray[Any], count: int) -> NDArray[Any]:
+    ids = given.ravel() if given.ndim else np.repeat(given, count)
+    is_whole = ids.dtype.kind == "f" and not (ids % 1).any()
+    return (ids.astype(np.int64) if is_whole else ids).astype(str)
+
+
+def _as_trained(rows: Rows, inputs: Inputs) -> NDArray[Any]:
+    """Give `x` the axes and the type that it had in training, or refuse it."""
+    x, axes = rows.columns["x"], inputs["encoding"].get("axes")
+    shape, dtype = inputs["arrays"]["x"]
+    stored = axes["stored"] if axes else shape
+
+    def fits(wanted: Sequence[int]) -> bool:
+        return [n for n in x.shape[1:] if n != 1] == [n for n in wanted if n != 1]
+
+    if axes and fits(stored):
+        x = arranged(x, axes)
+    elif not fits(shape):
+        raise InputError(
+            f"{rows.origin}: an example has the shape {x.shape[1:]}, but the model was trained on "
+            f"{tuple(stored)}. The first axis must count the rows."
+        )
+    if (x.dtype == np.uint8) != (dtype == "uint8"):
+        raise InputError(
+            f"{rows.origin} holds {x.dtype}, but the model was trained on {dtype}. Only uint8 is "
+            f"divided by 255, so their scales would differ. Give the rows as {dtype}."
+        )
+    if span := inputs["range"]:
+        low, high = span
+        margin = WIDER * (high - low)
+        if x.min() < low - margin or x.max() > high + margin:
+            rows.notes.append(
+                f"Warning: the rows run from {x.min():g} to {x.max():g}, but those of training "
+                f"from about {low:g} to {high:g}. Are they in the same units?"
+            )
+    return np.array(x.reshape(len(x), *shape), dtype, order="C")

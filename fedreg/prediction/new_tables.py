@@ -1,0 +1,198 @@
+"""Encoding a new table's columns as the training table's were. They are found by their names."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data import column_names, ratings
+from fedreg.data.encoding import EncodedColumn, Encoding
+from fedreg.data.formats import detect
+from fedreg.data.formats.images import table_of_images
+from fedreg.data.formats.libsvm import read_libsvm
+from fedreg.data.labels import bare, some
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import Shard
+from fedreg.data.table_files import load_table
+from fedreg.data.tables import images, numerals
+from fedreg.data.tables.cells import Cells
+from fedreg.data.tables.columns import clients_in
+from fedreg.data.tables.table import Table, distinct, is_list, text_of
+from fedreg.errors import InputError
+from fedreg.prediction.description import Inputs
+from fedreg.prediction.rows import Rows
+from fedreg.protocol import Arrays
+
+
+class _Options(ReadOptions):
+    """New rows may lack the label, by which a header is otherwise known."""
+
+    headings: frozenset[str] = frozenset()
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        return any(cell and column_names.key(cell) in self.headings for cell in cells)
+
+
+def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
+    """Return some images' files as rows. A folder between the top and the classes is a client."""
+    table = table_of_images(origin, files)
+    columns, names = (
+        {"x": _images(table, "image", inputs)},
+        np.array([str(f.content) for f in files]),
+    )
+    return Rows(origin, columns, np.zeros(table.rows, bool), clients_in(table, "client"), names)
+
+
+def of_table(
+    data: Path | Arrays, format: str | None, inputs: Inputs, settings: Mapping[str, Any]
+) -> Rows:
+    """Return the rows of one table. `settings` override the options that the run read with."""
+    encoding = inputs["encoding"]
+    origin = str(data) if isinstance(data, Path) else "The data"
+    if "columns" not in encoding and inputs["kind"] != "ratings":
+        shape = inputs["arrays"].get("x", ((),))[0]
+        raise InputError(
+            f"{origin} is a table, but the model was trained on arrays of the shape "
+            f"{tuple(shape)}. Give the rows as an array, such as x in an NPZ file."
+        )
+    names = encoding.get("headings") or [name for each in ratings.HEADINGS for name in each]
+    # A heading that the table repeats must not count, since a label's may not be repeated.
+    headings = frozenset(column_names.key(each) for each in names if f"{each}.1" not in names)
+    options = _Options(**{**encoding.get("options", {}), **settings}, headings=headings)
+    if inputs["kind"] == "ratings":
+        return _ratings(load_table(data, options, format, ratings.UNHEADED), inputs)
+    if format == detect.LIBSVM:
+        assert isinstance(data, Path)
+        (table,) = read_libsvm([data], options.encoding, [], encoding.get("sparse"))
+    else:
+        table = load_table(data, options, format)
+    if format == detect.TEXT and options.header == "false":
+        _name_by_place(table, encoding)
+    wanted = [each["name"] for each in encoding["columns"]]
+    found = column_names.matched(wanted, table.columns)
+    if lacked := [repr(name) for name in wanted if name not in found]:
+        raise InputError(
+            f"{origin} lacks the column(s) {some(lacked, most=20)}, which the model needs. It has: "
+            f"{some(list(table.columns), most=20)}."
+        )
+    rows = Rows(origin, {}, np.zeros(table.rows, bool), _clients(table, encoding))
+    reader = _Reader(table, options, inputs, rows)
+    pieces = [reader.read(found[each["name"]], each) for each in encoding["columns"]]
+    rows.columns["x"] = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+    rows.notes[:0] = table.notes
+    return rows
+
+
+class _Reader:
+    def __init__(self, table: Table, options: ReadOptions, inputs: Inputs, rows: Rows) -> None:
+        self._table, self._missing, self._inputs, self._rows = table, options.missing, inputs, rows
+        self._cells = Cells(table, options.decimal)
+
+    def read(self, name: str, column: EncodedColumn) -> NDArray[Any]:
+        """Return one column's features."""
+        if "categories" in column:
+            return self._one_hot(name, column["categories"])
+        cells = self._table.columns[name]
+        if images.holds_images(cells):
+            return _images(self._table, name, self._inputs)
+        values: Any = (self._cells.lists if is_list(cells.type) else self._cells.numbers)(name)
+        values = values[:, None] if values.ndim == 1 else values
+        shape = tuple(column["shape"]) if "shape" in column else (len(column["offsets"]),)
+        if values.shape[1:] != shape:
+            problem = f"a cell has the shape {values.shape[1:]}, but in training it had {shape}."
+            raise self._table.fault(0, name, problem)
+        self._note_blanks(name, np.isnan(values).reshape(len(values), -1).any(axis=1), column)
+        if "offsets" in column:
+            return np.asarray(values - column["offsets"], np.float32)
+        values, dtype = np.nan_to_num(values), self._inputs["arrays"]["x"][1]
+        # Values that are no pixels keep a type that is then refused.
+        is_kept = dtype != "uint8" or (values == values.astype(np.uint8)).all()
+        return np.asarray(values, dtype if is_kept else np.float32)
+
+    def _note_blanks(self, name: str, blank: NDArray[Any], column: EncodedColumn) -> None:
+        if not blank.any():
+            return
+        if self._missing == "drop":
+            self._rows.skipped |= blank
+        elif self._missing == "mean" and "offsets" in column:
+            self._rows.notes.append(
+                f"{blank.sum():,} missing value(s) of {name!r} take the training mean."
+            )
+        else:
+            advice = "Set missing=mean to fill such cells, or missing=drop to skip their rows."
+            raise self._table.fault(blank.argmax(), name, f"the value is missing. {advice}")
+
+    def _one_hot(self, name: str, categories: list[str]) -> NDArray[Any]:
+        cells, places = distinct(text_of(self._table, name, self._table.columns[name]))
+        numbers = _places_among(cells, categories)
+        if unknown := [cell or "(blank)" for cell, n in zip(cells, numbers, strict=True) if n < 0]:
+            self._rows.notes.append(
+                f"Warning: in {(numbers[places] < 0).sum():,} row(s), {name!r} has a value that "
+                f"training never saw, which counts as none of its categories: {some(unknown)}."
+            )
+        return np.asarray(numbers[places, None] == np.arange(len(categories)), np.float32)
+
+
+def _places_among(cells: Sequence[str], known: Sequence[str]) -> NDArray[Any]:
+    """Return each cell's place among known texts, or -1. `True` is `true`, and `2.0` is `2`."""
+
+    def plain(text: str) -> object:
+        return numerals.readings(text).get("point", bare(text))
+
+    exact = {text: place for place, text in enumerate(known)}
+    alike: dict[object, int] = {}
+    for place, text in enumerate(known):
+        alike[plain(text)] = -1 if plain(text) in alike else place
+    normal = (unicodedata.normalize("NFC", cell) for cell in cells)
+    return np.array([exact.get(cell, alike.get(plain(cell), -1)) for cell in normal], int)
+
+
+def _images(table: Table, name: str, inputs: Inputs) -> NDArray[Any]:
+    """Decode images at the size and in the colours of training."""
+    shape, dtype = inputs["arrays"].get("x", ((), ""))
+    if dtype != "uint8" or len(shape) not in (2, 3) or list(shape[2:]) not in ([], [1], [3]):
+        raise InputError(f"{table.origin} holds images, but the model wasn't trained on pixels.")
+    return images.decoded(table, name, (*shape, 1)[:3])
+
+
+def _name_by_place(table: Table, encoding: Encoding) -> None:
+    """Without a header, the columns must be those of training, with or without the label."""
+    whole = encoding["headings"]
+    unlabelled = [name for name in whole if name != encoding["label"]]
+    if len(table.columns) not in (len(whole), len(unlabelled)):
+        raise InputError(
+            f"{table.origin} has no header and {len(table.columns)} columns, but training had "
+            f"{len(whole)} with the label."
+        )
+    names = whole if len(table.columns) == len(whole) else unlabelled
+    table.columns = dict(zip(names, table.columns.values(), strict=True))
+
+
+def _clients(table: Table, encoding: Encoding) -> NDArray[Any] | None:
+    features = {each["name"] for each in encoding["columns"]}
+    free = [name for name in table.columns if name not in features]
+    named = column_names.match(encoding["client"] or "", free)
+    sure = column_names.obvious(table.origin, column_names.CLIENTS[:1], free, "Rename one.")
+    # A blank id is no fault here, since a global model has no use for it.
+    return Cells(table, "point").ids(name) if (name := named or sure) else None
+
+
+def _ratings(table: Table, inputs: Inputs) -> Rows:
+    user, item = (
+        column_names.obvious(table.origin, [names], table.columns, "Rename one.")
+        for names in ratings.HEADINGS[:2]
+    )
+    if item is None:
+        raise InputError(
+            f"{table.origin} lacks the column 'item'. It has: {some(list(table.columns))}."
+        )
+    cells = Cells(table, "point")
+    known = inputs["encoding"].get("items") or list(map(str, range(inputs["spec"]["items"])))
+    ids, places = cells.distinct_ids(item)
+    numbers = _places_among(ids.tolist(), known)[places]
+    columns = {"item": np.maximum(numbers, 0).astype(np.int32)}
+    users = cells.ids(user) if user else None
+    return Rows(table.origin, columns, numbers < 0, users, notes=table.notes)

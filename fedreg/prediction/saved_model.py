@@ -1,0 +1,150 @@
+"""Making a run's model again from its folder, in this process and on the CPU."""
+
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from fedreg.config.core_options import RunOptions
+from fedreg.engine.backend import Backend
+from fedreg.engine.blame import Blame
+from fedreg.errors import InputError, NewerFormat, NotOnBackend
+from fedreg.prediction.description import Description, Inputs
+from fedreg.protocol import Context, DataSpec, Tensors, Tree
+from fedreg.registry import catalog, serialize
+from fedreg.registry.catalog import Catalog
+from fedreg.registry.model_function import ModelFunction
+from fedreg.results import files
+from fedreg.results.record import RunRecord
+from fedreg.saving import sha256_of
+from fedreg.simulation.build import initial_weights
+
+
+class SavedModel:
+    """A run's model, with the server's weights."""
+
+    def __init__(self, run: RunRecord) -> None:
+        self._run, self.id, self.notes = run, run["id"], list[str]()
+        self._hashes = self._json(self._found(files.MANIFEST))["files"]
+        if files.MODEL not in self._hashes:
+            raise InputError(
+                f"The run {run['id']} is from an earlier fedreg, which saved its weights but not "
+                "the model's description, the class names, or the columns' scaling and categories. "
+                "To get those, run its fedreg bench again, without reuse=any-code."
+            )
+        self.inputs: Inputs = self._json(self.checked(files.INPUTS))
+        self.description: Description = self._json(self.checked(files.MODEL))
+        stored = self.inputs["spec"]
+        spec = DataSpec(**{**stored, "input_shape": tuple(stored["input_shape"])})
+        # It stays while the model does, since a model may import its neighbours at any time.
+        self._scratch = tempfile.TemporaryDirectory(prefix="fedreg-model-")
+        self.backend, model, self.blame = self._make(spec)
+        options = RunOptions(local=self.description["local"])
+        self.initial, kinds = initial_weights(model, self.blame, spec, options, run["seed"])
+        self.weights = self.fitting(safetensors.numpy.load_file(self.checked(files.WEIGHTS)))
+        self.local = [name for name, kind in kinds.items() if kind.startswith("local")]
+        if lacked := sorted(kinds.keys() - self.weights.keys() - set(self.local)):
+            raise self._changed(lacked[0])
+        self.ctx = Context(
+            xp=self.backend.xp,
+            device="cpu",
+            round=self.backend.put(np.int32(0)),
+            population=run["data"]["clients"],
+            cohort_size=run["data"]["clients"],
+            data=spec,
+            model=model,
+            kinds=kinds,
+            grad=self.backend.grad,
+        )
+
+    def eager(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """Return a function that takes NumPy arrays too. It isn't worth compiling for one use."""
+        return lambda *arguments: function(*self.backend.put(arguments))
+
+    def has(self, name: str) -> bool:
+        """Return whether the run saved a file."""
+        return name in self._hashes
+
+    def checked(self, name: str) -> Path:
+        """Return one of the run's files, if it is as it was saved."""
+        if sha256_of(path := self._found(name)) != self._hashes[name]:
+            raise InputError(f"{path} is damaged: its checksum differs from that in run.json.")
+        return path
+
+    def fitting(self, weights: Mapping[str, Any]) -> Tensors:
+        """Return saved weights on the back end, if the model still has such weights."""
+        for name, value in weights.items():
+            if name not in self.initial or self.initial[name].shape != value.shape:
+                raise self._changed(name)
+        return dict(self.backend.put(dict(weights)))
+
+    def _changed(self, name: str) -> InputError:
+        return InputError(f"The run's weight {name} doesn't fit {self.blame.labels['model']} now.")
+
+    def _found(self, name: str) -> Path:
+        if (path := files.file_of(self._run, name)) is None:
+            lacked = Path(self._run["home"], files.RUNS, str(self._run["id"]), name)
+            raise InputError(f"{lacked} is missing. A model needs its run's whole folder.")
+        return path
+
+    @staticmethod
+    def _json(path: Path) -> Any:
+        try:
+            stored = json.loads(path.read_bytes())
+            is_newer = stored["format"] > files.FORMAT
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}).") from error
+        if is_newer:
+            raise NewerFormat(path, stored["format"], files.FORMAT)
+        return stored
+
+    def _make(self, spec: DataSpec) -> tuple[Backend, Any, Blame]:
+        """Make the model on the run's back end, or on another that has it if that can't be used."""
+        known, described = catalog.load(), self.description
+        models, name = known, described["name"]
+        if described["source"]:
+            models = Catalog([serialize.unpack(described["source"], Path(self._scratch.name))])
+        elif described["plugin"]["package"] == "fedreg":
+            name = known.built_in_name("model", name)
+        problem = InputError("No back end is installed.")
+        for backend_name in self._backends(known):
+            try:
+                found = models.find("model", name, backend_name)
+                blame = Blame({"model": str(found)})
+                backend = known.find("backend", backend_name).load()("cpu", owns_process=False)
+                with blame("model", "being made"):
+                    model = found.load()(**described["options"])
+                    if isinstance(model, ModelFunction):
+                        model = model.build(
+                            str(found), backend, backend_name, spec, self._run["seed"]
+                        )
+            except NotOnBackend as error:
+                problem = error
+                continue
+            if not found.plugin.is_built_in and found.plugin.source != _source_of(described):
+                self.notes.append(
+                    f"Warning: the model was trained with {_source_of(described)}, and is now from "
+                    f"{found.plugin.source}."
+                )
+            return backend, model, blame
+        raise InputError(f"{problem} The run was on {self._run['backend']}.")
+
+    def _backends(self, known: Catalog) -> list[str]:
+        """Return those that can run in this process, the nearest to the run's own first."""
+        names, own = known.names("backend"), self._run["backend"]
+        nearest = [own, known.find("backend", own).entry.framework] if own in names else []
+        return [
+            name
+            for name in dict.fromkeys([*nearest, *catalog.DEFAULT_BACKENDS])
+            if name in names
+            and not known.find("backend", name).entry.python
+            and not known.missing(name)
+        ]
+
+
+def _source_of(described: Description) -> str:
+    return "{package} {version}".format(**described["plugin"]).strip()

@@ -1,0 +1,140 @@
+"""Scoring new rows: each with its client's scale and its client's model, where those differ."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.encoding import READ_AGAIN
+from fedreg.data.labels import some
+from fedreg.data.scaling import Scale
+from fedreg.errors import InputError, suggest
+from fedreg.prediction.new_rows import read_rows
+from fedreg.prediction.rows import Rows
+from fedreg.prediction.saved_model import SavedModel
+from fedreg.protocol import Tensors
+from fedreg.results.files import PERSONAL
+from fedreg.simulation import personal_file
+from fedreg.simulation.inference import WIDEST, Inference
+
+
+class Scored(NamedTuple):
+    """Some rows, with the model's `predictions` for them. Those of a skipped row are NaN."""
+
+    rows: Rows
+    predictions: NDArray[Any]
+
+
+class RowScorer:
+    """Predicts with one run's model."""
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved, self._inputs, self._id, ctx = saved, saved.inputs, saved.id, saved.ctx
+        has_statistics = ctx.select(ctx.kinds, "statistic", "local-statistic")
+        pads = saved.description["padding"] and not has_statistics
+        self._inference = Inference(ctx, saved.blame, lambda _, call, __: saved.eager(call), pads)
+
+    def score(self, given: Any, client: str | int | None, options: Mapping[str, Any]) -> Scored:
+        """Read some rows, and predict. The arguments are those of `TrainedModel.predict`."""
+        if self._inputs["kind"] == "generation":
+            raise InputError(
+                f"The run {self._id} is a generator, which predicts nothing. Draw samples."
+            )
+        if unknown := sorted(options.keys() - READ_AGAIN):
+            raise InputError(
+                f"{unknown[0]} is no option of reading new rows. {suggest(unknown[0], READ_AGAIN)}"
+            )
+        rows = read_rows(given, self._inputs, options)
+        rows.notes[:0] = self._saved.notes
+        if client is not None:
+            rows.clients = np.repeat(str(client), len(rows))
+        classes = self._saved.ctx.data.classes
+        shape, dtype = self._inputs["arrays"].get("y", ((), "float32"))
+        columns = {**rows.columns, "y": np.zeros((len(rows), *shape), dtype)}
+        predictions = np.full((len(rows), classes) if classes else len(rows), np.nan)
+        is_scored = ~rows.skipped
+        groups = list(self._groups(rows, np.flatnonzero(is_scored), client is not None))
+        most = min(WIDEST, max((len(places) for _, places in groups), default=1))
+        for id, places in groups:
+            self._scale(rows, id, places)
+            weights = self._weights(rows, id)
+            predictions[places] = self._inference.predictions(weights, columns, places, most)
+        if (odd := is_scored & ~np.isfinite(predictions).reshape(len(rows), -1).all(1)).any():
+            raise InputError(
+                f"{rows.origin}: the model's output for row {odd.argmax() + 1:,} is not finite. "
+                "Are its values far larger than those of training?"
+            )
+        if skipped := rows.skipped.sum():
+            why = "an item that training lacked" if "item" in columns else "a missing value"
+            rows.notes.append(f"Warning: {skipped:,} row(s) with {why} have no prediction.")
+        return Scored(rows, predictions)
+
+    def _groups(
+        self, rows: Rows, places: NDArray[Any], is_chosen: bool
+    ) -> Iterator[tuple[str | None, NDArray[Any]]]:
+        """Yield the rows by client, if the client makes a difference."""
+        scaling = self._inputs["encoding"].get("scaling")
+        matters = bool(self._personal[1] or (scaling and scaling["clients"]))
+        if is_chosen and not matters:
+            rows.notes.append("All clients share one model, so the client makes no difference.")
+        if rows.clients is not None and matters:
+            ids, owners = np.unique(rows.clients[places], return_inverse=True)
+            pieces = np.split(
+                places[np.argsort(owners, kind="stable")], np.bincount(owners).cumsum()
+            )
+            yield from zip(ids.tolist(), pieces, strict=False)
+        elif len(places):
+            yield None, places
+
+    def _scale(self, rows: Rows, id: str | None, places: NDArray[Any]) -> None:
+        if not (scaling := self._inputs["encoding"].get("scaling")):
+            return
+        known, default, x = scaling["clients"], scaling["default"], rows.columns["x"]
+        is_by_client = any(each["factor"] for each in known.values())
+        if is_by_client and id not in known and (id is not None or not default):
+            raise _no_such_client(rows, id, "scale", known)
+        scale = known.get(id or "", default)
+        assert scale is not None
+        Scale.from_json(scale, scaling["places"]).apply(x, places)
+        x.reshape(len(x), -1)[np.ix_(places, np.array(scaling["unseen"], int))] = 0
+
+    def _weights(self, rows: Rows, id: str | None) -> Tensors:
+        saved, (index, names) = self._saved, self._personal
+        if names and id in index:
+            own = personal_file.read_row(self._personal_file, names, index[id])
+            return {**saved.weights, **saved.fitting(own)}
+        if names and (id is not None or saved.local):
+            raise _no_such_client(rows, id, "model", index)
+        is_unsaved = saved.description["is_personal"] and not saved.has(PERSONAL)
+        if saved.local or (is_unsaved and rows.clients is not None):
+            raise InputError(
+                f"The run {self._id} saved no client's own weights. Run it again with "
+                "evaluation=personal and save_personal=true."
+            )
+        if names or is_unsaved:
+            rows.notes.append(
+                "Warning: the rows name no client, so the global model is used, and not the "
+                "personal ones that the run was scored with."
+            )
+        return saved.weights
+
+    @functools.cached_property
+    def _personal_file(self) -> Path:
+        return self._saved.checked(PERSONAL)
+
+    @functools.cached_property
+    def _personal(self) -> tuple[dict[str, int], list[str]]:
+        return (
+            personal_file.index_of(self._personal_file) if self._saved.has(PERSONAL) else ({}, [])
+        )
+
+
+def _no_such_client(rows: Rows, id: str | None, what: str, known: Mapping[str, Any]) -> InputError:
+    problem = "names no client" if id is None else f"has the unknown client {id!r}"
+    return InputError(
+        f"{rows.origin} {problem}, but each client has its own {what}. Name one, in a column or "
+        f"with --client: {some(list(known), most=12)}."
+    )

@@ -1,0 +1,73 @@
+"""What a task's figures share: their size, their legend, and each row's look."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from fedreg.printing import one_line
+from fedreg.report import palette
+from fedreg.report.summary import TaskSummary
+
+WIDTH, HEIGHT, LINE = 4.4, 2.9, 0.165
+"""In inches: a figure, without its legend, and a line of the legend."""
+
+
+class Drawing(NamedTuple):
+    """A figure, in both formats."""
+
+    name: str
+    caption: str
+    svg: bytes
+    pdf: bytes
+
+
+def saved(name: str, caption: str, figure: Figure) -> Drawing:
+    """Return a finished figure in both formats."""
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.set_layout_engine("none")  # It is laid out now, which is half the work.
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Drawing(name, caption, svg.getvalue(), pdf.getvalue())
+
+
+def nth(choices: Sequence[str], item: str, items: Sequence[str]) -> str:
+    """Return the colour, marker or dashes of one of some items."""
+    return choices[items.index(item) % len(choices)]
+
+
+def labels_and_backends(summary: TaskSummary) -> tuple[list[str], list[str]]:
+    """Return those of the rows that ran, each once."""
+    shown = [
+        (n, row)
+        for n, row in zip(summary.marked_labels, summary.rows, strict=True)
+        if row.group.first["data"]
+    ]
+    backends = (row.group.first["backend"] for _, row in shown)
+    return list(dict.fromkeys(label for label, _ in shown)), list(dict.fromkeys(backends))
+
+
+def look_of(label: str, labels: Sequence[str]) -> dict[str, Any]:
+    """Return a row's colour and marker."""
+    colour, marker = (nth(each, label, labels) for each in (palette.COLOURS, palette.MARKERS))
+    return {"color": colour, "marker": marker, "markersize": 4}
+
+
+def add_legend(figure: Figure, keys: Sequence[tuple[str, Any]], height: float) -> None:
+    """Put a legend below a figure, which is `height` inches tall without it."""
+    texts = [textwrap.fill(one_line(text), 62) for text, _ in keys]
+    columns = max(1, min(3, 66 // (max(map(len, texts)) + 8)))
+    rows = -(-sum(text.count("\n") + 1 for text in texts) // columns)
+    figure.set_size_inches(WIDTH, height + LINE * rows)
+    legend = figure.legend(
+        [handle for _, handle in keys],
+        ["."] * len(keys),  # A label that starts with an underscore would be left out.
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+    )
+    for shown, text in zip(legend.get_texts(), texts, strict=True):
+        shown.set_text(text)

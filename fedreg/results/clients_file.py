@@ -1,0 +1,50 @@
+"""clients.csv: each client's numbers of rows, and its metrics in a run's last round."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from fedreg.printing import inert
+from fedreg.results.files import CLIENTS, file_of
+from fedreg.results.record import RunRecord
+
+Figures: TypeAlias = Mapping[str, Mapping[str, float | None]]
+"""By a client's id, its columns. All clients have the same."""
+
+
+class ClientScore(NamedTuple):
+    """One client that has test rows."""
+
+    test_examples: int
+    score: float | None
+
+
+def dump(figures: Figures) -> bytes:
+    """Return the file's content. A figure that is undefined, or not finite, is blank."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["client", *map(inert, next(iter(figures.values())))])
+    for id, own in figures.items():
+        cells = (each if each is not None and math.isfinite(each) else "" for each in own.values())
+        writer.writerow([inert(id), *cells])
+    return text.getvalue().encode()
+
+
+def scores_in(run: RunRecord, metric: str) -> dict[str, ClientScore]:
+    """Return one metric by client, or nothing if the run has no readable file with it."""
+    if (path := file_of(run, CLIENTS)) is None:
+        return {}
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            found = {
+                row["client"]: ClientScore(
+                    int(row["test_examples"]), float(row[metric]) if row[metric] else None
+                )
+                for row in csv.DictReader(file)
+            }
+    except (OSError, ValueError, KeyError, TypeError, csv.Error):
+        return {}
+    plain = {id: id[1:] if id.startswith("'") and inert(id[1:]) == id else id for id in found}
+    return {plain[id]: each for id, each in found.items() if each.test_examples}
