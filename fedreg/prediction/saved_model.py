@@ -1,8 +1,9 @@
 """Making a run's model again from its folder, in this process and on the CPU."""
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NewerFormat, NotOnBackend
 from fedreg.prediction.description import Description, Inputs
 from fedreg.protocol import Context, DataSpec, Tensors, Tree
-from fedreg.registry import catalog, serialize
+from fedreg.registry import catalog, serialize, single_file
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.model_function import ModelFunction
 from fedreg.results import files
@@ -40,9 +41,8 @@ class SavedModel:
         self.description: Description = self._json(self.checked(files.MODEL))
         stored = self.inputs["spec"]
         spec = DataSpec(**{**stored, "input_shape": tuple(stored["input_shape"])})
-        # It stays while the model does, since a model may import its neighbours at any time.
-        self._scratch = tempfile.TemporaryDirectory(prefix="fedreg-model-")
-        self.backend, model, self.blame = self._make(spec)
+        with self._models() as models:
+            self.backend, model, self.blame = self._make(models, spec)
         options = RunOptions(local=self.description["local"])
         self.initial, kinds = initial_weights(model, self.blame, spec, options, run["seed"])
         self.weights = self.fitting(safetensors.numpy.load_file(self.checked(files.WEIGHTS)))
@@ -102,13 +102,22 @@ class SavedModel:
             raise NewerFormat(path, stored["format"], files.FORMAT)
         return stored
 
-    def _make(self, spec: DataSpec) -> tuple[Backend, Any, Blame]:
+    @contextlib.contextmanager
+    def _models(self) -> Iterator[Catalog]:
+        """Yield the catalog that has the model. One from a single file runs as it was saved."""
+        if not (source := self.description["source"]):
+            yield catalog.load()
+            return
+        with (
+            tempfile.TemporaryDirectory(prefix="fedreg-model-") as scratch,
+            single_file.isolated(source, Path(scratch)) as origin,
+        ):
+            yield Catalog([serialize.unpack(origin, Path(scratch))])
+
+    def _make(self, models: Catalog, spec: DataSpec) -> tuple[Backend, Any, Blame]:
         """Make the model on the run's back end, or on another that has it if that can't be used."""
-        known, described = catalog.load(), self.description
-        models, name = known, described["name"]
-        if described["source"]:
-            models = Catalog([serialize.unpack(described["source"], Path(self._scratch.name))])
-        elif described["plugin"]["package"] == "fedreg":
+        known, described, name = catalog.load(), self.description, self.description["name"]
+        if described["plugin"]["package"] == "fedreg":
             name = known.built_in_name("model", name)
         problem = InputError("No back end is installed.")
         for backend_name in self._backends(known):

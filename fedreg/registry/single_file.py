@@ -4,13 +4,14 @@ A file and the modules beside it that it imports are read once, and workers run 
 need no shared file system, and an edit during a study changes nothing.
 """
 
+import contextlib
 import hashlib
 import importlib.util
 import json
 import pkgutil
 import symtable
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -58,6 +59,26 @@ def settled(origin: Origin, scratch: Path) -> Origin:
         (folder / path).write_bytes(text.encode(errors="surrogateescape"))
     importlib.invalidate_caches()
     return {**origin, "folder": str(folder)}
+
+
+@contextlib.contextmanager
+def isolated(origin: Origin, scratch: Path) -> Iterator[Origin]:
+    """Yield an origin whose neighbours are as they were, whatever this process has imported."""
+    origin = settled(origin, scratch)
+    tops = {Path(path).parts[0].removesuffix(".py") for path in json.loads(origin["beside"])}
+
+    def taken_out() -> dict[str, ModuleType]:
+        return {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in tops}
+
+    modules, paths, folders = taken_out(), list(sys.path), set(_folders)
+    sys.path[:0] = [origin.get("folder") or str(Path(origin["file"]).parent)] if tops else []
+    try:
+        yield origin
+    finally:
+        taken_out()
+        sys.modules.update(modules)
+        sys.path[:] = paths
+        _folders.intersection_update(folders)
 
 
 def plugin(origin: Origin) -> Plugin:

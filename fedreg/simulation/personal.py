@@ -1,6 +1,5 @@
 """Each client's own model: the weights that it keeps, and what fine-tuning makes of them."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -109,19 +108,21 @@ def own_weights(training: Program, weights: Tensors, state: Tree, builder: Round
 
 def unused_weights_notes(training: Program, builder: RoundBuilder, is_personal: bool) -> list[str]:
     """Say so if clients keep weights that the score doesn't use."""
-    state, own = training.client.initial_state, {}
     if not training.client.keeps_state:
         return []
-    # A class that is older than this method may have a helper of its name.
-    with contextlib.suppress(PartError):
+    state, update = training.client.initial_state, type(training.parts.client_update)
+    is_declared = update.own_weights is not ClientUpdate.own_weights
+    try:
         own = own_weights(training, training.initial_state.weights, state, builder)
+    except PartError:  # A class that is older than this method may have a helper of its name.
+        own, is_declared = {}, False
     notes = []
     if own and not is_personal:
         notes.append(
             f"Warning: each client keeps its own {some(list(own), most=4)}, which this score "
             "doesn't use. To score each client with its own model, set evaluation=personal."
         )
-    if type(training.parts.client_update).own_weights is not ClientUpdate.own_weights:
+    if is_declared:
         return notes
     used = set(map(id, own.values()))
     arrays = [each for each in tree.leaves(state) if id(each) not in used]

@@ -14,6 +14,7 @@ from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.engine.plan import Plan, Work
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
+from fedreg.protocol.model import BATCH_NORM
 from fedreg.registry.catalog import Catalog
 from fedreg.simulation.rounds import Simulation
 from fedreg.simulation.state import State
@@ -168,7 +169,7 @@ class Case:
         self.changed: list[str] = []
         """The methods that altered their arguments."""
         self._is_scored = "evaluation" in self.config.roles and bool(
-            target.roles & {"evaluation", "model"}
+            target.roles & {"evaluation", "model", "metric"}
         )
 
     def resolve(self, task_kind: Any, **changes: Any) -> tuple[RunConfig, set[str]]:
@@ -176,6 +177,16 @@ class Case:
         toy, settings = PartConfig("toy", TOYS[task_kind]), self._settings | changes
         recipe = self.target.recipe
         config, used, _ = resolve(self._known, recipe, self.backend, toy, settings, for_bench=True)
+        if (
+            config.scored_model == "personal"
+            and config.parts["model"].name == "linear"
+            and "model" not in settings
+        ):
+            # A model that is all head would leave most of such an algorithm untried.
+            deeper = {"model": "mlp", "batch_norm": BATCH_NORM in (config.run.local or "")}
+            config, used, _ = resolve(
+                self._known, recipe, self.backend, toy, deeper | settings, for_bench=True
+            )
         if reason := config.misfit(toy):
             raise InputError(reason)
         return config.for_population(POPULATION), set(used)

@@ -8,6 +8,7 @@ import numpy as np
 from fedreg.engine.program.validation import UnstableState
 from fedreg.errors import InputError, NotOnBackend, PartError, shortened
 from fedreg.protocol import StreamingAggregator
+from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.testing import spies
 from fedreg.testing.case import ROUNDS, Case
@@ -150,6 +151,8 @@ def statistics(case: Case) -> str | None:
         raise NotApplicable
     try:
         process = case.changing(model=WithStatistic(), aggregator="mean", attack="none")
+        if process.ctx.kinds["statistic"] != "statistic":
+            raise NotApplicable  # It is local.
         found = float(process.rounds(2).end.weights["statistic"][0])
     except InputError:
         raise NotApplicable from None  # It refuses such a model, which is fair.
@@ -221,6 +224,26 @@ def effect(case: Case) -> str | None:
     )
 
 
+def direction(case: Case) -> str | None:
+    if "metric" not in case.target.roles or not is_computed(
+        case.config.parts["metric"].declaration
+    ):
+        raise NotApplicable
+    metric, classes = case.config.parts["metric"].make(), case.process.data.spec.classes
+    labels = np.arange(30) % (classes or 5)
+    right = 0.9 * np.eye(classes)[labels] + 0.1 / classes if classes else 1.0 + labels
+    labels = labels if classes else right
+    good, bad = (metric.compute(labels, each) for each in (right, np.roll(right, 1, axis=0)))
+    if good is None or bad is None or not np.isfinite([good, bad]).all():
+        return "It gives no number for 30 ordinary rows. Return None only where it is undefined."
+    if good == bad or (good > bad) == (metric.better == "higher"):
+        return None
+    return (
+        f"Right predictions score {good:.3g} and wrong ones {bad:.3g}, so tuning would choose the "
+        f"worst setting. Set better = {'lower' if metric.better == 'higher' else 'higher'!r}."
+    )
+
+
 def agreement(case: Case, first: Case) -> str | None:
     """Compare with the first back end."""
     ours, theirs = case.trajectory, first.trajectory
@@ -251,4 +274,7 @@ CHECKS: dict[str, Callable[[Case], str | None]] = {
     "tables": tables,
     "learning": learning,
     "effect": effect,
+    "direction": direction,
 }
+OF_A_METRIC = ("determinism", "direction")
+"""The others are about training, in which a metric has no part."""

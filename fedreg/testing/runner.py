@@ -134,7 +134,8 @@ def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: 
         if failure:
             continue
         for name, check in checks.CHECKS.items():
-            report.run(backend, name, functools.partial(check, case))
+            if case.target.roles != {"metric"} or name in checks.OF_A_METRIC:
+                report.run(backend, name, functools.partial(check, case))
         if first:
             report.run(backend, "agreement", functools.partial(checks.agreement, case, first))
             if report.problems[backend].get("agreement", "") is None:

@@ -7,7 +7,10 @@ import pytest
 
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
-    names = "fedadagrad fedadam fedavg fedprox fedsgd fedyogi flars gan reconstruction scaffold"
+    names = """
+        ditto fedadagrad fedadam fedavg fedbabu fedbn feddyn fedper fedprox fedrep fedsgd fedyogi
+        flars gan lg-fedavg local-only moon reconstruction scaffold
+    """
     assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
         *((name, ["jax", "tf", "tff"]) for name in names.split()),
         *((name, ["tff"]) for name in ("tff-fedavg", "tff-reconstruction")),

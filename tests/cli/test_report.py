@@ -65,7 +65,7 @@ def test_the_page_holds_all_that_it_shows_and_names_stay_text(cli, awkward):
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^#"][^"]*)', page)} == {"data:"}
     figures = sorted(Path("out/figures").iterdir())
     assert [file.name.rpartition("-")[2] for file in figures[::2]] == [
-        f"{name}.pdf" for name in ("bytes", "rounds", "seconds", "speed")
+        f"{name}.pdf" for name in ("bytes", "loss", "rounds", "seconds", "speed")
     ]
     xml.etree.ElementTree.parse(figures[1])
     assert "<!-- _[x]|*y* $" in figures[1].read_text()

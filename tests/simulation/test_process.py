@@ -28,6 +28,9 @@ def test_every_test_row_counts_once_across_blocks_and_short_batches(backend):
         "accuracy": 1 / 1100,
         "loss": pytest.approx(loss),
         "baseline_accuracy": 1099 / 1100,
+        "balanced_accuracy": 0.5,
+        "macro_f1": pytest.approx(1 / 1101),  # Class 0 has 2 / (1 + 1100), and class 1 has 0.
+        "auroc": 0.5,
     }
 
 

@@ -33,6 +33,16 @@ class Digits(Task):
         "fedadagrad.client_lr": 0.1,
         "fedadagrad.server_lr": 0.03,
         "scaffold.client_lr": 0.1,
+        "feddyn.client_lr": 0.1,
+        "feddyn.mu": 0.001,
+        "moon.mu": 0.1,
+        "local-only.client_lr": 0.2,
+        "fedper.client_lr": 0.2,
+        "lg-fedavg.client_lr": 0.1,
+        "fedrep.client_lr": 0.1,
+        "fedbabu.finetune_lr": 0.003,
+        "ditto.client_lr": 0.1,
+        "ditto.mu": 1.0,
     }
     clients = 30
 

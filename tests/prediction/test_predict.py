@@ -1,0 +1,291 @@
+"""Predicting for new rows, from a folder of results alone."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from pytest import approx
+from sklearn.metrics import roc_auc_score
+
+import fedreg
+from tests.data.reading import write
+from tests.helpers import ROOT
+from tests.toys import small_npz
+
+
+def patients(count, seed):
+    rng = np.random.default_rng(seed)
+    site, smokes = rng.integers(3, size=count), rng.choice(["never", "daily", "once"], count)
+    age, dose = rng.normal(50 + 20 * site, 9).round(1), 1e7 + rng.normal(size=count).round(2)
+    risk = (age - 50 - 20 * site) / 9 * np.where(site, 1, -1) + (smokes == "daily") + dose - 1e7
+    columns = {"hospital": np.array(["north", "south", "=west"])[site], "age": age, "dose": dose}
+    ill = np.where(risk + rng.normal(size=count) > 0, "sick", "healthy")
+    return pd.DataFrame(columns | {"smokes": smokes, "outcome": ill})
+
+
+def trained(algorithm="fedavg", backend="numpy", **options):
+    """Return the results, and the test rows. The files that they came from are gone."""
+    test = patients(90, 1)
+    files = [
+        write(f"{n}.csv", t.to_csv(index=False)) for n, t in (("a", patients(150, 0)), ("b", test))
+    ]
+    options = {"model": "linear", "rounds": 3, "data": files[0], "test_data": files[1]} | options
+    assert fedreg.bench(algorithm, backend, out="out", **options).ok
+    for file in files:
+        file.unlink()
+    return fedreg.load(shutil.move("out", "moved")), test
+
+
+@pytest.fixture(autouse=True)
+def _numpy(numpy_backend):
+    pass
+
+
+@pytest.mark.slow_except("numpy")
+@pytest.mark.parametrize(
+    ("algorithm", "on", "options"),
+    [
+        ("fedavg", "numpy", {}),
+        ("ditto", "numpy", {"scaling": "client"}),
+        ("local-only", "numpy", {"finetune_epochs": 1, "clients_per_round": 1, "rounds": 1}),
+        ("fedbn", "jax", {"model": "mlp", "batch_norm": True}),
+        ("fedbabu", "tf", {"model": "mlp", "dropout": 0.2}),
+    ],
+)
+def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm, on, options):
+    results, test = trained(algorithm, on, **options)
+    test[["smokes", "dose", "hospital", "age"]].to_csv("new.csv", index=False)
+    assert cli("predict", "moved", "--data", "new.csv", "--out", "found.csv").returncode == 0
+    found, (run,) = pd.read_csv("found.csv"), results.runs
+    assert list(found) == ["prediction", "probability_healthy", "probability_sick"]
+    assert (found.prediction == test.outcome).mean() == approx(run["metrics"]["accuracy"])
+    area = roc_auc_score(test.outcome == "sick", found.probability_sick)
+    assert area == approx(run["metrics"]["auroc"], abs=1e-12)
+    assert results.model().predict(test).tolist() == found.prediction.tolist()
+
+
+def test_every_form_of_the_rows_gives_the_same_probabilities():
+    results, test = trained()
+    model, rows = results.model(0), test.drop(columns="outcome")[:5]
+    expected = model.predict_proba(test)[:5]
+    rows.to_parquet("rows.parquet")
+    rows.rename(columns=str.upper).to_csv("rows.csv", sep=";", decimal=",", encoding="utf-16")
+    for form in (rows.to_dict("list"), rows.to_dict("records"), "rows.parquet", Path("rows.csv")):
+        np.testing.assert_allclose(model.predict_proba(form), expected, atol=1e-6)
+    assert model.classes == ("healthy", "sick")
+    np.testing.assert_allclose(model.predict_proba(rows.iloc[0].to_dict()), expected[:1], atol=1e-6)
+
+
+def test_faults_in_the_rows_are_named(cli):
+    results, test = trained()
+    model, rows = results.model(), test[:3].copy()
+    for given, message in (
+        (rows.drop(columns="dose"), r"lacks the column\(s\) 'dose'"),
+        (rows.assign(age=[1, None, 3]), "row 1, column 'age': the value is missing"),
+        (rows.assign(age=["1", "old", "3"]), "'old' is not a number"),
+        (np.zeros((3, 5)), "needs named columns: age, dose, smokes"),
+    ):
+        with pytest.raises(fedreg.InputError, match=message):
+            model.predict(given)
+    with pytest.warns(match="'smokes' has a value that training never saw.*pipe"):
+        model.predict(rows.assign(smokes="pipe"))
+    gap, mean = rows.assign(age=[1, None, 3]), patients(150, 0).age.mean()
+    assert model.predict_proba(gap, missing="mean") == approx(model.predict_proba(gap.fillna(mean)))
+    gap.to_csv("gap.csv", index=False)
+    done = cli("predict", "moved", "--data", "gap.csv", "--set", "missing=drop")
+    assert [line == ",," for line in done.stdout.splitlines()] == [False, False, True, False]
+    assert "Warning: 1 row(s) with a missing value have no prediction." in done.stderr
+    assert "overwrite" in cli("predict", "moved", "--data", "gap.csv", "--out", "gap.csv").stderr
+
+
+def test_a_personal_model_needs_a_client_that_it_knows():
+    results, test = trained(["ditto", "local-only", "fedavg"])
+    ditto, alone, fedavg = map(results.model, ("ditto", "local-only", results.runs[2]))
+    north = test[test.hospital == "north"]
+    unnamed = north.drop(columns="hospital")
+    assert ditto.predict_proba(unnamed, "north") == approx(ditto.predict_proba(north))
+    with pytest.warns(match="the global model is used"):
+        assert ditto.predict_proba(unnamed) == approx(fedavg.predict_proba(unnamed))
+    with pytest.raises(fedreg.InputError, match="names no client, but each client has its own"):
+        alone.predict(unnamed)
+    with pytest.raises(fedreg.InputError, match=r"unknown client 'east'.*north, south"):
+        ditto.predict(north, "east")
+    with pytest.raises(fedreg.InputError, match=r"3 runs could be meant.*\n  ditto-numpy"):
+        results.model()
+
+
+def test_personal_weights_that_were_not_saved_are_added_without_training():
+    options = {"data": small_npz(), "model": "linear", "rounds": 2, "out": "out"}
+    without = fedreg.bench("local-only", "numpy", save_personal=False, **options)
+    with pytest.raises(fedreg.InputError, match="save_personal=true"):
+        without.model().predict(np.zeros((1, 3)), client=0)
+    saved = fedreg.bench("local-only", "numpy", **options)
+    assert [each["after_round"] for each in saved.runs[0]["stints"]] == [0, 2]
+    assert saved.model().predict(np.zeros((1, 3)), client=0).dtype == int
+
+
+def test_the_same_numbers_in_other_units_dont_reuse_the_old_scale():
+    def model(unit):
+        data = {"length": unit * np.arange(20.0) % (7 * unit), "label": ["a", "b"] * 10}
+        return fedreg.bench("fedavg", "numpy", data=data, model="linear", rounds=1).model()
+
+    assert model(1).predict_proba({"length": [3]}) == approx(
+        model(4).predict_proba({"length": [12]})
+    )
+
+
+def test_regression_is_in_the_labels_units_and_a_file_may_have_no_header():
+    rows = [(n % 9, 1e9 + 3 * (n % 9) + n % 2, n % 5) for n in range(60)]
+    path = write("a.data", "".join(f"{a},{y:.0f},{b}\n" for a, y, b in rows))
+    options = {"header": False, "label_column": "1", "model": "linear", "rounds": 30}
+    results = fedreg.bench("fedavg", "numpy", "regression", data=path, test_data=path, **options)
+    errors = results.model().predict(write("new.data", "".join(f"{a},{b}\n" for a, _, b in rows)))
+    errors -= [y for _, y, _ in rows]
+    assert np.sqrt(np.mean(errors**2)) == approx(results.runs[0]["metrics"]["rmse"], rel=1e-4)
+    with pytest.raises(fedreg.InputError, match="4 columns, but training had 3"):
+        results.model().predict(write("wide.data", "1,2,3,4\n5,6,7,8\n"))
+
+
+def test_arrays_get_the_axes_of_training_and_must_have_its_type():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(256, size=(40, 3, 5, 6), dtype=np.uint8), rng.choice([7, 300], 40)
+    np.savez("both.npz", x_train=x[:30], y_train=y[:30], x_test=x[30:], y_test=y[30:])
+    results = fedreg.bench("fedavg", "numpy", data="both.npz", model="linear", rounds=2)
+    model, metrics = results.model(), results.runs[0]["metrics"]
+    chances = model.predict_proba("both.npz")
+    assert -np.log(chances[range(10), (y[30:] == 300) * 1]).mean() == approx(metrics["loss"], 1e-5)
+    assert (model.predict(x[30:]) == y[30:]).mean() == approx(metrics["accuracy"])
+    Image.fromarray(np.moveaxis(x[30], 0, -1)).save("one.png")
+    assert model.predict_proba("one.png") == approx(chances[:1], abs=1e-6)
+    for given, message in ((x / 255, "trained on uint8"), (x[0], "first axis must count the rows")):
+        with pytest.raises(fedreg.InputError, match=message):
+            model.predict(given)
+
+
+def test_a_folder_of_images_gives_a_line_for_each_file(cli):
+    for n in range(24):
+        Path("train", "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), (200 * (n % 2), n, 100)).save(f"train/{'ab'[n % 2]}/{n}.png")
+    Path("new").mkdir()
+    for name, red in (("dark", 10), ("red", 220)):
+        Image.new("RGB", (9, 7), (red, 0, 100)).save(f"new/{name}.jpg")
+    fedreg.bench("fedavg", "numpy", data="train", model="linear", rounds=30, clients=1, out="out")
+    lines = list(csv.reader(io.StringIO(cli("predict", "out", "--data", "new").stdout)))
+    assert [line[:2] for line in lines[1:]] == [["new/dark.jpg", "a"], ["new/red.jpg", "b"]]
+
+
+def test_sparse_rows_keep_their_places():
+    write("a.svm", "".join(f"{n % 2} 1:{n % 3} 2:{n % 2} 4:{n % 5}\n" for n in range(30)))
+    model = fedreg.bench("fedavg", "numpy", data="a.svm", model="linear", rounds=2).model()
+    alone, beside = (write(f"{len(t)}.svm", t) for t in ("0 2:1\n", "0 2:1\n0 1:1 4:2\n"))
+    assert model.predict_proba(alone)[0] == approx(model.predict_proba(beside)[0])
+    with pytest.raises(fedreg.InputError, match="training had 1 to 4"):
+        model.predict(write("more.svm", "0 5:1\n"))
+
+
+def test_a_users_rating_of_an_item_is_found_by_their_own_ids():
+    def ratings(shift):
+        rows = [(f"u{n % 4}", f"{10 * ((n + shift) % 7)}", 1 + n % 5) for n in range(28)]
+        return pd.DataFrame(rows, columns=["user", "item", "rating"])
+
+    test, options = ratings(1)[:9], {"factors": 2, "rounds": 2, "evaluation": "personal"}
+    results = fedreg.bench("fedavg", "numpy", "ratings", data=ratings(0), test_data=test, **options)
+    errors = results.model().predict(test[["item", "user"]]) - test.rating
+    assert np.sqrt(np.mean(errors**2)) == approx(results.runs[0]["metrics"]["rmse"], rel=1e-5)
+    with pytest.warns(match="an item that training lacked"):
+        assert np.isnan(results.model().predict({"user": ["u0"], "item": ["5"]})).all()
+
+
+def test_a_task_with_its_own_reader_takes_only_what_that_gives():
+    write(
+        "mine.py",
+        """
+import dataclasses, fedreg, fedreg.data
+
+@fedreg.register("doubled")
+class Doubled(fedreg.data.FileTask):
+    def read(self):
+        read = super().read()
+        read.train.columns["x"][:] *= 2
+        return read
+""",
+    )
+    data, options = {"a": np.arange(20) % 3, "label": np.arange(20) % 2}, {"model": "linear"}
+    results = fedreg.bench(
+        "fedavg", "numpy", "doubled", data=data, plugins="mine.py", rounds=1, **options
+    )
+    with pytest.raises(fedreg.InputError, match="is a table, but the model was trained on arrays"):
+        results.model().predict(write("new.csv", "a\n1\n"))
+    assert len(results.model().predict([[2.0]])) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on", ["jax", "tf"])
+def test_a_model_of_the_users_own_needs_no_file_but_the_folders(on):
+    write("layers_of_mine.py", "WIDTH = 5\n")
+    write(
+        "mine.py",
+        """
+from layers_of_mine import WIDTH
+
+def make(backend, classes):
+    if backend == "tf":
+        import keras
+        return keras.Sequential([keras.layers.Dense(WIDTH, "tanh"), keras.layers.Dense(classes)])
+    import flax.linen as nn
+    return nn.Sequential([nn.Dense(WIDTH), nn.tanh, nn.Dense(classes)])
+""",
+    )
+    results, test = trained("fedper", on, model="mine.py:make")
+    Path("mine.py").unlink()
+    write("layers_of_mine.py", "WIDTH = 6\n")
+    area = roc_auc_score(test.outcome == "sick", results.model().predict_proba(test)[:, 1])
+    assert area == approx(results.runs[0]["metrics"]["auroc"])
+
+
+@pytest.mark.slow
+def test_a_generators_samples_are_in_the_tables_own_units(cli):
+    table = patients(200, 0)[["age", "dose", "smokes"]]
+    results = fedreg.bench("gan", "jax", "generation", data=table, rounds=5, out="out")
+    assert cli("predict", "out", "--samples", 300, "--out", "drawn.csv").returncode == 0
+    drawn, model = pd.read_csv("drawn.csv"), results.model()
+    assert (list(drawn), len(drawn)) == (["age", "dose", "smokes"], 300)
+    assert set(drawn.smokes) <= set(table.smokes)
+    assert (drawn.age.mean(), drawn.dose.mean()) == (approx(70, abs=40), approx(1e7, abs=3))
+    assert model.sample(300)["age"] == approx(drawn.age.to_numpy())
+    assert model.sample(300, seed=1)["age"] != approx(drawn.age.to_numpy())
+    assert "is a generator" in cli("predict", "out", "--data", "drawn.csv").stderr
+
+
+def test_a_folder_of_release_1_says_what_it_lacks(cli):
+    old = fedreg.load(ROOT / "tests/release1/folder")
+    done = cli("predict", old.directory, "--data", small_npz(), "--run", old.runs[0]["id"])
+    assert done.returncode == 2
+    assert "not the model's description, the class names, or the columns' scaling" in done.stderr
+    assert len(old.to_pandas()) == len(old.runs)
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "inputs.json", "personal.safetensors"])
+def test_a_damaged_or_missing_file_is_named(name):
+    results, test = trained("ditto")
+    path = Path("moved/runs", results.runs[0]["id"], name)
+    path.write_bytes(path.read_bytes()[:-1] + b"7")
+    with pytest.raises(fedreg.InputError, match=f"{name} is damaged"):
+        results.model().predict(test)
+    path.unlink()
+    with pytest.raises(fedreg.InputError, match=f"{name} is missing"):
+        results.model().predict(test)
+
+
+def test_a_later_format_is_refused():
+    results, _ = trained()
+    path = Path("moved/runs", results.runs[0]["id"], "run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    with pytest.raises(fedreg.InputError, match="needs a newer fedreg"):
+        results.model()

@@ -1,0 +1,196 @@
+"""Scoring each client: with its own model, after fine-tuning, and by a chosen metric."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import fedreg
+from fedreg import tree
+from fedreg.protocol import Metric, StreamingAggregator
+from fedreg_standard import LocalSGD
+from tests.toys import Quadratic, examples, random_task, rated, ratings_task, run, task_of
+
+pytestmark = pytest.mark.slow_on("jax")
+SIGN = {"dense0/kernel": [[-1, 1]], "dense0/bias": [0, 0]}
+"""A linear model that predicts class 1 for a positive number."""
+
+
+def quadratic(backend, train, test, **options):
+    options = {"model": Quadratic(), "clients_per_round": "all", "client_lr": 0.5} | options
+    return fedreg.get("fedavg", backend, **options).build(task_of(train, test))
+
+
+def column(process, state, name):
+    return {id: each[name] for id, each in process.evaluate_clients(state).items()}
+
+
+def test_finetuning_sees_the_training_rows_alone_and_a_new_client_gets_none(backend):
+    train, test = examples([8, 4, 2], clients=[*"abd"]), examples([0, 100, 6], clients=[*"abc"])
+    process = quadratic(backend, train, test, finetune_epochs=2)
+    state = process.initialize()
+    # Two steps take w three quarters of the way from 0: to 6 and to 3.
+    assert column(process, state, "loss") == {"a": 18, "b": 97**2 / 2, "c": 18, "d": None}
+    assert column(process, state, "train_examples") == {"a": 1, "b": 1, "c": 0, "d": 1}
+    scores = process.evaluate(state)
+    assert (process.options["evaluation"], scores["untrained_clients"]) == ("personal", 1)
+    assert scores["global_loss"] == approx((100**2 + 6**2) / 6)
+
+
+def test_evaluating_changes_no_state_and_no_later_round(backend):
+    options = {"hidden": 3, "finetune_epochs": 1, "dropout": 0.5}
+    process = fedreg.get("ditto", backend, **options).build(random_task([3, 9, 5]))
+
+    def arrays(state):
+        return [np.array(each).tobytes() for each in tree.leaves((state.weights, state.clients))]
+
+    state, _ = run(process)
+    before, unscored = arrays(state), arrays(process.next(state)[0])
+    assert process.evaluate(state) == process.evaluate(state)
+    assert (arrays(state), arrays(process.next(state)[0])) == (before, unscored)
+
+
+def test_a_global_model_scores_the_same_on_the_dealt_rows(backend):
+    def scores(**options):
+        process = fedreg.get("fedavg", backend, model="linear", **options).build(
+            random_task([3, 9])
+        )
+        return process.evaluate(run(process)[0])
+
+    pooled, dealt = scores(), scores(evaluation="personal")
+    assert {name: dealt[name] for name in pooled} == approx(pooled)
+    assert dealt["global_accuracy"] == dealt["accuracy"]
+
+
+def test_under_a_baselines_mode_every_client_has_the_one_model(backend):
+    rows = examples([8, 4], clients=[*"ab"])
+    process = quadratic(backend, rows, rows, mode="central", local="@all")
+    assert column(process, run(process)[0], "loss") == {"a": 5**2 / 2, "b": 1 / 2}
+
+
+def test_local_weights_that_no_client_keeps_are_rebuilt_on_its_training_rows(backend):
+    task = ratings_task(rated([0, 1], [0, 0], [2, 4]), rated([0, 1], [1, 1], [0, 0]), items=2)
+    options = {"factors": 1, "init": {"items/embedding": [[1], [3]]}, "local_init": "zeros"}
+    options |= {"recon_lr": 0.25, "recon_epochs": 1, "evaluation": "personal"}
+    process = fedreg.get("reconstruction", backend, **options).build(task)
+    # One step takes a user's factor to half of its rating, and the test item's factor is 3.
+    assert column(process, process.initialize(), "rmse") == approx({"0": 3, "1": 6})
+
+
+def test_test_rows_of_other_clients_alone_are_refused():
+    with pytest.raises(fedreg.InputError, match="Set holdout=rows"):
+        fedreg.get("ditto").build("synthetic-ratings")
+
+
+class Keeper(LocalSGD):
+    """Keeps a copy of the weights, or zeros, and doesn't say what for."""
+
+    factor: float = 1.0
+
+    def init(self, ctx, weights):
+        return {name: self.factor * each for name, each in weights.items()}
+
+    def begin(self, ctx, broadcast, state):
+        return super().begin(ctx, broadcast, {})._replace(extra=state)
+
+    def end(self, ctx, broadcast, carry):
+        return super().end(ctx, broadcast, carry)._replace(state=carry.extra)
+
+
+class OldKeeper(Keeper):
+    def own_weights(self, name):
+        """A helper from before fedreg had a method of this name."""
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options", "expected"),
+    [
+        ("fedavg", {"client_update": Keeper()}, "Warning: each client keeps a copy"),
+        ("fedavg", {"client_update": Keeper(), "evaluation": "personal"}, "Warning: each client"),
+        ("fedavg", {"client_update": Keeper(factor=0)}, "Each client keeps arrays"),
+        ("fedavg", {"client_update": OldKeeper()}, "Warning: each client keeps a copy"),
+        ("fedavg", {"local": "dense1/*"}, "Warning: each client keeps its own dense1/"),
+        ("ditto", {"evaluation": "test-set"}, "Warning: each client keeps its own dense0/"),
+        *((name, {}, None) for name in ("ditto", "scaffold", "moon")),
+    ],
+)
+def test_a_run_says_if_its_score_passes_over_kept_weights(algorithm, options, expected, backend):
+    rows = examples([1, 2], [0, 1], [*"ab"])
+    notes = fedreg.get(algorithm, backend, hidden=2, **options).build(task_of(rows, rows)).notes
+    found = [note[: len(expected or "")] for note in notes if "this score doesn't use" in note]
+    assert found == ([expected] if expected else [])
+
+
+def test_a_plugins_own_options_keep_their_meaning():
+    own = {"finetune_epochs": 0, "metric": 0, "class_weight": 0}
+    body = {"__annotations__": dict.fromkeys(own, int), **own}
+    fedreg.register("theirs", type("Theirs", (StreamingAggregator,), body))
+    options = fedreg.get("fedavg", aggregator="theirs", **dict.fromkeys(own, 3))._config.options()
+    assert [options[name] for name in (*own, "evaluation")] == [3, 3, 3, "test-set"]
+    assert fedreg.get("fedavg", finetune_epochs=0)._config.options()["evaluation"] == "test-set"
+
+
+def test_a_metric_is_over_all_rows_and_is_missing_for_a_client_with_one_class(backend):
+    rows = examples([1, 2, 4, 3, 0], [0, 1, 0, 1, 1], [*"aabbc"])
+    options = {"model": "linear", "init": SIGN, "metric": "auroc"}
+    process = fedreg.get("fedavg", backend, **options).build(task_of(rows, rows))
+    state = process.initialize()
+    assert column(process, state, "auroc") == {"a": 1, "b": 0, "c": None}
+    scores = process.evaluate(state)
+    assert [scores[f"auroc{end}"] for end in ("", "_by_client", "_worst_tenth")] == [2 / 6, 0.5, 0]
+
+
+def test_sure_predictions_dont_tie(backend):
+    rows = examples([10, 11], [0, 1])  # Both are class 1 with the probability 1 in float32.
+    process = fedreg.get("fedavg", backend, model="linear", init=SIGN).build(
+        task_of(rows, rows, clients=1)
+    )
+    assert process.evaluate(process.initialize())["auroc"] == 1
+
+
+class LargestError(Metric):
+    task_kinds = ("regression",)
+    better = "lower"
+
+    def compute(self, labels, predictions):
+        return np.abs(labels - predictions).max()
+
+
+def test_a_plugins_metric_gets_numbers_in_the_labels_units(backend):
+    y = 1e9 + np.array([0.0, 10, 50])
+    data = {"x_train": np.zeros((3, 1)), "y_train": y, "x_test": np.zeros((3, 1)), "y_test": y}
+    task = fedreg.task("regression", data=data, clients=1)
+    process = fedreg.get("fedavg", backend, model="linear", metric=LargestError()).build(task)
+    assert process.evaluate(process.initialize())["LargestError"] == approx(30)
+
+
+def test_a_model_whose_outputs_may_mean_anything_gets_no_metric_of_predictions(backend):
+    rows = examples([1, 2], [0, 1], [*"aa"])
+    process = quadratic(backend, rows, rows)
+    assert "auroc" not in process.evaluate(process.initialize())
+    for metric, cause in (("auroc", "needs this method too"), ("accuracy", "reports loss")):
+        process = quadratic(backend, rows, rows, metric=metric)
+        with pytest.raises((fedreg.PartError, fedreg.InputError), match=cause):
+            process.evaluate(process.initialize())
+
+
+@pytest.mark.parametrize(
+    ("options", "task", "message"),
+    [
+        ({"metric": "auroc"}, "synthetic-ratings", "auroc is for classification"),
+        ({"class_weight": "balanced"}, "synthetic-ratings", "class_weight is for classification"),
+        ({"metric": "auroc", "local": "dense0/bias"}, "digits", "a prediction for every test row"),
+    ],
+)
+def test_what_doesnt_fit_is_refused(options, task, message):
+    with pytest.raises(fedreg.InputError, match=message):
+        fedreg.get("fedavg", **options).build(task)
+
+
+def test_class_weight_goes_by_the_clients_own_rows_and_leaves_the_test_loss_alone(backend):
+    rows = examples([3, 3, 3, 9, 5], [0, 0, 0, 1, 1], [*"aaaab"])
+    process = quadratic(backend, rows, rows, class_weight="balanced", client_lr=1, batch_size=8)
+    start = process.initialize()
+    # In a, the factors are 4 / 6 and 4 / 2, so each class has half of the say.
+    found = [float(process.next(start, [id])[0].weights["w"]) for id in "ab"]
+    assert found == approx([(3 + 9) / 2, 5])
+    assert process.evaluate(start)["loss"] == approx((3 * 9 + 81 + 25) / 10)
