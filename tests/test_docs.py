@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from fedreg_standard.tasks.fashion_mnist import DEBIAN_COPY
 from tests.data.reading import write
 from tests.helpers import ROOT, blocks, compiled
-from tests.toys import saved_runs
+from tests.toys import assert_matches, reference, saved_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -130,6 +131,55 @@ def test_the_own_model_example(cli):
     runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15)
     assert [run["backend"] for run in runs] == ["jax", "tf"]
     assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
+
+
+def test_the_guides_ditto_is_short_and_matches_the_reference():
+    (code,) = blocks("docs/how-to/personal.md", "python")
+    assert len(code.splitlines()) <= 35
+    # The reference has one personal epoch beside two for the server.
+    exec(code.replace('name="personal")', 'name="personal", epochs=1)'), {"__name__": "guide"})
+    case = reference("ditto")
+    del case["options"]["personal_epochs"]
+    assert_matches(case, "tf", prefix="my-")
+
+
+@pytest.mark.slow
+def test_the_guides_ditto_reaches_the_table(cli):
+    page = "docs/how-to/personal.md"
+    (code,) = blocks(page, "python")
+    Path("my_ditto.py").write_text(code)
+    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
+    assert cli(*check).returncode == 0
+    if not DEBIAN_COPY.exists():
+        pytest.skip("needs Fashion-MNIST")
+    assert cli(*bench, "--rounds", 3).returncode == 0
+    fedavg, *personal = (run["score"] for run in saved_runs())
+    assert min(personal) > max(0.9, fedavg + 0.05)
+
+
+@pytest.mark.slow
+def test_the_metric_example(cli):
+    page = "docs/reference/metrics.md"
+    Path("brier.py").write_text(blocks(page, "python")[0])
+    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
+    assert (cli(*check).returncode, cli(*bench, "--rounds", 20).returncode) == (0, 0)
+    assert all(run["score"] == run["metrics"]["brier"] < 0.5 for run in saved_runs())
+
+
+@pytest.mark.slow
+def test_the_prediction_examples(cli, capfd):
+    page = "docs/how-to/predict.md"
+    rows = (
+        f"{30 + n % 40},{('never', 'daily')[n % 2]},{('well', 'ill')[n % 2]}\n" for n in range(99)
+    )
+    write("patients.csv", "age,smokes,label\n" + "".join(rows))
+    write("new.csv", "smokes,age\ndaily,50\nnever,50\n")
+    assert [
+        cli(*shlex.split(line)[1:]).returncode for line in blocks(page, "sh")[0].splitlines()
+    ] == [0, 0]
+    assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["ill", "well"]
+    exec(blocks(page, "python")[0], {})
+    assert capfd.readouterr().out.startswith("['ill' 'well'] ('ill', 'well')")
 
 
 @pytest.mark.slow

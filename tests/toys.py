@@ -184,7 +184,7 @@ def reference(name):
 
 def assert_matches(name, backend, prefix="", **options):
     """Compare the weights after each round with those of a reference file. Return the process."""
-    case = reference(name)
+    case = reference(name) if isinstance(name, str) else name
     data = case["data"]
     if "rating" in data:
         task = ratings_task(rated(data["user"], data["item"], data["rating"]))

@@ -9,6 +9,7 @@ from fedreg.protocol import (
     Dataset,
     DataSpec,
     Examples,
+    Metric,
     ServerOutput,
     ServerUpdate,
     StreamingAggregator,
@@ -189,3 +190,9 @@ class Unseeded(Task):
 class TooManyLabels(Task):
     def read(self):
         return Dataset(DataSpec((2,), 2), Examples({"x": np.zeros((50, 2)), "y": np.arange(50)}))
+
+
+@fedreg.register("direction")
+class ErrorRate(Metric):
+    def compute(self, labels, predictions):
+        return np.mean(predictions.argmax(axis=1) != labels)

@@ -35,6 +35,7 @@ ADVICE = {
     "tables": "Return False from row_wise",
     "learning": "Check the signs",
     "effect": "Override poison, corrupt or forge",
+    "direction": "Set better = 'lower'",
     "agreement": "It disagrees with jax",
     "agreement.state": "It disagrees with jax",
 }

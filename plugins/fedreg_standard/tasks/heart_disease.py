@@ -37,7 +37,7 @@ class HeartDisease(Task):
         "eval_every": 5,
         "clients_per_round": "all",
         "batch_size": 20,
-        "client_lr": 0.02,
+        "client_lr": 0.2,
     }
 
     scaling: Literal["pooled", "client", "none"] = option(
