@@ -136,10 +136,9 @@ def test_the_own_model_example(cli):
 def test_the_guides_ditto_is_short_and_matches_the_reference():
     (code,) = blocks("docs/how-to/personal.md", "python")
     assert len(code.splitlines()) <= 35
-    # The reference has one personal epoch beside two for the server.
-    exec(code.replace('name="personal")', 'name="personal", epochs=1)'), {"__name__": "guide"})
+    exec(code, {"__name__": "guide"})
     case = reference("ditto")
-    del case["options"]["personal_epochs"]
+    assert case["options"].pop("personal_epochs") == 1  # As in the guide.
     assert_matches(case, "tf", prefix="my-")
 
 

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 import fedreg
 from fedreg.data.splits import with_test_data
-from fedreg_standard.tasks import fashion_mnist, movielens
+from fedreg_standard.tasks import fashion_mnist, heart_disease, movielens
 
 needs_debian_copy = pytest.mark.skipif(
     not fashion_mnist.DEBIAN_COPY.exists(), reason="needs Debian's dataset-fashion-mnist"
@@ -112,3 +112,24 @@ def test_validation_users_come_from_the_training_part():
     (train, test), (smaller, validation) = users("test"), users("validation")
     assert (len(test), len(validation), len(smaller)) == (100, 80, 320)
     assert smaller | validation == train
+
+
+def test_heart_disease_is_downloaded_cleaned_split_and_checked(server, monkeypatch):
+    # Of 101 patients, the last lacks a value that is used. All lack some that aren't.
+    rows = [f"{n},1,{1 + n % 4},120,200,0,{n % 3},150,0,1.5,?,?,?,{n % 5}" for n in range(100)]
+    content = "\n".join([*rows, "50,1,4,?,200,0,0,150,0,1.5,1,0,3,2\n"]).encode()
+    hospitals = {id: server.publish(f"processed.{id}.data", content) for id in ("a", "b")}
+    monkeypatch.setattr(heart_disease, "HOSPITALS", hospitals)
+    monkeypatch.setattr(heart_disease, "URL", server.url)
+    dataset = fedreg.task("heart-disease", scaling="none").read()
+    assert np.unique(dataset.train.clients, return_counts=True)[1].tolist() == [66, 66]
+    assert (len(dataset.test), dataset.test.columns["y"].sum()) == (68, 2 * 27)
+    x, y = (np.concatenate([e.columns[n] for e in (dataset.train, dataset.test)]) for n in "xy")
+    assert x[x[:, 0] == 10][0].tolist() == [10, 1, 120, 200, 0, 150, 0, 1.5, 0, 1, 0, 1, 0]
+    assert (y == (x[:, 0] % 5 > 0)).all()
+    copy = Path("cache/heart-disease")
+    (copy / "processed.a.data").write_bytes(content.replace(b"\n", b"\r\n"))
+    assert len(fedreg.task("heart-disease", data=copy).read().test) == 68
+    (copy / "processed.b.data").write_bytes(content[1:])
+    with pytest.raises(fedreg.InputError, match=r"processed\.b\.data: its checksum differs"):
+        fedreg.task("heart-disease", data=copy).read()
