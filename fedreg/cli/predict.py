@@ -3,6 +3,7 @@
 import csv
 import io
 import sys
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -113,7 +114,10 @@ def _as_csv(columns: Mapping[str, list[Any]]) -> bytes:
 
 def _as_npz(columns: Mapping[str, Any]) -> bytes:
     content = io.BytesIO()
-    np.savez(content, **columns)
+    with zipfile.ZipFile(content, "w") as archive:  # numpy.savez takes no array named file.
+        for name, values in columns.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values)
     return content.getvalue()
 
 

@@ -1,5 +1,6 @@
 """Choosing a run's parts, and giving each setting to the option that it is meant for."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -50,12 +51,14 @@ def resolve(
     for_bench: bool,
     algorithms: Collection[str] = (),
     layers: Mapping[str, int] | None = None,
+    taken: Collection[str] = (),
 ) -> Resolution:
     """Settle one run.
 
     Only a run `for_bench` takes the task's and the harness's options. `algorithms` are the study's:
     a key that starts with another is not for this run, even if a part has that name. A key with a
-    higher number in `layers` overrides one with a lower.
+    higher number in `layers` overrides one with a lower. `taken` are the names of the options that
+    the study's plugins have. Such a bare name reaches nothing that yields, in any of its runs.
     """
     users = [
         each
@@ -69,14 +72,20 @@ def resolve(
     config = RunConfig(
         recipe.name, backend or "", {}, recipe.mirrors, (), catalog.built_in("metric")
     )
+    free = [each for each in users if each.key not in taken or is_reserved("role", each.key)]
     for role in swappable().values():
-        if part := _choose(catalog, config, role, task, [*general, *special, *users]):
+        if part := _choose(catalog, config, role, task, [*general, *special, *free]):
             config = config.with_part(role.name, part)
-    config = _with_implied_evaluation(catalog, config, task, [*general, *special], users)
+    config = _with_implied_evaluation(catalog, config, task, [*general, *special], free)
     config = config.with_part("run", PartConfig("run", CORE["run"]))
     if for_bench:
         config = config.with_part("bench", PartConfig("bench", CORE["bench"]))
         config = config.with_part("task", task)
+    users = [
+        each
+        for each in users
+        if each.key in {one.key for one in free} or _has_older_option(config, each.name)
+    ]
 
     # An algorithm's defaults were chosen with its own aggregator in mind, but with no other.
     of_aggregator = defaults.of_aggregator(config, recipe)
@@ -120,6 +129,23 @@ def choose_task(catalog: Catalog, task: str | Task) -> PartConfig:
             if each.plugin.is_built_in:
                 name = catalog.built_in_name("task", name)
     return PartConfig(name, made, values_of(task))
+
+
+def plugins_options(catalog: Catalog, recipe: Recipe, settings: Sequence[Setting]) -> set[str]:
+    """Return the options' names of the third parties' parts that a recipe or some settings name."""
+    names: set[str] = set()
+    for each in (*defaults.of_recipe(catalog, recipe), *settings):
+        if each.name in ROLES and isinstance(each.value, str):
+            with contextlib.suppress(InputError):  # Its own run will say what is wrong.
+                found = catalog.find(ROLES[each.name].kind, each.value)
+                if not found.plugin.is_built_in:
+                    options = options_of(found.declaration()).values()
+                    names.update(option.name for option in options if not option.yields)
+    return names
+
+
+def _has_older_option(config: RunConfig, name: str) -> bool:
+    return any(not config.declared(option).yields for option in config.named(name))
 
 
 def _role_set_by(config: RunConfig, setting: Setting) -> str | None:

@@ -47,6 +47,9 @@ class Encoding(TypedDict, total=False):
     """Of all the table's columns, in its order."""
     label: str | None
     client: str | None
+    separators: list[str]
+    has_commas: bool
+    """Whether the table's numbers had decimal commas."""
     sparse: list[int] | None
     """As in `Table`."""
     options: dict[str, Any]

@@ -3,7 +3,7 @@
 import json
 import typing
 from dataclasses import asdict
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from fedreg.protocol.options import plain
 from fedreg.registry.catalog import Registered
 from fedreg.results.files import FORMAT
 
-SAMPLED_ROWS = 1000
-
 
 class Inputs(TypedDict):
     """The content of inputs.json."""
@@ -29,7 +27,9 @@ class Inputs(TypedDict):
     arrays: dict[str, tuple[list[int], str]]
     """For each column of a batch, one row's shape and its type."""
     range: tuple[float, float] | None
-    """Of `x` in some training rows, if it is floats that fedreg doesn't scale."""
+    """Of `x` in the training rows, once it is scaled, if it is floats."""
+    clients: Literal["own", "replaced", "made"]
+    """Whether they are the data's own, a partition in place of those, or a partition alone."""
     encoding: Encoding
 
 
@@ -54,9 +54,9 @@ def of_inputs(kind: TaskKind, dataset: Dataset, data: FederatedData) -> bytes:
     if data.scaling:
         encoding["scaling"] = data.scaling
     span, x = None, columns.get("x")
-    if x is not None and x.dtype.kind == "f" and x.size and "scaling" not in encoding:
-        sampled = np.nan_to_num(x[:: 1 + len(x) // SAMPLED_ROWS])
-        span = float(sampled.min()), float(sampled.max())
+    if x is not None and x.dtype.kind == "f" and x.size:
+        span = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
+    is_own, has_own = data.summary["partition"] == "own", dataset.train.clients is not None
     inputs: Inputs = {
         "format": FORMAT,
         "kind": kind,
@@ -64,6 +64,7 @@ def of_inputs(kind: TaskKind, dataset: Dataset, data: FederatedData) -> bytes:
         "class_names": class_names_of(dataset),
         "arrays": {name: (list(each.shape[1:]), each.dtype.name) for name, each in columns.items()},
         "range": span,
+        "clients": "own" if is_own else "replaced" if has_own else "made",
         "encoding": encoding,
     }
     return json.dumps(inputs).encode()

@@ -25,25 +25,17 @@ from fedreg.prediction.description import Inputs
 from fedreg.prediction.rows import Rows
 from fedreg.protocol import Arrays
 
-WIDER = 4
-"""Inputs that spread so many times further than the training rows get a warning."""
-
 
 def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     """Read a path, a table of columns, a list of dicts, or an array. `options` are of reading."""
     if isinstance(given, str | os.PathLike):
-        rows = _of_path(Path(given).expanduser(), inputs, options)
-    elif isinstance(given, Sequence) and given and isinstance(given[0], Mapping):
+        return _of_path(Path(given).expanduser(), inputs, options)
+    if isinstance(given, Sequence) and given and all(isinstance(row, Mapping) for row in given):
         names = dict.fromkeys(name for row in given for name in row)
-        columns = {name: [row.get(name) for row in given] for name in names}
-        rows = _of_columns(Arrays(columns), inputs, options)
-    elif Arrays.can_hold(given):
-        rows = _of_columns(Arrays(given), inputs, options)
-    else:
-        rows = _of_arrays("The array", Arrays({"x": given}).by_name, inputs)
-    if "x" in rows.columns:
-        rows.columns["x"] = _as_trained(rows, inputs)
-    return rows
+        given = {name: [row.get(name) for row in given] for name in names}
+    if Arrays.can_hold(given):
+        return _as_trained(_of_columns(Arrays(given), inputs, options), inputs)
+    return _as_trained(_of_arrays("The array", Arrays({"x": given}).by_name, inputs), inputs)
 
 
 def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
@@ -55,7 +47,9 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     else:
         files = files_of(path, False, notes)
     if files[0].format == detect.IMAGES:
-        return replace(new_tables.of_images(str(path), files, inputs), notes=notes)
+        return _as_trained(
+            replace(new_tables.of_images(str(path), files, inputs), notes=notes), inputs
+        )
     pieces = []
     for file in files:
         format = detect.format_of(file.content)
@@ -63,6 +57,9 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
             pieces.append(_of_arrays(file.origin, _arrays_in(file.content, format), inputs))
         else:
             pieces.append(new_tables.of_table(file.content, format, inputs, options))
+    pieces = [_as_trained(each, inputs) for each in pieces]
+    if inputs["clients"] == "made":  # A file's name has nothing to do with a partition's ids.
+        files = [each._replace(client=None) for each in files]
     return _joined(path, files, pieces, notes) if path.is_dir() else pieces[0]
 
 
@@ -97,11 +94,18 @@ def _of_columns(given: Arrays, inputs: Inputs, options: Mapping[str, Any]) -> Ro
     from fedreg.prediction import new_tables
 
     # A single value is taken for one row's.
-    given.by_name = {name: np.atleast_1d(each) for name, each in given.by_name.items()}
-    is_table = "columns" in inputs["encoding"] or inputs["kind"] == "ratings"
-    if is_table and all(each.ndim == 1 for each in given.by_name.values()):
-        return new_tables.of_table(given, None, inputs, options)
-    return _of_arrays("The data", given.by_name, inputs)
+    columns = {name: np.atleast_1d(each) for name, each in given.by_name.items()}
+    table = inputs["encoding"].get("columns", ())
+    is_whole = all("shape" in each for each in table) and any(v.ndim > 1 for v in columns.values())
+    if inputs["kind"] != "ratings" and (is_whole or not table):
+        return _of_arrays("The data", columns, inputs)
+    given.by_name = {name: _cells(each) for name, each in columns.items()}
+    return new_tables.of_table(given, None, inputs, options)
+
+
+def _cells(values: NDArray[Any]) -> NDArray[Any]:
+    """Return a flat column, whose cells may be lists."""
+    return values if values.ndim == 1 else np.fromiter(values.tolist(), object, len(values))
 
 
 def _of_arrays(origin: str, arrays: Mapping[str, NDArray[Any]], inputs: Inputs) -> Rows:
@@ -119,10 +123,13 @@ def _of_arrays(origin: str, arrays: Mapping[str, NDArray[Any]], inputs: Inputs) 
     if len(named[split, "x"]) > 1 or (len(splits) > 1 and split != TEST):
         raise InputError(f"{origin} holds {some(sorted(arrays))}. Name the rows to score x_test.")
     columns = {}
+    first = next((each["name"] for each in table), "x")
     for name, (_, dtype) in inputs["arrays"].items():
         if name == "y":
             continue
-        stored = [*named[split, "x"], None][0] if name == "x" else column_names.match(name, arrays)
+        stored = column_names.match(first if name == "x" else name, arrays)
+        if name == "x" and named[split, "x"]:
+            stored = named[split, "x"][0]
         if stored is None or not arrays[stored].ndim or not len(arrays[stored]):
             raise InputError(f"{origin} has no rows of {name}. It holds: {some(sorted(arrays))}.")
         columns[name] = _checked(f"{origin}: {stored}", arrays[stored], np.dtype(dtype))
@@ -148,8 +155,10 @@ def _ids(given: NDArray[Any], count: int) -> NDArray[Any]:
     return (ids.astype(np.int64) if is_whole else ids).astype(str)
 
 
-def _as_trained(rows: Rows, inputs: Inputs) -> NDArray[Any]:
+def _as_trained(rows: Rows, inputs: Inputs) -> Rows:
     """Give `x` the axes and the type that it had in training, or refuse it."""
+    if "x" not in rows.columns:
+        return rows
     x, axes = rows.columns["x"], inputs["encoding"].get("axes")
     shape, dtype = inputs["arrays"]["x"]
     stored = axes["stored"] if axes else shape
@@ -169,12 +178,5 @@ def _as_trained(rows: Rows, inputs: Inputs) -> NDArray[Any]:
             f"{rows.origin} holds {x.dtype}, but the model was trained on {dtype}. Only uint8 is "
             f"divided by 255, so their scales would differ. Give the rows as {dtype}."
         )
-    if span := inputs["range"]:
-        low, high = span
-        margin = WIDER * (high - low)
-        if x.min() < low - margin or x.max() > high + margin:
-            rows.notes.append(
-                f"Warning: the rows run from {x.min():g} to {x.max():g}, but those of training "
-                f"from about {low:g} to {high:g}. Are they in the same units?"
-            )
-    return np.array(x.reshape(len(x), *shape), dtype, order="C")
+    x = np.array(x.reshape(len(x), *shape), dtype, order="C")
+    return replace(rows, columns={**rows.columns, "x": x})

@@ -1,5 +1,7 @@
 """Encoding a new table's columns as the training table's were. They are found by their names."""
 
+import collections
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +22,7 @@ from fedreg.data.table_files import load_table
 from fedreg.data.tables import images, numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
-from fedreg.data.tables.table import Table, distinct, is_list, text_of
+from fedreg.data.tables.table import Source, Table, distinct, is_list, text_of
 from fedreg.errors import InputError
 from fedreg.prediction.description import Inputs
 from fedreg.prediction.rows import Rows
@@ -69,27 +71,56 @@ def of_table(
         (table,) = read_libsvm([data], options.encoding, [], encoding.get("sparse"))
     else:
         table = load_table(data, options, format)
+    if isinstance(data, Arrays):
+        table.sources = [Source(lambda row: f"{origin}, row {row}")]
+    elif gaps := table.sources[0].gaps():
+        table.notes.append(
+            f"Warning: {gaps:,} row(s) of {origin} are wholly blank, and get no line. So the later "
+            "predictions are out of step with the file's lines."
+        )
     if format == detect.TEXT and options.header == "false":
         _name_by_place(table, encoding)
     wanted = [each["name"] for each in encoding["columns"]]
-    found = column_names.matched(wanted, table.columns)
+    # Headings such as CD4+ and CD4- differ only in what a loose match passes over.
+    keys = collections.Counter(map(column_names.key, encoding["headings"]))
+    found = {
+        name: heading
+        for name, heading in column_names.matched(wanted, table.columns).items()
+        if heading == name or keys[column_names.key(name)] == 1
+    }
     if lacked := [repr(name) for name in wanted if name not in found]:
         raise InputError(
             f"{origin} lacks the column(s) {some(lacked, most=20)}, which the model needs. It has: "
             f"{some(list(table.columns), most=20)}."
         )
     rows = Rows(origin, {}, np.zeros(table.rows, bool), _clients(table, encoding))
-    reader = _Reader(table, options, inputs, rows)
+    reader = _Reader(
+        table,
+        _cells(table, options, encoding, "decimal" in settings),
+        options.missing,
+        inputs,
+        rows,
+    )
     pieces = [reader.read(found[each["name"]], each) for each in encoding["columns"]]
     rows.columns["x"] = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
     rows.notes[:0] = table.notes
     return rows
 
 
+def _cells(table: Table, options: ReadOptions, encoding: Encoding, is_told: bool) -> Cells:
+    """The run's decimal mark holds for files like its own. A few rows may not show theirs."""
+    separator = table.sources[0].separator
+    if is_told or (separator and separator in encoding["separators"] and options.decimal != "auto"):
+        return Cells(table, options.decimal)
+    return Cells(table, "auto", expects_commas=encoding["has_commas"])
+
+
 class _Reader:
-    def __init__(self, table: Table, options: ReadOptions, inputs: Inputs, rows: Rows) -> None:
-        self._table, self._missing, self._inputs, self._rows = table, options.missing, inputs, rows
-        self._cells = Cells(table, options.decimal)
+    def __init__(
+        self, table: Table, cells: Cells, missing: str, inputs: Inputs, rows: Rows
+    ) -> None:
+        self._table, self._cells, self._missing = table, cells, missing
+        self._inputs, self._rows = inputs, rows
 
     def read(self, name: str, column: EncodedColumn) -> NDArray[Any]:
         """Return one column's features."""
@@ -119,7 +150,7 @@ class _Reader:
             self._rows.skipped |= blank
         elif self._missing == "mean" and "offsets" in column:
             self._rows.notes.append(
-                f"{blank.sum():,} missing value(s) of {name!r} take the training mean."
+                f"Warning: {blank.sum():,} missing value(s) of {name!r} take the training mean."
             )
         else:
             advice = "Set missing=mean to fill such cells, or missing=drop to skip their rows."
@@ -137,10 +168,11 @@ class _Reader:
 
 
 def _places_among(cells: Sequence[str], known: Sequence[str]) -> NDArray[Any]:
-    """Return each cell's place among known texts, or -1. `True` is `true`, and `2.0` is `2`."""
+    """Return each cell's place among known texts, or -1. `True` is `1`, and `2.0` is `2`."""
 
     def plain(text: str) -> object:
-        return numerals.readings(text).get("point", bare(text))
+        word = bare(re.sub(r"(?<=\d)[ T]00:00:00(\.0+)?$", "", text))  # A date may come as a time.
+        return {"true": 1, "false": 0}.get(word, numerals.readings(text).get("point", word))
 
     exact = {text: place for place, text in enumerate(known)}
     alike: dict[object, int] = {}

@@ -20,6 +20,9 @@ from fedreg.results.files import PERSONAL
 from fedreg.simulation import personal_file
 from fedreg.simulation.inference import WIDEST, Inference
 
+FAR = 4
+"""A value gets a warning if it is so many times the training rows' range outside that range."""
+
 
 class Scored(NamedTuple):
     """Some rows, with the model's `predictions` for them. Those of a skipped row are NaN."""
@@ -58,9 +61,11 @@ class RowScorer:
         is_scored = ~rows.skipped
         groups = list(self._groups(rows, np.flatnonzero(is_scored), client is not None))
         most = min(WIDEST, max((len(places) for _, places in groups), default=1))
+        # After a partition, the ids that the data has are not those of the clients that trained.
+        is_foreign = client is None and self._inputs["clients"] == "replaced"
         for id, places in groups:
-            self._scale(rows, id, places)
-            weights = self._weights(rows, id)
+            self._scale(rows, id, places, is_foreign)
+            weights = self._weights(rows, None if is_foreign else id)
             predictions[places] = self._inference.predictions(weights, columns, places, most)
         if (odd := is_scored & ~np.isfinite(predictions).reshape(len(rows), -1).all(1)).any():
             raise InputError(
@@ -70,7 +75,18 @@ class RowScorer:
         if skipped := rows.skipped.sum():
             why = "an item that training lacked" if "item" in columns else "a missing value"
             rows.notes.append(f"Warning: {skipped:,} row(s) with {why} have no prediction.")
+        self._note_far_rows(rows)
         return Scored(rows, predictions)
+
+    def _note_far_rows(self, rows: Rows) -> None:
+        if span := self._inputs["range"]:
+            x, margin = rows.columns["x"].reshape(len(rows), -1), FAR * (span[1] - span[0])
+            is_far = ((x < span[0] - margin) | (x > span[1] + margin)).any(axis=1) & ~rows.skipped
+            if is_far.any():
+                rows.notes.append(
+                    f"Warning: {is_far.sum():,} row(s), such as row {is_far.argmax() + 1:,}, have "
+                    "a value far outside those of training. Are they in the same units?"
+                )
 
     def _groups(
         self, rows: Rows, places: NDArray[Any], is_chosen: bool
@@ -85,15 +101,16 @@ class RowScorer:
             pieces = np.split(
                 places[np.argsort(owners, kind="stable")], np.bincount(owners).cumsum()
             )
-            yield from zip(ids.tolist(), pieces, strict=False)
+            yield from zip([id or None for id in ids.tolist()], pieces, strict=False)
         elif len(places):
             yield None, places
 
-    def _scale(self, rows: Rows, id: str | None, places: NDArray[Any]) -> None:
+    def _scale(self, rows: Rows, id: str | None, places: NDArray[Any], is_foreign: bool) -> None:
         if not (scaling := self._inputs["encoding"].get("scaling")):
             return
         known, default, x = scaling["clients"], scaling["default"], rows.columns["x"]
-        is_by_client = any(each["factor"] for each in known.values())
+        is_by_client = bool(known and next(iter(known.values()))["factor"])
+        id = None if is_foreign and default else id  # Without a default, they scaled the test rows.
         if is_by_client and id not in known and (id is not None or not default):
             raise _no_such_client(rows, id, "scale", known)
         scale = known.get(id or "", default)
@@ -116,8 +133,8 @@ class RowScorer:
             )
         if names or is_unsaved:
             rows.notes.append(
-                "Warning: the rows name no client, so the global model is used, and not the "
-                "personal ones that the run was scored with."
+                "Warning: for rows that name no training client, the global model is used, and not "
+                "the personal ones that the run was scored with."
             )
         return saved.weights
 
@@ -133,7 +150,7 @@ class RowScorer:
 
 
 def _no_such_client(rows: Rows, id: str | None, what: str, known: Mapping[str, Any]) -> InputError:
-    problem = "names no client" if id is None else f"has the unknown client {id!r}"
+    problem = "names no training client" if id is None else f"has the unknown client {id!r}"
     return InputError(
         f"{rows.origin} {problem}, but each client has its own {what}. Name one, in a column or "
         f"with --client: {some(list(known), most=12)}."

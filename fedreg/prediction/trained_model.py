@@ -33,8 +33,10 @@ class TrainedModel:
 
     @property
     def classes(self) -> tuple[str | int, ...]:
-        """The classes' own names, in the order of `predict_proba`. Whole numbers stay numbers."""
+        """The classes' own names, numbers or booleans, in the order of `predict_proba`."""
         names = self._saved.inputs["class_names"]
+        if [each.lower() for each in names] == ["false", "true"]:
+            return False, True
         is_numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each) for each in names)
         return tuple(map(int, names) if is_numbered else names)
 

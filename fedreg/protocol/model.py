@@ -117,7 +117,8 @@ class Model(RunPart):
         A model with its own `loss` and `metrics` must override it, since its outputs may mean
         anything.
         """
-        if type(self).loss is not Model.loss and type(self).metrics is not Model.metrics:
+        has_own_loss = type(self).loss is not Model.loss
+        if has_own_loss and type(self).metrics is not Model.metrics:
             raise NotImplementedError(
                 "it has its own loss and metrics, so it needs this method too"
             )
@@ -125,6 +126,8 @@ class Model(RunPart):
         values = np.asarray(outputs, np.float64)
         if not data.classes:
             return values.ravel() * data.label_scale + data.label_mean + data.label_offset
+        if has_own_loss and (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=1e-4):
+            return values  # They are probabilities already.
         with np.errstate(invalid="ignore"):
             odds = np.exp(values - values.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))

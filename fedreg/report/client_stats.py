@@ -81,12 +81,13 @@ def client_stats_of(rows: Sequence[RowStats]) -> list[ClientStats]:
     return stats
 
 
-def named_clients(stats: Sequence[ClientStats]) -> dict[str, int]:
-    """Return the clients that a table names, with their numbers of test rows."""
-    named = (seed for each in reversed(stats) if each.is_named for seed in each.seeds)
-    return dict(
-        sorted({id: each.test_examples for seed in named for id, each in seed.items()}.items())
-    )
+def named_clients(stats: Sequence[ClientStats]) -> dict[str, set[int]]:
+    """Return the clients that a table names, with the numbers of test rows that they have."""
+    sizes: dict[str, set[int]] = {}
+    for seed in (seed for each in stats if each.is_named for seed in each.seeds):
+        for id, each in seed.items():
+            sizes.setdefault(id, set()).add(each.test_examples)
+    return dict(sorted(sizes.items()))
 
 
 def client_notes(row: RowStats, stats: ClientStats) -> Iterator[Note]:

@@ -33,7 +33,9 @@ def _frame(runs: Sequence[RunRecord], rows: Sequence[tuple[RunRecord, Mapping[st
         raise InputError("A DataFrame needs pandas. Install fedreg's extra 'pandas'.") from None
     keys = dict.fromkeys(key for run in runs for key in _settings(run) if key not in _NAMES)
     taken = {name for _, figures in rows for name in figures}
-    columns = {key: f"option.{key}" if key in taken else key for key in keys if key != "rounds"}
+    # A run's figure `rounds` says what the option does.
+    keys = {key: None for key in keys if key != "rounds" or key not in taken}
+    columns = {key: f"option.{key}" if key in taken else key for key in keys}
 
     def line(run: RunRecord, figures: Mapping[str, Any]) -> dict[str, Any]:
         names = {name: value for name, value in run.items() if name in _NAMES}

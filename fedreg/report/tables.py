@@ -144,7 +144,8 @@ def _by_client(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
 def _named_clients(summary: TaskSummary) -> Iterator[Table]:
     """Yield a column for each of a few clients: their scores, and then their gains."""
     metric, sizes = summary.rows[0].scores[0], named_clients(summary.clients)
-    headings = {id: f"{short(id, LONGEST_CLIENT)} ({size:,})" for id, size in sizes.items()}
+    counts = {id: " or ".join(f"{size:,}" for size in sorted(sizes[id])) for id in sizes}
+    headings = {id: f"{short(id, LONGEST_CLIENT)} ({count})" for id, count in counts.items()}
     widest = max(map(len, headings.values()), default=1)
     ids, step = list(headings), max(1, CLIENTS_WIDTH // (max(widest, 7) + 2))
     for title, sign, means in (

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fedreg.errors import InputError
 from fedreg.results.record import RunRecord, written
 from fedreg.results.scoring import is_named
@@ -12,7 +14,7 @@ MOST_LISTED = 20
 
 def find_run(runs: Sequence[RunRecord], wanted: Mapping[str, Any] | str | int | None) -> RunRecord:
     """Return a run that is ok, by its record, place, id or the start of that, or row's name."""
-    if isinstance(wanted, int):
+    if isinstance(wanted, int | np.integer):
         if not -len(runs) <= wanted < len(runs):
             raise InputError(f"There is no run {wanted}: there are {len(runs)}, counted from 0.")
         found = [runs[wanted]]

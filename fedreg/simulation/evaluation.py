@@ -4,6 +4,7 @@ Nothing here depends on the run's seed, so that all runs of a task take the same
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -171,8 +172,13 @@ class Evaluator:
     def _own_models(self, state: State) -> Iterator[tuple[Tensors, NDArray[Any]]]:
         """Yield the own weights and the test rows of each client that has such rows."""
         tested = self._tested()
-        models = self.personal.each(state, [self.owners[id] for id in tested])
-        return zip(models, tested.values(), strict=True)
+        # Under a baseline's mode all have one owner, whose model is made once.
+        runs = [
+            (owner, [*ids]) for owner, ids in itertools.groupby(tested, self.owners.__getitem__)
+        ]
+        models = self.personal.each(state, [owner for owner, _ in runs])
+        for own, (_, ids) in zip(models, runs, strict=True):
+            yield from ((own, tested[id]) for id in ids)
 
     def _tested(self) -> dict[str, NDArray[Any]]:
         assert self._data.test is not None

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -230,7 +231,7 @@ def direction(case: Case) -> str | None:
     ):
         raise NotApplicable
     metric, classes = case.config.parts["metric"].make(), case.process.data.spec.classes
-    labels = np.arange(30) % (classes or 5)
+    labels: Any = np.arange(30) % (classes or 5)
     right = 0.9 * np.eye(classes)[labels] + 0.1 / classes if classes else 1.0 + labels
     labels = labels if classes else right
     good, bad = (metric.compute(labels, each) for each in (right, np.roll(right, 1, axis=0)))

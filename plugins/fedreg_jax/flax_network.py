@@ -69,6 +69,9 @@ class FlaxNetwork(Network):
         statistics = {k: v for k, v in after.items() if self.kinds[k] == "statistic"}
         return Pass(outputs, statistics, tapped=tapped)
 
+    def eagerly(self) -> Any:
+        return jax.ensure_compile_time_eval()
+
     def layers(self) -> list[Layer]:
         called: list[Layer] = []
 

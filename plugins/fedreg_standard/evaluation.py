@@ -25,6 +25,13 @@ class TestSet(ClientUpdate):
     evaluates = True
     scored_model = "global"
 
+    def __init_subclass__(cls) -> None:
+        """A subclass with other steps scores something else, unless it says otherwise."""
+        steps = cls.phases, cls.begin, cls.step, cls.end
+        if "scored_model" not in vars(cls) and any(each.__module__ != __name__ for each in steps):
+            cls.scored_model = None  # type: ignore[assignment]
+        super().__init_subclass__()
+
     def row_wise(self) -> bool:
         return True
 

@@ -71,7 +71,7 @@ class KerasNetwork(Network):
         values = [(variable, tf.cast(value, variable.dtype)) for variable, value in values]
         tapped = [] if tap is None else [each for each in self._layers() if id(each) == tap]
         with keras.StatelessScope(values, collect_losses=True) as scope, _calls(tapped) as calls:
-            outputs = self._outputs(x, training)
+            outputs = self._outputs(tf.convert_to_tensor(x), training)
             losses = self._model.losses if training else []
         statistics = {
             name: scope.get_current_value(variable)
@@ -81,9 +81,11 @@ class KerasNetwork(Network):
         penalty = sum((tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses), 0.0)
         return Pass(outputs, statistics, penalty, calls[-1][1] if calls else None)
 
+    def eagerly(self) -> Any:
+        return tf.init_scope()
+
     def layers(self) -> list[Layer]:
-        # Eagerly, even while a step is traced, so that nothing enters that graph.
-        with tf.init_scope(), keras.StatelessScope(), _calls(self._layers()) as calls:
+        with self.eagerly(), keras.StatelessScope(), _calls(self._layers()) as calls:
             self.probe(probe_inputs(self.input_shape))
         names = {id(variable): name for name, variable in self._variables.items()}
         return [

@@ -80,3 +80,51 @@ def test_fedbn_finds_batch_norm_by_its_kind(kind):
     assert np.isfinite(process.evaluate(state)["loss"])
     with pytest.raises(fedreg.InputError, match="needs batch norm"):
         built(kind, reference("ditto"), "fedbn")
+
+
+class KerasOuter(keras.Model):
+    """It has one weight of its own before its layers, and one after them."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.body, self.last = layers.Dense(4, name="body"), layers.Dense(3, name="last")
+        self.before = self.add_weight(shape=(1, 6), initializer="zeros", name="before")
+        self.after = self.add_weight(shape=shape, initializer="ones", name="after")
+
+    def call(self, x):
+        x = self.last(self.body(x + self.before))
+        return x @ self.after if self.after.ndim else x * self.after
+
+
+class LinenOuter(nn.Module):
+    shape: tuple
+
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(4, name="body")(x + self.param("before", nn.initializers.zeros, (1, 6)))
+        x, after = (
+            nn.Dense(3, name="last")(x),
+            self.param("after", nn.initializers.ones, self.shape),
+        )
+        return x @ after if self.shape else x * after
+
+
+@pytest.mark.slow_on("jax")
+def test_an_outer_modules_weight_after_the_last_layer_joins_the_head_or_is_refused(backend):
+    def process(algorithm, shape):
+        outer, rows = (
+            KerasOuter if backend == "tf" else LinenOuter,
+            examples(np.eye(6), [0, 1, 2] * 2),
+        )
+        task = task_of(rows, classes=3, clients=2)
+        return fedreg.get(algorithm, backend, model=lambda: outer(shape)).build(task)
+
+    assert process("fedper", ()).initialize().weights.keys() == {
+        "before",
+        "body/kernel",
+        "body/bias",
+    }
+    assert run(process("moon", ()))[1]["updates"] == 2
+    for algorithm in ("fedper", "moon"):
+        with pytest.raises(fedreg.InputError, match="can't tell"):
+            process(algorithm, (3, 3))

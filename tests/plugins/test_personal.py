@@ -143,3 +143,9 @@ def test_moon_stays_finite_where_all_features_are_zero(backend):
     options = {"hidden": 2, "init": init, "temperature": 0.001}
     _, metrics = run(fedreg.get("moon", backend, **options).build(random_task([3, 4])), 2)
     assert (metrics["updates"], metrics["dropped"]) == (2, 0)
+
+
+@pytest.mark.slow_on("jax")
+def test_local_only_runs_under_an_aggregator_that_compares_updates(backend):
+    process = fedreg.get("local-only", backend, model="linear", aggregator="krum")
+    assert run(process.build(random_task([2] * 6)))[1]["updates"] == 6

@@ -96,7 +96,9 @@ def test_faults_in_the_rows_are_named(cli):
     with pytest.warns(match="'smokes' has a value that training never saw.*pipe"):
         model.predict(rows.assign(smokes="pipe"))
     gap, mean = rows.assign(age=[1, None, 3]), patients(150, 0).age.mean()
-    assert model.predict_proba(gap, missing="mean") == approx(model.predict_proba(gap.fillna(mean)))
+    with pytest.warns(match="take the training mean"):
+        filled = model.predict_proba(gap, missing="mean")
+    assert filled == approx(model.predict_proba(gap.fillna(mean)))
     gap.to_csv("gap.csv", index=False)
     done = cli("predict", "moved", "--data", "gap.csv", "--set", "missing=drop")
     assert [line == ",," for line in done.stdout.splitlines()] == [False, False, True, False]
@@ -112,7 +114,9 @@ def test_a_personal_model_needs_a_client_that_it_knows():
     assert ditto.predict_proba(unnamed, "north") == approx(ditto.predict_proba(north))
     with pytest.warns(match="the global model is used"):
         assert ditto.predict_proba(unnamed) == approx(fedavg.predict_proba(unnamed))
-    with pytest.raises(fedreg.InputError, match="names no client, but each client has its own"):
+    with pytest.raises(
+        fedreg.InputError, match="names no training client, but each client has its own"
+    ):
         alone.predict(unnamed)
     with pytest.raises(fedreg.InputError, match=r"unknown client 'east'.*north, south"):
         ditto.predict(north, "east")
@@ -289,3 +293,48 @@ def test_a_later_format_is_refused():
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     with pytest.raises(fedreg.InputError, match="needs a newer fedreg"):
         results.model()
+
+
+def model_of(data, algorithm="fedavg", **options):
+    return fedreg.bench(algorithm, "numpy", data=data, model="linear", rounds=2, **options).model()
+
+
+def test_a_heading_that_differs_in_punctuation_is_another_column():
+    table = pd.DataFrame({"CD4+": np.arange(20) % 3, "CD4-": np.arange(20) % 5})
+    model = model_of(table.assign(label=[True, False] * 10))
+    with pytest.raises(fedreg.InputError, match=r"lacks the column\(s\) 'CD4-'"):
+        model.predict(table[["CD4+"]])
+    assert model.predict(table).dtype == bool
+
+
+def test_the_datas_own_ids_are_not_taken_for_those_of_a_partition():
+    table = pd.DataFrame(
+        {"a": np.arange(30) % 7, "client": np.arange(30) % 2, "label": [0, 1, 1] * 10}
+    )
+    model = model_of(table, "local-only", partition="iid", clients=2)
+    with pytest.raises(fedreg.InputError, match="names no training client"):
+        model.predict(table)
+    assert len(model.predict(table, client=1)) == 30
+
+
+@pytest.mark.parametrize("decimal", ["auto", "comma"])
+def test_after_decimal_commas_a_point_is_not_guessed_at(decimal):
+    rows = "".join(f"{1 + n % 9}.500\t1,{n % 7}\t{n % 2}\n" for n in range(30))
+    model = model_of(write("a.tsv", "income\theight\tlabel\n" + rows), decimal=decimal)
+    expected = model.predict_proba({"income": [8500], "height": [1.75]})
+    assert model.predict_proba(write("b.csv", "income,height\n8500,1.75\n")) == approx(expected)
+    with pytest.raises(fedreg.InputError, match="could mark thousands or decimals"):
+        model.predict(write("c.csv", "income,height\n8.500,2\n"))
+    with pytest.warns(match="far outside those of training"):
+        model.predict({"income": [8500], "height": [175]})
+
+
+def test_a_wholly_blank_row_gets_a_warning_and_lists_and_dates_may_come_from_python():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 10)
+    table = pd.DataFrame({"pair": [[n % 3, n % 4] for n in range(20)], "day": days.astype(str)})
+    model = model_of(table.assign(label=[0, 1] * 10))
+    found = model.predict_proba(table.assign(day=days).to_dict("records"))
+    assert found == approx(model.predict_proba(table))
+    model = model_of({"a": np.arange(20) % 3, "b": np.arange(20) % 4, "label": [0, 1] * 10})
+    with pytest.warns(match=r"1 row\(s\) of gap.csv are wholly blank"):
+        assert len(model.predict(write("gap.csv", "a,b\n1,2\n,\n\n2,1\n,\n"))) == 2

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 import fedreg
+from fedreg.harness.study.expand import expand
+from fedreg.harness.study.spec import Settings, Study
 from fedreg.protocol import Recipe, StreamingAggregator, option
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.roles import ROLES, Role
-from fedreg.registry import reserved
+from fedreg.registry import catalog, reserved
 from fedreg_standard import LocalSGD, ServerSGD
 from tests.toys import holding, saved_runs, small_npz, toy
 
@@ -170,3 +172,19 @@ def test_options_named_rounds_and_steps_keep_their_own_defaults(role, base, kind
     algorithm = fedreg.get("theirs")
     assert (getattr(algorithm, role).rounds, getattr(algorithm, role).steps) == (2, 3)
     assert algorithm.client_update.steps == (3 if role == "client_update" else 50)
+
+
+def test_a_plugins_option_takes_its_bare_name_from_the_other_runs_of_a_study_too():
+    values = {"finetune_epochs": 2, "class_weight": 3, "metric": 4, "batch_norm": 5}
+    own = {"__annotations__": dict.fromkeys(values, int), **dict.fromkeys(values, 0)}
+    fedreg.register("theirs", type("Theirs", (LocalSGD,), own))
+    fedreg.register(Recipe(name="old", client_update="theirs"))
+
+    def options(**settings):
+        grid = Settings({key: [value] for key, value in settings.items()})
+        runs, _ = expand(Study(["fedavg", "old"], ["jax"], settings=grid), catalog.load())
+        return [run.config.options() for run in runs]
+
+    fedavg, old = options(**values)
+    assert (fedavg, {name: old[name] for name in values}) == (options()[0], values)
+    assert options(**{"fedavg.finetune_epochs": 1})[0]["evaluation"] == "personal"

@@ -6,7 +6,7 @@ from pytest import approx
 
 import fedreg
 from fedreg import tree
-from fedreg.protocol import Metric, StreamingAggregator
+from fedreg.protocol import DataSpec, Metric, Model, StreamingAggregator
 from fedreg_standard import LocalSGD
 from tests.toys import Quadratic, examples, random_task, rated, ratings_task, run, task_of
 
@@ -194,3 +194,13 @@ def test_class_weight_goes_by_the_clients_own_rows_and_leaves_the_test_loss_alon
     found = [float(process.next(start, [id])[0].weights["w"]) for id in "ab"]
     assert found == approx([(3 + 9) / 2, 5])
     assert process.evaluate(start)["loss"] == approx((3 * 9 + 81 + 25) / 10)
+
+
+def test_outputs_that_are_probabilities_under_a_loss_of_ones_own_stay_as_they_are():
+    class Hinge(Model):
+        def loss(self, ctx, outputs, batch):
+            raise NotImplementedError
+
+    data = DataSpec((1,), 2)
+    assert Hinge().predictions(data, [[0.25, 0.75]]).tolist() == [[0.25, 0.75]]
+    assert Hinge().predictions(data, [[0, np.log(3)]])[0] == approx([0.25, 0.75])

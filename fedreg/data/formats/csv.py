@@ -43,8 +43,13 @@ def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) ->
         lines = (line for line, _ in rows if line > header.line)
         return f"{path}, line {next(itertools.islice(lines, row, None))}"
 
+    def gaps() -> int:
+        rows = _rows(path, text_in(path, options.encoding, []).encode(), separator, True)
+        is_filled = [any(cells) for line, cells in rows if line > header.line]
+        return int(np.sum(~np.trim_zeros(np.array(is_filled), "b")))
+
     named = _named(path, header, columns, options, notes)
-    table = Table.of(str(path), named, Source(where, separator), notes)
+    table = Table.of(str(path), named, Source(where, separator, gaps), notes)
     table = _without_repeated_headers(table, header, columns) if header.is_written else table
     if not table.rows:
         raise InputError(f"{path} has a header, but no rows.")
@@ -71,8 +76,8 @@ def _separator(head: list[str]) -> str:
     return " " if evidence(" ") > 2 * evidence(best) else best
 
 
-def _rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
-    """Yield each row that isn't blank: its line number, and its cells."""
+def _rows(path: Path, text: bytes, separator: str, with_blank: bool = False) -> Iterator[Row]:
+    """Yield each row's line number and cells. An empty line is no row."""
     reader = csv.reader(
         _lines(text.replace(b"::", b"\t") if separator == "::" else text),
         delimiter="\t" if separator == "::" else separator,
@@ -81,7 +86,7 @@ def _rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
     )
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [cell.strip() for cell in row]) or (cells and with_blank):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(

@@ -25,18 +25,28 @@ class Cells:
     """Reads a table's columns. `decimal` is `point`, `comma` or `auto`.
 
     With `auto`, what `1,234` means is settled by its column in its file, or else by its file, or
-    else by the files with the same separator. It is a thousand only if `expects_thousands`.
+    else by the files with the same separator. It is a thousand only if `expects_thousands`. If
+    nothing settles it, `1.234` has a decimal point, unless it `expects_commas`.
     """
 
-    def __init__(self, table: Table, decimal: str, expects_thousands: bool = True) -> None:
+    def __init__(
+        self,
+        table: Table,
+        decimal: str,
+        expects_thousands: bool = True,
+        expects_commas: bool = False,
+    ) -> None:
         self._table, self._forced = table, {"auto": 0, "point": POINT, "comma": COMMA}[decimal]
+        self._expects_commas, self.has_commas = expects_commas, self._forced == COMMA
+        """The latter is whether the numbers that were read so far have decimal commas."""
         self._settles_thousands = expects_thousands or bool(self._forced)
         self._separators = np.array([source.separator for source in table.sources])
         sampled = table.position < max(20, SAMPLE_CELLS // len(table.columns))
         self._sample_source, rows = table.source[sampled], pa.array(np.flatnonzero(sampled))
         self._sample = [c.take(rows) for c in table.columns.values() if c.type == pa.string()]
         self._may_have_commas = self._forced == COMMA or (
-            ";" in self._separators
+            expects_commas
+            or ";" in self._separators
             or any(pc.any(pc.match_substring(each, ",")).as_py() for each in self._sample)
         )
 
@@ -123,7 +133,9 @@ class Cells:
         for separator in set(self._separators):
             alike = self._separators == separator
             # Semicolons suggest that 1.200 is a thousand.
-            shared = np.bitwise_or.reduce(own[alike]) or (BOTH if separator == ";" else 0)
+            shared = np.bitwise_or.reduce(own[alike]) or (
+                BOTH if separator == ";" or self._expects_commas else 0
+            )
             marks[alike & (own == 0)] = shared
         return marks
 
@@ -134,6 +146,7 @@ class Cells:
             if (np.asarray(pc.match_substring(text, ".")) & (marks >= COMMA)).any():
                 return None
             is_decimal = marks == COMMA
+            self.has_commas |= bool(is_decimal.any())
             text = pc.if_else(is_decimal, pc.replace_substring(text, ",", "."), text)
         with contextlib.suppress(pa.ArrowInvalid):
             # A cast that fails is slow, so a text column should show itself early.
@@ -158,6 +171,7 @@ class Cells:
             shown = self._shown(point, comma, table.source)
             own = np.where(shown, shown, own)
         marks = self._settled(own)[table.source]
+        self.has_commas |= bool((marks == COMMA).any())
         values: NDArray[Any] = np.where(marks == COMMA, comma, point)
         if not self._forced:
             values = np.where(np.isnan(values), np.fmax(point, comma), values)

@@ -74,6 +74,8 @@ def dataset_of_tables(
         "headings": names,
         "label": label,
         "client": client,
+        "separators": sorted({source.separator for source in table.sources}),
+        "has_commas": reader.has_commas,
         "sparse": table.sparse,
         "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
     }

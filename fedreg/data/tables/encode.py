@@ -40,6 +40,11 @@ class ColumnReader:
         self.encoded: list[EncodedColumn] = []
         """What it takes to read each feature again, from other rows."""
 
+    @property
+    def has_commas(self) -> bool:
+        """Whether the numbers have decimal commas."""
+        return self._cells.has_commas
+
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""
         if is_list(self._table.columns[name].type):

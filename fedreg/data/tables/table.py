@@ -21,6 +21,8 @@ class Source(NamedTuple):
     where: Callable[[int], str]
     """Names a row's place, as in `data.csv, line 7`."""
     separator: str = ""
+    gaps: Callable[[], int] = lambda: 0
+    """Counts the rows of blank cells that were passed over, before its last row."""
 
 
 @dataclass

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fedreg.config.core_options import require_device
-from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, resolve
+from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, plugins_options, resolve
 from fedreg.config.run_config import RunConfig
-from fedreg.config.settings import parse_key
+from fedreg.config.settings import Setting, parse_key
 from fedreg.config.suggestions import owners_of, unused
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
-from fedreg.harness.study.spec import ENTRY, Grid, Study, StudyEntry
+from fedreg.harness.study.spec import ENTRY, Grid, Settings, Study, StudyEntry
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
@@ -74,7 +74,14 @@ def expand(
             f"The study has over {MOST_RUNS:,} runs. Use fewer seeds or smaller grids."
         )
     algorithms, done = [entry.algorithm for entry in entries], itertools.count(1)
-    expander = _Expander(study, catalog, algorithms, backends, lambda: on_step(next(done), total))
+    taken = {
+        name
+        for entry, each in zip(entries, grids, strict=True)
+        for name in plugins_options(catalog, catalog.recipe(entry.algorithm), _listed(each))
+    }
+    expander = _Expander(
+        study, catalog, algorithms, backends, taken, lambda: on_step(next(done), total)
+    )
     used: set[str] = set()
     for entry in entries:
         fitting, configs = expander.add(entry)
@@ -108,10 +115,11 @@ class _Expander:
         catalog: Catalog,
         algorithms: Sequence[str],
         backends: Sequence[str],
+        taken: Collection[str],
         on_step: Callable[[], object],
     ) -> None:
         self._study, self._catalog = study, catalog
-        self._algorithms, self._backends = algorithms, backends
+        self._algorithms, self._backends, self._taken = algorithms, backends, taken
         self.runs: dict[tuple[Any, ...], Run] = {}
         self._tuning_groups = itertools.count()
         self._on_step = on_step
@@ -157,6 +165,7 @@ class _Expander:
         default = TASK_FOR_FILES if "data" in settings else recipe.task
         task = choose_task(catalog, self._study.task or default)
         how: dict[str, Any] = {"for_bench": True, "algorithms": self._algorithms, "layers": layers}
+        how["taken"] = self._taken
         try:
             found = resolve(catalog, recipe, backend, task, settings, **how)
         except NotOnBackend as error:
@@ -166,6 +175,11 @@ class _Expander:
         _require_sendable(found.config)
         found.config.parts["bench"].make()  # Which checks its options against each other.
         return found, found.config.misfit(task) or skipped
+
+
+def _listed(settings: Settings) -> list[Setting]:
+    grid = {**settings.grid, **settings.tune}
+    return [parse_key(key, value=value) for key, values in grid.items() for value in values]
 
 
 def _settings_in(grid: Grid) -> list[dict[str, Any]]:

@@ -39,6 +39,8 @@ class Krum(CohortAggregator):
         return ()
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
+        if not cohort.updates:  # All the weights are local.
+            return Combined({})
         xp, count = ctx.xp, cohort.weights.shape[0]
         rows = [xp.reshape(each, (count, -1)) for each in cohort.updates.values()]
         neighbours = max(1, count - self._faulty(count) - 2)

@@ -175,6 +175,7 @@ def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
     """
     return (
         not (client.client_momentum or client.weight_decay)
+        and not any(phase.frozen for phase in client.phases(ctx))
         and type(ctx.model).gradients is Model.gradients
         and type(client).gradients is LocalSGD.gradients
         and type(client).descend is LocalSGD.descend

@@ -23,10 +23,9 @@ class FedBabuClient(LocalSGD):
     """Local SGD that leaves the head at its initial value."""
 
     def notes(self, ctx: Context) -> list[str]:
-        has_body = ctx.select(ctx.kinds, "trainable").keys() - _head(ctx)
-        return (
-            [] if has_body else ["Warning: the model is all head, so only fine-tuning trains it."]
-        )
+        if ctx.select(ctx.kinds, "trainable").keys() - _head(ctx):
+            return [f"The head is {', '.join(sorted(_head(ctx)))}."]
+        return ["Warning: the model is all head, so only fine-tuning trains it."]
 
     def phases(self, ctx: Context) -> list[Phase]:
         return [replace(phase, frozen=_head(ctx)) for phase in super().phases(ctx)]

@@ -35,8 +35,9 @@ class MoonClient(LocalSGD):
 
     def notes(self, ctx: Context) -> list[str]:
         head = ctx.model.weight_groups(ctx.kinds).get("head", ())
-        has_body = ctx.select(ctx.kinds, "trainable", "local").keys() - set(head)
-        return [] if has_body else ["Warning: the model is all head, so moon is just FedAvg."]
+        if ctx.select(ctx.kinds, "trainable", "local").keys() - set(head):
+            return [f"The features are the input of the layer with {head[0]}."] if head else []
+        return ["Warning: the model is all head, so moon is just FedAvg."]
 
     def init(self, ctx: Context, weights: Tensors) -> Tensors:
         return ctx.select(weights, "trainable", "statistic", *LOCAL)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from fedreg import tree
+from fedreg import InputError, tree
 from fedreg.protocol import (
     ArraySpec,
     Broadcast,
@@ -78,6 +78,11 @@ class Reconstructing(ClientUpdate):
 
     def support(self, ctx: Context, batch_size: int | None, split: Split) -> list[Phase]:
         """Return the support phase, which a model without local weights skips."""
+        if "local-statistic" in ctx.kinds.values():
+            raise InputError(
+                "Local statistics, such as batch norm's, can't be reconstructed. Name the local "
+                "weights by patterns, or let clients keep them and set evaluation=personal."
+            )
         phase = Phase(
             "support", batch_size, self.recon_epochs, self.recon_steps, lambda n: split(n)[0]
         )

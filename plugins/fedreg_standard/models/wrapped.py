@@ -5,6 +5,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,14 +60,37 @@ class Network(ABC):
     def probe(self, x: NDArray[Any]) -> Any:
         """Return its outputs at the initial weights, now."""
 
+    @abstractmethod
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """Have the block compute values, even while a step is being traced."""
+
     @functools.cached_property
     def head(self) -> Layer | None:
-        """The last layer that is called, of those that have weights to train."""
-        trains = (each for each in reversed(self.layers()) if self._trains(each))
-        return next(trains, None)
+        """The last layer that is called, of those that have weights to train.
 
-    def _trains(self, layer: Layer) -> bool:
-        return any(self.kinds[name] == "trainable" for name in layer.weights)
+        A module around it may use weights of its own after it. A scale or a bias then joins the
+        head. A matrix is the true head, but is no layer, so then there is none.
+        """
+        trained = [name for name, kind in self.kinds.items() if kind == "trainable"]
+        last = next((e for e in reversed(self.layers()) if set(e.weights) & set(trained)), None)
+        if last is None:
+            return None
+        inner = last.weights[0].rpartition("/")[0]
+        around = [name for name in trained if inner.startswith(name[: name.rfind("/") + 1])]
+        later = [n for n in around if n not in last.weights and not self._feeds(n, last)]
+        if any(self.weights[name].ndim > 1 for name in later):
+            return None
+        return last._replace(weights=[*last.weights, *later])
+
+    def _feeds(self, name: str, layer: Layer) -> bool:
+        """Return whether a layer's input depends on a weight."""
+        x, old = probe_inputs(self.input_shape), self.weights[name]
+        nudged = (old + np.random.default_rng(0).random(old.shape)).astype(old.dtype)
+        with self.eagerly():
+            inputs = [
+                self({**self.weights, name: w}, x, None, layer.name).tapped for w in (old, nudged)
+            ]
+            return not np.array_equal(*inputs)
 
 
 class WrappedModel(Model):
@@ -119,7 +143,10 @@ class WrappedModel(Model):
         head = self.network.head
         found = self._run(ctx, weights, batch, training, head and head.name)
         if not hasattr(found.tapped, "shape"):
-            raise InputError("The model has no features: its last layer must take one array.")
+            raise InputError(
+                "fedreg can't tell the model's features. Make its head a layer of its own, which "
+                "takes one array."
+            )
         rows = ctx.xp.reshape(found.tapped, (-1, math.prod(found.tapped.shape[1:])))
         return *self._measured(ctx, found, batch), ctx.xp.astype(rows, ctx.xp.float32)
 
