@@ -69,9 +69,8 @@ def resolve(
     general, mirrored, own = defaults.of_task(catalog, recipe, task)
     special = [*mirrored, *defaults.of_recipe(catalog, recipe), *own]
 
-    config = RunConfig(
-        recipe.name, backend or "", {}, recipe.mirrors, (), catalog.built_in("metric")
-    )
+    usual = catalog.built_in("metric")
+    config = RunConfig(recipe.name, backend or "", {}, recipe.mirrors, usual_metrics=usual)
     free = [each for each in users if each.key not in taken or is_reserved("role", each.key)]
     for role in swappable().values():
         if part := _choose(catalog, config, role, task, [*general, *special, *free]):
@@ -81,10 +80,9 @@ def resolve(
     if for_bench:
         config = config.with_part("bench", PartConfig("bench", CORE["bench"]))
         config = config.with_part("task", task)
+    free_keys = {each.key for each in free}
     users = [
-        each
-        for each in users
-        if each.key in {one.key for one in free} or _has_older_option(config, each.name)
+        each for each in users if each.key in free_keys or _has_older_option(config, each.name)
     ]
 
     # An algorithm's defaults were chosen with its own aggregator in mind, but with no other.
@@ -213,11 +211,8 @@ def _with_implied_evaluation(
 
 
 def _is_unclaimed_finetuning(config: RunConfig, setting: Setting) -> bool:
-    is_meant = setting.name == FINETUNING and setting.part in (
-        None,
-        "evaluation",
-        PERSONAL_EVALUATION,
-    )
+    parts = None, "evaluation", PERSONAL_EVALUATION
+    is_meant = setting.name == FINETUNING and setting.part in parts
     return is_meant and "evaluation" in config.parts and not config.named(FINETUNING, setting.part)
 
 
