@@ -60,6 +60,13 @@ class FashionMNIST(Task):
         "reconstruction.client_lr": 0.2,
         "fedsgd.client_lr": 0.2,
         "scaffold.client_lr": 0.05,
+        "feddyn.client_lr": 0.03,
+        "feddyn.mu": 0.1,
+        "moon.mu": 0.1,
+        "local-only.client_lr": 0.05,
+        "lg-fedavg.client_lr": 0.02,
+        "fedbabu.client_lr": 0.3,
+        "fedbabu.finetune_lr": 0.003,
     }
     clients = 100
 
