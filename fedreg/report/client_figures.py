@@ -59,6 +59,7 @@ def _by_name(summary: TaskSummary, rows: Mapping[str, BySeed], name: str, has_ze
         axes.axvline(0, color="0.5", lw=0.8, zorder=1)
     axes.set_yticks(range(len(ids)), [short(each, 20) for each in ids])
     axes.set(xlabel=name, ylim=(len(ids) - 0.5, -0.5))
+    axes.locator_params("x", nbins=4)
     add_legend(figure, keys, max(2.0, 0.7 + len(ids) * max(0.22, 0.09 * len(rows))))
     return figure
 

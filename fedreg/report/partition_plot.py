@@ -66,7 +66,7 @@ def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
         bottom.set_ylabel("label")
         figure.colorbar(image, ax=bottom, label="share of the client's rows")
     names = [short(each, 16) for each in ids] if count <= 5 * inches else []
-    upright = sum(map(len, names)) > 7.5 * inches
+    upright = len(names) * (max(map(len, names), default=0) + 0.5) > 11 * (inches - 1)
     bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
     some = f"{len(sizes)} of the " if len(sizes) < count else ""
     bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
