@@ -34,6 +34,9 @@ class RunOptions(Part):
         0.0, "The chance that a client of the cohort never answers.", at_least=0, at_most=1
     )
     shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
+    drop_last: bool = option(
+        False, "Train without an epoch's short last batch, unless it is the only one.", yields=True
+    )
     init: Path | Mapping[str, Any] | None = option(
         None, "Starting weights: an .npz or .safetensors file, or from Python a dict."
     )

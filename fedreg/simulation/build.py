@@ -123,9 +123,18 @@ class RoundBuilder:
     shared: SharedPrograms | None
 
     def build(
-        self, ctx: Context, parts: Parts, data: Clients, seed: int, cohorts: Sequence[NDArray[Any]]
+        self,
+        ctx: Context,
+        parts: Parts,
+        data: Clients,
+        seed: int,
+        cohorts: Sequence[NDArray[Any]],
+        scores: bool = False,
     ) -> CompiledRound:
-        """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones."""
+        """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones.
+
+        A round that `scores` leaves out no row.
+        """
         backend, weights, options = self.backend, self.weights, self.config.run
         with parts.blame("model", "tables"):
             indexed = row_wise_tables(ctx, parts, weights, data.columns)
@@ -140,8 +149,9 @@ class RoundBuilder:
                 self.config, parts.by_role, ctx, self.seed, tables.rows_specs
             )
         program = Program(backend, ctx, parts, weights, tables, options.padding, builds)
+        drop_last = options.drop_last and not scores
         with parts.blame("client_update", "phases"):
-            planner = Planner(program, data, own_rows, seed, options.shuffle)
+            planner = Planner(program, data, own_rows, seed, options.shuffle, drop_last)
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
         engine = backend.engine(program, columns, planner.shapes, options.execution)

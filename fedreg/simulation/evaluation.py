@@ -235,7 +235,9 @@ class Evaluator:
         test = self._data.test
         assert test is not None
         ctx = replace(self._ctx, population=len(test), cohort_size=len(test))
-        return self._builder.build(ctx, self._parts(), test, SEED, [np.arange(len(test))])
+        return self._builder.build(
+            ctx, self._parts(), test, SEED, [np.arange(len(test))], scores=True
+        )
 
     def _parts(self) -> Parts:
         config = self._config

@@ -45,6 +45,7 @@ class Planner:
         tables: Mapping[str, TableRows],
         seed: int,
         shuffle: bool,
+        drop_last: bool,
     ) -> None:
         self._tables = tables
         self._program, self._seed, self._shuffle = program, seed, shuffle
@@ -60,11 +61,14 @@ class Planner:
         # Each size has a layout, and the work of some clients is drawn beside those.
         copies = dict(zip(sizes.tolist(), np.maximum(1, at_once * shares).tolist(), strict=True))
         for phase, width in zip(phases, widths, strict=True):
-            _require_room(phase, width, copies)
+            _require_room(phase, width, drop_last, copies)
         for server_phase in program.server.phases:
             _require_server_room(server_phase)
         self._layouts = [
-            [lay_out(phase, int(size), width) for phase, width in zip(phases, widths, strict=True)]
+            [
+                lay_out(phase, int(size), width, drop_last)
+                for phase, width in zip(phases, widths, strict=True)
+            ]
             for size in sizes
         ]
         self._steps = np.array([[len(each.sizes) for each in row] for row in self._layouts], int)
@@ -195,9 +199,9 @@ class _DrawnPlan(Plan):
         return self.planner.work(self.round, self.clients[members])
 
 
-def _require_room(phase: Phase, width: int, clients: Mapping[int, float]) -> None:
+def _require_room(phase: Phase, width: int, drop_last: bool, clients: Mapping[int, float]) -> None:
     """Refuse a phase that is too long for so many clients of each size."""
-    counts = {size: count_steps(phase, size, width) for size in clients}
+    counts = {size: count_steps(phase, size, width, drop_last) for size in clients}
     if all(steps <= FREE_EPOCHS * batches for batches, steps in counts.values()):
         return
     # Capped, since a float can't hold every whole number.

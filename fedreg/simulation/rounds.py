@@ -25,6 +25,7 @@ from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import AdversarialModel, Context
 from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build, class_weights
+from fedreg.simulation.batching import tiny_batch_notes
 from fedreg.simulation.evaluation import Evaluator, Measurement
 from fedreg.simulation.local_weights import local_notes
 from fedreg.simulation.metrics import round_counters, round_metrics
@@ -134,6 +135,8 @@ class Simulation:
                 "themselves, as for a relative error, add ctx.data.label_offset to them."
             )
         notes += local_notes(self.ctx.kinds, self.config.run.local)
+        if self.ctx.select(self.ctx.kinds, "statistic", "local-statistic"):
+            notes += tiny_batch_notes(self.training.planner.shapes, self.config.run.drop_last)
         if self.config.run.class_weight:
             notes += class_weights.bypass_notes(self.parts.model)
         if (

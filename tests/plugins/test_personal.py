@@ -110,6 +110,19 @@ def test_fedbn_keeps_each_clients_own_statistics(backend):
         assert process.evaluate_clients(state)[id]["loss"] == approx(loss, rel=1e-5)
 
 
+@pytest.mark.slow_on("jax")
+@pytest.mark.parametrize(("options", "mean"), [({}, 0.2), ({"drop_last": False}, 0.18 + 10)])
+def test_fedbn_leaves_out_a_tiny_last_batch_or_warns_of_it(backend, options, mean):
+    rows = examples([1, 3, 1, 3, 100], [0, 1, 0, 1, 0], [*"aaaaa"])
+    init = {"dense0/kernel": [[1]], "dense0/bias": [0], "dense1/kernel": [[-1, 1]]}
+    init |= {"dense1/bias": [0, 0]}
+    fixed = {"hidden": 1, "batch_norm": True, "client_lr": 0, "batch_size": 4, "shuffle": False}
+    process = fedreg.get("fedbn", backend, init=init, **fixed, **options).build(task_of(rows, rows))
+    state, _ = run(process)
+    assert state.clients["a"]["norm0/mean"] == approx([mean])
+    assert any("Set drop_last=true" in note for note in process.notes) == bool(options)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "options", "message"),
     [

@@ -53,6 +53,13 @@ def test_held_out_users_are_rebuilt_on_support_alone_and_scored_on_query(backend
         assert (scores["baseline_rmse"], scores["accuracy"]) == pytest.approx((baseline, 1 / 3))
 
 
+def test_drop_last_leaves_out_no_test_row(backend):
+    task = ratings_task(rated(["a"], [0], [3]), rated(["x"] * 3, [0, 1, 2], [4, 3, 2]), 4)
+    options = ONES | {"eval_batch_size": 2, "drop_last": True}
+    process = fedreg.get("reconstruction", backend, **options).build(task)
+    assert process.evaluate(process.initialize())["scored_examples"] == 1
+
+
 def test_local_weights_start_afresh_within_their_range(backend):
     # Without support steps, the query step moves item 1 by 0.5 * 2 * (1 - 0) * u.
     task = ratings_task(rated(["a", "a"], [0, 1], [1, 1]), items=2)

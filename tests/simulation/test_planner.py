@@ -18,9 +18,24 @@ def test_a_layout_is_the_epochs_batches_cut_to_the_cap(size, width, epochs, step
         for epoch in range(epochs)
         for start in range(0, size, width)
     ][:steps]
-    layout = lay_out(Phase("train", width, epochs, steps), size, width)
+    layout = lay_out(Phase("train", width, epochs, steps), size, width, False)
     assert layout.sizes.tolist() == [len(batch) for batch in batches]
     assert layout.places.tolist() == [b + b[:1] * (width - len(b)) for b in batches]
+
+
+@pytest.mark.parametrize(
+    ("size", "select", "batches"),
+    [
+        (7, None, [[0, 1, 2], [3, 4, 5], [7, 8, 9], [10, 11, 12]]),
+        (6, None, [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10, 11]]),
+        (2, None, [[0, 1, 0], [2, 3, 2]]),
+        (7, lambda count: [count - 1], [[0, 1, 2], [3, 4, 5]]),
+    ],
+)
+def test_drop_last_leaves_out_each_epochs_short_batch_but_never_the_only_one(size, select, batches):
+    layout = lay_out(Phase("train", 3, epochs=2, select=select), size, 3, True)
+    assert layout.places.tolist() == batches
+    assert select is None or layout.chosen.tolist() == [3, 4, 5]
 
 
 class Split(SendMean):
