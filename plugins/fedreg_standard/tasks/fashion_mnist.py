@@ -65,6 +65,7 @@ class FashionMNIST(Task):
         "moon.mu": 0.1,
         "local-only.client_lr": 0.05,
         "lg-fedavg.client_lr": 0.02,
+        "fedbn.client_lr": 0.3,
         "fedbabu.client_lr": 0.3,
         "fedbabu.finetune_lr": 0.003,
     }
