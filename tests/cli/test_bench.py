@@ -118,6 +118,7 @@ def test_the_table_is_printed_before_the_figures_are_drawn(cli, numpy_backend, m
     assert re.search(r"fedavg +numpy.*Saved in.*Drawing.*Report:", done.stdout, re.S)
 
 
+@pytest.mark.slow
 def test_seeds_and_rates_that_share_a_program_end_as_they_do_alone():
     options = {"data": small_npz(), "model": "linear", "rounds": 3, "precision": "bfloat16"}
     grid = fedreg.bench("fedavg", "jax", seeds=2, client_lr=[0.1, 0.3], **options)

@@ -60,6 +60,7 @@ def test_data_that_does_not_fit_the_device_goes_by_chunk(backend, monkeypatch):
     assert_as_sequential(process, backend, model="linear")
 
 
+@pytest.mark.slow
 def test_the_vectorized_harness_runs_ahead_between_evaluations_with_the_same_history():
     def history(execution):
         process, progress, saved = build("jax", model="linear", execution=execution), Progress(), []
@@ -128,9 +129,9 @@ def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backe
 def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
     process = build(backend, model=WithStatistic())
     assert process.runtime["execution"] == "lanes"
-    assert process.notes == [
-        "It is not vectorized, but runs as lanes: its batches can't be padded."
-    ]
+    in_lanes, tiny_batches = process.notes
+    assert in_lanes == "It is not vectorized, but runs as lanes: its batches can't be padded."
+    assert tiny_batches.startswith("Warning: some batches have fewer than 4 rows.")
 
 
 @pytest.mark.slow

@@ -152,6 +152,7 @@ def test_a_chunk_is_sized_from_its_compiled_program(backend, memory, monkeypatch
     assert wide(backend, clients_per_round=10).runtime["chunk"] == 3
 
 
+@pytest.mark.slow
 def test_jax_counts_a_chunks_activations():
     def needed(batch_size):
         task = random_task([batch_size] * 3, shape=(2,))

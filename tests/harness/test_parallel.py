@@ -34,6 +34,7 @@ class Where(StreamingAggregator):
 
 
 @pytest.mark.usefixtures("numpy_backend")
+@pytest.mark.slow
 def test_jobs_give_the_same_bits_and_marked_times():
     alone = fedreg.bench("scaffold", "numpy", data=small_npz(), out="alone", **STUDY)
     both = fedreg.bench("scaffold", "numpy", data=small_npz(), out="both", jobs=2, **STUDY)

@@ -81,6 +81,7 @@ def test_more_rounds_continue_a_finished_run_and_nothing_is_lost():
     assert len(list(OUT.glob("results-*.json"))) == 3
 
 
+@pytest.mark.slow
 def test_a_run_that_went_on_on_another_device_says_so():
     bench(rounds=2)
     (manifest,) = OUT.glob("runs/*/run.json")
@@ -119,6 +120,7 @@ def test_a_run_is_reused_by_the_device_that_it_used(monkeypatch):
     assert (mended[0], ran("gpu")) == ("gpu", mended)
 
 
+@pytest.mark.slow
 def test_nothing_stale_is_reused_and_failed_runs_run_again(capfd):
     Path("idea.py").write_text(SCALED)
     np.savez("w.npz", **{"dense0/kernel": np.zeros((3, 2)), "dense0/bias": np.zeros(2)})

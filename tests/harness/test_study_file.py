@@ -130,7 +130,8 @@ def test_any_values_give_runs_or_a_clear_error(pairs):
     "file", sorted((Path(__file__).parents[2] / "bench").glob("*.toml")), ids=lambda p: p.name
 )
 def test_the_shipped_studies_are_valid_and_tune_all_alike(file):
-    runs, _ = expand(read_study(file), catalog.load())
+    study = read_study(file)
+    runs, _ = expand(study, catalog.load(study.plugins))
     assert not any(run.skipped for run in runs)
     assert len({len(run.candidates) for run in runs}) == 1
 

@@ -29,7 +29,7 @@ def test_the_first_round_compiles_only_what_is_counted(caplog):
     assert process.compile_s > before
 
 
-@pytest.mark.slow_except("fedavg-options0|scaffold")
+@pytest.mark.slow_except("scaffold")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -50,6 +50,7 @@ def test_jax_itself_logs_no_compilation_after_the_first_round(name, options, cap
     assert caplog.text == ""
 
 
+@pytest.mark.slow
 def test_the_users_64_bit_mode_changes_nothing():
     algorithm, task = fedreg.get("fedavg", hidden=4, server_momentum=0.5), random_task([5, 30])
     expected = run(algorithm.build(task), 2)[0].weights

@@ -98,7 +98,7 @@ NETWORKS = {
 }
 
 
-@pytest.mark.slow_except("pooled-3|twice-3|loop-3")
+@pytest.mark.slow_except("pooled-3")
 @pytest.mark.parametrize("channels", [3, 16])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_form_of_convolution_has_the_same_value_and_gradients(name, channels):

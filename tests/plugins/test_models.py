@@ -35,7 +35,7 @@ def numpy_logits(name, weights, x):
     return x
 
 
-@pytest.mark.slow_except("lenet|tf")
+@pytest.mark.slow_except("tf")
 @pytest.mark.parametrize("name", ["cnn", "lenet"])
 def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, name):
     task = random_task([9, 6], shape=(19, 21, 3))
@@ -49,7 +49,7 @@ def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, na
     assert_close({name: scores[name] for name in expected}, expected)
 
 
-@pytest.mark.slow_except("linear|lenet")
+@pytest.mark.slow_except("linear")
 @pytest.mark.parametrize(("name", "rounds"), [("linear", 20), ("mlp", 2), ("cnn", 1), ("lenet", 1)])
 def test_the_back_ends_reach_the_same_weights(name, rounds):
     pytest.importorskip("jax", minversion="0.6")

@@ -210,6 +210,7 @@ def test_a_keras_layer_equals_the_built_in_one_whatever_its_last_activation(last
     assert_close(found, trained("tf", "linear"))
 
 
+@pytest.mark.slow
 def test_a_flax_softmax_equals_the_built_in_layer():
     class Net(nn.Module):
         @nn.compact

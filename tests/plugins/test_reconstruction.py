@@ -118,6 +118,7 @@ def test_rows_give_what_whole_tables_give(backend, algorithm, options):
         assert_close(rows, whole)
 
 
+@pytest.mark.slow
 def test_any_models_weights_can_be_local(backend):
     pytest.importorskip("sklearn")
     options = {"hidden": 32, "local": "dense1/k*+dense1/bias", "batch_size": 10}

@@ -41,6 +41,7 @@ def test_frechet_distance_by_hand_with_a_dead_feature():
     assert frechet_distance(square, other) == pytest.approx(25 + (2 - 1) ** 2 + (4 - 1) ** 2)
 
 
+@pytest.mark.slow
 def test_a_constant_or_a_single_class_is_far_from_the_digits():
     scorer, dataset = scorer_of("digits-gan")
     x, y = dataset.train.columns.values()

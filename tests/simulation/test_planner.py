@@ -94,8 +94,8 @@ def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause,
 def test_the_limit_on_a_plan_spares_a_hundred_epochs_of_any_data(monkeypatch):
     monkeypatch.setattr(planner, "MOST_NUMBERS", 100)
     clients = {1000: 1, 10: 2}
-    planner._require_room(Phase("train", 10, epochs=100), 10, clients)
-    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, clients)
+    planner._require_room(Phase("train", 10, epochs=100), 10, False, clients)
+    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, False, clients)
     # 10,100 + 2 * 101 steps, each of 10 rows, a size and two seeds.
     with pytest.raises(fedreg.InputError, match=r"10,100 steps.* 133,926 numbers"):
-        planner._require_room(Phase("train", 10, epochs=101), 10, clients)
+        planner._require_room(Phase("train", 10, epochs=101), 10, False, clients)

@@ -129,6 +129,7 @@ def last_weight(worker, **options):
     return float(run(sharing, 2)[0].weights["w"]), sharing.shared_compile_s > 0
 
 
+@pytest.mark.slow
 def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
     found = [last_weight(worker, server_update=Branching(), server_lr=rate) for rate in (0.5, 2)]
     assert found == [(-2, False), (2, False)]

@@ -41,7 +41,7 @@ ADVICE = {
 }
 
 
-@pytest.mark.slow_except("^(shapes|state|determinism|effect|inputs)")
+@pytest.mark.slow_except("^(shapes|state|effect)")
 @pytest.mark.parametrize("name", ADVICE)
 def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name):
     check = name.partition(".")[0]
@@ -128,6 +128,7 @@ def test_a_missing_gpu_is_no_fault_of_the_part(cli, monkeypatch):
     assert "JAX finds no GPU" in done.stderr
 
 
+@pytest.mark.slow
 def test_on_a_gpu_two_runs_may_differ_by_rounding_but_no_more():
     def problem(device, client_lr):
         known, (target,) = targets.find("linear", [])
