@@ -41,6 +41,8 @@ class Table(NamedTuple):
     is_detail: bool = False
     """Whether the page folds it away."""
     remark: str = ""
+    is_divisible: bool = False
+    """Whether each column of numbers can be read without the others."""
 
     @property
     def is_text(self) -> list[bool]:
@@ -160,7 +162,7 @@ def _named_clients(summary: TaskSummary) -> Iterator[Table]:
                 if own.keys() & sizes.keys()
             ]
             columns = ["algorithm", "back end", *(headings[id] for id in shown)]
-            yield Table(one_line(f"{title} (test rows)"), columns, body)
+            yield Table(one_line(f"{title} (test rows)"), columns, body, is_divisible=True)
 
 
 def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:

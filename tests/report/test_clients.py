@@ -96,6 +96,15 @@ def test_a_clients_name_stays_text():
     assert "0.9000" in compiled(TEXT_FORMATS["latex"](summaries_of(runs)))
 
 
+@pytest.mark.parametrize("name", ["", "University Hospital "])
+def test_twelve_clients_fit_a_latex_page(name):
+    scores = {f"{n}{name}": (50 + n) / 100 for n in range(12)}
+    runs = [run_with(algorithm, 0, scores) for algorithm in ("fedavg", "a-long-name-" * 3)]
+    text = compiled(TEXT_FORMATS["latex"](summaries_of(runs)))
+    assert all(f"{score:.4f}" in text for score in scores.values())
+    assert text.count("+0.0000") == 12 + 1  # With the paired difference.
+
+
 @pytest.mark.slow_except("own")
 @pytest.mark.parametrize("partition", ["own", "iid"])
 def test_the_page_draws_the_clients_their_gains_and_the_partition(cli, partition):
