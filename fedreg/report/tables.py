@@ -1,7 +1,7 @@
 """A task's tables as cells of text, which every format but CSV lays out."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fedreg.printing import one_line, short
@@ -13,8 +13,8 @@ from fedreg.results.record import is_smooth, written
 from fedreg.results.scoring import CONSTANTS
 
 MISSING = "-"
-LONGEST_CLIENT, CLIENTS_WIDTH = 20, 76
-"""In characters: a client's name in a heading, and all the clients' columns of one table."""
+LONGEST_CLIENT = 20
+"""In characters: a client's name in a heading."""
 TEXT_COLUMNS = (
     "algorithm",
     "back end",
@@ -48,6 +48,27 @@ class Table(NamedTuple):
     def is_text(self) -> list[bool]:
         """For each column, whether it is aligned left."""
         return [heading in TEXT_COLUMNS for heading in self.headings]
+
+    def narrowed(self, places: Sequence[int]) -> "Table":
+        """Return the table with only these columns."""
+        headings, *body = ([line[n] for n in places] for line in (self.headings, *self.body))
+        return self._replace(headings=headings, body=body)
+
+    def pieces(self, widths: Sequence[float], line: float) -> Iterator["Table"]:
+        """Cut a divisible table into some that fit a line, each with all the columns of text."""
+        if not self.is_divisible:
+            yield self
+            return
+        texts = [n for n, is_text in enumerate(self.is_text) if is_text]
+        # A format wraps or shortens a longer text.
+        room = line - sum(min(widths[n], 0.3 * line) for n in texts)
+        numbers: list[int] = []
+        for place in (n for n in range(len(widths)) if n not in texts):
+            if numbers and sum(widths[n] for n in (*numbers, place)) > room:
+                yield self.narrowed(texts + numbers)
+                numbers = []
+            numbers.append(place)
+        yield self.narrowed(texts + numbers)
 
 
 def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
@@ -147,22 +168,19 @@ def _named_clients(summary: TaskSummary) -> Iterator[Table]:
     """Yield a column for each of a few clients: their scores, and then their gains."""
     metric, sizes = summary.rows[0].scores[0], named_clients(summary.clients)
     counts = {id: " or ".join(f"{size:,}" for size in sorted(sizes[id])) for id in sizes}
-    headings = {id: f"{short(id, LONGEST_CLIENT)} ({count})" for id, count in counts.items()}
-    widest = max(map(len, headings.values()), default=1)
-    ids, step = list(headings), max(1, CLIENTS_WIDTH // (max(widest, 7) + 2))
+    headings = ["algorithm", "back end"]
+    headings += [f"{short(id, LONGEST_CLIENT)} ({count})" for id, count in counts.items()]
     for title, sign, means in (
         (f"Each client's last {metric}", "", [each.means for each in summary.clients]),
         ("Each client against the baseline", "+", [each.mean_gains for each in summary.clients]),
     ):
-        for shown in (ids[start : start + step] for start in range(0, len(ids), step)):
-            body = [
-                [label, one_line(row.group.first["backend"])]
-                + [_score(Estimate(own.get(id), None, 1), sign) for id in shown]
-                for label, row, own in zip(summary.marked_labels, summary.rows, means, strict=True)
-                if own.keys() & sizes.keys()
-            ]
-            columns = ["algorithm", "back end", *(headings[id] for id in shown)]
-            yield Table(one_line(f"{title} (test rows)"), columns, body, is_divisible=True)
+        body = [
+            [label, one_line(row.group.first["backend"])]
+            + [_score(Estimate(own.get(id), None, 1), sign) for id in sizes]
+            for label, row, own in zip(summary.marked_labels, summary.rows, means, strict=True)
+            if own.keys() & sizes.keys()
+        ]
+        yield Table(one_line(f"{title} (test rows)"), headings, body, is_divisible=True)
 
 
 def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:

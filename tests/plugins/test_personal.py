@@ -92,15 +92,21 @@ def test_a_client_that_never_trained_has_the_initial_weights_and_is_counted(back
     assert process.evaluate(state)["untrained_clients"] == 1
 
 
+ONE_UNIT = {
+    "dense0/kernel": [[1]],
+    "dense0/bias": [0],
+    "dense1/kernel": [[-1, 1]],
+    "dense1/bias": [0, 0],
+}
+
+
 @pytest.mark.slow_on("jax")
 def test_fedbn_keeps_each_clients_own_statistics(backend):
     rows = examples([1, 3, 10, 30], [0, 1, 0, 1], [*"aabb"])
-    init = {"dense0/kernel": [[1]], "dense0/bias": [0], "dense1/kernel": [[-1, 1]]}
-    init |= {"dense1/bias": [0, 0]}
-    options = {"hidden": 1, "batch_norm": True, "client_lr": 0, "init": init}
+    options = {"hidden": 1, "batch_norm": True, "client_lr": 0, "init": ONE_UNIT}
     process = fedreg.get("fedbn", backend, **options).build(task_of(rows, rows))
     state, _ = run(process)
-    assert state.weights.keys() == init.keys()
+    assert state.weights.keys() == ONE_UNIT.keys()
     # The moving means go a tenth of the way from 0 and 1, to the batch's mean and variance.
     for id, (mean, variance, x) in {"a": (0.2, 1.0, [1, 3]), "b": (2, 10.9, [10, 30])}.items():
         own = {"norm0/mean": [mean], "norm0/variance": [variance]}
@@ -114,10 +120,9 @@ def test_fedbn_keeps_each_clients_own_statistics(backend):
 @pytest.mark.parametrize(("options", "mean"), [({}, 0.2), ({"drop_last": False}, 0.18 + 10)])
 def test_fedbn_leaves_out_a_tiny_last_batch_or_warns_of_it(backend, options, mean):
     rows = examples([1, 3, 1, 3, 100], [0, 1, 0, 1, 0], [*"aaaaa"])
-    init = {"dense0/kernel": [[1]], "dense0/bias": [0], "dense1/kernel": [[-1, 1]]}
-    init |= {"dense1/bias": [0, 0]}
     fixed = {"hidden": 1, "batch_norm": True, "client_lr": 0, "batch_size": 4, "shuffle": False}
-    process = fedreg.get("fedbn", backend, init=init, **fixed, **options).build(task_of(rows, rows))
+    fedbn = fedreg.get("fedbn", backend, init=ONE_UNIT, **fixed, **options)
+    process = fedbn.build(task_of(rows, rows))
     state, _ = run(process)
     assert state.clients["a"]["norm0/mean"] == approx([mean])
     assert any("Set drop_last=true" in note for note in process.notes) == bool(options)

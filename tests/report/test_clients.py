@@ -10,6 +10,7 @@ import pytest
 
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.formats.html import as_fragment
+from fedreg.report.formats.text import as_text
 from fedreg.report.summary import summaries_of
 from fedreg.results import clients_file
 from tests.data.reading import write
@@ -102,6 +103,16 @@ def test_twelve_clients_fit_a_latex_page(name):
     runs = [run_with(algorithm, 0, scores) for algorithm in ("fedavg", "a-long-name-" * 3)]
     text = compiled(TEXT_FORMATS["latex"](summaries_of(runs)))
     assert all(f"{score:.4f}" in text for score in scores.values())
+    assert text.count("+0.0000") == 12 + 1  # With the paired difference.
+
+
+@pytest.mark.parametrize("width", [80, 100, 140])
+@pytest.mark.parametrize("label", ["ditto", "a-long-name-" * 2])
+def test_twelve_clients_fit_a_terminal(label, width):
+    scores = {f"Hospital {n}": (50 + n) / 100 for n in range(12)}
+    text = as_text(summaries_of([run_with(each, 0, scores) for each in ("fedavg", label)]), width)
+    assert max(map(len, text.splitlines())) <= width
+    assert all(text.count(f"{id} (5)") == 2 for id in scores)  # Its score, and its gain.
     assert text.count("+0.0000") == 12 + 1  # With the paired difference.
 
 

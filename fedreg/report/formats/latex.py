@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
@@ -15,8 +15,6 @@ PAGE, GAP, CHARACTER = 345, 8, 4.5
 LINES, LINE_OF_NOTES = 44, 90
 """What a page surely holds: lines of a table or of its notes, and characters in one of those."""
 LONGEST_LABEL = 60
-WRAPPED = 100
-"""In points: the room that a long column of text keeps when a table is cut in pieces."""
 COSTS = ("ms/round", "compile s", "bytes/round", "device")
 _SPECIAL = {
     **{each: f"\\{each}" for each in "&%$#_{}"},
@@ -95,12 +93,10 @@ def _character(character: str) -> str:
 def _tables(summary: TaskSummary) -> list[Table]:
     """The first is too wide for a page, so its costs get a table of their own."""
     main, *others = tables_of(summary)
-    others = [
-        piece for table in others for piece in (_pieces(table) if table.is_divisible else [table])
-    ]
+    others = [piece for table in others for piece in table.pieces(_widths(table), PAGE)]
 
     def picked(title: str, headings: list[str]) -> Table:
-        return _narrowed(main, list(map(main.headings.index, headings)))._replace(title=title)
+        return main.narrowed(list(map(main.headings.index, headings)))._replace(title=title)
 
     is_contended = any(row.group.is_contended for row in summary.rows)
     title = "Cost (* shared its machine)" if is_contended else "Cost"
@@ -108,24 +104,6 @@ def _tables(summary: TaskSummary) -> list[Table]:
     if sum(_widths(scores)) > PAGE:
         scores = scores._replace(headings=[each.replace("_", "_\n", 1) for each in scores.headings])
     return [scores, *others, picked(title, [*main.headings[:2], *COSTS, "ok"])]
-
-
-def _pieces(table: Table) -> Iterator[Table]:
-    """Cut a table that is too wide into several, each with all its columns of text."""
-    widths, texts = _widths(table), [n for n, is_text in enumerate(table.is_text) if is_text]
-    room = PAGE - sum(min(widths[n], WRAPPED) for n in texts)
-    numbers: list[int] = []
-    for place in (n for n in range(len(widths)) if n not in texts):
-        if numbers and sum(widths[n] for n in (*numbers, place)) > room:
-            yield _narrowed(table, texts + numbers)
-            numbers = []
-        numbers.append(place)
-    yield _narrowed(table, texts + numbers)
-
-
-def _narrowed(table: Table, places: Sequence[int]) -> Table:
-    headings, *body = ([line[n] for n in places] for line in (table.headings, *table.body))
-    return table._replace(headings=headings, body=body)
 
 
 def _widths(table: Table) -> list[float]:

@@ -42,7 +42,8 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def _tables(summary: TaskSummary, width: int) -> list[str]:
-    found, tables = [], tables_of(summary)
+    found = []
+    tables = [piece for each in tables_of(summary) for piece in each.pieces(_widths(each), width)]
     for table in tables:
         for gap, short in _LAYOUTS:
             lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
@@ -51,6 +52,11 @@ def _tables(summary: TaskSummary, width: int) -> list[str]:
         found += ["", table.title] if table.title else []
         found += [lines[0], "─" * len(lines[0]), *lines[1:]]
     return [*found, ""] if len(tables) > 1 and summary.notes else found
+
+
+def _widths(table: Table) -> list[int]:
+    """Return each column's width, with the wider gap."""
+    return [max(map(len, column)) + 2 for column in zip(table.headings, *table.body, strict=True)]
 
 
 def _aligned(table: Table, headings: Sequence[str], gap: str) -> list[str]:
