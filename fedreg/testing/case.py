@@ -156,6 +156,11 @@ class _Reseeded(Plan):
         return work._replace(phases=tuple(p._replace(seeds=p.seeds ^ 2**20) for p in work.phases))
 
 
+def needs_batch_norm(config: RunConfig) -> bool:
+    """Return whether the clients keep the layers of batch norm, so that the model must have one."""
+    return BATCH_NORM in (config.run.local or "")
+
+
 class Case:
     """Builds a target, as it is and with changes."""
 
@@ -183,7 +188,7 @@ class Case:
             and "model" not in settings
         ):
             # A model that is all head would leave most of such an algorithm untried.
-            deeper = {"model": "mlp", "batch_norm": BATCH_NORM in (config.run.local or "")}
+            deeper = {"model": "mlp", "batch_norm": needs_batch_norm(config)}
             config, used, _ = resolve(
                 self._known, recipe, self.backend, toy, deeper | settings, for_bench=True
             )

@@ -10,10 +10,9 @@ from fedreg.engine.program.validation import UnstableState
 from fedreg.errors import InputError, NotOnBackend, PartError, shortened
 from fedreg.protocol import StreamingAggregator
 from fedreg.protocol.metric import is_computed
-from fedreg.protocol.model import BATCH_NORM
 from fedreg.protocol.roles import ROLES
 from fedreg.testing import spies
-from fedreg.testing.case import ROUNDS, Case
+from fedreg.testing.case import ROUNDS, Case, needs_batch_norm
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, WithStatistic
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
@@ -186,7 +185,7 @@ def tables(case: Case) -> str | None:
     }
     if not claims["client_update"] or not any(claims.get(role) for role in case.target.roles):
         raise NotApplicable
-    if BATCH_NORM in (config.run.local or ""):
+    if needs_batch_norm(config):
         raise NotApplicable  # The model of ratings has none.
     whole = spies.overriding(config, "client_update", {"row_wise": lambda self: False})
     difference = case.build(config).difference(case.build(whole))

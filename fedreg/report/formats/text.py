@@ -8,9 +8,10 @@ from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, tables_of
 
 WIDTH = 100
+_GAP = "  "
 _TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
 _LAYOUTS: Sequence[tuple[str, dict[str, str]]] = (
-    ("  ", {}),
+    (_GAP, {}),
     (" ", {}),
     (" ", _TIGHT),
     (" ", _TIGHT | {"baseline_accuracy": "base acc."}),
@@ -43,7 +44,10 @@ def _wrap(text: str, width: int) -> list[str]:
 
 def _tables(summary: TaskSummary, width: int) -> list[str]:
     found = []
-    tables = [piece for each in tables_of(summary) for piece in each.pieces(_widths(each), width)]
+    tables: list[Table] = []
+    for whole in tables_of(summary):
+        with_gaps = [each + len(_GAP) for each in _widths([whole.headings, *whole.body])]
+        tables += whole.pieces(with_gaps, width)
     for table in tables:
         for gap, short in _LAYOUTS:
             lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
@@ -54,14 +58,13 @@ def _tables(summary: TaskSummary, width: int) -> list[str]:
     return [*found, ""] if len(tables) > 1 and summary.notes else found
 
 
-def _widths(table: Table) -> list[int]:
-    """Return each column's width, with the wider gap."""
-    return [max(map(len, column)) + 2 for column in zip(table.headings, *table.body, strict=True)]
+def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*lines, strict=True)]
 
 
 def _aligned(table: Table, headings: Sequence[str], gap: str) -> list[str]:
     lines = [headings, *table.body]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = _widths(lines)
     return [
         gap.join(
             cell.ljust(width) if is_text else cell.rjust(width)
