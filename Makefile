@@ -42,5 +42,5 @@ check: .venv/.ready
 .venv/.ready: pyproject.toml Makefile
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedreg needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[tf,test,lint]' tox
+	$(BIN)/python -m pip install --quiet --editable '.[tf,torch,test,lint]' torch==2.13.0 tox
 	touch $@

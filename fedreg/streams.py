@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     CLIENT_DROPOUT = 16
     OWN_HOLDOUT = 17
     TEST_DEAL = 18
+    STAGE_NOISE = 19
 
 
 class Streams:

@@ -21,7 +21,9 @@ from fedreg.registry import catalog, discovery, registration
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
-BACKENDS = ["jax", "tf"] if importlib.util.find_spec("tensorflow_federated") is None else ["tff"]
+BACKENDS = (
+    ["jax", "tf", "torch"] if importlib.util.find_spec("tensorflow_federated") is None else ["tff"]
+)
 # TFF's environment and executor are too large to make for each test.
 CACHE = Path(os.environ.get("FEDREG_CACHE") or Path.home() / ".cache/fedreg").absolute()
 

@@ -21,6 +21,9 @@ class RunOptions(Part):
         "Weights that never leave a client, joined by +: patterns such as dense2/*, or the groups "
         "@head, @body, @batch-norm and @all.",
     )
+    frozen: str | None = option(
+        None, "Weights that never change and are never sent, named as for local.", yields=True
+    )
     class_weight: Literal["balanced"] | None = option(
         None, "balanced makes a client's classes count alike in its training loss.", yields=True
     )
@@ -38,12 +41,12 @@ class RunOptions(Part):
         False, "Train without an epoch's short last batch, unless it is the only one.", yields=True
     )
     init: Path | Mapping[str, Any] | None = option(
-        None, "Starting weights: an .npz or .safetensors file, or from Python a dict."
+        None, "Some or all starting weights: an .npz or .safetensors file, or from Python a dict."
     )
-    execution: Literal["auto", "lanes", "sequential", "vectorized"] = option(
+    execution: Literal["auto", "lanes", "sequential", "vectorized", "eager"] = option(
         "auto",
         "lanes is a thread for each core, sequential one thread, and vectorized all clients at "
-        "once. auto is lanes on a CPU, and vectorized on a GPU.",
+        "once. eager is one thread without compiling. auto is lanes on a CPU, and vectorized on a GPU.",
     )
     padding: bool = option(
         True, "Let a back end pad short batches. false is slower, for a part that can't use a mask."

@@ -17,7 +17,9 @@ def read_weights(path: Path) -> dict[str, NDArray[Any]]:
     if path.suffix.lower() == ".npz":
         return load_arrays(path)
     if path.suffix.lower() != ".safetensors":
-        raise InputError(f"init={path} must be an .npz or .safetensors file.")
+        hint = " Save a state_dict with safetensors.torch.save_file."
+        is_pickled = path.suffix.lower() in (".pt", ".pth", ".bin")
+        raise InputError(f"init={path} must be an .npz or .safetensors file.{hint * is_pickled}")
     import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
 
     with reading(path, "a safetensors"):
@@ -28,13 +30,16 @@ def read_weights(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def replace_weights(
-    drawn: Mapping[str, NDArray[Any]], init: Path | Mapping[str, Any], optional: set[str]
-) -> dict[str, NDArray[Any]]:
-    """Return `drawn` with the values of `init`, which must have all but the `optional` names."""
+    drawn: Mapping[str, NDArray[Any]], init: Path | Mapping[str, Any], aliases: Mapping[str, str]
+) -> tuple[dict[str, NDArray[Any]], list[str]]:
+    """Return `drawn` with the values of `init`, and the names that `init` lacks."""
     source = f"init={init}" if isinstance(init, Path) else "init"
     given = read_weights(init) if isinstance(init, Path) else init
-    weights = dict(drawn)
-    for name, value in given.items():
+    if not given:
+        raise InputError(f"{source} holds no weights.")
+    weights, taken = dict(drawn), set[str]()
+    for stored, value in given.items():
+        name = aliases.get(stored, stored)
         if name not in drawn:
             raise InputError(
                 f"{source} holds {name!r}, which the model lacks. {suggest(name, drawn)}"
@@ -43,16 +48,19 @@ def replace_weights(
         if array.shape != drawn[name].shape:
             raise InputError(
                 f"{source}: {name} has the shape {array.shape}, but the model's has "
-                f"{drawn[name].shape}. Check the options model and hidden."
+                f"{drawn[name].shape}. Check the options model and hidden, or leave it out of init."
             )
+        if name in taken and not np.array_equal(array.astype(weights[name].dtype), weights[name]):
+            raise InputError(
+                f"{source}: {name} is tied to another weight, but their values differ."
+            )
+        taken.add(name)
         if array.dtype.kind in "biuf":
             with np.errstate(over="ignore", invalid="ignore"):
                 weights[name] = array.astype(drawn[name].dtype)
         if array.dtype.kind not in "biuf" or not np.isfinite([array, weights[name]]).all():
             raise InputError(f"{source}: {name} must hold finite numbers only.")
-    if missing := sorted(drawn.keys() - given.keys() - optional):
-        raise InputError(f"{source} lacks {', '.join(missing)}.")
-    return weights
+    return weights, [name for name in drawn if name not in taken]
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """What a back end is made of. The names in `__all__` are public."""
 
 from fedreg.engine.backend import Backend, Engine, RoundOutput
+from fedreg.engine.executors.eager import EagerEngine
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.selection import choose_engine
 from fedreg.engine.executors.stacks import Stack
@@ -16,6 +17,7 @@ __all__ = [
     "Backend",
     "Chunk",
     "ClientInputs",
+    "EagerEngine",
     "Engine",
     "Lane",
     "LaneEngine",

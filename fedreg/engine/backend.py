@@ -1,16 +1,20 @@
 """What a back end supplies: arrays, and an engine that runs a program's rounds."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from fedreg import tree
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program
+from fedreg.engine.program.validation import spec_of
 from fedreg.errors import InputError
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
+from fedreg.protocol import Array, ArraySpec, DataSpec, Model, Noise, Tensors, Tree
 
 
 class RoundOutput(NamedTuple):
@@ -78,6 +82,9 @@ class Backend(ABC):
     shares_programs: bool = False
     """Whether all that its engines compile takes `run_time_values`, so that runs can share it."""
 
+    has_channels_first: bool = False
+    """Whether its framework's own networks take an image's channels before its height and width."""
+
     @abstractmethod
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         """Choose the device, or raise `InputError`.
@@ -111,6 +118,23 @@ class Backend(ABC):
         """
         return None
 
+    def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        """Seed the framework's global random numbers in a block, which makes a user's network."""
+        return contextlib.nullcontext()
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        """Set the framework up for a block in which parts get real arrays, and aren't traced."""
+        return contextlib.nullcontext()
+
+    def uncompiled(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """Return a function that takes NumPy arrays too, and whose results NumPy can read."""
+
+        def call(*arguments: Tree) -> Tree:
+            with self.eagerly():
+                return function(*self.put(arguments))
+
+        return call
+
     def draw_noise(self, noise: Noise, key: Array) -> Array:
         """Draw noise in compiled code. The key is four int32 numbers below 2**24."""
         raise NotImplementedError
@@ -119,9 +143,16 @@ class Backend(ABC):
         """Return the values of `ctx.precision` that it can train a model in, on its device."""
         return ("float32",)
 
-    @abstractmethod
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        """Return the `ArraySpec`s of a function's result. Arguments hold arrays or specs."""
+        """Return the `ArraySpec`s of a function's result. Arguments hold arrays or specs.
+
+        By default the function runs on zeros.
+        """
+
+        def zeros(each: Any) -> Any:
+            return np.zeros(each.shape, each.dtype) if isinstance(each, ArraySpec) else each
+
+        return tree.map(spec_of, self.uncompiled(function)(*tree.map(zeros, arguments)))
 
     @abstractmethod
     def engine(

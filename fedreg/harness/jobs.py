@@ -151,7 +151,7 @@ class JobFactory:
 
         backend = self._catalog.find("backend", run.backend)
         sources = [config.parts[role].source for role in config.roles]
-        parts = [source for source in sources if isinstance(source, Registered)]
+        parts = [link for s in sources if isinstance(s, Registered) for link in s.links or [s]]
         plugins = {id(part.plugin): part.plugin for part in parts}
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
         start = self.start(run.backend)

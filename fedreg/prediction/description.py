@@ -3,7 +3,7 @@
 import json
 import typing
 from dataclasses import asdict
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Description(TypedDict):
     source: dict[str, str] | None
     """For a model from a single file, that file's text and its neighbours'."""
     local: str | None
+    frozen: NotRequired[str | None]
     padding: bool
     is_personal: bool
 
@@ -82,6 +83,7 @@ def of_model(config: RunConfig) -> bytes:
         "plugin": {"package": plugin.package, "version": plugin.version},
         "source": origin if "file" in origin else None,
         "local": config.run.local,
+        "frozen": config.run.frozen,
         "padding": config.run.padding,
         "is_personal": config.scored_model == "personal",
     }

@@ -26,7 +26,7 @@ def samples_of(saved: SavedModel, count: int, seed: int) -> NDArray[Any] | dict[
         raise InputError(f"The run {saved.id} has no generator. Give it rows, as with --data.")
     if isinstance(count, int):
         require_size(f"Drawing {count:,} samples", 8 * count * math.prod(ctx.data.input_shape))
-    call = saved.eager(functools.partial(generate, ctx, saved.blame))
+    call = saved.backend.uncompiled(functools.partial(generate, ctx, saved.blame))
     x = draw_samples(call, ctx.model, saved.weights, count, require_seed(seed)).astype(np.float64)
     if (scaling := encoding.get("scaling")) and scaling["default"]:
         Scale.from_json(scaling["default"], scaling["places"]).undo(x)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NewerFormat, NotOnBackend
 from fedreg.prediction.description import Description, Inputs
-from fedreg.protocol import Context, DataSpec, Tensors, Tree
+from fedreg.protocol import Context, DataSpec, Tensors
 from fedreg.registry import catalog, serialize, single_file
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.model_function import ModelFunction
@@ -43,9 +43,12 @@ class SavedModel:
         spec = DataSpec(**{**stored, "input_shape": tuple(stored["input_shape"])})
         with self._models() as models:
             self.backend, model, self.blame = self._make(models, spec)
-        options = RunOptions(local=self.description["local"])
-        self.initial, kinds = initial_weights(model, self.blame, spec, options, run["seed"])
-        self.weights = self.fitting(safetensors.numpy.load_file(self.checked(files.WEIGHTS)))
+        options = RunOptions(local=self.description["local"], frozen=self.description.get("frozen"))
+        self.initial, kinds, _ = initial_weights(model, self.blame, spec, options, run["seed"])
+        saved = safetensors.numpy.load_file(self.checked(files.WEIGHTS))
+        self.weights = self.fitting(
+            {k: v for k, v in saved.items() if k not in model.weight_aliases()}
+        )
         self.local = [name for name, kind in kinds.items() if kind.startswith("local")]
         if lacked := sorted(kinds.keys() - self.weights.keys() - set(self.local)):
             raise self._changed(lacked[0])
@@ -60,10 +63,6 @@ class SavedModel:
             kinds=kinds,
             grad=self.backend.grad,
         )
-
-    def eager(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
-        """Return a function that takes NumPy arrays too. It isn't worth compiling for one use."""
-        return lambda *arguments: function(*self.backend.put(arguments))
 
     def has(self, name: str) -> bool:
         """Return whether the run saved a file."""

@@ -38,7 +38,8 @@ class RowScorer:
         self._saved, self._inputs, self._id, ctx = saved, saved.inputs, saved.id, saved.ctx
         has_statistics = ctx.select(ctx.kinds, "statistic", "local-statistic")
         pads = saved.description["padding"] and not has_statistics
-        self._inference = Inference(ctx, saved.blame, lambda _, call, __: saved.eager(call), pads)
+        uncompiled = saved.backend.uncompiled  # It isn't worth compiling for one use.
+        self._inference = Inference(ctx, saved.blame, lambda _, call, __: uncompiled(call), pads)
 
     def score(self, given: Any, client: str | int | None, options: Mapping[str, Any]) -> Scored:
         """Read some rows, and predict. The arguments are those of `TrainedModel.predict`."""

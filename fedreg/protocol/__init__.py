@@ -2,10 +2,11 @@
 
 from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
+from fedreg.protocol.augmentation import Augmentation
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
-from fedreg.protocol.model import AdversarialModel, Forward, Model
+from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
     Aggregator,
@@ -44,6 +45,7 @@ __all__ = [
     "ArraySpec",
     "Arrays",
     "Attack",
+    "Augmentation",
     "Broadcast",
     "ClientOutput",
     "ClientUpdate",
@@ -74,5 +76,6 @@ __all__ = [
     "TaskKind",
     "Tensors",
     "Tree",
+    "counted",
     "option",
 ]

@@ -26,6 +26,12 @@ class DataSpec:
     """The training rows' mean `y` if `label_mean` is left at 0, since the labels aren't scaled."""
     label_offset: float = 0.0
     """What fedreg took off every `y`, and so off `label_mean`, since float32 would blur them."""
+    vocab_size: int = 0
+    """Above 0, a row of `x` is a text, as the ids of its tokens. The ids are below this."""
+    pad_id: int = 0
+    """The id that fills a row of `x` after the text's end."""
+    has_token_labels: bool = False
+    """Whether `y` has a class for each place of `x`, or -1 where there is nothing to predict."""
 
     @property
     def outputs(self) -> int:

@@ -18,6 +18,7 @@ GROUP, HEAD, BATCH_NORM = "@", "head", "batch-norm"
 """In the option `local`, the sign before a group of weights, and the groups that a model names."""
 LOSS_WEIGHT = "fedreg/loss_weight"
 """Under `class_weight`, the column of a training batch by which each example's loss is weighed."""
+LOG_PERPLEXITY = "loss_per_token"
 
 
 class Forward(NamedTuple):
@@ -40,6 +41,9 @@ class Model(RunPart):
     A report then says how close the weights of two back ends are.
     """
 
+    takes_text: ClassVar[bool] = False
+    """Whether its inputs must be the ids of tokens. `fedreg check` then gives it such."""
+
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""
         raise NotImplementedError
@@ -52,6 +56,13 @@ class Model(RunPart):
         """Return the weights that are only looked up by row, each with the column of row numbers.
 
         A client may then get just its own rows, renumbered. So use that column for nothing else.
+        """
+        return {}
+
+    def weight_aliases(self) -> Mapping[str, str]:
+        """Return the further names of any tied weights, each with the name that `init` gives.
+
+        The saved weights have all the names, and the option `init` takes any of them.
         """
         return {}
 
@@ -77,14 +88,15 @@ class Model(RunPart):
         raise NotImplementedError
 
     def loss(self, ctx: Context, outputs: Array, batch: Tensors) -> Array:
-        """Return each example's loss."""
+        """Return each example's loss, or each token's if the tokens have labels."""
         xp = ctx.xp
         if not ctx.data.classes:
             return xp.square(_standard_error(ctx, outputs, batch))
-        shifted = outputs - xp.max(outputs, axis=1, keepdims=True)
-        is_label = xp.expand_dims(batch["y"], axis=1) == xp.arange(ctx.data.classes, dtype=xp.int32)
-        label_logit = xp.sum(xp.where(is_label, shifted, 0.0), axis=1)
-        return xp.log(xp.sum(xp.exp(shifted), axis=1)) - label_logit
+        axis, classes = _class_axis(ctx.data), xp.arange(ctx.data.classes, dtype=xp.int32)
+        shifted = outputs - xp.max(outputs, axis=axis, keepdims=True)
+        is_label = xp.expand_dims(batch["y"], axis=axis) == classes
+        label_logit = xp.sum(xp.where(is_label, shifted, 0.0), axis=axis)
+        return xp.log(xp.sum(xp.exp(shifted), axis=axis)) - label_logit
 
     def metrics(self, ctx: Context) -> Mapping[str, Callable[[Array, Tensors], Array]]:
         """Return, by name, functions from (outputs, batch) to a value for each example."""
@@ -94,7 +106,7 @@ class Model(RunPart):
             return data.label_scale * _standard_error(ctx, outputs, batch)
 
         def accuracy(outputs: Array, batch: Tensors) -> Array:
-            return xp.astype(xp.argmax(outputs, axis=1), xp.int32) == batch["y"]
+            return xp.astype(xp.argmax(outputs, axis=_class_axis(data)), xp.int32) == batch["y"]
 
         if data.classes:
             return {"accuracy": accuracy}
@@ -109,7 +121,11 @@ class Model(RunPart):
     def finish_metrics(self, means: Mapping[str, Any]) -> Mapping[str, Any]:
         """Turn the metrics' means, which are NumPy values, into those to report."""
         roots = {"mse": "rmse", "baseline_mse": "baseline_rmse"}
-        return {roots.get(k, k): np.sqrt(v) if k in roots else v for k, v in means.items()}
+        found = {roots.get(k, k): np.sqrt(v) if k in roots else v for k, v in means.items()}
+        if LOG_PERPLEXITY in found:
+            with np.errstate(over="ignore"):
+                found["perplexity"] = np.exp(found.pop(LOG_PERPLEXITY))
+        return found
 
     def predictions(self, data: DataSpec, outputs: Any) -> NDArray[Any]:
         """Turn outputs, in NumPy, into each class's probability, or a number in the label's units.
@@ -161,13 +177,16 @@ class Model(RunPart):
 
     def measure(self, ctx: Context, outputs: Array, batch: Tensors) -> dict[str, Mean]:
         """Return the loss and the metrics of some outputs, over the batch's real examples."""
-        xp, mask = ctx.xp, batch["mask"]
+        xp, mask = ctx.xp, counted(ctx, batch)
         values = {name: metric(outputs, batch) for name, metric in self.metrics(ctx).items()}
         values["loss"] = self.loss(ctx, outputs, batch)
         for name, value in values.items():
             # A (batch, 1) column would broadcast against the mask, and give a wrong mean.
-            if len(value.shape) != 1:
-                raise ValueError(f"{name} must be one value an example, not of shape {value.shape}")
+            if len(value.shape) != len(mask.shape):
+                each = "a token" if ctx.data.has_token_labels else "an example"
+                raise ValueError(f"{name} must be one value {each}, not of shape {value.shape}")
+        if ctx.data.has_token_labels:
+            values[LOG_PERPLEXITY] = values["loss"]
         if LOSS_WEIGHT in batch:
             values["loss"] = values["loss"] * batch[LOSS_WEIGHT]
         examples = xp.sum(mask)
@@ -179,7 +198,23 @@ class Model(RunPart):
     def zero_metrics(self, ctx: Context) -> dict[str, Mean]:
         """Return the metrics of no examples, to which those of `forward` are added."""
         zero = ctx.xp.zeros((), dtype=ctx.xp.float32)
-        return {name: Mean(zero, zero) for name in ("loss", *self.metrics(ctx))}
+        of_tokens = [LOG_PERPLEXITY] if ctx.data.has_token_labels else []
+        return {name: Mean(zero, zero) for name in ("loss", *self.metrics(ctx), *of_tokens)}
+
+
+def counted(ctx: Context, batch: Tensors) -> Array:
+    """Return 1 for each example that a batch's loss is the mean of, and 0 for padding.
+
+    If the tokens have labels, each labelled token is an example.
+    """
+    xp, mask = ctx.xp, batch["mask"]
+    if not ctx.data.has_token_labels:
+        return mask
+    return xp.expand_dims(mask, axis=1) * xp.astype(batch["y"] >= 0, xp.float32)
+
+
+def _class_axis(data: DataSpec) -> int:
+    return 2 if data.has_token_labels else 1
 
 
 def _standard_error(ctx: Context, outputs: Array, batch: Tensors) -> Array:

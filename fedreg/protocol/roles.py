@@ -4,9 +4,12 @@ A new kind of part is a new row, at the end. Its hook, its registration, its lin
 and `fedreg show`, the option that chooses it and its checks all follow from that row.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from fedreg.protocol.attack import Attack
+from fedreg.protocol.augmentation import Augmentation, chain_of
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
@@ -44,6 +47,8 @@ class Role:
     """False if its part sets the problem, so that tuning could win by making that easier."""
     traced: str = ""
     """Its methods that get arrays, which must leave their arguments unchanged."""
+    chain: Callable[[Sequence[Any]], type[Part]] | None = None
+    """If several parts can be joined by +, this makes one class of theirs."""
 
 
 _CLIENT = "init begin step end"
@@ -98,6 +103,15 @@ ROLES = {
             traced="poison corrupt forge",
         ),
         Role("metric", "metric", (Metric,), is_optional=True, trains=False, is_tunable=False),
+        Role(
+            "augment",
+            "augmentation",
+            (Augmentation,),
+            is_optional=True,
+            sees_batches=True,
+            traced="apply",
+            chain=chain_of,
+        ),
     )
 }
 LOCAL_EVALUATION = "reconstruction-test"
@@ -123,4 +137,11 @@ def part_kinds() -> dict[str, tuple[type[Part], ...]]:
 
 def role_of(kind: str, part: type[Part]) -> str:
     """Return the role that a part of some kind is written for."""
-    return "evaluation" if issubclass(part, ClientUpdate) and part.evaluates else kind
+    if issubclass(part, ClientUpdate) and part.evaluates:
+        return "evaluation"
+    return first_role(kind).name
+
+
+def first_role(kind: str) -> Role:
+    """Return the main role that parts of some kind fill."""
+    return next(role for role in ROLES.values() if role.kind == kind)

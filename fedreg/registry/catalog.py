@@ -1,18 +1,20 @@
 """Looking up what the plugins registered."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import os
 import pkgutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fedreg.errors import InputError, NotOnBackend, suggest
+from fedreg.hookspecs import Entry
 from fedreg.protocol import Recipe
-from fedreg.protocol.roles import recipe_roles
+from fedreg.protocol.roles import ROLES, recipe_roles
 from fedreg.registry import discovery, single_file
 from fedreg.registry.kinds import bases, names_or, words
 from fedreg.registry.plugin import Plugin
@@ -28,6 +30,8 @@ class Registered:
     kind: str
     entry: Any
     plugin: Plugin
+    links: tuple["Registered", ...] = ()
+    """For a chain such as `crop+flip`, the entries that it is made of."""
 
     def __str__(self) -> str:
         return f"the {words(self.kind)} {self.entry.name!r} ({self.plugin})"
@@ -143,6 +147,13 @@ class Catalog:
 
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
         """Return the entry that serves a back end; without one, any."""
+        chain = next((role.chain for role in ROLES.values() if role.kind == kind), None)
+        if chain and "+" in name and name not in self._entries.get(kind, {}):
+            links = tuple(self.find(kind, each.strip(), backend) for each in name.split("+"))
+            plugin = min((each.plugin for each in links), key=lambda each: each.is_built_in)
+            return Registered(
+                kind, Entry(name, _chained(chain, *(e.load() for e in links))), plugin, links
+            )
         forms = self.forms(kind, name)
         if backend is None:
             return forms[0]
@@ -200,6 +211,12 @@ class Catalog:
     def failures(self) -> str:
         """Return a sentence on each plugin that failed, as it may have held a missing name."""
         return "".join(f" The {p} failed to load: {p.error}" for p in self.plugins if p.error)
+
+
+@functools.cache
+def _chained(chain: Callable[..., type[Any]], *links: type[Any]) -> type[Any]:
+    """Runs can share a program only if their parts are of the same classes."""
+    return chain(links)
 
 
 def _by_author(forms: Sequence[Registered]) -> tuple[list[Registered], list[Registered]]:

@@ -35,5 +35,8 @@ def require_name(kind: str, name: Any) -> None:
     """Refuse a name that no command could ask for."""
     if not isinstance(name, str) or not name or name != name.strip() or "," in name:
         raise InputError(f"{name!r} can't be a name: it must be text, without a comma.")
-    if kind in ROLES and ROLES[kind].is_optional and name.lower() == "none":
+    if (
+        any(role.kind == kind and role.is_optional for role in ROLES.values())
+        and name.lower() == "none"
+    ):
         raise InputError(f"No {words(kind)} can be named none, which stands for a run without one.")

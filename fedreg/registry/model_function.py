@@ -13,11 +13,11 @@ from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import DataSpec, Model
 from fedreg.streams import Purpose, Streams
 
-ARGUMENTS = ("input_shape", "classes", "num_classes", "backend", "seed")
+ARGUMENTS = ("input_shape", "classes", "num_classes", "vocab_size", "backend", "seed")
 
 
 class ModelFunction(Model):
-    """A function that returns a Keras model or a Flax module."""
+    """A function that returns a Keras model, a Flax module or a PyTorch module."""
 
     task_kinds = ("classification", "regression")
     function: ClassVar[Callable[[], Callable[..., Any]]]
@@ -26,10 +26,14 @@ class ModelFunction(Model):
     def build(self, label: str, backend: Backend, name: str, data: DataSpec, seed: int) -> Model:
         """Call the function, and return its result as a model of the back end `name`."""
         seed = int(Streams(seed).at(Purpose.WEIGHTS).integers(2**31))
-        values = data.image_shape, data.outputs, data.outputs, name, seed
-        with _seeded(seed):
+        shape = data.image_shape
+        if backend.has_channels_first and len(shape) == 3:
+            shape = (shape[2], *shape[:2])
+        values = shape, data.outputs, data.outputs, data.vocab_size or None, name, seed
+        given = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if v is not None}
+        with _seeded(seed), backend.seeded(seed):
             make = type(self).function()
-            arguments = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if k in _wanted(make)}
+            arguments = {k: v for k, v in given.items() if k in _wanted(make)}
             made = make(**arguments)
             if made is None:
                 raise TypeError("it returned None, not a model")
@@ -42,9 +46,10 @@ class ModelFunction(Model):
             kind = next(
                 (each for each in type(made).__mro__ if each.__module__ != make.__module__), object
             )
+            library = kind.__module__.partition(".")[0]
             raise NotOnBackend(
-                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of "
-                f"{kind.__module__.partition('.')[0]}, which the {name} back end can't run."
+                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of {library}, which the {name} "
+                "back end can't run. Choose that library's back end with -b."
             )
         return model
 

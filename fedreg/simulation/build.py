@@ -3,6 +3,7 @@
 Most of this needs no framework, so the harness calls it to find bad input before any run starts.
 """
 
+import functools
 import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +16,10 @@ from fedreg.config.core_options import RunOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Clients, FederatedData, federate
 from fedreg.data.initial_weights import replace_weights
+from fedreg.data.labels import some
 from fedreg.engine.backend import Backend, Engine
 from fedreg.engine.blame import Blame
+from fedreg.engine.executors.eager import EagerEngine, Unwatched
 from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
 from fedreg.engine.program.parts import Parts
@@ -26,9 +29,9 @@ from fedreg.errors import InputError, suggest
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
-from fedreg.simulation.local_weights import with_local
 from fedreg.simulation.planner import Planner
 from fedreg.simulation.sharing import SharedPrograms, run_time_options
+from fedreg.simulation.weight_kinds import with_options
 from fedreg.streams import Purpose, Streams
 
 
@@ -82,26 +85,40 @@ def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, bla
     return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
 
 
+class Start(NamedTuple):
+    """The weights before the first round."""
+
+    weights: dict[str, NDArray[Any]]
+    kinds: dict[str, Kind]
+    notes: list[str]
+
+
 def initial_weights(
     model: Model, blame: Blame, data: DataSpec, options: RunOptions, seed: int
-) -> tuple[dict[str, NDArray[Any]], dict[str, Kind]]:
-    """Return the weights before the first round, and the kind of each."""
-    weights, kinds = {}, {}
+) -> Start:
+    """Draw the weights, and apply the options `local`, `frozen` and `init`."""
+    weights, kinds, notes = {}, {}, list[str]()
     with blame("model", "init"):
         for name, value in model.init(data, Streams(seed).at(Purpose.WEIGHTS)).items():
             array = np.asarray(value)
-            weights[name] = array.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
             kinds[name] = kind = model.kind(name)
+            dtype = np.int32 if array.dtype.kind in "iu" else np.float32
+            weights[name] = array.astype(dtype, copy=kind != "frozen")
             if kind not in typing.get_args(Kind):
                 hint = suggest(str(kind), typing.get_args(Kind))
                 raise ValueError(f"{name} has the unknown kind {kind!r}. {hint}")
             if name.startswith(EXTRAS):
                 raise ValueError(f"a weight's name may not start with {EXTRAS!r}")
-    kinds = with_local(kinds, options.local, model, blame)
+    kinds = with_options(kinds, options, model, blame)
     if options.init is not None:
-        local = {name for name, kind in kinds.items() if kind in ("local", "local-statistic")}
-        weights = replace_weights(weights, options.init, optional=local)
-    return weights, kinds
+        weights, lacked = replace_weights(weights, options.init, model.weight_aliases())
+        if lacked := [name for name in lacked if not kinds[name].startswith("local")]:
+            is_stuck = any(kinds[name] == "frozen" for name in lacked)
+            notes.append(
+                f"{'Warning: ' if is_stuck else ''}init lacks these weights, which start as the "
+                f"model makes them: {some(lacked, longest=None, most=20)}."
+            )
+    return Start(weights, kinds, notes)
 
 
 class CompiledRound(NamedTuple):
@@ -148,11 +165,15 @@ class RoundBuilder:
             builds = self.shared.builds(
                 self.config, parts.by_role, ctx, self.seed, tables.rows_specs
             )
-        program = Program(backend, ctx, parts, weights, tables, options.padding, builds)
+        is_eager = options.execution == "eager"
+        framework = Unwatched(backend) if is_eager else backend
+        with backend.eagerly():
+            program = Program(framework, ctx, parts, weights, tables, options.padding, builds)
         drop_last = options.drop_last and not scores
         with parts.blame("client_update", "phases"):
             planner = Planner(program, data, own_rows, seed, options.shuffle, drop_last)
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
-        engine = backend.engine(program, columns, planner.shapes, options.execution)
+        make = functools.partial(EagerEngine, backend) if is_eager else backend.engine
+        engine = make(program, columns, planner.shapes, options.execution)
         return CompiledRound(program, planner, engine)

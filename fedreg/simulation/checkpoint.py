@@ -39,9 +39,10 @@ def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         raise InputError(f"{path} is cut short or damaged ({error}).") from error
 
 
-def save(state: State, extra: Mapping[str, Any], path: Path) -> None:
-    """Write a state, with whatever else JSON can hold."""
-    arrays = {f"weights/{name}": value for name, value in state.weights.items()}
+def save(simulation: Simulation, state: State, extra: Mapping[str, Any], path: Path) -> None:
+    """Write a state, with whatever else JSON can hold. Of frozen weights it has only a hash."""
+    weights = simulation.training.program.server.unfrozen(state.weights)
+    arrays = {f"weights/{name}": value for name, value in weights.items()}
     for group, held in {"server": state.server, "aggregator": state.aggregator}.items():
         arrays |= {f"{group}/{i}": leaf for i, leaf in enumerate(tree.leaves(held))}
     clients = dict(client_states(state).items())
@@ -51,6 +52,8 @@ def save(state: State, extra: Mapping[str, Any], path: Path) -> None:
         for i, leaf in enumerate(first)
     }
     about = {"round": state.round, "counters": state.counters, "clients": [*clients]}
+    if simulation.frozen_hash:
+        about["frozen"] = simulation.frozen_hash
     # As an array, since the header's size is limited.
     arrays["json"] = np.frombuffer(json.dumps({**about, **extra}).encode(), np.uint8)
     arrays = {name: np.asarray(value, order="C") for name, value in arrays.items()}
@@ -80,7 +83,12 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
         found = (row for block in stacked_file.blocks(path, name) for row in block)
         return [fitting(name, np.array(row), like) for row in found]
 
-    weights = {name: taken(f"weights/{name}", like) for name, like in initial.weights.items()}
+    weights = initial.weights
+    if "frozen" in stored:
+        if stored["frozen"] != simulation.frozen_hash:
+            raise _misfit("hash of the frozen weights")
+        weights = simulation.training.program.server.unfrozen(weights)
+    weights = {name: taken(f"weights/{name}", like) for name, like in weights.items()}
     server, aggregator = group("server", initial.server), group("aggregator", initial.aggregator)
     fresh, ids = simulation.training.program.client.initial_state, stored["clients"]
     wanted = {f"{CLIENTS}{i}": like for i, like in enumerate(tree.leaves(fresh)) if ids}
@@ -91,6 +99,7 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     leaves = [rows(name, like) for name, like in wanted.items()]
     clients = {id: tree.unflatten(fresh, own) for id, *own in zip(ids, *leaves, strict=True)}
     weights, server, aggregator = simulation.backend.put((weights, server, aggregator))
+    weights = initial.weights | weights
     state = State(stored["round"], weights, server, aggregator, clients, stored["counters"])
     return state, stored
 

@@ -48,7 +48,7 @@ class PersonalModels:
         kept = self._own(training.initial_state.weights, training.client.initial_state)
         # To the evaluation, a weight is local only if neither the server nor the client has it.
         kinds = {k: _SHARED.get(v, v) if k in kept else v for k, v in ctx.kinds.items()}
-        size = max(1, nbytes(builder.weights))
+        size = max(1, nbytes(training.server.unfrozen(builder.weights)))
         group = min(len(clients), MOST_CLIENTS, max(cores(), GROUP_BYTES // size))
         self._ctx = replace(ctx, kinds=kinds, cohort_size=group)
         with evaluation.blame("client_update", "phases"):
@@ -100,7 +100,7 @@ class PersonalModels:
 def own_weights(training: Program, weights: Tensors, state: Tree, builder: RoundBuilder) -> Tensors:
     """Call the client update's `own_weights`, and check its result."""
     parts = training.parts
-    with parts.blame("client_update", "own_weights"):
+    with builder.backend.eagerly(), parts.blame("client_update", "own_weights"):
         own = dict(parts.client_update.own_weights(training.ctx, dict(weights), state))
         require_among("the result", builder.weights, own)
     return own

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.clients import Clients
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps, Work
+from fedreg.engine.program.client_stages import STAGE_NOISE
 from fedreg.engine.program.embeddings import TableRows
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
@@ -122,7 +123,8 @@ class Planner:
         rows = [self._client_rows(streams, round, *each) for each in zip(ids, layouts, strict=True)]
         keys = streams.at(Purpose.DROPOUT, round).integers(2**30, size=(len(self.shapes), 2))
         counts = self.steps(clients)
-        noise = self._step_noise(streams, round, ids, counts)
+        noise = self._step_noise(streams, Purpose.STEP_NOISE, round, ids, counts)
+        of_stages = self._step_noise(streams, Purpose.STAGE_NOISE, round, ids, counts)
         phases = []
         for phase in range(len(self.shapes)):
             offsets = np.concatenate([[0], np.cumsum(counts[:, phase])])
@@ -134,7 +136,7 @@ class Planner:
                     rows=np.concatenate([each[phase] for each in rows]),
                     sizes=np.concatenate([each[phase].sizes for each in layouts]),
                     seeds=np.stack([clients[owner], step], axis=1) ^ keys[phase],
-                    noise=noise[phase],
+                    noise=noise[phase] | of_stages[phase],
                 )
             )
 
@@ -178,16 +180,25 @@ class Planner:
         return rows
 
     def _step_noise(
-        self, streams: Streams, round: int, clients: Sequence[int], counts: NDArray[Any]
+        self,
+        streams: Streams,
+        purpose: Purpose,
+        round: int,
+        clients: Sequence[int],
+        counts: NDArray[Any],
     ) -> list[Tensors]:
-        phases = self._program.client.phases
-        if not any(phase.noise for phase in phases):
+        is_of_stages = purpose == Purpose.STAGE_NOISE
+        phases = [
+            {k: v for k, v in phase.noise.items() if k.startswith(STAGE_NOISE) == is_of_stages}
+            for phase in self._program.client.phases
+        ]
+        if not any(phases):
             return [{} for _ in phases]
         drawn: list[list[Tensors]] = [[] for _ in phases]
         for client, steps in zip(clients, counts.tolist(), strict=True):
-            rng = streams.at(Purpose.STEP_NOISE, round, client)
-            for index, phase in enumerate(phases):
-                drawn[index].append(draw(phase.noise, rng, steps[index], self.shapes[index].width))
+            rng = streams.at(purpose, round, client)
+            for index, noise in enumerate(phases):
+                drawn[index].append(draw(noise, rng, steps[index], self.shapes[index].width))
         return [_join(each) for each in drawn]
 
 

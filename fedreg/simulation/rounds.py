@@ -23,17 +23,18 @@ from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import AdversarialModel, Context
+from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build, class_weights
 from fedreg.simulation.batching import tiny_batch_notes
 from fedreg.simulation.evaluation import Evaluator, Measurement
-from fedreg.simulation.local_weights import local_notes
 from fedreg.simulation.metrics import round_counters, round_metrics
 from fedreg.simulation.personal import unused_weights_notes
 from fedreg.simulation.samples import SampleGenerator
 from fedreg.simulation.sampling import answering, sample_cohort
 from fedreg.simulation.sharing import SharedPrograms
 from fedreg.simulation.state import State, client_states
+from fedreg.simulation.weight_kinds import frozen_notes, local_notes
 
 ROUNDS_AHEAD = 8
 """How far the host may run ahead of the device. Each such round holds a copy of the weights."""
@@ -60,10 +61,12 @@ class Simulation:
         self._seed = build.require_seed(seed)
         self._blame = Blame(config.labels, on_part)
         self.parts = parts = build.parts_of(config, backend, data.spec, self._seed, self._blame)
-        self._weights, kinds = build.initial_weights(
+        self._weights, kinds, self._init_notes = build.initial_weights(
             parts.model, self._blame, data.spec, config.run, seed
         )
         precision = config.run.precision
+        if precision != "float32" and config.run.execution == "eager":
+            raise NotOnBackend(f"execution=eager has only float32, not precision={precision}.")
         if precision not in (offered := backend.precisions(parts.model)):
             raise NotOnBackend(
                 f"The {config.backend} back end can't train {config.labels['model']} with "
@@ -95,6 +98,12 @@ class Simulation:
         """The ids of the training clients."""
         assert self.data.train.ids is not None
         return tuple(self.data.train.ids.tolist())
+
+    @functools.cached_property
+    def frozen_hash(self) -> str | None:
+        """A hash of the frozen weights, if there are any."""
+        frozen = self.ctx.select(self._weights, "frozen")
+        return digest(frozen) if frozen else None
 
     @property
     def compile_s(self) -> float:
@@ -135,6 +144,7 @@ class Simulation:
                 "themselves, as for a relative error, add ctx.data.label_offset to them."
             )
         notes += local_notes(self.ctx.kinds, self.config.run.local)
+        notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]
         if self.ctx.select(self.ctx.kinds, "statistic", "local-statistic"):
             notes += tiny_batch_notes(self.training.planner.shapes, self.config.run.drop_last)
         if self.config.run.class_weight:

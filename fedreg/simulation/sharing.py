@@ -8,6 +8,7 @@ from typing import Any
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.builds import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
+from fedreg.protocol.augmentation import Chain
 from fedreg.protocol.options import Part, options_of, own_options, values_of
 from fedreg.registry.code_hashes import is_fedregs
 
@@ -70,6 +71,8 @@ def _can_share(part: Part) -> bool:
     says otherwise by declaring a run-time option. A value stored on it may follow from that option.
     """
     kind = type(part)
+    if isinstance(part, Chain):
+        return all(_first_foreign(link) is object for link in part.links)
     if _first_foreign(kind) is object:
         return True
     members = (each for base in kind.__mro__ for each in vars(base).values())

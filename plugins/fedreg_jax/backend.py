@@ -80,6 +80,10 @@ class JaxBackend(Backend):
             return wrapped.wrap(NnxNetwork(network, data, got_seed), data)
         return None
 
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        is_gpu = self.device == "gpu"  # Its default is TF32.
+        return jax.default_matmul_precision("highest") if is_gpu else contextlib.nullcontext()
+
     def draw_noise(self, noise: Noise, key: Array) -> Array:
         draw = jax.random.normal if noise.distribution == "normal" else jax.random.uniform
         return draw(key_of(key[:2] ^ (key[2:] << 8)), noise.shape, jnp.float32)

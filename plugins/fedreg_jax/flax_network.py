@@ -14,7 +14,7 @@ from fedreg.protocol import Array, Kind, Tensors
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
 from fedreg_jax.rewriting import rewritten
-from fedreg_standard.models.wrapped import Layer, Network, Pass, probe_inputs
+from fedreg_standard.models.wrapped import Layer, Network, Pass
 
 WHEN_TRAINING = {
     "train": True,
@@ -47,7 +47,7 @@ class FlaxNetwork(Network):
             for name in weights.keys() - parameters:
                 kinds[name] = "frozen" if after[name] is weights[name] else "statistic"
 
-        jax.eval_shape(trace, weights, probe_inputs(self.input_shape))
+        jax.eval_shape(trace, weights, self.probe_inputs())
         self.weights, self.kinds = jax.tree.map(np.asarray, weights), kinds
         self.notes = [*self.notes, *_doubts(module, kinds)]
 
@@ -78,7 +78,7 @@ class FlaxNetwork(Network):
         def trace(weights: Tensors, x: Array) -> None:
             self.run(weights, x, None, lambda layer, _: called.append(layer))
 
-        jax.eval_shape(trace, self.weights, probe_inputs(self.input_shape))
+        jax.eval_shape(trace, self.weights, self.probe_inputs())
         return called
 
     def probe(self, x: NDArray[Any]) -> Any:

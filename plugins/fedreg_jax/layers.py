@@ -36,7 +36,7 @@ class JaxLayers(declared.Layered):
                     x = x.reshape(len(x), -1) @ kernel + bias
                 case declared.Conv(name, _, _, stride, padding):
                     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
-                    kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
+                    kernel, bias = weights[f"{name}/kernel"], weights.get(f"{name}/bias", 0)
                     if index in pooling:
                         x = convolution.convolve_and_pool(x, kernel) + bias
                     else:
@@ -57,6 +57,10 @@ class JaxLayers(declared.Layered):
                     key = jax.random.fold_in(key_of(seed), index)
                     kept = jax.random.bernoulli(key, 1 - rate, x.shape)
                     x = jnp.where(kept, x / (1 - rate), 0)
+                case declared.Lstm(name):
+                    x = _lstm(x, *(weights[f"{name}/{each}"] for each in declared.LSTM_WEIGHTS))
+                case _:
+                    x = self.run_portably(ctx, layer, weights, x)
         return x
 
 
@@ -85,3 +89,12 @@ def _convolve(x: Array, kernel: Array, stride: int) -> Array:
 def _max_pool(x: Array) -> Array:
     square = (1, 2, 2, 1)
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, square, square, "VALID")
+
+
+def _lstm(x: Array, kernel: Array, recurrent: Array, bias: Array) -> Array:
+    def step(before: tuple[Array, Array], inputs: Array) -> tuple[tuple[Array, Array], Array]:
+        after = declared.lstm_step(jnp, jax.nn.sigmoid, inputs + before[0] @ recurrent, before[1])
+        return after, after[0]
+
+    zeros = jnp.zeros((len(x), len(recurrent)), x.dtype)
+    return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1) @ kernel + bias)[1].swapaxes(0, 1)

@@ -10,15 +10,15 @@ from flax import linen, traverse_util
 
 from fedreg.protocol import Array, DataSpec, Tensors
 from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
-from fedreg_standard.models.wrapped import Layer, probe_inputs
+from fedreg_standard.models.wrapped import Layer
 
 
 class LinenNetwork(FlaxNetwork):
     def __init__(self, module: Any, data: DataSpec, seed: int) -> None:
-        self._module, self.input_shape = module, data.image_shape
+        self._module, self.input_shape, self.vocab_size = module, data.image_shape, data.vocab_size
         training, flags = self._in_mode(True)
         variables = jax.jit(lambda key, x: training.init(key, x, **flags))(
-            jax.random.key(seed), probe_inputs(self.input_shape)
+            jax.random.key(seed), self.probe_inputs()
         )
         # What a module sows is a tuple, and no state.
         flat = traverse_util.flatten_dict(linen.unbox(variables))

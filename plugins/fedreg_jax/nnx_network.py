@@ -14,7 +14,7 @@ from fedreg_standard.models.wrapped import Layer
 
 class NnxNetwork(FlaxNetwork):
     def __init__(self, module: Any, data: DataSpec, got_seed: bool) -> None:
-        self.input_shape = data.image_shape
+        self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         if not got_seed:
             self.notes = [
                 "Warning: the model's function takes no seed, so all seeds may start from the same "

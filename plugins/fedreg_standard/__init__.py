@@ -2,7 +2,7 @@
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
-from fedreg_standard import aggregators, attacks, evaluation, tasks
+from fedreg_standard import aggregators, attacks, augmentations, evaluation, tasks
 from fedreg_standard.algorithms import (
     ditto,
     fedavg,
@@ -24,7 +24,7 @@ from fedreg_standard.algorithms import (
 )
 from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD
 from fedreg_standard.metrics import supervised
-from fedreg_standard.models import factorization
+from fedreg_standard.models import factorization, text
 
 __all__ = ["Carry", "LocalSGD", "ServerSGD"]
 
@@ -88,7 +88,12 @@ def fedreg_metrics() -> list[Entry]:
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return [Entry("mf", factorization.MatrixFactorization)]
+    return [Entry("mf", factorization.MatrixFactorization), Entry("transformer", text.Transformer)]
+
+
+@hookimpl
+def fedreg_augmentations() -> list[Entry]:
+    return [Entry("crop", augmentations.Crop), Entry("flip", augmentations.Flip)]
 
 
 @hookimpl

@@ -43,7 +43,8 @@ class LabelFlip(Attack):
     task_kinds = ("classification",)
 
     def poison(self, ctx: Context, batch: Tensors) -> Tensors:
-        return {"y": ctx.data.classes - 1 - batch["y"]}
+        labels = batch["y"]  # A token without a label has -1, and keeps it.
+        return {"y": ctx.xp.where(labels < 0, labels, ctx.data.classes - 1 - labels)}
 
 
 class NotANumber(Attack):

@@ -67,6 +67,44 @@ class Adam:
         return self.beta2 * old + (1 - self.beta2) * new
 
 
+@dataclass(frozen=True)
+class ClientAdam:
+    """Adam as PyTorch has it, or with a `decay` AdamW (Loshchilov and Hutter, 2019).
+
+    Epsilon is added after the bias correction, and each weight counts its own steps, since a phase
+    may freeze some.
+    """
+
+    rate: Array
+    decay: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def init(self, xp: Any, weights: Tensors) -> Tree:
+        zeros = tree.map(xp.zeros_like, weights)
+        return {"steps": xp.zeros(len(weights), dtype=xp.float32), "mean": zeros, "square": zeros}
+
+    def step(
+        self, xp: Any, weights: Tensors, gradients: Tensors, state: Tree
+    ) -> tuple[Tensors, Tree]:
+        """Return the weights that have a gradient, and the next state."""
+        mean, square, new = dict(state["mean"]), dict(state["square"]), {}
+        names = sorted(mean)
+        steps = state["steps"] + xp.asarray([name in gradients for name in names], dtype=xp.float32)
+        roots = xp.sqrt(1 - xp.pow(self.beta2, steps))
+        rates = self.rate * roots / (1 - xp.pow(self.beta1, xp.maximum(steps, 1.0)))
+        epsilons = self.epsilon * roots
+        for place, name in enumerate(names):
+            if (g := gradients.get(name)) is None:
+                continue
+            mean[name] = self.beta1 * mean[name] + (1 - self.beta1) * g
+            square[name] = self.beta2 * square[name] + (1 - self.beta2) * g * g
+            kept = weights[name] * (1 - self.rate * self.decay) if self.decay else weights[name]
+            new[name] = kept - rates[place] * mean[name] / (xp.sqrt(square[name]) + epsilons[place])
+        return new, {"steps": steps, "mean": mean, "square": square}
+
+
 class Yogi(Adam):
     """Adam whose second moment moves by a step that doesn't grow with it (Zaheer et al., 2018)."""
 

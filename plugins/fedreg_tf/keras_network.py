@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors
-from fedreg_standard.models.wrapped import Layer, Network, Pass, probe_inputs
+from fedreg_standard.models.wrapped import Layer, Network, Pass
 
 
 class _Recording(keras.StatelessScope):  # type: ignore[misc]
@@ -37,7 +37,8 @@ class KerasNetwork(Network):
                 "The tf back end needs Keras to run on it: set KERAS_BACKEND=tensorflow."
             )
         self._model, self.input_shape = model, _input_shape(model, data)
-        x = probe_inputs(self.input_shape)
+        self.vocab_size = data.vocab_size
+        x = self.probe_inputs()
         self.probe(x)  # Builds it, if it isn't yet.
         with _Recording() as scope:
             model(x, training=True)
@@ -86,7 +87,7 @@ class KerasNetwork(Network):
 
     def layers(self) -> list[Layer]:
         with self.eagerly(), keras.StatelessScope(), _calls(self._layers()) as calls:
-            self.probe(probe_inputs(self.input_shape))
+            self.probe(self.probe_inputs())
         names = {id(variable): name for name, variable in self._variables.items()}
         return [
             Layer(

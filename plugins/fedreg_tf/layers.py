@@ -31,10 +31,10 @@ class TensorFlowLayers(declared.Layered):
                     kernel = weights[f"{name}/kernel"]
                     x = _reshape(x, (kernel.shape[0],))
                     x = tf.nn.bias_add(product(tf.matmul, x, kernel), weights[f"{name}/bias"])
-                case declared.Conv(name, _, _, stride, padding):
+                case declared.Conv(name, _, _, stride, padding, has_bias):
                     convolve = functools.partial(_convolve, stride=stride, padding=padding)
                     x = product(convolve, x, weights[f"{name}/kernel"])
-                    x = tf.nn.bias_add(x, weights[f"{name}/bias"])
+                    x = tf.nn.bias_add(x, weights[f"{name}/bias"]) if has_bias else x
                 case declared.MaxPool():
                     x = tf.nn.max_pool2d(x, ksize=2, strides=2, padding="VALID")
                 case declared.Relu(leak):
@@ -48,10 +48,15 @@ class TensorFlowLayers(declared.Layered):
                 case declared.Dropout(rate) if seed is not None:
                     kept = dropout.uniform(x, seed, index, ctx.device) >= rate
                     x = tf.where(kept, x / (1 - rate), 0.0)
+                case declared.Lstm(name):
+                    own = (weights[f"{name}/{each}"] for each in declared.LSTM_WEIGHTS)
+                    x = _lstm(functools.partial(product, tf.matmul), x, *own)
+                case _:
+                    x = self.run_portably(ctx, layer, weights, x)
         return x
 
     def loss(self, ctx: Context, outputs: Array, batch: Tensors) -> Array:
-        if not ctx.data.classes:
+        if not ctx.data.classes or ctx.data.has_token_labels:
             return super().loss(ctx, outputs, batch)
         # The default loss, as one operation: a small step's time goes mostly to dispatching them.
         operation = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits
@@ -76,6 +81,24 @@ def _convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
         kernel, (patches.shape[3], -1)
     )
     return tf.reshape(products, (-1, *patches.shape[1:3], kernel.shape[3]))
+
+
+def _lstm(
+    multiply: Callable[[Array, Array], Array],
+    x: Array,
+    kernel: Array,
+    recurrent: Array,
+    bias: Array,
+) -> Array:
+    def step(before: tuple[Array, Array], inputs: Array) -> tuple[Array, Array]:
+        return declared.lstm_step(
+            tf, tf.sigmoid, inputs + multiply(before[0], recurrent), before[1]
+        )
+
+    inputs = multiply(tf.transpose(x, (1, 0, 2)), kernel) + bias
+    zeros = tf.zeros_like(inputs[0, :, : recurrent.shape[0]])
+    states, _ = tf.scan(step, inputs, (zeros, zeros), parallel_iterations=1)
+    return tf.transpose(states, (1, 0, 2))
 
 
 def _reshape(x: Array, shape: tuple[int, ...]) -> Array:

@@ -198,12 +198,12 @@ class CompiledEngine(Engine):
             proposal = server.apply(round, state, received, noise)
             if server.phases:
                 return proposal
-            return proposal.state, server.is_sound(proposal), proposal.metrics
+            return server.changing(proposal.state), server.is_sound(proposal), proposal.metrics
 
         size = len(received.clients if isinstance(received, Cohort) else received)
         result = call(("apply", size), apply, round, state, received, plan.noise)
         if not server.phases:
-            return result  # type: ignore[no-any-return]
+            return with_frozen(result[0], state), *result[1:]
         proposal: Proposal = result
         metrics = dict(proposal.metrics)
         for phase, batches in enumerate(plan.server_batches):
@@ -265,6 +265,11 @@ class _TimedStack(Stack):
 
     def whole(self) -> Tree:
         return self._stack.whole()
+
+
+def with_frozen(changed: ServerState, old: ServerState) -> ServerState:
+    """Return the result of `ServerProgram.changing` with the very arrays that it left out."""
+    return changed._replace(weights={**old.weights, **changed.weights})
 
 
 def _as_they_are(round: Array, state: ServerState) -> Shared:

@@ -48,7 +48,7 @@ class LaneEngine(CompiledEngine):
         execution: str,
     ) -> None:
         started = time.perf_counter()
-        if execution not in ("sequential", "lanes"):
+        if execution not in ("sequential", "lanes", "eager"):
             execution = "lanes" if backend.device == "cpu" else "sequential"
         self._execution = execution
         self.lanes = max(1, min(cores(), program.cohort_size)) if execution == "lanes" else 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedreg.engine.backend import Backend, Launched, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine, Trained
+from fedreg.engine.executors.base import CompiledEngine, Trained, with_frozen
 from fedreg.engine.executors.chunk_program import ChunkProgram
 from fedreg.engine.executors.slot_packing import Packed, ScheduledChunk, SlotPacker
 from fedreg.engine.executors.stacks import nbytes
@@ -135,6 +135,7 @@ class VectorEngine(CompiledEngine):
         proposed, sound, metrics = self._serve(self._call, state, trained.sums, plan)
         updates, reports = trained.sums[0].updates, trained.reports
         new, verdict = self._call("accept", self._accept, state, proposed, sound, updates)
+        new = with_frozen(new, state)
 
         def settle() -> RoundOutput:
             served, rejected = map(bool, np.asarray(verdict))
@@ -172,6 +173,7 @@ class VectorEngine(CompiledEngine):
 
     def _accept(self, old: ServerState, new: ServerState, sound: Array, updates: Array) -> Tree:
         server = self.program.server
+        old, new = server.changing(old), server.changing(new)
         state, served, rejected = server.accept(old, new, server.is_served(updates), sound)
         return state, self.backend.xp.stack([served, rejected])
 

@@ -8,6 +8,7 @@ import numpy as np
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.attack import AttackProgram
+from fedreg.engine.program.augment import augmenting
 from fedreg.engine.program.client_stages import chained, pixel_scaling
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework
@@ -48,14 +49,17 @@ class ClientProgram:
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
         self.attack = AttackProgram(backend, ctx, parts)
-        self._stages = chained(pixel_scaling(ctx.xp), self.attack.stages())
+        self._stages = chained(pixel_scaling(ctx.xp), augmenting(ctx, parts), self.attack.stages())
         self.streams = isinstance(aggregator, StreamingAggregator) and not self.attack.colludes
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         self._sums_rows = False
         if isinstance(aggregator, StreamingAggregator) and not self._stages.on_update:
             self._sums_rows = aggregator.row_wise()
         with parts.blame("client_update", "phases"):
-            self.phases = tuple(parts.client_update.phases(ctx))
+            self.phases = tuple(
+                replace(phase, noise={**phase.noise, **self._stages.noise})
+                for phase in parts.client_update.phases(ctx)
+            )
             self._kinds = [_kinds_in(phase, ctx.kinds) for phase in self.phases]
         with parts.blame("client_update", "noise"):
             self._noise = DeclaredNoise(backend, parts.client_update.noise(ctx, specs))

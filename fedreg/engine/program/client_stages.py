@@ -1,10 +1,10 @@
 """The two places where other parts change a client's work: on each batch, and on its update.
 
-Poisoning is a stage on batches, and corruption is one on updates. A client runs whatever stages it
-is given, and knows nothing else of the parts that they come from.
+Augmentation and poisoning are stages on batches, and corruption is one on updates. A client runs
+whatever stages it is given, and knows nothing else of the parts that they come from.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +12,10 @@ import numpy as np
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.validation import spec_of
-from fedreg.protocol import Array, Tensors
+from fedreg.protocol import Array, Noise, Tensors
+
+STAGE_NOISE = "fedreg/stage/"
+"""This starts the name of a stage's noise, which has a stream of its own."""
 
 BatchStage: TypeAlias = Callable[[Shared, Tensors], Tensors]
 """Returns the batch that the client's step gets."""
@@ -25,6 +28,8 @@ class Stages(NamedTuple):
 
     on_batch: Sequence[BatchStage]
     on_update: Sequence[UpdateStage]
+    noise: Mapping[str, Noise] = {}
+    """What they need drawn for each example of each step. It arrives in the batch."""
 
 
 def chained(*groups: Stages) -> Stages:
@@ -32,6 +37,7 @@ def chained(*groups: Stages) -> Stages:
     return Stages(
         [stage for group in groups for stage in group.on_batch],
         [stage for group in groups for stage in group.on_update],
+        {name: each for group in groups for name, each in group.noise.items()},
     )
 
 

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from fedreg.engine.blame import Blame
-from fedreg.protocol import Aggregator, Attack, ClientUpdate, Model, ServerUpdate, Tree
+from fedreg.protocol import (
+    Aggregator,
+    Attack,
+    Augmentation,
+    ClientUpdate,
+    Model,
+    ServerUpdate,
+    Tree,
+)
 
 _traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("traced")
 """While a function is traced, a copy of each part whose options are that function's inputs."""
@@ -45,6 +53,10 @@ class Parts:
     @property
     def attack(self) -> Attack | None:
         return self._current("attack")  # type: ignore[no-any-return]
+
+    @property
+    def augment(self) -> Augmentation | None:
+        return self._current("augment")  # type: ignore[no-any-return]
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""

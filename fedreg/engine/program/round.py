@@ -80,7 +80,9 @@ class Program:
             if isinstance(aggregator, StreamingAggregator):
                 declared = aggregator.client_noise(ctx, update)
                 self.transform_noise = self.client.declare_transform_noise(declared)
-        self.bytes_down = sum(spec.nbytes for spec in tree.leaves(shared.broadcast))
+        # A client has the frozen weights from the start.
+        sent = shared.broadcast._replace(weights=self.server.unfrozen(shared.broadcast.weights))
+        self.bytes_down = sum(spec.nbytes for spec in tree.leaves(sent))
         self.initial_state: ServerState = backend.put(state)
 
         aggregator_state = tree.map(spec_of, state.aggregator)

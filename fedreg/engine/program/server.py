@@ -101,7 +101,17 @@ class ServerProgram:
     def is_sound(self, proposal: Proposal) -> Array:
         """Return whether all of a proposal is finite."""
         xp = self._ctx.xp
-        return xp.logical_and(proposal.aggregate_is_finite, all_finite(xp, proposal.state))
+        return xp.logical_and(
+            proposal.aggregate_is_finite, all_finite(xp, self.changing(proposal.state))
+        )
+
+    def unfrozen(self, weights: Tensors) -> Tensors:
+        """Return those of some weights that can change."""
+        return {k: w for k, w in weights.items() if self._ctx.kinds.get(k) != "frozen"}
+
+    def changing(self, state: ServerState) -> ServerState:
+        """Return a state without its frozen weights, which compiled code would copy."""
+        return state._replace(weights=self.unfrozen(state.weights))
 
     def is_served(self, updates: Array) -> Array:
         """Return whether the server takes its step in a round with so many usable updates."""

@@ -1,5 +1,6 @@
-"""Checking what a part returns: its structure, shapes and types. All of it runs at trace time."""
+"""Checking what a part returns: its structure, shapes and types. Compiled code has none of it."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +16,16 @@ class UnstableState(ValueError):
 
 def spec_of(array: Any) -> ArraySpec:
     """Return the shape and type of an array of any framework."""
-    dtype = getattr(array.dtype, "as_numpy_dtype", array.dtype)
-    return ArraySpec(tuple(array.shape), np.dtype(dtype))
+    return ArraySpec(tuple(array.shape), _numpy_dtype(array.dtype))
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """A type that NumPy doesn't know goes by the Array API's name, as in `library.float32`."""
+    try:
+        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+    except TypeError:
+        return np.dtype(str(dtype).rpartition(".")[2])
 
 
 def as_arrays(xp: Any, values: Tree) -> Tree:
@@ -41,6 +50,8 @@ def require_like(what: str, expected: Tree, found: Tree) -> None:
     def compare(one: Any, other: Any) -> None:
         if not hasattr(other, "shape"):
             raise ValueError(f"expected an array, found {type(other).__name__}")
+        if type(one) is type(other) and one.dtype is other.dtype and one.shape == other.shape:
+            return  # An eager engine is here for each weight in each step.
         want, got = spec_of(one), spec_of(other)
         # TensorFlow gives None for a size that it learns only when the graph runs.
         sizes_fit = all(b in (a, None) for a, b in zip(want.shape, got.shape, strict=False))

@@ -15,7 +15,13 @@ from fedreg.protocol import DataSpec
 from fedreg.protocol.arrays_option import digest
 from fedreg.saving import naming
 
-_UNSET = (("baseline", None), ("label_offset", 0))
+_UNSET = (
+    ("baseline", None),
+    ("label_offset", 0),
+    ("vocab_size", 0),
+    ("pad_id", 0),
+    ("has_token_labels", False),
+)
 """The spec is hashed, so its newer fields are left out while unset, and older runs are found."""
 
 

@@ -22,7 +22,13 @@ from fedreg.registry.catalog import Catalog, Registered, entries_of
 from fedreg.registry.kinds import names_or, words
 
 DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
-FLAGS = {"algorithm": "-a ", "backend": "-b ", "task": "-t ", "aggregator": "--aggregator "}
+FLAGS = {
+    "algorithm": "-a ",
+    "backend": "-b ",
+    "task": "-t ",
+    "aggregator": "--aggregator ",
+    "augmentation": "--set augment=",
+}
 MOST_RUNS = 100_000
 
 
@@ -235,9 +241,9 @@ def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
     used = {("algorithm", run.config.algorithm) for run in runs}
     used |= {("backend", run.backend) for run in runs}
     for run in runs:
-        used |= {
-            (ROLES[role].kind, run.config.parts[role].name) for role in ("task", *run.config.roles)
-        }
+        for role in ("task", *run.config.roles):
+            name = run.config.parts[role].name
+            used |= {(ROLES[role].kind, each) for each in (name, *name.split("+"))}
     for plugin in (each for each in catalog.plugins if "file" in (each.origin or ())):
         names = [(each.kind, each.entry.name) for each in entries_of(plugin)]
         if used.isdisjoint(names):

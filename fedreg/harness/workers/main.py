@@ -168,7 +168,9 @@ def _run(
 
     def save(state: State, progress: Progress) -> None:
         with naming(attachment):
-            checkpoint.save(state, {"key": request["key"], "progress": vars(progress)}, attachment)
+            checkpoint.save(
+                simulation, state, {"key": request["key"], "progress": vars(progress)}, attachment
+            )
         command.ask("checkpoint", round=state.round, modules=_modules(scratch))
 
     listeners = Listeners(now["round"].fill, measure, score, save)
@@ -181,6 +183,8 @@ def _run(
             personal_file.save(simulation.evaluator, state, attachment)
         command.ask("personal")
     weights = {name: np.asarray(value, order="C") for name, value in state.weights.items()}
+    aliases = simulation.parts.model.weight_aliases()
+    weights |= {alias: weights[name] for alias, name in aliases.items() if name in weights}
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))
     # Some of it is known only now, such as the share of useful steps.

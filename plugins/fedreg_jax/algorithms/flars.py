@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from fedreg.protocol import Broadcast, Context, Tensors
+from fedreg.protocol import Broadcast, Context, Tensors, counted
 from fedreg_jax.algorithms.fedavg import gradients_of
 from fedreg_standard.algorithms import flars
 from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
@@ -13,7 +13,7 @@ class FlarsClient(flars.FlarsClient):
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if not is_plain_sgd(self, ctx):
             return super().step(ctx, broadcast, carry, batch)
-        sgd, rate, size = carry.sgd, self.rate(ctx), batch["mask"].sum()
+        sgd, rate, size = carry.sgd, self.rate(ctx), counted(ctx, batch).sum()
         fixed = {**broadcast.weights, **sgd.statistics}
         gradients, forward = gradients_of(ctx, fixed, sgd.trained, batch)
         return Carry(

@@ -3,11 +3,12 @@
 `LocalSGD` and `ServerOptimizer` are also the bases of most other algorithms.
 """
 
+import copy
 import operator
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
-from fedreg import tree
+from fedreg import InputError, tree
 from fedreg.protocol import (
     Aggregate,
     Array,
@@ -28,7 +29,8 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.optimizers import SGD, Optimizer, schedule_of
+from fedreg_standard.norms import clipped
+from fedreg_standard.optimizers import SGD, ClientAdam, Optimizer, schedule_of
 
 RECIPE = Recipe(
     name="fedavg",
@@ -85,6 +87,23 @@ class LocalSGD(ClientUpdate):
         "examples",
         "A client's weight: the examples that it processed, 1, or a function of its metrics.",
     )
+    client_optimizer: Literal["sgd", "adam", "adamw"] = option(
+        "sgd", "The clients' optimizer. With adamw, weight_decay shrinks the weights.", yields=True
+    )
+    gradient_clip: float | None = option(
+        None, "The largest L2 norm of a step's whole gradient.", above=0, yields=True
+    )
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        own = [
+            n for n in ("step", "descend") if not getattr(self, n).__module__.startswith("fedreg_")
+        ]
+        if not own or not leaves_plain_sgd(self):
+            return ()
+        return [
+            f"Warning: the client update has its own {own[0]}, so client_optimizer and "
+            "gradient_clip have an effect only if that calls LocalSGD.descend."
+        ]
 
     def rate(self, ctx: Context) -> Array:
         """Return the round's learning rate."""
@@ -109,11 +128,21 @@ class LocalSGD(ClientUpdate):
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Carry, Tensors]:
         """Return the carry after one step, and the step's gradients."""
-        gradients, forward = self.gradients(ctx, broadcast, carry, batch)
-        sgd = SGD(self.rate(ctx), self.client_momentum)
-        moved, optimizer = sgd.step(ctx.xp, carry.trained, gradients, carry.optimizer)
+        xp, limit = ctx.xp, _inherited(self, "gradient_clip")
+        is_decoupled = _inherited(self, "client_optimizer") == "adamw"
+        # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
+        decay, plain = self.weight_decay if limit or is_decoupled else 0, self
+        if decay:
+            object.__setattr__(plain := copy.copy(self), "weight_decay", 0.0)
+        gradients, forward = plain.gradients(ctx, broadcast, carry, batch)
+        if limit:
+            gradients = clipped(xp, gradients, limit)
+        if decay and not is_decoupled:
+            gradients = {name: g + decay * carry.trained[name] for name, g in gradients.items()}
+        optimizer = _optimizer(self, self.rate(ctx))
+        moved, state = optimizer.step(xp, carry.trained, gradients, carry.optimizer)
         carry = advanced(carry, {**carry.trained, **moved}, forward)
-        return carry._replace(optimizer=optimizer), gradients
+        return carry._replace(optimizer=state), gradients
 
     def phases(self, ctx: Context) -> list[Phase]:
         batch_size = None if self.batch_size == "all" else self.batch_size
@@ -132,7 +161,7 @@ class LocalSGD(ClientUpdate):
         statistics = ctx.select(broadcast.weights, "statistic") | ctx.select(
             state, "local-statistic"
         )
-        optimizer = SGD(self.client_lr, self.client_momentum).init(ctx.xp, trained)
+        optimizer = _optimizer(self, self.client_lr).init(ctx.xp, trained)
         return Carry(trained, statistics, optimizer, ctx.model.zero_metrics(ctx))
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Tree, batch: Tensors) -> Tree:
@@ -160,6 +189,28 @@ class LocalSGD(ClientUpdate):
         return ctx.xp.where(examples > 0, weight, 0.0)
 
 
+def _inherited(client: LocalSGD, name: str) -> Any:
+    """Return an option of `LocalSGD`'s, unless an older subclass means its own thing by the name."""
+    ours, theirs = LocalSGD.__dataclass_fields__[name], client.__dataclass_fields__[name]
+    return getattr(client, name) if theirs.metadata == ours.metadata else ours.default
+
+
+def _optimizer(client: LocalSGD, rate: Array) -> SGD | ClientAdam:
+    name = _inherited(client, "client_optimizer")
+    if name == "sgd":
+        return SGD(rate, client.client_momentum)
+    if client.client_momentum:
+        raise InputError(f"client_momentum is for client_optimizer=sgd. {name} has its own.")
+    return ClientAdam(rate, client.weight_decay if name == "adamw" else 0.0)
+
+
+def leaves_plain_sgd(client: LocalSGD) -> bool:
+    """Return whether it has another optimizer, or clips its gradients."""
+    return _inherited(client, "client_optimizer") != "sgd" or bool(
+        _inherited(client, "gradient_clip")
+    )
+
+
 class FedAvgClient(LocalSGD):
     """SGD on the client's data, with a fresh optimizer in each round."""
 
@@ -174,7 +225,7 @@ def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
     needs the portable step, which calls it.
     """
     return (
-        not (client.client_momentum or client.weight_decay)
+        not (client.client_momentum or client.weight_decay or leaves_plain_sgd(client))
         and not any(phase.frozen for phase in client.phases(ctx))
         and type(ctx.model).gradients is Model.gradients
         and type(client).gradients is LocalSGD.gradients

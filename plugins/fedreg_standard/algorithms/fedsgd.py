@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from fedreg import tree
-from fedreg.protocol import Broadcast, ClientOutput, Context, Phase, Recipe, Tensors, Tree
+from fedreg.protocol import Broadcast, ClientOutput, Context, Phase, Recipe, Tensors, Tree, counted
 from fedreg_standard.algorithms import fedavg
 from fedreg_standard.algorithms.fedavg import Carry
 
@@ -26,6 +26,8 @@ class FedSGDClient(fedavg.FedAvgClient):
     epochs: ClassVar[int] = 1  # type: ignore[misc]
     steps: ClassVar[None] = None  # type: ignore[misc]
     client_momentum: ClassVar[float] = 0.0  # type: ignore[misc]
+    client_optimizer: ClassVar[str] = "sgd"  # type: ignore[misc,assignment]
+    gradient_clip: ClassVar[None] = None  # type: ignore[misc]
 
     def phases(self, ctx: Context) -> list[Phase]:
         # Batch norm's gradient is no sum over examples.
@@ -38,7 +40,7 @@ class FedSGDClient(fedavg.FedAvgClient):
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         gradients, forward = self.gradients(ctx, broadcast, carry, batch)
-        size = ctx.xp.sum(batch["mask"])
+        size = ctx.xp.sum(counted(ctx, batch))
         total = tree.map(lambda so_far, g: so_far + size * g, carry.extra, gradients)
         return fedavg.advanced(carry, carry.trained, forward)._replace(extra=total)
 

@@ -15,6 +15,7 @@ from fedreg.protocol import (
     ServerUpdate,
     Tensors,
     Tree,
+    counted,
     option,
 )
 from fedreg_standard.algorithms import fedavg
@@ -50,7 +51,7 @@ class FlarsClient(fedavg.FedAvgClient):
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         sgd, gradients = self.descend(ctx, broadcast, carry.sgd, batch)
-        size = ctx.xp.sum(batch["mask"])
+        size = ctx.xp.sum(counted(ctx, batch))
         return Carry(
             sgd,
             {k: total + size * gradients[k] for k, total in carry.gradients.items()},

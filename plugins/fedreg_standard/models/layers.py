@@ -1,7 +1,7 @@
 """Networks as lists of layers, which settle names, shapes and initial values for all back ends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -29,6 +29,7 @@ class Conv:
     size: int
     stride: int = 1
     padding: int = 0
+    has_bias: bool = True
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,51 @@ class BatchNorm:
     name: str
 
 
+@dataclass(frozen=True)
+class GroupNorm:
+    """Each example by itself, over its pixels and over each group of neighbouring channels."""
+
+    name: str
+    groups: int
+
+
+@dataclass(frozen=True)
+class MeanPool:
+    """Over all of an image's pixels."""
+
+
+@dataclass(frozen=True)
+class Residual:
+    """The sum of what two lists of layers make of the same input. Neither has dropout."""
+
+    body: tuple["Layer", ...]
+    skip: tuple["Layer", ...] = ()
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """Gives its state after each place of a sequence. See `lstm_step` for the order of its gates."""
+
+    name: str
+    units: int
+
+
 Layer: TypeAlias = (
-    Dense | Conv | MaxPool | Relu | Sigmoid | Reshape | DepthToSpace | Dropout | BatchNorm
+    Dense
+    | Conv
+    | MaxPool
+    | MeanPool
+    | Relu
+    | Sigmoid
+    | Reshape
+    | DepthToSpace
+    | Dropout
+    | BatchNorm
+    | GroupNorm
+    | Residual
+    | Lstm
 )
+LSTM_WEIGHTS = "kernel", "recurrent", "bias"
 MOMENTUM, EPSILON = 0.9, 1e-5
 
 
@@ -96,6 +139,29 @@ def normalized(
     return (x - mean) * scale + weights[f"{name}/bias"], statistics
 
 
+def lstm_step(
+    xp: Any, sigmoid: Callable[[Array], Array], gates: Array, cell: Array
+) -> tuple[Array, Array]:
+    """Return the next state and cell. The gates are for input, forgetting, content and output."""
+    units = cell.shape[1]
+    enter, keep, content, show = (gates[:, n * units : (n + 1) * units] for n in range(4))
+    cell = sigmoid(keep) * cell + sigmoid(enter) * xp.tanh(content)
+    return sigmoid(show) * xp.tanh(cell), cell
+
+
+def _group_norm(xp: Any, x: Array, groups: int, scale: Array, bias: Array) -> Array:
+    channels = x.shape[3]
+
+    def group_means(values: Array) -> Array:
+        """Return each channel's. Pixels go first, since a sum along them is the faster."""
+        by_group = xp.reshape(xp.mean(values, axis=(1, 2)), (-1, groups, channels // groups))
+        spread = xp.mean(by_group, axis=2, keepdims=True) + xp.zeros_like(by_group)
+        return xp.reshape(spread, (-1, 1, 1, channels))
+
+    centered = x - group_means(x)
+    return centered * (scale / xp.sqrt(group_means(centered * centered) + EPSILON)) + bias
+
+
 class Layered(Model):
     """A model that is made of lists of layers. Each framework supplies `run`."""
 
@@ -105,38 +171,72 @@ class Layered(Model):
         """Pass `x` through the layers. Dropout is on if there is a seed."""
         raise NotImplementedError
 
+    def run_portably(self, ctx: Context, layer: Layer, weights: Tensors, x: Array) -> Array:
+        """Apply a layer for which the framework has no faster form."""
+        match layer:
+            case Residual(body, skip):
+                return self.run(ctx, body, weights, x) + self.run(ctx, skip, weights, x)
+            case MeanPool():
+                return ctx.xp.mean(x, axis=(1, 2))
+            case GroupNorm(name, groups):
+                scale, bias = weights[f"{name}/scale"], weights[f"{name}/bias"]
+                return _group_norm(ctx.xp, x, groups, scale, bias)
+        return x  # Dropout that is off, or a pool that the convolution before it has done.
+
+
+def glorot(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+    """Draw a Glorot-uniform kernel, whose last two axes are its inputs and its outputs."""
+    limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
+    return rng.uniform(-limit, limit, shape).astype(np.float32)
+
 
 def initial_weights(
     layers: Sequence[Layer], input_shape: tuple[int, ...], rng: np.random.Generator
 ) -> dict[str, NDArray[Any]]:
     """Draw Glorot-uniform kernels, with zero biases."""
-    weights, shape = {}, input_shape
-    for layer in layers:
-        kernel: tuple[int, ...] = ()
-        match layer:
-            case Dense(name, units):
-                kernel, shape = (math.prod(shape), units), (units,)
-            case Conv(name, filters, size, stride, padding):
-                _require_image(input_shape, shape, size - 2 * padding)
-                kernel = (size, size, shape[2], filters)
-                shape = (
-                    *((side + 2 * padding - size) // stride + 1 for side in shape[:2]),
-                    filters,
-                )
-            case MaxPool():
-                _require_image(input_shape, shape, 2)
-                shape = (shape[0] // 2, shape[1] // 2, shape[2])
-            case DepthToSpace():
-                shape = (shape[0] * 2, shape[1] * 2, shape[2] // 4)
-            case Reshape():
-                shape = layer.shape
-            case BatchNorm(name):
-                for part, value in {"scale": 1, "bias": 0, "mean": 0, "variance": 1}.items():
-                    weights[f"{name}/{part}"] = np.full(shape[-1], value, np.float32)
-        if kernel:
-            limit = math.sqrt(6 / (math.prod(kernel[:-2]) * (kernel[-2] + kernel[-1])))
-            weights[f"{name}/kernel"] = rng.uniform(-limit, limit, kernel).astype(np.float32)
-            weights[f"{name}/bias"] = np.zeros(kernel[-1], np.float32)
+    weights: dict[str, NDArray[Any]] = {}
+
+    def fill(name: str, size: int, **values: float) -> None:
+        weights.update({f"{name}/{k}": np.full(size, v, np.float32) for k, v in values.items()})
+
+    def draw(layers: Sequence[Layer], shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the shape of the layers' output."""
+        for layer in layers:
+            match layer:
+                case Dense(name, units):
+                    weights[f"{name}/kernel"] = glorot((math.prod(shape), units), rng)
+                    fill(name, units, bias=0)
+                    shape = (units,)
+                case Conv(name, filters, size, stride, padding, has_bias):
+                    _require_image(input_shape, shape, size - 2 * padding)
+                    weights[f"{name}/kernel"] = glorot((size, size, shape[2], filters), rng)
+                    if has_bias:
+                        fill(name, filters, bias=0)
+                    sides = ((side + 2 * padding - size) // stride + 1 for side in shape[:2])
+                    shape = (*sides, filters)
+                case MaxPool():
+                    _require_image(input_shape, shape, 2)
+                    shape = (shape[0] // 2, shape[1] // 2, shape[2])
+                case MeanPool():
+                    shape = shape[2:]
+                case DepthToSpace():
+                    shape = (shape[0] * 2, shape[1] * 2, shape[2] // 4)
+                case Reshape():
+                    shape = layer.shape
+                case BatchNorm(name):
+                    fill(name, shape[-1], scale=1, bias=0, mean=0, variance=1)
+                case GroupNorm(name):
+                    fill(name, shape[-1], scale=1, bias=0)
+                case Residual(body, skip):
+                    shape, _ = draw(body, shape), draw(skip, shape)
+                case Lstm(name, units):
+                    weights[f"{name}/kernel"] = glorot((shape[-1], 4 * units), rng)
+                    weights[f"{name}/recurrent"] = glorot((units, 4 * units), rng)
+                    weights[f"{name}/bias"] = np.repeat(np.float32([0, 1, 0, 0]), units)
+                    shape = (*shape[:-1], units)
+        return shape
+
+    draw(layers, input_shape)
     return weights
 
 

@@ -2,12 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.protocol import Array, Context, DataSpec, Forward, Kind, Tensors, option
+from fedreg import InputError
+from fedreg.protocol import (
+    Array,
+    Context,
+    DataSpec,
+    Forward,
+    Kind,
+    Model,
+    TaskKind,
+    Tensors,
+    option,
+)
 from fedreg_standard.models.layers import (
     BatchNorm,
     Conv,
@@ -23,20 +34,10 @@ from fedreg_standard.models.layers import (
 )
 
 
-class Sequential(Layered):
-    """A model that is one list of layers."""
+class WithHead(Model):
+    """A body, and a last layer whose input is the features."""
 
-    task_kinds = ("classification", "regression")
-
-    def layers(self, data: DataSpec) -> Sequence[Layer]:
-        """Return the layers, first to last."""
-        raise NotImplementedError
-
-    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
-        return initial_weights(self.layers(data), data.image_shape, rng)
-
-    def kind(self, name: str) -> Kind:
-        return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
+    task_kinds: ClassVar[Sequence[TaskKind]] = ("classification", "regression")
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -55,6 +56,27 @@ class Sequential(Layered):
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Tensors, Array]:
         """Return the outputs, the new statistics, and the last layer's input."""
+        raise NotImplementedError
+
+
+class Sequential(WithHead, Layered):
+    """A model that is one list of layers."""
+
+    def layers(self, data: DataSpec) -> Sequence[Layer]:
+        """Return the layers, first to last."""
+        raise NotImplementedError
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+        if data.vocab_size:
+            raise InputError("This model takes numbers, not text. Try model=lstm or transformer.")
+        return initial_weights(self.layers(data), data.image_shape, rng)
+
+    def kind(self, name: str) -> Kind:
+        return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
+
+    def _run(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors, Array]:
         *body, head = Reshape(ctx.data.image_shape), *self.layers(ctx.data)
         x, seed = batch["x"], batch["seed"] if training else None
         statistics: Tensors = {}

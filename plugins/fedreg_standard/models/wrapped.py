@@ -1,5 +1,6 @@
-"""A network of a framework's own library, such as Keras or Flax, as a fedreg model."""
+"""A network of a framework's own library, such as PyTorch or Flax, as a fedreg model."""
 
+import contextlib
 import functools
 import math
 import re
@@ -45,6 +46,12 @@ class Network(ABC):
     weights: Mapping[str, NDArray[Any]]
     kinds: Mapping[str, Kind]
     notes: Sequence[str] = ()
+    tied: Mapping[str, str] = {}
+    """As `Model.weight_aliases` gives them."""
+    separator = "/"
+    """In a weight's name, this stands between a layer and what is inside it."""
+    vocab_size = 0
+    """As in `DataSpec`."""
 
     @abstractmethod
     def __call__(
@@ -64,6 +71,21 @@ class Network(ABC):
     def eagerly(self) -> AbstractContextManager[Any]:
         """Have the block compute values, even while a step is being traced."""
 
+    def placed(self, weights: Tensors) -> Tensors:
+        """Return NumPy's arrays as a call takes them."""
+        return weights
+
+    def in_precision(self, asked: str) -> AbstractContextManager[Any]:
+        """Have the calls in a block follow `ctx.precision`, unless the engine sees to that."""
+        return contextlib.nullcontext()
+
+    def probe_inputs(self) -> NDArray[Any]:
+        """Return a few inputs on which to see what it does."""
+        rng, shape = np.random.default_rng(0), (5, *self.input_shape)
+        if self.vocab_size:
+            return rng.integers(self.vocab_size, size=shape, dtype=np.int32)
+        return rng.random(shape, np.float32)
+
     @functools.cached_property
     def head(self) -> Layer | None:
         """The last layer that is called, of those that have weights to train.
@@ -75,8 +97,8 @@ class Network(ABC):
         last = next((e for e in reversed(self.layers()) if set(e.weights) & set(trained)), None)
         if last is None:
             return None
-        inner = last.weights[0].rpartition("/")[0]
-        around = [name for name in trained if inner.startswith(name[: name.rfind("/") + 1])]
+        inner = last.weights[0].rpartition(self.separator)[0]
+        around = [n for n in trained if inner.startswith(n[: n.rfind(self.separator) + 1])]
         later = [n for n in around if n not in last.weights and not self._feeds(n, last)]
         if any(self.weights[name].ndim > 1 for name in later):
             return None
@@ -84,11 +106,12 @@ class Network(ABC):
 
     def _feeds(self, name: str, layer: Layer) -> bool:
         """Return whether a layer's input depends on a weight."""
-        x, old = probe_inputs(self.input_shape), self.weights[name]
+        x, old = self.probe_inputs(), self.weights[name]
         nudged = (old + np.random.default_rng(0).random(old.shape)).astype(old.dtype)
         with self.eagerly():
             inputs = [
-                self({**self.weights, name: w}, x, None, layer.name).tapped for w in (old, nudged)
+                self(self.placed({**self.weights, name: w}), x, None, layer.name).tapped
+                for w in (old, nudged)
             ]
             return not np.array_equal(*inputs)
 
@@ -116,6 +139,9 @@ class WrappedModel(Model):
     def kind(self, name: str) -> Kind:
         kind: Kind = self.network.kinds[name]
         return kind
+
+    def weight_aliases(self) -> Mapping[str, str]:
+        return dict(self.network.tied)
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -160,34 +186,34 @@ class WrappedModel(Model):
     ) -> Pass:
         xp = ctx.xp
         x = xp.reshape(batch["x"], (-1, *self.network.input_shape))
-        found: Pass = self.network(weights, x, batch["seed"] if training else None, tap)
+        with self.network.in_precision(ctx.precision):
+            found: Pass = self.network(weights, x, batch["seed"] if training else None, tap)
         outputs = xp.astype(found.outputs, xp.float32)
         statistics = {k: xp.astype(v, weights[k].dtype) for k, v in found.statistics.items()}
         logits = xp.log(outputs + TINY) if self.gives_probabilities else outputs
         return found._replace(outputs=logits, statistics=statistics)
 
 
-def probe_inputs(shape: tuple[int, ...]) -> NDArray[Any]:
-    """Return a few inputs on which to see what a network does."""
-    return np.random.default_rng(0).random((5, *shape), np.float32)
-
-
 def wrap(network: Network, data: DataSpec) -> WrappedModel:
     """Return a network as a model, if it gives a score for each class, or else one number."""
     if "trainable" not in network.kinds.values():
         raise InputError("The model has no trainable weights.")
-    x = probe_inputs(network.input_shape)
-    outputs = network.probe(x)
-    if tuple(getattr(outputs, "shape", ())) != (len(x), data.outputs):
-        found = getattr(outputs, "shape", None) or f"a {type(outputs).__name__}"
+    x = network.probe_inputs()
+    outputs, each = network.probe(x), data.input_shape if data.has_token_labels else ()
+    shape = tuple(getattr(outputs, "shape", ()))
+    if shape != (len(x), *each, data.outputs) and (data.classes or shape != (len(x),)):
+        found = shape or f"a {type(outputs).__name__}"
         wanted = f"score for each of the {data.classes} classes" if data.classes else "output"
+        wanted += " at each token" if each else ""
         raise InputError(
             f"The model must give one {wanted}, but inputs of the shape {x.shape} gave {found}. "
             "Its function can take the arguments input_shape and classes."
         )
     values = np.asarray(outputs, np.float64)
     # Taken as logits, a softmax's outputs would train, slowly, and report a wrong loss.
-    is_softmax = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
+    is_softmax = (
+        values.ndim > 1 and (values >= 0).all() and np.allclose(values.sum(-1), 1, atol=0.01)
+    )
     if is_softmax and not data.classes:
         raise InputError("The model always gives 1. For regression, take its softmax away.")
     return WrappedModel(network=network, gives_probabilities=bool(is_softmax))

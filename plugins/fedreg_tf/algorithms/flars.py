@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from fedreg.protocol import Broadcast, Context, Tensors
+from fedreg.protocol import Broadcast, Context, Tensors, counted
 from fedreg_standard.algorithms import flars
 from fedreg_standard.algorithms.fedavg import advanced, is_plain_sgd
 from fedreg_standard.algorithms.flars import Carry
@@ -13,7 +13,7 @@ class FlarsClient(flars.FlarsClient):
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if not is_plain_sgd(self, ctx):
             return super().step(ctx, broadcast, carry, batch)
-        sgd, rate, size = carry.sgd, self.rate(ctx), tf.reduce_sum(batch["mask"])
+        sgd, rate, size = carry.sgd, self.rate(ctx), tf.reduce_sum(counted(ctx, batch))
         fixed = {**broadcast.weights, **sgd.statistics}
         gradients, forward = gradients_of(ctx, fixed, sgd.trained, batch)
         gradients = {k: tf.convert_to_tensor(g) for k, g in gradients.items()}  # Dense, for norms.

@@ -24,6 +24,7 @@ from fedreg.engine import (
 from fedreg.protocol import Tensors, Tree
 from fedreg_standard import ServerSGD
 from fedreg_standard.aggregators.mean import WeightedMean
+from fedreg_standard.algorithms.fedavg import leaves_plain_sgd
 from fedreg_tff import reference
 from fedreg_tff.engine import OnRuntime
 from fedreg_tff.inputs import Client
@@ -157,6 +158,9 @@ def _require_plain(program: Program) -> None:
         "another aggregator than mean": type(parts.aggregator) is not WeightedMean,
         "another server update than server-sgd": not is_sgd,
         "an attack": program.client.attack.count,
+        "augment": parts.by_role.get("augment"),
+        "client_optimizer or gradient_clip": leaves_plain_sgd(client),
+        "labels for tokens": program.ctx.data.has_token_labels,
         "weight_decay": client.weight_decay,
         "a schedule": client.client_lr_schedule != "constant"
         or (is_sgd and server.server_lr_schedule != "constant"),

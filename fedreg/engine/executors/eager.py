@@ -1,0 +1,97 @@
+"""The engine that compiles nothing: Python loops over clients and batches, and calls the parts."""
+
+import contextlib
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fedreg import tree
+from fedreg.engine.backend import Backend
+from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.threaded import Lane, LaneEngine
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.records import Report, Shared, Sum
+from fedreg.protocol import Array, Tensors, Tree
+
+
+class EagerEngine(LaneEngine):
+    """Lanes for any back end whose `xp` computes at once. The parts then see real values."""
+
+    pads = True
+    """Whether a short batch is padded where the program allows that, as compiled code has it."""
+
+    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        return self.backend.uncompiled(function)
+
+    def step_function(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """As `compile`, for a function of a client's, whose arguments are all on the device."""
+        return self.compile(function)
+
+    def compile_lane(self, chunk: Chunk) -> Lane:
+        client, xp, put = self.program.client, self.backend.xp, self.backend.put
+        zero, capacity, pads = self._zero, self.capacity, self.pads and self.program.allows_padding
+
+        def begin(shared: Shared, state: Tree, inputs: ClientInputs) -> tuple[Shared, Tree]:
+            own = client.narrow(shared, inputs)
+            return own, client.begin(own, state, inputs)
+
+        def stepper(phase: int) -> Callable[..., Tree]:
+            return self.step_function(lambda *arguments: client.step(phase, *arguments))
+
+        def end(own: Shared, carry: Tree, inputs: ClientInputs, total: Sum) -> tuple[Sum, Report]:
+            usable, term, report = client.end(own, carry, inputs)
+            return client.add(total, usable, term, inputs), report
+
+        def stacked(*each: Array) -> Array:
+            return xp.stack([*each, *[each[-1]] * (capacity - len(each))])
+
+        first, last = self.step_function(begin), self.step_function(end)
+        steppers = [stepper(phase) for phase in range(len(self.phases))]
+
+        def lane(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
+            total, reports = zero, []
+            masks = [np.arange(p.rows.shape[1]) < p.sizes[:, None] for p in chunk.phases]
+            masks = [each.astype(np.float32) for each in masks]
+            shared, placed, masks = put((shared, chunk, masks))
+            for index in range(int(chunk.clients)):
+                state, inputs = tree.map(operator.itemgetter(index), (placed.states, placed.inputs))
+                own, carry = first(shared, state, inputs)
+                for phase, (planned, steps) in enumerate(
+                    zip(chunk.phases, placed.phases, strict=True)
+                ):
+                    for at in range(planned.offsets[index], planned.offsets[index + 1]):
+                        real = at if pads else (at, slice(int(planned.sizes[at])))
+                        rows = steps.rows[real]
+                        batch = {k: xp.take(each, rows, axis=0) for k, each in examples.items()}
+                        batch |= {name: each[real] for name, each in steps.noise.items()}
+                        batch |= {"mask": masks[phase][real], "seed": steps.seeds[at]}
+                        carry = steppers[phase](own, carry, batch)
+                total, report = last(own, carry, inputs, total)
+                reports.append(report)
+            return total, put(tree.map(stacked, *reports))
+
+        return lane
+
+
+class Unwatched:
+    """A back end that finds shapes on zeros, during which `print` and `breakpoint` do nothing.
+
+    So someone who is debugging a part meets neither made-up values nor a tracer's stand-ins.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
+        try:
+            with contextlib.redirect_stdout(None):
+                return Backend.shapes(self._backend, function, *arguments)
+        finally:
+            sys.breakpointhook = hook

@@ -1,0 +1,1 @@
+"""FedAvg's step, written in PyTorch. It equals its portable form, which the others use."""

@@ -1,0 +1,26 @@
+"""FedAvg's client step in PyTorch."""
+
+import torch
+
+from fedreg.protocol import Broadcast, Context, Tensors, Tree
+from fedreg_standard.algorithms import fedavg
+from fedreg_standard.algorithms.fedavg import Carry, advanced, is_plain_sgd
+from fedreg_torch import autodiff
+
+
+class FedAvgClient(fedavg.FedAvgClient):
+    def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
+        rate = self.rate(ctx)
+        if autodiff.is_vectorizing.get() or not (carry.trained and is_plain_sgd(self, ctx)):
+            return super().step(ctx, broadcast, carry, batch)
+        trained = {name: weight.detach().requires_grad_() for name, weight in carry.trained.items()}
+        weights = {**broadcast.weights, **carry.statistics, **trained}
+        with torch.enable_grad():
+            loss, forward = ctx.model.forward(ctx, weights, batch, training=True)
+        gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+        with torch.no_grad():
+            # One call and one pass over the memory, where `w - rate * g` takes two for each weight.
+            moved = torch._foreach_add(list(carry.trained.values()), gradients, alpha=-float(rate))
+            statistics = {name: value.detach() for name, value in forward.statistics.items()}
+            forward = forward._replace(statistics=statistics)
+            return advanced(carry, dict(zip(trained, moved, strict=True)), forward)

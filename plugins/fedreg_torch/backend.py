@@ -1,0 +1,127 @@
+"""PyTorch as a back end."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from fedreg import InputError, tree
+from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
+from fedreg_standard.models import wrapped
+from fedreg_torch import autodiff, operators, randomness
+from fedreg_torch.executors.threaded import TorchEngine
+from fedreg_torch.executors.vectorized import TorchVectorEngine
+from fedreg_torch.layers import TorchLayers
+from fedreg_torch.module_network import ModuleNetwork
+from fedreg_torch.xp import Namespace
+
+
+class OnDevice(torch.Tensor):  # type: ignore[misc]
+    """A tensor on a GPU that NumPy can read, as it can the other back ends' arrays."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.cpu().numpy(), dtype)
+
+
+class TorchBackend(Backend):
+    """PyTorch, on the CPU or the first GPU. It runs eagerly, and compiles nothing."""
+
+    xp = Namespace(torch.device("cpu"))
+    has_channels_first = True
+
+    def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
+        gpu, cause = (None, None) if device == "cpu" else find_gpu()
+        if device == "gpu" and not gpu:
+            missing = "PyTorch finds no GPU. It needs one, and its CUDA build."
+            raise InputError(f"{cause or missing} To run on the CPU, use --device cpu.")
+        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.device, self.draws_noise = "gpu" if gpu else "cpu", bool(gpu)
+        if gpu:
+            self.xp = Namespace(gpu)
+            # Its convolutions default to TF32, and to algorithms that don't repeat.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+            torch.backends.cudnn.deterministic = True
+
+    def describe(self) -> dict[str, Any]:
+        device = self.xp.device
+        return {
+            "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "precision": "float32",
+            "versions": {"torch": str(torch.__version__)},
+        }
+
+    def put(self, arrays: Tree) -> Tree:
+        return tree.map(self._placed, arrays)
+
+    def _placed(self, array: Any) -> Array:
+        if isinstance(array, np.ndarray) and array.dtype.itemsize <= 4 and array.flags.c_contiguous:
+            # No copy is made on a CPU. Nothing writes to it, so it may well be read-only.
+            array = torch.from_numpy(array) if array.flags.writeable else _read_only(array)
+        elif not isinstance(array, torch.Tensor):
+            array = self.xp.asarray(array)
+        if self.device == "cpu" or isinstance(array, OnDevice):
+            return array
+        return array.to(self.xp.device).as_subclass(OnDevice)
+
+    def grad(
+        self, function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors
+    ) -> tuple[Tensors, Tree]:
+        return autodiff.grad(function, at)
+
+    def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
+        # Unlike index_add, this adds repeated rows in a fixed order on a GPU too.
+        return table.index_put((rows,), values, accumulate=True)
+
+    def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
+        if not isinstance(network, torch.nn.Module):
+            return None
+        return wrapped.wrap(ModuleNetwork(network, data, self.put), data)
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        with randomness.globally_seeded(seed, self.xp.device):
+            yield
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return operators.Portable()
+
+    def uncompiled(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        portable = operators.portable(function)
+        return lambda *arguments: self.put(portable(*self.put(arguments)))
+
+    def draw_noise(self, noise: Noise, key: Array) -> Array:
+        draw = randomness.normal if noise.distribution == "normal" else randomness.uniform
+        return draw(noise.shape, key[:2] ^ (key[2:] << 8), 0)
+
+    def precisions(self, model: Model) -> Sequence[str]:
+        found = ["float32", "tf32"] if self.device == "gpu" else ["float32"]
+        rounds = isinstance(model, TorchLayers | wrapped.WrappedModel)
+        return [*found, "bfloat16"] if rounds else found
+
+    def engine(
+        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
+    ) -> Engine:
+        kinds = TorchVectorEngine, TorchEngine
+        return choose_engine(kinds, self, program, examples, phases, execution)
+
+
+def find_gpu() -> tuple[torch.device | None, str | None]:
+    """Return the first GPU. If there is none but one was to be expected, a sentence on why."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return torch.device("cuda", 0), None
+    if not caught:
+        return None, None
+    return None, f"PyTorch could not start a GPU: {str(caught[0].message).rstrip('.')}."
+
+
+def _read_only(array: Any) -> Array:
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)

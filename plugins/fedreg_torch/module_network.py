@@ -1,0 +1,259 @@
+"""A `torch.nn.Module` as a pure function of named weights."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedreg import InputError
+from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
+from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_torch import autodiff, operators, precision, randomness
+
+
+class ModuleNetwork(Network):
+    """Its weights have the names of the module's `state_dict`."""
+
+    separator = "."
+
+    def __init__(self, module: Any, data: DataSpec, put: Callable[[Tree], Tree]) -> None:
+        self._put, self._device, self._data = put, put(np.zeros(0, np.float32)).device, data
+        self._module = module.to(self._device).float()
+        self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
+        self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
+        self._form = self._input_form()
+        statistics = self._watch_training()
+        self.weights, self.kinds, self.tied = _weights_of(module, statistics)
+        self._original = _Copy(module, self.weights, self.tied)
+        self._own, self._turn = threading.local(), threading.Lock()
+        self._is_copied = self._copy_works_alone()
+
+    def __call__(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
+    ) -> Pass:
+        # A module changes these in place.
+        changing = {k: weights[k].clone() for k, v in self.kinds.items() if v == "statistic"}
+        with self._borrowed() as borrowed, borrowed.holding({**weights, **changing}):
+            module = borrowed.in_mode(seed is not None)
+            tapped = [] if tap is None else [module.get_submodule(tap)]
+            with _calls(tapped) as calls, self._drawing_from(seed):
+                outputs = self._outputs(module, self._put(x) if isinstance(x, np.ndarray) else x)
+            statistics = {name: borrowed.current(name) for name in changing}
+        return Pass(outputs, statistics, tapped=calls[-1][1] if calls else None)
+
+    def layers(self) -> list[Layer]:
+        names = {module: name for name, module in self._module.named_modules()}
+        with self._turn, _calls(list(names)) as calls, torch.no_grad():
+            self._outputs(self._original.in_mode(False), self._put(self.probe_inputs()))
+
+        def own_weights(module: Any) -> list[str]:
+            prefix = f"{names[module]}." if names[module] else ""
+            found = (prefix + key for key in (*module._parameters, *module._buffers))
+            return [self.tied.get(n, n) for n in found if self.tied.get(n, n) in self.weights]
+
+        batch_norm = torch.nn.modules.batchnorm._BatchNorm
+        return [Layer(names[m], own_weights(m), isinstance(m, batch_norm)) for m, _ in calls]
+
+    def probe(self, x: NDArray[Any]) -> Any:
+        outputs = self(self._put(dict(self.weights)), x, None).outputs
+        return outputs.detach().cpu() if isinstance(outputs, torch.Tensor) else outputs
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return operators.Portable()
+
+    def placed(self, weights: Tensors) -> Tensors:
+        return dict(self._put(weights))
+
+    def in_precision(self, asked: str) -> contextlib.AbstractContextManager[Any]:
+        return precision.autocast(asked, self._device)
+
+    def _outputs(self, module: Any, x: Array, form: Callable[[Array], Array] | None = None) -> Any:
+        x, more = (form or self._form)(x), {}
+        if self._takes_mask and self._data.vocab_size:
+            more["attention_mask"] = (x != self._data.pad_id).long()
+        with operators.natively():
+            outputs = module(x, **more)
+        return getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
+
+    def _input_form(self) -> Callable[[Array], Array]:
+        """Return the first way of giving a batch that the module takes. Lazy layers get built."""
+        shape, failures = self._data.input_shape, []
+        forms: list[Callable[[Array], Array]] = [_channels_first] if len(shape) in (2, 3) else []
+        forms += [functools.partial(_shaped, each) for each in (shape, (math.prod(shape),))]
+        forms = [*([] if self.vocab_size else forms), functools.partial(_ids, shape)]
+        x = self._put(self.probe_inputs())
+        for form in forms:
+            try:
+                with torch.no_grad():
+                    self._outputs(self._module.eval(), x, form)
+                return form
+            except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+                failures.append((tuple(form(x).shape), error))
+        tried, cause = failures[0]
+        raise InputError(
+            f"The module fails on a batch of the shape {tried}: {str(cause).rstrip('.')}. Its "
+            "function can take the arguments input_shape and classes; for fedreg check, use --set "
+            "input_shape=32x32x3 --set classes=10."
+        ) from cause
+
+    def _watch_training(self) -> set[str]:
+        """Train for one pass, to see how it draws. Return the buffers that this changes."""
+        module, device = self._module, self._device
+        before = {name: (each, each.clone()) for name, each in module.named_buffers()}
+        versions = {name: each._version for name, each in module.named_parameters()}
+        x, state = self._put(self.probe_inputs()), randomness.global_state(device)
+        with randomness.SeededDropout(self._put(np.zeros(2, np.int32))) as mode, torch.no_grad():
+            self._outputs(module.train(), x)
+        self._has_dropout = mode.draws > 0
+        self._draws_globally = randomness.global_state(device) != state
+        for name, each in module.named_parameters():
+            if each._version != versions[name]:
+                raise InputError(f"The module changes {name}, but only gradients may move it.")
+        now = dict(module.named_buffers())
+        changed = {k for k, (_, old) in before.items() if not torch.equal(now[k], old)}
+        for name in changed:
+            owner, _, key = name.rpartition(".")
+            module.get_submodule(owner)._buffers[key] = before[name][0].copy_(before[name][1])
+        return changed
+
+    @contextlib.contextmanager
+    def _drawing_from(self, seed: Array | None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if seed is not None and self._draws_globally:
+                if autodiff.is_vectorizing.get():
+                    raise InputError("the module draws random numbers for more than plain dropout")
+                first, second = seed.tolist()
+                # The generator heeds only 32 bits.
+                key = np.random.SeedSequence([first, second]).generate_state(1)[0]
+                stack.enter_context(randomness.globally_seeded(int(key), self._device))
+            elif seed is not None and self._has_dropout:
+                stack.enter_context(randomness.SeededDropout(seed))
+            yield
+
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator["_Copy"]:
+        """Yield a module that no other thread is using."""
+        if not self._is_copied:
+            with self._turn:
+                yield self._original
+            return
+        if not hasattr(self._own, "copy"):
+            with self._turn:
+                self._own.copy = self._original.copied()
+        yield self._own.copy
+
+    def _copy_works_alone(self) -> bool:
+        """A copy's lambdas and hooks may still call the original's layers, and miss the weights."""
+        x, weights = self._put(self.probe_inputs()), self._put(dict(self.weights))
+        spoilt = {
+            name: each.new_full((), math.nan).expand(each.shape)
+            for name, each in weights.items()
+            if each.is_floating_point()
+        }
+        try:
+            copied = self._original.copied()
+            with self._original.holding(weights | spoilt), copied.holding(weights), torch.no_grad():
+                return bool(self._outputs(copied.in_mode(False), x).isfinite().all())
+        except Exception:  # The original will do, and shows any fault of its own.
+            return False
+
+
+class _Copy:
+    """A module, and the places in it of each weight."""
+
+    def __init__(self, module: Any, weights: Any, tied: Any) -> None:
+        self._module, self._names = module, (weights, tied)
+        self._is_training: bool | None = None
+        self._places: dict[str, list[tuple[dict[str, Array], str]]] = {}
+        for name in (*weights, *tied):
+            path, _, key = name.rpartition(".")
+            owner = module.get_submodule(path)
+            holder = owner._parameters if key in owner._parameters else owner._buffers
+            self._places.setdefault(tied.get(name, name), []).append((holder, key))
+
+    def copied(self) -> "_Copy":
+        """Return a copy that shares the tensors."""
+        held = (*self._module.parameters(), *self._module.buffers())
+        return _Copy(copy.deepcopy(self._module, {id(each): each for each in held}), *self._names)
+
+    def in_mode(self, is_training: bool) -> Any:
+        """Return the module, in the mode for training or for scoring."""
+        if is_training != self._is_training:
+            self._module.train(is_training)
+            self._is_training = is_training
+        return self._module
+
+    def current(self, name: str) -> Array:
+        """Return what the module holds as a weight now."""
+        holder, key = self._places[name][0]
+        return holder[key]
+
+    @contextlib.contextmanager
+    def holding(self, weights: Tensors) -> Iterator[None]:
+        """Put some weights in place of the module's own, for a block."""
+        before = {name: self.current(name) for name in self._places}
+        try:
+            for name, own in before.items():
+                given = weights[name]
+                self._set(name, given if given.dtype is own.dtype else given.to(own.dtype))
+            yield
+        finally:
+            for name, own in before.items():
+                self._set(name, own)
+
+    def _set(self, name: str, value: Array) -> None:
+        for holder, key in self._places[name]:
+            holder[key] = value
+
+
+def _weights_of(
+    module: Any, statistics: set[str]
+) -> tuple[dict[str, NDArray[Any]], dict[str, Kind], dict[str, str]]:
+    """Return the weights and their kinds, and for each further name of a tied one its first."""
+    held = dict(module.named_parameters(remove_duplicate=False))
+    held |= module.named_buffers(remove_duplicate=False)
+    saved = module.state_dict().keys()
+    weights, kinds, tied, firsts = {}, dict[str, Kind](), {}, dict[int, str]()
+    for name in dict.fromkeys([*(each for each in saved if each in held), *sorted(statistics)]):
+        tensor = held[name]
+        if firsts.setdefault(id(tensor), name) != name:
+            tied[name] = firsts[id(tensor)]
+            continue
+        weights[name] = tensor.detach().cpu().numpy()
+        other: Kind = "statistic" if name in statistics else "frozen"
+        kinds[name] = "trainable" if tensor.requires_grad else other
+    return weights, kinds, tied
+
+
+@contextlib.contextmanager
+def _calls(modules: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
+    """Yield a list that gets each call of some modules meanwhile, with its first argument."""
+    calls: list[tuple[Any, Any]] = []
+
+    def watch(module: Any, arguments: Any, keywords: Any) -> None:
+        calls.append((module, next(iter((*arguments, *keywords.values())), None)))
+
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            stack.enter_context(module.register_forward_pre_hook(watch, with_kwargs=True))
+        yield calls
+
+
+def _channels_first(x: Array) -> Array:
+    return x.permute(0, 3, 1, 2).contiguous()
+
+
+def _shaped(shape: tuple[int, ...], x: Array) -> Array:
+    return x.reshape(-1, *shape)
+
+
+def _ids(shape: tuple[int, ...], x: Array) -> Array:
+    return x.reshape(-1, *shape).long()
