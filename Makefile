@@ -31,7 +31,7 @@ wheels: .venv/.ready
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist/wheels .
 	$(BIN)/python -m pip download --quiet --no-deps --dest dist/wheels --only-binary :all: \
 		--python-version 3.12 --platform any \
-		pfl==0.6.0 chardet dill dp-accounting multiprocess platformdirs pooch prv-accountant
+		pfl==0.6.0 array-api-compat chardet dill dp-accounting multiprocess platformdirs pooch prv-accountant
 
 check: .venv/.ready
 	$(BIN)/ruff check .

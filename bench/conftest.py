@@ -38,14 +38,14 @@ def flops_a_second(size=2000):
 def comparison(name, contender):
     """Return how many times faster it is than its rival, or dearer than the plain workload.
 
-    jax's rival is the fastest peer, and tf's is TFF.
+    jax's rival is the fastest peer, tf's is TFF, and torch's is pfl.
     """
     workload, own = WORKLOADS[name], _SECONDS[name, contender]
     plain = name if name == "recon" else workload.model
     if name != plain and not workload.is_own:
         found, wording = [(plain, contender)], "{:.2f}x the time of {}, by turn {}"
     else:
-        peers = PEERS if contender == "jax" else ("tff",)
+        peers = {"tf": ("tff",), "torch": ("pfl",)}.get(contender, PEERS)
         found, wording = [(plain, peer) for peer in peers], "{:.2f}x the speed of {}, by turn {}"
     found = [key for key in found if key in _SECONDS]
     if contender not in BACKENDS or not found:

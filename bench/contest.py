@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import workloads
 
 HERE = Path(__file__).parent
-BACKENDS = "jax", "tf"
+BACKENDS = "jax", "tf", "torch"
 
 
 class Contender:

@@ -57,7 +57,7 @@ class Workload(NamedTuple):
     timed_rounds: int
     peers: tuple[str, ...] = ()
     is_own: bool = False
-    """Whether fedreg gets the model as a user writes it, in Flax or Keras."""
+    """Whether fedreg gets the model as a user writes it, in Flax, Keras or PyTorch."""
     algorithm: str = "fedavg"
     aggregator: str = "mean"
 

@@ -33,9 +33,13 @@ backend, model, weights = CASE["backend"], CASE["model"], WEIGHTS
 # The process-wide settings of a `fedreg bench` worker.
 catalog.load().find("backend", backend).load()(CASE["device"], owns_process=True)
 if CASE["is_own"]:
-    models = importlib.import_module("flax_models" if backend == "jax" else "keras_models")
+    library = {"jax": "flax", "tf": "keras", "torch": "torch"}[backend]
+    models = importlib.import_module(f"{library}_models")
+    if backend == "tf":
+        weights = {in_keras(k): v for k, v in WEIGHTS.items()}
+    if backend == "torch":
+        weights = models.state_dict(model, WEIGHTS)
     model = getattr(models, model)
-    weights = WEIGHTS if backend == "jax" else {in_keras(k): v for k, v in WEIGHTS.items()}
 algorithm = fedreg.get(CASE["algorithm"], backend, model=model, init=weights, **OPTIONS)
 process = algorithm.build(Ratings() if model == "mf" else Images(), device=CASE["device"])
 state, metrics, ran = process.initialize(), [], []
@@ -62,6 +66,10 @@ def runtime():
         import jax
 
         found["peak_mb"] = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 2**20
+    if (backend, found["device"]) == ("torch", "gpu"):
+        import torch
+
+        found["peak_mb"] = torch.cuda.max_memory_allocated() / 2**20
     return found
 
 

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import serving
 import torch
+import torch_models
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -27,53 +28,6 @@ def images(x):
     return torch.tensor(x, device=DEVICE).permute(0, 3, 1, 2)
 
 
-def loaded(layer, **values):
-    layer.load_state_dict({key: torch.tensor(np.array(v)) for key, v in values.items()})
-    return layer
-
-
-def dense(name):
-    kernel = WEIGHTS[f"{name}/kernel"]
-    if (CASE["model"], name) == ("cnn", "dense0"):  # PyTorch has the channels first.
-        kernel = kernel.reshape(144, 64, -1).swapaxes(0, 1).reshape(kernel.shape)
-    return loaded(nn.Linear(*kernel.shape), weight=kernel.T, bias=WEIGHTS[f"{name}/bias"])
-
-
-def conv(name):
-    kernel = WEIGHTS[f"{name}/kernel"]
-    layer = nn.Conv2d(*kernel.shape[2:], 3)
-    return loaded(layer, weight=kernel.transpose(3, 2, 0, 1), bias=WEIGHTS[f"{name}/bias"])
-
-
-def normed(name, stride=1):
-    kernel = WEIGHTS[f"{name}/kernel"]
-    size, _, channels, filters = kernel.shape
-    layer = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
-    loaded(layer, weight=kernel.transpose(3, 2, 0, 1))
-    return nn.Sequential(layer, nn.GroupNorm(2, filters))
-
-
-class Block(nn.Module):
-    def __init__(self, name, stride):
-        super().__init__()
-        self.body = nn.Sequential(normed(f"{name}a", stride), nn.ReLU(), normed(f"{name}b"))
-        self.skip = nn.Identity() if stride == 1 else normed(f"{name}skip", stride)
-
-    def forward(self, x):
-        return torch.relu(self.body(x) + self.skip(x))
-
-
-def layers():
-    if CASE["model"] == "resnet":
-        yield from (normed("stem"), nn.ReLU())
-        yield from (Block(f"block{block}", stride) for block, stride in enumerate([1, 2, 2]))
-        yield nn.AdaptiveAvgPool2d(1)
-    if CASE["model"] == "cnn":
-        yield from (conv("conv0"), nn.ReLU(), conv("conv1"), nn.ReLU(), nn.MaxPool2d(2))
-    for name in sorted({name.partition("/")[0] for name in WEIGHTS if name.startswith("dense")}):
-        yield from (nn.Flatten() if name == "dense0" else nn.ReLU(), dense(name))
-
-
 class Network(nn.Sequential):
     def loss(self, x, y):
         return nn.functional.cross_entropy(self(x), y)
@@ -89,7 +43,9 @@ def dataset_of(client):
 
 
 held = [(images(c["x"]), torch.tensor(c["y"], device=DEVICE).long()) for c in serving.clients()]
-network, waiting, rounds = Network(*layers()).to(DEVICE), [], 0
+network, waiting, rounds = Network(*getattr(torch_models, CASE["model"])()).to(DEVICE), [], 0
+initial = torch_models.state_dict(CASE["model"], WEIGHTS)
+network.load_state_dict({name: torch.tensor(value) for name, value in initial.items()})
 model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
 weighting = [] if IS_SCAFFOLD else [WeightByDatapoints()]
 backend = SimulatedBackend(FederatedDataset(dataset_of, waiting.pop), None, weighting)

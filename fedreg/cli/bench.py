@@ -72,6 +72,9 @@ def command(
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also log each evaluation, in DIR/tensorboard.")
     ] = False,
+    debug: Annotated[
+        bool, Option("--debug", help="Run uncompiled in this process, for print and breakpoint().")
+    ] = False,
 ) -> None:
     """Compare algorithms and back ends, print a table, and save the results and a report.
 
@@ -107,6 +110,9 @@ def command(
         cluster=cluster,
         out=out,
     )
+    if debug and (cluster or (jobs or 1) > 1):
+        raise InputError("--debug runs in this process, so leave out --jobs and --cluster.")
+    asked = asked.for_debugging() if debug else asked
     line = shlex.join(["fedreg", *context.obj])
     out = asked.out
     screen = console()
@@ -123,7 +129,7 @@ def command(
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""
         advice = f"To go on, run the same command again{but}:\n{line}"
-        print(printable(f"Stopped.{kept} {advice}"), file=sys.stderr)
+        print(printable("Stopped." if debug else f"Stopped.{kept} {advice}"), file=sys.stderr)
         raise typer.Exit(stopping.STATUS) from None
     lines = [f"Report: {out / html.FILE}"]
     lines += [

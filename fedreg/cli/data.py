@@ -89,6 +89,8 @@ def _facts(dataset: Dataset, data: FederatedData, spread: Spread) -> Iterator[li
     yield ["test rows", f"{summary['test_examples']:,}{tested}"]
     if spec.items:
         yield ["items", f"{spec.items:,}"]
+    elif spec.vocab_size:
+        yield ["tokens", f"up to {spec.input_shape[0]:,} a row, with {spec.vocab_size:,} ids"]
     else:
         yield ["features", "x".join(map(str, spec.input_shape))]
     if spec.classes and spread.counts is not None:

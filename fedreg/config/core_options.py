@@ -46,7 +46,8 @@ class RunOptions(Part):
     execution: Literal["auto", "lanes", "sequential", "vectorized", "eager"] = option(
         "auto",
         "lanes is a thread for each core, sequential one thread, and vectorized all clients at "
-        "once. eager is one thread without compiling. auto is lanes on a CPU, and vectorized on a GPU.",
+        "once. eager is one thread without compiling. auto is lanes on a CPU, and "
+        "vectorized on a GPU.",
     )
     padding: bool = option(
         True, "Let a back end pad short batches. false is slower, for a part that can't use a mask."

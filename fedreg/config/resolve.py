@@ -15,7 +15,7 @@ from fedreg.config.suggestions import require_known_default
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.model import GROUP
-from fedreg.protocol.options import options_of, plain, values_of
+from fedreg.protocol.options import Part, options_of, plain, values_of
 from fedreg.protocol.roles import (
     FINETUNING,
     LOCAL_EVALUATION,
@@ -165,7 +165,8 @@ def _choose(
     if task.declaration.kind in role.absent_in:
         return None
     with_task = config.with_part("task", task)
-    part, is_ours = _default_part(role, settings), True
+    part: Any = _default_part(role, settings)
+    is_ours = True
     for setting in settings:
         if _role_set_by(with_task, setting) == role.name:
             part, is_ours = setting.value, bool(setting.author and setting.author.is_built_in)
@@ -174,11 +175,12 @@ def _choose(
     if isinstance(part, str):
         name = catalog.built_in_name(role.kind, part) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
-    if role.name == "model" and inspect.isfunction(part):
+    is_network_class = inspect.isclass(part) and not issubclass(part, Part)
+    if role.name == "model" and (inspect.isfunction(part) or is_network_class):
         part = model_of(part)()
     if not isinstance(part, role.bases):
         wanted = f"a name or an instance of {' or '.join(base.__name__ for base in role.bases)}"
-        hint = " For a Keras or Flax model, give a function that makes it."
+        hint = " For a Keras, Flax or PyTorch model, give a function that makes it."
         raise InputError(
             f"{role.name} must be {wanted}, not {part!r}.{hint if role.name == 'model' else ''}"
         )

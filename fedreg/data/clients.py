@@ -77,7 +77,7 @@ def federate(
     if task.partition == "auto" and dataset.train.clients is not None:
         train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
     else:
-        train, how = _partitioned(task, dataset.train, seed, notes)
+        train, how = _partitioned(task, dataset, seed, notes)
     test = None
     if dataset.test is None or not len(dataset.test):
         notes.append("Warning: there are no test rows, so there is no score.")
@@ -175,23 +175,23 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
 
 
 def _partitioned(
-    task: Task, examples: Examples, seed: int, notes: list[str]
+    task: Task, dataset: Dataset, seed: int, notes: list[str]
 ) -> tuple[Clients, dict[str, Any]]:
-    count = task.clients or DEFAULT_CLIENTS
+    examples, count = dataset.train, task.clients or DEFAULT_CLIENTS
     if count * task.min_client_size > len(examples):
         raise InputError(
             f"clients={count} with min_client_size={task.min_client_size} needs "
             f"{count * task.min_client_size:,} training rows, but there are {len(examples):,}."
         )
-    how = _rule(task, examples, count)
+    how = _rule(task, examples, dataset.spec, count)
     if examples.clients is not None:
         notes.append("The data's own training clients were pooled and split afresh.")
     rng = Streams(seed).at(Purpose.PARTITION)
     return _split(examples, how, count, task.min_client_size, rng), how
 
 
-def _rule(task: Task, examples: Examples, count: int) -> dict[str, Any]:
-    labels = examples.columns.get("y")
+def _rule(task: Task, examples: Examples, spec: DataSpec, count: int) -> dict[str, Any]:
+    labels = None if spec.has_token_labels else examples.columns.get("y")
     has_classes = labels is not None and labels.dtype.kind in "iu"
     if task.partition in ("iid", "shards") and task.alpha != type(task).alpha:
         raise InputError(f"alpha does nothing with partition={task.partition}.")

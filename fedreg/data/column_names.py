@@ -12,6 +12,7 @@ CLIENTS = (
     ("client", "clientid", "clientname"),
     ("user", "userid", "site", "siteid", "hospital", "hospitalid", "deviceid", "writerid", "silo"),
 )
+TEXTS = ("text",), ("sentence", "content", "review", "message", "tweet", "comment", "snippets")
 """The obvious names, the surest first."""
 _ENTITIES = (
     r"[cepstu]|gu|.*(account|adm|article|case|client|cust|customer|device|doc|employee|encounter|"

@@ -1,13 +1,15 @@
 """How raw rows became a model's inputs, as plain data. A run saves it, to treat new rows alike."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+Unit: TypeAlias = Literal["characters", "words", "bytes"]
+"""What one token of a text is."""
 READ_AGAIN = ("decimal", "encoding", "header", "missing", "summary_row")
 """The options of reading that apply to new rows too."""
 
 
 class EncodedColumn(TypedDict):
-    """One column of a table. It has one of the three optional fields."""
+    """One column of a table. Its optional fields say what it holds."""
 
     name: str
     offsets: NotRequired[list[float]]
@@ -16,6 +18,9 @@ class EncodedColumn(TypedDict):
     """For text, the values that get a feature each."""
     shape: NotRequired[list[int]]
     """For an image or a grid, which is the whole input."""
+    unit: NotRequired[Unit]
+    tokens: NotRequired[list[str]]
+    """For free text, these two are its `Vocabulary`."""
 
 
 class Axes(TypedDict):

@@ -29,8 +29,7 @@ class FileTask(ReadOptions, Task):
             raise InputError(f"The task {self.kind} needs your data: add --data PATH.")
         options, origin = as_declared(self), str(self.data)
         notes: list[str] = []
-        files = [_files(each, options, notes) for each in (self.data, self.test_data)]
-        files[:] = divided(_apart_from(files[0], files[1]), files[1], notes)
+        files = files_to_read(options, notes)
         own, given = ([s for file in each for s in _load(file, options, notes)] for each in files)
         if not own:
             raise InputError(f"{origin} has no rows.")
@@ -54,6 +53,12 @@ class FileTask(ReadOptions, Task):
         every = tuple(dict.fromkeys([*notes, *dataset.notes]))
         dataset = replace(dataset, notes=every, scaling=options.scaling)
         return shaped(dataset, options.input_shape, options.channels)
+
+
+def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], list[Shard]]:
+    """Return the files to train on, and those to test on."""
+    own, given = (_files(each, options, notes) for each in (options.data, options.test_data))
+    return divided(_apart_from(own, given), given, notes)
 
 
 def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -> list[Shard]:

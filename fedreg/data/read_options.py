@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from fedreg.data import column_names
 from fedreg.protocol import option
@@ -18,6 +18,9 @@ COLUMN_LISTS = ("drop_columns", "text_columns", "keep_columns")
 
 class ReadOptions(Part):
     """Where the data is, and what to do where it leaves a doubt."""
+
+    has_free_text: ClassVar[bool] = False
+    """Whether cells may hold whole sentences, so that only the first line shows the separator."""
 
     data: Path | Arrays | None = option(None, "A file or a folder.")
     test_data: Path | Arrays | None = option(None, "Where the test data is, if it is apart.")

@@ -52,18 +52,28 @@ def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
     if len(examples) and "x" in columns and columns["x"].shape[1:] != tuple(spec.input_shape):
         shape = columns["x"].shape[1:]
         raise ValueError(f"a {which} row's x has the shape {shape}, not {spec.input_shape}")
-    for name, count in (("y", spec.classes), ("item", spec.items)):
-        column = columns.get(name, np.zeros(0))
+    if spec.has_token_labels and len(examples):
+        _require_token_labels(which, columns)
+    for name, count in (("y", spec.classes), ("item", spec.items), ("x", spec.vocab_size)):
+        column, least = columns.get(name, np.zeros(0)), -(name == "y" and spec.has_token_labels)
         is_numbered = count and column.size
         if is_numbered and (
-            column.dtype.kind not in "iu" or column.min() < 0 or column.max() >= count
+            column.dtype.kind not in "iu" or column.min() < least or column.max() >= count
         ):
             raise ValueError(
-                f"the {which} data's {name} must be whole numbers from 0 to {count - 1}"
+                f"the {which} data's {name} must be whole numbers from {least} to {count - 1}"
             )
         if is_numbered:
             columns[name] = column.astype(np.int32, copy=False)
     return Examples(columns, clients)
+
+
+def _require_token_labels(which: str, columns: dict[str, NDArray[Any]]) -> None:
+    x, y = columns["x"], columns["y"]
+    if y.ndim != 2 or y.shape != x.shape:
+        raise ValueError(f"the {which} data's x and y must both be (rows, tokens), not {y.shape}")
+    if not (y >= 0).any(axis=1).all():
+        raise ValueError(f"each row of the {which} data needs a token with a label")
 
 
 def _narrowed(column: NDArray[Any]) -> NDArray[Any]:

@@ -48,7 +48,7 @@ def run_study(
     known = catalog.load(study.plugins)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_writing(study.out))
-        display = stack.enter_context(Display(0, _varied(study), progress))
+        display = stack.enter_context(Display(0, _varied(study), progress, study.debug))
         checking = functools.partial(display.preparing, what="Checking settings")
         runs, notes = expand(study, known, checking)
         blank = SavedResults(study.out, environment_of(known, command, study.text), [], len(runs))
@@ -60,9 +60,12 @@ def run_study(
         local = None
         if study.cluster is None:
             count = min(study.jobs, len(runs) + len(trials))
-            local = stack.enter_context(LocalWorkers(count, study.device, temporary, display.say))
+            local = stack.enter_context(
+                LocalWorkers(count, study.device, temporary, display.say, study.debug)
+            )
         factory = JobFactory(known, study.device, temporary, local.device_of if local else None)
-        if local and (first := next((run for run in (*trials, *runs) if not run.skipped), None)):
+        first = next((run for run in (*trials, *runs) if not run.skipped), None)
+        if local and first and not study.debug:
             local.start(factory.start(first.backend))
         jobs = _prepared(runs, factory, display)
         trial_jobs = _prepared(trials, factory, display)

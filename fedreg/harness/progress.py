@@ -26,11 +26,14 @@ PREPARING_S, RUNNING_S = 3, 30
 class Display:
     """A bar for each current run on a terminal; elsewhere a line for each finished run."""
 
-    def __init__(self, runs: int, varied: Collection[str], shown: bool) -> None:
-        self._varied = varied
+    def __init__(
+        self, runs: int, varied: Collection[str], shown: bool, is_still: bool = False
+    ) -> None:
+        """One that `is_still` writes nothing during a run, since a debugger may be waiting."""
+        self._varied, self._is_still = varied, is_still
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         has_widgets = self._console.is_jupyter and bool(importlib.util.find_spec("ipywidgets"))
-        self._is_live = shown and (self._console.is_terminal or has_widgets)
+        self._is_live = shown and not is_still and (self._console.is_terminal or has_widgets)
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -94,7 +97,7 @@ class Display:
     def at_round(self, job: Job, round: int) -> None:
         """Show the round that a run is in; 0 while it compiles."""
         if not self._is_live:
-            if time.monotonic() - self._spoke_at > RUNNING_S:
+            if time.monotonic() - self._spoke_at > RUNNING_S and not self._is_still:
                 doing = (
                     f"in round {round:,} of {job.fingerprint.rounds:,}" if round else "compiling"
                 )

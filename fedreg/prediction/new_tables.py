@@ -23,6 +23,7 @@ from fedreg.data.tables import images, numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.table import Source, Table, distinct, is_list, text_of
+from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
 from fedreg.prediction.description import Inputs
 from fedreg.prediction.rows import Rows
@@ -33,6 +34,7 @@ class _Options(ReadOptions):
     """New rows may lack the label, by which a header is otherwise known."""
 
     headings: frozenset[str] = frozenset()
+    has_free_text: bool = False  # type: ignore[misc]
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return any(cell and column_names.key(cell) in self.headings for cell in cells)
@@ -63,7 +65,11 @@ def of_table(
     names = encoding.get("headings") or [name for each in ratings.HEADINGS for name in each]
     # A heading that the table repeats must not count, since a label's may not be repeated.
     headings = frozenset(column_names.key(each) for each in names if f"{each}.1" not in names)
-    options = _Options(**{**encoding.get("options", {}), **settings}, headings=headings)
+    options = _Options(
+        **{**encoding.get("options", {}), **settings},
+        headings=headings,
+        has_free_text=bool(inputs["spec"].get("vocab_size")),
+    )
     if inputs["kind"] == "ratings":
         return _ratings(load_table(data, options, format, ratings.UNHEADED), inputs)
     if format == detect.LIBSVM:
@@ -127,6 +133,10 @@ class _Reader:
         if "categories" in column:
             return self._one_hot(name, column["categories"])
         cells = self._table.columns[name]
+        if "tokens" in column:
+            texts = text_of(self._table, name, cells).to_pylist()
+            (length,), _ = self._inputs["arrays"]["x"]
+            return padded(Vocabulary(column["unit"], column["tokens"])(texts), length, 0)
         if images.holds_images(cells):
             return _images(self._table, name, self._inputs)
         values: Any = (self._cells.lists if is_list(cells.type) else self._cells.numbers)(name)

@@ -47,6 +47,11 @@ class RowScorer:
             raise InputError(
                 f"The run {self._id} is a generator, which predicts nothing. Draw samples."
             )
+        if self._saved.ctx.data.has_token_labels:
+            raise InputError(
+                f"The run {self._id} predicts a label for each token, and fedreg predict gives "
+                "only one for a row."
+            )
         if unknown := sorted(options.keys() - READ_AGAIN):
             raise InputError(
                 f"{unknown[0]} is no option of reading new rows. {suggest(unknown[0], READ_AGAIN)}"

@@ -39,6 +39,7 @@ class Task(Part):
     better: ClassVar[Mapping[str, Literal["higher", "lower"]]] = {
         "accuracy": "higher",
         **dict.fromkeys(["loss", "rmse", "mae", "wasserstein", "frechet_distance"], "lower"),
+        "perplexity": "lower",
     }
     """Which way each metric improves. Tuning, `target` and `score=best` need the main one's."""
 
@@ -75,6 +76,8 @@ class Task(Part):
 
     def scores(self, dataset: Dataset) -> Sequence[str]:
         """Return the main metric, and one for the table to show beside it."""
+        if dataset.spec.has_token_labels:
+            return "accuracy", "perplexity"
         is_number = self.kind in ("regression", "ratings")
         return ("rmse", "baseline_rmse") if is_number else ("accuracy", "loss")
 

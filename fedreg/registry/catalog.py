@@ -14,7 +14,7 @@ from typing import Any
 from fedreg.errors import InputError, NotOnBackend, suggest
 from fedreg.hookspecs import Entry
 from fedreg.protocol import Recipe
-from fedreg.protocol.roles import ROLES, recipe_roles
+from fedreg.protocol.roles import ROLES, first_role, recipe_roles
 from fedreg.registry import discovery, single_file
 from fedreg.registry.kinds import bases, names_or, words
 from fedreg.registry.plugin import Plugin
@@ -107,6 +107,8 @@ class Catalog:
 
     def built_in_name(self, kind: str, name: str) -> str:
         """Return the name by which fedreg's own entry is reached, even if it has yielded."""
+        if self._is_chain(kind, name):
+            return "+".join(self.built_in_name(kind, each) for each in name.split("+"))
         ours, theirs = _by_author(self._entries.get(kind, {}).get(name, ()))
         if not ours or not theirs or is_reserved(kind, name):
             return name
@@ -115,6 +117,9 @@ class Catalog:
 
     def namesake_note(self, kind: str, name: str) -> str | None:
         """Return a sentence to say so, if a third party's entry has taken a built-in's name."""
+        if self._is_chain(kind, name):
+            notes = (self.namesake_note(kind, each.strip()) for each in name.split("+"))
+            return " ".join(filter(None, notes)) or None
         if (ours := self.built_in_name(kind, name)) == name:
             return None
         return f"This is {self.find(kind, name)}. For fedreg's own, write {ours}."
@@ -147,8 +152,8 @@ class Catalog:
 
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
         """Return the entry that serves a back end; without one, any."""
-        chain = next((role.chain for role in ROLES.values() if role.kind == kind), None)
-        if chain and "+" in name and name not in self._entries.get(kind, {}):
+        if self._is_chain(kind, name):
+            chain = first_role(kind).chain
             links = tuple(self.find(kind, each.strip(), backend) for each in name.split("+"))
             plugin = min((each.plugin for each in links), key=lambda each: each.is_built_in)
             return Registered(
@@ -163,6 +168,11 @@ class Catalog:
                     return form
         only = ", ".join(str(form.backend) for form in forms)
         raise NotOnBackend(f"The {words(kind)} {name!r} is written for {only}, not for {backend}.")
+
+    def _is_chain(self, kind: str, name: Any) -> bool:
+        """Return whether a name is several, joined by +."""
+        chains = any(role.chain for role in ROLES.values() if role.kind == kind)
+        return chains and "+" in name and name not in self._entries.get(kind, {})
 
     def recipe(self, name: str) -> Recipe:
         """Return an algorithm's recipe. A built-in one keeps built-in parts that have yielded."""
@@ -214,7 +224,7 @@ class Catalog:
 
 
 @functools.cache
-def _chained(chain: Callable[..., type[Any]], *links: type[Any]) -> type[Any]:
+def _chained(chain: Callable[..., type[Any]], *links: Any) -> type[Any]:
     """Runs can share a program only if their parts are of the same classes."""
     return chain(links)
 

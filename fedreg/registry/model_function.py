@@ -48,8 +48,8 @@ class ModelFunction(Model):
             )
             library = kind.__module__.partition(".")[0]
             raise NotOnBackend(
-                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of {library}, which the {name} "
-                "back end can't run. Choose that library's back end with -b."
+                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of {library}, which the "
+                f"{name} back end can't run. Choose that library's back end with -b."
             )
         return model
 

@@ -8,7 +8,7 @@ from fedreg.errors import shortened
 from fedreg.report.row_stats import RowStats
 from fedreg.results.notes import Note, warning
 from fedreg.results.record import RunRecord, option_of, written
-from fedreg.results.scoring import CONSTANTS
+from fedreg.results.scoring import yardstick_of
 
 
 def status(label: str, run: RunRecord, ran: set[str]) -> Iterator[Note]:
@@ -31,10 +31,11 @@ def divergence(label: str, run: RunRecord) -> Iterator[Note]:
         yield Note(f"{label} diverged at {' and '.join(written(rates))}.")
 
 
-def no_better_than_a_constant(row: RowStats) -> Iterator[Note]:
-    """Warn of each mean in the table that a model which ignores its input reaches too."""
-    for name in (name for name in row.scores if name in CONSTANTS):
-        baseline, better, prediction = CONSTANTS[name]
+def no_better_than_a_yardstick(row: RowStats) -> Iterator[Note]:
+    """Warn of each mean in the table that a model without training reaches too."""
+    for name, baseline, better, model in filter(
+        None, (yardstick_of(s, row.group.ok) for s in row.scores)
+    ):
         score, constant = (row.group.metric(each).mean for each in (name, baseline))
         if score is None or constant is None:
             continue
@@ -44,10 +45,7 @@ def no_better_than_a_constant(row: RowStats) -> Iterator[Note]:
             advice = f" Try more rounds, or another {rates}." if rates else ""
             if any(map(_has_blown_up, row.group.ok)):
                 advice = ""  # That has its own warning, and more rounds would make it worse.
-            yield warning(
-                f"the {name} doesn't beat {baseline}, the score of always predicting "
-                f"{prediction}.{advice}"
-            )
+            yield warning(f"the {name} doesn't beat {baseline}, the score of {model}.{advice}")
 
 
 def _rates(run: RunRecord) -> dict[str, Any]:

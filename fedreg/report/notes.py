@@ -51,7 +51,7 @@ def notes_of(
     notes += named(
         note.about(place)
         for place, row in enumerate(rows)
-        for note in mishaps.no_better_than_a_constant(row)
+        for note in mishaps.no_better_than_a_yardstick(row)
     )
     ran = {run["algorithm"] for _, run in runs if run["status"] == "ok"}
     for place, (label, group) in enumerate(zip(labels, groups, strict=True)):

@@ -9,7 +9,7 @@ from fedreg.report import baselines
 from fedreg.report.agreement import Agreement, agreements
 from fedreg.report.scored_examples import marks_of
 from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
-from fedreg.results.scoring import CONSTANTS, COSTS
+from fedreg.results.scoring import COSTS, yardstick_of
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
 
 
 def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
-    """Return the task's scores, each followed by a constant's if any run has that.
+    """Return the task's scores, each followed by its yardstick's if any run has that.
 
     The main score of the global model comes second, if a personal run has one.
     """
@@ -98,6 +98,6 @@ def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
         names.append(name)
         if len(names) == 1 and f"global_{name}" in known:
             names.append(f"global_{name}")
-        if name in CONSTANTS and CONSTANTS[name].metric in known:
-            names.append(CONSTANTS[name].metric)
+        if yardstick := yardstick_of(name, (run for row in rows for run in row.group.ok)):
+            names.append(yardstick.metric)
     return list(dict.fromkeys(names))

@@ -10,7 +10,7 @@ from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import is_smooth, written
-from fedreg.results.scoring import CONSTANTS
+from fedreg.results.scoring import YARDSTICKS
 
 MISSING = "-"
 LONGEST_CLIENT = 20
@@ -237,7 +237,7 @@ def _score(found: Estimate, sign: str = "") -> str:
 
 def _beside(name: str, mean: float | None) -> str:
     """Return a metric other than the main one. One to compare it with has the same digits."""
-    if name.startswith("global_") or name in (each.metric for each in CONSTANTS.values()):
+    if name.startswith("global_") or name in (each.metric for each in YARDSTICKS):
         return _score(Estimate(mean, None, 1))
     return _number(mean, "#.4g")
 

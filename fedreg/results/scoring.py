@@ -4,7 +4,7 @@ import contextlib
 import math
 import statistics
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedreg.errors import InputError, suggest
@@ -13,18 +13,33 @@ from fedreg.results.record import RunRecord, Scoring, is_key_for, written
 COSTS = ("rounds", "seconds", "bytes")
 
 
-class Constant(NamedTuple):
-    """What a metric is held against: the score of a model that ignores its input."""
+class Yardstick(NamedTuple):
+    """What a score is held against: that of a model which needs no training."""
 
+    score: str
     metric: str
     better: str
-    prediction: str
+    model: str
 
 
-CONSTANTS = {
-    "accuracy": Constant("baseline_accuracy", "higher", "the most common training class"),
-    "rmse": Constant("baseline_rmse", "lower", "the mean training label"),
-}
+_BIGRAM = "a bigram model, which sees only the last token"
+YARDSTICKS = (
+    Yardstick("accuracy", "bigram_accuracy", "higher", _BIGRAM),
+    Yardstick(
+        "accuracy",
+        "baseline_accuracy",
+        "higher",
+        "always predicting the most common training class",
+    ),
+    Yardstick("perplexity", "bigram_perplexity", "lower", _BIGRAM),
+    Yardstick("rmse", "baseline_rmse", "lower", "always predicting the mean training label"),
+)
+
+
+def yardstick_of(score: str, runs: Iterable[RunRecord]) -> Yardstick | None:
+    """Return the first of a score's that any of some runs has."""
+    known = {name for run in runs for name in run["metrics"]}
+    return next((each for each in YARDSTICKS if each.score == score and each.metric in known), None)
 
 
 def scored(run: RunRecord) -> RunRecord:

@@ -27,6 +27,7 @@ from fedreg.engine.program.records import EXTRAS
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors
+from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
 from fedreg.simulation.planner import Planner
@@ -49,6 +50,11 @@ def clients_of(
 
     A run that is compared with a personal one gets the same deal of the test rows.
     """
+    metric = config.parts.get("metric")
+    if dataset.spec.has_token_labels and metric and is_computed(metric.declaration):
+        raise InputError(f"metric={metric.name} needs one label a row, but each token has one.")
+    if dataset.spec.has_token_labels and config.run.class_weight:
+        raise InputError("class_weight needs one label a row, but each token has one.")
     is_personal, needs_clients = config.scored_model == "personal", config.needs_test_clients
     deals = is_personal or (beside_personal and not needs_clients)
     data = federate(task, dataset, require_seed(seed), config.run.mode, needs_clients, deals)
@@ -161,11 +167,11 @@ class RoundBuilder:
         }
         tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
         builds = Builds({})
-        if self.shared and backend.shares_programs:
+        is_eager = options.execution == "eager"
+        if self.shared and backend.shares_programs and not is_eager:
             builds = self.shared.builds(
                 self.config, parts.by_role, ctx, self.seed, tables.rows_specs
             )
-        is_eager = options.execution == "eager"
         framework = Unwatched(backend) if is_eager else backend
         with backend.eagerly():
             program = Program(framework, ctx, parts, weights, tables, options.padding, builds)

@@ -134,6 +134,8 @@ class Simulation:
     def notes(self) -> list[str]:
         """What a reader of the results should know about the engine and the parts."""
         notes = [*self.backend.start_notes, *self.training.engine.notes]
+        if self.config.run.execution == "eager":
+            notes.append("Warning: it ran uncompiled, so its times say nothing of its speed.")
         for role in self.config.roles:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.clients import FederatedData
 from fedreg.engine.plan import Plan
+from fedreg.simulation import bigram
 
 CLIENTS_AT_ONCE = 64
 """A client's work holds its noise, which can be as large as a model."""
@@ -17,7 +18,8 @@ def _most_common_class(data: FederatedData) -> int | None:
     """Return the class of the most training rows, if there are classes. A tie goes to the first."""
     if not data.spec.classes or "y" not in data.train.columns:
         return None
-    return int(np.bincount(data.train.columns["y"][data.train.rows].ravel()).argmax())
+    labels = data.train.columns["y"][data.train.rows]
+    return int(np.bincount(labels[labels >= 0]).argmax())
 
 
 def coverage(
@@ -34,11 +36,17 @@ def coverage(
     if (count := len(np.unique(rows))) < len(test.rows):
         found["scored_examples"], found["scored_clients"] = count, int(np.count_nonzero(sizes))
         found["scored_checksum"] = _checksum(np.sort(rows))
+    if data.spec.has_token_labels:
+        tokens = np.append(0, np.cumsum((test.columns["y"][rows] >= 0).sum(axis=1)))
+        sizes = np.diff(tokens[np.append(0, np.cumsum(sizes))])
     if counted is not None and not np.array_equal(counted, sizes):
         # Its steps leave rows out or weigh them, and only they know which.
         found["scored_checksum"] = _checksum(np.concatenate([np.sort(rows), counted]))
     elif constant is not None and len(rows):
-        found["baseline_accuracy"] = float(np.mean(test.columns["y"][rows] == constant))
+        labels = test.columns["y"][rows]
+        found["baseline_accuracy"] = float(np.mean(labels[labels >= 0] == constant))
+        if data.spec.has_token_labels and data.spec.vocab_size:
+            found |= bigram.scores(data.train, test, rows, data.spec.classes)
     return found
 
 

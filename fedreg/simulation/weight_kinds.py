@@ -95,8 +95,9 @@ def _group(
         raise InputError(f"{option}={GROUP}{name} needs batch norm, but {label} has none.{hint}")
     if wanted == HEAD:
         raise InputError(
-            f"fedreg can't tell the head of {label}. Name the {option} weights with {option}=, or give "
-            f"the model the method weight_groups. Its weights are: {some(list(kinds), most=30)}."
+            f"fedreg can't tell the head of {label}. Name its weights with {option}=, or "
+            "give the model the method weight_groups. Its weights are: "
+            f"{some(list(kinds), most=30)}."
         )
     known = [GROUP + each for each in (*groups, "body", "all")]
     raise InputError(

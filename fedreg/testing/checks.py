@@ -119,7 +119,7 @@ def weights(case: Case) -> str | None:
 
 
 def non_finite(case: Case) -> str | None:
-    if case.config.parts["task"].make().tokens:
+    if (toy := case.config.parts["task"].make()).tokens or toy.vocab_size:
         raise NotApplicable  # An id can't be NaN.
     without, beside = (case.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:

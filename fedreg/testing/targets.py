@@ -86,7 +86,8 @@ def _target(known: Catalog, of: Registered) -> Target:
             return Target(of, recipe, _kind_of(known, recipe), frozenset([role]))
     if not (fitting := [kind for kind in HOSTS if kind in declared.task_kinds]):
         raise InputError(f"The task_kinds of {of} must hold one of {', '.join(HOSTS)}.")
-    return Target(of, known.recipe(HOSTS[fitting[0]]), fitting[0], frozenset([role]), {role: name})
+    settings = {role: name} | ({"vocab_size": 12} if getattr(declared, "takes_text", False) else {})
+    return Target(of, known.recipe(HOSTS[fitting[0]]), fitting[0], frozenset([role]), settings)
 
 
 def _own_recipes(known: Catalog, of: Registered) -> Iterator[Recipe]:

@@ -21,6 +21,7 @@ ORDINARY = [client for client in range(POPULATION) if client not in (EMPTY, BROK
 SIZES = (7, 27, 47)
 """All leave a short batch, and of few sizes, since each may be compiled."""
 
+TEXT_LENGTH = 6
 Columns = dict[str, NDArray[Any]]
 
 
@@ -33,16 +34,32 @@ class Toy(Task):
     input_shape: tuple[int, ...] = option((16, 16), "The shape of one input.", at_least=1)
     classes: int = option(3, "The number of classes.", at_least=2)
     tokens: int | None = option(None, "Make the inputs whole numbers below this.", at_least=2)
+    vocab_size: int | None = option(
+        None, "Make the inputs texts, with ids below this.", at_least=3, yields=True
+    )
+    token_labels: bool = option(False, "Give each token of those a label.", yields=True)
 
     @property
     def spec(self) -> DataSpec:
+        if self.vocab_size:
+            text = DataSpec((TEXT_LENGTH,), self.classes, vocab_size=self.vocab_size)
+            return dataclasses.replace(text, has_token_labels=self.token_labels)
         return DataSpec(self.input_shape, self.classes)
+
+    def _texts(self, y: NDArray[Any], rng: np.random.Generator) -> Columns:
+        assert self.vocab_size
+        ids = np.random.default_rng(SEED).integers(1, self.vocab_size, (self.classes, TEXT_LENGTH))
+        is_real = np.arange(TEXT_LENGTH) < rng.integers(3, TEXT_LENGTH + 1, (len(y), 1))
+        labels = np.where(is_real, ids[y] % self.classes, -1) if self.token_labels else y
+        return {"x": np.where(is_real, ids[y], 0).astype(np.int32), "y": labels.astype(np.int32)}
 
     def rows(self, count: int, rng: np.random.Generator) -> Columns:
         """Draw examples."""
         size = np.prod(self.input_shape)
         patterns = np.random.default_rng(SEED).normal(size=(self.classes, *self.input_shape))
         y = rng.integers(self.classes, size=count, dtype=np.int32)
+        if self.vocab_size:
+            return self._texts(y, rng)
         x = (patterns[y] + 0.5 * rng.normal(size=(count, *self.input_shape))) * 3 / np.sqrt(size)
         if self.tokens:
             x = np.random.default_rng(SEED).integers(self.tokens, size=patterns.shape)[y]
@@ -53,7 +70,8 @@ class Toy(Task):
         rng = np.random.default_rng(SEED + 1)
         sizes = [0 if each == EMPTY else SIZES[each % len(SIZES)] for each in range(POPULATION)]
         train, test = self._clients(sizes, rng), self._clients([*SIZES[1:], 0], rng)
-        train.columns[self.spoilt][train.offsets[BROKEN] : train.offsets[BROKEN + 1]] = np.nan
+        if not self.vocab_size:
+            train.columns[self.spoilt][train.offsets[BROKEN] : train.offsets[BROKEN + 1]] = np.nan
         return FederatedData(self.spec, train, test, {})
 
     def _clients(self, sizes: Sequence[int], rng: np.random.Generator) -> Clients:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -83,10 +83,8 @@ class TorchBackend(Backend):
             return None
         return wrapped.wrap(ModuleNetwork(network, data, self.put), data)
 
-    @contextlib.contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        with randomness.globally_seeded(seed, self.xp.device):
-            yield
+    def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        return randomness.globally_seeded(seed, self.xp.device)
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         return operators.Portable()

@@ -54,9 +54,9 @@ class SeededDropout(TorchFunctionMode):  # type: ignore[misc]
             if rate and keywords["training"] and (function is functional.dropout or x.ndim == 4):
                 dropped = self._dropout(x, rate, None if function is functional.dropout else 2)
                 return x.copy_(dropped) if keywords["inplace"] else dropped
-        elif function is functional.scaled_dot_product_attention and keywords.get("dropout_p"):
-            if not keywords.get("enable_gqa"):
-                return self._attention(*arguments, **keywords)
+        is_attention = function is functional.scaled_dot_product_attention
+        if is_attention and keywords.get("dropout_p") and not keywords.get("enable_gqa"):
+            return self._attention(*arguments, **keywords)
         return function(*arguments, **keywords)
 
     def _dropout(self, x: Array, rate: float, axes: int | None = None) -> Array:

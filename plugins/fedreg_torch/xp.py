@@ -1,4 +1,4 @@
-"""The Python Array API on PyTorch, with the 32-bit types and the plain numbers of the other back ends."""
+"""The Python Array API on PyTorch, with 32-bit types and Python's numbers, as elsewhere."""
 
 import functools
 from collections.abc import Callable, Sequence

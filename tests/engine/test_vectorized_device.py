@@ -100,7 +100,7 @@ def test_an_earlier_state_stays_whole_and_a_forgotten_one_frees_its_rows(backend
     late, _ = process.run(early, 20)
     again, _ = process.run(early, 20)
     assert_close(again.weights, late.weights, 0)
-    checkpoint.save(early, {}, tmp_path / "file")
+    checkpoint.save(process._simulation, early, {}, tmp_path / "file")
     restored, _ = checkpoint.restore(process._simulation, tmp_path / "file")
     assert_close(process.run(restored, 20)[0].weights, late.weights, 0)
     for state in (pickle.loads(pickle.dumps(early)), restored, early):

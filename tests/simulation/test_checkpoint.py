@@ -46,7 +46,7 @@ RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24)
 )
 def test_another_process_goes_on_from_it_bit_for_bit(build, name, options):
     first, second = build(name, **options), build(name, **options)
-    checkpoint.save(run(first, 2)[0], {"more": 1}, FILE)
+    checkpoint.save(first, run(first, 2)[0], {"more": 1}, FILE)
     state, stored = checkpoint.restore(second, FILE)
     for _ in range(3):
         state, _ = second.next(state)
@@ -58,7 +58,7 @@ def test_clients_states_go_by_rows_into_an_ordinary_safetensors_file(build, monk
     monkeypatch.setattr("fedreg.simulation.stacked_file.BLOCK_VALUES", 30)
     process = build(clients_per_round=3)
     state, _ = run(process)
-    checkpoint.save(state, {}, FILE)
+    checkpoint.save(process, state, {}, FILE)
     kernels = [tree.leaves(each)[1] for each in state.clients.values()]
     assert np.shape(kernels) == (3, 4, 3)
     np.testing.assert_array_equal(safetensors.numpy.load_file(FILE)["clients/1"], kernels)
@@ -67,7 +67,7 @@ def test_clients_states_go_by_rows_into_an_ordinary_safetensors_file(build, monk
 
 def test_any_damage_is_noticed(build):
     process = build()
-    checkpoint.save(run(process)[0], {}, FILE)
+    checkpoint.save(process, run(process)[0], {}, FILE)
     whole, expected = FILE.read_bytes(), everything(checkpoint.restore(process, FILE)[0])
 
     @given(st.integers(0, len(whole) - 1), st.integers(0, 255))
@@ -84,7 +84,7 @@ def test_any_damage_is_noticed(build):
 
 def test_one_of_other_parts_or_of_a_later_release_is_refused(build):
     process = build()
-    checkpoint.save(run(process)[0], {}, FILE)
+    checkpoint.save(process, run(process)[0], {}, FILE)
     with pytest.raises(fedreg.InputError, match="doesn't fit this run"):
         checkpoint.restore(build("fedavg"), FILE)
     safetensors.numpy.save_file({}, FILE, {"format": "2"})

@@ -32,7 +32,7 @@ def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) ->
     notes: list[str] = []
     with reading(path, "a text"):
         text = text_in(path, options.encoding, notes).encode()
-        separator = _separator(list(itertools.islice(_lines(text), HEAD)))
+        separator = _separator(list(itertools.islice(_lines(text), HEAD)), options.has_free_text)
         head = list(itertools.islice(_rows(path, text, separator), HEAD))
         header = find_header(path, head, options, unheaded, notes)
         columns = _columns(path, text, separator, header)
@@ -62,7 +62,7 @@ def _lines(text: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
 
-def _separator(head: list[str]) -> str:
+def _separator(head: list[str], has_free_text: bool) -> str:
     """Return the separator that cuts the most lines alike. A title or a cell may hold any."""
     unquoted = re.sub('"[^"]*"', "q", "".join(head))
     lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted.splitlines()]
@@ -72,6 +72,9 @@ def _separator(head: list[str]) -> str:
         # One in a line may be a decimal comma, so it counts for less.
         return max((alike * min(count, 2) for count, alike in counts.items()), default=0)
 
+    if has_free_text:
+        first = next(filter(None, lines), "")
+        return max([each for each in SEPARATORS if each in first] or ["\t"], key=evidence)
     best = max(SEPARATORS, key=evidence)
     return " " if evidence(" ") > 2 * evidence(best) else best
 

@@ -18,7 +18,11 @@ MOST_JSON_BYTES = 1 << 30
 
 def read_leaf(file: Path) -> dict[str, NDArray[Any]]:
     """Return a file's rows as `x`, `y` and `client`, or nothing if it has none."""
-    users = list(_users(file))
+    with reading(file, "a LEAF JSON"):
+        users = [
+            (user, _array(user, "x", x, "biuf").astype(np.float32), _array(user, "y", y))
+            for user, x, y in users_in(file)
+        ]
     if not users:
         return {}
     ids, xs, ys = zip(*users, strict=True)
@@ -31,7 +35,8 @@ def read_leaf(file: Path) -> dict[str, NDArray[Any]]:
     return {"x": np.concatenate(xs), "y": np.concatenate(ys), "client": clients}
 
 
-def _users(file: Path) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
+def users_in(file: Path) -> Iterator[tuple[str, list[Any], list[Any]]]:
+    """Yield each user that has rows, with its `x` and its `y`."""
     with reading(file, "a LEAF JSON"):
         stored = json.loads(
             unpacked_bytes(file, MOST_JSON_BYTES), object_pairs_hook=_without_repeats
@@ -46,7 +51,7 @@ def _users(file: Path) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
             if not isinstance(x, list) or not isinstance(y, list) or len(x) != len(y):
                 raise ValueError(f"the user {user!r} needs lists x and y, of one length.")
             if x:
-                yield user, _array(user, "x", x, "biuf").astype(np.float32), _array(user, "y", y)
+                yield user, x, y
 
 
 def _array(user: str, name: str, values: list[Any], kinds: str = "biufU") -> NDArray[Any]:
@@ -55,7 +60,8 @@ def _array(user: str, name: str, values: list[Any], kinds: str = "biufU") -> NDA
     except ValueError:
         raise ValueError(f"the {name} of the user {user!r} has rows of several shapes.") from None
     if array.dtype.kind not in kinds:
-        raise ValueError(f"the {name} of the user {user!r} must hold numbers, and no null.")
+        hint = " For text, use -t text." if array.dtype.kind == "U" else ""
+        raise ValueError(f"the {name} of the user {user!r} must hold numbers, and no null.{hint}")
     return array
 
 

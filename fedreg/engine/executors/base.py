@@ -203,7 +203,8 @@ class CompiledEngine(Engine):
         size = len(received.clients if isinstance(received, Cohort) else received)
         result = call(("apply", size), apply, round, state, received, plan.noise)
         if not server.phases:
-            return with_frozen(result[0], state), *result[1:]
+            changed, sound, metrics = result
+            return with_frozen(changed, state), sound, metrics
         proposal: Proposal = result
         metrics = dict(proposal.metrics)
         for phase, batches in enumerate(plan.server_batches):

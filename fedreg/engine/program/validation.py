@@ -23,7 +23,7 @@ def spec_of(array: Any) -> ArraySpec:
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     """A type that NumPy doesn't know goes by the Array API's name, as in `library.float32`."""
     try:
-        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))  # type: ignore[no-any-return]
     except TypeError:
         return np.dtype(str(dtype).rpartition(".")[2])
 

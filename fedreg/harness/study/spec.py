@@ -11,7 +11,7 @@ from fedreg.protocol import Task
 
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
 """Each key's one value, or several."""
-ENTRY, FLAGS = 1, 2
+ENTRY, FLAGS, DEBUG = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Settings:
     grid: Grid = field(default_factory=dict)
     tune: Grid = field(default_factory=dict)
     layers: Mapping[str, int] = field(default_factory=dict)
-    """By key, `ENTRY` or `FLAGS`. Where two keys reach one option, the higher layer wins."""
+    """By key, `ENTRY`, `FLAGS` or `DEBUG`. Where two keys reach one option, the higher wins."""
 
     def __post_init__(self) -> None:
         if both := sorted(self.grid.keys() & self.tune.keys()):
@@ -79,6 +79,8 @@ class Study:
     """The study file's, if there is one."""
     is_narrowed: bool = False
     """Whether flags chose the algorithms, so that the file may have options for others."""
+    debug: bool = False
+    """Whether its runs are in this process."""
 
     def __post_init__(self) -> None:
         for name, count in (("seeds", self.seeds), ("jobs", self.jobs)):
@@ -88,6 +90,16 @@ class Study:
             raise InputError(
                 "Give jobs or a cluster, not both: a cluster's workers set the number."
             )
+
+    def for_debugging(self) -> "Study":
+        """Return the study with its runs uncompiled, in this process, and never reused."""
+        grid: Grid = {
+            "run.execution": ["eager"],
+            "bench.reuse": ["none"],
+            "bench.time_limit": [None],
+        }
+        settings = self.settings.joined(Settings(grid), DEBUG)
+        return replace(self, settings=settings, debug=True, jobs=1, cluster=None)
 
     def overridden(self, settings: Settings, plugins: Sequence[Any], **flags: Any) -> "Study":
         """Return the study under the flags that aren't None. `algorithms` also picks entries."""

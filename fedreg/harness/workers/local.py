@@ -7,21 +7,22 @@ from typing import Self
 from fedreg import machine
 from fedreg.errors import InputError
 from fedreg.harness.messages import StartMessage
+from fedreg.harness.workers.debugging import WorkerThread
 from fedreg.harness.workers.process import WorkerProcess, interpreter
 
 
 class LocalWorkers:
     """So many workers. With several, each has a GPU of its own if there are any."""
 
-    def __init__(self, count: int, device: str, folder: Path, say: Callable[[str], None]) -> None:
-        self._device, self._say = device, say
+    def __init__(
+        self, count: int, device: str, folder: Path, say: Callable[[str], None], debug: bool = False
+    ) -> None:
+        self._device, self._say, kind = device, say, WorkerThread if debug else WorkerProcess
         self._gpus = [] if device == "cpu" else list(machine.gpus())
         if 0 < len(self._gpus) < count:
             say(f"With one run a GPU, {len(self._gpus)} go at a time. For more, add --device cpu.")
         places = (self._gpus[:count] if count > 1 else []) or [""] * count
-        self.workers = [
-            WorkerProcess(folder / f"worker-{n}", folder, gpu) for n, gpu in enumerate(places)
-        ]
+        self.workers = [kind(folder / f"worker-{n}", folder, gpu) for n, gpu in enumerate(places)]
         self._used: dict[str, str] = {}
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ It reads requests and writes events as lines of JSON. It may run in another envi
 command's, so it imports nothing but NumPy, pluggy, safetensors and its own framework.
 """
 
+import bdb
 import faulthandler
 import functools
 import gc
@@ -14,7 +15,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -46,19 +47,26 @@ _covered: set[tuple[str, str | None]] = set()
 _programs = SharedPrograms()
 
 
-class _Command:
-    """The pipes to the command, which are moved off standard input and output."""
+class Command:
+    """A worker's end of the pipes to the command."""
 
-    def __init__(self) -> None:
-        requests = os.fdopen(os.dup(0), encoding="utf-8")
-        self._events = os.fdopen(os.dup(1), "w", encoding="utf-8")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
+    def __init__(self, requests: TextIO, events: TextIO, on_gone: Callable[[], None]) -> None:
+        """`on_gone` is called from another thread when the command closes its pipe, or dies."""
+        self._events = events
         self._inbox: queue.SimpleQueue[str] = queue.SimpleQueue()
-        threading.Thread(target=_listen, args=(requests, self._inbox), daemon=True).start()
+        threading.Thread(target=self._listen, args=(requests, on_gone), daemon=True).start()
+
+    def _listen(self, requests: TextIO, on_gone: Callable[[], None]) -> None:
+        with requests:
+            for line in requests:
+                self._inbox.put(line)
+        on_gone()
+        self._inbox.put("")
 
     def receive(self) -> Any:
-        return json.loads(self._inbox.get())
+        if not (line := self._inbox.get()):
+            raise SystemExit
+        return json.loads(line)
 
     def send(self, kind: str, is_attached: bool = False, **fields: Any) -> None:
         print(json.dumps([kind, fields, is_attached]), file=self._events, flush=True)
@@ -69,20 +77,29 @@ class _Command:
 
 
 def main(scratch: Path, data: Path) -> None:
-    """Serve requests until the command closes the pipe or dies."""
+    """Serve in a process of its own. The pipes are moved off standard input and output."""
     faulthandler.enable()
-    command = _Command()
+    requests = os.fdopen(os.dup(0), encoding="utf-8")
+    events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    serve(Command(requests, events, _end_process), scratch, data, owns_process=True)
+
+
+def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> None:
+    """Serve requests until the command closes the pipe or dies."""
     start: StartMessage = command.receive()
     try:
         if start["fedreg"] != code_hashes.of_fedreg():
             raise InputError("the worker has other code of fedreg than the command.")
         found = _catalog([start["plugin"]], scratch).find("backend", start["backend"])
-        backend = found.load()(start["device"], owns_process=True)
+        backend = found.load()(start["device"], owns_process=owns_process)
     except InputError as error:
         traceback.print_exc()
         command.send("error", cause=str(error))
         return
-    gc.freeze()  # The framework's objects stay, and collecting after each run needn't visit them.
+    if owns_process:
+        gc.freeze()  # The framework's objects stay, so collecting after a run needn't visit them.
     command.send("ready", device=backend.device)
     while True:
         request: RunRequest = command.receive()
@@ -93,6 +110,11 @@ def main(scratch: Path, data: Path) -> None:
         except NotOnBackend as error:
             command.send("skipped", cause=str(error))
         except Exception as error:
+            if (
+                any(isinstance(each, bdb.BdbQuit) for each in (error, error.__cause__))
+                and not owns_process
+            ):
+                raise KeyboardInterrupt from None
             if isinstance(error, OSError) and error.filename == str(scratch / ATTACHMENT):
                 command.send("error", unwritable=[error.errno, error.strerror, error.filename])
                 continue
@@ -127,7 +149,7 @@ def _run(
     known: Catalog,
     request: RunRequest,
     backend: Backend,
-    command: _Command,
+    command: Command,
     scratch: Path,
     data: Path,
 ) -> Outcome:
@@ -192,10 +214,8 @@ def _run(
     return outcome
 
 
-def _listen(requests: TextIO, inbox: "queue.SimpleQueue[str]") -> None:
-    for line in requests:
-        inbox.put(line)
-    # The command is gone. Its worker leads a process group, which holds all that a plugin started.
+def _end_process() -> None:
+    """A worker leads a process group, which holds all that a plugin started."""
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(0)

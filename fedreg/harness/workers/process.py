@@ -178,11 +178,17 @@ class WorkerProcess:
 
     def _start(self) -> None:
         self._requested_at = self._device = None
+        self._process = process = self._launch()
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
+        self.reply(self._assignment.start)
+
+    def _launch(self) -> Any:
         python = interpreter(self._assignment.start["python"], lambda line: None)
         # -P keeps the current folder off the path, where a user's file could shadow a module.
         command = [python, "-P", "-u", "-m", "fedreg.harness.workers.main"]
         with (self._scratch / "log").open("ab") as log:
-            self._process = process = subprocess.Popen(
+            return subprocess.Popen(
                 [*command, str(self._scratch), str(self._data)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -191,9 +197,6 @@ class WorkerProcess:
                 env=_without_nanny(os.environ) | self._variables,
                 start_new_session=True,
             )
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-        threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
-        self.reply(self._assignment.start)
 
     def _request(self) -> None:
         if self._assignment.request:

@@ -190,7 +190,7 @@ class LocalSGD(ClientUpdate):
 
 
 def _inherited(client: LocalSGD, name: str) -> Any:
-    """Return an option of `LocalSGD`'s, unless an older subclass means its own thing by the name."""
+    """Return an option of `LocalSGD`'s, unless an older subclass means something else by it."""
     ours, theirs = LocalSGD.__dataclass_fields__[name], client.__dataclass_fields__[name]
     return getattr(client, name) if theirs.metadata == ours.metadata else ours.default
 

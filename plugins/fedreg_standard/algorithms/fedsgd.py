@@ -26,7 +26,7 @@ class FedSGDClient(fedavg.FedAvgClient):
     epochs: ClassVar[int] = 1  # type: ignore[misc]
     steps: ClassVar[None] = None  # type: ignore[misc]
     client_momentum: ClassVar[float] = 0.0  # type: ignore[misc]
-    client_optimizer: ClassVar[str] = "sgd"  # type: ignore[misc,assignment]
+    client_optimizer: ClassVar[str] = "sgd"  # type: ignore[misc]
     gradient_clip: ClassVar[None] = None  # type: ignore[misc]
 
     def phases(self, ctx: Context) -> list[Phase]:

@@ -58,6 +58,12 @@ class Loss(Metric):
     better = "lower"
 
 
+class Perplexity(Metric):
+    """The exponential of the mean loss of a token, where the tokens have labels."""
+
+    better = "lower"
+
+
 class Rmse(Metric):
     """The root of the mean squared error, as the model reports it."""
 
@@ -92,6 +98,7 @@ BY_NAME = {
     "macro_f1": MacroF1,
     "auroc": Auroc,
     "loss": Loss,
+    "perplexity": Perplexity,
     "rmse": Rmse,
     "mae": Mae,
 }

@@ -98,7 +98,7 @@ class Residual:
 
 @dataclass(frozen=True)
 class Lstm:
-    """Gives its state after each place of a sequence. See `lstm_step` for the order of its gates."""
+    """Gives its state after each place of a sequence. `lstm_step` has its gates' order."""
 
     name: str
     units: int
@@ -232,7 +232,7 @@ def initial_weights(
                 case Lstm(name, units):
                     weights[f"{name}/kernel"] = glorot((shape[-1], 4 * units), rng)
                     weights[f"{name}/recurrent"] = glorot((units, 4 * units), rng)
-                    weights[f"{name}/bias"] = np.repeat(np.float32([0, 1, 0, 0]), units)
+                    weights[f"{name}/bias"] = np.array([0, 1, 0, 0], np.float32).repeat(units)
                     shape = (*shape[:-1], units)
         return shape
 

@@ -68,7 +68,7 @@ class LSTM(TextModel, Layered):
 class Transformer(TextModel):
     """A small transformer with layer norm first. If it labels tokens, it can't look ahead."""
 
-    width: int = option(128, "The length of each token's vector.", at_least=1)
+    width: int = option(64, "The length of each token's vector.", at_least=1)
     blocks: int = option(2, "The number of blocks of attention and dense layers.", at_least=1)
     heads: int = option(4, "The heads of each attention.", at_least=1)
 

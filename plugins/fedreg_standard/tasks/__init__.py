@@ -1,13 +1,16 @@
 """The built-in tasks."""
 
 from fedreg_standard.tasks import (
+    cifar10,
     digits,
     emnist,
     fashion_mnist,
     gaussian_mixture,
     heart_disease,
+    mnist,
     movielens,
     ratings,
+    shakespeare,
     synthetic_ratings,
     user_data,
 )
@@ -16,9 +19,13 @@ BY_NAME = {
     "classification": user_data.Classification,
     "regression": user_data.Regression,
     "digits": digits.Digits,
+    "mnist": mnist.MNIST,
     "fashion-mnist": fashion_mnist.FashionMNIST,
     "emnist": emnist.EMNIST,
+    "cifar10": cifar10.Cifar10,
     "heart-disease": heart_disease.HeartDisease,
+    "text": user_data.Text,
+    "shakespeare": shakespeare.Shakespeare,
     "ratings": ratings.Ratings,
     "synthetic-ratings": synthetic_ratings.SyntheticRatings,
     "movielens-small": movielens.MovieLensSmall,

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -74,25 +74,39 @@ class FashionMNIST(Task):
     def read(self) -> Dataset:
         if self.test_data:
             raise InputError("fashion-mnist brings its own test data: leave out --test-data.")
-        x_train, y_train, x_test, y_test = (self._array(name) for name in FILES)
-        train = Examples({"x": x_train, "y": y_train.astype(np.int32)})
-        test = Examples({"x": x_test, "y": y_test.astype(np.int32)})
-        return Dataset(DataSpec((28, 28), 10), train, test)
+        return dataset_of([self._array(name) for name in FILES])
 
     def _array(self, name: str) -> NDArray[Any]:
-        copies = [(self.data or DEBIAN_COPY) / file for file in (f"{name}.gz", name)]
-        path = next((copy for copy in copies if copy.is_file()), None)
-        if path is None and self.data:
-            raise InputError(f"{self.data} must be a folder that holds {name}.gz or {name}.")
-        if path is None:
+        if (path := copy_of(name, self.data, DEBIAN_COPY)) is None:
             return read_idx(download(f"{URL}/{name}.gz", FILES[name].download, "fashion-mnist"))
-        array = read_idx(path)
         # MNIST's files have the same names and shapes, and would give a far better score.
-        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-        content = hashlib.sha256(header + array.tobytes()).hexdigest()
-        if content != FILES[name].content:
+        if not is_fashion(name, array := read_idx(path)):
             raise InputError(f"{path} is not Fashion-MNIST's {name}: its checksum differs.")
         return array
+
+
+def copy_of(name: str, given: Path | None, usual: Path | None = None) -> Path | None:
+    """Return one of the four files, from the folder that was given or else from the usual one."""
+    folder = given or usual
+    copies = [folder / file for file in (f"{name}.gz", name)] if folder else []
+    path = next((copy for copy in copies if copy.is_file()), None)
+    if path is None and given:
+        raise InputError(f"{given} must be a folder that holds {name}.gz or {name}.")
+    return path
+
+
+def is_fashion(name: str, array: NDArray[Any]) -> bool:
+    """Return whether an array is that of Fashion-MNIST's file of this name."""
+    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+    return hashlib.sha256(header + array.tobytes()).hexdigest() == FILES[name].content
+
+
+def dataset_of(arrays: Sequence[NDArray[Any]]) -> Dataset:
+    """Return the data set of the four files' arrays."""
+    x_train, y_train, x_test, y_test = arrays
+    train = Examples({"x": x_train, "y": y_train.astype(np.int32)})
+    test = Examples({"x": x_test, "y": y_test.astype(np.int32)})
+    return Dataset(DataSpec((28, 28), 10), train, test)
 
 
 class FashionMNISTGan(FashionMNIST, Generative):

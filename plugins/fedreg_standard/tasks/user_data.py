@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from fedreg.data import FileTask
+from fedreg.data import FileTask, TextTask
 from fedreg_standard.tasks.generation import Generative
 
 
@@ -20,3 +20,15 @@ class Regression(FileTask):
 
 class Generation(FileTask, Generative):
     """Generate examples like your own, given with --data. Labels are optional."""
+
+
+class Text(TextTask):
+    """Classify your own texts, given with --data, or without labels predict each next token."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "model": "transformer",
+        "rounds": 50,
+        "batch_size": 16,
+        "client_optimizer": "adam",
+        "client_lr": 0.003,
+    }

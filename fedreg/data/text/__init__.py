@@ -1,0 +1,1 @@
+"""Free text: reading it, cutting it into tokens, and making rows of those."""

@@ -1,0 +1,224 @@
+"""Finding the texts, and any labels and clients, in tables, plain files, LEAF's JSON and SQLite."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data import column_names
+from fedreg.data.checked_open import reading, text_in
+from fedreg.data.encoding import READ_AGAIN, Encoding
+from fedreg.data.file_task import files_to_read
+from fedreg.data.formats import detect
+from fedreg.data.formats.leaf import users_in
+from fedreg.data.formats.tff_sqlite import read_sqlite
+from fedreg.data.labels import some
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import Shard, divided
+from fedreg.data.split_names import TEST, TRAIN
+from fedreg.data.table_files import load_tables
+from fedreg.data.tables.columns import clients_in
+from fedreg.data.tables.encode import ColumnReader
+from fedreg.data.tables.roles import roles_of
+from fedreg.data.tables.table import Table, is_list, joined, text_of
+from fedreg.errors import InputError
+from fedreg.protocol.options import plain
+
+_SENT140_FIELDS = 5
+_PLAIN = "plain text"
+
+
+class Texts(NamedTuple):
+    """The training or the test texts."""
+
+    texts: list[str]
+    labels: NDArray[Any] | None
+    clients: NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All that was read."""
+
+    origin: str
+    splits: list[Texts]
+    """The training texts, and any test texts."""
+    labels: Literal["classes", "continuations"] | None
+    """What the labels are, if there are any."""
+    notes: list[str]
+    encoding: Encoding
+
+
+def read_texts(options: ReadOptions, text_column: str) -> Corpus:
+    """Read `data` and `test_data`."""
+    notes: list[str] = []
+    files = files_to_read(options, notes)
+    formats = {_format_of(each, text_column, options) for split in files for each in split}
+    if not formats & {_PLAIN, detect.LEAF, detect.SQLITE}:
+        train, test = load_tables(files[0], files[1], options, notes)
+        return _of_tables([train, *([test] if test else [])], options, text_column, notes)
+    if len(formats) > 1:
+        raise InputError(f"The data mixes the formats {' and '.join(sorted(formats))}.")
+    (format,) = formats
+    if text_column != "auto" and format != detect.SQLITE:
+        raise InputError(f"text_column does nothing for {options.data}, which is no table.")
+    if options.label_column not in ("auto", None):
+        raise InputError(f"label_column does nothing for {options.data}, which is no table.")
+    own, given = (
+        [shard for file in each for shard in _loaded(file, format, options, text_column, notes)]
+        for each in files
+    )
+    if not own:
+        raise InputError(f"{options.data} has no rows.")
+    splits = [_joined(each) for each in divided(own, given, notes) if each]
+    if format == detect.LEAF and options.label_column:
+        labels = _meaning_of_y(splits[0])
+        splits = splits if labels == "continuations" else _with_classes(str(options.data), splits)
+        return Corpus(str(options.data), splits, labels, notes, {})
+    splits = [each._replace(labels=None) for each in splits]
+    return Corpus(str(options.data), splits, None, notes, {})
+
+
+def _format_of(file: Shard, text_column: str, options: ReadOptions) -> str:
+    """A file is a table if its name says so, or if the options name its columns."""
+    if not isinstance(file.content, Path):
+        return detect.TEXT
+    if file.format == detect.IMAGES:
+        raise InputError(f"{file.origin} holds images, not text. Leave out -t text.")
+    format = detect.format_of(file.content)
+    if format in (detect.NPZ, detect.IDX, detect.LIBSVM):
+        raise InputError(f"{file.origin} is in the format {format}, which holds no text.")
+    has_columns = text_column != "auto" or options.label_column not in ("auto", None)
+    is_table = has_columns or detect.family_of(file.content) == detect.TABLES
+    return _PLAIN if format == detect.TEXT and not is_table else format
+
+
+def _loaded(
+    file: Shard, format: str, options: ReadOptions, text_column: str, notes: list[str]
+) -> list[Shard]:
+    path = file.content
+    if format == _PLAIN:
+        with reading(path, "a text"):
+            text = "\n".join(text_in(path, options.encoding, notes).splitlines())
+        clients = np.array([file.client]) if file.client else None
+        return [file._replace(content=Texts([text], None, clients))]
+    if format == detect.LEAF:
+        rows = [(user, *row) for user, xs, ys in users_in(path) for row in zip(xs, ys, strict=True)]
+        texts = [_leaf_text(path, user, x) for user, x, _ in rows]
+        labels = np.fromiter((y for _, _, y in rows), object, len(rows))
+        clients = np.array([user for user, _, _ in rows])
+        return [file._replace(content=Texts(texts, labels, clients))] if rows else []
+    found = []
+    for split, each in zip((TRAIN, TEST), read_sqlite(path, options.subset, notes), strict=False):
+        names = [name for name, column in each.columns.items() if column.dtype == object]
+        column = each.columns[_text_column(file.origin, text_column, names, names)]
+        with reading(path, "a TFF SQLite"):
+            texts = [b" ".join(row).decode() for row in column]
+        found.append(Shard(file.origin, Texts(texts, None, each.clients), split))
+    return found
+
+
+def _leaf_text(path: Path, user: str, x: Any) -> str:
+    """Sent140 has a tweet's id, date, query and user before its text."""
+    text = x[-1] if isinstance(x, list) and len(x) == _SENT140_FIELDS else x
+    if not isinstance(text, str):
+        raise InputError(f"{path}: each x of the user {user!r} must be one text, not {x!r:.60}.")
+    return text
+
+
+def _meaning_of_y(train: Texts) -> Literal["classes", "continuations"]:
+    """In LEAF's Shakespeare, texts of one length each have the character that comes next."""
+    assert train.labels is not None
+    lengths = {len(text) for text in train.texts}
+    is_next = all(isinstance(y, str) and len(y) == 1 for y in train.labels)
+    is_next = is_next and len(lengths) == 1 and not "".join(train.labels).isdigit()
+    is_shifted = all(
+        isinstance(y, str) and len(y) == len(x) > 1 and x[1:] == y[:-1]
+        for x, y in zip(train.texts, train.labels, strict=True)
+    )
+    return "continuations" if is_next or is_shifted else "classes"
+
+
+def _with_classes(origin: str, splits: list[Texts]) -> list[Texts]:
+    labels = [each.labels.tolist() for each in splits if each.labels is not None]
+    if (kinds := {type(y) for each in labels for y in each}) not in ({int}, {str}, {bool}):
+        found = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise InputError(f"{origin}: each y must be a whole number, or each a text, not {found}.")
+    return [each._replace(labels=np.array(y)) for each, y in zip(splits, labels, strict=True)]
+
+
+def _joined(shards: list[Shard]) -> Texts:
+    def column(pieces: list[Any]) -> NDArray[Any] | None:
+        return None if any(each is None for each in pieces) else np.concatenate(pieces)
+
+    texts, labels, clients = zip(*(each.content for each in shards), strict=True)
+    return Texts([text for each in texts for text in each], column([*labels]), column([*clients]))
+
+
+def _of_tables(
+    splits: list[Table], options: ReadOptions, text_column: str, notes: list[str]
+) -> Corpus:
+    train, origin, names = splits[0], splits[0].origin, list(splits[0].columns)
+    roles = roles_of(train, "generation", options)  # As there, a label is optional.
+    text = _text_column(origin, text_column, [name for name in names if name not in roles], names)
+    named = {role: name for name, role in roles.items() if name != text}
+    label, client = named.get("the label"), named.get("the client")
+    clients = [clients_in(each, client) for each in splits]
+    train.columns = {name: train.columns[name] for name in (text, label) if name}
+    table = joined(origin, splits)
+    if is_list(table.columns[text].type):
+        raise InputError(f"{origin}: the column {text!r} holds lists. Give each row one text.")
+    texts = np.array(text_of(table, text, table.columns[text]).to_pylist(), object)
+    reader = ColumnReader(table, options, names)
+    labels = reader.labels(label, "classification") if label else None
+    used = {"the text": text, "the label": label, "the client": client}
+    said = [f"{role} ({name})" for role, name in used.items() if name]
+    if unused := [name for name in names if name not in used.values()]:
+        said.append(f"unused ({some(unused)})")
+    notes += [f"Read from {origin}: {'; '.join(said)}.", *table.notes]
+    if (
+        options.label_column == "auto"
+        and not label
+        and (free := [n for n in unused if n not in roles])
+    ):
+        notes.append(
+            f"Warning: no column has a label's name, so each next token is predicted. To classify "
+            f"the texts, set label_column to one of {some(free)}. If not, set it to none."
+        )
+    if not reader.kept.all():
+        notes.append(f"Left out: {(~reader.kept).sum():,} row(s) without a label.")
+
+    def texts_of(rows: slice, owners: NDArray[Any] | None) -> Texts:
+        kept = reader.kept[rows]
+        return Texts(
+            texts[rows][kept].tolist(),
+            None if labels is None else labels[rows][kept],
+            None if owners is None else owners[kept],
+        )
+
+    encoding: Encoding = {
+        "columns": [{"name": text}],
+        "headings": names,
+        "label": label,
+        "client": client,
+        "separators": [],
+        "has_commas": False,
+        "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
+    }
+    found = list(map(texts_of, (slice(train.rows), slice(train.rows, None)), clients))
+    return Corpus(origin, found, "classes" if label else None, notes, encoding)
+
+
+def _text_column(origin: str, option: str, free: list[str], names: list[str]) -> str:
+    if option != "auto":
+        return column_names.named(origin, "text_column", option, names)
+    if found := column_names.obvious(origin, column_names.TEXTS, free, "Set text_column."):
+        return found
+    if len(free) != 1:
+        raise InputError(
+            f"{origin}: which column is the text? Name it with --set text_column=NAME. It has: "
+            f"{some(names, most=20) or 'none with text'}."
+        )
+    return free[0]

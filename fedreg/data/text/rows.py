@@ -1,0 +1,138 @@
+"""From texts to rows of ids: with a class for each row, or with the next token at each place."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedreg.data.checked_open import require_size
+from fedreg.data.labels import labelled_dataset
+from fedreg.data.text.reading import Corpus, Texts
+from fedreg.data.text.tokenizers import UNKNOWN, Tokenizer, Vocabulary, padded
+from fedreg.errors import InputError
+from fedreg.protocol import Dataset, DataSpec, Examples
+
+Encoded = Sequence[Sequence[int]]
+USUAL_LENGTH, LONGEST_BY_ITSELF, WHOLE_SHARE = 80, 256, 0.99
+_VOCABULARY = "the vocabulary (set tokenizer=bytes, or give the task a tokenizer of its own)"
+
+
+def dataset_of_texts(
+    corpus: Corpus, own: Tokenizer | None, unit: Any, vocab_size: int, length: int | None
+) -> Dataset:
+    """Encode a corpus with a task's own tokenizer, or else with its training texts' vocabulary."""
+    notes, splits = list(corpus.notes), corpus.splits
+    if corpus.labels == "continuations":
+        if own or unit not in ("auto", "characters"):
+            raise InputError(f"The y of {corpus.origin} are characters, so the tokens must be too.")
+        last = [[y[-1] for y in each.labels] for each in splits if each.labels is not None]
+        splits = [
+            each._replace(texts=list(map(str.__add__, each.texts, ends)))
+            for each, ends in zip(splits, last, strict=True)
+        ]
+    if unit == "auto":
+        unit = "words" if corpus.labels == "classes" else "characters"
+    tokenizer = own or Vocabulary.of(unit, splits[0].texts, vocab_size).tokenizer()
+    encoded = [tokenizer.encode(each.texts) for each in splits]
+    if list(map(len, encoded)) != [len(each.texts) for each in splits]:
+        raise InputError("The tokenizer's encode must give a list of ids for each text.")
+    if not any(map(len, encoded[0])):
+        raise InputError(f"{corpus.origin} has no text to train on.")
+    if isinstance(tokenizer.encode, Vocabulary):
+        notes += _vocabulary_notes(tokenizer.encode, encoded[-1], corpus.labels == "classes")
+    if corpus.labels == "classes":
+        dataset = _classified(corpus, encoded, tokenizer, length, notes)
+    else:
+        dataset = _continued(corpus, encoded, tokenizer, length or USUAL_LENGTH, notes)
+    spec = replace(dataset.spec, vocab_size=tokenizer.vocab_size, pad_id=tokenizer.pad_id)
+    pooled = () if own or unit == "bytes" else (_VOCABULARY,)
+    return replace(dataset, spec=spec, pooled=pooled)
+
+
+def _classified(
+    corpus: Corpus,
+    encoded: list[Encoded],
+    tokenizer: Tokenizer,
+    length: int | None,
+    notes: list[str],
+) -> Dataset:
+    lengths = np.array([len(ids) for each in encoded for ids in each])
+    if length is None:  # Every row costs as much as the longest.
+        usual = np.quantile(lengths[: len(encoded[0])], WHOLE_SHARE, method="higher")
+        length = int(np.clip(usual, 1, LONGEST_BY_ITSELF))
+    if cut := int((lengths > length).sum()):
+        notes.append(
+            f"{cut:,} of {len(lengths):,} texts are cut at sequence_length={length} tokens."
+        )
+    if blank := int((lengths == 0).sum()):
+        notes.append(f"Warning: {blank:,} of {len(lengths):,} texts are blank.")
+    length = min(length, int(lengths.max()))
+    require_size(corpus.origin, 4 * length * len(lengths))
+    train, *test = (
+        Examples({"x": padded(ids, length, tokenizer.pad_id), "y": each.labels}, each.clients)  # type: ignore[dict-item]
+        for each, ids in zip(corpus.splits, encoded, strict=True)
+    )
+    dataset = labelled_dataset(
+        corpus.origin, train, next(iter(test), None), "classification", notes
+    )
+    if not isinstance(vocabulary := tokenizer.encode, Vocabulary) or not corpus.encoding:
+        return dataset
+    (column,) = corpus.encoding["columns"]
+    column = {**column, "unit": vocabulary.unit, "tokens": list(vocabulary.tokens)}
+    return replace(dataset, encoding={**corpus.encoding, "columns": [column]})
+
+
+def _continued(
+    corpus: Corpus, encoded: list[Encoded], tokenizer: Tokenizer, length: int, notes: list[str]
+) -> Dataset:
+    """A long text gives several rows, which share no label. Its first token is never a label."""
+    longest = max(len(ids) for each in encoded for ids in each) - 1
+    length = longest if corpus.labels else min(length, longest)
+    if short := sum(len(ids) < 2 for each in encoded for ids in each):
+        notes.append(f"Left out: {short:,} text(s) without a second token to predict.")
+
+    def rows_of(split: Texts, texts: Encoded) -> Examples:
+        starts = [range(0, len(ids) - 1, max(1, length)) for ids in texts]
+        require_size(corpus.origin, 8 * length * sum(map(len, starts)))
+        cut = [
+            ids[at : at + length + 1] for ids, own in zip(texts, starts, strict=True) for at in own
+        ]
+        x = padded([ids[:-1] for ids in cut], length, tokenizer.pad_id)
+        y, counts = padded([ids[1:] for ids in cut], length, -1), list(map(len, starts))
+        if split.labels is not None:  # Only the characters that the file gives as y are labels.
+            given = np.repeat(list(map(len, split.labels)), counts)
+            y[np.arange(length) < ((y >= 0).sum(axis=1) - given)[:, None]] = -1
+        clients = None if split.clients is None else split.clients.repeat(counts)
+        return Examples({"x": x, "y": y}, clients)
+
+    train, *test = map(rows_of, corpus.splits, encoded)
+    if not len(train):
+        raise InputError(f"{corpus.origin} has no text of two tokens or more.")
+    notes.append(f"The model predicts each next token, in rows of up to {length:,}.")
+    if corpus.labels and not test and _slides(corpus.splits[0].texts):
+        notes.append(
+            "Warning: the rows overlap, so a held-out row's label is in the next training rows. "
+            "Give test data, or set holdout=clients."
+        )
+    spec = DataSpec((length,), tokenizer.vocab_size, has_token_labels=True)
+    return Dataset(spec, train, next(iter(test), None), tuple(notes))
+
+
+def _slides(texts: Sequence[str]) -> bool:
+    return any(one[1:] == other[:-1] for one, other in itertools.pairwise(texts[:100]))
+
+
+def _vocabulary_notes(vocabulary: Vocabulary, texts: Encoded, classifies: bool) -> list[str]:
+    notes = [f"The vocabulary has {len(vocabulary.tokens):,} {vocabulary.unit}."]
+    share = sum(ids.count(UNKNOWN) for ids in texts) / max(1, sum(map(len, texts)))
+    if share >= 0.01:
+        how = (
+            "" if classifies else " To predict that id counts as right, which flatters the scores."
+        )
+        notes.append(
+            f"{'Warning: ' if how else ''}{share:.0%} of the tokens are not in it, and share one "
+            f"id.{how}"
+        )
+    return notes
