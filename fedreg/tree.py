@@ -1,5 +1,6 @@
 """Nested dicts, tuples and lists of arrays, for code that can't import a framework's own tools."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,8 +9,8 @@ __all__ = ["leaves", "map", "unflatten"]
 
 def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `function` to matching leaves. Dicts are visited in key order; None is no leaf."""
-    if tree is None:
-        return None
+    if _is_leaf(type(tree)):
+        return function(tree, *others)
     if isinstance(tree, Mapping):
         for other in others:
             if not isinstance(other, Mapping) or other.keys() != tree.keys():
@@ -21,7 +22,13 @@ def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
                 raise ValueError(f"expected {_outline(tree)}, found {_outline(other)}")
         items = [map(function, *group) for group in zip(tree, *others, strict=True)]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return function(tree, *others)
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_leaf(kind: Any) -> bool:
+    """Asking for an abstract class is slow, and an eager engine maps trees in every step."""
+    return not issubclass(kind, Mapping | tuple | list | None)
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -153,12 +153,11 @@ class Catalog:
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
         """Return the entry that serves a back end; without one, any."""
         if self._is_chain(kind, name):
-            chain = first_role(kind).chain
+            chain: Any = first_role(kind).chain
             links = tuple(self.find(kind, each.strip(), backend) for each in name.split("+"))
             plugin = min((each.plugin for each in links), key=lambda each: each.is_built_in)
-            return Registered(
-                kind, Entry(name, _chained(chain, *(e.load() for e in links))), plugin, links
-            )
+            classes: Any = [each.load() for each in links]
+            return Registered(kind, Entry(name, _chained(chain, *classes)), plugin, links)
         forms = self.forms(kind, name)
         if backend is None:
             return forms[0]

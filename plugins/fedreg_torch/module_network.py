@@ -86,7 +86,9 @@ class ModuleNetwork(Network):
     def _input_form(self) -> Callable[[Array], Array]:
         """Return the first way of giving a batch that the module takes. Lazy layers get built."""
         shape, failures = self._data.input_shape, []
-        forms: list[Callable[[Array], Array]] = [_channels_first] if len(shape) in (2, 3) else []
+        forms: list[Callable[[Array], Array]] = (
+            [_channels_first, _planar] if len(shape) in (2, 3) else []
+        )
         forms += [functools.partial(_shaped, each) for each in (shape, (math.prod(shape),))]
         forms = [*([] if self.vocab_size else forms), functools.partial(_ids, shape)]
         x = self._put(self.probe_inputs())
@@ -97,7 +99,7 @@ class ModuleNetwork(Network):
                 return form
             except (RuntimeError, ValueError, IndexError, AssertionError) as error:
                 failures.append((tuple(form(x).shape), error))
-        tried, cause = failures[0]
+        tried, cause = failures[_planar in forms]
         raise InputError(
             f"The module fails on a batch of the shape {tried}: {str(cause).rstrip('.')}. Its "
             "function can take the arguments input_shape and classes; for fedreg check, use --set "
@@ -248,7 +250,12 @@ def _calls(modules: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
 
 
 def _channels_first(x: Array) -> Array:
-    return x.permute(0, 3, 1, 2).contiguous()
+    """The channels stay last in memory, where convolutions are faster, but `view` may fail."""
+    return x.permute(0, 3, 1, 2)
+
+
+def _planar(x: Array) -> Array:
+    return _channels_first(x).clone(memory_format=torch.contiguous_format)
 
 
 def _shaped(shape: tuple[int, ...], x: Array) -> Array:

@@ -1,6 +1,7 @@
 """The Python Array API on PyTorch, with 32-bit types and Python's numbers, as elsewhere."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ class Namespace:
         self.device = device
         for name in "sqrt exp log sin cos tanh".split():
             setattr(self, name, self._of_floats(getattr(torch, name)))
-        for name in "abs square round floor ceil isfinite isnan zeros_like ones_like".split():
+        for name in "abs square round floor ceil isnan zeros_like ones_like".split():
             setattr(self, name, self._of_arrays(getattr(standard, name)))
         for name in "min max all any logical_not expand_dims reshape sort".split():
             setattr(self, name, self._of_arrays(getattr(standard, name)))
@@ -65,6 +66,10 @@ class Namespace:
     def sign(self, x: Array) -> Array:
         x = self.asarray(x)  # PyTorch's sign of NaN is 0, which would hide a divergence.
         return torch.where(x.isnan(), x, x.sign())
+
+    def isfinite(self, x: Array) -> Array:
+        x = self.asarray(x)  # PyTorch's own takes twice as many passes.
+        return x.abs() < math.inf if x.is_floating_point() else x.isfinite()
 
     def where(self, condition: Array, one: Any, other: Any) -> Array:
         one, other = (x if isinstance(x, int | float) else self.asarray(x) for x in (one, other))

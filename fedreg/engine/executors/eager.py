@@ -13,6 +13,7 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.threaded import Lane, LaneEngine
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.records import Report, Shared, Sum
 from fedreg.protocol import Array, Tensors, Tree
 
@@ -38,9 +39,6 @@ class EagerEngine(LaneEngine):
             own = client.narrow(shared, inputs)
             return own, client.begin(own, state, inputs)
 
-        def stepper(phase: int) -> Callable[..., Tree]:
-            return self.step_function(lambda *arguments: client.step(phase, *arguments))
-
         def end(own: Shared, carry: Tree, inputs: ClientInputs, total: Sum) -> tuple[Sum, Report]:
             usable, term, report = client.end(own, carry, inputs)
             return client.add(total, usable, term, inputs), report
@@ -49,7 +47,9 @@ class EagerEngine(LaneEngine):
             return xp.stack([*each, *[each[-1]] * (capacity - len(each))])
 
         first, last = self.step_function(begin), self.step_function(end)
-        steppers = [stepper(phase) for phase in range(len(self.phases))]
+        steppers = [
+            self.step_function(_stepper(client, phase)) for phase in range(len(self.phases))
+        ]
 
         def lane(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
             total, reports = zero, []
@@ -74,6 +74,22 @@ class EagerEngine(LaneEngine):
             return total, put(tree.map(stacked, *reports))
 
         return lane
+
+
+def _stepper(client: ClientProgram, phase: int) -> Callable[[Shared, Tree, Tensors], Tree]:
+    """As in compiled code, a step is checked once, unless its result needs converting."""
+    is_trusted = False
+
+    def step(own: Shared, carry: Tree, batch: Tensors) -> Tree:
+        nonlocal is_trusted
+        new = client.unchecked_step(phase, own, carry, batch)
+        if is_trusted:
+            return new
+        checked = client.checked(carry, new)
+        is_trusted = all(map(operator.is_, tree.leaves(new), tree.leaves(checked)))
+        return checked
+
+    return step
 
 
 class Unwatched:

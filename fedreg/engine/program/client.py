@@ -88,13 +88,21 @@ class ClientProgram:
 
     def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
         """Return the next carry. `batch` has the data's columns, the noise, `mask` and `seed`."""
+        return self.checked(carry, self.unchecked_step(phase, shared, carry, batch))
+
+    def unchecked_step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
+        """Return the next carry just as the client update gives it."""
         name, kinds = self.phases[phase].name, self._kinds[phase]
         ctx = replace(self._ctx, round=shared.round, phase=name, kinds=kinds)
         for stage in self._stages.on_batch:
             batch = stage(shared, batch)
         with self._parts.blame("client_update", "step"):
-            new = self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
-            new = as_arrays(ctx.xp, new)
+            return self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
+
+    def checked(self, carry: Tree, new: Tree) -> Tree:
+        """Return a step's result as arrays, if it is like the carry before it."""
+        with self._parts.blame("client_update", "step"):
+            new = as_arrays(self._ctx.xp, new)
             require_stable("the carry", carry, new)
         return new
 

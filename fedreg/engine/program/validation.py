@@ -50,8 +50,6 @@ def require_like(what: str, expected: Tree, found: Tree) -> None:
     def compare(one: Any, other: Any) -> None:
         if not hasattr(other, "shape"):
             raise ValueError(f"expected an array, found {type(other).__name__}")
-        if type(one) is type(other) and one.dtype is other.dtype and one.shape == other.shape:
-            return  # An eager engine is here for each weight in each step.
         want, got = spec_of(one), spec_of(other)
         # TensorFlow gives None for a size that it learns only when the graph runs.
         sizes_fit = all(b in (a, None) for a, b in zip(want.shape, got.shape, strict=False))
