@@ -39,9 +39,15 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = filter(applies, items)
     for item in items:
         if is_a_slow_case(item):
             item.add_marker(pytest.mark.slow)
+
+
+def applies(item):
+    chosen = getattr(item, "callspec", types.SimpleNamespace(params={})).params.get("backend")
+    return not any(chosen in mark.args for mark in item.iter_markers("not_on"))
 
 
 def is_a_slow_case(item):

@@ -69,6 +69,21 @@ def random_task(sizes, shape=(4,), classes=3):
     return task_of(train, examples(x[:7], y[:7]), classes)
 
 
+def token_task(sizes, by_token=True):
+    """Return texts of 2 to 6 ids below 7. The test texts are the training ones."""
+    rng, count = np.random.default_rng(0), sum(sizes)
+    is_real = np.arange(6) < rng.integers(2, 7, (count, 1))
+    x, y = rng.integers(1, 7, (2, count, 6))
+    columns = {"x": x * is_real, "y": np.where(is_real, y, -1) if by_token else y[:, 0]}
+    rows = Examples(columns, np.repeat(np.arange(len(sizes)), sizes))
+
+    class Given(Task):
+        def read(self):
+            return Dataset(DataSpec((6,), 7, vocab_size=7, has_token_labels=by_token), rows, rows)
+
+    return Given()
+
+
 class OneWeight(Model):
     def init(self, data, rng):
         return {"w": np.zeros(())}

@@ -57,7 +57,7 @@ def test_a_failed_download_says_where_to_put_the_file(server, name, cause):
 @pytest.mark.parametrize(
     ("init", "message"),
     [
-        ({}, "lacks layer/bias"),
+        ({}, "holds no weights"),
         ({"layer/bais": [1, 2]}, "Did you mean 'layer/bias'"),
         ({"layer/bias": [[1, 2]]}, r"\(1, 2\), but the model's has \(2,\)"),
         ({"layer/bias": [1, np.nan]}, "finite"),
@@ -70,7 +70,7 @@ def test_a_failed_download_says_where_to_put_the_file(server, name, cause):
 def test_starting_weights_must_fit_the_model(init, message):
     Path("damaged.safetensors").write_bytes(b"not weights")
     with pytest.raises(InputError, match=message):
-        replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, set())
+        replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {})
 
 
 def test_starting_weights_may_be_bfloat16():
@@ -78,5 +78,5 @@ def test_starting_weights_may_be_bfloat16():
     safetensors.numpy.save_file(weights, "w.safetensors")
     np.savez("w.npz", **weights)
     for init in (weights, Path("w.safetensors"), Path("w.npz")):
-        found = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, set())
+        found, _ = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {})
         assert found["layer/bias"].tolist() == [1.5, -0.375]

@@ -87,6 +87,8 @@ def test_out_of_memory_means_a_smaller_chunk(backend, monkeypatch):
     def exhausted():
         if backend == "jax":
             return RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        if backend == "torch":
+            return sys.modules["torch"].OutOfMemoryError()
         return sys.modules["tensorflow"].errors.ResourceExhaustedError(None, None, "OOM")
 
     def limited(self, function, *specs):
@@ -129,7 +131,7 @@ def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backe
 def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
     process = build(backend, model=WithStatistic())
     assert process.runtime["execution"] == "lanes"
-    in_lanes, tiny_batches = process.notes
+    in_lanes, _, tiny_batches = process.notes
     assert in_lanes == "It is not vectorized, but runs as lanes: its batches can't be padded."
     assert tiny_batches.startswith("Warning: some batches have fewer than 4 rows.")
 

@@ -33,7 +33,8 @@ def engine_of(process):
 @pytest.fixture
 def memory(backend, monkeypatch):
     """Set the device's free bytes."""
-    module = f"fedreg_{backend}.executors.compiling.Compiling.memory"
+    owner = "device.OnOneDevice" if backend == "torch" else "compiling.Compiling"
+    module = f"fedreg_{backend}.executors.{owner}.memory"
     return lambda size: monkeypatch.setattr(module, lambda self: size)
 
 

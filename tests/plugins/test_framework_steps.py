@@ -20,7 +20,7 @@ CASES = {
 }
 
 
-@pytest.mark.slow_except("tf-.*(rows|flars|reconstruction|gan)-lanes|jax-fedavg-rows-lanes")
+@pytest.mark.slow_except("tf-.*(rows|flars|reconstruction|gan)-lanes|(jax|torch)-fedavg-rows-lanes")
 @pytest.mark.parametrize("execution", ["lanes", "vectorized"])
 @pytest.mark.parametrize("case", CASES)
 def test_it_equals_the_portable_one(backend, case, execution):
@@ -32,6 +32,8 @@ def test_it_equals_the_portable_one(backend, case, execution):
     own, portable = (
         fedreg.get(name, backend, execution=execution, **options | each) for each in ({}, swaps)
     )
+    if backend == "torch" and name != "fedavg":
+        pytest.skip("PyTorch runs the portable form")
     assert type(own.client_update).__module__.startswith(f"fedreg_{backend}.algorithms")
     assert type(portable.client_update).__module__.startswith("fedreg_standard.algorithms")
     (found, metrics), (expected, expected_metrics) = (

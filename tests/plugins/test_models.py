@@ -22,6 +22,12 @@ def test_number_of_weights_on_28x28_images(name, count):
     assert sum(weight.size for weight in weights.values()) == count
 
 
+@pytest.mark.parametrize(("name", "count"), [("resnet8", 78_042), ("resnet18", 11_173_962)])
+def test_the_resnets_have_as_many_weights_as_their_usual_forms_for_cifar(name, count):
+    weights = LAYERED[name]().init(DataSpec((32, 32, 3), 10), np.random.default_rng(0))
+    assert sum(weight.size for weight in weights.values()) == count
+
+
 def numpy_logits(name, weights, x):
     for conv in ("conv0", "conv1"):
         kernel = weights[f"{conv}/kernel"]
@@ -35,7 +41,7 @@ def numpy_logits(name, weights, x):
     return x
 
 
-@pytest.mark.slow_except("tf")
+@pytest.mark.slow_except("^t")
 @pytest.mark.parametrize("name", ["cnn", "lenet"])
 def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, name):
     task = random_task([9, 6], shape=(19, 21, 3))

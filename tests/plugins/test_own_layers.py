@@ -110,6 +110,7 @@ class LinenOuter(nn.Module):
 
 
 @pytest.mark.slow_on("jax")
+@pytest.mark.not_on("torch")
 def test_an_outer_modules_weight_after_the_last_layer_joins_the_head_or_is_refused(backend):
     def process(algorithm, shape):
         outer, rows = (

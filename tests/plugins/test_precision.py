@@ -26,6 +26,7 @@ def build(backend, **options):
         ("jax", "tf32", 1 + 2**-7 + 2**-10),
         ("jax", "bfloat16", 1 + 2**-7),
         ("tf", "bfloat16", 1 + 2**-7),
+        ("torch", "bfloat16", 1 + 2**-7),
     ],
 )
 def test_a_step_sees_rounded_inputs_and_the_score_does_not(backend, precision, seen, execution):

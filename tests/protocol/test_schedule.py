@@ -71,7 +71,7 @@ def test_a_rate_that_has_fallen_to_zero_moves_nothing(backend, algorithm, rate):
     moved, _ = run(process)
     still, metrics = process.next(moved)
     assert metrics["updates"] == 2
-    assert np.any(moved.weights["dense0/bias"])
+    assert np.asarray(moved.weights["dense0/bias"]).any()
     np.testing.assert_allclose(
         still.weights["dense0/bias"], moved.weights["dense0/bias"], atol=1e-7
     )

@@ -18,7 +18,7 @@ from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
 from tests.toys import Quadratic, holding, random_task, run
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = [pytest.mark.slow_on("jax"), pytest.mark.not_on("torch")]
 
 TASK = random_task([3, 9, 4, 6])
 

@@ -112,7 +112,7 @@ def test_the_command_and_the_function_report_a_failure(cli):
         ("nowhere.py", "no such file"),
         ("median --set trim=0.1", "trim fits no run"),
         ("clip --set clip=1,2", "not a grid"),
-        ("median -b torch", "Unknown back end"),
+        ("median -b mxnet", "Unknown back end"),
         ("median --device tpu", "auto, cpu, gpu"),
     ],
 )

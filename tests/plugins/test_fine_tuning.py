@@ -1,0 +1,121 @@
+"""`frozen`, an `init` with only some weights, and the clients' optimizer."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import fedreg
+from fedreg.protocol import option
+from fedreg.simulation import checkpoint
+from fedreg_standard import LocalSGD
+from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
+
+pytestmark = pytest.mark.slow_on("jax")
+
+TASK = random_task([5, 9, 3])
+
+
+def built(backend, name="fedavg", **options):
+    return fedreg.get(name, backend, **{"hidden": 6, "batch_size": 4} | options).build(TASK)
+
+
+@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
+def test_the_clients_adam_matches_pytorchs(backend, execution):
+    assert_matches("fedavg-client-adam", backend, execution=execution)
+
+
+@pytest.mark.parametrize(("execution", "frozen"), [("lanes", "dense0/*"), ("vectorized", "@body")])
+def test_frozen_weights_are_held_once_and_count_in_no_bytes(backend, execution, frozen):
+    process = built(backend, frozen=frozen, execution=execution, weight_decay=0.1)
+    start = process.initialize()
+    state, metrics = process.run(start, 2)
+    for name, weight in start.weights.items():
+        assert (state.weights[name] is weight) == name.startswith("dense0")
+    assert metrics[0]["bytes_up"] == metrics[0]["bytes_down"] == 3 * 4 * (6 * 3 + 3)
+    assert "30 of the model's numbers are frozen" in process.notes[0]
+
+
+@pytest.mark.parametrize("name", ["scaffold", "ditto", "moon", "feddyn", "fedadam"])
+def test_no_state_or_checkpoint_holds_them(name):
+    process, file = built("torch", name, frozen="dense0/kernel"), Path("checkpoint")
+    state, _ = run(process)
+    checkpoint.save(process._simulation, state, {}, file)
+    assert (4, 6) not in {each.shape[-2:] for each in safetensors.numpy.load_file(file).values()}
+    restored, _ = checkpoint.restore(process._simulation, file)
+    assert_close(process.next(restored)[0].weights, run(process, 2)[0].weights, 0)
+    other = built("torch", name, frozen="dense0/kernel", init={"dense0/kernel": np.ones((4, 6))})
+    with pytest.raises(fedreg.InputError, match="hash of the frozen weights"):
+        checkpoint.restore(other._simulation, file)
+
+
+def test_a_checkpoint_that_holds_them_is_still_read():
+    state, _ = run(process := built("torch", frozen="@body"))
+    checkpoint.save(built("torch")._simulation, state, {}, Path("whole"))
+    assert_close(
+        checkpoint.restore(process._simulation, Path("whole"))[0].weights, state.weights, 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("frozen", "start"), [(None, "init lacks"), ("@body", "Warning: init lacks")]
+)
+def test_init_may_hold_only_some_weights_and_the_others_are_named(frozen, start):
+    process = built("torch", init={"dense0/kernel": np.ones((4, 6))}, frozen=frozen)
+    expected = built("torch").initialize().weights | {"dense0/kernel": np.ones((4, 6))}
+    assert_close(process.initialize().weights, expected, 0)
+    assert process.notes[-1].startswith(start)
+    assert process.notes[-1].endswith(": dense0/bias, dense1/kernel, dense1/bias.")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"frozen": "*"}, "leaves no weight to train"),
+        ({"frozen": "body"}, "frozen=body matches no weight.*Did you mean @body"),
+        ({"client_optimizer": "adam", "client_momentum": 0.9}, "client_momentum is for"),
+    ],
+)
+def test_bad_input(options, cause):
+    with pytest.raises(fedreg.InputError, match=cause):
+        built("torch", **options)
+
+
+def moved(client_update, **options):
+    """The gradient is w - 8, and w starts at 0."""
+    process = toy(
+        "torch", holding(a=[8]), model=Quadratic(), client_update=client_update, **options
+    )
+    return float(run(process)[0].weights["w"]), process.notes
+
+
+def test_the_clip_covers_an_algorithms_own_terms():
+    # The second step's gradient is 1 - 8 + 100 * 1, which is clipped to 2.
+    assert moved("fedprox-client", mu=100, epochs=2, client_lr=0.5, gradient_clip=2) == (0, [])
+
+
+def test_each_weight_counts_its_own_steps_of_adam():
+    process = built("torch", "fedrep", client_optimizer="adam", client_lr=0.01, steps=1)
+    start = process.initialize()
+    state, _ = process.next(start, [0])
+    # Adam's first step is the rate, even if another phase has come before it.
+    assert (
+        state.weights["dense0/bias"] - start.weights["dense0/bias"]
+    ).abs().max() == pytest.approx(0.01, 1e-3)
+
+
+class OlderClip(LocalSGD):
+    gradient_clip: float = option(1.0, "It means something else.")
+    client_optimizer = "mine"
+
+
+class OwnStep(LocalSGD):
+    def step(self, ctx, broadcast, carry, batch):
+        return carry
+
+
+def test_an_older_subclass_keeps_its_own_names_and_one_that_may_pass_them_by_is_told():
+    assert moved(OlderClip(client_lr=0.5)) == (4, [])
+    assert moved(OwnStep())[1] == []
+    assert "has its own step" in moved(OwnStep(client_optimizer="adam"))[1][0]

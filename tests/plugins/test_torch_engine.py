@@ -1,0 +1,146 @@
+"""What is particular to PyTorch: its operators, its gradients and its devices."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fedreg
+from fedreg.protocol import ServerOutput, ServerUpdate
+from fedreg_standard import LocalSGD
+from fedreg_torch import autodiff, operators, randomness
+from fedreg_torch.backend import OnDevice, TorchBackend, find_gpu
+from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
+
+
+class InPlaceClient(LocalSGD):
+    def step(self, ctx, broadcast, carry, batch):
+        gradients, _ = self.gradients(ctx, broadcast, carry, batch)
+        w = carry.trained["w"]  # In the first step this is the server's own array.
+        w -= 0.5 * gradients["w"]
+        return super().step(ctx, broadcast, carry, batch)._replace(trained={"w": w})
+
+
+class InPlaceServer(ServerUpdate):
+    def init(self, ctx, weights):
+        w = weights["w"]
+        w += 7
+        return w
+
+    def apply(self, ctx, weights, state, aggregate):
+        w = weights["w"]
+        w += aggregate.delta["w"]
+        return ServerOutput({"w": w}, state)
+
+
+@pytest.mark.parametrize("execution", ["sequential", "vectorized", "eager"])
+def test_a_portable_part_that_writes_plus_equals_changes_nothing_in_place(execution):
+    parts = {"client_update": InPlaceClient(), "server_update": InPlaceServer()}
+    process = toy("torch", holding(a=[4], b=[8]), model=Quadratic(), execution=execution, **parts)
+    start = process.initialize()
+    state, _ = process.run(start, 2)
+    # Each round goes half of the way to the mean, which is 6.
+    assert [float(each) for each in (start.weights["w"], state.weights["w"], state.server)] == [
+        0,
+        4.5,
+        7,
+    ]
+
+
+def test_pytorchs_own_in_place_methods_still_are():
+    x = torch.ones(2)
+    with operators.Portable():
+        y = x
+        y **= 0
+        y *= 5
+        x.add_(1)
+    assert (x.tolist(), y.tolist()) == ([2, 2], [5, 5])
+
+
+@given(st.tuples(st.slices(4), st.sampled_from([..., None, 1]), st.slices(5)))
+def test_a_slice_may_run_backward(index):
+    x = np.arange(60).reshape(4, 3, 5)
+    with operators.Portable():
+        assert torch.tensor(x)[index].tolist() == x[index].tolist()
+
+
+@pytest.mark.parametrize("is_vectorizing", [False, True])
+def test_a_gradient_of_a_gradient_follows_only_its_own_arguments(is_vectorizing):
+    def outer(at):
+        slope, _ = autodiff.grad(lambda inner: (inner["x"] ** 3 * at["x"], 1.0), at)
+        return slope["x"], {"slope": slope["x"], "count": 2}
+
+    token = autodiff.is_vectorizing.set(is_vectorizing)
+    gradients, rest = autodiff.grad(outer, {"x": torch.tensor(2.0), "unused": torch.ones(1)})
+    autodiff.is_vectorizing.reset(token)
+    # The inner slope is 3 x^3, and that has the slope 9 x^2.
+    assert (gradients["x"], gradients["unused"], rest) == (36, 0, {"slope": 24, "count": 2})
+    assert not rest["slope"].requires_grad
+
+
+def test_the_sign_of_nan_is_nan():
+    assert np.isnan(TorchBackend.xp.sign(torch.tensor([np.nan])).numpy()).all()
+
+
+def test_hashed_numbers_are_independent_between_seeds_and_draws():
+    keys = [((0, 0), 0), ((1, 0), 0), ((0, 1), 0), ((0, 0), 1), ((1, 1), 0)]
+    drawn = np.array([randomness.uniform([9000], torch.tensor(s).int(), d) for s, d in keys])
+    np.testing.assert_allclose(np.corrcoef(drawn), np.eye(len(keys)), atol=0.04)
+    assert len(np.unique(drawn)) > 0.99 * drawn.size
+
+
+def test_a_round_leaves_the_users_number_of_threads_as_it_was():
+    before = torch.get_num_threads()
+    run(fedreg.get("fedavg", "torch", model="linear").build(random_task([3, 4, 5])))
+    assert torch.get_num_threads() == before
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """The CPU stands in. A tensor that is made without a device, or that NumPy reads, fails."""
+
+    def numpy(self, *_, original=torch.Tensor.numpy):
+        assert isinstance(self, OnDevice) or getattr(self, "is_fetched", False)
+        return original(self)
+
+    def cpu(self):
+        fetched = self.view_as(self)
+        fetched.is_fetched = True
+        return fetched
+
+    monkeypatch.setattr("fedreg_torch.backend.find_gpu", lambda: (torch.device("cpu"), None))
+    monkeypatch.setattr(torch.Tensor, "numpy", numpy)
+    monkeypatch.setattr(torch.Tensor, "cpu", cpu)
+    with torch.device("meta"):
+        yield
+
+
+@pytest.mark.parametrize("execution", ["vectorized", "sequential"])
+@pytest.mark.parametrize("name", ["ditto", "fedavg-dp-clip", "fedavg-finetune", "reconstruction"])
+def test_on_a_gpu_arrays_are_made_there_and_fetched_from_there(as_on_a_gpu, name, execution):
+    assert assert_matches(name, "torch", execution=execution).runtime["device"] == "gpu"
+
+
+@pytest.mark.parametrize("aggregator", ["krum", "quantize"])
+def test_on_a_gpu_states_cohorts_and_noise_stay_there(as_on_a_gpu, aggregator):
+    options = {"aggregator": aggregator, "hidden": 300, "dropout": 0.1, "augment": "flip"}
+    task = random_task([3, 4, 5, 6, 7], shape=(2, 2))
+    one, other = (
+        run(fedreg.get("scaffold", "torch", execution=each, **options).build(task), 2)[0]
+        for each in ("auto", "sequential")
+    )
+    assert_close(one.weights, other.weights, 1e-3)
+    assert np.shape(one.clients["0"]["control"]["dense0/bias"]) == (300,)
+
+
+def test_a_gpu_that_fails_to_start_is_reported_with_its_cause(monkeypatch):
+    monkeypatch.setattr(
+        torch.cuda, "is_available", lambda: warnings.warn("old driver", stacklevel=1)
+    )
+    assert find_gpu() == (None, "PyTorch could not start a GPU: old driver.")
+    assert "old driver" in TorchBackend("auto", False).start_notes[0]
+    with pytest.raises(fedreg.InputError, match="old driver"):
+        TorchBackend("gpu", False)
