@@ -41,8 +41,8 @@ def register(name: str, part: T, /, *, backend: str | None = None) -> T: ...
 def register(name: Any, part: Any = None, /, *, backend: str | None = None) -> Any:
     """Register a `Recipe`, or a part under a name, as in `@fedreg.register("mine")`.
 
-    A part is a class, an instance, or a function that makes a Keras or Flax model. One that is
-    written in a framework names its `backend`.
+    A part is a class, an instance, or a function that makes a PyTorch, Keras or Flax model. One
+    that is written in a framework names its `backend`.
     """
     caller = sys._getframe(1)
 

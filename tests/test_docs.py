@@ -61,7 +61,7 @@ def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli):
     rows = (f"{n % 7},{n % 11},{'ab'[n % 11 > 5]}" for n in range(200))
     Path("data.csv").write_text("\n".join(["client,size,label", *rows]))
     Path("idea.py").write_text(blocks("docs/tutorials/aggregator.md", "python")[0])
-    bench, report = (shlex.split(line)[1:] for line in blocks("README.md", "sh")[-1].splitlines())
+    bench, report = (shlex.split(line)[1:] for line in blocks("README.md", "sh")[-2].splitlines())
     assert (cli(*bench, "--rounds", 30).returncode, cli(*report).returncode) == (0, 0)
     assert Path("fedreg-results/figures/classification-rounds.pdf").read_bytes()[:4] == b"%PDF"
     assert re.search(r"geomedian +jax +1\.0000 .* 3/3", compiled(Path("table.tex").read_text()))
@@ -131,6 +131,70 @@ def test_the_own_model_example(cli):
     runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15)
     assert [run["backend"] for run in runs] == ["jax", "tf"]
     assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
+
+
+@pytest.mark.slow
+def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
+    for n in range(60):
+        (folder := Path("photos", ("cat", "dog")[n % 2])).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + n, 20), (200 * (n % 2), 0, n)).save(f"{folder}/{n}.jpg")
+    Path("net.py").write_text(blocks("README.md", "python")[0])
+    done = cli(*shlex.split(blocks("README.md", "sh")[-1])[1:], "--rounds", 10)
+    assert re.search(r"fedavg +torch +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_augmentation_example(cli):
+    page = "docs/how-to/images.md"
+    Path("jitter.py").write_text(blocks(page, "python")[0])
+    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
+    assert (cli(*check, "-b", "torch").returncode, cli(*bench, "--rounds", 2).returncode) == (0, 0)
+    assert len({run["metrics"]["loss"] for run in saved_runs()}) == 2
+
+
+def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigram_model(cli):
+    rows = (
+        f"it was {('dull', 'fine')[n % 2]} {'so ' * (n % 3)},{'no yes'.split()[n % 2]}"
+        for n in range(60)
+    )
+    write("reviews.csv", "\n".join(["text,label", *rows]))
+    write("new.csv", 'text\n"Fine, it was"\nso dull\n')
+    small = "-b torch --rounds 8 --set clients=2 --set partition=iid --set width=16".split()
+    bench, predict = (
+        shlex.split(x)[1:] for x in blocks("docs/how-to/text.md", "sh")[-1].splitlines()
+    )
+    assert (cli(*bench, *small).returncode, cli(*predict).returncode) == (0, 0)
+    assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["yes", "no"]
+    table = cli(*bench, *small, "--set", "label_column=none", "--debug").stdout
+    assert re.search("accuracy +bigram_accuracy +perplexity +bigram_perplexity", table)
+    assert "a label for each token" in cli(*predict).stderr
+
+
+@pytest.mark.slow
+def test_the_lora_example_sends_only_adapters_and_head(cli):
+    import transformers
+
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] my card is lost late".split()
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained("tiny")
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.BertConfig(vocab_size=len(words), hidden_size=16, **sizes)
+    transformers.BertModel(config).save_pretrained("tiny")
+    source = (ROOT / "examples/lora.py").read_text()
+    write("examples/lora.py", re.sub("ENCODER = .*", 'ENCODER = "tiny"', source))
+    rows = "text,category\n" + "my card is lost,lost\ncard is late,late\n" * 30
+    write("banking77/train.csv", rows)
+    done = cli(
+        *shlex.split(blocks("docs/how-to/fine-tune.md", "sh")[-1].splitlines()[-1])[1:],
+        "--rounds",
+        2,
+        "--set",
+        "execution=lanes,vectorized",
+    )
+    lanes, vectorized = saved_runs()
+    # Query and value each have two matrices of rank 8, and the head has 2 classes.
+    sent = 2 * 5 * 4 * (2 * 2 * 8 * 16 + 17 * 2)
+    assert lanes["counters"]["bytes_up"] == lanes["counters"]["bytes_down"] == sent, done.stdout
+    assert vectorized["metrics"]["loss"] == pytest.approx(lanes["metrics"]["loss"], abs=1e-5)
 
 
 def test_the_guides_ditto_is_short_and_matches_the_reference():

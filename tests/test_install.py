@@ -48,6 +48,8 @@ def test_bench_runs_on_jax(source, tmp_path):
     )
     assert runs[0]["metrics"]["accuracy"] >= 0.95
     assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
+    absent = "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'tensorflow']))"
+    call(scripts / "python", "-c", absent)
     if source == "wheel":
         install_test_and_bench_plugins(scripts, tmp_path)
     shutil.rmtree(tmp_path / "env")

@@ -34,7 +34,7 @@ class Case(NamedTuple):
     precision: str = "float32"
 
     def __str__(self):
-        how = [self.execution, self.precision] if self.contender == "jax" else []
+        how = [self.execution, self.precision] if self.contender != "pfl" else []
         return " ".join([self.workload, str(self.cohort), self.contender, *how])
 
     @property
@@ -51,9 +51,11 @@ def cases():
     first = "mlp linear scaffold median recon cnn resnet quantize krum own-cnn".split()
     ours = [
         *map(Case, first),
+        *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),
         *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),
         *(Case(name, 1000) for name in ("mlp", "linear", "recon", "cnn")),
         *(Case(name, execution="sequential") for name in ("mlp", "cnn", "resnet")),
+        *(Case(name, contender="torch", execution="sequential") for name in ("own-cnn", "resnet")),
     ]
     return list(dict.fromkeys(each for case in ours for each in (case.rival, case) if each))
 
@@ -88,7 +90,7 @@ def timed(case, folder, device, limit_s):
             return failure(is_late, log)
     if not runtime.pop("is_finite"):
         return {"status": "failed", "cause": "Some of its updates were not finite."}
-    asked = {"device": device} | (options if case.contender == "jax" else {})
+    asked = {"device": device} | (options if case.contender != "pfl" else {})
     if other := [f"{key}={runtime[key]}" for key, value in asked.items() if runtime[key] != value]:
         return {"status": "fallback", "cause": f"It ran with {', '.join(other)}.", **runtime}
     return {"status": "ok", **timing, **runtime}

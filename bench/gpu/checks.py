@@ -14,6 +14,7 @@ import numpy as np
 
 import fedreg
 from bench.synthetic import Images
+from fedreg.registry import catalog
 
 PARTS = {
     "median": {"aggregator": "median"},
@@ -27,25 +28,29 @@ CONVOLUTIONS = {
     "tf32": {"model": "cnn", "precision": "tf32"},
     "bfloat16": {"model": "cnn", "precision": "bfloat16"},
 }
+DEEP = {
+    "resnet8": {"model": "resnet8", "augment": "crop+flip"},
+    "bfloat16": CONVOLUTIONS["bfloat16"],
+}
 TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 """Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 
 
-def references(execution, device):
+def references(backend, execution, device):
     """Match every reference file, at the tests' tolerance."""
-    from fedreg_jax.backend import JaxBackend
     from tests import toys
     from tests.plugins import test_gan
 
     # After this, `auto` is that device.
-    found, wrong = JaxBackend(device, owns_process=True).describe(), {}
+    started = catalog.load().find("backend", backend).load()(device, owns_process=True)
+    found, wrong = started.describe(), {}
     names = sorted(path.stem for path in Path(toys.__file__).parent.glob("reference/*.json"))
     for name in names:
         try:
             if name == "gan":
-                test_gan.test_matches_the_reference("jax", execution)
+                test_gan.test_matches_the_reference(backend, execution)
             else:
-                toys.assert_matches(name, "jax", execution=execution)
+                toys.assert_matches(name, backend, execution=execution)
         except Exception as error:
             wrong[name] = f"{type(error).__name__}: {error}"
     if wrong:
@@ -53,14 +58,14 @@ def references(execution, device):
     return found | {"files": len(names)}
 
 
-def beside_the_cpu(cases, device):
+def beside_the_cpu(backend, cases, device):
     """Compare one vectorized round on the device with the CPU's lanes in float32."""
     from fedreg_jax.executors.vectorized import JaxVectorEngine
 
     def moved(device, name="fedavg", **options):
         task = Images(population=20, rows_each=10, side=12)
         options = {"model": "mlp", "clients_per_round": 10, "batch_size": 5} | options
-        process = fedreg.get(name, "jax", client_lr=0.01, **options).build(task, device=device)
+        process = fedreg.get(name, backend, client_lr=0.01, **options).build(task, device=device)
         assert process.runtime["execution"] == options["execution"], process.notes
         old = process.initialize()
         new = process.next(old)[0].weights
@@ -84,12 +89,18 @@ def beside_the_cpu(cases, device):
 def command(device):
     """Run a real comparison, with its table and figures."""
     with tempfile.TemporaryDirectory() as out:
-        bench = f"-m fedreg bench -a fedavg,scaffold -b jax --rounds 30 --device {device} --out"
+        bench = (
+            f"-m fedreg bench -a fedavg,scaffold -b jax,torch --rounds 30 --device {device} --out"
+        )
         if status := subprocess.run([sys.executable, *bench.split(), out]).returncode:
             sys.exit(status)
         runs = json.loads(Path(out, "results.json").read_text())["runs"]
     found = {
-        run["algorithm"]: {"device": run["device"], **run["metrics"], **run["runtime"]}
+        f"{run['algorithm']} {run['backend']}": {
+            "device": run["device"],
+            **run["metrics"],
+            **run["runtime"],
+        }
         for run in runs
     }
     if not all(run["device"] == device and run["accuracy"] > 0.8 for run in found.values()):
@@ -98,11 +109,14 @@ def command(device):
 
 
 CHECKS = {
-    "references vectorized": functools.partial(references, "vectorized"),
-    "references sequential": functools.partial(references, "sequential"),
+    "references vectorized": functools.partial(references, "jax", "vectorized"),
+    "references sequential": functools.partial(references, "jax", "sequential"),
+    "torch references vectorized": functools.partial(references, "torch", "vectorized"),
+    "torch references sequential": functools.partial(references, "torch", "sequential"),
     "command": command,
-    "parts": functools.partial(beside_the_cpu, PARTS),
-    "convolutions": functools.partial(beside_the_cpu, CONVOLUTIONS),
+    "parts": functools.partial(beside_the_cpu, "jax", PARTS),
+    "convolutions": functools.partial(beside_the_cpu, "jax", CONVOLUTIONS),
+    "torch parts": functools.partial(beside_the_cpu, "torch", PARTS | DEEP),
 }
 
 if __name__ == "__main__":

@@ -173,7 +173,7 @@ def _choose(
     if role.is_optional and str(part).strip().lower() == "none":
         return None
     if isinstance(part, str):
-        name = catalog.built_in_name(role.kind, part) if is_ours else part
+        name = catalog.built_in_name(role.kind, part, config.backend) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
     is_network_class = inspect.isclass(part) and not issubclass(part, Part)
     if role.name == "model" and (inspect.isfunction(part) or is_network_class):

@@ -116,12 +116,12 @@ class SavedModel:
     def _make(self, models: Catalog, spec: DataSpec) -> tuple[Backend, Any, Blame]:
         """Make the model on the run's back end, or on another that has it if that can't be used."""
         known, described, name = catalog.load(), self.description, self.description["name"]
-        if described["plugin"]["package"] == "fedreg":
-            name = known.built_in_name("model", name)
+        is_ours = described["plugin"]["package"] == "fedreg"
         problem = InputError("No back end is installed.")
         for backend_name in self._backends(known):
             try:
-                found = models.find("model", name, backend_name)
+                meant = known.built_in_name("model", name, backend_name) if is_ours else name
+                found = models.find("model", meant, backend_name)
                 blame = Blame({"model": str(found)})
                 backend = known.find("backend", backend_name).load()("cpu", owns_process=False)
                 with blame("model", "being made"):

@@ -105,15 +105,16 @@ class Catalog:
         """Return fedreg's own entries of one kind."""
         return tuple(_by_author(self.entries(kind))[0])
 
-    def built_in_name(self, kind: str, name: str) -> str:
+    def built_in_name(self, kind: str, name: str, backend: str | None = None) -> str:
         """Return the name by which fedreg's own entry is reached, even if it has yielded."""
         if self._is_chain(kind, name):
             return "+".join(self.built_in_name(kind, each) for each in name.split("+"))
         ours, theirs = _by_author(self._entries.get(kind, {}).get(name, ()))
         if not ours or not theirs or is_reserved(kind, name):
             return name
-        portable_first = sorted(ours, key=lambda form: form.backend is not None)
-        return f"{portable_first[0].plugin.name}:{name}"
+        served = self._served_by(backend) if backend else ()
+        best = min(ours, key=lambda form: (form.backend is not None, form.backend not in served))
+        return f"{best.plugin.name}:{name}"
 
     def namesake_note(self, kind: str, name: str) -> str | None:
         """Return a sentence to say so, if a third party's entry has taken a built-in's name."""
@@ -162,7 +163,7 @@ class Catalog:
         if backend is None:
             return forms[0]
         for wanted in self._served_by(backend):
-            for form in forms:
+            for form in self._fit_for(backend, forms):
                 if form.backend == wanted:
                     return form
         only = ", ".join(str(form.backend) for form in forms)
@@ -197,8 +198,19 @@ class Catalog:
 
     def _served_by(self, backend: str) -> list[str | None]:
         """Return whose parts a back end runs, the first choice first."""
-        forms = self._entries.get("backend", {}).get(backend, ())
-        return [backend, *(form.entry.framework for form in forms), None]
+        name = backend.rpartition(":")[2]
+        forms = _without_yielding(self._entries.get("backend", {}).get(name, []))
+        return [backend, name, *(form.entry.framework for form in forms), None]
+
+    def _fit_for(self, backend: str, forms: list[Registered]) -> list[Registered]:
+        """A plugin may have a back end of a name that fedreg took later. Each has its own parts."""
+        name = backend.rpartition(":")[2]
+        ours, theirs = _by_author(forms)
+        if (our_name := self.built_in_name("backend", name)) == name:
+            return [*theirs, *ours]
+        if backend == our_name:
+            return [*ours, *(form for form in theirs if form.backend != name)]
+        return [*theirs, *(form for form in ours if form.backend != name)]
 
     def missing(self, backend: str) -> str | None:
         """Return how to get a back end that isn't installed, or None if it is."""
@@ -242,6 +254,7 @@ def _without_yielding(forms: list[Registered]) -> list[Registered]:
 def _clash(forms: Sequence[Registered]) -> tuple[Registered, Registered] | None:
     """Return two forms of a name that would both answer on some back end, if there are such."""
     ours, theirs = _by_author(forms)
+    ours = [form for form in ours if not form.backend or is_reserved("backend", form.backend)]
     # Beside forms for frameworks, a built-in portable form only serves the back ends that are left.
     rivals = [*([form for form in ours if form.backend] or ours), *theirs]
     for one, other in itertools.combinations(rivals, 2):

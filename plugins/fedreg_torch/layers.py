@@ -24,7 +24,7 @@ class TorchLayers(declared.Layered):
             for index, layer in enumerate(layers):
                 match layer:
                     case declared.Dense(name):
-                        x = x.reshape(len(x), -1)
+                        x = x if x.ndim == 2 else x.reshape(len(x), -1)
                         x = torch.addmm(weights[f"{name}/bias"], x, weights[f"{name}/kernel"])
                     case declared.Conv(name, _, _, stride, padding):
                         kernel = weights[f"{name}/kernel"].permute(3, 2, 0, 1)
@@ -52,15 +52,16 @@ class TorchLayers(declared.Layered):
                         x = _lstm(x, *(weights[f"{name}/{each}"] for each in declared.LSTM_WEIGHTS))
                     case _:
                         x = self.run_portably(ctx, layer, weights, x)
-        return x.float()
+        return x.float() if ctx.precision == "bfloat16" else x
 
     def loss(self, ctx: Context, outputs: Array, batch: Tensors) -> Array:
         if not ctx.data.classes:
             return super().loss(ctx, outputs, batch)
         # The default loss, as one operation: a small step's time goes mostly to dispatching them.
-        logits, labels = outputs.reshape(-1, ctx.data.classes), batch["y"].reshape(-1).long()
-        losses = functional.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
-        return losses.reshape(batch["y"].shape)
+        logits = outputs.mT if ctx.data.has_token_labels else outputs
+        return functional.cross_entropy(
+            logits, batch["y"].long(), ignore_index=-1, reduction="none"
+        )
 
 
 MODELS = in_framework(TorchLayers)

@@ -12,11 +12,17 @@ def test_list_as_json(cli):
         flars gan lg-fedavg local-only moon reconstruction scaffold
     """
     assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
-        *((name, ["jax", "tf", "tff"]) for name in names.split()),
+        *((name, ["jax", "tf", "tff", "torch"]) for name in names.split()),
         *((name, ["tff"]) for name in ("tff-fedavg", "tff-reconstruction")),
     ]
     assert {model["name"] for model in listing["models"]} >= {"mf", "linear", "mlp", "cnn", "lenet"}
-    assert {plugin["name"] for plugin in listing["plugins"]} == {"standard", "jax", "tf", "tff"}
+    assert {plugin["name"] for plugin in listing["plugins"]} == {
+        "standard",
+        "jax",
+        "tf",
+        "torch",
+        "tff",
+    }
 
 
 def test_everything_listed_can_be_shown_within_100_columns(cli):
@@ -52,7 +58,8 @@ def test_show_suggests_the_nearest_name(cli):
     ],
 )
 def test_no_framework_is_imported_outside_a_worker(code):
-    check = "sys.exit(sorted({'jax', 'tensorflow', 'flax', 'keras'} & sys.modules.keys()) or 0)"
+    frameworks = {"jax", "tensorflow", "flax", "keras", "torch"}
+    check = f"sys.exit(sorted({frameworks} & sys.modules.keys()) or 0)"
     script = f"import sys, fedreg, fedreg.cli; {code}; {check}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

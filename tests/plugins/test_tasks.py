@@ -1,5 +1,7 @@
 import gzip
+import hashlib
 import io
+import lzma
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,7 +12,15 @@ from sklearn.datasets import load_digits
 
 import fedreg
 from fedreg.data.splits import with_test_data
-from fedreg_standard.tasks import fashion_mnist, heart_disease, movielens
+from fedreg_standard.tasks import (
+    cifar10,
+    fashion_mnist,
+    heart_disease,
+    mnist,
+    movielens,
+    shakespeare,
+)
+from tests.data.test_formats import database, example
 
 needs_debian_copy = pytest.mark.skipif(
     not fashion_mnist.DEBIAN_COPY.exists(), reason="needs Debian's dataset-fashion-mnist"
@@ -133,3 +143,78 @@ def test_heart_disease_is_downloaded_cleaned_split_and_checked(server, monkeypat
     (copy / "processed.b.data").write_bytes(content[1:])
     with pytest.raises(fedreg.InputError, match=r"processed\.b\.data: its checksum differs"):
         fedreg.task("heart-disease", data=copy).read()
+
+
+def test_mnist_is_downloaded_and_a_copy_that_cannot_be_vouched_for_is_told(server, monkeypatch):
+    for name in mnist.FILES:
+        sizes = [2, 28, 28] if "images" in name else [2]
+        content = bytes([0, 0, 8, len(sizes)]) + np.array(sizes, ">u4").tobytes()
+        Path(name).write_bytes(content := content + b"\7" * np.prod(sizes))
+        monkeypatch.setitem(mnist.FILES, name, server.publish(f"{name}.gz", gzip.compress(content)))
+    monkeypatch.setattr(mnist, "URL", server.url)
+    dataset = fedreg.task("mnist").read()
+    assert (dataset.test.columns["y"].tolist(), dataset.notes) == ([7, 7], ())
+    assert "may not be MNIST's" in fedreg.task("mnist", data=".").read().notes[0]
+
+
+@needs_debian_copy
+def test_fashion_mnist_does_not_pass_for_mnist():
+    with pytest.raises(fedreg.InputError, match="Use -t fashion-mnist"):
+        fedreg.task("mnist", data=fashion_mnist.DEBIAN_COPY).read()
+
+
+def test_cifar10_is_read_from_a_download_or_a_folder_with_its_channels_last(server, monkeypatch):
+    planes = np.random.default_rng(0).integers(256, size=(6, 3, 32, 32), dtype=np.uint8)
+    (folder := Path("copy/cifar-10-batches-bin")).mkdir(parents=True)
+    for label, name in enumerate(cifar10.FILES):
+        (folder / name).write_bytes(row := bytes([label]) + planes[label].tobytes())
+        monkeypatch.setitem(cifar10.FILES, name, hashlib.sha256(row).hexdigest())
+    packed = Path(shutil.make_archive("packed", "gztar", "copy")).read_bytes()
+    monkeypatch.setattr(cifar10, "SHA256", server.publish("cifar.tar.gz", packed))
+    monkeypatch.setattr(cifar10, "URL", f"{server.url}/cifar.tar.gz")
+    for data in (None, "copy", folder):
+        dataset = fedreg.task("cifar10", data=data).read()
+        assert dataset.train.columns["y"].tolist() == [0, 1, 2, 3, 4]
+        assert dataset.test.columns["x"][0, 1, 2].tolist() == planes[5, :, 1, 2].tolist()
+    Path("cut.tar.gz").write_bytes(packed[:5000])
+    (folder / "test_batch.bin").write_bytes(row[:-1])
+    for data, cause in {"cut.tar.gz": "damaged", "copy": "checksum", ".": "binary version"}.items():
+        with pytest.raises(fedreg.InputError, match=cause):
+            fedreg.task("cifar10", data=data).read()
+
+
+def spelt(rows):
+    characters = {id: each for each, id in shakespeare.IDS.items()} | {0: "", 1: "?", -1: ""}
+    return ["".join(map(characters.get, row)) for row in rows.tolist()]
+
+
+def test_shakespeare_is_downloaded_with_its_roles_and_their_splits(server, monkeypatch):
+    lines = [
+        ("train", "LEAR", "Howl, howl"),
+        ("train", "FOOL", "Nuncl\xe9!"),
+        ("test", "LEAR", "No"),
+    ]
+    file = database("s.sqlite", [(*who, example(snippets=[text.encode()])) for *who, text in lines])
+    sha256 = server.publish("s.sqlite.lzma", lzma.compress(file.read_bytes()))
+    monkeypatch.setattr(shakespeare, "SHA256", sha256)
+    monkeypatch.setattr(shakespeare, "URL", f"{server.url}/s.sqlite.lzma")
+    dataset = fedreg.task("shakespeare").read()
+    assert spelt(dataset.train.columns["y"]) == ["owl, howl", "uncl?!"]
+    assert (dataset.train.clients.tolist(), spelt(dataset.test.columns["x"])) == (
+        ["LEAR", "FOOL"],
+        ["N"],
+    )
+
+
+def test_a_scripts_speakers_are_the_clients():
+    Path("play.txt").write_text(
+        "Ann:\r\nHo: there\r\n\r\nBob:\r\n\r\nCy:\r\nAy\r\n\r\n\r\nAnn:\r\nGo\r\n"
+    )
+    train = fedreg.task("shakespeare", data="play.txt").read().train
+    assert (train.clients.tolist(), spelt(train.columns["x"])) == (
+        ["Ann", "Cy"],
+        ["Ho: there\nG", "A"],
+    )
+    Path("prose.txt").write_text("It was night.")
+    with pytest.raises(fedreg.InputError, match="is no script"):
+        fedreg.task("shakespeare", data="prose.txt").read()

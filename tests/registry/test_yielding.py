@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
+from fedreg.config.resolve import choose_task, resolve
 from fedreg.harness.study.expand import expand
 from fedreg.harness.study.spec import Settings, Study
 from fedreg.protocol import Recipe, StreamingAggregator, option
@@ -13,6 +14,7 @@ from fedreg.protocol.parts import RunPart
 from fedreg.protocol.roles import ROLES, Role
 from fedreg.registry import catalog, reserved
 from fedreg_standard import LocalSGD, ServerSGD
+from tests.helpers import ROOT
 from tests.toys import holding, saved_runs, small_npz, toy
 
 NAMESAKES = """
@@ -189,3 +191,34 @@ def test_a_plugins_option_takes_its_bare_name_from_the_other_runs_of_a_study_too
     fedavg, old = options(**values)
     assert (fedavg, {name: old[name] for name in values}) == (options()[0], values)
     assert options(**{"fedavg.finetune_epochs": 1})[0]["evaluation"] == "personal"
+
+
+def test_a_plugins_own_torch_back_end_keeps_its_name_and_its_parts(install_plugin):
+    source = (ROOT / "tests/release1/numpy_backend.py").read_text()
+    install_plugin("own_torch", source.replace('"numpy"', '"torch"'))
+    known = catalog.load()
+    for backend, plugins in {
+        "torch": ["own_torch", "standard"],
+        "torch:torch": ["torch"] * 2,
+    }.items():
+        found = (
+            known.find("model", "linear", backend),
+            known.find("client_update", "local-sgd", backend),
+        )
+        assert [each.plugin.name for each in found] == plugins
+    assert known.find("model", "linear", "jax").plugin.name == "jax"
+
+
+def test_a_built_in_task_keeps_its_model_and_augmentations_on_each_back_end(install_plugin):
+    install_plugin(
+        "namesakes",
+        """
+        import fedreg
+        fedreg.register("resnet8", fedreg.protocol.Model)
+        fedreg.register("flip", fedreg.protocol.Augmentation)
+        """,
+    )
+    known = catalog.load()
+    task, recipe = choose_task(known, "cifar10"), known.recipe("fedavg")
+    options = resolve(known, recipe, "tf", task, {}, for_bench=False).config.options()
+    assert (options["model"], options["augment"]) == ("tf:resnet8", "crop+standard:flip")
