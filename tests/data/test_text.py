@@ -110,7 +110,7 @@ class Own(TextTask):
 
 
 def test_a_task_can_bring_its_own_tokenizer():
-    dataset = Own(data={"text": ["a bcd", "ef"], "label": [0, 1]}).read()
+    dataset = Own(data={"text": ["a bcd", "ef"], "label": [0, 1]}, sequence_length=5).read()
     assert dataset.train.columns["x"].tolist() == [[1, 3], [2, 9]]
     assert (dataset.spec.vocab_size, dataset.spec.pad_id, dataset.pooled) == (10, 9, ())
 

@@ -176,6 +176,7 @@ class ColumnReader:
                 f"{rows:,} rows, such as {str(text[0])[:40]!r}. Ids, dates and free text are no "
                 f"features. Leave it out with --set {adding(self._options, 'drop_columns', name)}."
                 + (f" If they are categories, set {keep}." if count <= MOST_CATEGORIES else "")
+                + (" To learn from free text, use -t text." if " " in str(text[0]) else "")
             )
         cells, places = distinct(text)
         names, numbers = np.unique(

@@ -16,6 +16,7 @@ from fedreg.protocol import Dataset, DataSpec, Examples
 
 Encoded = Sequence[Sequence[int]]
 USUAL_LENGTH, LONGEST_BY_ITSELF, WHOLE_SHARE = 80, 256, 0.99
+_LENGTH = "the length at which texts are cut (set sequence_length)"
 _VOCABULARY = "the vocabulary (set tokenizer=bytes, or give the task a tokenizer of its own)"
 
 
@@ -47,8 +48,9 @@ def dataset_of_texts(
     else:
         dataset = _continued(corpus, encoded, tokenizer, length or USUAL_LENGTH, notes)
     spec = replace(dataset.spec, vocab_size=tokenizer.vocab_size, pad_id=tokenizer.pad_id)
-    pooled = () if own or unit == "bytes" else (_VOCABULARY,)
-    return replace(dataset, spec=spec, pooled=pooled)
+    pooled = [] if own or unit == "bytes" else [_VOCABULARY]
+    pooled += [_LENGTH] if length is None and corpus.labels == "classes" else []
+    return replace(dataset, spec=spec, pooled=tuple(pooled))
 
 
 def _classified(

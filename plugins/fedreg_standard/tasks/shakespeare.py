@@ -35,6 +35,7 @@ class Shakespeare(Task):
         "clients_per_round": 10,
         "batch_size": 4,
         "client_lr": 1.0,
+        "gradient_clip": 1.0,
     }
 
     def read(self) -> Dataset:
