@@ -19,7 +19,7 @@ from fedreg.data.initial_weights import replace_weights
 from fedreg.data.labels import some
 from fedreg.engine.backend import Backend, Engine
 from fedreg.engine.blame import Blame
-from fedreg.engine.executors.eager import EagerEngine, Unwatched
+from fedreg.engine.executors.eager import EagerEngine
 from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
 from fedreg.engine.program.parts import Parts
@@ -32,6 +32,7 @@ from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
 from fedreg.simulation.planner import Planner
 from fedreg.simulation.sharing import SharedPrograms, run_time_options
+from fedreg.simulation.unwatched import for_setting_up
 from fedreg.simulation.weight_kinds import with_options
 from fedreg.streams import Purpose, Streams
 
@@ -86,8 +87,9 @@ def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, bla
         with blame(role, "its constructor"):
             parts[role] = config.parts[role].make()
     if isinstance(model := parts["model"], ModelFunction):
+        adopter = for_setting_up(backend, config.run)
         with blame("model", "being made"):
-            parts["model"] = model.build(blame.labels["model"], backend, config.backend, data, seed)
+            parts["model"] = model.build(blame.labels["model"], adopter, config.backend, data, seed)
     return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
 
 
@@ -172,7 +174,7 @@ class RoundBuilder:
             builds = self.shared.builds(
                 self.config, parts.by_role, ctx, self.seed, tables.rows_specs
             )
-        framework = Unwatched(backend) if is_eager else backend
+        framework = for_setting_up(backend, options)
         with backend.eagerly():
             program = Program(framework, ctx, parts, weights, tables, options.padding, builds)
         drop_last = options.drop_last and not scores

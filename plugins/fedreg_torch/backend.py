@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -115,9 +116,11 @@ def find_gpu() -> tuple[torch.device | None, str | None]:
         warnings.simplefilter("always")
         if torch.cuda.is_available():
             return torch.device("cuda", 0), None
-    if not caught:
-        return None, None
-    return None, f"PyTorch could not start a GPU: {str(caught[0].message).rstrip('.')}."
+    if caught:
+        return None, f"PyTorch could not start a GPU: {str(caught[0].message).rstrip('.')}."
+    if Path("/dev/nvidiactl").exists() and not torch.version.cuda:
+        return None, "This machine has a GPU, but this build of PyTorch has no CUDA."
+    return None, None
 
 
 def _read_only(array: Any) -> Array:

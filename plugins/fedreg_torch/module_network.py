@@ -1,22 +1,25 @@
 """A `torch.nn.Module` as a pure function of named weights."""
 
 import contextlib
-import copy
 import functools
 import inspect
 import math
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.overrides import TorchFunctionMode
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
 from fedreg_standard.models.wrapped import Layer, Network, Pass
 from fedreg_torch import autodiff, operators, precision, randomness
+from fedreg_torch.module_copy import ModuleCopy
 
 
 class ModuleNetwork(Network):
@@ -30,9 +33,9 @@ class ModuleNetwork(Network):
         self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         self._form = self._input_form()
-        statistics = self._watch_training()
+        statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
-        self._original = _Copy(module, self.weights, self.tied)
+        self._original = ModuleCopy(module, self.weights, self.tied)
         self._own, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
 
@@ -106,21 +109,29 @@ class ModuleNetwork(Network):
             "input_shape=32x32x3 --set classes=10."
         ) from cause
 
-    def _watch_training(self) -> set[str]:
-        """Train for one pass, to see how it draws. Return the buffers that this changes."""
-        module, device = self._module, self._device
+    def _watch(self) -> set[str]:
+        """Run it in both modes, to see how it draws. Return the buffers that training changes."""
+        module, device, x = self._module, self._device, self._put(self.probe_inputs())
+        state = randomness.global_state(device)
+        with torch.no_grad():
+            self._outputs(module.eval(), x)
+        self._draws_in_scoring = state != (state := randomness.global_state(device))
         before = {name: (each, each.clone()) for name, each in module.named_buffers()}
-        versions = {name: each._version for name, each in module.named_parameters()}
-        x, state = self._put(self.probe_inputs()), randomness.global_state(device)
-        with randomness.SeededDropout(self._put(np.zeros(2, np.int32))) as mode, torch.no_grad():
+        held = (*module.named_parameters(), *module.named_buffers())
+        versions = {name: each._version for name, each in held}
+        seed = self._put(np.zeros(2, np.int32))
+        with _RefusingCheckpoints(), randomness.SeededDropout(seed) as mode, torch.no_grad():
             self._outputs(module.train(), x)
         self._has_dropout = mode.draws > 0
         self._draws_globally = randomness.global_state(device) != state
         for name, each in module.named_parameters():
             if each._version != versions[name]:
                 raise InputError(f"The module changes {name}, but only gradients may move it.")
-        now = dict(module.named_buffers())
-        changed = {k for k, (_, old) in before.items() if not torch.equal(now[k], old)}
+        changed = {
+            name
+            for name, now in module.named_buffers()
+            if name in before and (now._version != versions[name] or not now.equal(before[name][1]))
+        }
         for name in changed:
             owner, _, key = name.rpartition(".")
             module.get_submodule(owner)._buffers[key] = before[name][0].copy_(before[name][1])
@@ -138,10 +149,12 @@ class ModuleNetwork(Network):
                 stack.enter_context(randomness.globally_seeded(int(key), self._device))
             elif seed is not None and self._has_dropout:
                 stack.enter_context(randomness.SeededDropout(seed))
+            elif seed is None and self._draws_in_scoring:
+                stack.enter_context(randomness.globally_seeded(0, self._device))
             yield
 
     @contextlib.contextmanager
-    def _borrowed(self) -> Iterator["_Copy"]:
+    def _borrowed(self) -> Iterator["ModuleCopy"]:
         """Yield a module that no other thread is using."""
         if not self._is_copied:
             with self._turn:
@@ -168,52 +181,20 @@ class ModuleNetwork(Network):
             return False
 
 
-class _Copy:
-    """A module, and the places in it of each weight."""
+class _RefusingCheckpoints(TorchFunctionMode):  # type: ignore[misc]
+    """Such a module runs again in the backward pass, when it no longer holds a client's weights."""
 
-    def __init__(self, module: Any, weights: Any, tied: Any) -> None:
-        self._module, self._names = module, (weights, tied)
-        self._is_training: bool | None = None
-        self._places: dict[str, list[tuple[dict[str, Array], str]]] = {}
-        for name in (*weights, *tied):
-            path, _, key = name.rpartition(".")
-            owner = module.get_submodule(path)
-            holder = owner._parameters if key in owner._parameters else owner._buffers
-            self._places.setdefault(tied.get(name, name), []).append((holder, key))
-
-    def copied(self) -> "_Copy":
-        """Return a copy that shares the tensors."""
-        held = (*self._module.parameters(), *self._module.buffers())
-        return _Copy(copy.deepcopy(self._module, {id(each): each for each in held}), *self._names)
-
-    def in_mode(self, is_training: bool) -> Any:
-        """Return the module, in the mode for training or for scoring."""
-        if is_training != self._is_training:
-            self._module.train(is_training)
-            self._is_training = is_training
-        return self._module
-
-    def current(self, name: str) -> Array:
-        """Return what the module holds as a weight now."""
-        holder, key = self._places[name][0]
-        return holder[key]
-
-    @contextlib.contextmanager
-    def holding(self, weights: Tensors) -> Iterator[None]:
-        """Put some weights in place of the module's own, for a block."""
-        before = {name: self.current(name) for name in self._places}
-        try:
-            for name, own in before.items():
-                given = weights[name]
-                self._set(name, given if given.dtype is own.dtype else given.to(own.dtype))
-            yield
-        finally:
-            for name, own in before.items():
-                self._set(name, own)
-
-    def _set(self, name: str, value: Array) -> None:
-        for holder, key in self._places[name]:
-            holder[key] = value
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        callers = (
+            frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+        )
+        if "torch.utils.checkpoint" in callers:
+            raise InputError(
+                "fedreg can't train a module with gradient checkpointing. Turn it off."
+            )
+        return function(*arguments, **keywords or {})
 
 
 def _weights_of(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.checkpoint
 from torch import nn
 from torch.nn import functional
 
@@ -154,6 +155,18 @@ class Branching(nn.Linear):
         return super().forward(x if x.sum() > 0 else -x)
 
 
+class Checkpointed(nn.Linear):
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+
+def test_a_module_that_draws_while_it_is_scored_gets_the_same_score_each_time():
+    task = task_of(*[examples([1, 1], clients=[0, 1])] * 2)
+    process = built(lambda: Noisy(lambda x, _: functional.dropout(x)), task, client_lr=0.001)
+    state, _ = run(process)
+    assert process.evaluate(state) == process.evaluate(state)
+
+
 class Closing(nn.Module):
     """A deep copy of it would still call the first one's layer."""
 
@@ -200,6 +213,7 @@ def test_ids_arrive_as_whole_numbers_and_every_weight_of_an_lstm_trains():
     ("make", "cause"),
     [
         (lambda: nn.Conv2d(1, 2, 3), r"fails on a batch of the shape \(5, 3, 6, 5\).*1 channels"),
+        (lambda: Checkpointed(90, 3), "gradient checkpointing"),
         (lambda: nn.Linear(90, 10), "each of the 3 classes"),
         (lambda: nn.Linear(90, 3).requires_grad_(False), "no trainable"),
     ],

@@ -66,22 +66,38 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
 BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
+IN_EACH_FRAMEWORK = {"fedavg", "flars", "reconstruction", "gan", "mlp", "lstm"}
+# resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
+CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
+SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", sorted(n for n in set(BUILT_IN) - {"jax", "tf"} if not n.startswith("tff"))
-)
+@pytest.mark.parametrize("name", CHECKED)
 def test_every_built_in_part_passes(name):
-    (report,) = examine(name, None, {})
+    """Compiling takes most of the time, so the other parts take turns on JAX and TensorFlow."""
+    compiling = ["jax", "tf"]
+    if name not in IN_EACH_FRAMEWORK:
+        compiling = ["tf" if CHECKED.index(name) % 4 else "jax"]
+    (report,) = examine(name, [*compiling, "torch"], SMALL.get(name, {}))
     assert report.failures() == []
-    assert list(report.problems) == ["jax", "tf"]
-    assert {"determinism", "agreement"} <= report.problems["tf"].keys()
+    assert list(report.problems) == [*compiling, "torch"]
+    assert {"determinism", "agreement"} <= report.problems["torch"].keys()
 
 
 def test_no_built_in_part_is_left_out():
     known = catalog.load()
     recipes = [target.recipe for target in targets.find("fedreg", ())[1]]
     used = {getattr(recipe, role.name) for recipe in recipes for role in recipe_roles()}
-    for kind in ("client_update", "aggregator", "server_update", "attack", "model", "algorithm"):
+    for kind in (
+        "client_update",
+        "aggregator",
+        "server_update",
+        "attack",
+        "augmentation",
+        "model",
+        "algorithm",
+    ):
         assert set(known.names(kind)) <= {*used, *BUILT_IN}
 
 

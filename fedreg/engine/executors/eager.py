@@ -1,15 +1,11 @@
 """The engine that compiles nothing: Python loops over clients and batches, and calls the parts."""
 
-import contextlib
 import operator
-import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine.backend import Backend
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.threaded import Lane, LaneEngine
 from fedreg.engine.plan import ClientInputs
@@ -90,24 +86,3 @@ def _stepper(client: ClientProgram, phase: int) -> Callable[[Shared, Tree, Tenso
         return checked
 
     return step
-
-
-class Unwatched:
-    """A back end that finds shapes on zeros, during which `print` and `breakpoint` do nothing.
-
-    So someone who is debugging a part meets neither made-up values nor a tracer's stand-ins.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
-        try:
-            with contextlib.redirect_stdout(None):
-                return Backend.shapes(self._backend, function, *arguments)
-        finally:
-            sys.breakpointhook = hook

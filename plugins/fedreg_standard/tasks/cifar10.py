@@ -33,7 +33,7 @@ class Cifar10(Task):
     defaults: ClassVar[Mapping[str, Any]] = {
         "model": "resnet8",
         "augment": "crop+flip",
-        "rounds": 200,
+        "rounds": 300,
         "eval_every": 20,
         "clients_per_round": 10,
         "batch_size": 20,
