@@ -165,6 +165,8 @@ def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigra
     )
     assert (cli(*bench, *small).returncode, cli(*predict).returncode) == (0, 0)
     assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["yes", "no"]
+    write("new.csv", "fine, really\ndull, really\n")
+    assert "cut at a comma" in cli(*predict, "--set", "header=false").stderr
     table = cli(*bench, *small, "--set", "label_column=none", "--debug").stdout
     assert re.search("accuracy +bigram_accuracy +perplexity +bigram_perplexity", table)
     assert "a label for each token" in cli(*predict).stderr

@@ -20,7 +20,7 @@ class ReadOptions(Part):
     """Where the data is, and what to do where it leaves a doubt."""
 
     has_free_text: ClassVar[bool] = False
-    """Whether cells may hold whole sentences, so that only the first line shows the separator."""
+    """Whether cells may hold whole sentences, whose commas and quotation marks mean nothing."""
 
     data: Path | Arrays | None = option(None, "A file or a folder.")
     test_data: Path | Arrays | None = option(None, "Where the test data is, if it is apart.")

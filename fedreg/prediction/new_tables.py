@@ -86,6 +86,13 @@ def of_table(
         )
     if format == detect.TEXT and options.header == "false":
         _name_by_place(table, encoding)
+        if options.has_free_text and (label := encoding["label"]) in table.columns:
+            found, _ = distinct(text_of(table, str(label), table.columns[str(label)]))
+            if set(found) - {"", *inputs["class_names"]}:
+                raise InputError(
+                    f"{origin} has no header, and its texts seem to be cut at a comma or the like. "
+                    "Give it a header, or put each text in quotation marks."
+                )
     wanted = [each["name"] for each in encoding["columns"]]
     # Headings such as CD4+ and CD4- differ only in what a loose match passes over.
     keys = collections.Counter(map(column_names.key, encoding["headings"]))

@@ -18,7 +18,7 @@ GROUP, HEAD, BATCH_NORM = "@", "head", "batch-norm"
 """In the option `local`, the sign before a group of weights, and the groups that a model names."""
 LOSS_WEIGHT = "fedreg/loss_weight"
 """Under `class_weight`, the column of a training batch by which each example's loss is weighed."""
-LOG_PERPLEXITY = "loss_per_token"
+LOG_PERPLEXITY = "fedreg/log_perplexity"
 
 
 class Forward(NamedTuple):

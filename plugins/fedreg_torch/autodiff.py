@@ -29,6 +29,7 @@ def grad(function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors) -> tupl
     leaves = tree.leaves(at)
     if leaves and value.requires_grad:
         found = torch.autograd.grad(value, leaves, create_graph=is_nested, materialize_grads=True)
+        found = [each.to_dense() if each.is_sparse else each for each in found]
     else:
         found = [torch.zeros_like(each) for each in leaves]
     if not is_nested:

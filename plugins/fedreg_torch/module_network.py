@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
-from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_standard.models.wrapped import Layer, Network, Pass, fits
 from fedreg_torch import autodiff, operators, precision, randomness
 from fedreg_torch.module_copy import ModuleCopy
 
@@ -29,7 +29,12 @@ class ModuleNetwork(Network):
 
     def __init__(self, module: Any, data: DataSpec, put: Callable[[Tree], Tree]) -> None:
         self._put, self._device, self._data = put, put(np.zeros(0, np.float32)).device, data
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InputError("fedreg can't train a scripted module. Give the plain one.")
         self._module = module.to(self._device).float()
+        for each in module.modules():
+            if isinstance(each, torch.nn.TransformerEncoder):
+                each.use_nested_tensor = False  # It would score padding otherwise than in training.
         self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         self._form = self._input_form()
@@ -38,6 +43,7 @@ class ModuleNetwork(Network):
         self._original = ModuleCopy(module, self.weights, self.tied)
         self._own, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
+        self._require_purity()
 
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
@@ -79,30 +85,43 @@ class ModuleNetwork(Network):
         return precision.autocast(asked, self._device)
 
     def _outputs(self, module: Any, x: Array, form: Callable[[Array], Array] | None = None) -> Any:
-        x, more = (form or self._form)(x), {}
+        x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
         with operators.natively():
             outputs = module(x, **more)
-        return getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
+        outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
+        is_squeezed = len(x) == 1 and outputs.shape[:1] != (1,)
+        return outputs[None] if is_squeezed else outputs
 
     def _input_form(self) -> Callable[[Array], Array]:
         """Return the first way of giving a batch that the module takes. Lazy layers get built."""
-        shape, failures = self._data.input_shape, []
-        forms: list[Callable[[Array], Array]] = (
-            [_channels_first, _planar] if len(shape) in (2, 3) else []
+        data, x = self._data, self._put(self.probe_inputs())
+        own, flat = (
+            functools.partial(_shaped, each)
+            for each in (data.input_shape, (math.prod(data.input_shape),))
         )
-        forms += [functools.partial(_shaped, each) for each in (shape, (math.prod(shape),))]
-        forms = [*([] if self.vocab_size else forms), functools.partial(_ids, shape)]
-        x = self._put(self.probe_inputs())
+        forms: list[Callable[[Array], Array]] = [own, flat]
+        if len(data.input_shape) in (2, 3):
+            # Two axes may as well be a sequence, and a dense layer takes an extra one in silence.
+            convolves = any(isinstance(each, torch.nn.Conv2d) for each in self._module.modules())
+            place = 0 if convolves or len(data.input_shape) == 3 else 1
+            forms[place:place] = _channels_first, _planar
+        forms = [*([] if self.vocab_size else forms), functools.partial(_ids, data.input_shape)]
+        running, failures = [], []
         for form in forms:
             try:
                 with torch.no_grad():
-                    self._outputs(self._module.eval(), x, form)
-                return form
+                    outputs = self._outputs(self._module.eval(), x, form)
             except (RuntimeError, ValueError, IndexError, AssertionError) as error:
                 failures.append((tuple(form(x).shape), error))
-        tried, cause = failures[_planar in forms]
+                continue
+            if fits(getattr(outputs, "shape", ()), len(x), data):
+                return form
+            running.append(form)
+        if running:
+            return running[0]  # `wrap` will say what is wrong with its outputs.
+        tried, cause = failures[forms[0] is _channels_first]
         raise InputError(
             f"The module fails on a batch of the shape {tried}: {str(cause).rstrip('.')}. Its "
             "function can take the arguments input_shape and classes; for fedreg check, use --set "
@@ -117,16 +136,12 @@ class ModuleNetwork(Network):
             self._outputs(module.eval(), x)
         self._draws_in_scoring = state != (state := randomness.global_state(device))
         before = {name: (each, each.clone()) for name, each in module.named_buffers()}
-        held = (*module.named_parameters(), *module.named_buffers())
-        versions = {name: each._version for name, each in held}
+        versions = {name: each._version for name, each in module.named_buffers()}
         seed = self._put(np.zeros(2, np.int32))
         with _RefusingCheckpoints(), randomness.SeededDropout(seed) as mode, torch.no_grad():
             self._outputs(module.train(), x)
         self._has_dropout = mode.draws > 0
         self._draws_globally = randomness.global_state(device) != state
-        for name, each in module.named_parameters():
-            if each._version != versions[name]:
-                raise InputError(f"The module changes {name}, but only gradients may move it.")
         changed = {
             name
             for name, now in module.named_buffers()
@@ -164,6 +179,25 @@ class ModuleNetwork(Network):
             with self._turn:
                 self._own.copy = self._original.copied()
         yield self._own.copy
+
+    def _require_purity(self) -> None:
+        """Refuse a module that changes the weights it is given, or that trains others."""
+        x, seed, weights = self._put(
+            (self.probe_inputs(), np.zeros(2, np.int32), dict(self.weights))
+        )
+        if getattr(self(weights, x, seed).outputs, "requires_grad", False):
+            raise InputError(
+                "The module reads a parameter from a plain list or attribute, where fedreg can't "
+                "replace it. Keep such parameters in an nn.ParameterList."
+            )
+        # So large that a limit on their size or norm would show.
+        large = {k: 100 * weights[k] + 10 for k, kind in self.kinds.items() if kind == "trainable"}
+        given = {name: each.clone() for name, each in large.items()}
+        with contextlib.suppress(ValueError, RuntimeError, AssertionError), torch.no_grad():
+            self(weights | given, x, seed)
+        for name, each in large.items():
+            if not given[name].equal(each):
+                raise InputError(f"The module changes {name}, but only gradients may move it.")
 
     def _copy_works_alone(self) -> bool:
         """A copy's lambdas and hooks may still call the original's layers, and miss the weights."""
@@ -210,6 +244,8 @@ def _weights_of(
         if firsts.setdefault(id(tensor), name) != name:
             tied[name] = firsts[id(tensor)]
             continue
+        if tensor.is_complex():
+            raise InputError(f"{name} is complex. Store it as real numbers, with view_as_complex.")
         weights[name] = tensor.detach().cpu().numpy()
         other: Kind = "statistic" if name in statistics else "frozen"
         kinds[name] = "trainable" if tensor.requires_grad else other

@@ -87,7 +87,7 @@ def natively() -> Iterator[None]:
 
 def _is_operator(frame: FrameType) -> bool:
     """PyTorch reports `x += y` as `x.add_(y)`, which must go on changing `x`."""
-    while frame.f_back and frame.f_globals["__name__"] in ("torch.overrides", "torch._tensor"):
+    while frame.f_back and frame.f_globals.get("__name__") in ("torch.overrides", "torch._tensor"):
         frame = frame.f_back
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
 

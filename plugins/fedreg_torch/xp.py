@@ -28,8 +28,10 @@ class Namespace:
             setattr(self, name, self._of_arrays(getattr(standard, name)))
         for name in "mean std".split():
             setattr(self, name, self._of_floats(getattr(standard, name)))
-        for name in "sum prod argmin argmax argsort".split():
+        for name in "sum prod".split():
             setattr(self, name, self._narrowing(getattr(standard, name)))
+        for name in "argmin argmax argsort".split():
+            setattr(self, name, self._narrowing(_taking_booleans(getattr(standard, name))))
         for name in "logical_and logical_or".split():
             setattr(self, name, self._of_two(getattr(torch, name)))
         for name in "minimum maximum pow matmul".split():
@@ -117,6 +119,10 @@ class Namespace:
 def _constant(value: float, xp: Namespace) -> Array:
     """A step has the same few each time, and a copy to a GPU would make the host wait."""
     return xp.asarray(value)
+
+
+def _taking_booleans(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda x, **how: function(x.int() if x.dtype is torch.bool else x, **how)
 
 
 def _narrowed(x: Array) -> Array:

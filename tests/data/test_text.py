@@ -55,6 +55,7 @@ def test_a_file_for_each_client_is_cut_into_rows_whose_labels_are_the_next_token
             "says\tlabel\noh, no\t1\nso so\t0\n",
             {"text_column": "says", "label_column": None},
         ),
+        ("a.csv", 'My reviews\n\nid,text\n1,"oh, no"\n2,so so\n', {}),
         ("a.jsonl", '{"text": "oh, no"}\n{"text": "so so"}\n', {}),
     ],
 )
@@ -75,6 +76,25 @@ def test_texts_with_labels_are_classified_with_the_training_texts_words():
     assert "50% of the tokens are not in it, and share one id." in dataset.notes
     assert "vocabulary" in dataset.pooled[0]
     assert "1 of 3 texts are cut at sequence_length=2 tokens." in read("d", sequence_length=2).notes
+
+
+@pytest.mark.parametrize("separator", "\t;")
+def test_commas_in_texts_are_no_separators_without_a_header(separator):
+    file = write("a.csv", f"a, b, c{separator}0\nd, e, f{separator}1\n")
+    train = read(file, header="false", label_column="last", tokenizer="bytes").train
+    assert decoded(train.columns["x"]) == ["a, b, c", "d, e, f"]
+
+
+def test_a_quotation_mark_in_a_tsv_swallows_no_rows():
+    file = write("a.tsv", 'text\tlabel\n"Oh no\t0\n"a ""b"""\t1\nit is 5"\t0\n')
+    texts = decoded(read(file, tokenizer="bytes").train.columns["x"])
+    assert [each.rstrip("_") for each in texts] == ['"Oh no', 'a "b"', 'it is 5"']
+
+
+def test_folders_that_may_be_classes_get_a_warning():
+    for name in ("pos/0", "pos/1", "neg/0", "neg/1"):
+        write(f"imdb/{name}.txt", "a film")
+    assert read("imdb").notes[0].startswith("Warning: the folders neg, pos are taken for clients")
 
 
 def test_a_column_that_may_be_the_label_gets_a_warning():
@@ -122,6 +142,13 @@ def test_a_task_can_bring_its_own_tokenizer():
         ("a.txt", "a", {}, "no text of two tokens"),
         ("a.csv", "one,two\na b,c d\ne f,g h\n", {"header": "true"}, "which column is the text"),
         ("a.csv", "text,label\nhi,x\nho,\n", {}, "line 3"),
+        (
+            "a.csv",
+            "text,label\nhi,0\nho,1\nha,1\nTotal,2\n",
+            {},
+            "line 5 looks like a row of totals",
+        ),
+        ("a.csv", "it was a fine day\nor so I hear\n", {}, "header"),
         ("a.csv", "text\nhi\n", {"text_column": "txt"}, "Did you mean 'text'"),
         ("a.json", '{"users": ["u"], "user_data": {"u": {"x": [[1]], "y": [1]}}}', {}, "one text"),
     ],

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 import fedreg
 from fedreg_torch.randomness import SeededDropout
-from tests.toys import assert_close, examples, random_task, run, small_npz, task_of
+from tests.toys import assert_close, examples, random_task, run, small_npz, task_of, token_task
 
 IMAGES = random_task([8, 5], shape=(6, 5, 3))
 
@@ -167,6 +167,63 @@ def test_a_module_that_draws_while_it_is_scored_gets_the_same_score_each_time():
     assert process.evaluate(state) == process.evaluate(state)
 
 
+class Clamping(nn.Linear):
+    def forward(self, x):
+        self.weight.data.clamp_(-1, 1)
+        return super().forward(x)
+
+
+class Listing(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.listed = [self.bias]
+
+    def forward(self, x):
+        return x @ self.weight.T + self.listed[0]
+
+
+class Pooling(nn.Module):
+    """It takes a sequence, changes its input, squeezes, and has a buffer that is seldom moved."""
+
+    def __init__(self, in_place):
+        super().__init__()
+        self.attend, self.head, self.in_place = (
+            nn.Linear(4, 1, bias=False),
+            nn.Linear(4, 3),
+            in_place,
+        )
+        self.register_buffer("peak", torch.ones(()))
+
+    def forward(self, x):
+        self.peak = torch.maximum(self.peak, x.max())
+        x = x.sub_(0.5) if self.in_place else x - 0.5
+        return self.head((self.attend(x).softmax(1) * x).sum(1)).squeeze()
+
+
+def test_a_module_for_sequences_with_some_common_habits():
+    task = random_task([9, 5], shape=(5, 4))
+    one, other = (built(lambda p=p: Pooling(p), task, "moon") for p in (True, False))
+    start, (state, _) = one.initialize(), run(one, 2)
+    assert_close(state.weights, run(other, 2)[0].weights, 0)
+    assert not any(state.weights[name].equal(w) for name, w in start.weights.items())
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(7, 4, sparse=True), nn.Linear(4, 7)
+        self.body = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+
+    def forward(self, ids):
+        return self.head(self.body(self.embed(ids), src_key_padding_mask=ids == 0).mean(1))
+
+
+def test_pytorchs_encoder_on_a_sparse_embedding_is_scored_alike_each_time():
+    process = built(Encoder, token_task([5, 3], by_token=False), "ditto")
+    state, _ = run(process)
+    assert process.evaluate(state) == pytest.approx(process.evaluate(state), abs=1e-6)
+
+
 class Closing(nn.Module):
     """A deep copy of it would still call the first one's layer."""
 
@@ -214,6 +271,8 @@ def test_ids_arrive_as_whole_numbers_and_every_weight_of_an_lstm_trains():
     [
         (lambda: nn.Conv2d(1, 2, 3), r"fails on a batch of the shape \(5, 3, 6, 5\).*1 channels"),
         (lambda: Checkpointed(90, 3), "gradient checkpointing"),
+        (lambda: Clamping(90, 3), "changes weight"),
+        (lambda: Listing(90, 3), "ParameterList"),
         (lambda: nn.Linear(90, 10), "each of the 3 classes"),
         (lambda: nn.Linear(90, 3).requires_grad_(False), "no trainable"),
     ],

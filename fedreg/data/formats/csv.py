@@ -32,20 +32,23 @@ def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) ->
     notes: list[str] = []
     with reading(path, "a text"):
         text = text_in(path, options.encoding, notes).encode()
-        separator = _separator(list(itertools.islice(_lines(text), HEAD)), options.has_free_text)
+        separator = _separator(list(itertools.islice(_lines(text), HEAD)), options)
+        text = _with_plain_quotes(text, separator, options)
         head = list(itertools.islice(_rows(path, text, separator), HEAD))
         header = find_header(path, head, options, unheaded, notes)
         columns = _columns(path, text, separator, header)
 
+    def rows_again(with_blank: bool) -> Iterator[Row]:
+        again = text_in(path, options.encoding, []).encode()
+        return _rows(path, _with_plain_quotes(again, separator, options), separator, with_blank)
+
     def where(row: int) -> str:
         # Only a message needs a row's line, so the file is read again for it.
-        rows = _rows(path, text_in(path, options.encoding, []).encode(), separator)
-        lines = (line for line, _ in rows if line > header.line)
+        lines = (line for line, _ in rows_again(False) if line > header.line)
         return f"{path}, line {next(itertools.islice(lines, row, None))}"
 
     def gaps() -> int:
-        rows = _rows(path, text_in(path, options.encoding, []).encode(), separator, True)
-        is_filled = [any(cells) for line, cells in rows if line > header.line]
+        is_filled = [any(cells) for line, cells in rows_again(True) if line > header.line]
         return int(np.sum(~np.trim_zeros(np.array(is_filled), "b")))
 
     named = _named(path, header, columns, options, notes)
@@ -62,7 +65,7 @@ def _lines(text: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
 
-def _separator(head: list[str], has_free_text: bool) -> str:
+def _separator(head: list[str], options: ReadOptions) -> str:
     """Return the separator that cuts the most lines alike. A title or a cell may hold any."""
     unquoted = re.sub('"[^"]*"', "q", "".join(head))
     lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted.splitlines()]
@@ -72,15 +75,41 @@ def _separator(head: list[str], has_free_text: bool) -> str:
         # One in a line may be a decimal comma, so it counts for less.
         return max((alike * min(count, 2) for count, alike in counts.items()), default=0)
 
-    if has_free_text:
-        first = next(filter(None, lines), "")
-        return max([each for each in SEPARATORS if each in first] or ["\t"], key=evidence)
+    if options.has_free_text:
+        return max(_separators_beside_text(head, options), key=evidence)
     best = max(SEPARATORS, key=evidence)
     return " " if evidence(" ") > 2 * evidence(best) else best
 
 
+def _separators_beside_text(head: list[str], options: ReadOptions) -> list[str]:
+    """Sentences are full of commas, so only a header's marks count, or one that all lines have."""
+    lines = [line.strip("\r\n") for line in head if line.strip()] or [""]
+    headers = [line for line in lines if options.is_header(re.split("[\t:;,|]", line))]
+    if not headers or options.header == "false":
+        if found := [each for each in "\t;|" if all(each in line for line in lines)]:
+            return found[:1]
+        headers = lines
+    return [each for each in SEPARATORS if each in re.sub('"[^"]*"', "", headers[0])] or ["\t"]
+
+
+def _with_plain_quotes(text: bytes, separator: str, options: ReadOptions) -> bytes:
+    """Where each line is a whole row of a TSV, a text may start with a mark that quotes no cell."""
+    if not options.has_free_text or separator != "\t" or b'"' not in text:
+        return text
+    counts = {line.count(b"\t") for line in text.splitlines() if line.strip()}
+    if len(counts) > 1 or counts == {0}:
+        return text
+
+    def quoted(cell: re.Match[bytes]) -> bytes:
+        is_quoted = re.fullmatch(b'"([^"]|"")*+"', cell[0])
+        return cell[0] if is_quoted else b'"' + cell[0].replace(b'"', b'""') + b'"'
+
+    return re.sub(rb'(?<![^\t\r\n]) *"[^\t\r\n]*', quoted, text)
+
+
 def _rows(path: Path, text: bytes, separator: str, with_blank: bool = False) -> Iterator[Row]:
     """Yield each row's line number and cells. An empty line is no row."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     reader = csv.reader(
         _lines(text.replace(b"::", b"\t") if separator == "::" else text),
         delimiter="\t" if separator == "::" else separator,

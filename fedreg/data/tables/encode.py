@@ -54,6 +54,8 @@ class ColumnReader:
             )
         advice, is_text = " Set missing=drop to leave such rows out.", name in self._texts
         as_text = f" If it is a class, set {adding(self._options, 'text_columns', name)}."
+        if self._options.has_free_text:  # Such a task has no text_columns.
+            as_text = " If it is a class, write all the classes as words."
         if kind != "regression":
             names, places = self._cells.distinct_ids(name)
             lower = np.char.lower(names)

@@ -1,10 +1,12 @@
 """Finding the texts, and any labels and clients, in tables, plain files, LEAF's JSON and SQLite."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
@@ -22,7 +24,7 @@ from fedreg.data.table_files import load_tables
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.encode import ColumnReader
 from fedreg.data.tables.roles import roles_of
-from fedreg.data.tables.table import Table, is_list, joined, text_of
+from fedreg.data.tables.table import Table, joined, text_of
 from fedreg.errors import InputError
 from fedreg.protocol.options import plain
 
@@ -64,8 +66,11 @@ def read_texts(options: ReadOptions, text_column: str) -> Corpus:
     (format,) = formats
     if text_column != "auto" and format != detect.SQLITE:
         raise InputError(f"text_column does nothing for {options.data}, which is no table.")
-    if options.label_column not in ("auto", None):
-        raise InputError(f"label_column does nothing for {options.data}, which is no table.")
+    for option in ("label_column", "client_column"):
+        if getattr(options, option) not in ("auto", None):
+            raise InputError(f"{option} does nothing for {options.data}, which is no table.")
+    if format == _PLAIN:
+        notes += _plain_notes(files[0])
     own, given = (
         [shard for file in each for shard in _loaded(file, format, options, text_column, notes)]
         for each in files
@@ -91,8 +96,22 @@ def _format_of(file: Shard, text_column: str, options: ReadOptions) -> str:
     if format in (detect.NPZ, detect.IDX, detect.LIBSVM):
         raise InputError(f"{file.origin} is in the format {format}, which holds no text.")
     has_columns = text_column != "auto" or options.label_column not in ("auto", None)
+    has_columns = has_columns or options.header != "auto"
     is_table = has_columns or detect.family_of(file.content) == detect.TABLES
     return _PLAIN if format == detect.TEXT and not is_table else format
+
+
+def _plain_notes(files: list[Shard]) -> list[str]:
+    """Text files are often kept in a folder for each class, as images are."""
+    folders = {
+        each.client for each in files if each.client and each.client != detect.stem_of(each.content)
+    }
+    if len(folders) < 2 or len(files) <= len(folders):
+        return []
+    return [
+        f"Warning: the folders {some(sorted(folders))} are taken for clients, whose next tokens "
+        "are predicted. If they are classes, put the texts in a table with a column label."
+    ]
 
 
 def _loaded(
@@ -102,6 +121,11 @@ def _loaded(
     if format == _PLAIN:
         with reading(path, "a text"):
             text = "\n".join(text_in(path, options.encoding, notes).splitlines())
+        if options.is_header(re.split("[\t;,|]", first := text.partition("\n")[0])):
+            notes.append(
+                f"Warning: {path} is read as one long text, though it starts with {first[:40]!r}. "
+                "If it is a table, set header=true."
+            )
         clients = np.array([file.client]) if file.client else None
         return [file._replace(content=Texts([text], None, clients))]
     if format == detect.LEAF:
@@ -122,7 +146,8 @@ def _loaded(
 
 def _leaf_text(path: Path, user: str, x: Any) -> str:
     """Sent140 has a tweet's id, date, query and user before its text."""
-    text = x[-1] if isinstance(x, list) and len(x) == _SENT140_FIELDS else x
+    is_tweet = isinstance(x, list) and len(x) == _SENT140_FIELDS and str(x[0]).isdigit()
+    text = x[-1] if is_tweet else x
     if not isinstance(text, str):
         raise InputError(f"{path}: each x of the user {user!r} must be one text, not {x!r:.60}.")
     return text
@@ -168,11 +193,16 @@ def _of_tables(
     clients = [clients_in(each, client) for each in splits]
     train.columns = {name: train.columns[name] for name in (text, label) if name}
     table = joined(origin, splits)
-    if is_list(table.columns[text].type):
-        raise InputError(f"{origin}: the column {text!r} holds lists. Give each row one text.")
+    if pa.types.is_nested(held := table.columns[text].type):
+        raise InputError(f"{origin}: the column {text!r} holds {held}. Give each row one text.")
     texts = np.array(text_of(table, text, table.columns[text]).to_pylist(), object)
     reader = ColumnReader(table, options, names)
     labels = reader.labels(label, "classification") if label else None
+    is_total = re.fullmatch(r"(?i)(grand )?(total|sum|mean|average)s?:?", texts[train.rows - 1])
+    if is_total and labels is not None and (labels == labels[train.rows - 1]).sum() == 1:
+        raise InputError(f"{table.where(train.rows - 1)} looks like a row of totals. Remove it.")
+    if len(names) == 1 and text_column == options.header == "auto" and len(text.split()) > 3:
+        raise InputError(f"{origin}: is {text[:40]!r} a heading? Set header=true or header=false.")
     used = {"the text": text, "the label": label, "the client": client}
     said = [f"{role} ({name})" for role, name in used.items() if name]
     if unused := [name for name in names if name not in used.values()]:

@@ -194,17 +194,22 @@ class WrappedModel(Model):
         return found._replace(outputs=logits, statistics=statistics)
 
 
+def fits(shape: Sequence[int], rows: int, data: DataSpec) -> bool:
+    """Return whether a network's outputs for so many rows have the shape that the data needs."""
+    each = data.input_shape if data.has_token_labels else ()
+    return tuple(shape) in ((rows, *each, data.outputs), None if data.classes else (rows,))
+
+
 def wrap(network: Network, data: DataSpec) -> WrappedModel:
     """Return a network as a model, if it gives a score for each class, or else one number."""
     if "trainable" not in network.kinds.values():
         raise InputError("The model has no trainable weights.")
     x = network.probe_inputs()
-    outputs, each = network.probe(x), data.input_shape if data.has_token_labels else ()
-    shape = tuple(getattr(outputs, "shape", ()))
-    if shape != (len(x), *each, data.outputs) and (data.classes or shape != (len(x),)):
+    outputs = network.probe(x)
+    if not fits(shape := tuple(getattr(outputs, "shape", ())), len(x), data):
         found = shape or f"a {type(outputs).__name__}"
         wanted = f"score for each of the {data.classes} classes" if data.classes else "output"
-        wanted += " at each token" if each else ""
+        wanted += " at each token" if data.has_token_labels else ""
         raise InputError(
             f"The model must give one {wanted}, but inputs of the shape {x.shape} gave {found}. "
             "Its function can take the arguments input_shape and classes."

@@ -42,11 +42,19 @@ class Shakespeare(Task):
         if self.test_data:
             raise InputError("shakespeare takes no --test-data. For your own text, use -t text.")
         path = self.data or download(URL, SHA256, "shakespeare")
-        if path.suffix.lower() != ".txt":
+        if path.suffix.lower() in (".sqlite", ".lzma", ".xz"):
             return _InAscii(data=path).read()
         dataset = _InAscii(data=_roles(path)).read()
-        note = f"The clients are the speakers in {path}, which is not TFF's data set of 715 roles."
-        return replace(dataset, notes=(note,))
+        notes = [
+            f"The clients are the speakers in {path}, which is not TFF's data set of 715 roles."
+        ]
+        labels = dataset.train.columns["y"]
+        if (share := np.mean(labels[labels >= 0] == 1)) >= 0.01:
+            notes.append(
+                f"Warning: {share:.0%} of the characters are not ASCII's, and count as one, which "
+                "flatters the scores. For such text, use -t text."
+            )
+        return replace(dataset, notes=(*notes, *(n for n in dataset.notes if n.startswith("Left"))))
 
 
 def _roles(path: Path) -> Arrays:
@@ -65,5 +73,7 @@ def _roles(path: Path) -> Arrays:
             )
         if speech:
             speeches[speaker.rstrip()[:-1]].append(speech)
+    if len(speeches) < 2:
+        raise InputError(f"{path} has under two speakers. A blank line must end each speech.")
     texts = ["\n".join(each) for each in speeches.values()]
     return Arrays({"client": list(speeches), "text": np.array(texts, object)})
