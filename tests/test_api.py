@@ -29,7 +29,7 @@ def test_bench_takes_a_task_object_and_prints_as_a_table():
     ("call", "message"),
     [
         (lambda: fedreg.get("fedav"), "Did you mean 'fedavg'"),
-        (lambda: fedreg.get("fedavg", backend="torch"), "Choose from: jax, tf"),
+        (lambda: fedreg.get("fedavg", backend="mxnet"), "Choose from: jax, tf"),
         (lambda: fedreg.get("fedavg", sever_lr=1), "Did you mean 'server_lr'"),
         (lambda: fedreg.get("fedavg", rounds=5), "fedreg.bench"),
         (lambda: fedreg.get("fedavg", alpha=1), "fedreg.task"),

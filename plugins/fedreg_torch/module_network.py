@@ -41,6 +41,7 @@ class ModuleNetwork(Network):
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
         self._original = ModuleCopy(module, self.weights, self.tied)
+        self._constants = [n for n, _ in module.named_buffers() if self.kinds.get(n) == "frozen"]
         self._own, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
         self._require_purity()
@@ -53,8 +54,15 @@ class ModuleNetwork(Network):
         with self._borrowed() as borrowed, borrowed.holding({**weights, **changing}):
             module = borrowed.in_mode(seed is not None)
             tapped = [] if tap is None else [module.get_submodule(tap)]
+            marks = {name: _mark(borrowed.current(name)) for name in self._constants}
             with _calls(tapped) as calls, self._drawing_from(seed):
                 outputs = self._outputs(module, self._put(x) if isinstance(x, np.ndarray) else x)
+            for name, mark in marks.items():
+                if _mark(borrowed.current(name)) != mark:
+                    raise InputError(
+                        f"The module changes its buffer {name} in only some steps, so it was taken "
+                        "for a constant. Write to it in every step, as with torch.where."
+                    )
             statistics = {name: borrowed.current(name) for name in changing}
         return Pass(outputs, statistics, tapped=calls[-1][1] if calls else None)
 
@@ -136,7 +144,7 @@ class ModuleNetwork(Network):
             self._outputs(module.eval(), x)
         self._draws_in_scoring = state != (state := randomness.global_state(device))
         before = {name: (each, each.clone()) for name, each in module.named_buffers()}
-        versions = {name: each._version for name, each in module.named_buffers()}
+        marks = {name: _mark(each) for name, each in module.named_buffers()}
         seed = self._put(np.zeros(2, np.int32))
         with _RefusingCheckpoints(), randomness.SeededDropout(seed) as mode, torch.no_grad():
             self._outputs(module.train(), x)
@@ -145,7 +153,7 @@ class ModuleNetwork(Network):
         changed = {
             name
             for name, now in module.named_buffers()
-            if name in before and (now._version != versions[name] or not now.equal(before[name][1]))
+            if name in before and (_mark(now) != marks[name] or not now.equal(before[name][1]))
         }
         for name in changed:
             owner, _, key = name.rpartition(".")
@@ -264,6 +272,11 @@ def _calls(modules: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
         for module in modules:
             stack.enter_context(module.register_forward_pre_hook(watch, with_kwargs=True))
         yield calls
+
+
+def _mark(tensor: Array) -> tuple[int, int]:
+    """Return what changes when a buffer is replaced or written to, even with the same values."""
+    return id(tensor), tensor._version
 
 
 def _channels_first(x: Array) -> Array:

@@ -235,9 +235,9 @@ def test_a_flax_mode_that_is_not_recognized_is_a_warning():
         def __call__(self, x, learning=False):
             return nn.Dense(3)(nn.BatchNorm(use_running_average=not learning)(x))
 
-    flag, norm = fedreg.get("fedavg", model=lambda: Net()).build(random_task([2])).notes
+    flag, norm, frozen = fedreg.get("fedavg", model=lambda: Net()).build(random_task([2])).notes
     assert "argument learning is never set" in flag
-    assert "batch norms" in norm
+    assert "batch norms" in norm and "frozen" in frozen
 
 
 @pytest.mark.slow

@@ -208,6 +208,22 @@ def test_a_module_for_sequences_with_some_common_habits():
     assert not any(state.weights[name].equal(w) for name, w in start.weights.items())
 
 
+class Seldom(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+        self.register_buffer("low", torch.zeros(()))
+
+    def forward(self, x):
+        if x.min() < self.low:
+            self.low.copy_(x.min())
+        return super().forward(x)
+
+
+def test_a_buffer_that_was_taken_for_a_constant_may_not_change():
+    with pytest.raises(fedreg.InputError, match="buffer low in only some steps"):
+        run(built(Seldom, random_task([5])))
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

@@ -92,7 +92,7 @@ def test_a_plugin_that_another_imports_first_keeps_its_parts(install_plugin, cli
     )
     install_plugin("extra", DECORATED)
     importlib.import_module("a_user")
-    assert [p["error"] for p in json.loads(cli("list", "--json").stdout)["plugins"]] == [None] * 6
+    assert [p["error"] for p in json.loads(cli("list", "--json").stdout)["plugins"]] == [None] * 7
     assert "of extra 1.0" in cli("show", "mine").stdout
     assert "of a_user 1.0" in cli("show", "too").stdout
 

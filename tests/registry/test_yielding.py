@@ -198,7 +198,7 @@ def test_a_plugins_own_torch_back_end_keeps_its_name_and_its_parts(install_plugi
     install_plugin("own_torch", source.replace('"numpy"', '"torch"'))
     known = catalog.load()
     for backend, plugins in {
-        "torch": ["own_torch", "standard"],
+        "torch": ["own_torch"] * 2,
         "torch:torch": ["torch"] * 2,
     }.items():
         found = (

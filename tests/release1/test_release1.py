@@ -91,6 +91,9 @@ def assert_as_in_release_1(case, backend, **options):
         prefix = f"{case}:"
         expected = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
     found = cases.outcome(case, backend, **options)
+    if case in cases.THIRD_PARTY:
+        # Release 1 counted their model's one frozen number in each of 12 downloads.
+        expected["counts/bytes_down"] = expected["counts/bytes_down"] - 12 * 4
     assert [k for k in found if k.startswith("weights/") and k not in expected] == []
     assert_close({name: found[name] for name in expected}, expected)
 

@@ -82,7 +82,7 @@ def test_its_python_sees_fedreg_and_the_plugins_but_no_library_beside_them(insta
     )
     alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     found = subprocess.check_output([launcher.python(print), "-S", "-c", script], env=alone)
-    assert found.split() == b"extra jax standard tf tff True True False".split()
+    assert found.split() == b"extra jax standard tf tff torch True True False".split()
 
 
 def test_only_naming_the_back_end_starts_the_set_up(cli, cache):

@@ -3,19 +3,25 @@
 So what a part prints reaches the terminal, and a debugger can read from it.
 """
 
-import _thread
 import contextlib
 import os
 import threading
 from pathlib import Path
 
 from fedreg.errors import InputError
+from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.workers.main import Command, serve
-from fedreg.harness.workers.process import WorkerProcess
+from fedreg.harness.workers.process import POLL_S, WorkerProcess
 
 
 class WorkerThread(WorkerProcess):
     """It speaks through pipes as a process does, but can't be killed."""
+
+    def poll(self, seconds: float = POLL_S) -> WorkerEvent:
+        """Quitting the debugger ends the command, as Ctrl-C does."""
+        if (event := super().poll(seconds)).kind == "quit":
+            raise KeyboardInterrupt
+        return event
 
     def stop(self) -> None:
         """Close the pipe to it, so that it ends when it next listens."""
@@ -44,16 +50,18 @@ class _Serving:
         self._status: int | None = None
 
         def run() -> None:
+            command = Command(requests, events, lambda: None)
             try:
-                with events:
-                    serve(
-                        Command(requests, events, lambda: None), scratch, data, owns_process=False
-                    )
-            except KeyboardInterrupt:  # The user has quit the debugger.
-                _thread.interrupt_main()
+                serve(command, scratch, data, owns_process=False)
+            except KeyboardInterrupt:
+                command.send("quit")
+            except SystemExit:  # The command has closed its pipe, or a part has called `exit`.
+                self._status = 0
             except BaseException:
                 self._status = 1
                 raise
+            finally:
+                events.close()
 
         threading.Thread(target=run, name="fedreg-worker", daemon=True).start()
 

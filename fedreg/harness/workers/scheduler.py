@@ -108,7 +108,7 @@ class Scheduler:
                 self.post(functools.partial(self._retry, recorder, str(lost)))
         except _Stopped:
             pass
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             self.fail(error)
         finally:
             with contextlib.suppress(WorkerLost):
