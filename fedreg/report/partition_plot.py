@@ -58,15 +58,18 @@ def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
         top.set_ylim(bottom=0.7)
         top.yaxis.set_major_formatter("{x:,.0f}")
         top.yaxis.set_minor_formatter("")
+    room = inches
     if counts is not None:
         shares = np.transpose(counts) / np.maximum(sizes, 1)
         image = bottom.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="none")
         ticks = range(len(groups) - 1, -1, -1 - len(groups) // int(2.7 * inches))
-        bottom.set_yticks(ticks, [short(groups[each], 24) for each in ticks])
+        labels = [short(groups[each], 24) for each in ticks]
+        bottom.set_yticks(ticks, labels)
+        room -= 0.06 * max(0, *(len(each) - 10 for each in labels))  # Long ones narrow the plot.
         bottom.set_ylabel("label")
         figure.colorbar(image, ax=bottom, label="share of the client's rows")
-    names = [short(each, 16) for each in ids] if count <= 5 * inches else []
-    upright = len(names) * (max(map(len, names), default=0) + 0.5) > 11 * (inches - 1)
+    names = [short(each, 16) for each in ids] if count <= 5 * room else []
+    upright = len(names) * (max(map(len, names), default=0) + 0.5) > 11 * (room - 1)
     bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
     some = f"{len(sizes)} of the " if len(sizes) < count else ""
     bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
