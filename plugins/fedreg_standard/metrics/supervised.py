@@ -3,7 +3,7 @@
 They equal scikit-learn's, which take a second to import and milliseconds for each small client.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,8 @@ class Perplexity(Metric):
     """The exponential of the mean loss of a token, where the tokens have labels."""
 
     better = "lower"
+    checked_with: ClassVar = {"vocab_size": 12, "token_labels": True, "model": "lstm", "hidden": 4}
+    """The options under which `fedreg check` has such tokens."""
 
 
 class Rmse(Metric):
