@@ -9,7 +9,8 @@ __all__ = ["leaves", "map", "unflatten"]
 
 def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `function` to matching leaves. Dicts are visited in key order; None is no leaf."""
-    if _is_leaf(type(tree)):
+    kind: type = type(tree)
+    if _is_leaf(kind):
         return function(tree, *others)
     if isinstance(tree, Mapping):
         for other in others:

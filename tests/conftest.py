@@ -1,4 +1,5 @@
 import functools
+import gc
 import hashlib
 import http.server
 import importlib.util
@@ -35,6 +36,14 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    gc.set_threshold(100_000, 20, 100)  # Three frameworks make each collection slow.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiling_quickly():
+    """Toys gain nothing from fast machine code. Workers still compile as they do for users."""
+    if jax := sys.modules.get("jax"):
+        jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -55,7 +55,16 @@ class WorkerEvent(NamedTuple):
     """What has happened in a worker since the last look."""
 
     kind: Literal[
-        "idle", "ready", "begun", "evaluation", "checkpoint", "personal", "done", "skipped", "error"
+        "idle",
+        "ready",
+        "begun",
+        "evaluation",
+        "checkpoint",
+        "personal",
+        "done",
+        "skipped",
+        "error",
+        "quit",
     ]
     fields: dict[str, Any]
     attachment: bytes | None = None

@@ -87,8 +87,8 @@ def of_table(
     if format == detect.TEXT and options.header == "false":
         _name_by_place(table, encoding)
         if options.has_free_text and (label := encoding["label"]) in table.columns:
-            found, _ = distinct(text_of(table, str(label), table.columns[str(label)]))
-            if set(found) - {"", *inputs["class_names"]}:
+            labels, _ = distinct(text_of(table, str(label), table.columns[str(label)]))
+            if set(labels) - {"", *inputs["class_names"]}:
                 raise InputError(
                     f"{origin} has no header, and its texts seem to be cut at a comma or the like. "
                     "Give it a header, or put each text in quotation marks."

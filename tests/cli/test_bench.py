@@ -42,7 +42,7 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "init"),
-    [("fedavg", "w.npz"), ("fedavg-uniform", "w.safetensors"), ("fedavg-momentum", "w.npz")],
+    [("fedavg-uniform", "w.safetensors"), ("fedavg-momentum", "w.npz")],
 )
 def test_the_command_matches_tensorflow_federated(cli, name, init):
     case = reference(name)

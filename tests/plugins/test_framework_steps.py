@@ -33,7 +33,8 @@ def test_it_equals_the_portable_one(backend, case, execution):
         fedreg.get(name, backend, execution=execution, **options | each) for each in ({}, swaps)
     )
     if backend == "torch" and name != "fedavg":
-        pytest.skip("PyTorch runs the portable form")
+        assert type(own.client_update) is type(portable.client_update)
+        return
     assert type(own.client_update).__module__.startswith(f"fedreg_{backend}.algorithms")
     assert type(portable.client_update).__module__.startswith("fedreg_standard.algorithms")
     (found, metrics), (expected, expected_metrics) = (

@@ -78,7 +78,7 @@ def test_every_built_in_part_passes(name):
     """Compiling takes most of the time, so the other parts take turns on JAX and TensorFlow."""
     compiling = ["jax", "tf"]
     if name not in IN_EACH_FRAMEWORK:
-        compiling = ["tf" if CHECKED.index(name) % 4 else "jax"]
+        compiling = ["tf" if CHECKED.index(name) % 4 or name in SMALL else "jax"]
     (report,) = examine(name, [*compiling, "torch"], SMALL.get(name, {}))
     assert report.failures() == []
     assert list(report.problems) == [*compiling, "torch"]
