@@ -32,7 +32,7 @@ def command():
     return ["bench", *flags.split(), "--set", "model=linear", "--data", str(small_npz())]
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_print_shows_real_values_from_this_process_every_time(cli, command, backend):
     for _ in range(2):
         done = cli(*command, "-b", backend)
@@ -42,7 +42,7 @@ def test_print_shows_real_values_from_this_process_every_time(cli, command, back
     assert "it ran uncompiled" in done.stdout
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 @pytest.mark.parametrize("name", ["fedavg-momentum", "reconstruction"])
 def test_the_result_is_that_of_compiled_code(backend, name):
     assert_matches(name, backend, execution="eager")

@@ -16,7 +16,7 @@ from fedreg.simulation import checkpoint
 from tests.engine.test_vectorized import assert_as_sequential, build
 from tests.toys import Row, SendRow, assert_close, holding, random_task, run, toy
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 WIDE = random_task([3, 9, 4, 6, 2, 7, 5, 4, 8, 3], shape=(400,), classes=10)
 MODEL_BYTES = 4 * 401 * 10

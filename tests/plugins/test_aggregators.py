@@ -9,7 +9,7 @@ from pytest import approx
 import fedreg
 from tests.toys import aggregate_of, run, sending
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 HUGE = 3e38
 

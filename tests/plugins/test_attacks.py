@@ -17,7 +17,7 @@ from tests.toys import (
     task_of,
 )
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 def attacked(backend, honest, bad, **options):

@@ -16,7 +16,7 @@ from tests.toys import (
     task_of,
 )
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 @pytest.mark.slow_except("tf-.*-lanes")

@@ -7,7 +7,7 @@ import fedreg
 from fedreg.protocol import Model
 from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 @pytest.mark.slow_except("lanes")

@@ -12,7 +12,7 @@ from fedreg.simulation import checkpoint
 from fedreg_standard import LocalSGD
 from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 TASK = random_task([5, 9, 3])
 

@@ -11,7 +11,7 @@ from fedreg_standard.optimizers import Adam
 from fedreg_standard.tasks.generation import Generative
 from tests.toys import assert_close, reference, run
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 SMALL = {"noise_size": 3, "generator_hidden": 5, "discriminator_hidden": 5, "leak": 0}
 

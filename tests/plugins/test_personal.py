@@ -11,7 +11,7 @@ from tests.toys import assert_close, assert_matches, examples, random_task, run,
 REFERENCES = ["ditto", "fedper", "fedrep", "moon", "feddyn", "fedavg-finetune"]
 
 
-@pytest.mark.slow_except("tf-.*-lanes|jax-fedavg-finetune-vectorized")
+@pytest.mark.slow_except("torch-.*-lanes|tf-ditto-lanes|jax-fedavg-finetune-vectorized")
 @pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
 @pytest.mark.parametrize("name", REFERENCES)
 def test_the_weights_and_each_clients_test_loss_match_the_reference(name, execution, backend):
@@ -48,7 +48,7 @@ def products(process, state):
 # One step takes a's body and head to 1.4 and 2.2, and b's to 0.6 and 1.8.
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_in_local_only_nothing_is_sent(backend):
     process = by_hand("local-only", backend)
     state, metrics = run(process)
@@ -56,7 +56,7 @@ def test_in_local_only_nothing_is_sent(backend):
     assert products(process, state) == approx([1.4 * 2.2, 0.6 * 1.8])
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_lg_fedavg_averages_the_head_alone(backend):
     process = by_hand("lg-fedavg", backend)
     state, metrics = run(process)
@@ -65,7 +65,7 @@ def test_lg_fedavg_averages_the_head_alone(backend):
     assert (products(process, state), metrics["bytes_up"]) == (approx([1.4 * head, 0.6 * head]), 8)
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_fedbabu_trains_the_body_and_then_finetunes_both(backend):
     process = by_hand("fedbabu", backend, finetune_epochs=1, finetune_lr=0.01)
     state, metrics = run(process)
@@ -77,14 +77,14 @@ def test_fedbabu_trains_the_body_and_then_finetunes_both(backend):
     assert process.evaluate(state)["global_loss"] == approx((2 * body) ** 2 / 2)
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_feddyn_takes_the_mean_drift_over_all_clients_and_not_over_the_cohort(backend):
     process = by_hand("feddyn", backend)
     state, _ = process.next(process.initialize(), ["a"])
     assert_close(state.weights, {"body/w": 1.4 + 0.4 / 2, "head/w": 2.2 + 0.2 / 2})
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_a_client_that_never_trained_has_the_initial_weights_and_is_counted(backend):
     process = by_hand("fedper", backend)
     state, _ = process.next(process.initialize(), ["a"])
@@ -100,7 +100,7 @@ ONE_UNIT = {
 }
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_fedbn_keeps_each_clients_own_statistics(backend):
     rows = examples([1, 3, 10, 30], [0, 1, 0, 1], [*"aabb"])
     options = {"hidden": 1, "batch_norm": True, "client_lr": 0, "init": ONE_UNIT}
@@ -116,7 +116,7 @@ def test_fedbn_keeps_each_clients_own_statistics(backend):
         assert process.evaluate_clients(state)[id]["loss"] == approx(loss, rel=1e-5)
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 @pytest.mark.parametrize(("options", "mean"), [({}, 0.2), ({"drop_last": False}, 0.18 + 10)])
 def test_fedbn_leaves_out_a_tiny_last_batch_or_warns_of_it(backend, options, mean):
     rows = examples([1, 3, 1, 3, 100], [0, 1, 0, 1, 0], [*"aaaaa"])
@@ -154,7 +154,7 @@ def test_local_names_another_head_and_a_note_says_what_a_group_stands_for():
     assert "is the whole model, so every client trains alone" in built(model="linear").notes[0]
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_moon_stays_finite_where_all_features_are_zero(backend):
     init = {"dense0/kernel": np.zeros((4, 2)), "dense0/bias": -np.ones(2)}
     init |= {"dense1/kernel": np.ones((2, 3)), "dense1/bias": np.zeros(3)}
@@ -163,7 +163,7 @@ def test_moon_stays_finite_where_all_features_are_zero(backend):
     assert (metrics["updates"], metrics["dropped"]) == (2, 0)
 
 
-@pytest.mark.slow_on("jax")
+@pytest.mark.slow_on("jax", "tf")
 def test_local_only_runs_under_an_aggregator_that_compares_updates(backend):
     process = fedreg.get("local-only", backend, model="linear", aggregator="krum")
     assert run(process.build(random_task([2] * 6)))[1]["updates"] == 6

@@ -6,7 +6,7 @@ from fedreg.protocol import CohortAggregator, Combined, StreamingAggregator
 from fedreg_standard.models.factorization import MatrixFactorization
 from tests.toys import assert_close, assert_matches, rated, ratings_task, run
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 ONES = {"factors": 1, "local_init": "zeros", "shuffle": False, "batch_size": 1, "recon_epochs": 1}
 ONES |= {"eval_batch_size": 1, "recon_lr": 0.25, "init": {"items/embedding": np.ones((4, 1))}}

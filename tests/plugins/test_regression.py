@@ -4,7 +4,7 @@ import pytest
 import fedreg
 from tests.toys import run
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 def test_a_linear_model_reaches_least_squares_in_the_labels_own_units(backend):

@@ -7,7 +7,7 @@ import fedreg
 from fedreg.protocol import Schedule
 from tests.toys import Quadratic, holding, random_task, run, toy
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 @pytest.mark.parametrize(

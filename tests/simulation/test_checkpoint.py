@@ -11,7 +11,7 @@ from fedreg import tree
 from fedreg.simulation import checkpoint
 from tests.toys import random_task, rated, ratings_task, run
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 FILE = Path("checkpoint")
 

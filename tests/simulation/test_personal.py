@@ -10,7 +10,7 @@ from fedreg.protocol import DataSpec, Metric, Model, StreamingAggregator
 from fedreg_standard import LocalSGD
 from tests.toys import Quadratic, examples, random_task, rated, ratings_task, run, task_of
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 SIGN = {"dense0/kernel": [[-1, 1]], "dense0/bias": [0, 0]}
 """A linear model that predicts class 1 for a positive number."""
 

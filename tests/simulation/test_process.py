@@ -4,7 +4,7 @@ import pytest
 import fedreg
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
-pytestmark = pytest.mark.slow_on("jax")
+pytestmark = pytest.mark.slow_on("jax", "tf")
 
 ALWAYS_CLASS_0 = {"dense0/kernel": [[0, 0]], "dense0/bias": [1, 0]}
 
