@@ -37,6 +37,8 @@ class EagerEngine(LaneEngine):
 
         def end(own: Shared, carry: Tree, inputs: ClientInputs, total: Sum) -> tuple[Sum, Report]:
             usable, term, report = client.end(own, carry, inputs)
+            if self.backend.device == "cpu" and usable:  # A GPU would have to be waited for.
+                usable = True
             return client.add(total, usable, term, inputs), report
 
         def stacked(*each: Array) -> Array:

@@ -158,15 +158,18 @@ class ClientProgram:
             return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight))
 
     def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
-        """Add one client's term to a running sum, if it is usable."""
+        """Add one client's term to a running sum, if it is usable. A plain True saves a pass."""
         xp, tensors = self._ctx.xp, {}
         for name, value in term.tensors.items():
-            # Selected, since NaN times a weight of 0 is still NaN.
-            value = xp.where(usable, term.weight * value, 0.0)
+            value = term.weight * value
+            if usable is not True:  # Selected, since NaN times a weight of 0 is still NaN.
+                value = xp.where(usable, value, 0.0)
             if self._sums_rows and name in self._tables.columns:
                 tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
             else:
                 tensors[name] = total.tensors[name] + value
+        if usable is True:
+            return Sum(tensors, total.weight + term.weight, total.updates + 1)
         weight = total.weight + xp.where(usable, term.weight, 0.0)
         return Sum(tensors, weight, total.updates + xp.astype(usable, xp.float32))
 

@@ -39,8 +39,10 @@ def as_arrays(xp: Any, values: Tree) -> Tree:
 
 
 def all_finite(xp: Any, values: Tree) -> Array:
-    """Return whether no leaf holds a NaN or an infinity."""
+    """Return whether no leaf holds a NaN or an infinity. An `xp` may have a faster way."""
     floats = [leaf for leaf in tree.leaves(values) if spec_of(leaf).dtype.kind not in "biu"]
+    if floats and hasattr(xp, "_all_finite"):
+        return xp._all_finite(floats)
     return xp.all(xp.stack([xp.asarray(True), *(xp.all(xp.isfinite(leaf)) for leaf in floats)]))
 
 
