@@ -47,7 +47,10 @@ class Registered:
         try:
             target = pkgutil.resolve_name(target) if isinstance(target, str) else target
         except Exception as error:
-            raise InputError(f"Can't import {self}: {type(error).__name__}: {error}") from error
+            problem = f"Can't import {self}: {type(error).__name__}: {error}"
+            if install := getattr(self.entry, "install", None):
+                problem += f" (to get libraries that fit it: {install})"
+            raise InputError(problem) from error
         if not isinstance(target, type) or not issubclass(target, bases()[self.kind]):
             names = " or ".join(base.__name__ for base in bases()[self.kind])
             raise InputError(f"Can't use {self}: it must be a subclass of {names}.")

@@ -7,7 +7,8 @@ from fedreg_standard.framework_parts import CLIENT_UPDATES, MODELS, SERVER_UPDAT
 @hookimpl
 def fedreg_backends() -> list[BackendEntry]:
     target = "fedreg_tf.backend:TensorFlowBackend"
-    return [BackendEntry("tf", target, requires=("tensorflow",), install="pip install tensorflow")]
+    install = 'pip install tensorflow "numpy<2.6"'  # As in the extra `tf`.
+    return [BackendEntry("tf", target, requires=("tensorflow",), install=install)]
 
 
 @hookimpl

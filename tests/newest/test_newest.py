@@ -67,7 +67,7 @@ def test_the_four_algorithms_agree_on_both_back_ends():
     assert "<svg" in next(Path("fedreg-results/figures").glob("*.svg")).read_text()
 
 
-def test_a_private_convolutional_run_is_vectorized():
+def test_a_private_convolutional_run_is_vectorized_on_both_back_ends():
     options = {"model": "cnn", "aggregator": "dp", "execution": "vectorized", "rounds": 1}
     runs = ok_runs("fedavg", ["jax", "tf"], **options)
     assert [run["runtime"]["execution"] for run in runs] == ["vectorized"] * 2

@@ -4,6 +4,7 @@ import json
 import pytest
 
 import fedreg
+from fedreg.registry import catalog
 from tests.toys import small_npz
 
 AGGREGATOR = """
@@ -113,3 +114,12 @@ os.environ["JAX_THREEFRY_PARTITIONABLE"] = "0"
     install_plugin("other", DECORATED.replace("'mine'", "'other'"))
     runs = fedreg.bench("fedavg", "jax", aggregator=["mine", "other", "mean"], **options).runs
     assert [run["metrics"] == before["metrics"] for run in runs] == [False, True, True]
+
+
+def test_a_back_end_that_fails_to_import_says_how_to_install_it(install_plugin):
+    entry = "fedreg.BackendEntry('odd', 'no_such:Backend', install='pip install odd')"
+    install_plugin(
+        "odd", f"import fedreg\n@fedreg.hookimpl\ndef fedreg_backends(): return [{entry}]"
+    )
+    with pytest.raises(fedreg.InputError, match=r"No module named 'no_such'.*: pip install odd"):
+        catalog.load().find("backend", "odd").load()

@@ -110,10 +110,8 @@ def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> No
         except NotOnBackend as error:
             command.send("skipped", cause=str(error))
         except Exception as error:
-            if (
-                any(isinstance(each, bdb.BdbQuit) for each in (error, error.__cause__))
-                and not owns_process
-            ):
+            quits = (bdb.BdbQuit, SystemExit)  # From Python 3.14 on, pdb raises the second.
+            if not owns_process and any(isinstance(e, quits) for e in (error, error.__cause__)):
                 raise KeyboardInterrupt from None
             if isinstance(error, OSError) and error.filename == str(scratch / ATTACHMENT):
                 command.send("error", unwritable=[error.errno, error.strerror, error.filename])
