@@ -79,6 +79,7 @@ class Command:
 def main(scratch: Path, data: Path) -> None:
     """Serve in a process of its own. The pipes are moved off standard input and output."""
     faulthandler.enable()
+    gc.disable()  # Until the framework is imported. Collecting takes a third of TensorFlow's start.
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     events = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -100,6 +101,7 @@ def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> No
         return
     if owns_process:
         gc.freeze()  # The framework's objects stay, so collecting after a run needn't visit them.
+        gc.enable()
     command.send("ready", device=backend.device)
     while True:
         request: RunRequest = command.receive()
