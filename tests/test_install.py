@@ -20,38 +20,34 @@ def call(*command, **keywords):
 
 
 @pytest.mark.install
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_bench_runs_on_jax(source, tmp_path):
+def test_bench_runs_on_jax_from_a_wheel_and_from_git(tmp_path):
     copy = tmp_path / "checkout"
     for name in ("fedreg", "plugins"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, copy)
-    if source == "wheel":
-        call(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        git = ("git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
-        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
-            call(*git, *step)
-        requirement = f"git+{copy.as_uri()}"
+    git = ("git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        call(*git, *step)
+    call(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
+    (wheel,) = tmp_path.glob("*.whl")
     venv.create(tmp_path / "env", with_pip=True)
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    call(scripts / "python", "-m", "pip", "install", requirement)
-    shutil.rmtree(copy)
 
-    fewer = ["-a", "fedavg"] if source == "git" else []
-    done = call(scripts / "fedreg", "bench", *fewer, cwd=tmp_path)
+    call(scripts / "python", "-m", "pip", "install", f"git+{copy.as_uri()}")
+    shutil.rmtree(copy)
+    assert "fedavg" in call(scripts / "fedreg", "list", cwd=tmp_path).stdout
+    call(scripts / "pip", "uninstall", "--yes", "fedreg")
+    call(scripts / "pip", "install", wheel)
+
+    done = call(scripts / "fedreg", "bench", cwd=tmp_path)
     runs = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
-    assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * (
-        1 if fewer else 4
-    )
+    assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * 4
     assert runs[0]["metrics"]["accuracy"] >= 0.95
     assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
     absent = "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'tensorflow']))"
     call(scripts / "python", "-c", absent)
-    if source == "wheel":
-        install_test_and_bench_plugins(scripts, tmp_path)
+    install_test_and_bench_plugins(scripts, tmp_path)
     shutil.rmtree(tmp_path / "env")
 
 

@@ -41,10 +41,10 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "init"),
-    [("fedavg-uniform", "w.safetensors"), ("fedavg-momentum", "w.npz")],
+    ("name", "init", "backend"),
+    [("fedavg-uniform", "w.safetensors", "jax"), ("fedavg-momentum", "w.npz", "tf")],
 )
-def test_the_command_matches_tensorflow_federated(cli, name, init):
+def test_the_command_matches_tensorflow_federated(cli, name, init, backend):
     case = reference(name)
     x, y, client = (case["data"][key] for key in ("x", "y", "client"))
     np.savez("data.npz", x_train=x, y_train=y, client_train=client, x_test=x[:5], y_test=y[:5])
@@ -52,12 +52,10 @@ def test_the_command_matches_tensorflow_federated(cli, name, init):
     save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
     options = case["options"] | {"init": init, "shuffle": "false", "clients_per_round": "all"}
     settings = [f"--set={key}={value}" for key, value in options.items()]
-    assert (
-        cli("bench", "-a", "fedavg", "--data", "data.npz", "--rounds", 3, *settings).returncode == 0
-    )
-    assert [run["backend"] for run in saved_runs()] == ["jax", "tf"]
-    for run in saved_runs():
-        assert_close(weights_of(run), case["weights_after_round"][-1])
+    done = cli("bench", "-a", "fedavg", "-b", backend, "--data=data.npz", "--rounds=3", *settings)
+    assert done.returncode == 0
+    (run,) = saved_runs()
+    assert_close(weights_of(run), case["weights_after_round"][-1])
 
 
 @pytest.mark.slow

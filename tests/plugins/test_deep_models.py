@@ -91,6 +91,7 @@ def test_resnet8(backend, execution):
 
 
 @pytest.mark.slow
+@pytest.mark.not_on("jax")  # It has only resnet8's layers, and takes long to compile.
 def test_resnet18(backend):
     task = random_task([2], shape=(8, 8, 3))
     process = fedreg.get("fedavg", backend, model="resnet18").build(task)

@@ -67,6 +67,7 @@ BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
 IN_EACH_FRAMEWORK = {"fedavg", "flars", "reconstruction", "gan", "mlp", "lstm"}
+ON_JAX = {"scaffold", "krum", "alie", "crop", "auroc"}
 # resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
 CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
 SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}
@@ -75,10 +76,8 @@ SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer"
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKED)
 def test_every_built_in_part_passes(name):
-    """Compiling takes most of the time, so the other parts take turns on JAX and TensorFlow."""
-    compiling = ["jax", "tf"]
-    if name not in IN_EACH_FRAMEWORK:
-        compiling = ["tf" if CHECKED.index(name) % 4 or name in SMALL else "jax"]
+    """JAX takes longest to compile, so it checks a sample of the portable parts."""
+    compiling = ["jax", "tf"] if name in IN_EACH_FRAMEWORK else ["jax" if name in ON_JAX else "tf"]
     (report,) = examine(name, [*compiling, "torch"], SMALL.get(name, {}))
     assert report.failures() == []
     assert list(report.problems) == [*compiling, "torch"]

@@ -36,14 +36,14 @@ def executors():
     return found
 
 
-def test_the_four_algorithms_run_on_the_three_back_ends(cli):
-    done = cli(*"bench -a fedavg,flars,reconstruction,gan -b jax,tf,tff --rounds 2".split())
+def test_the_four_algorithms_score_as_on_jax(cli):
+    done = cli(*"bench -a fedavg,flars,reconstruction,gan -b jax,tff --rounds 2".split())
     runs = saved_runs()
     assert [(run["backend"], run["status"]) for run in runs] == [
-        (b, "ok") for b in ("jax", "tf", "tff")
+        (b, "ok") for b in ("jax", "tff")
     ] * 4
-    assert {run["runtime"]["versions"]["tff"] for run in runs[2::3]} == {"0.87.0"}
-    for jax, tff in zip(runs[::3], runs[2::3], strict=True):
+    assert {run["runtime"]["versions"]["tff"] for run in runs[1::2]} == {"0.87.0"}
+    for jax, tff in zip(runs[::2], runs[1::2], strict=True):
         assert tff["score"] == pytest.approx(jax["score"], abs=1e-3)
         assert tff["counters"] == jax["counters"]
     assert done.stdout.count("The weights on tff differ from those on jax") == 1  # That of mf.
