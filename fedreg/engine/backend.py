@@ -111,6 +111,11 @@ class Backend(ABC):
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         """Return `table` with `values[i]` added to its row `rows[i]`. Rows may repeat."""
 
+    def all_finite(self, arrays: Sequence[Array]) -> Array:
+        """Return whether one or more arrays of floats are all free of NaN and infinity."""
+        xp = self.xp
+        return xp.all(xp.stack([xp.all(xp.isfinite(each)) for each in arrays]))
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.
 

@@ -73,10 +73,6 @@ class Namespace:
         x = self.asarray(x)  # PyTorch's own takes twice as many passes.
         return x.abs() < math.inf if x.is_floating_point() else x.isfinite()
 
-    def _all_finite(self, arrays: Sequence[Array]) -> Array:
-        """Only a finite number times 0 is 0. Comparing each would take seven times as long."""
-        return torch.stack([(self.asarray(each) * 0).sum() for each in arrays]).sum() == 0
-
     def where(self, condition: Array, one: Any, other: Any) -> Array:
         one, other = (x if isinstance(x, int | float) else self.asarray(x) for x in (one, other))
         return _narrowed(torch.where(self.astype(condition, torch.bool), one, other))

@@ -65,7 +65,8 @@ class Collusion:
     def _forge(self, attackers: int, round: Array, honest: Cohort) -> tuple[Tensors, Array]:
         xp = self._backend.xp
         forged = self._program.client.attack.forge(attackers, round, honest)
-        return {k: xp.expand_dims(v, axis=0) for k, v in forged.items()}, all_finite(xp, forged)
+        is_finite = all_finite(self._backend, forged)
+        return {k: xp.expand_dims(v, axis=0) for k, v in forged.items()}, is_finite
 
     def _zero(self) -> Tree:
         program, xp = self._program, self._backend.xp

@@ -135,7 +135,7 @@ class ClientProgram:
             whole, weight = stage(shared, inputs, whole, weight)
             update = whole
         # Without such a stage, only the client's own rows of a table need looking at.
-        valid = xp.logical_and(all_finite(xp, (update, weight, state)), weight >= 0)
+        valid = xp.logical_and(all_finite(self._backend, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
         unusable = xp.where(valid, float(Status.EMPTY), float(Status.DROPPED))
         status = xp.astype(xp.where(usable, float(Status.USABLE), unusable), xp.float32)
@@ -159,19 +159,18 @@ class ClientProgram:
 
     def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
         """Add one client's term to a running sum, if it is usable. A plain True saves a pass."""
-        xp, tensors = self._ctx.xp, {}
+
+        def kept(value: Array) -> Array:  # Selected, since NaN times a weight of 0 is still NaN.
+            return value if usable is True else self._ctx.xp.where(usable, value, 0.0)
+
+        tensors = {}
         for name, value in term.tensors.items():
-            value = term.weight * value
-            if usable is not True:  # Selected, since NaN times a weight of 0 is still NaN.
-                value = xp.where(usable, value, 0.0)
+            value = kept(term.weight * value)
             if self._sums_rows and name in self._tables.columns:
                 tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
             else:
                 tensors[name] = total.tensors[name] + value
-        if usable is True:
-            return Sum(tensors, total.weight + term.weight, total.updates + 1)
-        weight = total.weight + xp.where(usable, term.weight, 0.0)
-        return Sum(tensors, weight, total.updates + xp.astype(usable, xp.float32))
+        return Sum(tensors, total.weight + kept(term.weight), total.updates + kept(term.updates))
 
     def add_all(self, total: Sum, usable: Array, terms: Sum, inputs: ClientInputs) -> Sum:
         """As `add`, for the stacked terms and inputs of several clients."""

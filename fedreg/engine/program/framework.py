@@ -1,6 +1,6 @@
 """The few operations of a back end that a program needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from fedreg.protocol import Array, Noise, Tree
@@ -15,6 +15,8 @@ class Framework(Protocol):
     def put(self, arrays: Tree) -> Tree: ...
 
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array: ...
+
+    def all_finite(self, arrays: Sequence[Array]) -> Array: ...
 
     def draw_noise(self, noise: Noise, key: Array) -> Array: ...
 

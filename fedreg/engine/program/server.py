@@ -58,7 +58,7 @@ class ServerProgram:
     def __init__(
         self, backend: Framework, ctx: Context, parts: Parts, update: Mapping[str, ArraySpec]
     ) -> None:
-        self._ctx, self._parts, self._update = ctx, parts, update
+        self._backend, self._ctx, self._parts, self._update = backend, ctx, parts, update
         aggregator = parts.aggregator
         self.runs_when_empty = bool(
             isinstance(aggregator, StreamingAggregator) and aggregator.runs_when_empty
@@ -84,7 +84,9 @@ class ServerProgram:
             change = ctx.xp.round(change) if is_counter else change
             weights[name] = weights[name] + ctx.xp.astype(change, weights[name].dtype)
         state = ServerState(weights, state.server, combined.state)
-        proposal = Proposal(state, all_finite(ctx.xp, combined.update), dict(combined.metrics))
+        proposal = Proposal(
+            state, all_finite(self._backend, combined.update), dict(combined.metrics)
+        )
         aggregate = Aggregate(ctx.select(delta, "trainable"), extras, self._count(received))
         with self._parts.blame("server_update", "apply"):
             output = self._parts.server_update.apply(ctx, dict(weights), state.server, aggregate)
@@ -102,7 +104,7 @@ class ServerProgram:
         """Return whether all of a proposal is finite."""
         xp = self._ctx.xp
         return xp.logical_and(
-            proposal.aggregate_is_finite, all_finite(xp, self.changing(proposal.state))
+            proposal.aggregate_is_finite, all_finite(self._backend, self.changing(proposal.state))
         )
 
     def unfrozen(self, weights: Tensors) -> Tensors:

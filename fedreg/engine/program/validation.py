@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedreg import tree
+from fedreg.engine.program.framework import Framework
 from fedreg.protocol import Array, ArraySpec, Tree
 
 
@@ -38,12 +39,10 @@ def as_arrays(xp: Any, values: Tree) -> Tree:
     return tree.map(firm, values)
 
 
-def all_finite(xp: Any, values: Tree) -> Array:
-    """Return whether no leaf holds a NaN or an infinity. An `xp` may have a faster way."""
+def all_finite(backend: Framework, values: Tree) -> Array:
+    """Return whether no leaf holds a NaN or an infinity."""
     floats = [leaf for leaf in tree.leaves(values) if spec_of(leaf).dtype.kind not in "biu"]
-    if floats and hasattr(xp, "_all_finite"):
-        return xp._all_finite(floats)
-    return xp.all(xp.stack([xp.asarray(True), *(xp.all(xp.isfinite(leaf)) for leaf in floats)]))
+    return backend.all_finite(floats) if floats else backend.xp.asarray(True)
 
 
 def require_like(what: str, expected: Tree, found: Tree) -> None:
