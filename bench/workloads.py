@@ -11,7 +11,7 @@ import numpy as np
 
 import fedreg
 from fedreg.protocol import Dataset, Examples
-from fedreg.simulation.sampling import sample_cohort
+from fedreg.streams import Purpose, Streams
 
 CLIENTS = 600
 FEDAVG = {"batch_size": 20, "epochs": 1, "client_lr": 0.05}
@@ -145,4 +145,5 @@ def cohorts(case):
     with np.load(case["data"]) as file:
         population, size = file["clients"].max() + 1, case["options"]["clients_per_round"]
     for round in itertools.count(1):
-        yield sample_cohort(0, round, population, size, poisson=False).tolist()
+        rng = Streams(0).at(Purpose.COHORT, round)
+        yield sorted(rng.choice(population, size, replace=False).tolist())

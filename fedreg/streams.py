@@ -28,6 +28,9 @@ class Purpose(enum.IntEnum):
     OWN_HOLDOUT = 17
     TEST_DEAL = 18
     STAGE_NOISE = 19
+    DEVICES = 20
+    UPDATE_STAGE_NOISE = 21
+    ARRIVAL_NOISE = 22
 
 
 class Streams:
@@ -37,8 +40,9 @@ class Streams:
     times cheaper than seeding a new generator, which a round would do for every client.
     """
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, seed: int, turn: int = 0) -> None:
+        """A client that trains again within an asynchronous round does so in a later `turn`."""
+        self._seed, self._turn = seed, turn
         self._bits = np.random.Philox(0)
         # Tuples are read several times faster than the arrays that NumPy gives.
         self._state: Any = {**self._bits.state, "buffer": (0, 0, 0, 0)}
@@ -46,6 +50,7 @@ class Streams:
 
     def at(self, purpose: Purpose, round: int = 0, client: int = 0) -> np.random.Generator:
         """Return a generator at the start of a stream. It is valid until the next call."""
-        self._state["state"] = {"key": (self._seed, purpose), "counter": (0, 0, round, client)}
+        counter = 0, self._turn, round, client
+        self._state["state"] = {"key": (self._seed, purpose), "counter": counter}
         self._bits.state = self._state
         return self._generator

@@ -53,7 +53,7 @@ def run(cohorts):
 
 
 def result():
-    planned = (process._simulation.plan(1 + before, None)[0] for before in range(len(ran)))
+    planned = (process._simulation.schedule.plan_ahead(1 + n).plan for n in range(len(ran)))
     assert [[int(process.client_ids[c]) for c in plan.clients] for plan in planned] == ran
     return process.evaluate(state).get("accuracy", metrics[-1]["train_loss"])
 

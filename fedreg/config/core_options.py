@@ -1,9 +1,9 @@
 """The options that belong to fedreg itself, and to no plugin's part."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fedreg.config.settings import OptionId
 from fedreg.errors import InputError
@@ -28,13 +28,41 @@ class RunOptions(Part):
         None, "balanced makes a client's classes count alike in its training loss.", yields=True
     )
     clients_per_round: int | Literal["all"] = option(
-        10, "Clients in each round; the expected number under Poisson sampling.", at_least=1
-    )
-    sampling: Literal["fixed", "poisson"] = option(
-        "fixed", "A cohort of one size, or each client on its own with the same chance."
+        10,
+        "Clients in each round. It is the expected number under Poisson sampling, and the number "
+        "at work in asynchronous rounds.",
+        at_least=1,
     )
     client_dropout: float = option(
         0.0, "The chance that a client of the cohort never answers.", at_least=0, at_most=1
+    )
+    devices: Literal["lognormal"] | Path | None = option(
+        None,
+        "The clients' speeds, which start the simulated clock. They are drawn, or read from a CSV "
+        "with the columns client, seconds_per_example and, if you like, up_mbps and down_mbps.",
+        yields=True,
+    )
+    seconds_per_example: float = option(
+        0.01, "The median device's time to process one example.", above=0, at_most=1e6, yields=True
+    )
+    up_mbps: float | None = option(
+        5.0,
+        "The median device's upload rate; with none it takes no time.",
+        at_least=1e-6,
+        yields=True,
+    )
+    down_mbps: float | None = option(
+        20.0, "The median device's download rate, likewise.", at_least=1e-6, yields=True
+    )
+    device_sigma: float = option(
+        1.0,
+        "The standard deviation of the logarithms of the devices' speeds and rates.",
+        at_least=0,
+        at_most=10,
+        yields=True,
+    )
+    deadline: float | None = option(
+        None, "Simulated seconds after which a client counts as absent.", above=0, yields=True
     )
     shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
     drop_last: bool = option(
@@ -76,9 +104,7 @@ class BenchOptions(Part):
         "exact", "Which saved runs to reuse or continue. any-code ignores changes to the code."
     )
     score: str = option("last", "The evaluation that counts: last, best, or last:K for a mean.")
-    target: float | None = option(
-        None, "A score: report the rounds, seconds and bytes to reach it."
-    )
+    target: float | None = option(None, "A score: report the rounds, time and bytes to reach it.")
     baseline: str | None = option(
         None, "The label, algorithm or aggregator to compare with; none means the first."
     )
@@ -96,6 +122,8 @@ class BenchOptions(Part):
             )
 
 
+DRAWN_DEVICES = ("seconds_per_example", "up_mbps", "down_mbps", "device_sigma")
+"""The options of `devices=lognormal`."""
 CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
 """Every run has these beside its parts, as if they were two more roles."""
 WITH_A_FLAG = {
@@ -104,11 +132,27 @@ WITH_A_FLAG = {
     "test_data": OptionId("task", "test_data"),
 }
 """The bare names that stay fedreg's even if a part has such an option, so that their flags work."""
-PARTITION_OPTIONS = {
-    "alpha": ("auto", "capped-dirichlet", "dirichlet"),
-    "shards_per_client": ("shards",),
+
+
+class Condition(NamedTuple):
+    """What another option of the same part must be, for an option to have any effect."""
+
+    decider: str
+    holds: Callable[[Any], bool]
+    example: str
+
+
+_DRAWN = Condition("devices", lambda value: value == "lognormal", "lognormal")
+CONDITIONS = {
+    OptionId("task", "alpha"): Condition(
+        "partition", lambda value: value in ("auto", "capped-dirichlet", "dirichlet"), "dirichlet"
+    ),
+    OptionId("task", "shards_per_client"): Condition(
+        "partition", lambda value: value == "shards", "shards"
+    ),
+    OptionId("run", "deadline"): Condition("devices", bool, "lognormal, or a file of devices"),
+    **{OptionId("run", name): _DRAWN for name in DRAWN_DEVICES},
 }
-"""The options of a task that only some partitions use."""
 
 
 def require_device(device: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fedreg.config import defaults
-from fedreg.config.core_options import CORE, PARTITION_OPTIONS, WITH_A_FLAG
+from fedreg.config.core_options import CONDITIONS, CORE, WITH_A_FLAG
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import OptionId, Setting, parse_settings
 from fedreg.config.suggestions import require_known_default
@@ -73,7 +73,10 @@ def resolve(
     config = RunConfig(recipe.name, backend or "", {}, recipe.mirrors, usual_metrics=usual)
     free = [each for each in users if each.key not in taken or is_reserved("role", each.key)]
     for role in swappable().values():
-        if part := _choose(catalog, config, role, task, [*general, *special, *free]):
+        preset = [*general, *special]
+        if not is_reserved("role", role.name):  # An aggregator may choose these, as dp its sampler.
+            preset = _weakest_first(config, recipe, general, special)
+        if part := _choose(catalog, config, role, task, [*preset, *free]):
             config = config.with_part(role.name, part)
     config = _with_implied_evaluation(catalog, config, task, [*general, *special], free)
     config = config.with_part("run", PartConfig("run", CORE["run"]))
@@ -85,14 +88,9 @@ def resolve(
         each for each in users if each.key in free_keys or _has_older_option(config, each.name)
     ]
 
-    # An algorithm's defaults were chosen with its own aggregator in mind, but with no other.
-    of_aggregator = defaults.of_aggregator(config, recipe)
-    if config.parts["aggregator"].name == recipe.aggregator:
-        weakest_first = [*general, *of_aggregator, *special]
-    else:
-        weakest_first = [*general, *special, *of_aggregator]
+    preset = _weakest_first(config, recipe, general, special)
     is_swapped = any(_role_set_by(config, each) for each in users)
-    config = _with_defaults(catalog, config, task, weakest_first, is_swapped)
+    config = _with_defaults(catalog, config, task, preset, is_swapped)
     config, fitting, winners = _with_users(config, users)
     config = _with_followers(config)
 
@@ -142,6 +140,16 @@ def plugins_options(catalog: Catalog, recipe: Recipe, settings: Sequence[Setting
     return names
 
 
+def _weakest_first(
+    config: RunConfig, recipe: Recipe, general: Sequence[Setting], special: Sequence[Setting]
+) -> list[Setting]:
+    """An algorithm's defaults were chosen with its own aggregator in mind, but with no other."""
+    of_aggregator = defaults.of_aggregator(config, recipe)
+    if config.parts["aggregator"].name == recipe.aggregator:
+        return [*general, *of_aggregator, *special]
+    return [*general, *special, *of_aggregator]
+
+
 def _has_older_option(config: RunConfig, name: str) -> bool:
     return any(not config.declared(option).yields for option in config.named(name))
 
@@ -170,9 +178,13 @@ def _choose(
     for setting in settings:
         if _role_set_by(with_task, setting) == role.name:
             part, is_ours = setting.value, bool(setting.author and setting.author.is_built_in)
-    if role.is_optional and str(part).strip().lower() == "none":
+    if role.is_optional and _is_none(part):
+        return None
+    if role.needs and not issubclass(config.parts[role.leader].declaration, role.needs):
         return None
     if isinstance(part, str):
+        if role.was_option and is_reserved(role.kind, part.strip().lower()):
+            part = part.strip().lower()  # An option's word may be in capitals.
         name = catalog.built_in_name(role.kind, part, config.backend) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
     is_network_class = inspect.isclass(part) and not issubclass(part, Part)
@@ -218,6 +230,10 @@ def _is_unclaimed_finetuning(config: RunConfig, setting: Setting) -> bool:
     return is_meant and "evaluation" in config.parts and not config.named(FINETUNING, setting.part)
 
 
+def _is_none(value: Any) -> bool:
+    return str(value).strip().lower() == "none"
+
+
 def _is_zero(value: Any) -> bool:
     return str(value).strip() == "0"
 
@@ -250,8 +266,8 @@ def _with_users(
     for setting in settings:
         if role := _role_set_by(config, setting):
             # It has been applied. A choice of part counts as an option of the run.
-            is_absent = role not in config.parts and not swappable()[role].is_optional
-            option = None if is_absent else OptionId("run", role)
+            is_met = role in config.parts or (ROLES[role].is_optional and _is_none(setting.value))
+            option = OptionId("run", role) if is_met else None
         elif option := _option_of(config, setting):
             config = config.with_value(option, setting.value, is_users=True)
         elif _is_unclaimed_finetuning(config, setting) and _is_zero(setting.value):
@@ -261,14 +277,10 @@ def _with_users(
             fitting.add(setting.key)
     # So a grid over partitions has no runs that differ in name only. If no run uses such an
     # option, its key fits none, which is an error.
-    for name, partitions in PARTITION_OPTIONS.items():
-        option = OptionId("task", name)
-        if (
-            option in winners
-            and (task := config.parts["task"]).value("partition") not in partitions
-        ):
-            values = {k: v for k, v in task.values.items() if k != name}
-            config = config.with_part("task", replace(task, values=values))
+    for option, (decider, holds, _) in CONDITIONS.items():
+        if option in winners and not holds((part := config.parts[option.role]).value(decider)):
+            values = {k: v for k, v in part.values.items() if k != option.name}
+            config = config.with_part(option.role, replace(part, values=values))
             fitting.remove(winners.pop(option).key)
     return config, frozenset(fitting), winners
 
@@ -277,8 +289,8 @@ def _option_of(config: RunConfig, setting: Setting) -> OptionId | None:
     """Return the one option that a user's setting is for, if the run has it."""
     if setting.key == "epsilon" and config.named("max_epsilon"):  # The budget of a `Privacy`.
         raise InputError(
-            "epsilon is no privacy budget: that is max_epsilon. For an optimizer's constant, "
-            "write server_update.epsilon."
+            "epsilon is no privacy budget: that is max_epsilon or target_epsilon. For an "
+            "optimizer's constant, write server_update.epsilon."
         )
     found = config.claimants(setting.name, setting.part)
     if not setting.part and WITH_A_FLAG.get(setting.name) in found:
@@ -292,13 +304,13 @@ def _option_of(config: RunConfig, setting: Setting) -> OptionId | None:
 
 
 def _with_followers(config: RunConfig) -> RunConfig:
-    """Give each option that follows, and that nobody set, the client update's value."""
+    """Give each option that follows, and that nobody set, its leader's value."""
     for role in config.roles:
         part = config.parts[role]
         for name in part.options.keys() - part.values.keys():
             if config.follows(option := OptionId(role, name)):
                 try:
-                    config = config.with_value(option, config.parts["client_update"].value(name))
+                    config = config.with_value(option, config.parts[ROLES[role].leader].value(name))
                 except InputError as error:
                     raise InputError(f"{error} Set {role}.{name} as well.") from None
     return config

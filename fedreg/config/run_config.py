@@ -105,6 +105,11 @@ class RunConfig:
         return "evaluation" in self.parts and self.parts["evaluation"].declaration.needs_clients
 
     @property
+    def is_asynchronous(self) -> bool:
+        """Whether the server steps on a buffer of arrivals, and doesn't wait for a cohort."""
+        return "buffer" in self.parts
+
+    @property
     def scored_model(self) -> str | None:
         """As in `ClientUpdate`, for the run's evaluation."""
         part = self.parts.get("evaluation")
@@ -135,12 +140,11 @@ class RunConfig:
         return self.parts[option.role].options[option.name]
 
     def follows(self, option: OptionId) -> bool:
-        """Return whether an option takes its value from the client update's."""
-        return (
-            option.role != "client_update"
-            and self.declared(option).follows
-            and option.name in self.parts["client_update"].options
-        )
+        """Return whether an option takes its value from that of its role's leader."""
+        if not self.declared(option).follows:
+            return False
+        leader = ROLES[option.role].leader
+        return option.role != leader and option.name in self.parts[leader].options
 
     def named(self, name: str, part: str | None = None) -> list[OptionId]:
         """Return the options of a name: those of a part, or without one all that don't follow."""
@@ -184,6 +188,11 @@ class RunConfig:
             return (
                 f"metric={metric.name} needs a prediction for every test row, which "
                 f"evaluation={evaluation} doesn't give. Set evaluation=personal or test-set."
+            )
+        if self.is_asynchronous and self.parts["sampling"].declaration.accounted_as == "poisson":
+            return (
+                "Asynchronous rounds keep a fixed number of clients at work, which Poisson "
+                "sampling doesn't give. Set sampling=fixed."
             )
         if self.run.class_weight and kind != "classification":
             return f"class_weight is for classification, but {task.name} is a {kind} task."

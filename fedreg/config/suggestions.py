@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedreg.config.core_options import CORE, PARTITION_OPTIONS
+from fedreg.config.core_options import CONDITIONS, CORE
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Setting
 from fedreg.errors import InputError, suggest
@@ -25,10 +25,14 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
         if qualifier not in prefixes:
             hint = suggest(qualifier, prefixes)
             return InputError(f"In {key!r}, {qualifier!r} is no algorithm or part here. {hint}")
-    if option in PARTITION_OPTIONS and option in known and not qualifiers:
-        return InputError(
-            f"{option} does nothing without partition={PARTITION_OPTIONS[option][-1]}."
-        )
+    for (role, name), (decider, _, example) in CONDITIONS.items():
+        if option == name and option in known and qualifiers in ([], [role]):
+            return InputError(f"{option} does nothing without {decider}={example}.")
+    if option in ROLES and (base := ROLES[option].needs):
+        leader = ROLES[option].leader
+        entries = catalog.entries(ROLES[leader].kind)
+        fit = [e.entry.name for e in entries if e.known_class and issubclass(e.known_class, base)]
+        return InputError(f"{option} works only if the {leader} is one of: {', '.join(fit)}.")
     if option in ("seed", "seeds"):
         return InputError(
             f"{option} is no option. Use --seeds N; from Python, seeds= or build(seed=)."
@@ -45,7 +49,7 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
         return InputError(f"{option} is an option of the task: give it to fedreg.task().")
     if owners := owners_of(catalog, option, ROLES):
         return InputError(f"{option} fits no run here. It is an option of {', '.join(owners)}.")
-    return InputError(f"Unknown option {key!r}. {suggest(option, known)}")
+    return InputError(f"Unknown option {key!r}. {suggest(option, {*known, *swappable()})}")
 
 
 def owners_of(catalog: Catalog, option: str, roles: Iterable[str]) -> list[str]:

@@ -116,6 +116,19 @@ class Backend(ABC):
         xp = self.xp
         return xp.all(xp.stack([xp.all(xp.isfinite(each)) for each in arrays]))
 
+    def largest_entries(self, values: Array, count: int) -> Array:
+        """As `ctx.largest`, for a `count` from 1 to the array's length. By default it sorts."""
+        xp = self.xp
+        return xp.argsort(xp.argsort(-xp.abs(values))) < count
+
+    def while_loop(
+        self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
+    ) -> Tree:
+        """As `ctx.while_loop`. By default Python loops, which a back end that traces can't do."""
+        while goes_on(carry):
+            carry = step(carry)
+        return carry
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.
 

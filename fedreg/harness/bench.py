@@ -69,6 +69,8 @@ def run_study(
             local.start(factory.start(first.backend))
         jobs = _prepared(runs, factory, display)
         trial_jobs = _prepared(trials, factory, display)
+        if all(job.record["status"] == "skipped" for job in (*jobs, *trial_jobs)):
+            raise InputError(f"Nothing can run. {jobs[0].record['error']}")
         require_baseline([job.record for job in jobs])
 
         cluster = None

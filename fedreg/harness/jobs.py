@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedreg.config.core_options import BenchOptions
+from numpy.typing import NDArray
+
+from fedreg.config.core_options import DRAWN_DEVICES, BenchOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Tested
 from fedreg.data.initial_weights import read_weights
@@ -39,9 +41,10 @@ from fedreg.results.files import INPUTS, MODEL, PARTITION
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation import build
+from fedreg.simulation.clock import devices_of
 from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.pooled import pooled_of
-from fedreg.simulation.privacy import Accountant, accountant_of
+from fedreg.simulation.privacy import Accountant, OverBudget, accounted
 
 _OF_THE_SPLIT = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
 
@@ -87,11 +90,16 @@ class _Partition(NamedTuple):
     """What is kept of one seed's clients once their rows are in the folder."""
 
     spec: DataSpec
-    population: int
+    ids: NDArray[Any]
+    """Of the training clients."""
     summary: Mapping[str, Any]
     stored: dict[str, Any]
     tested: Tested
     kept: Mapping[str, bytes]
+
+    @property
+    def population(self) -> int:
+        return len(self.ids)
 
 
 class JobFactory:
@@ -111,22 +119,25 @@ class JobFactory:
         self._packed: dict[int, Mapping[str, str]] = {}
         self._read: dict[str, tuple[LoadedTask, str]] = {}
         self._federated: dict[str, _Partition] = {}
+        self._devices_files: dict[tuple[Any, ...], str | None] = {}
         self._shared = shared_data.Writer(folder)
 
     def job(self, run: Run) -> Job:
         """Return a run's job, with its data in the folder."""
         if run.skipped:
-            return Job({**blank_record(run, run.config), "status": "skipped", "error": run.skipped})
+            return _skipped(run, run.skipped)
         try:
             task, task_hash = self._task(run.config)
             data = self._clients(run, task)
             config = run.config.for_population(data.population)
             _check_start(config, data, run.seed)
-            accountant = accountant_of(config, data.population)
+            config, accountant = accounted(config, data.population)
+            last_round = accountant.last_round() if accountant else None
             scorer = task.scorer
         except PartError as error:
             return Job({**blank_record(run, run.config), "error": str(error)})
-        last_round = accountant.last_round() if accountant else None
+        except OverBudget as error:
+            return _skipped(run, str(error))
         task = task.scored_by(config.parts.get("metric"))
         if config.bench.tensorboard:
             tensorboard.require_installed()
@@ -137,9 +148,13 @@ class JobFactory:
         files, init = shared_data.files_of(data.stored), None
         if config.run.init:
             assert isinstance(config.run.init, Path)
-            init = shared_data.save_weights(read_weights(config.run.init), self._folder)
+            init = shared_data.save_arrays(read_weights(config.run.init), self._folder)
             hashes["init_sha256"] = Path(init).stem
             files.append(init)
+        devices = self._devices(config, data, run.seed)
+        if devices:
+            hashes["devices_sha256"] = Path(devices).stem
+            files.append(devices)
         record: RunRecord = {
             **blank_record(run, config),
             "data": typing.cast(DataSummary, {**data.summary, **hashes}),
@@ -155,8 +170,9 @@ class JobFactory:
         plugins = {id(part.plugin): part.plugin for part in parts}
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
         start = self.start(run.backend)
+        inputs = [hashes["sha256"], init, task.directions, *filter(None, [devices])]
         fingerprint = Fingerprint(
-            key_of(config, run.seed, [hashes["sha256"], init, task.directions]),
+            key_of(config, run.seed, inputs),
             code_of(
                 task.task,
                 [of_backend, *origins],
@@ -175,6 +191,7 @@ class JobFactory:
             data=data.stored,
             tested=data.tested,
             init=init,
+            devices=devices,
             samples=scorer.count if scorer else 0,
             directions=task.directions,
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
@@ -200,6 +217,16 @@ class JobFactory:
             fedreg=self._fedreg,
             python=found.entry.python,
         )
+
+    def _devices(self, config: RunConfig, data: _Partition, seed: int) -> str | None:
+        """Return the name of the shared file with a run's devices, if it has any."""
+        options = config.run
+        key = id(data), *(getattr(options, name) for name in ("devices", *DRAWN_DEVICES))
+        if key not in self._devices_files or options.devices is None:
+            found = devices_of(options, data.ids, seed)
+            name = found and shared_data.save_arrays(found._asdict(), self._folder)
+            self._devices_files[key] = name
+        return self._devices_files[key]
 
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:
@@ -231,10 +258,15 @@ class JobFactory:
                 INPUTS: description.of_inputs(task.kind, loaded.dataset, data),
                 PARTITION: json.dumps(spread.for_picture()).encode(),
             }
+            assert data.train.ids is not None
             self._federated[key] = _Partition(
-                data.spec, len(data.train), data.summary, stored, data.tested, kept
+                data.spec, data.train.ids, data.summary, stored, data.tested, kept
             )
         return self._federated[key]
+
+
+def _skipped(run: Run, reason: str) -> Job:
+    return Job({**blank_record(run, run.config), "status": "skipped", "error": reason})
 
 
 def _hash(dataset: Dataset) -> str:

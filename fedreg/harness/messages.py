@@ -32,6 +32,7 @@ class RunRequest(TypedDict):
     """The names of the shared files."""
     tested: Tested
     init: str | None
+    devices: str | None
     samples: int
     """How many samples to score a generator by."""
     directions: Mapping[str, str]

@@ -39,7 +39,8 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
     empty: Any = dict
     bench = config.bench
     options = config.options()
-    aggregator = config.parts["aggregator"]
+    aggregator, buffer = config.parts["aggregator"], config.parts.get("buffer")
+    is_unweighted = weighs_equally(options) or (buffer and not buffer.declaration.weighted)
     return {
         "id": None,
         "label": run.label,
@@ -56,8 +57,9 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "options": json.loads(json.dumps(options, default=_name_of)),
         "given": dict(run.given),
         "tuning": None,
-        "weighted": False if weighs_equally(options) else aggregator.declaration.weighted,
+        "weighted": False if is_unweighted else aggregator.declaration.weighted,
         "smooth": config.parts["model"].declaration.is_smooth is True,
+        "asynchronous": config.is_asynchronous,
         "data": empty(),
         "rounds": 0,
         "scores": [],

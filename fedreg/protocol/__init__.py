@@ -3,9 +3,12 @@
 from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.augmentation import Augmentation
+from fedreg.protocol.buffer import Buffer
+from fedreg.protocol.compressor import Compressor
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
+from fedreg.protocol.mixing import Mixing
 from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
@@ -34,6 +37,7 @@ from fedreg.protocol.records import (
     Tensors,
     Tree,
 )
+from fedreg.protocol.sampler import Feedback, Pool, Sampler
 from fedreg.protocol.schedule import Schedule
 from fedreg.protocol.task import SampleScorer, Task, TaskKind
 
@@ -47,26 +51,32 @@ __all__ = [
     "Attack",
     "Augmentation",
     "Broadcast",
+    "Buffer",
     "ClientOutput",
     "ClientUpdate",
     "Cohort",
     "CohortAggregator",
     "CohortAttack",
     "Combined",
+    "Compressor",
     "Context",
     "DataSpec",
     "Dataset",
     "Examples",
+    "Feedback",
     "Forward",
     "Kind",
     "Mean",
     "Metric",
+    "Mixing",
     "Model",
     "Noise",
     "Phase",
+    "Pool",
     "Privacy",
     "Recipe",
     "SampleScorer",
+    "Sampler",
     "Schedule",
     "ServerOutput",
     "ServerPhase",

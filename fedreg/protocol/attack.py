@@ -39,10 +39,6 @@ class Attack(RunPart):
 class CohortAttack(Attack):
     """Attackers that see the round's honest updates, and collude."""
 
-    def notes(self, ctx: Context) -> Sequence[str]:
-        leak = "Warning: the attackers pass on what honest clients sent, so epsilon doesn't hold."
-        return [*super().notes(ctx), *([leak] if ctx.private and self.attackers else [])]
-
     def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:
         """Return the update that all of the round's attackers send. `honest` is never empty."""
         raise NotImplementedError

@@ -21,7 +21,7 @@ class Context:
     population: int
     """The number of training clients."""
     cohort_size: int
-    """The expected number of clients a round."""
+    """The expected number of clients a round. In asynchronous rounds it is the buffer's size."""
     data: DataSpec
     model: Any
     """The run's `Model`."""
@@ -37,6 +37,19 @@ class Context:
     """The random arrays that the part declared."""
     precision: str = "float32"
     """That of the inputs of matrix products and convolutions, in a client's training steps."""
+    staleness: Array = 0.0
+    """The server's steps since a client fetched the weights, as float32. 0 if it is synchronous.
+
+    It is one update's in `receive` and `transform`, has an entry for each in `mix` and `combine`,
+    and is the round's mean in `finish` and on the server. A client can't know it, and sees 0.
+    """
+    largest: Any = None
+    """`largest(values, count)` tells which of a flat array are its `count` of largest magnitude.
+
+    A tie goes to the first. It is many times faster than sorting.
+    """
+    while_loop: Any = None
+    """`while_loop(goes_on, step, carry)` repeats `carry = step(carry)` while `goes_on(carry)`."""
 
     def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
         """Return those of `weights` that have one of `kinds`."""

@@ -59,8 +59,9 @@ def option(
     """Declare a field of a part, with its help text and the range of its numbers.
 
     One that `follows` takes the value of the client update's option of the same name, if there is
-    one, unless it is set as `PART.OPTION`. One that `yields` gives its bare name up to any other
-    part's option of that name, so that adding it to a released part breaks nobody's plugin.
+    one, unless it is set as `PART.OPTION`. A mixing's follows the aggregator's instead. One that
+    `yields` gives its bare name up to any other part's option of that name, so that adding it to a
+    released part breaks nobody's plugin.
 
     A `run_time` float reaches traced methods as an array, so don't branch on it in Python there.
     Runs that differ in it or in their seed then share one compiled program, so the part must keep

@@ -78,6 +78,10 @@ class Privacy:
     delta: float = 1e-5
     accountant: Literal["rdp", "pld"] = "rdp"
     max_epsilon: float | None = None
+    target_epsilon: float | None = None
+    """fedreg sets the aggregator's option `noise_multiplier` to the least that meets this."""
+    target_rounds: int | None = None
+    """The rounds that `target_epsilon` is for. None stands for those of `fedreg bench`."""
 
 
 class Mean(NamedTuple):

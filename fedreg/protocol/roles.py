@@ -10,7 +10,10 @@ from typing import Any
 
 from fedreg.protocol.attack import Attack
 from fedreg.protocol.augmentation import Augmentation, chain_of
+from fedreg.protocol.buffer import Buffer
+from fedreg.protocol.compressor import Compressor
 from fedreg.protocol.metric import Metric
+from fedreg.protocol.mixing import Mixing
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
 from fedreg.protocol.parts import (
@@ -19,6 +22,7 @@ from fedreg.protocol.parts import (
     ServerUpdate,
     StreamingAggregator,
 )
+from fedreg.protocol.sampler import Sampler
 from fedreg.protocol.task import Task, TaskKind
 
 
@@ -40,7 +44,7 @@ class Role:
     absent_in: tuple[TaskKind, ...] = ()
     """The kinds of task whose runs never have one."""
     trains: bool = True
-    """Whether its part takes part in a training round."""
+    """Whether its part is compiled into a training round."""
     sees_batches: bool = False
     """Whether its part gets a client's batches, and so must mind their padding."""
     is_tunable: bool = True
@@ -49,6 +53,12 @@ class Role:
     """Its methods that get arrays, which must leave their arguments unchanged."""
     chain: Callable[[Sequence[Any]], type[Part]] | None = None
     """If several parts can be joined by +, this makes one class of theirs."""
+    leader: str = "client_update"
+    """The role whose options those of its part may follow."""
+    needs: type[Part] | None = None
+    """A run has no such part unless the leader's is of this class."""
+    was_option: bool = False
+    """Whether release 1 had an option of the run in its place, which saved runs are keyed by."""
 
 
 _CLIENT = "init begin step end"
@@ -112,6 +122,18 @@ ROLES = {
             traced="apply",
             chain=chain_of,
         ),
+        Role("sampling", "sampler", (Sampler,), default="fixed", trains=False, was_option=True),
+        Role("compressor", "compressor", (Compressor,), is_optional=True, traced="init compress"),
+        Role(
+            "mixing",
+            "mixing",
+            (Mixing,),
+            is_optional=True,
+            traced="mix",
+            leader="aggregator",
+            needs=CohortAggregator,
+        ),
+        Role("buffer", "buffer", (Buffer,), is_optional=True, traced="receive"),
     )
 }
 LOCAL_EVALUATION = "reconstruction-test"

@@ -1,7 +1,7 @@
 """A task's figures: the curves of its score and loss, and the speed by back end."""
 
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,23 +24,41 @@ from fedreg.report.drawing import (
 from fedreg.report.scored_examples import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord
-from fedreg.results.scoring import COSTS, costs
+from fedreg.results.scoring import costs
 
-NAMES = (*COSTS, "loss", *client_figures.NAMES, "speed", *partition_plot.NAMES)
-"""Of all the figures that a task can have."""
+
+class _Axis(NamedTuple):
+    """A cost that a curve is drawn against."""
+
+    name: str
+    caption: str
+    label: str
+
+
 _AXES = {
-    "rounds": "round",
-    "seconds": "seconds of training, without compiling",
-    "bytes": "bytes up and down",
+    "rounds": _Axis("rounds", "rounds", "round"),
+    "seconds": _Axis("seconds", "seconds", "seconds of training, without compiling"),
+    "simulated_s": _Axis("simulated", "simulated time", "simulated seconds"),
+    "bytes": _Axis("bytes", "bytes", "bytes up and down"),
+    "bytes_up": _Axis("uploads", "uploads", "bytes uploaded"),
+    "bytes_down": _Axis("downloads", "downloads", "bytes downloaded"),
 }
+NAMES = (
+    *(axis.name for axis in _AXES.values()),
+    *("loss", *client_figures.NAMES, "speed", *partition_plot.NAMES),
+)
+"""Of all the figures that a task can have."""
+WIDE = 20
+"""Costs whose rows end so many times apart get a logarithmic axis."""
 
 
 def drawings_of(summary: TaskSummary) -> list[Drawing]:
     """Return the figures that there is anything to draw in."""
     name, found = summary.rows[0].scores[0], []
     with palette.style():
-        if _has_curve(summary, name):
-            found += [saved(c, f"{name} against {c}", _curves(summary, name, c)) for c in COSTS]
+        for cost in (each for each in _costs(summary) if _has_curve(summary, name, each)):
+            caption = f"{name} against {_AXES[cost].caption}"
+            found.append(saved(_AXES[cost].name, caption, _curves(summary, name, cost)))
         if name != "loss" and _has_curve(summary, "loss"):
             loss = _curves(summary, "loss", "rounds")
             found.append(saved("loss", "test loss against rounds", loss))
@@ -51,21 +69,27 @@ def drawings_of(summary: TaskSummary) -> list[Drawing]:
     return found
 
 
-def _has_curve(summary: TaskSummary, metric: str) -> bool:
+def _costs(summary: TaskSummary) -> list[str]:
+    """Uploads and downloads get figures of their own, unless those would repeat that of both."""
+    is_even = all(row.a_round("bytes_up") == row.a_round("bytes_down") for row in summary.rows)
+    return [cost for cost in _AXES if not (is_even and cost in ("bytes_up", "bytes_down"))]
+
+
+def _has_curve(summary: TaskSummary, metric: str, cost: str = "rounds") -> bool:
     runs = (run for row in summary.rows for run in row.group.runs)
-    return any(len(_points(run, metric, "rounds")) for run in runs)
+    return any(len(_points(run, metric, cost)) for run in runs)
 
 
 def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
-    rows = [row for row in run["history"] if row.get(metric) is not None]
+    rows = [row for row in run["history"] if row.get(metric) is not None and cost in costs(row)]
     return np.array([(costs(row)[cost], row[metric]) for row in rows], float).reshape(-1, 2)
 
 
 def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
     (labels, backends), figure = labels_and_backends(summary), Figure(layout="constrained")
-    axes, legend, faults = figure.subplots(), {}, []
+    axes, legend, faults, ends = figure.subplots(), {}, [], []
     for label, row in zip(summary.marked_labels, summary.rows, strict=True):
-        if not row.group.first["data"]:
+        if not row.group.first["data"] or (cost == "simulated_s" and not row.simulated_s.n):
             continue
         group, style = row.group, look_of(label, labels)
         colour = style["color"]
@@ -79,6 +103,7 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
             axes.plot(
                 x.mean(axis=1), y.mean(axis=1), ls=dashes, lw=1.3, markevery=1 + every, **style
             )
+            ends += x.mean(axis=1)[-1:].tolist()
             if len(x) == 1:  # A band needs two evaluations.
                 axes.vlines(x.mean(), y.min(), y.max(), color=colour, alpha=0.3, lw=6)
         faults += [
@@ -112,10 +137,8 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         keys.append(("* shared its machine", Line2D([], [], lw=0)))
     if any(row.mark for row in summary.rows):
         keys.append((f"{DAGGER} scored on different examples", Line2D([], [], lw=0)))
-    axes.set(xlabel=_AXES[cost], ylabel=one_line(metric), xlim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=cost != "seconds", steps=[1, 2, 5, 10]))
-    if cost == "bytes":
-        axes.xaxis.set_major_formatter(EngFormatter("B"))
+    axes.set(xlabel=_AXES[cost].label, ylabel=one_line(metric))
+    _scale_costs(axes, cost, ends)
     if axes.get_yscale() == "log":
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
@@ -123,6 +146,20 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
     axes.set_axisbelow(True)
     add_legend(figure, keys, HEIGHT)
     return figure
+
+
+def _scale_costs(axes: Any, cost: str, ends: list[float]) -> None:
+    """Lay out the horizontal axis, for curves that end at these costs."""
+    if ends and 0 < WIDE * min(ends) < max(ends):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_minor_formatter("")
+    else:
+        axes.set_xlim(0, None)
+        is_whole = cost not in ("seconds", "simulated_s")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=is_whole, steps=[1, 2, 5, 10]))
+    if cost.startswith("bytes"):
+        axes.xaxis.set_major_formatter(EngFormatter("B"))
 
 
 def _faults(

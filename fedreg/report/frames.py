@@ -14,6 +14,7 @@ def of_runs(runs: Sequence[RunRecord]) -> Any:
 
     def figures(run: RunRecord) -> dict[str, Any]:
         sent = {name: run["counters"].get(name) for name in ("bytes_up", "bytes_down")}
+        sent |= {k: v for row in run["history"][-1:] for k, v in row.items() if k == "simulated_s"}
         found = {"rounds": run["rounds"], "score": run["score"], **run["metrics"]}
         return {**found, **run["timing"], **sent, "device": run["device"], "error": run["error"]}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.record import SAVING, RunRecord, is_key_for, option_of, written
+from fedreg.results.record import SAVING, RunRecord, is_asynchronous, is_key_for, option_of, written
 
 _DECIDERS = {
     "clients": ("clients", "partition", "alpha", "shards_per_client", "mode"),
@@ -119,10 +119,11 @@ def _facts(run: RunRecord) -> dict[str, str]:
         return {}
     clients = f"{data['clients']:,} clients ({partition_of(data)})"
     about = "about " if option_of(run, "run", "sampling") == "poisson" else ""
+    when = "at once" if is_asynchronous(run) else "a round"
     limit = "up to " if privacy and privacy["max_epsilon"] else ""
     facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
-        "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",
+        "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} {when}",
         "rounds": limit + _counted(option_of(run, "bench", "rounds"), "round"),
         "model": run["options"]["model"],
         "score_on": f"{data['test_examples']:,} {option_of(run, 'task', 'score_on')} rows",

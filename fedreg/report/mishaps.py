@@ -48,6 +48,16 @@ def no_better_than_a_yardstick(row: RowStats) -> Iterator[Note]:
             yield warning(f"the {name} doesn't beat {baseline}, the score of {model}.{advice}")
 
 
+def stragglers(row: RowStats) -> Iterator[Note]:
+    """Say how many clients missed a deadline."""
+    counters = [run["counters"] for run in row.group.ok if "num_late_clients" in run["counters"]]
+    names = ("num_updates", "num_empty_updates", "num_dropped_updates", "num_absent_clients")
+    if called := sum(each[name] for each in counters for name in names):
+        late = sum(each["num_late_clients"] for each in counters)
+        text = f"{late / called:.1%} of the clients missed the deadline."
+        yield warning(f"{text} Raise it.") if late == called else Note(text)
+
+
 def _rates(run: RunRecord) -> dict[str, Any]:
     """Return the learning rates of a run's training. They are known by their names."""
     return {

@@ -11,8 +11,16 @@ from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.scored_examples import explained
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.notes import Note, each_once, outside_epsilon, warning
-from fedreg.results.record import RunRecord, Trial, is_smooth, option_of, weighs_equally, written
+from fedreg.results.notes import Note, each_once, no_guarantee, outside_epsilon, warning
+from fedreg.results.record import (
+    RunRecord,
+    Trial,
+    is_asynchronous,
+    is_smooth,
+    option_of,
+    weighs_equally,
+    written,
+)
 
 WEAK_EPSILON = 10
 HARDWARE = ("processor", "cores", "device_name", "platform")
@@ -41,6 +49,7 @@ def notes_of(
     if len({len(g.first["tuning"]["trials"]) if g.first["tuning"] else 0 for g in groups}) > 1:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
     notes += of_runs(_cut_off)
+    notes += named(note.about(n) for n, row in enumerate(rows) for note in mishaps.stragglers(row))
     notes += named(explained(groups, [row.mark for row in rows]))
     notes += named(
         note.about(place)
@@ -101,7 +110,7 @@ def _weighting(groups: Sequence[SeedGroup]) -> Iterator[Note]:
 def _rule(run: RunRecord) -> str:
     if weighs_equally(run["options"]):
         return f"{run['algorithm']} with weighting=uniform"
-    return run["aggregator"]
+    return f"{run['algorithm']}'s buffer" if is_asynchronous(run) else run["aggregator"]
 
 
 def _scoring(run: RunRecord) -> Iterator[Note]:
@@ -204,6 +213,9 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     if not privacy or "epsilon" not in run["metrics"]:
         return
     epsilon = run["metrics"]["epsilon"]
+    if "void" in privacy:
+        yield no_guarantee(privacy["void"])
+        return
     if epsilon is None:
         yield warning("no noise is added, so there is no privacy guarantee.")
         return
@@ -211,6 +223,9 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
         f"epsilon is for one client ({privacy['neighbours']}) at delta {privacy['delta']:g}, by "
         f"the {privacy['accountant'].upper()} accountant."
     )
+    if "target_epsilon" in privacy:
+        target, noise = privacy["target_epsilon"], privacy["noise_multiplier"]
+        yield Note(f"target_epsilon={target:g} takes noise_multiplier={noise:g}.")
     if epsilon > WEAK_EPSILON:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     if privacy["delta"] * run["data"]["clients"] >= 1:
@@ -218,7 +233,7 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
 
 
 def _pooled(run: RunRecord) -> Iterator[Note]:
-    if not run["privacy"] or run["status"] != "ok":
+    if not run["privacy"] or "void" in run["privacy"] or run["status"] != "ok":
         return
     if "pooled" not in run:
         yield Note(
@@ -230,11 +245,13 @@ def _pooled(run: RunRecord) -> Iterator[Note]:
 
 
 def _budget(label: str, run: RunRecord) -> Iterator[Note]:
-    limit = run["privacy"]["max_epsilon"] if run["privacy"] and run["metrics"] else None
-    if limit is not None and run["rounds"] < option_of(run, "bench", "rounds"):
+    privacy: Mapping[str, Any] = run["privacy"] or {}
+    budgets = {k: privacy[k] for k in ("max_epsilon", "target_epsilon") if privacy.get(k)}
+    if budgets and run["metrics"] and run["rounds"] < option_of(run, "bench", "rounds"):
+        name, limit = min(budgets.items(), key=lambda each: each[1])
         yield warning(
             f"{label} stopped after round {run['rounds']:,}: the next would exceed "
-            f"max_epsilon={limit:g}."
+            f"{name}={limit:g}."
         )
 
 

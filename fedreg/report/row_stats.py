@@ -9,7 +9,7 @@ from fedreg.report import baselines
 from fedreg.report.agreement import Agreement, agreements
 from fedreg.report.scored_examples import marks_of
 from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
-from fedreg.results.scoring import COSTS, yardstick_of
+from fedreg.results.scoring import COSTS, reached, yardstick_of
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,15 @@ class RowStats:
         spent = [run["metrics"].get("epsilon") for run in self.group.ok]
         return max(math.inf if each is None else each for each in spent)
 
-    @property
-    def bytes_a_round(self) -> float | None:
-        runs = self.group.ok
-        each = [
-            (r["counters"]["bytes_up"] + r["counters"]["bytes_down"]) / r["rounds"] for r in runs
-        ]
+    def a_round(self, *counters: str) -> float | None:
+        """Return the mean of some counters' sum in one round."""
+        each = [sum(r["counters"][n] for n in counters) / r["rounds"] for r in self.group.ok]
         return statistics.fmean(each) if each else None
+
+    @property
+    def simulated_s(self) -> Estimate:
+        """The simulated time of a whole run, if it has `devices`."""
+        return estimate(row.get("simulated_s") for r in self.group.ok for row in r["history"][-1:])
 
     @property
     def device(self) -> str | None:
@@ -68,8 +70,9 @@ class RowStats:
         """None unless all seeds reached it: a mean over the quicker ones would flatter."""
         if self.reached < self.group.seeds:
             return None
-        spent = [run["reached"] for run in self.group.ok if run["reached"]]
-        return {cost: estimate(each[cost] for each in spent) for cost in COSTS}
+        # An older record's own `reached` has only some of the costs.
+        spent = [(reached(run) or {}) | (run["reached"] or {}) for run in self.group.ok]
+        return {cost: estimate(each.get(cost) for each in spent) for cost in COSTS}
 
 
 def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:

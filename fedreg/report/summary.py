@@ -45,6 +45,11 @@ class TaskSummary:
         """The metrics that have a column, with the main one first."""
         return shown_metrics(self.rows)
 
+    @cached_property
+    def has_clock(self) -> bool:
+        """Whether any row has a simulated time."""
+        return any(row.simulated_s.n for row in self.rows)
+
     @property
     def score_name(self) -> str:
         """The main metric, and which evaluations count if that isn't the last."""

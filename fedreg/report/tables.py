@@ -120,7 +120,13 @@ def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         **({"epsilon": _epsilon(row.epsilon)} if is_private else {}),
         "ms/round": _number(group.timing("round_ms").mean, ",.1f") + mark,
         "compile s": _number(group.timing("compile_s").mean, ".1f") + mark,
-        "bytes/round": _size(row.bytes_a_round),
+        "up/round": _size(row.a_round("bytes_up")),
+        "down/round": _size(row.a_round("bytes_down")),
+        **(
+            {"simulated s": _duration(row.simulated_s._replace(interval=None))}
+            if summary.has_clock
+            else {}
+        ),
         "device": row.device or MISSING,
         "ok": f"{len(group.ok)}/{group.seeds}",
     }
@@ -153,6 +159,11 @@ def _size(count: float | None) -> str:
         if count is not None and count >= factor:
             return f"{count / factor:.1f} {unit}"
     return MISSING if count is None else f"{count:.0f} B"
+
+
+def _duration(seconds: Estimate) -> str:
+    mean = seconds.mean or 0
+    return _spread(seconds, ",.0f" if mean >= 100 else ".2f" if mean >= 1 else ".3g")
 
 
 def _by_client(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
@@ -197,11 +208,13 @@ def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
 def _to_target(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     if (target := row.group.first["scoring"]["target"]) is None or not row.group.first["data"]:
         return
-    cells: Cells = dict.fromkeys(("rounds", "seconds", "bytes"), "miss")
+    clock = ["simulated s"] if summary.has_clock else []
+    cells: Cells = dict.fromkeys(("rounds", "seconds", *clock, "up", "down"), "miss")
     if costs := row.to_target:
         cells["rounds"] = _spread(costs["rounds"], ",.0f")
         cells["seconds"] = _spread(costs["seconds"], ",.2f") + _mark(row)
-        cells["bytes"] = _size(costs["bytes"].mean)
+        cells |= dict.fromkeys(clock, _duration(costs["simulated_s"]))
+        cells["up"], cells["down"] = (_size(costs[n].mean) for n in ("bytes_up", "bytes_down"))
     yield {"target": f"{target:g}", **cells, "reached": f"{row.reached}/{row.group.seeds}"}
 
 

@@ -47,6 +47,11 @@ def outside_epsilon(pooled: Iterable[str]) -> Note:
     )
 
 
+def no_guarantee(reason: str) -> Note:
+    """Return the warning of a run that adds noise, but has no epsilon."""
+    return warning(f"{reason}, so epsilon doesn't hold, and there is no privacy guarantee.")
+
+
 def each_once(notes: Iterable[Note]) -> list[Note]:
     """Join the notes that say the same into one, which is about all of their rows."""
     joined: dict[str, Note] = {}

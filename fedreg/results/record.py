@@ -66,6 +66,7 @@ class DataSummary(TypedDict):
     sha256: str
     source_sha256: str
     init_sha256: NotRequired[str]
+    devices_sha256: NotRequired[str]
 
 
 class SavedSpread(TypedDict):
@@ -105,6 +106,11 @@ class PrivacyTerms(TypedDict):
     accountant: str
     neighbours: str
     max_epsilon: float | None
+    target_epsilon: NotRequired[float]
+    noise_multiplier: NotRequired[float]
+    """The one that `target_epsilon` took."""
+    void: NotRequired[str]
+    """Why the run has no guarantee, whatever its noise."""
 
 
 class Trial(TypedDict):
@@ -143,6 +149,7 @@ class RunRecord(TypedDict):
     tuning: Tuning | None
     weighted: bool | None
     smooth: NotRequired[bool]
+    asynchronous: NotRequired[bool]
     data: DataSummary
     rounds: int
     scores: list[str]
@@ -206,6 +213,11 @@ def option_of(run: RunRecord, role: str, name: str) -> Any:
 def weighs_equally(options: Mapping[str, Any]) -> bool:
     """Return whether a run's options say, as the protocol asks, that all clients count alike."""
     return options.get("weighting") == "uniform"
+
+
+def is_asynchronous(run: RunRecord) -> bool:
+    """Return whether the server stepped on a buffer of arrivals."""
+    return run.get("asynchronous", False)
 
 
 def is_smooth(run: RunRecord) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from fedreg.errors import InputError, suggest
 from fedreg.results.record import RunRecord, Scoring, is_key_for, written
 
-COSTS = ("rounds", "seconds", "bytes")
+COSTS = ("rounds", "seconds", "bytes", "bytes_up", "bytes_down", "simulated_s")
+"""What a run spends. Only one with `devices` has the last."""
 
 
 class Yardstick(NamedTuple):
@@ -46,7 +47,7 @@ def scored(run: RunRecord) -> RunRecord:
     """Return a record with the `score` and `reached` that its `scoring` gives."""
     if run["status"] != "ok" or not run["scores"]:
         return run
-    return {**run, "score": value(run, run["scores"][0]), "reached": _reached(run)}
+    return {**run, "score": value(run, run["scores"][0]), "reached": reached(run)}
 
 
 def require_reachable(
@@ -92,8 +93,9 @@ def value(run: RunRecord, metric: str) -> float | None:
 
 def costs(row: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a run had spent at an evaluation."""
-    spent = row["round"], row["rounds_s"], row["bytes_up"] + row["bytes_down"]
-    return dict(zip(COSTS, spent, strict=True))
+    sent = row["bytes_up"] + row["bytes_down"]
+    spent = {"rounds": row["round"], "seconds": row["rounds_s"], "bytes": sent}
+    return spent | {name: row[name] for name in COSTS if name not in spent and name in row}
 
 
 def _counted(run: RunRecord) -> list[Mapping[str, Any]]:
@@ -105,7 +107,8 @@ def _counted(run: RunRecord) -> list[Mapping[str, Any]]:
     return list(run["history"][-int(rule.removeprefix("last:")) :])
 
 
-def _reached(run: RunRecord) -> dict[str, Any] | None:
+def reached(run: RunRecord) -> dict[str, Any] | None:
+    """Return what a run had spent when it first met its target, if it did."""
     target = run["scoring"]["target"]
     if target is None:
         return None

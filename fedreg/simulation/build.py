@@ -155,10 +155,11 @@ class RoundBuilder:
         seed: int,
         cohorts: Sequence[NDArray[Any]],
         scores: bool = False,
+        in_flight: int = 0,
     ) -> CompiledRound:
         """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones.
 
-        A round that `scores` leaves out no row.
+        A round that `scores` leaves out no row. Asynchronous ones have clients `in_flight`.
         """
         backend, weights, options = self.backend, self.weights, self.config.run
         with parts.blame("model", "tables"):
@@ -181,6 +182,7 @@ class RoundBuilder:
         with parts.blame("client_update", "phases"):
             planner = Planner(program, data, own_rows, seed, options.shuffle, drop_last)
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
+        program.in_flight = in_flight
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
         make = functools.partial(EagerEngine, backend) if is_eager else backend.engine
         engine = make(program, columns, planner.shapes, options.execution)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,18 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.executors.client_states import on_host
+from fedreg.engine.executors.in_flight import Parcel
+from fedreg.engine.program.validation import spec_of
 from fedreg.errors import InputError, NewerFormat
 from fedreg.protocol import ArraySpec, Tree
 from fedreg.simulation import stacked_file
-from fedreg.simulation.rounds import Simulation
-from fedreg.simulation.state import State, client_states
+from fedreg.simulation.run import Simulation
+from fedreg.simulation.state import Flight, State, client_states
 
 FORMAT = 1
 CLIENTS = "clients/"
 """This starts the name of an array that has a row for each client."""
+IN_FLIGHT = "in_flight/"
 
 
 def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -43,7 +47,10 @@ def save(simulation: Simulation, state: State, extra: Mapping[str, Any], path: P
     """Write a state, with whatever else JSON can hold. Of frozen weights it has only a hash."""
     weights = simulation.training.program.server.unfrozen(state.weights)
     arrays = {f"weights/{name}": value for name, value in weights.items()}
-    for group, held in {"server": state.server, "aggregator": state.aggregator}.items():
+    groups = {"server": state.server, "aggregator": state.aggregator, "sampler": state.sampler}
+    for place, flight in enumerate(state.in_flight):
+        groups[f"{IN_FLIGHT}{place}"] = list(map(on_host, flight.parcel or ()))
+    for group, held in groups.items():
         arrays |= {f"{group}/{i}": leaf for i, leaf in enumerate(tree.leaves(held))}
     clients = dict(client_states(state).items())
     first = map(np.asarray, tree.leaves(on_host(next(iter(clients.values()), ()))))
@@ -52,6 +59,9 @@ def save(simulation: Simulation, state: State, extra: Mapping[str, Any], path: P
         for i, leaf in enumerate(first)
     }
     about = {"round": state.round, "counters": state.counters, "clients": [*clients]}
+    if state.simulated_s or state.in_flight:
+        about["simulated_s"] = state.simulated_s
+        about["in_flight"] = [{**vars(each), "parcel": None} for each in state.in_flight]
     if simulation.frozen_hash:
         about["frozen"] = simulation.frozen_hash
     # As an array, since the header's size is limited.
@@ -67,8 +77,7 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     initial = simulation.initialize()
 
     def fitting(name: str, found: NDArray[Any] | None, like: Any) -> NDArray[Any]:
-        like = np.asarray(like)
-        if found is None or (found.shape, found.dtype) != (like.shape, like.dtype):
+        if found is None or spec_of(found) != spec_of(like):
             raise _misfit(name)
         return found
 
@@ -90,7 +99,13 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
         weights = simulation.training.program.server.unfrozen(weights)
     weights = {name: taken(f"weights/{name}", like) for name, like in weights.items()}
     server, aggregator = group("server", initial.server), group("aggregator", initial.aggregator)
-    fresh, ids = simulation.training.program.client.initial_state, stored["clients"]
+    program, sampler = simulation.training.program, group("sampler", initial.sampler)
+    fresh, ids = program.client.initial_state, stored["clients"]
+    flights = [Flight(**each) for each in stored.get("in_flight", ())]
+    for place, flight in enumerate(flights):
+        if flight.answers:
+            summary, own, update = group(f"{IN_FLIGHT}{place}", program.report_spec)
+            flights[place] = replace(flight, parcel=Parcel(summary, own, update))
     wanted = {f"{CLIENTS}{i}": like for i, like in enumerate(tree.leaves(fresh)) if ids}
     with safetensors.safe_open(path, "np") as file:
         present = {name for name in file.keys() if name.startswith(CLIENTS)}  # noqa: SIM118
@@ -100,7 +115,8 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     clients = {id: tree.unflatten(fresh, own) for id, *own in zip(ids, *leaves, strict=True)}
     weights, server, aggregator = simulation.backend.put((weights, server, aggregator))
     weights = initial.weights | weights
-    state = State(stored["round"], weights, server, aggregator, clients, stored["counters"])
+    rest = stored["counters"], stored.get("simulated_s", 0.0), sampler, tuple(flights)
+    state = State(stored["round"], weights, server, aggregator, clients, *rest)
     return state, stored
 
 

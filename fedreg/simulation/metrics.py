@@ -1,6 +1,5 @@
-"""A round's metrics and counters, from what its clients reported."""
+"""Metrics, from the totals and counts that clients reported."""
 
-import collections
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.backend import RoundOutput
-from fedreg.engine.plan import Plan
-from fedreg.engine.program.records import Status, Summaries
+from fedreg.engine.program.records import Summaries
 from fedreg.protocol import Model
-from fedreg.simulation.build import CompiledRound
 
 
 def by_example(model: Model, names: Sequence[str], summaries: NDArray[Any]) -> dict[str, float]:
@@ -62,50 +58,3 @@ def _columns(names: Sequence[str], summaries: NDArray[Any]) -> list[tuple[str, N
     _, _, totals, counts = Summaries.of(summaries.astype(np.float64))
     pairs = np.stack([totals.T, counts.T], axis=1)
     return [(name, pair) for name, pair in zip(names, pairs, strict=True) if pair[1].sum() > 0]
-
-
-def round_counters(
-    compiled: CompiledRound, plan: Plan, output: RoundOutput, absent: int
-) -> dict[str, int]:
-    """Return what a round adds to the run's counters. An absent client only downloads."""
-    program = compiled.program
-    status = Summaries.of(output.summaries).status
-    usable, empty, dropped = (int((status == each).sum()) for each in Status)
-    counted = collections.Counter(
-        bytes_up=len(status) * program.bytes_up,
-        bytes_down=(len(status) + absent) * program.bytes_down,
-        num_rounds=1,
-        num_empty_rounds=int(not usable),
-        num_rejected_rounds=int(output.rejected),
-        num_updates=usable,
-        num_empty_updates=empty,
-        num_dropped_updates=dropped,
-        num_absent_clients=absent,
-        num_attacker_updates=int(plan.attackers.sum()),
-    )
-    examples = compiled.planner.examples(plan.clients)
-    for phase, count in zip(program.client.phases, examples, strict=True):
-        counted[f"num_{phase.name}_examples"] += count
-    if output.served:
-        for each in program.server.phases:
-            counted[f"num_{each.name}_examples"] += each.steps * each.batch_size
-    return counted
-
-
-def round_metrics(
-    compiled: CompiledRound, output: RoundOutput, counted: dict[str, int]
-) -> dict[str, float]:
-    """Return a round's metrics."""
-    kept = output.summaries[Summaries.of(output.summaries).status != Status.DROPPED]
-    trained = by_example(compiled.program.parts.model, compiled.program.metric_names, kept)
-    return {
-        **output.metrics,
-        **{f"train_{name}": value for name, value in trained.items()},
-        "clients": len(output.summaries) + counted["num_absent_clients"],
-        "updates": counted["num_updates"],
-        "dropped": counted["num_dropped_updates"],
-        "absent": counted["num_absent_clients"],
-        "rejected": counted["num_rejected_rounds"],
-        "bytes_up": counted["bytes_up"],
-        "bytes_down": counted["bytes_down"],
-    }

@@ -89,7 +89,8 @@ class PersonalModels:
             yield from (self._local | each for each in models)
 
     def _own(self, weights: Tensors, state: Tree) -> Tensors:
-        return own_weights(self._training, weights, self._builder.backend.put(state), self._builder)
+        own = self._builder.backend.put(self._training.client.own_state(state))
+        return own_weights(self._training, weights, own, self._builder)
 
     @functools.cached_property
     def _finetuning(self) -> CompiledRound:
@@ -108,9 +109,10 @@ def own_weights(training: Program, weights: Tensors, state: Tree, builder: Round
 
 def unused_weights_notes(training: Program, builder: RoundBuilder, is_personal: bool) -> list[str]:
     """Say so if clients keep weights that the score doesn't use."""
-    if not training.client.keeps_state:
+    state = training.client.own_state(training.client.initial_state)
+    if not tree.leaves(state):
         return []
-    state, update = training.client.initial_state, type(training.parts.client_update)
+    update = type(training.parts.client_update)
     is_declared = update.own_weights is not ClientUpdate.own_weights
     try:
         own = own_weights(training, training.initial_state.weights, state, builder)

@@ -88,8 +88,8 @@ class Planner:
             for phase, width in enumerate(widths)
         ]
 
-    def plan(self, round: int, clients: NDArray[Any]) -> Plan:
-        """Return the plan for these clients."""
+    def plan(self, round: int, clients: NDArray[Any], turn: int = 0) -> Plan:
+        """Return the plan for these clients. Each `turn` within a round has draws of its own."""
         server, streams = self._program.server, Streams(self._seed)
         noise = draw(server.noise, streams.at(Purpose.AGGREGATOR_NOISE, round))
         rng = streams.at(Purpose.SERVER_NOISE, round)
@@ -105,7 +105,13 @@ class Planner:
             for phase in server.phases
         ]
         steps = self.steps(clients)
-        return _DrawnPlan(round, clients, steps, noise, batches, self.attackers[clients], self)
+        attackers = self.attackers[clients]
+        return _DrawnPlan(round, clients, steps, noise, batches, attackers, self, turn)
+
+    def arrival_noise(self, round: int, count: int) -> Tensors:
+        """Draw what a streaming aggregator has declared, for each of a buffer's arrivals."""
+        rng = Streams(self._seed).at(Purpose.ARRIVAL_NOISE, round)
+        return draw(self._program.transform_noise, rng, count)
 
     def steps(self, clients: NDArray[Any]) -> NDArray[Any]:
         """Return the number of steps of each of these clients in each phase."""
@@ -115,9 +121,13 @@ class Planner:
         """Return the number of examples that these clients process in each phase."""
         return [int(count) for count in self._examples[self._size_index[clients]].sum(axis=0)]
 
-    def work(self, round: int, clients: NDArray[Any]) -> Work:
+    def examples_of_each(self, clients: NDArray[Any]) -> NDArray[Any]:
+        """Return the number of examples that each of these clients processes in a round."""
+        return np.asarray(self._examples[self._size_index[clients]].sum(axis=1))
+
+    def work(self, round: int, clients: NDArray[Any], turn: int = 0) -> Work:
         """Draw the work of these clients. Each one's is the same in any company."""
-        program, streams = self._program, Streams(self._seed)
+        program, streams = self._program, Streams(self._seed, turn)
         ids = clients.tolist()
         layouts = [self._layouts[index] for index in self._size_index[clients].tolist()]
         rows = [self._client_rows(streams, round, *each) for each in zip(ids, layouts, strict=True)]
@@ -145,7 +155,8 @@ class Planner:
                 return {}
             return _join([draw(declared, streams.at(purpose, round, client), 1) for client in ids])
 
-        update = per_client(program.client.noise, Purpose.CLIENT_NOISE)
+        update = per_client(_share(program.client.noise, False), Purpose.CLIENT_NOISE)
+        update |= per_client(_share(program.client.noise, True), Purpose.UPDATE_STAGE_NOISE)
         transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE)
         table_rows = {column: each.of(clients) for column, each in self._tables.items()}
         attacks = self.attackers[clients] if program.client.attack.count else ()
@@ -188,10 +199,7 @@ class Planner:
         counts: NDArray[Any],
     ) -> list[Tensors]:
         is_of_stages = purpose == Purpose.STAGE_NOISE
-        phases = [
-            {k: v for k, v in phase.noise.items() if k.startswith(STAGE_NOISE) == is_of_stages}
-            for phase in self._program.client.phases
-        ]
+        phases = [_share(phase.noise, is_of_stages) for phase in self._program.client.phases]
         if not any(phases):
             return [{} for _ in phases]
         drawn: list[list[Tensors]] = [[] for _ in phases]
@@ -205,9 +213,10 @@ class Planner:
 @dataclass(frozen=True)
 class _DrawnPlan(Plan):
     planner: Planner
+    turn: int
 
     def work(self, members: Sequence[int]) -> Work:
-        return self.planner.work(self.round, self.clients[members])
+        return self.planner.work(self.round, self.clients[members], self.turn)
 
 
 def _require_room(phase: Phase, width: int, drop_last: bool, clients: Mapping[int, float]) -> None:
@@ -236,6 +245,11 @@ def _require_server_room(phase: ServerPhase) -> None:
             f"examples in one round. Its plan would hold {numbers:,} numbers, and the limit is "
             f"{MOST_NUMBERS:,}. Lower its steps or its batch size."
         )
+
+
+def _share(noise: Mapping[str, Noise], is_of_stages: bool) -> dict[str, Noise]:
+    """Return the stages' noise, or the client update's. Each has a stream of its own."""
+    return {k: v for k, v in noise.items() if k.startswith(STAGE_NOISE) == is_of_stages}
 
 
 def _size_of(noise: Mapping[str, Noise]) -> int:

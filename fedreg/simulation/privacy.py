@@ -6,21 +6,30 @@ import functools
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fedreg.config.run_config import RunConfig
+from fedreg.config.settings import OptionId
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError
-from fedreg.protocol import Privacy
+from fedreg.protocol import CohortAttack, Privacy
 from fedreg.results.record import PrivacyTerms
 from fedreg.simulation.build import cohort_size
 
 MOST_ROUNDS = 2**30
 PLD_UP_TO = 100
 """PLD's time and memory grow with epsilon, so above this the RDP bound stands."""
+LEAST_NOISE, MOST_NOISE = 1e-2, 1e4
+"""`target_epsilon` looks for its multiplier between these."""
+DIGITS = 4
+"""A multiplier that it finds has so many significant digits."""
+
+
+class OverBudget(InputError):
+    """A run can't keep to its privacy budget. In a study, that run alone is skipped."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Accountant:
     population: int
     cohort_size: int
     poisson: bool
+    void: str | None = None
+    """Why there is no guarantee, if so. The epsilon that is spent is then infinite."""
 
     def __post_init__(self) -> None:
         if self.privacy.accountant == "pld" and not self.poisson:
@@ -38,12 +49,18 @@ class Accountant:
 
     def describe(self) -> PrivacyTerms:
         """Return what an epsilon of this accountant means."""
-        return {
+        terms: PrivacyTerms = {
             "delta": self.privacy.delta,
             "accountant": self.privacy.accountant,
             "neighbours": "add-or-remove-one" if self.poisson else "replace-one",
             "max_epsilon": self.privacy.max_epsilon,
         }
+        if self.privacy.target_epsilon:
+            terms["target_epsilon"] = self.privacy.target_epsilon
+            terms["noise_multiplier"] = self.privacy.noise_multiplier
+        if self.void:
+            terms["void"] = self.void
+        return terms
 
     def epsilon(self, sampled: int, chosen: int = 0) -> float:
         """Return epsilon after some rounds. A chosen cohort gains nothing from sampling."""
@@ -68,16 +85,22 @@ class Accountant:
 
     def spent(self, counters: Mapping[str, int]) -> float:
         """Return the epsilon of a run with these counters."""
+        if self.void:
+            return math.inf
         chosen = counters.get("num_chosen_rounds", 0)
         return self.epsilon(counters.get("num_rounds", 0) - chosen, chosen)
 
     def last_round(self) -> int | None:
-        """Return the last round within `max_epsilon`, if there is such a limit."""
+        """Return the last round within the budget, if there is one."""
         limit = self.privacy.max_epsilon
-        if limit is None:
-            return None
+        ends = [] if limit is None else [self._last_within(limit)]
+        if self.privacy.target_epsilon and self.privacy.target_rounds:
+            ends.append(self.privacy.target_rounds)
+        return min(ends, default=None)
+
+    def _last_within(self, limit: float) -> int:
         if (first := self.epsilon(1)) > limit:
-            raise InputError(
+            raise OverBudget(
                 f"One round already spends epsilon {first:.3g}, over max_epsilon={limit:g}. Raise "
                 "noise_multiplier, or lower clients_per_round."
             )
@@ -99,14 +122,82 @@ class Accountant:
         return dp_accounting.SampledWithoutReplacementDpEvent(*sizes, noise), noise
 
 
-def accountant_of(config: RunConfig, population: int) -> Accountant | None:
-    """Return a run's accountant, if its aggregator adds noise for privacy."""
+def accounted(config: RunConfig, population: int) -> tuple[RunConfig, Accountant | None]:
+    """Return a run with the noise that its `target_epsilon` takes, and any accountant of its."""
+    aggregator = config.parts["aggregator"]
     with blame(config.labels["aggregator"], "privacy"):
-        privacy = config.parts["aggregator"].declared().privacy()
+        privacy = aggregator.declared().privacy()
     if privacy is None:
-        return None
-    size = cohort_size(config.run, population)
-    return Accountant(privacy, population, size, config.run.sampling == "poisson")
+        return config, None
+    drawn, void = config.parts["sampling"].declaration.accounted_as, _why_void(config)
+    size = population if drawn == "unamplified" else cohort_size(config.run, population)
+    if void and (privacy.max_epsilon or privacy.target_epsilon):
+        raise OverBudget(f"No privacy budget can be kept, since {void}.")
+    if void:
+        privacy = replace(privacy, accountant="rdp")
+    accountant = Accountant(privacy, population, size, drawn == "poisson", void or _leak(config))
+    if privacy.target_epsilon is None:
+        return config, accountant
+    if "noise_multiplier" in aggregator.given:
+        raise InputError("target_epsilon chooses noise_multiplier, so set only one of them.")
+    rounds = privacy.target_rounds or (config.bench.rounds if "bench" in config.parts else None)
+    if rounds is None:
+        raise InputError("Outside fedreg.bench, target_epsilon needs target_rounds as well.")
+    noise = _least_noise(accountant, rounds)
+    privacy = replace(privacy, noise_multiplier=noise, target_rounds=rounds)
+    config = config.with_value(OptionId("aggregator", "noise_multiplier"), noise)
+    return config, replace(accountant, privacy=privacy)
+
+
+def _why_void(config: RunConfig) -> str | None:
+    """Return why the algorithm itself has no guarantee, if it has none."""
+    if config.is_asynchronous:
+        return "one client's speed decides whose updates share a buffer"
+    if config.parts["sampling"].declaration.accounted_as is None:
+        return f"sampling={config.parts['sampling'].name} may let one client sway a whole cohort"
+    if "mixing" in config.parts:
+        return "mixing puts one client's update into the others'"
+    return None
+
+
+def _leak(config: RunConfig) -> str | None:
+    """An attack is no part of the algorithm, which keeps the noise and the rounds of its budget."""
+    attack = config.parts.get("attack")
+    if attack and issubclass(attack.declaration, CohortAttack) and attack.declared().attackers:
+        return "the attackers pass on what honest clients sent"
+    return None
+
+
+@functools.cache
+def _least_noise(accountant: Accountant, rounds: int) -> float:
+    from scipy.optimize import brentq
+
+    target = accountant.privacy.target_epsilon
+    assert target is not None
+
+    @functools.cache
+    def excess(noise: float) -> float:
+        noised = replace(accountant, privacy=replace(accountant.privacy, noise_multiplier=noise))
+        return math.log(max(noised.epsilon(rounds), 1e-12) / target)
+
+    low = high = 1.0
+    while excess(high) > 0:
+        if high >= MOST_NOISE:
+            raise OverBudget(
+                f"No noise_multiplier up to {MOST_NOISE:,.0f} meets target_epsilon={target:g} in "
+                f"{rounds:,} rounds. Raise the target or delta."
+            )
+        low, high = high, min(4 * high, MOST_NOISE)
+    while excess(low) <= 0:
+        if low <= LEAST_NOISE:
+            return LEAST_NOISE
+        low, high = max(low / 2, LEAST_NOISE), low
+    root = brentq(excess, low, high, rtol=10 ** -(DIGITS + 1))
+    places = DIGITS - 1 - math.floor(math.log10(root))
+    noise = round(math.ceil(root * 10**places) / 10**places, places)
+    while excess(noise) > 0:
+        noise = round(noise + 10**-places, places)
+    return float(noise)
 
 
 @functools.cache

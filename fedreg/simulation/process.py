@@ -11,14 +11,15 @@ from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
 from fedreg.protocol.method_typos import misspellings
-from fedreg.results.notes import Note, outside_epsilon
+from fedreg.results.notes import Note, no_guarantee, outside_epsilon
 from fedreg.simulation.build import clients_of
 from fedreg.simulation.evaluation import Measurement, scores_of
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.pooled import pooled_of
-from fedreg.simulation.privacy import accountant_of
-from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.privacy import accounted
+from fedreg.simulation.run import Simulation
 from fedreg.simulation.state import State
+from fedreg.simulation.synchronous import SynchronousRounds
 
 
 class Process:
@@ -28,8 +29,10 @@ class Process:
         data = clients_of(config, task.task, task.dataset, seed)
         config = config.for_population(len(data.train))
         self._task = task.scored_by(config.parts.get("metric"))
-        self._accountant = accountant_of(config, len(data.train))
+        config, self._accountant = accounted(config, len(data.train))
         self._last_round = self._accountant.last_round() if self._accountant else None
+        is_target = self._accountant and self._accountant.privacy.target_rounds == self._last_round
+        self._budget = "target_epsilon" if is_target else "max_epsilon"
         self._scorer = task.scorer
         self._simulation = Simulation(config, backend, data, seed)
         # No table will show this note, and the run may not be the one that was meant.
@@ -67,7 +70,7 @@ class Process:
     def notes(self) -> list[str]:
         """What a reader of the results should know about the parts, options and any epsilon."""
         config = self._simulation.config
-        return [*self._simulation.notes, *config.notes, *map(str, self._outside_epsilon())]
+        return [*self._simulation.notes, *config.notes, *map(str, self._privacy_notes())]
 
     def initialize(self) -> State:
         """Return the state before the first round."""
@@ -78,7 +81,7 @@ class Process:
     ) -> tuple[State, dict[str, float]]:
         """Run one round, on a sampled cohort or on `client_ids`. Return the state and metrics."""
         if self._last_round is not None and client_ids is not None:
-            raise InputError("max_epsilon counts on sampled cohorts: leave out client_ids.")
+            raise InputError(f"{self._budget} counts on sampled cohorts: leave out client_ids.")
         self._require_budget(state, 1)
         return self._simulation.next(state, client_ids)
 
@@ -89,7 +92,7 @@ class Process:
 
     def evaluate(self, state: State) -> dict[str, float]:
         """Score the weights on the test data, if there is any, and give the privacy spent."""
-        for note in self._outside_epsilon():
+        for note in self._privacy_notes():
             warnings.warn(note.text, stacklevel=2)
         return scores_of(self._measure(state), state.counters, self._scorer, self._accountant)
 
@@ -108,23 +111,29 @@ class Process:
 
     def export(self) -> Any:
         """On the tff back end, return the algorithm as a `tff.templates.IterativeProcess`."""
-        simulation = self._simulation
+        simulation, schedule = self._simulation, self._simulation.schedule
+        if not isinstance(schedule, SynchronousRounds) or not simulation.sampling.is_blind:
+            raise InputError("Only synchronous rounds with a uniform sampler can be exported.")
         return simulation.training.engine.export(
-            lambda round: simulation.plan(round, None)[0], self.client_ids
+            lambda round: schedule.plan_ahead(round).plan, self.client_ids
         )
 
     def _measure(self, state: State) -> Measurement:
         samples, directions = self._scorer.count if self._scorer else 0, self._task.directions
         return self._simulation.measure(_require_state(state), samples, directions, True)
 
-    def _outside_epsilon(self) -> list[Note]:
+    def _privacy_notes(self) -> list[Note]:
+        if self._accountant and self._accountant.void:
+            return [no_guarantee(self._accountant.void)]
         pooled = pooled_of(self._simulation.config, self._task) if self._accountant else []
         return [outside_epsilon(pooled)] if pooled else []
 
     def _require_budget(self, state: State, rounds: int) -> None:
         done = _require_state(state).round
         if self._last_round is not None and done + rounds > self._last_round:
-            raise InputError(f"Round {max(done, self._last_round) + 1} would exceed max_epsilon.")
+            raise InputError(
+                f"Round {max(done, self._last_round) + 1} would exceed {self._budget}."
+            )
 
 
 def _require_state(state: State) -> State:

@@ -1,10 +1,11 @@
 """All that a run keeps between rounds."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fedreg.engine.executors.client_states import on_host
+from fedreg.engine.executors.in_flight import Parcel
 from fedreg.protocol import Tensors, Tree
 
 PAGES = 4096
@@ -52,6 +53,33 @@ class ClientStates:
         return new
 
 
+@dataclass(frozen=True, order=True)
+class Flight:
+    """A client that is at work in asynchronous rounds. The least is the next to land."""
+
+    due: float
+    """When it arrives, or when the server gives up on it."""
+    client: int
+    round: int
+    """The round whose weights it fetched."""
+    turn: int
+    """How many times it had already trained from those weights."""
+    seconds: float
+    is_late: bool
+    answers: bool
+    parcel: Parcel | None = field(default=None, compare=False)
+    """What it will bring, once it has been trained."""
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """What tells it from the other flights that start in its round."""
+        return self.client, self.turn
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parcel = self.parcel and Parcel(*map(on_host, self.parcel))
+        return Flight, tuple({**vars(self), "parcel": parcel}.values())
+
+
 class _Fetched:
     """The field `clients`, which becomes a plain dict on the host when a user first reads it."""
 
@@ -75,6 +103,11 @@ class State:
     clients: Mapping[str, Tree]
     """By id, the state of each client that keeps one and has trained, as NumPy arrays."""
     counters: Mapping[str, int]
+    simulated_s: float = 0.0
+    """The time on the simulated clock, in a run with `devices`."""
+    sampler: Tree = ()
+    in_flight: tuple[Flight, ...] = ()
+    """In asynchronous rounds, the clients that are at work. Only fedreg looks inside these."""
 
 
 State.clients = _Fetched()  # type: ignore[assignment]

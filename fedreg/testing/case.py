@@ -16,7 +16,7 @@ from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
 from fedreg.protocol.model import BATCH_NORM
 from fedreg.registry.catalog import Catalog
-from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.run import Simulation
 from fedreg.simulation.state import State
 from fedreg.testing import spies
 from fedreg.testing.targets import Target
@@ -139,10 +139,13 @@ class ToySimulation(Simulation):
 
     def has_dropout(self) -> bool:
         """Return whether a round depends on the batches' seeds."""
-        start, plan = self.initialize(), self.training.planner.plan(1, np.array(ORDINARY))
+        program, planner, engine = self.training
+        plan = planner.plan(1, np.array(ORDINARY))
         copied = {each.name: getattr(plan, each.name) for each in fields(Plan)}
+        states = [program.client.initial_state] * len(ORDINARY)
         one, other = (
-            self.follow(start, p, True)[0] for p in (plan, _Reseeded(**copied, plan=plan))
+            engine.round(program.initial_state, states, each).state
+            for each in (plan, _Reseeded(**copied, plan=plan))
         )
         return not np.array_equal(_vector(one.weights), _vector(other.weights))
 

@@ -14,7 +14,7 @@ from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine, spec_of
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
-from fedreg_jax import precision
+from fedreg_jax import precision, selecting
 from fedreg_jax.executors.compiling import abstract
 from fedreg_jax.executors.threaded import JaxEngine
 from fedreg_jax.executors.vectorized import JaxVectorEngine
@@ -67,6 +67,14 @@ class JaxBackend(Backend):
 
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return table.at[rows].add(values, mode="promise_in_bounds")
+
+    def largest_entries(self, values: Array, count: int) -> Array:
+        return selecting.largest(values, count)
+
+    def while_loop(
+        self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
+    ) -> Tree:
+        return jax.lax.while_loop(goes_on, step, carry)
 
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         # Flax is an extra, and its NNX may fail to import on a JAX that its Linen works with.

@@ -2,12 +2,23 @@
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
-from fedreg_standard import aggregators, attacks, augmentations, evaluation, tasks
+from fedreg_standard import (
+    aggregators,
+    attacks,
+    augmentations,
+    compressors,
+    evaluation,
+    samplers,
+    tasks,
+)
+from fedreg_standard.aggregators import nnm
 from fedreg_standard.algorithms import (
     ditto,
+    fedasync,
     fedavg,
     fedbabu,
     fedbn,
+    fedbuff,
     feddyn,
     fedopt,
     fedper,
@@ -33,7 +44,8 @@ __all__ = ["Carry", "LocalSGD", "ServerSGD"]
 def fedreg_algorithms() -> list[Recipe]:
     shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
     personal = (local_only, fedper, lg_fedavg, fedbn, fedrep, fedbabu, ditto)
-    return [*(module.RECIPE for module in (*shared, *personal)), *fedopt.RECIPES]
+    modules = (*shared, *personal, fedbuff, fedasync)
+    return [*(module.RECIPE for module in modules), *fedopt.RECIPES]
 
 
 @hookimpl
@@ -73,6 +85,29 @@ def fedreg_server_updates() -> list[Entry]:
         Entry("feddyn-server", feddyn.FedDynServer),
         Entry("flars-server", flars.FlarsServer),
         Entry("gan-server", gan.GanServer),
+    ]
+
+
+@hookimpl
+def fedreg_samplers() -> list[Entry]:
+    return [Entry(name, sampler) for name, sampler in samplers.BY_NAME.items()]
+
+
+@hookimpl
+def fedreg_compressors() -> list[Entry]:
+    return [Entry(name, compressor) for name, compressor in compressors.BY_NAME.items()]
+
+
+@hookimpl
+def fedreg_mixings() -> list[Entry]:
+    return [Entry("nnm", nnm.NearestNeighbours)]
+
+
+@hookimpl
+def fedreg_buffers() -> list[Entry]:
+    return [
+        Entry("fedbuff-buffer", fedbuff.FedBuffBuffer),
+        Entry("fedasync-buffer", fedasync.FedAsyncBuffer),
     ]
 
 

@@ -77,6 +77,20 @@ class TensorFlowBackend(Backend):
     def add_rows(self, table: Array, rows: Array, values: Array) -> Array:
         return graphs.add_rows(table, rows, values)
 
+    def largest_entries(self, values: Array, count: int) -> Array:
+        places = tf.math.top_k(tf.abs(values), count, sorted=False).indices
+        return graphs.add_rows(tf.zeros(values.shape), places, tf.ones(count)) > 0
+
+    def while_loop(
+        self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
+    ) -> Tree:
+        leaves = tf.while_loop(
+            lambda *leaves: goes_on(tree.unflatten(carry, leaves)),
+            lambda *leaves: tree.leaves(step(tree.unflatten(carry, leaves))),
+            tree.leaves(carry),
+        )
+        return tree.unflatten(carry, leaves)
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         keras = sys.modules.get("keras")
         if keras is None or not isinstance(network, getattr(keras, "Layer", ())):

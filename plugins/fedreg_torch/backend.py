@@ -83,6 +83,17 @@ class TorchBackend(Backend):
         # Only a finite number times 0 is 0. Comparing each would take seven times as long.
         return torch.stack([(self.xp.asarray(each) * 0).sum() for each in arrays]).sum() == 0
 
+    def largest_entries(self, values: Array, count: int) -> Array:
+        magnitudes, rest = values.abs(), len(values) - count
+        if self.device == "cpu" and not autodiff.is_vectorizing.get():
+            # NumPy selects five times as fast.
+            threshold = float(np.partition(magnitudes.detach().numpy(), rest)[rest])
+            if (found := magnitudes >= threshold).count_nonzero() == count:
+                return found
+        threshold = magnitudes.topk(count, sorted=False).values.min()
+        is_above, is_tie = magnitudes > threshold, magnitudes == threshold
+        return is_above | (is_tie & (is_tie.cumsum(0) <= count - is_above.sum()))
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         if not isinstance(network, torch.nn.Module):
             return None

@@ -7,7 +7,6 @@ import fedreg
 from fedreg.protocol import Phase
 from fedreg.simulation import planner
 from fedreg.simulation.batching import lay_out
-from fedreg.simulation.sampling import sample_cohort
 from tests.toys import SendMean, holding, toy
 
 
@@ -61,18 +60,6 @@ def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phase
     assert support.tolist() != rows(2, 0)[0].tolist()
     assert support.tolist() != (rows(1, 1)[0] - 40).tolist()
     assert support.tolist() == rows(1, 1, 0)[0][2:].tolist()
-
-
-def test_fixed_cohorts_have_no_repeats_and_favour_no_client():
-    cohorts = np.array([sample_cohort(0, round, 20, 5, False) for round in range(2000)])
-    assert (np.diff(cohorts, axis=1) > 0).all()
-    assert np.abs(np.bincount(cohorts.ravel()) / 2000 - 0.25).max() < 0.04
-
-
-def test_poisson_cohorts_have_the_binomial_mean_and_variance():
-    sizes = np.array([len(sample_cohort(0, round, 100, 20, True)) for round in range(2000)])
-    assert abs(sizes.mean() - 20) < 0.4
-    assert abs(sizes.var() - 16) < 2
 
 
 @pytest.mark.slow_on("tf")

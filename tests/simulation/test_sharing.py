@@ -13,7 +13,7 @@ from fedreg import tree
 from fedreg.engine.executors.base import CompiledEngine
 from fedreg.engine.program import builds
 from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
-from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.run import Simulation
 from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
 from tests.toys import Quadratic, holding, random_task, run

@@ -5,7 +5,7 @@ import functools
 import operator
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,21 @@ from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.client_states import DeviceStates, HostStates
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of
+from fedreg.engine.executors.in_flight import Outbox, Parcel
 from fedreg.engine.executors.stacks import Stack, nbytes
 from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.engine.program.server import Proposal
 from fedreg.protocol import Array, Broadcast, Cohort, Tensors, Tree
 
 STATES_SHARE = 0.4
-"""The most of a device's free memory that goes to clients' states."""
+"""The most of a device's free memory that goes to clients' states, or to updates in flight."""
 COHORT_COPIES = 6
 """An aggregator is taken to need so many times the memory of a cohort's updates."""
+Received: TypeAlias = list[Sum] | Cohort | Arrivals
+"""What the server's half of a round starts from."""
 
 
 class Reports:
@@ -74,8 +78,7 @@ class Trained(NamedTuple):
 class CompiledEngine(Engine):
     """A round is two calls: `_train_clients`, which a subclass supplies, and then `_conclude`.
 
-    The second changes nothing that the first gave it but a colluding attack's updates, and its
-    server state need not be the one that the clients started from.
+    Asynchronous rounds take the halves apart, as `dispatch_clients` and `serve_arrivals`.
     """
 
     def __init__(self, backend: Backend, program: Program, phases: Sequence[PhaseShape]) -> None:
@@ -85,7 +88,7 @@ class CompiledEngine(Engine):
         self._compiled: dict[Hashable, Callable[..., Tree]] = {}
         self._used: set[Hashable] = set()
         self._has_stacks = type(self).device_stack is not CompiledEngine.device_stack
-        self._states = HostStates()
+        self._states, self._in_flight = HostStates(), HostStates()
         self._cohort_room: int | None = None
         """The most updates that the device holds at once, if it holds any stack."""
         self._open: Callable[..., Shared] = _as_they_are
@@ -106,6 +109,49 @@ class CompiledEngine(Engine):
         """As `compile`, but for the CPU. It is for a cohort that the device has no room for."""
         return self.compile(function, *arguments)
 
+    def dispatch_clients(
+        self, state: ServerState, client_states: Sequence[Tree], plan: Plan
+    ) -> list[Parcel]:
+        """Train some clients that fetch the same weights, and keep what each of them sends."""
+        reports = self._train_clients(state, client_states, plan).reports
+        assert isinstance(reports.updates, Outbox)
+        each = zip(reports.summaries, reports.states, reports.updates.updates, strict=True)
+        return [Parcel(*fields) for fields in each]
+
+    def serve_arrivals(
+        self,
+        state: ServerState,
+        plan: Plan,
+        parcels: Sequence[Parcel],
+        staleness: NDArray[Any],
+        transform_noise: Tensors,
+    ) -> RoundOutput:
+        """Take the server's step on a buffer. The plan's clients are those that have arrived."""
+        program = self.program
+        summaries = np.zeros((len(parcels), *program.report_spec.summary.shape), np.float32)
+        for place, parcel in enumerate(parcels):
+            summaries[place] = parcel.summary
+        updates = [self._in_flight.stacked([parcel.update], 1) for parcel in parcels]
+        if program.client.attack.colludes:
+            updates = Collusion(self.backend, program, self._call).forged(plan, summaries, updates)
+        status, weights, _, _ = Summaries.of(summaries)
+        usable = np.flatnonzero(status == Status.USABLE)
+        if not program.server.is_served(len(usable)):
+            return RoundOutput(state, summaries, [], False, False, {})
+        received: Received = Arrivals(
+            [updates[place] for place in usable],
+            weights[usable],
+            plan.clients[usable].astype(np.int32),
+            staleness[usable].astype(np.float32),
+            {name: each[usable] for name, each in transform_noise.items()},
+        )
+        if not len(usable):
+            received = [Collusion(self.backend, program, self._call).empty_sum()]
+        return self._served(self._call, state, received, plan, summaries, [])
+
+    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+        raise NotImplementedError
+
     def _allot(self, room: int, capacity: int, least: int = 1) -> tuple[int, int]:
         """Give states and whole cohorts their share of the device's free bytes.
 
@@ -114,18 +160,22 @@ class CompiledEngine(Engine):
         program, initial = self.program, self.program.client.initial_state
         if not self._has_stacks:
             return room, capacity
-        if size := nbytes(initial):
-            # A client's old state and its new one both exist until the round has ended.
-            wanted = program.ctx.population + 2 * program.cohort_size + capacity + 1
-            rows = min(wanted, int(STATES_SHARE * room) // size)
-            if rows >= 4 * least:
-                capacity = min(capacity, rows // 2)
-                stack = self.device_stack(initial, rows)
-                self._states, room = (
-                    DeviceStates(stack, rows, capacity, initial),
-                    room - rows * size,
-                )
-        if size := nbytes(program.report_spec.update):
+
+        def store(blank: Tree, held: int) -> HostStates:
+            nonlocal room, capacity
+            # What a round replaces and what takes its place both exist until the round has ended.
+            wanted, size = held + 2 * program.cohort_size + capacity + 1, nbytes(blank)
+            rows = min(wanted, int(STATES_SHARE * room) // size) if size else 0
+            if rows < 4 * least:
+                return HostStates()
+            room, capacity = room - rows * size, min(capacity, rows // 2)
+            return DeviceStates(self.device_stack(blank, rows), rows, capacity, blank)
+
+        self._states = store(initial, program.ctx.population)
+        if program.in_flight:
+            blank = tree.map(lambda s: np.zeros(s.shape, s.dtype), program.report_spec.update)
+            self._in_flight = store(blank, program.in_flight)
+        elif size := nbytes(program.report_spec.update):
             self._cohort_room = room // (COHORT_COPIES * size)
             room -= size * program.cohort_size if self._holds(program.cohort_size) else 0
         return room, capacity
@@ -138,12 +188,16 @@ class CompiledEngine(Engine):
         program, found = self.program, dict[str, Any]()
         if program.client.keeps_state:
             found["states_on_device"] = min(self._states.rows, program.ctx.population)
-        if not program.client.streams:
+        if program.in_flight:
+            found["updates_on_device"] = min(self._in_flight.rows, program.in_flight)
+        elif not program.client.streams:
             found["cohort_on_device"] = self._holds(program.cohort_size)
         return found
 
     def _reports(self, states: Sequence[Any]) -> Reports:
         spec, count = self.program.report_spec.update, len(states)
+        if self.program.in_flight:
+            return Reports(self.program, self._states, states, Outbox(self._in_flight, count))
         if not self._holds(count):
             return Reports(self.program, self._states, states, Stack(spec, count))
         with self._first_use(("stack", count)):
@@ -172,36 +226,50 @@ class CompiledEngine(Engine):
         usable = Summaries.of(summaries).status == Status.USABLE
         if not program.server.is_served(int(usable.sum())):
             return RoundOutput(state, summaries, reports.states, False, False, {})
-        received: list[Sum] | Cohort = trained.sums
+        received: Received = trained.sums
         if not program.sums:
             received = cohort_of(plan, summaries, updates, usable)
         elif not program.client.streams:
             received = [collusion.sum(trained.shared, plan, summaries, updates)]
+        return self._served(call, state, received, plan, summaries, reports.states)
+
+    def _served(
+        self,
+        call: Callable[..., Tree],
+        state: ServerState,
+        received: Received,
+        plan: Plan,
+        summaries: NDArray[Any],
+        client_states: Sequence[Tree],
+    ) -> RoundOutput:
         new, sound, metrics = self._serve(call, state, received, plan)
         self.wait(new)
-        new, served, rejected = program.server.accept(state, new, True, bool(sound))
+        new, served, rejected = self.program.server.accept(state, new, True, bool(sound))
         values = {name: float(value) for name, value in metrics.items()}
-        return RoundOutput(new, summaries, reports.states, served, rejected, values)
+        return RoundOutput(new, summaries, client_states, served, rejected, values)
 
     def _serve(
         self,
         call: Callable[..., Tree],
         state: ServerState,
-        received: list[Sum] | Cohort,
+        received: Received,
         plan: Plan,
     ) -> tuple[ServerState, Array, Tensors]:
-        server, round = self.program.server, np.int32(plan.round)
+        program, server, round = self.program, self.program.server, np.int32(plan.round)
 
         def apply(round: Array, state: ServerState, received: Any, noise: Tensors) -> Tree:
-            if self.program.sums:
+            staleness = None
+            if isinstance(received, Arrivals):
+                received, staleness = program.gather(round, state, received), received.staleness
+            elif program.sums:
                 received = functools.reduce(_merge, received)
-            proposal = server.apply(round, state, received, noise)
+            proposal = server.apply(round, state, received, noise, staleness)
             if server.phases:
                 return proposal
             return server.changing(proposal.state), server.is_sound(proposal), proposal.metrics
 
-        size = len(received.clients if isinstance(received, Cohort) else received)
-        result = call(("apply", size), apply, round, state, received, plan.noise)
+        size = len(received if isinstance(received, list) else received.clients)
+        result = call(("apply", type(received), size), apply, round, state, received, plan.noise)
         if not server.phases:
             changed, sound, metrics = result
             return with_frozen(changed, state), sound, metrics

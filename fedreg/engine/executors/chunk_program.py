@@ -49,12 +49,15 @@ class ChunkProgram:
         def end(_: Array, carry: Tree, own: Tree) -> Tree:
             return client.end(client.narrow(shared, own), carry, own)
 
-        carries = engine.vectorize(begin, places, chunk.states, chunk.inputs)
+        # What no step changes is held aside, or each tick would copy it.
+        carries, kept = client.split(engine.vectorize(begin, places, chunk.states, chunk.inputs))
         for phase, schedule in enumerate(chunk.schedules):
             carries = engine.loop(
                 schedule.ticks, functools.partial(self._tick, phase, shared), carries
             )
-        usable, terms, reports = engine.vectorize(end, places, carries, chunk.inputs)
+        usable, terms, reports = engine.vectorize(
+            end, places, client.join(carries, kept), chunk.inputs
+        )
         usable = xp.logical_and(usable, places < chunk.clients)
         zero = tree.map(
             lambda spec: xp.zeros(spec.shape, dtype=xp.float32), engine.program.sum_spec

@@ -53,9 +53,23 @@ class Collusion:
         if not is_finite:
             status[attacking] = Status.DROPPED
 
+    def forged(self, plan: Plan, summaries: NDArray[Any], updates: list[Tensors]) -> list[Tensors]:
+        """As `forge`, for updates that are each a stack of one. Return them as they are sent."""
+        rows = np.arange(len(updates), dtype=np.int32)[:, None]
+        stack = Stack(self._program.report_spec.update, len(updates))
+        for row, update in zip(rows, updates, strict=True):
+            stack.write(row, update)
+        self.forge(plan, summaries, stack)
+        return [stack.read(row) for row in rows]
+
+    def empty_sum(self) -> Sum:
+        """Return a streaming aggregator's sum of no updates."""
+        total: Sum = self._call("zero", self._zero)
+        return total
+
     def sum(self, shared: Shared, plan: Plan, summaries: NDArray[Any], updates: Stack) -> Sum:
         """Return what a streaming aggregator makes of the usable updates."""
-        total: Sum = self._call("zero", self._zero)
+        total = self.empty_sum()
         status, weights, _, _ = Summaries.of(summaries)
         for member in _places(status == Status.USABLE):
             one = updates.read(member[None]), plan.work([int(member)]).inputs

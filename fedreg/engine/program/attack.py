@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
-from fedreg.engine.program.client_stages import Stages
+from fedreg.engine.program.client_stages import Sending, Stages
 from fedreg.engine.program.framework import Framework
 from fedreg.engine.program.noise import DeclaredNoise
 from fedreg.engine.program.parts import Parts
@@ -49,20 +49,19 @@ class AttackProgram:
             require_among("the batch", batch, columns)
         return batch | {name: xp.where(attacks, new, batch[name]) for name, new in columns.items()}
 
-    def _corrupt(
-        self, shared: Shared, inputs: ClientInputs, update: Tensors, weight: Array
-    ) -> tuple[Tensors, Array]:
+    def _corrupt(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
         assert self._attack is not None
+        update, weight, kept = sending
         ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.attack_noise))
         xp = ctx.xp
         with self._parts.blame("attack", "corrupt"):
             bad, claimed = self._attack.corrupt(ctx, {**update}, weight)
             sent = as_arrays(xp, bad), scalar(xp, "the weight", claimed)
             require_like("the update", update, sent[0])
-        chosen: tuple[Tensors, Array] = tree.map(
+        update, weight = tree.map(
             lambda new, own: xp.where(inputs.attacks, new, own), sent, (update, weight)
         )
-        return chosen
+        return Sending(update, weight, kept)
 
     def forge(self, attackers: int, round: Array, honest: Cohort) -> Tensors:
         """Return the update that colluding attackers send."""

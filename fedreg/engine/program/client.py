@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.arrivals import BufferProgram
 from fedreg.engine.program.attack import AttackProgram
 from fedreg.engine.program.augment import augmenting
-from fedreg.engine.program.client_stages import chained, pixel_scaling
+from fedreg.engine.program.client_stages import Needs, Sending, chained, pixel_scaling
+from fedreg.engine.program.compression import CompressionProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework
 from fedreg.engine.program.noise import DeclaredNoise
@@ -19,6 +22,7 @@ from fedreg.engine.program.validation import (
     all_finite,
     as_arrays,
     require_among,
+    require_pair,
     require_record,
     require_stable,
     scalar,
@@ -26,6 +30,7 @@ from fedreg.engine.program.validation import (
 )
 from fedreg.protocol import (
     Array,
+    ArraySpec,
     ClientOutput,
     Context,
     Kind,
@@ -35,6 +40,16 @@ from fedreg.protocol import (
     Tensors,
     Tree,
 )
+
+OWN = "client_update"
+"""If stages keep anything, a client's state is a dict by role, and this is the update's key."""
+
+
+class _Carrying(NamedTuple):
+    """A carry, with what the stages keep. An engine hands `end` nothing else of a client's."""
+
+    own: Tree
+    kept: dict[str, Tree]
 
 
 class ClientProgram:
@@ -49,11 +64,25 @@ class ClientProgram:
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
         self.attack = AttackProgram(backend, ctx, parts)
-        self._stages = chained(pixel_scaling(ctx.xp), augmenting(ctx, parts), self.attack.stages())
-        self.streams = isinstance(aggregator, StreamingAggregator) and not self.attack.colludes
+        self.compression = CompressionProgram(backend, ctx, parts)
+        self.buffer = BufferProgram(ctx, parts)
+        self._stages = chained(
+            pixel_scaling(ctx.xp),
+            augmenting(ctx, parts),
+            self.compression.stages(),
+            self.attack.stages(),
+            self.buffer.stages(),
+        )
+        self._needs = Needs()
+        is_held = self.attack.colludes or parts.buffer is not None
+        self.streams = isinstance(aggregator, StreamingAggregator) and not is_held
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         self._sums_rows = False
-        if isinstance(aggregator, StreamingAggregator) and not self._stages.on_update:
+        if (
+            isinstance(aggregator, StreamingAggregator)
+            and self.streams
+            and not self._stages.on_update
+        ):
             self._sums_rows = aggregator.row_wise()
         with parts.blame("client_update", "phases"):
             self.phases = tuple(
@@ -66,8 +95,27 @@ class ClientProgram:
         self.noise = self._noise.planned
         with parts.blame("client_update", "init"):
             state = as_arrays(ctx.xp, parts.client_update.init(ctx, weights))
-            self.initial_state = tree.map(np.asarray, state)
+            self.initial_state = self._initial_own = tree.map(np.asarray, state)
         self.keeps_state = bool(tree.leaves(state))
+
+    def declare_update(self, update: Mapping[str, ArraySpec]) -> None:
+        """Tell the stages an update's shapes. That completes `noise` and `initial_state`."""
+        self._needs = needs = self.compression.declare(update)
+        self.noise = {**self.noise, **needs.noise}
+        if needs.kept:
+            self.initial_state, self.keeps_state = {OWN: self._initial_own, **needs.kept}, True
+
+    def own_state(self, state: Tree) -> Tree:
+        """Return the client update's share of a client's state."""
+        return state[OWN] if self._needs.kept else state
+
+    def split(self, carry: Tree) -> tuple[Tree, dict[str, Tree]]:
+        """Return the share of a carry that steps change, which they accept alone, and the rest."""
+        return carry if isinstance(carry, _Carrying) else (carry, {})
+
+    def join(self, own: Tree, kept: dict[str, Tree]) -> Tree:
+        """The inverse of `split`."""
+        return _Carrying(own, kept) if kept else own
 
     def declare_transform_noise(self, declared: Mapping[str, Noise]) -> Mapping[str, Noise]:
         """Take what a streaming aggregator declares for each client. Return what to plan."""
@@ -82,9 +130,10 @@ class ClientProgram:
 
     def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
         """Return the first carry."""
-        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise))
+        ctx = self._with_noise(shared, inputs)
         with self._parts.blame("client_update", "begin"):
-            return as_arrays(ctx.xp, self._parts.client_update.begin(ctx, shared.broadcast, state))
+            own = self._parts.client_update.begin(ctx, shared.broadcast, self.own_state(state))
+            return self.join(as_arrays(ctx.xp, own), {k: state[k] for k in self._needs.kept})
 
     def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
         """Return the next carry. `batch` has the data's columns, the noise, `mask` and `seed`."""
@@ -96,8 +145,10 @@ class ClientProgram:
         ctx = replace(self._ctx, round=shared.round, phase=name, kinds=kinds)
         for stage in self._stages.on_batch:
             batch = stage(shared, batch)
+        own, kept = self.split(carry)
         with self._parts.blame("client_update", "step"):
-            return self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
+            own = self._parts.client_update.step(ctx, shared.broadcast, own, batch)
+        return self.join(own, kept)
 
     def checked(self, carry: Tree, new: Tree) -> Tree:
         """Return a step's result as arrays, if it is like the carry before it."""
@@ -109,15 +160,15 @@ class ClientProgram:
     def send(
         self, shared: Shared, carry: Tree, inputs: ClientInputs
     ) -> tuple[Tensors, Array, dict[str, tuple[Array, Array]], Tree]:
-        """Return the client's update as one flat dict, then its weight, metrics and next state."""
-        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise))
+        """Return the client's update as one flat dict, then its weight, metrics and own state."""
+        ctx = self._with_noise(shared, inputs)
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
-            output = self._parts.client_update.end(ctx, shared.broadcast, carry)
+            output = self._parts.client_update.end(ctx, shared.broadcast, self.split(carry)[0])
             require_record(ClientOutput, output)
             delta, extras, state = as_arrays(xp, (output.delta, output.extras, output.state))
             require_among("the delta", self._sendable, delta)
-            require_stable("the state, which must be like init's", self.initial_state, state)
+            require_stable("the state, which must be like init's", self._initial_own, state)
             update = {**delta, **{EXTRAS + name: value for name, value in extras.items()}}
             metrics = {
                 name: (scalar(xp, name, total), scalar(xp, name, count))
@@ -131,9 +182,11 @@ class ClientProgram:
         xp = self._ctx.xp
         update, weight, metrics, state = self.send(shared, carry, inputs)
         whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
+        kept = self.split(carry)[1]
         for stage in self._stages.on_update:
-            whole, weight = stage(shared, inputs, whole, weight)
+            whole, weight, kept = stage(shared, inputs, Sending(whole, weight, kept))
             update = whole
+        state = {OWN: state, **kept} if kept else state
         # Without such a stage, only the client's own rows of a table need looking at.
         valid = xp.logical_and(all_finite(self._backend, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
@@ -144,16 +197,23 @@ class ClientProgram:
             return usable, Sum({}, weight, xp.ones_like(weight)), Report(summary, state, whole)
         return usable, self.term(shared, whole, weight, inputs), Report(summary, state, {})
 
-    def term(self, shared: Shared, update: Tensors, weight: Array, inputs: ClientInputs) -> Sum:
+    def term(
+        self,
+        shared: Shared,
+        update: Tensors,
+        weight: Array,
+        inputs: ClientInputs,
+        staleness: Array | None = None,
+    ) -> Sum:
         """Return an update as a streaming aggregator transforms it."""
         xp, aggregator = self._ctx.xp, self._parts.aggregator
         assert isinstance(aggregator, StreamingAggregator)
         noise = self._transform_noise.arrays(inputs.transform_noise)
         ctx = replace(self._ctx, round=shared.round, noise=noise)
+        ctx = ctx if staleness is None else replace(ctx, staleness=staleness)
         with self._parts.blame("aggregator", "transform"):
             returned = aggregator.transform(ctx, shared.aggregator_state, update, weight)
-            if not isinstance(returned, tuple) or len(returned) != 2:
-                raise TypeError(f"expected (update, weight), found {type(returned).__name__}")
+            require_pair("update, weight", returned)
             tensors = {name: xp.astype(value, xp.float32) for name, value in returned[0].items()}
             return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight))
 
@@ -193,6 +253,10 @@ class ClientProgram:
         """Return the shapes of the running sum of terms with these shapes."""
         whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
         return whole if self._sums_rows else term
+
+    def _with_noise(self, shared: Shared, inputs: ClientInputs) -> Context:
+        planned = {name: inputs.noise[name] for name in self._noise.planned}
+        return replace(self._ctx, round=shared.round, noise=self._noise.arrays(planned))
 
 
 def _kinds_in(phase: Phase, kinds: Mapping[str, Kind]) -> dict[str, Kind]:

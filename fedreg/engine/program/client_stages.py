@@ -1,7 +1,7 @@
 """The two places where other parts change a client's work: on each batch, and on its update.
 
-Augmentation and poisoning are stages on batches, and corruption is one on updates. A client runs
-whatever stages it is given, and knows nothing else of the parts that they come from.
+Augmentation and poisoning are stages on batches, and compression and corruption are stages on
+updates. A client runs whatever stages it is given, and knows nothing else of their parts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,15 +12,35 @@ import numpy as np
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.validation import spec_of
-from fedreg.protocol import Array, Noise, Tensors
+from fedreg.protocol import Array, Noise, Tensors, Tree
 
 STAGE_NOISE = "fedreg/stage/"
 """This starts the name of a stage's noise, which has a stream of its own."""
 
+
+class Sending(NamedTuple):
+    """What passes through the stages on updates."""
+
+    update: Tensors
+    """It has whole embedding tables."""
+    weight: Array
+    kept: dict[str, Tree]
+    """By role, what the stages keep on this client from one of its rounds to the next."""
+
+
+class Needs(NamedTuple):
+    """What the stages on updates need of each client, which follows from an update's shapes."""
+
+    kept: Mapping[str, Tree] = {}
+    """`Sending.kept` before a client's first round."""
+    noise: Mapping[str, Noise] = {}
+    """To be drawn for each of its rounds. It arrives in `ClientInputs.noise`."""
+
+
 BatchStage: TypeAlias = Callable[[Shared, Tensors], Tensors]
 """Returns the batch that the client's step gets."""
-UpdateStage: TypeAlias = Callable[[Shared, ClientInputs, Tensors, Array], tuple[Tensors, Array]]
-"""Returns the update and the weight that the client sends. It gets whole embedding tables."""
+UpdateStage: TypeAlias = Callable[[Shared, ClientInputs, Sending], Sending]
+"""Returns what the client sends and keeps."""
 
 
 class Stages(NamedTuple):

@@ -14,7 +14,10 @@ from fedreg.protocol import (
     Aggregator,
     Attack,
     Augmentation,
+    Buffer,
     ClientUpdate,
+    Compressor,
+    Mixing,
     Model,
     ServerUpdate,
     Tree,
@@ -57,6 +60,18 @@ class Parts:
     @property
     def augment(self) -> Augmentation | None:
         return self._current("augment")  # type: ignore[no-any-return]
+
+    @property
+    def compressor(self) -> Compressor | None:
+        return self._current("compressor")  # type: ignore[no-any-return]
+
+    @property
+    def mixing(self) -> Mixing | None:
+        return self._current("mixing")  # type: ignore[no-any-return]
+
+    @property
+    def buffer(self) -> Buffer | None:
+        return self._current("buffer")  # type: ignore[no-any-return]
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""

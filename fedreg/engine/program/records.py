@@ -44,7 +44,7 @@ class Report(NamedTuple):
     """The status, the weight, then each metric's total and count, in the order of their names."""
     state: Tree
     update: Tensors
-    """Empty unless the aggregator or the attack takes the whole cohort."""
+    """Empty unless the aggregator or the attack takes the whole cohort, or it goes to a buffer."""
 
 
 class Summaries(NamedTuple):

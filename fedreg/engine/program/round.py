@@ -10,18 +10,21 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework
 from fedreg.engine.program.noise import noise_specs
 from fedreg.engine.program.parts import Parts
-from fedreg.engine.program.records import ServerState, Shared
+from fedreg.engine.program.records import ServerState, Shared, Sum
 from fedreg.engine.program.server import ServerProgram
 from fedreg.engine.program.validation import as_arrays, spec_of
 from fedreg.protocol import (
     Array,
     ArraySpec,
+    Broadcast,
+    Cohort,
     Context,
     Noise,
     ServerUpdate,
@@ -47,6 +50,8 @@ class Program:
         self.ctx, self.parts, self.builds, self._backend = ctx, parts, builds, backend
         self.expected_steps: Sequence[NDArray[Any]] = ()
         """`Plan.steps` of some likely cohorts. It is set before an engine is made."""
+        self.in_flight = 0
+        """The clients that are at work at once, if rounds are asynchronous. It is set likewise."""
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
         self.cohort_size = ctx.cohort_size
@@ -65,9 +70,12 @@ class Program:
         inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs, attacks, {})
         shared = self.shapes(self.open, ctx.round, state)
         own = self.shapes(self.client.narrow, shared, inputs)
-        self.carry_spec = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
-        update, _, metrics, _ = self.shapes(self.client.send, own, self.carry_spec, inputs)
+        carry = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
+        update, _, metrics, _ = self.shapes(self.client.send, own, carry, inputs)
         update = tables.widen_specs(update)
+        self.client.declare_update(update)
+        inputs = inputs._replace(noise=noise_specs(self.client.noise))
+        self.carry_spec = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
         self.metric_names = sorted(metrics)
 
         self.server = ServerProgram(backend, ctx, parts, update)
@@ -80,6 +88,8 @@ class Program:
             if isinstance(aggregator, StreamingAggregator):
                 declared = aggregator.client_noise(ctx, update)
                 self.transform_noise = self.client.declare_transform_noise(declared)
+        if self.client.compression.bytes_up is not None:
+            self.bytes_up = self.client.compression.bytes_up
         # A client has the frozen weights from the start.
         sent = shared.broadcast._replace(weights=self.server.unfrozen(shared.broadcast.weights))
         self.bytes_down = sum(spec.nbytes for spec in tree.leaves(sent))
@@ -109,3 +119,19 @@ class Program:
         with self.parts.blame("server_update", "broadcast"):
             broadcast = self.parts.server_update.broadcast(ctx, dict(state.weights), state.server)
             return Shared(round, as_arrays(ctx.xp, broadcast), state.aggregator)
+
+    def gather(self, round: Array, state: ServerState, arrivals: Arrivals) -> Sum | Cohort:
+        """Return what the aggregator gets of a full buffer."""
+        xp, client = self.ctx.xp, self.client
+        received = client.buffer.received(round, state.weights, arrivals)
+        if not self.sums:
+            updates, weights = tree.map(lambda *each: xp.stack(each), *received)
+            return Cohort(updates, weights, arrivals.clients)
+        shared, total = Shared(round, Broadcast({}), state.aggregator), None
+        for place, (update, weight) in enumerate(received):
+            noise = {name: each[place] for name, each in arrivals.transform_noise.items()}
+            inputs = ClientInputs({}, noise, {}, (), {})
+            term = client.term(shared, update, weight, inputs, arrivals.staleness[place])
+            total = client.add(total or tree.map(xp.zeros_like, term), True, term, inputs)
+        assert total is not None
+        return total

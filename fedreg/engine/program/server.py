@@ -70,12 +70,27 @@ class ServerProgram:
         self.noise = self._noise.planned
 
     def apply(
-        self, round: Array, state: ServerState, received: Sum | Cohort, noise: Tensors
+        self,
+        round: Array,
+        state: ServerState,
+        received: Sum | Cohort,
+        noise: Tensors,
+        staleness: Array | None = None,
     ) -> Proposal:
-        """Finish the aggregate, average the statistics, and take the server's step."""
-        ctx = replace(self._ctx, round=round)
-        noise = self._noise.arrays(noise)
-        combined = self._combine(replace(ctx, noise=noise), state.aggregator, received)
+        """Finish the aggregate, average the statistics, and take the server's step.
+
+        In asynchronous rounds, `staleness` has that of each update.
+        """
+        ctx, xp = replace(self._ctx, round=round), self._ctx.xp
+        if staleness is not None:
+            ctx = replace(ctx, staleness=xp.mean(staleness))
+        seen = ctx
+        if isinstance(received, Cohort):
+            each = xp.zeros_like(received.weights) if staleness is None else staleness
+            seen = replace(ctx, staleness=each)
+            received = self._mixed(seen, received)
+        seen = replace(seen, noise=self._noise.arrays(noise))
+        combined = self._combine(seen, state.aggregator, received)
         delta = {k: v for k, v in combined.update.items() if not k.startswith(EXTRAS)}
         extras = {k.removeprefix(EXTRAS): v for k, v in combined.update.items() if k not in delta}
         weights = dict(state.weights)
@@ -139,6 +154,14 @@ class ServerProgram:
         if isinstance(received, Sum):
             return received.updates
         return xp.asarray(float(received.weights.shape[0]))
+
+    def _mixed(self, ctx: Context, cohort: Cohort) -> Cohort:
+        if self._parts.mixing is None or not cohort.updates:
+            return cohort
+        with self._parts.blame("mixing", "mix"):
+            updates = as_arrays(ctx.xp, self._parts.mixing.mix(ctx, cohort))
+            require_like("the updates", cohort.updates, updates)
+        return cohort._replace(updates=updates)
 
     def _combine(self, ctx: Context, state: Tree, received: Sum | Cohort) -> Combined:
         aggregator = self._parts.aggregator

@@ -80,6 +80,12 @@ def require_record(record: type[Any], found: Any) -> None:
         raise TypeError(f"expected {record.__name__}({fields}), found {type(found).__name__}")
 
 
+def require_pair(fields: str, found: Any) -> None:
+    """Raise unless a method returned two things."""
+    if not isinstance(found, tuple) or len(found) != 2:
+        raise TypeError(f"expected ({fields}), found {type(found).__name__}")
+
+
 def require_among(what: str, allowed: Mapping[str, Any], found: Mapping[str, Array]) -> None:
     """Raise unless each of `found` has the name, shape and type of one of `allowed`."""
     for name, value in found.items():

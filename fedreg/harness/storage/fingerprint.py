@@ -14,10 +14,11 @@ from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.protocol import Task
 from fedreg.protocol.options import options_of, plain
+from fedreg.protocol.roles import ROLES
 from fedreg.registry import code_hashes
 from fedreg.saving import sha256_of
 
-_BY_CONTENT = {"task": ("data", "test_data"), "run": ("init",)}
+_BY_CONTENT = {"task": ("data", "test_data"), "run": ("init", "devices")}
 """The options whose effect is in a run's data."""
 UNKEYED = {
     key
@@ -40,11 +41,16 @@ class Fingerprint(NamedTuple):
 
 def key_of(config: RunConfig, seed: int, data: Sequence[Any]) -> str:
     """Hash all that decides a run, but for code and for the number of rounds."""
-    parts = {
+    parts: dict[str, Any] = {
         role: [part.name, _values(role, part)]
         for role, part in config.parts.items()
         if role != "bench"
     }
+    for role in (each for each in ROLES.values() if each.was_option):
+        name, values = parts[role.name]
+        if not values:
+            del parts[role.name]
+            parts["run"][1] |= {} if name == role.default else {role.name: repr(name)}
     every = config.bench.eval_every
     return code_hashes.hash_of([config.algorithm, config.backend, parts, every, seed, data])
 

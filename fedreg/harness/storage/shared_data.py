@@ -58,12 +58,12 @@ class Writer:
         return self._names[id(array)]
 
 
-def save_weights(weights: Mapping[str, NDArray[Any]], folder: Path) -> str:
-    """Write starting weights, and return the file's name."""
-    name = f"{digest(weights)}.npz"
+def save_arrays(arrays: Mapping[str, NDArray[Any]], folder: Path) -> str:
+    """Write starting weights or devices, and return the file's name."""
+    name = f"{digest(arrays)}.npz"
     if not (folder / name).exists():
         with naming(folder / name):
-            np.savez(folder / name, **weights)  # type: ignore[arg-type]
+            np.savez(folder / name, **arrays)  # type: ignore[arg-type]
     return name
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from fedreg.config.core_options import require_device
+from fedreg.config.core_options import DRAWN_DEVICES, require_device
 from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, plugins_options, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import Setting, parse_key
@@ -28,6 +28,7 @@ FLAGS = {
     "task": "-t ",
     "aggregator": "--aggregator ",
     "augmentation": "--set augment=",
+    "sampler": "--set sampling=",
 }
 MOST_RUNS = 100_000
 
@@ -219,11 +220,13 @@ def _candidates(tried: Sequence[Resolution], tuned: Collection[str]) -> list[Can
 
 def _conditions(config: RunConfig) -> set[tuple[str, str]]:
     """Return what sets the problem, and so is not an algorithm's to choose."""
-    fixed: dict[str, Any] = {"mode": config.run.mode, "client_dropout": config.run.client_dropout}
+    of_run = ("mode", "client_dropout", "devices", *DRAWN_DEVICES)
+    fixed = {name: getattr(config.run, name) for name in of_run}
     with contextlib.suppress(PartError), blame("aggregator", "privacy"):  # Its run will say so.
         if privacy := config.parts["aggregator"].declared().privacy():
             fixed |= {"delta": privacy.delta, "max_epsilon": privacy.max_epsilon}
-            if privacy.max_epsilon is None:  # Without a budget, the least noise would always win.
+            fixed["target_epsilon"] = privacy.target_epsilon
+            if not (privacy.max_epsilon or privacy.target_epsilon):  # The least noise would win.
                 fixed["noise_multiplier"] = privacy.noise_multiplier
     found = {(name, repr(value)) for name, value in fixed.items()}
     for role, part in config.parts.items():

@@ -102,6 +102,7 @@ def _placed(folder: Path, option: str, value: Any) -> Any:
     if not isinstance(value, str) or value.lower() in ("", "none"):
         return value
     is_path = option in PATHS or (option == "model" and names_a_model(value))
+    is_path = is_path or (option == "devices" and bool(Path(value).suffix))
     return _beside(folder, value) if is_path else value
 
 

@@ -36,8 +36,9 @@ from fedreg.registry.plugin import Plugin
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
 from fedreg.simulation import checkpoint, personal_file
+from fedreg.simulation.clock import Devices
 from fedreg.simulation.evaluation import Measurement
-from fedreg.simulation.rounds import Simulation
+from fedreg.simulation.run import Simulation
 from fedreg.simulation.sharing import SharedPrograms
 from fedreg.simulation.state import State
 
@@ -162,7 +163,8 @@ def _run(
         now["part"][0] = current.encode(errors="replace")
 
     clients = shared_data.load(request["data"], data, request["tested"])
-    simulation = Simulation(config, backend, clients, request["seed"], on_part, _programs)
+    devices = Devices(**np.load(data / request["devices"])) if request["devices"] else None
+    simulation = Simulation(config, backend, clients, request["seed"], on_part, _programs, devices)
     state, progress = simulation.initialize(), Progress()
     if attachment.exists():
         state, stored = checkpoint.restore(simulation, attachment)

@@ -25,6 +25,7 @@ def as_csv(summaries: Sequence[TaskSummary]) -> str:
 
 
 def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
+    """A new column goes last, so that the others keep their places."""
     group, labels = row.group, summary.labels
     run, tuning = group.first, group.first["tuning"]
     second = (*row.scores, "")[1]
@@ -53,7 +54,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         **_both("worst_tenth", row.worst_tenth),
         "target": run["scoring"]["target"],
         "reached": None if run["scoring"]["target"] is None else row.reached,
-        **{f"{cost}_to_target": costs[cost].mean for cost in COSTS},
+        **{f"{cost}_to_target": costs[cost].mean for cost in COSTS[:3]},
         "weight_difference": row.agreement and row.agreement.difference,
         "weights_against": row.agreement and _named(summary, row.agreement.other),
         "epsilon": row.epsilon,
@@ -62,7 +63,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "round_ms": group.timing("round_ms").mean,
         "compile_s": group.timing("compile_s").mean,
         "contended": group.is_contended,
-        "bytes_per_round": row.bytes_a_round,
+        "bytes_per_round": row.a_round("bytes_up", "bytes_down"),
         "device": row.device,
         "source_sha256": run["data"].get("source_sha256"),
         "failures": " ".join(f"Seed {r['seed']} {r['status']}: {r['error']}" for r in faults),
@@ -73,6 +74,10 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         **_both("global_score", group.metric(f"global_{row.scores[0]}")),
         "clients_gained": changes and changes.gained,
         "clients_lost": changes and changes.lost,
+        "bytes_up_per_round": row.a_round("bytes_up"),
+        "bytes_down_per_round": row.a_round("bytes_down"),
+        "simulated_s": row.simulated_s.mean,
+        **{f"{cost}_to_target": costs[cost].mean for cost in COSTS[3:]},
     }
 
 

@@ -15,7 +15,7 @@ PAGE, GAP, CHARACTER = 345, 8, 4.5
 LINES, LINE_OF_NOTES = 44, 90
 """What a page surely holds: lines of a table or of its notes, and characters in one of those."""
 LONGEST_LABEL = 60
-COSTS = ("ms/round", "compile s", "bytes/round", "device")
+COSTS = ("ms/round", "compile s", "up/round", "down/round", "simulated s", "device")
 _SPECIAL = {
     **{each: f"\\{each}" for each in "&%$#_{}"},
     **{each: f"{{{each}}}" for each in "[]*"},  # After \\ or a rule, they would be its argument.
@@ -103,7 +103,8 @@ def _tables(summary: TaskSummary) -> list[Table]:
     scores = picked("", [each for each in main.headings if each not in COSTS])
     if sum(_widths(scores)) > PAGE:
         scores = scores._replace(headings=[each.replace("_", "_\n", 1) for each in scores.headings])
-    return [scores, *others, picked(title, [*main.headings[:2], *COSTS, "ok"])]
+    costs = picked(title, [*main.headings[:2], *(n for n in COSTS if n in main.headings), "ok"])
+    return [scores, *others, costs]
 
 
 def _widths(table: Table) -> list[float]:

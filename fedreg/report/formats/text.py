@@ -9,7 +9,14 @@ from fedreg.report.tables import Table, tables_of
 
 WIDTH = 100
 _GAP = "  "
-_TIGHT = {"back end": "on", "ms/round": "ms/rd", "compile s": "comp. s", "bytes/round": "bytes/rd"}
+_TIGHT = {
+    "back end": "on",
+    "ms/round": "ms/rd",
+    "compile s": "comp. s",
+    "up/round": "up/rd",
+    "down/round": "down/rd",
+    "simulated s": "sim. s",
+}
 _LAYOUTS: Sequence[tuple[str, dict[str, str]]] = (
     (_GAP, {}),
     (" ", {}),

@@ -1,13 +1,27 @@
 """The built-in aggregators."""
 
-from fedreg_standard.aggregators import coordinatewise, dp, krum, mean, quantize
+from fedreg_standard.aggregators import (
+    adaptive_dp,
+    bulyan,
+    centered_clip,
+    coordinatewise,
+    dp,
+    geometric_median,
+    krum,
+    mean,
+    quantize,
+)
 
 BY_NAME = {
     "mean": mean.WeightedMean,
     "median": coordinatewise.Median,
     "trimmed-mean": coordinatewise.TrimmedMean,
     "krum": krum.Krum,
+    "geometric-median": geometric_median.GeometricMedian,
+    "centered-clip": centered_clip.CenteredClip,
+    "bulyan": bulyan.Bulyan,
     "clip": mean.ClippedMean,
     "quantize": quantize.QuantizedMean,
     "dp": dp.PrivateMean,
+    "adaptive-dp": adaptive_dp.AdaptivePrivateMean,
 }

@@ -35,9 +35,16 @@ class PrivateMean(StreamingAggregator):
         "rdp", "pld is tighter and slower, and needs Poisson sampling."
     )
     max_epsilon: float | None = option(None, "Stop before the round that would exceed it.", above=0)
+    target_epsilon: float | None = option(
+        None, "Take the least noise_multiplier that meets it.", above=0, yields=True
+    )
+    target_rounds: int | None = option(
+        None, "The rounds that it must last for; none is all of them.", at_least=1, yields=True
+    )
 
     def privacy(self) -> Privacy:
-        return Privacy(self.noise_multiplier, self.delta, self.accountant, self.max_epsilon)
+        budget = self.max_epsilon, self.target_epsilon, self.target_rounds
+        return Privacy(self.noise_multiplier, self.delta, self.accountant, *budget)
 
     def row_wise(self) -> bool:
         return True
@@ -56,6 +63,10 @@ class PrivateMean(StreamingAggregator):
         return clipped(ctx.xp, update, self.clip), 1.0
 
     def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
-        scale = self.clip * self.noise_multiplier
-        noised = total | {name: total[name] + scale * z for name, z in ctx.noise.items()}
-        return Combined({name: value / ctx.cohort_size for name, value in noised.items()})
+        return Combined(noisy_mean(ctx, total, self.clip * self.noise_multiplier))
+
+
+def noisy_mean(ctx: Context, total: Tensors, scale: Array) -> Tensors:
+    """Add the round's noise to a sum, at this standard deviation, and divide."""
+    noised = total | {name: total[name] + scale * ctx.noise[name] for name in total if ctx.noise}
+    return {name: value / ctx.cohort_size for name, value in noised.items()}

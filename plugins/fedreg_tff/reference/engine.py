@@ -159,6 +159,7 @@ def _require_plain(program: Program) -> None:
         "another server update than server-sgd": not is_sgd,
         "an attack": program.client.attack.count,
         "augment": parts.by_role.get("augment"),
+        "a compressor": parts.compressor,
         "client_optimizer or gradient_clip": leaves_plain_sgd(client),
         "labels for tokens": program.ctx.data.has_token_labels,
         "weight_decay": client.weight_decay,

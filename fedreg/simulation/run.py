@@ -1,10 +1,9 @@
-"""The state of a run, and the step from one round to the next."""
+"""One run, put together: its parts, its compiled round, its schedule and its evaluation."""
 
 import collections
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -13,31 +12,28 @@ from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
-from fedreg.engine.backend import Backend, Launched, RoundOutput
+from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
-from fedreg.engine.executors.base import CompiledEngine
-from fedreg.engine.executors.client_states import on_host
-from fedreg.engine.executors.slot_packing import unpacked
-from fedreg.engine.executors.vectorized import VectorEngine
-from fedreg.engine.plan import Plan
-from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol import AdversarialModel, Context
+from fedreg.protocol import AdversarialModel, Aggregator, Array, Context
 from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build, class_weights
+from fedreg.simulation.asynchronous import AsynchronousRounds
 from fedreg.simulation.batching import tiny_batch_notes
+from fedreg.simulation.clock import Clock, Devices, devices_of
 from fedreg.simulation.evaluation import Evaluator, Measurement
-from fedreg.simulation.metrics import round_counters, round_metrics
 from fedreg.simulation.personal import unused_weights_notes
+from fedreg.simulation.polling import Poller
 from fedreg.simulation.samples import SampleGenerator
-from fedreg.simulation.sampling import answering, sample_cohort
+from fedreg.simulation.sampling import Sampling, drops_out
+from fedreg.simulation.selection import Selection
 from fedreg.simulation.sharing import SharedPrograms
-from fedreg.simulation.state import State, client_states
+from fedreg.simulation.state import State
+from fedreg.simulation.synchronous import SynchronousRounds
 from fedreg.simulation.weight_kinds import frozen_notes, local_notes
+from fedreg.streams import Streams
 
-ROUNDS_AHEAD = 8
-"""How far the host may run ahead of the device. Each such round holds a copy of the weights."""
 LIKELY_COHORTS = 32
 
 
@@ -52,13 +48,19 @@ class Simulation:
         seed: int,
         on_part: Callable[[str], None] = lambda current: None,
         shared: SharedPrograms | None = None,
+        devices: Devices | None = None,
     ) -> None:
-        """With `shared`, it uses what earlier runs have compiled, and adds its own."""
+        """With `shared`, it uses what earlier runs have compiled, and adds its own.
+
+        `devices` are the run's, if they have been read already.
+        """
         started = time.perf_counter()
         if config.run.class_weight:
             data = replace(data, train=class_weights.balanced(data.train, data.spec.classes))
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
+        assert data.train.ids is not None
+        devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
         self.parts = parts = build.parts_of(config, backend, data.spec, self._seed, self._blame)
         self._weights, kinds, self._init_notes = build.initial_weights(
@@ -74,23 +76,50 @@ class Simulation:
                 f"It has {' and '.join(offered)}."
             )
         privacy = parts.aggregator.privacy()
+        at_work = build.cohort_size(config.run, len(data.train))
         self.ctx = Context(
             xp=backend.xp,
             device=backend.device,
             round=backend.put(np.int32(0)),
             population=len(data.train),
-            cohort_size=build.cohort_size(config.run, len(data.train)),
+            cohort_size=parts.buffer.buffer_size if parts.buffer else at_work,
             data=data.spec,
             model=parts.model,
             kinds=kinds,
             grad=backend.grad,
             private=privacy is not None and privacy.noise_multiplier > 0,
             precision=precision,
+            staleness=backend.put(np.float32(0)),
+            largest=functools.partial(_largest, backend),
+            while_loop=backend.while_loop,
         )
         self._builder = build.RoundBuilder(backend, config, self._weights, self._seed, shared)
+        with self._blame("sampling", "its constructor"):
+            sampler = config.parts["sampling"].make()
+        self.sampling = Sampling(sampler, self._blame, np.diff(data.train.offsets))
+        likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts.buffer else 0
         self.training = self._builder.build(
-            self.ctx, parts, data.train, seed, self._likely_cohorts()
+            self.ctx, parts, data.train, seed, likely, in_flight=in_flight
         )
+        is_unamplified = self.ctx.private and sampler.accounted_as == "unamplified"
+        if is_unamplified and self.training.program.client.keeps_state and not parts.buffer:
+            raise NotOnBackend(
+                f"There is no privacy guarantee with sampling={config.parts['sampling'].name} if "
+                "clients keep a state, since one client's data could then sway many updates. Set "
+                "sampling=poisson or fixed."
+            )
+        self.clock = Clock(devices, config.run.deadline)
+        self._poller = Poller(self._builder, self.training, data.train, self._blame)
+        selection = Selection(
+            self.training,
+            self.sampling,
+            self.clock,
+            self._poller,
+            self._seed,
+            config.run.client_dropout,
+        )
+        rounds = AsynchronousRounds if parts.buffer else SynchronousRounds
+        self.schedule = rounds(selection, self.client_ids)
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
 
     @functools.cached_property
@@ -108,7 +137,7 @@ class Simulation:
     @property
     def compile_s(self) -> float:
         """Seconds spent so far in setting up and compiling for training."""
-        return self._build_s + self.training.engine.compile_s
+        return self._build_s + self.training.engine.compile_s + self._poller.compile_s
 
     @property
     def shared_compile_s(self) -> float:
@@ -118,8 +147,7 @@ class Simulation:
     @property
     def plans_ahead(self) -> bool:
         """Whether `advance` is faster with many rounds at a time."""
-        engine = self.training.engine
-        return engine.is_deferred or isinstance(engine, VectorEngine)
+        return self.schedule.plans_ahead
 
     @property
     def runtime(self) -> dict[str, Any]:
@@ -140,6 +168,12 @@ class Simulation:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
                 notes += [*part.notes(self.ctx), *misspellings(type(part))]
+        if self.parts.buffer and not self.clock.is_running:
+            notes.append("Without devices, all its clients are taken to be equally fast.")
+        if self.parts.compressor and _counts_own_bytes(self.parts.aggregator):
+            notes.append(
+                "Its uploads are counted as the compressor's, and not as the aggregator's."
+            )
         if (offset := self.ctx.data.label_offset) and not self.config.parts["model"].is_built_in:
             notes.append(
                 f"Warning: {offset:.17g} was taken off every label. If your model needs the labels "
@@ -173,14 +207,14 @@ class Simulation:
     def initialize(self) -> State:
         """Return the state before the first round."""
         weights, server, aggregator = self.training.program.initial_state
-        return State(0, dict(weights), server, aggregator, {}, {})
+        sampler = self.sampling.initial_state
+        return State(0, dict(weights), server, aggregator, {}, {}, sampler=sampler)
 
     def next(
         self, state: State, client_ids: Iterable[str | int] | None = None
     ) -> tuple[State, dict[str, float]]:
         """Run one round, on a sampled cohort or on `client_ids`."""
-        plan, absent = self.plan(state.round + 1, client_ids)
-        return self.follow(state, plan, client_ids is not None, absent)
+        return self.schedule.next(state, None if client_ids is None else self._find(client_ids))
 
     def run(self, state: State, rounds: int) -> tuple[State, list[dict[str, float]]]:
         """Run some sampled rounds."""
@@ -190,25 +224,8 @@ class Simulation:
         return state, found
 
     def advance(self, state: State, rounds: int) -> Iterator[tuple[State, dict[str, float]]]:
-        """Yield some sampled rounds' results. An engine that can is not waited for between them."""
-        engine, last = self.training.engine, state.round + rounds
-        plans = self._plans(range(state.round + 1, last + 1))
-        if not engine.is_deferred:
-            for plan, absent in plans:
-                state, metrics = self.follow(state, plan, False, absent)
-                yield state, metrics
-            return
-        ahead = ServerState(state.weights, state.server, state.aggregator)
-        launched: collections.deque[tuple[Plan, Launched, int]] = collections.deque()
-        for plan, absent in plans:
-            fresh = [self.training.program.client.initial_state] * len(plan.clients)
-            latest, most = engine.launch(ahead, fresh, plan), ROUNDS_AHEAD * (plan.round < last)
-            launched.append((unpacked(plan), latest, absent))
-            ahead = latest.state
-            while len(launched) > most:
-                plan, oldest, absent = launched.popleft()
-                state, metrics = self._after(state, plan, oldest.settle(), False, absent)
-                yield state, metrics
+        """Yield some sampled rounds' results."""
+        return self.schedule.advance(state, rounds)
 
     def measure(
         self, state: State, samples: int, directions: Mapping[str, str], is_thorough: bool = False
@@ -220,74 +237,13 @@ class Simulation:
             return Measurement({}, self.generator.draw(state.weights, samples))
         return self.evaluator.measure(state, directions, is_thorough)
 
-    def plan(self, round: int, client_ids: Iterable[str | int] | None) -> tuple[Plan, int]:
-        """Return a round's plan, and how many of its cohort don't answer."""
-        clients = self._cohort(self._seed, round) if client_ids is None else self._find(client_ids)
-        answered = answering(self._seed, round, clients, self.config.run.client_dropout)
-        return self.training.planner.plan(round, answered), len(clients) - len(answered)
-
-    def follow(
-        self, state: State, plan: Plan, chosen: bool, absent: int = 0
-    ) -> tuple[State, dict[str, float]]:
-        """Run a planned round. Its cohort is `chosen` if it wasn't sampled."""
-        engine, client = self.training.engine, self.training.program.client
-        states = [client.initial_state] * len(plan.clients)
-        if client.keeps_state:
-            held = client_states(state)
-            states = [held.get(id, client.initial_state) for id in self._ids(plan)]
-        if not isinstance(engine, CompiledEngine):
-            states = list(map(on_host, states))
-        output = engine.round(
-            ServerState(state.weights, state.server, state.aggregator), states, plan
-        )
-        return self._after(state, plan, output, chosen, absent)
-
-    def _after(
-        self, state: State, plan: Plan, output: RoundOutput, chosen: bool, absent: int
-    ) -> tuple[State, dict[str, float]]:
-        clients: Any = client_states(state)
-        if self.training.program.client.keeps_state and not output.rejected:
-            ids = self._ids(plan)
-            kept = np.flatnonzero(Summaries.of(output.summaries).status != Status.DROPPED).tolist()
-            clients = clients.updated(
-                {ids[member]: output.client_states[member] for member in kept}
-            )
-        counted = round_counters(self.training, plan, output, absent)
-        counters = collections.Counter(state.counters)
-        counters.update(counted, num_chosen_rounds=int(chosen))
-        metrics = round_metrics(self.training, output, counted)
-        return State(plan.round, *output.state, clients, dict(counters)), metrics
-
-    def _plans(self, rounds: range) -> Iterator[tuple[Plan, int]]:
-        """Yield what `plan` gives. For a vectorized engine, a thread packs the next meanwhile."""
-        engine = self.training.engine
-        if not isinstance(engine, VectorEngine) or not rounds:
-            yield from (self.plan(round, None) for round in rounds)
-            return
-
-        def packed(round: int) -> tuple[Plan, int]:
-            plan, absent = self.plan(round, None)
-            return engine.pack_ahead(plan), absent
-
-        with ThreadPoolExecutor(1, thread_name_prefix="fedreg-planner") as planner:
-            current = packed(rounds[0])
-            for round in rounds[1:]:
-                following = planner.submit(packed, round)
-                yield current
-                current = following.result()
-        yield current
-
-    def _cohort(self, seed: int, round: int) -> NDArray[Any]:
-        poisson = self.config.run.sampling == "poisson"
-        return sample_cohort(seed, round, self.ctx.population, self.ctx.cohort_size, poisson)
-
-    def _likely_cohorts(self) -> list[NDArray[Any]]:
+    def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
-        dropout = self.config.run.client_dropout
-        return [answering(0, n, self._cohort(0, n), dropout) for n in range(LIKELY_COHORTS)]
-
-    def _ids(self, plan: Plan) -> list[str]:
-        return [self.client_ids[client] for client in plan.clients.tolist()]
+        dropout, found = self.config.run.client_dropout, []
+        for round in range(LIKELY_COHORTS):
+            cohort = sampling.likely(round, self.ctx.cohort_size)
+            found.append(cohort[~drops_out(Streams(0), round, len(cohort), dropout)])
+        return found
 
     def _find(self, client_ids: Iterable[str | int]) -> NDArray[Any]:
         if isinstance(client_ids, str):
@@ -303,3 +259,15 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
+
+
+def _counts_own_bytes(aggregator: Aggregator) -> bool:
+    return type(aggregator).upload_bytes is not Aggregator.upload_bytes
+
+
+def _largest(backend: Backend, values: Array, count: int) -> Array:
+    if len(values.shape) != 1:
+        raise ValueError(f"ctx.largest takes a flat array, not the shape {tuple(values.shape)}")
+    if not 0 < count < values.shape[0]:
+        return backend.xp.arange(values.shape[0]) < count
+    return backend.largest_entries(values, int(count))

@@ -1,0 +1,74 @@
+"""An update's way through a buffer in asynchronous rounds, as pure functions."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fedreg import tree
+from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.client_stages import Sending, Stages
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.records import EXTRAS, Shared
+from fedreg.engine.program.validation import as_arrays, require_like, require_pair, scalar
+from fedreg.protocol import Array, Context, Tensors
+
+
+class Arrivals(NamedTuple):
+    """The usable updates in a full buffer, in the order of their arrival."""
+
+    updates: Sequence[Tensors]
+    """Each is a stack of one."""
+    weights: Array
+    clients: Array
+    staleness: Array
+    transform_noise: Tensors
+    """For a streaming aggregator, stacked."""
+
+
+class BufferProgram:
+    """A buffer's method, with the protocol's rules around it.
+
+    A weight that is *rebased* travels as the client's own value, and becomes a delta on arrival.
+    A statistic always does, since a stale delta could take a variance below zero.
+    """
+
+    def __init__(self, ctx: Context, parts: Parts) -> None:
+        self._ctx, self._parts = ctx, parts
+        self._rebased = ctx.select(ctx.kinds, "statistic") if parts.buffer else {}
+        if parts.buffer and parts.buffer.rebases:
+            self._rebased |= ctx.select(ctx.kinds, "trainable")
+
+    def stages(self) -> Stages:
+        """Return what the run's buffer adds to a client's work, if it has one."""
+        return Stages([], [self._depart] if self._rebased else [])
+
+    def received(
+        self, round: Array, present: Tensors, arrivals: Arrivals
+    ) -> list[tuple[Tensors, Array]]:
+        """Return each arrival's update and weight, as the aggregator gets them."""
+        buffer, xp, found = self._parts.buffer, self._ctx.xp, []
+        assert buffer is not None
+        for place, stacked in enumerate(arrivals.updates):
+            update = tree.map(lambda each: each[0], stacked)
+            update = self._moved(update, present, operator.sub)
+            delta = {name: each for name, each in update.items() if not name.startswith(EXTRAS)}
+            ctx = replace(self._ctx, round=round, staleness=arrivals.staleness[place])
+            with self._parts.blame("buffer", "receive"):
+                returned = buffer.receive(ctx, dict(delta), arrivals.weights[place])
+                require_pair("delta, weight", returned)
+                taken = as_arrays(xp, returned[0])
+                require_like("the delta", delta, taken)
+                found.append((update | taken, scalar(xp, "the weight", returned[1])))
+        return found
+
+    def _depart(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+        update = self._moved(sending.update, shared.broadcast.weights, operator.add)
+        return sending._replace(update=update)
+
+    def _moved(
+        self, update: Tensors, weights: Tensors, move: Callable[[Array, Array], Array]
+    ) -> Tensors:
+        xp = self._ctx.xp
+        names = [name for name in update if name in self._rebased]
+        return update | {k: move(update[k], xp.astype(weights[k], xp.float32)) for k in names}

@@ -1,0 +1,13 @@
+"""A step before a robust rule, which makes the honest updates more alike."""
+
+from fedreg.protocol.context import Context
+from fedreg.protocol.parts import RunPart
+from fedreg.protocol.records import Cohort, Tensors
+
+
+class Mixing(RunPart):
+    """Changes a round's updates before any `CohortAggregator` gets them."""
+
+    def mix(self, ctx: Context, cohort: Cohort) -> Tensors:
+        """Return the stacked updates that take the place of `cohort.updates`, in their shapes."""
+        raise NotImplementedError

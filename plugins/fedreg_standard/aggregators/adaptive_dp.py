@@ -1,0 +1,61 @@
+"""Differential privacy with a clipping norm that follows a quantile (Andrew et al., 2021)."""
+
+from collections.abc import Mapping
+
+from fedreg import InputError
+from fedreg.protocol import Array, ArraySpec, Combined, Context, Noise, Tensors, Tree, option
+from fedreg_standard.aggregators.dp import PrivateMean, noisy_mean
+from fedreg_standard.norms import clipped, norm
+
+COUNT = "fedreg/unclipped"
+"""Beside its update, a client sends a half if that was within the norm, and else minus a half."""
+
+
+class AdaptivePrivateMean(PrivateMean):
+    """As dp, but clip moves toward a quantile of the updates' norms, which is privately counted."""
+
+    clip: float = option(0.1, "The largest L2 norm of a whole update in round 1.", above=0)
+    noise_multiplier: float = option(
+        1.0, "The multiplier at which dp would spend the same privacy.", at_least=0
+    )
+    quantile: float = option(0.5, "The share of updates to leave unclipped.", above=0, below=1)
+    clip_rate: float = option(0.2, "How fast clip moves.", at_least=0)
+    count_noise: float | None = option(
+        None,
+        "The standard deviation of the count's noise; none is a twentieth of a cohort, but at "
+        "least noise_multiplier.",
+        above=0,
+    )
+
+    def init(self, ctx: Context, update: Tensors) -> Tree:
+        if self.count_noise and 2 * self.count_noise <= self.noise_multiplier:
+            raise InputError(
+                f"count_noise={self.count_noise:g} alone would spend the whole budget. It must be "
+                f"above half of noise_multiplier={self.noise_multiplier:g}."
+            )
+        return {"clip": self.clip}
+
+    def noise(self, ctx: Context, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
+        return super().noise(ctx, update) | ({COUNT: Noise()} if self.noise_multiplier else {})
+
+    def transform(
+        self, ctx: Context, state: Tree, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        xp, clip = ctx.xp, state["clip"]
+        vote = xp.where(norm(xp, *update.values()) <= clip, 0.5, -0.5)
+        return {**clipped(xp, update, clip), COUNT: vote}, 1.0
+
+    def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
+        (of_count, of_sum), clip = self._noises(ctx), state["clip"]
+        share = 0.5 + noisy_mean(ctx, {COUNT: total[COUNT]}, of_count)[COUNT]
+        update = noisy_mean(ctx, {k: v for k, v in total.items() if k != COUNT}, clip * of_sum)
+        moved = clip * ctx.xp.exp(-self.clip_rate * (share - self.quantile))
+        return Combined(update, {"clip": moved}, {"clip": clip})
+
+    def _noises(self, ctx: Context) -> tuple[float, float]:
+        """Return the count's standard deviation, and the sum's multiplier."""
+        both = self.noise_multiplier
+        if not both:
+            return 0.0, 0.0
+        of_count = self.count_noise or max(ctx.cohort_size / 20, both)
+        return of_count, (both**-2 - (2 * of_count) ** -2) ** -0.5
