@@ -42,7 +42,7 @@ class Streams:
 
     def __init__(self, seed: int, turn: int = 0) -> None:
         """A client that trains again within an asynchronous round does so in a later `turn`."""
-        self._seed, self._turn = seed, turn
+        self._seed, self.turn = seed, turn
         self._bits = np.random.Philox(0)
         # Tuples are read several times faster than the arrays that NumPy gives.
         self._state: Any = {**self._bits.state, "buffer": (0, 0, 0, 0)}
@@ -50,7 +50,7 @@ class Streams:
 
     def at(self, purpose: Purpose, round: int = 0, client: int = 0) -> np.random.Generator:
         """Return a generator at the start of a stream. It is valid until the next call."""
-        counter = 0, self._turn, round, client
+        counter = 0, self.turn, round, client
         self._state["state"] = {"key": (self._seed, purpose), "counter": counter}
         self._bits.state = self._state
         return self._generator

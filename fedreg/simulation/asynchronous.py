@@ -21,6 +21,7 @@ from fedreg.simulation.bookkeeping import Turnout, concluded
 from fedreg.simulation.clock import later
 from fedreg.simulation.selection import Call, Selection
 from fedreg.simulation.state import ClientStates, Flight, State, client_states
+from fedreg.streams import Streams
 
 PATIENCE = 100
 """A round gives up on a full buffer after so many absent clients for each place in it."""
@@ -33,6 +34,9 @@ class _Events:
     now: float
     in_flight: list[Flight]
     """A heap, with the next to land on top."""
+    streams: Streams
+    turns: collections.Counter[int] = field(default_factory=collections.Counter)
+    """How many times each client has started, and will answer."""
     calls: list[Call] = field(default_factory=list)
     started: list[Flight] = field(default_factory=list)
     arrived: list[Flight] = field(default_factory=list)
@@ -89,24 +93,23 @@ class AsynchronousRounds:
 
     def _play(self, state: State, round: int) -> _Events:
         """The arrival that fills the buffer is replaced in the next round, after the step."""
-        events, size = _Events(state.simulated_s, list(state.in_flight)), self._program.cohort_size
-        turns = collections.Counter[int]()
+        events = _Events(state.simulated_s, list(state.in_flight), Streams(self._selection.seed))
+        size = self._program.cohort_size
         while len(events.arrived) < size and len(events.absent) < PATIENCE * size:
-            self._fill(state, round, events, turns)
+            self._fill(state, round, events)
             landed = heapq.heappop(events.in_flight)
             events.now = landed.due
             (events.arrived if landed.answers else events.absent).append(landed)
         return events
 
-    def _fill(
-        self, state: State, round: int, events: _Events, turns: collections.Counter[int]
-    ) -> None:
+    def _fill(self, state: State, round: int, events: _Events) -> None:
         """Start idle clients until enough are at work."""
-        selection, clock = self._selection, self._selection.clock
-        busy = np.sort(np.array([each.client for each in events.in_flight], np.int64))
+        selection, clock, turns = self._selection, self._selection.clock, events.turns
+        busy = np.array(sorted([each.client for each in events.in_flight]), np.int64)
         count = self._program.in_flight - len(busy)
         now = events.now * clock.is_running
-        call = selection.sampled(state, round, count, now, busy, len(events.calls))
+        events.streams.turn = len(events.calls)
+        call = selection.sampled(state, events.streams, round, count, now, busy)
         events.calls.append(call)
         # Without devices, all clients are equally fast, and the unit of time is an example.
         seconds = call.seconds if clock.is_running else self._planner.examples_of_each(call.clients)

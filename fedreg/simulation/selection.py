@@ -54,14 +54,14 @@ class Selection:
     def sampled(
         self,
         state: State,
+        streams: Streams,
         round: int,
         count: int,
         now: float,
         busy: NDArray[Any] = NOBODY,
-        turn: int = 0,
     ) -> Call:
-        """Let the sampler choose. An asynchronous round has several calls, each in its `turn`."""
-        poll, streams = Poll(), Streams(self.seed, turn)
+        """Let the sampler choose so many clients."""
+        poll = Poll()
 
         def losses(clients: NDArray[Any]) -> NDArray[Any]:
             return self._losses(state, clients, poll)
@@ -71,9 +71,9 @@ class Selection:
         clients = self.sampling.sample(state.sampler, pool, count, is_exact)
         return self._call(streams, round, clients, poll)
 
-    def chosen(self, round: int, clients: NDArray[Any]) -> Call:
+    def chosen(self, streams: Streams, round: int, clients: NDArray[Any]) -> Call:
         """Call clients that the user has named."""
-        return self._call(Streams(self.seed), round, clients, Poll())
+        return self._call(streams, round, clients, Poll())
 
     def _call(self, streams: Streams, round: int, clients: NDArray[Any], poll: Poll) -> Call:
         program, planner, _ = self.training

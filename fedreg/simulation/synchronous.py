@@ -19,6 +19,7 @@ from fedreg.simulation.bookkeeping import Turnout, concluded
 from fedreg.simulation.clock import later
 from fedreg.simulation.selection import Call, Selection
 from fedreg.simulation.state import State, client_states
+from fedreg.streams import Streams
 
 ROUNDS_AHEAD = 8
 """How far the host may run ahead of the device. Each such round holds a copy of the weights."""
@@ -74,11 +75,12 @@ class SynchronousRounds:
 
     def plan(self, state: State, round: int, clients: NDArray[Any] | None = None) -> Planned:
         """Plan a round, on a cohort that is sampled from the state before it, or on `clients`."""
-        selection = self._selection
+        selection, count = self._selection, self._program.cohort_size
+        streams = Streams(selection.seed)
         if clients is None:
-            call = selection.sampled(state, round, self._program.cohort_size, state.simulated_s)
+            call = selection.sampled(state, streams, round, count, state.simulated_s)
         else:
-            call = selection.chosen(round, clients)
+            call = selection.chosen(streams, round, clients)
         plan = self._planner.plan(round, call.clients[call.answers])
         return Planned(plan, call, clients is not None)
 

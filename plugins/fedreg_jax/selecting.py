@@ -1,36 +1,44 @@
-"""Finding the entries of largest magnitude. On a CPU, XLA's own top-k is slow for a large k."""
+"""Finding the entries of largest magnitude. On a CPU, XLA's own top-k is several times slower."""
 
 import jax
 import jax.numpy as jnp
 
 from fedreg.protocol import Array, Tree
 
+FOLD = 16
+"""XLA reduces slowly on a CPU, so a count first adds so many rows elementwise."""
+
 
 def largest(values: Array, count: int) -> Array:
-    """Return whether each entry is among them. Only counting passes over the values are needed."""
-    magnitudes = jnp.abs(values).astype(jnp.float32)
+    """Return whether each entry is among them. It takes only passes that count."""
+    size = len(values)
+    magnitudes = jnp.pad(jnp.abs(values).astype(jnp.float32), (0, -size % FOLD))
 
     def goes_on(carry: Tree) -> Array:
-        bit, _, above = carry
-        return (bit >= 0) & (above != count)
+        bit, _, passing = carry
+        return (bit >= 0) & (passing != count)
 
     def step(carry: Tree) -> Tree:
         # Positive floats are in the order of their bits, so the threshold's are found one by one.
-        bit, bits, above = carry
+        bit, bits, passing = carry
         higher = bits | (1 << bit)
-        found = jnp.sum(magnitudes >= higher.view(jnp.float32), dtype=jnp.int32)
-        return bit - 1, *jax.lax.cond(
-            found >= count, lambda: (higher, found), lambda: (bits, above)
-        )
+        found = _count_from(magnitudes, higher.view(jnp.float32))
+        is_enough = found >= count
+        return bit - 1, jnp.where(is_enough, higher, bits), jnp.where(is_enough, found, passing)
 
-    start = jnp.int32(30), jnp.int32(0), jnp.int32(len(values))
-    _, bits, above = jax.lax.while_loop(goes_on, step, start)
-    threshold = bits.view(jnp.float32)
+    start = jnp.int32(30), jnp.int32(0), jnp.int32(size)
+    _, bits, passing = jax.lax.while_loop(goes_on, step, start)
+    threshold, real = bits.view(jnp.float32), magnitudes[:size]
 
     def last_tie() -> Array:
-        room = count - jnp.sum(magnitudes > threshold)
-        return jnp.argmax(jnp.cumsum(magnitudes == threshold) >= room).astype(jnp.int32)
+        room = count - jnp.sum(real > threshold)
+        return jnp.argmax(jnp.cumsum(real == threshold) >= room).astype(jnp.int32)
 
-    last = jax.lax.cond(above == count, lambda: jnp.int32(len(values)), last_tie)
-    is_early = jnp.arange(len(values)) <= last
-    return (magnitudes > threshold) | ((magnitudes == threshold) & is_early)
+    last = jax.lax.cond(passing == count, lambda: jnp.int32(size), last_tie)
+    return (real > threshold) | ((real == threshold) & (jnp.arange(size) <= last))
+
+
+def _count_from(magnitudes: Array, threshold: Array) -> Array:
+    return jnp.sum(
+        sum((row >= threshold).astype(jnp.int32) for row in magnitudes.reshape(FOLD, -1))
+    )

@@ -113,7 +113,9 @@ class CompiledEngine(Engine):
         self, state: ServerState, client_states: Sequence[Tree], plan: Plan
     ) -> list[Parcel]:
         """Train some clients that fetch the same weights, and keep what each of them sends."""
-        reports = self._train_clients(state, client_states, plan).reports
+        trained = self._train_clients(state, client_states, plan)
+        self._recycle(trained)
+        reports = trained.reports
         assert isinstance(reports.updates, Outbox)
         each = zip(reports.summaries, reports.states, reports.updates.updates, strict=True)
         return [Parcel(*fields) for fields in each]
@@ -151,6 +153,9 @@ class CompiledEngine(Engine):
 
     def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
         raise NotImplementedError
+
+    def _recycle(self, trained: Trained) -> None:
+        """Take back what the server's half of a round is done with."""
 
     def _allot(self, room: int, capacity: int, least: int = 1) -> tuple[int, int]:
         """Give states and whole cohorts their share of the device's free bytes.

@@ -95,6 +95,8 @@ def _stack(capacity: int, *each: Any) -> NDArray[Any]:
 
 
 def _row(place: int, stacked: NDArray[Any]) -> NDArray[Any]:
+    if len(stacked) == 1:
+        return stacked[0, ...]
     # A copy, so that one client's state doesn't keep its whole chunk alive.
     row = aligned(stacked.shape[1:], stacked.dtype)
     row[...] = stacked[place]

@@ -88,8 +88,11 @@ class LaneEngine(CompiledEngine):
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
         trained = self._train_clients(state, client_states, plan)
         output = self._conclude(state, plan, trained)
-        self.spent.extend(each for each in trained.sums if each is not self._zero)
+        self._recycle(trained)
         return output
+
+    def _recycle(self, trained: Trained) -> None:
+        self.spent.extend(each for each in trained.sums if each is not self._zero)
 
     def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
         shared, reports = self._open(np.int32(plan.round), state), self._reports(states)
