@@ -13,7 +13,7 @@ from fedreg.cli.show import spelt
 from fedreg.config.core_options import CORE
 from fedreg.protocol import Recipe
 from fedreg.protocol.options import options_of
-from fedreg.protocol.roles import part_kinds, recipe_roles
+from fedreg.protocol.roles import ROLES, part_kinds, recipe_roles
 from fedreg.registry import catalog, discovery
 from fedreg.registry.kinds import words
 
@@ -99,7 +99,8 @@ def part_section(name, part, described):
         yield table(["Option", "Default", "Meaning", "Takes"], rows)
     following = [f"`{each.name}`" for each in options_of(part).values() if each.follows]
     if following and getattr(part, "evaluates", True):  # A training client follows nobody.
-        yield f"Unless you set them, these follow the client update: {', '.join(following)}."
+        leader = words(next(r.leader for r in ROLES.values() if issubclass(part, r.bases)))
+        yield f"Unless you set them, these follow the {leader}: {', '.join(following)}."
     for first, names in shared.items():
         yield f"It shares these options with {link(first)}: {', '.join(names)}."
     if defaults := getattr(part, "defaults", None):

@@ -41,9 +41,6 @@ class Model(RunPart):
     A report then says how close the weights of two back ends are.
     """
 
-    takes_text: ClassVar[bool] = False
-    """Whether its inputs must be the ids of tokens. `fedreg check` then gives it such."""
-
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""
         raise NotImplementedError

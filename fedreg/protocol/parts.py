@@ -29,6 +29,8 @@ class RunPart(Part):
 
     task_kinds: ClassVar[Sequence[TaskKind]] = (*SUPERVISED, "generation")
     """The kinds of task that it fits. A run on another is skipped."""
+    checked_with: ClassVar[Mapping[str, Any]] = {}
+    """The options that `fedreg check` runs it with: `{"vocab_size": 12}` for a model of text."""
 
     def notes(self, ctx: Context) -> Sequence[str]:
         """Return what a reader of the results should know. The table prints it."""

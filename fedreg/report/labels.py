@@ -21,7 +21,7 @@ def heading(task: str, rows: Sequence[SeedGroup]) -> str:
     facts, settings = _common(rows)
     told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
     rest = {key: value for key, value in settings.items() if key not in told}
-    pieces = [*facts.values(), *written(rest)]
+    pieces = [*(_worded(fact, rows) for fact in facts.values()), *written(rest)]
     return f"{task}: {', '.join(pieces)}" if pieces else task
 
 
@@ -50,7 +50,7 @@ def details(rows: Sequence[SeedGroup]) -> list[str]:
     for run in (row.first for row in rows):
         said = _of_label(run["label"], rows) if run["label"] else {"aggregator": None}
         own = {k: v for k, v in _settings(run).items() if k not in settings and k not in said}
-        extras = [text for key, text in _facts(run).items() if key in untold]
+        extras = [_worded(text, rows) for key, text in _facts(run).items() if key in untold]
         extras += [f"from {run['folder']}"] if is_merged else []
         found.append(" ".join([*written(own), *(f"[{text}]" for text in extras)]))
     return found
@@ -81,6 +81,12 @@ def partition_of(data: Mapping[str, Any]) -> str:
         case "capped-dirichlet":
             return f"capped Dirichlet {data['alpha']:g}"
     return f"Dirichlet {data['alpha']:g}"
+
+
+def _worded(fact: str, rows: Sequence[SeedGroup]) -> str:
+    """An asynchronous run has so many clients at work, whatever its rounds."""
+    is_any = any(is_asynchronous(row.first) for row in rows)
+    return fact.replace(" a round", " at a time") if is_any else fact
 
 
 def _counted(count: int, noun: str) -> str:
@@ -119,11 +125,10 @@ def _facts(run: RunRecord) -> dict[str, str]:
         return {}
     clients = f"{data['clients']:,} clients ({partition_of(data)})"
     about = "about " if option_of(run, "run", "sampling") == "poisson" else ""
-    when = "at once" if is_asynchronous(run) else "a round"
     limit = "up to " if privacy and privacy["max_epsilon"] else ""
     facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
-        "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} {when}",
+        "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",
         "rounds": limit + _counted(option_of(run, "bench", "rounds"), "round"),
         "model": run["options"]["model"],
         "score_on": f"{data['test_examples']:,} {option_of(run, 'task', 'score_on')} rows",

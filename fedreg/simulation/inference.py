@@ -1,7 +1,7 @@
 """Running a model on some rows without training it, batch by batch."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -19,6 +19,8 @@ WIDEST = 256
 Compile: TypeAlias = Callable[[str, Callable[..., Tree], Tree], Callable[..., Tree]]
 """From a name, a function and some arguments to that function, for arguments of those shapes."""
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
+Job: TypeAlias = tuple[Tensors, NDArray[Any]]
+"""Some weights, and at least one row to run them on."""
 
 
 class Inference:
@@ -36,15 +38,23 @@ class Inference:
 
         `most` is the most rows that any call has, which settles the size of a batch.
         """
-        results = [found for found, _ in self._run("forward", weights, columns, rows, most)]
-        return {name: np.sum([each[name] for each in results], 0, float) for name in results[0]}
+        return self.tallies([(weights, rows)], columns, most)[0]
+
+    def tallies(
+        self, jobs: Sequence[Job], columns: Columns, most: int
+    ) -> list[dict[str, NDArray[Any]]]:
+        """Return the `tally` of each of several jobs, whose batches share the cores."""
+        return [
+            {name: np.sum([each[name] for each, _ in results], 0, float) for name in results[0][0]}
+            for results in self._run("forward", jobs, columns, most)
+        ]
 
     def predictions(
         self, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
     ) -> NDArray[Any]:
         """Return what the model's `predictions` gives for at least one row."""
         ctx, found = self._ctx, []
-        for outputs, size in self._run("apply", weights, columns, rows, most):
+        for outputs, size in self._run("apply", [(weights, rows)], columns, most)[0]:
             with self._blame("model", "predictions"):
                 batch = np.asarray(ctx.model.predictions(ctx.data, outputs), np.float64)
                 each = (ctx.data.classes,) if ctx.data.classes else ()
@@ -54,29 +64,32 @@ class Inference:
         return np.concatenate(found)
 
     def _run(
-        self, method: str, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
-    ) -> list[tuple[Tree, int]]:
-        """Return each batch's result on the host, with its number of real rows."""
+        self, method: str, jobs: Sequence[Job], columns: Columns, most: int
+    ) -> list[list[tuple[Tree, int]]]:
+        """Return, by job, each batch's result on the host, with its number of real rows."""
 
         def batch_of(piece: NDArray[Any], width: int) -> Tensors:
             batch = {name: each[np.resize(piece, width)] for name, each in columns.items()}
             mask = (np.arange(width) < len(piece)).astype(np.float32)
             return {**batch, "mask": mask, "seed": np.zeros(2, np.int32)}
 
-        def run(piece: NDArray[Any], width: int) -> tuple[Tree, int]:
+        def run(weights: Tensors, piece: NDArray[Any], width: int) -> tuple[Tree, int]:
             result = self._compiled[method, width](weights, batch_of(piece, width))
             return tree.map(np.asarray, result), len(piece)
 
-        pieces = list(self._pieces(rows, min(WIDEST, 1 << (most - 1).bit_length())))
-        for piece, width in pieces:
+        widest = min(WIDEST, 1 << (most - 1).bit_length())
+        by_job = [[(weights, *p) for p in self._pieces(rows, widest)] for weights, rows in jobs]
+        batches = [each for job in by_job for each in job]
+        for weights, piece, width in batches:
             if (method, width) not in self._compiled:
                 function = functools.partial(_call, self._ctx, self._blame, method)
                 arguments = weights, batch_of(piece, width)
                 self._compiled[method, width] = self._compile(method, function, arguments)
-        if len(pieces) == 1:
-            return [run(*pieces[0])]
+        if len(batches) == 1:
+            return [[run(*batches[0])]]
         with ThreadPoolExecutor(cores(), thread_name_prefix="fedreg-inference") as pool:
-            return list(pool.map(run, *zip(*pieces, strict=True)))
+            results = pool.map(run, *zip(*batches, strict=True))
+            return [[next(results) for _ in job] for job in by_job]
 
     def _pieces(self, rows: NDArray[Any], width: int) -> Iterator[tuple[NDArray[Any], int]]:
         while len(rows):

@@ -3,8 +3,10 @@
 import functools
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedreg.data.clients import Clients
 from fedreg.engine.blame import Blame
@@ -17,6 +19,8 @@ from fedreg.simulation.state import State, client_states
 
 LOSS_BYTES = 4
 """What a polled client uploads."""
+AT_ONCE = 32
+"""So many clients' local weights are held at a time."""
 
 
 class Poller:
@@ -34,15 +38,21 @@ class Poller:
         self._typical = max(1, int(np.median(self.sizes)))
         self.compile_s = 0.0
 
-    def loss(self, state: State, client: int) -> float:
-        """Return a client's mean loss on all its training rows, with any local weights of its."""
-        data = self._clients
-        rows = data.rows[data.offsets[client] : data.offsets[client + 1]]
-        if not len(rows):
-            return np.nan
-        weights = {**state.weights, **self._own(state, client)}
-        total, count = self._inference.tally(weights, data.columns, rows, self._typical)["loss"]
-        return float(total / count) if count else np.nan
+    def losses(self, state: State, clients: NDArray[Any]) -> NDArray[Any]:
+        """Return each client's mean loss on its training rows, with any local weights of its."""
+        data, found = self._clients, np.full(len(clients), np.nan)
+        asked = np.flatnonzero(self.sizes[clients]).tolist()
+        for first in range(0, len(asked), AT_ONCE):
+            places = asked[first : first + AT_ONCE]
+            jobs = [
+                (state.weights | self._own(state, c), data.rows[slice(*data.offsets[c : c + 2])])
+                for c in clients[places].tolist()
+            ]
+            tallies = self._inference.tallies(jobs, data.columns, self._typical)
+            for place, tally in zip(places, tallies, strict=True):
+                total, count = tally["loss"]
+                found[place] = total / count if count else np.nan
+        return found
 
     def _own(self, state: State, client: int) -> Tensors:
         if not self._local:

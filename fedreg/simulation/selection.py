@@ -94,5 +94,5 @@ class Selection:
         poll.answers += int(in_time.sum())
         poll.seconds = later(poll.seconds, self.clock.wait(seconds))
         found = np.full(len(clients), np.nan)
-        found[in_time] = [self.poller.loss(state, client) for client in clients[in_time].tolist()]
+        found[in_time] = self.poller.losses(state, clients[in_time])
         return found

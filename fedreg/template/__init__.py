@@ -11,7 +11,12 @@ from fedreg.errors import InputError, suggest
 from fedreg.registry import catalog
 from fedreg.registry.kinds import kinds, words
 
-PARTS = ("aggregator", "client-update", "server-update")
+PARTS = (
+    *("aggregator", "client-update", "server-update", "sampler", "compressor", "buffer", "mixing"),
+    *("augmentation", "attack", "metric"),
+)
+NO_ALGORITHM = ("attack", "metric")
+"""These set the problem, so their packages register no algorithm."""
 
 
 def create(name: str, part: str, folder: Path) -> Path:
@@ -31,7 +36,7 @@ def create(name: str, part: str, folder: Path) -> Path:
         f"tests/test_{module}.py": "test.py",
     }
     title = "".join(word.title() for word in re.split("[-_]", name))
-    fills = {"name": name, "module": module, "title": title, "commands": commands(name, ".")}
+    fills = {"name": name, "module": module, "title": title, "commands": commands(name, part, ".")}
     try:
         for target, template in files.items():
             text = (
@@ -45,9 +50,10 @@ def create(name: str, part: str, folder: Path) -> Path:
     return folder / source
 
 
-def commands(name: str, folder: str) -> str:
+def commands(name: str, part: str, folder: str) -> str:
     """Return the commands that install, test and compare the package in `folder`."""
-    return f'pip install -e "{folder}[test]"\npytest {folder}\nfedreg bench -a fedavg,{name}'
+    bench = f"fedavg --set {part}=none,{name}" if part in NO_ALGORITHM else f"fedavg,{name}"
+    return f'pip install -e "{folder}[test]"\npytest {folder}\nfedreg bench -a {bench}'
 
 
 def _module_of(name: str) -> str:

@@ -1,7 +1,7 @@
 """One target on one back end: the runs that the checks look at."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ TOLERANCE = 1e-3
 """Two results agree if they are this close, as a share of how far the weights moved."""
 STARTS = 5
 """A fault shows from each of these. Rounding that tips a ReLU or a pool shows only from some."""
+SYNCHRONOUS = {"run.buffer": "none"}
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,20 @@ class Trajectory:
 
     def _arrays(self) -> list[Any]:
         end = self.end
-        return tree.leaves((end.weights, end.server, end.aggregator, end.clients, self.metrics))
+        states = end.weights, end.server, end.aggregator, end.clients, end.sampler
+        return tree.leaves((states, self.metrics))
 
 
 class ToySimulation(Simulation):
     """A run on a toy problem."""
+
+    is_sampled = False
+    """Whether its sampler chooses the clients, whatever cohort a check names."""
+
+    def next(
+        self, state: State, client_ids: Iterable[str | int] | None = None
+    ) -> tuple[State, dict[str, float]]:
+        return super().next(state, None if self.is_sampled else client_ids)
 
     def rounds(
         self, count: int, cohort: Sequence[int] = ORDINARY, scored: bool = False, start: int = 0
@@ -138,7 +148,7 @@ class ToySimulation(Simulation):
         return float(np.linalg.norm(self.generator.draw(state.weights, 100).mean(axis=0) - real))
 
     def has_dropout(self) -> bool:
-        """Return whether a round depends on the batches' seeds."""
+        """Return whether a synchronous round depends on the batches' seeds."""
         program, planner, engine = self.training
         plan = planner.plan(1, np.array(ORDINARY))
         copied = {each.name: getattr(plan, each.name) for each in fields(Plan)}
@@ -203,7 +213,9 @@ class Case:
         """Compile a config for its toy problem."""
         backend = self._known.find("backend", self.backend).load()(self._device, owns_process=False)
         backend.draws_noise = False  # Each framework would draw other numbers.
-        return ToySimulation(config, backend, config.parts["task"].make().federated(), SEED)
+        process = ToySimulation(config, backend, config.parts["task"].make().federated(), SEED)
+        process.is_sampled = config.is_asynchronous or "sampling" in self.target.roles
+        return process
 
     def changing(self, **changes: Any) -> ToySimulation:
         """Compile the target with other settings."""
@@ -221,6 +233,11 @@ class Case:
     def process(self) -> ToySimulation:
         """The target as it is."""
         return self.build(spies.watched(self.config, self.changed))
+
+    @functools.cached_property
+    def synchronous(self) -> ToySimulation:
+        """The target without any buffer, so that a check can name a round's cohort."""
+        return self.changing(**SYNCHRONOUS) if self.config.is_asynchronous else self.process
 
     @functools.cached_property
     def trajectory(self) -> Trajectory:

@@ -11,11 +11,13 @@ from fedreg.errors import InputError, NotOnBackend, PartError, shortened
 from fedreg.protocol import StreamingAggregator
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
+from fedreg.streams import Streams
 from fedreg.testing import spies
-from fedreg.testing.case import ROUNDS, Case, needs_batch_norm
-from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, WithStatistic
+from fedreg.testing.case import ROUNDS, SYNCHRONOUS, Case, needs_batch_norm
+from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, POPULATION, SEED, WithStatistic
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
+ON_UPDATES = {"client_update", "compressor", "buffer", "mixing", "aggregator", "server_update"}
 
 
 class NotApplicable(Exception):
@@ -37,6 +39,8 @@ def first_rounds(case: Case) -> tuple[str, str] | None:
                 f"{cause}. Keep nothing on self. Return the whole state from init (a carry from "
                 "begin), and then always the same keys, shapes and types: 0.0 is a float, 0 is not."
             )
+        if case.target.roles == {"sampling"}:
+            return "shapes", f"{cause}. Return indices of idle clients, as pool.draw does."
         return "shapes", (
             f"{cause}. Return the names, shapes and types that came in. Methods are traced, so "
             "compute with ctx.xp and branch with xp.where; a part that is written in one "
@@ -60,7 +64,7 @@ def determinism(case: Case) -> str | None:
     return (
         "Two runs of one seed differ. Draw no random numbers and keep nothing in Python between "
         "calls: declare noise and read ctx.noise, take dropout from batch['seed'] and initial "
-        "weights from rng, and keep history in the state."
+        "weights from rng, and keep history in the state. A sampler draws from pool.rng."
     )
 
 
@@ -84,7 +88,7 @@ def padding(case: Case) -> str | None:
 
 
 def zero_weight(case: Case) -> str | None:
-    without, beside = (case.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
+    without, beside = (case.synchronous.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return (
             "A client without examples sends a value that is not finite, so it would be counted "
@@ -121,7 +125,7 @@ def weights(case: Case) -> str | None:
 def non_finite(case: Case) -> str | None:
     if (toy := case.config.parts["task"].make()).tokens or toy.vocab_size:
         raise NotApplicable  # An id can't be NaN.
-    without, beside = (case.process.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
+    without, beside = (case.synchronous.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return None
     return (
@@ -132,14 +136,15 @@ def non_finite(case: Case) -> str | None:
 
 
 def degenerate(case: Case) -> str | None:
-    if not case.target.roles & {"client_update", "aggregator", "server_update"}:
+    if not case.target.roles & ON_UPDATES:
         raise NotApplicable
-    extremes = {"there is one client": case.process.rounds(2, [LONE])}
+    extremes = {"there is one client": case.synchronous.rounds(2, [LONE])}
     if "client_lr" in case.config.options() and case.target.roles != {"client_update"}:
         extremes["every delta is zero"] = case.changing(client_lr=0).rounds(2)
     for when, outcome in extremes.items():
         # A client may well need a rate above 0, so only the server's side is judged.
-        if outcome.end.counters["num_rejected_rounds"]:
+        is_lost = case.target.roles == {"compressor"} and outcome.metrics["dropped"]
+        if outcome.end.counters["num_rejected_rounds"] or is_lost:
             return (
                 f"When {when}, the round's result is not finite. Keep each divisor above 0, as in "
                 "x / xp.maximum(norm, 1e-12), and each slice of the cohort from being empty."
@@ -151,7 +156,9 @@ def statistics(case: Case) -> str | None:
     if not case.target.roles & {"client_update", "server_update"}:
         raise NotApplicable
     try:
-        process = case.changing(model=WithStatistic(), aggregator="mean", attack="none")
+        process = case.changing(
+            model=WithStatistic(), aggregator="mean", attack="none", **SYNCHRONOUS
+        )
         if process.ctx.kinds["statistic"] != "statistic":
             raise NotApplicable  # It is local.
         found = float(process.rounds(2).end.weights["statistic"][0])
@@ -247,6 +254,30 @@ def direction(case: Case) -> str | None:
     )
 
 
+def idle(case: Case) -> str | None:
+    if "sampling" not in case.target.roles:
+        raise NotApplicable
+    sampling, state = case.process.sampling, case.trajectory.end
+    for client in range(POPULATION):
+        busy = np.delete(np.arange(POPULATION), client)
+        pool = sampling.pool(Streams(SEED), ROUNDS + 1, 0.0, busy, lambda each: np.ones(len(each)))
+        sampling.sample(state.sampler, pool, 1)  # Which says what to change.
+    return None
+
+
+def upload(case: Case) -> str | None:
+    if "compressor" not in case.target.roles:
+        raise NotApplicable
+    size = case.process.training.program.bytes_up
+    whole = case.changing(**{"run.compressor": "none"}).training.program.bytes_up
+    if 0 < size <= whole:
+        return None
+    return (
+        f"It counts {size:,} bytes for an update that takes {whole:,} uncompressed. upload_bytes "
+        "gives bytes, and not bits, for all that the server needs to decode one update."
+    )
+
+
 def agreement(case: Case, first: Case) -> str | None:
     """Compare with the first back end."""
     ours, theirs = case.trajectory, first.trajectory
@@ -256,7 +287,7 @@ def agreement(case: Case, first: Case) -> str | None:
     if starts[0] != starts[1]:
         raise NotApplicable  # A Keras model and a Flax one.
     difference = first.difference(case.process)
-    if difference and case.process.has_dropout():
+    if difference and case.synchronous.has_dropout():
         ours, theirs = (each.process.rounds(0, scored=True) for each in (case, first))
         difference = ours.difference(theirs)
     return difference and (
@@ -278,6 +309,11 @@ CHECKS: dict[str, Callable[[Case], str | None]] = {
     "learning": learning,
     "effect": effect,
     "direction": direction,
+    "idle": idle,
+    "upload": upload,
 }
-OF_A_METRIC = ("determinism", "direction")
-"""The others are about training, in which a metric has no part."""
+ONLY = {
+    frozenset(["metric"]): ("determinism", "direction"),
+    frozenset(["sampling"]): ("determinism", "learning", "idle"),
+}
+"""The checks of those parts that no update passes through."""

@@ -134,7 +134,7 @@ def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: 
         if failure:
             continue
         for name, check in checks.CHECKS.items():
-            if case.target.roles != {"metric"} or name in checks.OF_A_METRIC:
+            if name in checks.ONLY.get(case.target.roles, checks.CHECKS):
                 report.run(backend, name, functools.partial(check, case))
         if first:
             report.run(backend, "agreement", functools.partial(checks.agreement, case, first))

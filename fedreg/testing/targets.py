@@ -86,8 +86,7 @@ def _target(known: Catalog, of: Registered) -> Target:
             return Target(of, recipe, _kind_of(known, recipe), frozenset([role]))
     if not (fitting := [kind for kind in HOSTS if kind in declared.task_kinds]):
         raise InputError(f"The task_kinds of {of} must hold one of {', '.join(HOSTS)}.")
-    settings = {role: name} | ({"vocab_size": 12} if getattr(declared, "takes_text", False) else {})
-    settings |= getattr(declared, "checked_with", {})
+    settings = {role: name, **declared.checked_with}
     return Target(of, known.recipe(HOSTS[fitting[0]]), fitting[0], frozenset([role]), settings)
 
 

@@ -6,10 +6,12 @@ import fedreg
 from fedreg.protocol import (
     Attack,
     Combined,
+    Compressor,
     Dataset,
     DataSpec,
     Examples,
     Metric,
+    Sampler,
     ServerOutput,
     ServerUpdate,
     StreamingAggregator,
@@ -196,3 +198,34 @@ class TooManyLabels(Task):
 class ErrorRate(Metric):
     def compute(self, labels, predictions):
         return np.mean(predictions.argmax(axis=1) != labels)
+
+
+@fedreg.register("idle")
+class IgnoresWhoIsBusy(Sampler):
+    def sample(self, state, pool, count):
+        return pool.rng.choice(len(pool.sizes), count, replace=False)
+
+
+@fedreg.register("determinism.sampler")
+class DrawsByItself(Sampler):
+    def sample(self, state, pool, count):
+        return np.random.default_rng().choice(pool.idle, count, replace=False)
+
+
+@fedreg.register("upload")
+class CountsBits(Compressor):
+    def compress(self, ctx, state, update):
+        return update, state
+
+    def upload_bytes(self, ctx, update):
+        return sum(8 * spec.nbytes for spec in update.values())
+
+
+@fedreg.register("degenerate.compressor")
+class DividesByThePeak(Compressor):
+    def compress(self, ctx, state, update):
+        steps = {name: ctx.xp.max(ctx.xp.abs(value)) / 127 for name, value in update.items()}
+        return {k: step * ctx.xp.round(update[k] / step) for k, step in steps.items()}, state
+
+    def upload_bytes(self, ctx, update):
+        return sum(spec.nbytes // 4 for spec in update.values())

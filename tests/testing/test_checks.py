@@ -36,6 +36,10 @@ ADVICE = {
     "learning": "Check the signs",
     "effect": "Override poison, corrupt or forge",
     "direction": "Set better = 'lower'",
+    "idle": "Choose from pool.idle",
+    "determinism.sampler": "A sampler draws from pool.rng",
+    "upload": "bytes, and not bits",
+    "degenerate.compressor": "When every delta is zero",
     "agreement": "It disagrees with jax",
     "agreement.state": "It disagrees with jax",
 }

@@ -63,7 +63,6 @@ class Perplexity(Metric):
 
     better = "lower"
     checked_with: ClassVar = {"vocab_size": 12, "token_labels": True, "model": "lstm", "hidden": 4}
-    """The options under which `fedreg check` has such tokens."""
 
 
 class Rmse(Metric):

@@ -1,7 +1,7 @@
 """The built-in models for text. They predict a label for each token, or one for the whole text."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ UNSEEN = -1e9
 class TextModel(WithHead):
     """A vector for each token, and a dense layer on each of those or on the text's mean."""
 
-    takes_text = True
+    checked_with: ClassVar = {"vocab_size": 12}
 
     def init_body(self, data: DataSpec, rng: np.random.Generator) -> tuple[Weights, int]:
         """Draw all but the head. Also return the length of the vectors that `encode` gives."""
