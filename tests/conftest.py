@@ -72,6 +72,12 @@ def backend(request):
 
 
 @pytest.fixture
+def quickest():
+    """The back end for what runs on the host, and so is the same on all."""
+    return "torch" if "torch" in BACKENDS else "tf"
+
+
+@pytest.fixture
 def xp(backend):
     return catalog.load().find("backend", backend).load().xp
 

@@ -48,7 +48,7 @@ def eventually(condition):
 
 def outcomes(folder="fedreg-results"):
     def untimed(row):
-        return {name: value for name, value in row.items() if not name.endswith("_s")}
+        return {k: value for k, value in row.items() if k not in ("train_s", "rounds_s")}
 
     return [
         (Path(folder, r["weights"]).read_bytes(), r["counters"], [*map(untimed, r["history"])])

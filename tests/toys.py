@@ -193,6 +193,14 @@ def assert_close(found, expected, tolerance=1e-5):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=name)
 
 
+def devices_file(speeds, rates=""):
+    """Write each client's seconds an example. `rates` are everyone's, as in `,8,16`."""
+    header = "client,seconds_per_example" + ",up_mbps,down_mbps" * bool(rates)
+    lines = (f"{client},{speed}{rates}" for client, speed in speeds.items())
+    Path("devices.csv").write_text("\n".join([header, *lines]))
+    return "devices.csv"
+
+
 def reference(name):
     return json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
 
@@ -207,12 +215,16 @@ def assert_matches(name, backend, prefix="", **options):
         splits = [case[key] for key in ("data", "test_data") if key in case]
         task = task_of(*(examples(s["x"], s["y"], s["client"]) for s in splits), classes=3)
     options |= {key: case[key] for key in ("init", "model", "aggregator")} | case["options"]
+    if "seconds_per_example" in case:
+        options["devices"] = devices_file(dict(enumerate(case["seconds_per_example"])))
     process = fedreg.get(prefix + case["algorithm"], backend, shuffle=False, **options).build(task)
     assert process.runtime["execution"] in (options.get("execution", "lanes"), "tff")
-    state = process.initialize()
+    state, times = process.initialize(), []
     for expected in case["weights_after_round"]:
-        state, _ = process.next(state)
+        state, metrics = process.next(state)
         assert_close(state.weights, expected)
+        times += [metrics["simulated_s"]] if "simulated_s" in metrics else []
+    np.testing.assert_allclose(times, case.get("simulated_s", []), rtol=0, atol=1e-5)
     if "test_loss_by_client" in case:
         losses = [each["loss"] for each in process.evaluate_clients(state).values()]
         np.testing.assert_allclose(losses, case["test_loss_by_client"], rtol=0, atol=1e-5)

@@ -21,7 +21,7 @@ from tests.toys import assert_close, saved_runs, small_npz
 
 OUT = Path("fedreg-results")
 STORED = Path(__file__).parents[1] / "release1/format-1"
-SIX = """
+KILLED = """
 backends = ["jax"]
 rounds = 40
 set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3, hidden = 8 }
@@ -32,6 +32,7 @@ entry = [
     { algorithm = "gan", set = { samples = 100 } },
     { algorithm = "fedavg", aggregator = "dp" },
     { algorithm = "scaffold" },
+    { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk" } },
 ]
 """
 
@@ -51,9 +52,9 @@ def bench(name="scaffold", **options):
 
 @pytest.mark.slow
 def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
-    Path("six.toml").write_text(SIX)
-    assert fedreg.bench(study="six.toml", out="unbroken", progress=False).ok
-    rng, line = random.Random(0), [sys.executable, "-m", "fedreg", "bench", "six.toml"]
+    Path("killed.toml").write_text(KILLED)
+    assert fedreg.bench(study="killed.toml", out="unbroken", progress=False).ok
+    rng, line = random.Random(0), [sys.executable, "-m", "fedreg", "bench", "killed.toml"]
     for run in saved_runs("unbroken"):
         wanted = f"runs/{run['id']}/checkpoint-??.safetensors"
         with subprocess.Popen(line, env=os.environ | {"TMPDIR": str(Path.cwd())}) as command:
@@ -61,7 +62,7 @@ def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
                 time.sleep(0.002)
             time.sleep(rng.uniform(0, 0.01))
             command.kill()
-    assert fedreg.bench(study="six.toml", progress=False).ok
+    assert fedreg.bench(study="killed.toml", progress=False).ok
     assert outcomes() == outcomes("unbroken")
     assert sum(len(run["stints"]) > 1 for run in saved_runs()) >= 3
     assert saved_runs()[4]["metrics"]["epsilon"] > 0

@@ -60,3 +60,34 @@ def test_an_empty_round_gets_fresh_noise_of_the_right_size(backend):
 def test_a_model_with_statistics_is_refused(backend):
     with pytest.raises(fedreg.InputError, match="statistic"):
         fedreg.get("fedavg", backend, model=EveryKind(), aggregator="dp").build(holding(a=[1, 2]))
+
+
+def test_adaptive_clipping_matches_tensorflow_federated(backend):
+    assert_matches("fedavg-adaptive-dp", backend)
+
+
+@pytest.mark.parametrize(
+    ("clients", "options", "of_count", "of_sum"),
+    [
+        (40, {}, 2, (1 - 1 / 16) ** -0.5),
+        (4, {}, 1, (1 - 1 / 4) ** -0.5),  # A twentieth of the cohort would leave the sum nothing.
+        (4, {"count_noise": 0.625}, 0.625, 1 / 0.6),
+    ],
+)
+def test_adaptive_clipping_shares_the_noise_between_count_and_sum(
+    quickest, clients, options, of_count, of_sum
+):
+    task = holding(**{f"c{n}": [0] for n in range(clients)})
+    parts = {"model": Wide(), "client_update": SendZeros(), "aggregator": "adaptive-dp"}
+    process = toy(quickest, task, clip=2, clip_rate=1, **parts, **options)
+    state, metrics = process.next(process.initialize(), [])
+    assert np.std(np.asarray(state.weights["w"])) == pytest.approx(2 * of_sum / clients, rel=0.015)
+    drawn = process._simulation.schedule.plan_ahead(1).plan.noise["fedreg/unclipped"]
+    assert metrics["aggregator_clip"] == 2
+    moved = 2 * math.exp(-of_count * drawn / clients)
+    assert float(state.aggregator["clip"]) == pytest.approx(moved, rel=1e-5)
+
+
+def test_a_count_that_would_spend_the_whole_budget_is_refused(quickest):
+    with pytest.raises(fedreg.InputError, match="above half of noise_multiplier=1"):
+        toy(quickest, holding(a=[1]), aggregator="adaptive-dp", count_noise=0.5)

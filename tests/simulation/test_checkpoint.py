@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg import tree
+from fedreg.engine.executors.client_states import on_host
+from fedreg.protocol import Sampler
 from fedreg.simulation import checkpoint
 from tests.toys import random_task, rated, ratings_task, run
 
@@ -28,18 +30,42 @@ def build(backend):
 
 def everything(state):
     arrays = tree.leaves([state.weights, state.server, state.aggregator, state.clients])
-    return state.round, state.counters, [np.asarray(each).tobytes() for each in arrays]
+    arrays += tree.leaves(
+        [state.sampler, [[*map(on_host, f.parcel or ())] for f in state.in_flight]]
+    )
+    clock = state.simulated_s, state.in_flight
+    return state.round, state.counters, clock, [np.asarray(each).tobytes() for each in arrays]
 
 
 RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24) % 5))
 
 
-@pytest.mark.slow_except("scaffold")
+class InTurns(Sampler):
+    def init(self, sizes):
+        return np.zeros(len(sizes))
+
+    def sample(self, state, pool, count):
+        return pool.draw(count, 1 / (1 + 9 * state))
+
+    def observe(self, state, feedback):
+        return state + np.bincount(feedback.clients, minlength=len(state))
+
+
+IN_FLIGHT = {"buffer_size": 2, "clients_per_round": 3, "devices": "lognormal", "deadline": 0.2}
+IN_FLIGHT |= {"compressor": "quantize", "error_feedback": True, "sampling": InTurns()}
+
+
+@pytest.mark.slow_except("scaffold|torch-fedbuff")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
         ("scaffold", {"client_dropout": 0.3}),
         ("fedadam", {"client_lr_schedule": "from:3:0.5", "aggregator": "quantize"}),
+        pytest.param(
+            "fedbuff",
+            IN_FLIGHT | {"client_dropout": 0.3, "aggregator": "centered-clip"},
+            marks=pytest.mark.not_on("tff"),
+        ),
         ("flars", {"model": "mlp", "hidden": 4, "dropout": 0.5}),
         ("reconstruction", {"model": "mf", "task": RATINGS, "batch_size": 2}),
     ],

@@ -4,7 +4,7 @@ import math
 import pytest
 
 import fedreg
-from fedreg.protocol import Privacy
+from fedreg.protocol import Privacy, Sampler
 from fedreg.simulation.privacy import Accountant
 from tests.toys import holding, run, toy
 
@@ -60,3 +60,59 @@ def test_a_process_accounts_chosen_cohorts_without_sampling_and_keeps_its_limit(
         process.next(state)
     with pytest.raises(fedreg.InputError, match="client_ids"):
         process.next(process.initialize(), ["c0"])
+
+
+def private(backend, **options):
+    task = holding(**{f"c{index}": [1] for index in range(20)})
+    return toy(backend, task, **{"aggregator": "dp", "clients_per_round": 2} | options)
+
+
+@pytest.mark.parametrize("aggregator", ["dp", "adaptive-dp"])
+def test_a_target_takes_the_least_noise_and_ends_with_its_rounds(quickest, aggregator):
+    process = private(quickest, aggregator=aggregator, target_epsilon=3, target_rounds=4)
+    noise = process.options["noise_multiplier"]
+    state, _ = run(process, 4)
+    less = Accountant(Privacy(noise * 0.999), 20, 2, True).epsilon(4)
+    assert process.evaluate(state)["epsilon"] <= 3 < less
+    with pytest.raises(fedreg.InputError, match="Round 5 would exceed target_epsilon"):
+        process.next(state)
+
+
+class Anyone(Sampler):
+    def sample(self, state, pool, count):
+        return pool.draw(count)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"target_epsilon": 3}, "needs target_rounds"),
+        ({"target_epsilon": 3, "noise_multiplier": 1}, "set only one"),
+        ({"target_epsilon": 1e-9, "target_rounds": 10**6}, "No noise_multiplier up to"),
+        ({"max_epsilon": 9, "sampling": Anyone()}, "No privacy budget can be kept"),
+        ({"sampling": "by-size", "compressor": "sign"}, "if clients keep a state"),
+    ],
+)
+def test_a_budget_or_a_guarantee_that_cannot_be_kept_is_refused(quickest, options, cause):
+    with pytest.raises(fedreg.InputError, match=cause):
+        private(quickest, **options)
+
+
+def test_a_sampler_that_looks_at_data_gains_nothing_from_sampling(quickest):
+    process = private(quickest, sampling="by-size", noise_multiplier=4)
+    everyone = Accountant(Privacy(2), 20, 20, True).epsilon(1)
+    assert process.evaluate(run(process)[0])["epsilon"] == pytest.approx(everyone)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sampling": Anyone()}, "may let one client sway"),
+        ({"buffer": "fedbuff-buffer", "sampling": "fixed"}, "share a buffer"),
+        ({"attack": "alie"}, "attackers pass on"),
+    ],
+)
+def test_what_voids_the_guarantee_shows_no_epsilon(quickest, options, cause):
+    process = private(quickest, **options)
+    with pytest.warns(UserWarning, match=cause):
+        assert process.evaluate(run(process)[0])["epsilon"] == math.inf

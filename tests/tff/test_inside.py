@@ -41,12 +41,23 @@ def test_its_own_fedavg_counts_empty_and_non_finite_clients():
 
 @pytest.mark.parametrize(
     "options",
-    [{"aggregator": "median"}, {"weight_decay": 0.1}, {"server_lr_schedule": "cosine:9"}],
+    [
+        {"aggregator": "median"},
+        {"compressor": "sign"},
+        {"weight_decay": 0.1},
+        {"server_lr_schedule": "cosine:9"},
+    ],
     ids=lambda options: next(iter(options)),
 )
 def test_its_own_algorithms_refuse_what_they_would_ignore(options):
     with pytest.raises(fedreg.InputError, match="own algorithm can't take"):
         fedreg.get("tff-fedavg", "tff", **options).build(random_task([3]))
+
+
+def test_it_runs_a_compressor_but_no_asynchronous_rounds():
+    assert_matches("fedavg-topk", "tff")
+    with pytest.raises(fedreg.InputError, match="no asynchronous rounds"):
+        fedreg.get("fedbuff", "tff", model="linear").build(random_task([3]))
 
 
 def test_the_manuals_exported_process_gives_the_same_weights():

@@ -1,0 +1,153 @@
+"""Compressors. A row's last value travels as an extra."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import fedreg
+from fedreg.engine import Backend
+from fedreg.protocol import Compressor
+from fedreg.registry import catalog
+from tests.toys import (
+    EveryKind,
+    aggregate_of,
+    assert_close,
+    assert_matches,
+    holding,
+    random_task,
+    rated,
+    ratings_task,
+    run,
+    sending,
+    toy,
+)
+
+pytestmark = pytest.mark.slow_on("jax", "tf")
+
+
+def sent(process, cohorts):
+    """Return the aggregate of each of some rounds."""
+    state, found = process.initialize(), []
+    for cohort in cohorts:
+        found.append(aggregate_of(process, cohort, state))
+        state, _ = process.next(state, cohort)
+    return found
+
+
+@pytest.mark.slow_except("lanes")
+@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
+def test_topk_matches_the_reference(backend, execution):
+    process = assert_matches("fedavg-topk", backend, execution=execution)
+    assert run(process)[1]["bytes_up"] == 5 * 17 * 8  # A fifth of 83 numbers, rounded up.
+
+
+def test_largest_is_exact_and_gives_a_tie_to_the_first(backend):
+    made, rng = (
+        catalog.load().find("backend", backend).load()("cpu", False),
+        np.random.default_rng(0),
+    )
+    spread = rng.normal(size=300) * 10.0 ** rng.integers(-20, 20, 300)
+    for values in map(np.float32, (spread, rng.integers(-3, 4, 300), np.zeros(300))):
+        for count in (1, 77, 299):
+            expected = np.isin(np.arange(300), np.argsort(-np.abs(values), kind="stable")[:count])
+            for largest in (type(made).largest_entries, Backend.largest_entries):
+                assert np.asarray(largest(made, made.put(values), count)).tolist() == [*expected]
+
+
+def test_the_error_waits_while_a_client_is_absent(backend):
+    process = sending(backend, [[3, -2, 1.5], [0, 0, 7]], compressor="topk", keep_share=0.3)
+    assert sent(process, [[0], [1], [0], [0]]) == [[3, 0, 0], [0, 0, 7], [0, -4, 0], [6, 0, 0]]
+
+
+def test_without_error_feedback_nothing_is_kept_and_no_nan_is_hidden(quickest):
+    rows = [[3, -2, 1.5], [9, np.nan, 0]]
+    process = sending(quickest, rows, compressor="topk", keep_share=0.3, error_feedback=False)
+    assert sent(process, [[0, 1]] * 2) == [[3, 0, 0]] * 2
+    state, metrics = run(process)
+    assert (state.clients, metrics["dropped"]) == ({}, 1)
+
+
+def test_sign_sends_each_tensors_signs_and_mean_magnitude(quickest):
+    process = sending(quickest, [[3, -6, 0, -5]], compressor="sign")
+    # The error is then (0, -3, -3), so the second update is (3, -9, -3).
+    assert sent(process, [[0]] * 2) == [[3, -3, 3, -5], [5, -5, -5, -5]]
+    assert run(process)[1]["bytes_up"] == 2 * (1 + 4)
+
+
+def test_quantize_has_no_bias_and_draws_anew_for_each_client_and_round(quickest):
+    process = sending(quickest, [[0, 0.25, 1, 7]] * 200, compressor="quantize", bits=1)
+    first, second = sent(process, [None] * 2)
+    assert first == approx([0, 0.25, 1, 7], abs=0.08)
+    assert first != second
+    assert run(process)[1]["bytes_up"] == 200 * 2 * (1 + 8)
+
+
+def test_dp_clips_after_compression(quickest):
+    options = {"aggregator": "dp", "clip": 2, "noise_multiplier": 0}
+    process = sending(quickest, [[4, 3, 0]], compressor="topk", keep_share=0.3, **options)
+    assert aggregate_of(process) == [2, 0, 0]
+
+
+def test_a_cohort_aggregator_gets_compressed_updates(quickest):
+    rows = [[1, 2, 0], [3, 5, 0], [9, 4, 0]]
+    process = sending(quickest, rows, compressor="topk", keep_share=0.3, aggregator="median")
+    assert aggregate_of(process) == [0, 2, 0]
+
+
+def test_statistics_are_sent_whole(quickest):
+    options = {"model": EveryKind(), "client_update": "local-sgd", "compressor": "topk"}
+    state, metrics = run(toy(quickest, holding(a=[1, 2]), **options))
+    assert (float(state.weights["variance"]), int(state.weights["batches"])) == (0.25, 1)
+    assert metrics["bytes_up"] == 8 + 2 * 4
+
+
+class Delayed(Compressor):
+    """Sends the update of its last round."""
+
+    def init(self, ctx, update):
+        return update
+
+    def compress(self, ctx, state, update):
+        return state, update
+
+    def upload_bytes(self, ctx, update):
+        return 1
+
+
+def test_a_compressor_keeps_a_state_for_each_client(quickest):
+    process = sending(quickest, [[1, 2], [3, 4]], compressor=Delayed())
+    assert sent(process, [[0], [1], [0]]) == [[0, 0], [0, 0], [1, 2]]
+
+
+RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 7, np.arange(24) % 5))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("scaffold", {}),
+        ("ditto", {}),
+        ("local-only", {}),
+        ("reconstruction", {"model": "mf", "batch_size": 2}),
+    ],
+)
+def test_keeping_everything_changes_no_algorithm(quickest, name, options):
+    task = RATINGS if name == "reconstruction" else random_task([3, 5, 4])
+    options = {"model": "linear", "clients_per_round": 2} | options
+    plain, compressed = (
+        fedreg.get(name, quickest, **options, **more).build(task)
+        for more in ({}, {"compressor": "topk", "keep_share": 1})
+    )
+    (one, _), (other, _) = run(plain, 3), run(compressed, 3)
+    assert_close(other.weights, one.weights, 1e-6)
+    assert compressed.evaluate(other) == approx(plain.evaluate(one), abs=1e-5)
+    assert compressed.notes == plain.notes
+
+
+def test_a_wrong_result_names_the_compressor(quickest):
+    class Forgets(Delayed):
+        def compress(self, ctx, state, update):
+            return update
+
+    with pytest.raises(fedreg.PartError, match=r"Forgets failed in compress.*\(update, state\)"):
+        sending(quickest, [[1, 2]], compressor=Forgets())

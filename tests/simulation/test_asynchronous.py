@@ -1,0 +1,217 @@
+"""Asynchronous rounds. Each client's delta is the mean of its numbers, unless a test says not."""
+
+import gc
+import pickle
+import weakref
+from math import sqrt
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import fedreg
+from fedreg.protocol import (
+    Buffer,
+    CohortAggregator,
+    Combined,
+    ServerOutput,
+    ServerUpdate,
+    StreamingAggregator,
+)
+from tests.toys import (
+    EveryKind,
+    Quadratic,
+    SendMean,
+    assert_close,
+    assert_matches,
+    devices_file,
+    holding,
+    random_task,
+    run,
+    toy,
+)
+
+pytestmark = [pytest.mark.slow_on("jax", "tf"), pytest.mark.not_on("tff")]
+ONLY_TORCH = pytest.mark.not_on("jax", "tf")
+
+
+def racing(backend, task=None, buffer="fedbuff-buffer", **options):
+    """`fast` arrives at 1, 2, 3 and so on, and `slow` at 2.5, 5 and so on."""
+    devices = devices_file({"fast": 1, "slow": 2.5})
+    task = task or holding(fast=[1], slow=[10])
+    return toy(backend, task, buffer=buffer, devices=devices, **options)
+
+
+def path(process, rounds):
+    state, found = process.initialize(), []
+    for _ in range(rounds):
+        state, metrics = process.next(state)
+        found.append(metrics | {"w": float(np.ravel(state.weights["w"])[0])})
+    return {name: [each.get(name) for each in found] for name in found[-1]}
+
+
+@pytest.mark.slow_except("lanes")
+@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
+def test_fedbuff_and_its_clock_match_the_reference(backend, execution):
+    process = assert_matches("fedbuff", backend, execution=execution)
+    assert process.runtime.get("updates_on_device", 5) == 5
+
+
+@ONLY_TORCH
+def test_arrivals_count_alike_and_a_tie_goes_by_client_order(backend):
+    found = path(racing(backend, buffer_size=2), 4)
+    # At 5, fast fills the third buffer, and slow opens the fourth.
+    steps = [1, (10 / sqrt(2) + 1) / 2, 1, (10 / sqrt(3) + 1) / 2]
+    assert found["w"] == approx(np.cumsum(steps).tolist())
+    assert found["simulated_s"] == [2, 3, 5, 6]
+    assert found["staleness"] == [0, 0.5, 0, 1]
+    assert (found["bytes_down"], found["bytes_up"]) == ([12, 8, 8, 8], [8] * 4)
+
+
+def test_fedasync_mixes_in_the_clients_model_and_not_its_delta(backend):
+    options = {"client_update": "local-sgd", "client_lr": 1, "model": Quadratic()}
+    found = path(racing(backend, buffer="fedasync-buffer", mixing_rate=0.5, **options), 4)
+    w, expected = 0, []
+    # One step at the rate 1 ends at the client's own number.
+    for trained, staleness in ((1, 0), (1, 0), (10, 2), (1, 1)):
+        share = 0.5 / sqrt(1 + staleness)
+        expected.append(w := (1 - share) * w + share * trained)
+    assert found["w"] == approx(expected)
+
+
+class Streaming(StreamingAggregator):
+    def transform(self, ctx, state, update, weight):
+        return {"w": 10 * ctx.staleness}, weight
+
+    def finish(self, ctx, state, total, weight):
+        return Combined(total, metrics={"seen": total["w"]})
+
+
+class Whole(CohortAggregator):
+    def combine(self, ctx, state, cohort):
+        seen = 10 * ctx.staleness[0] + 100 * ctx.staleness[1]
+        return Combined({"w": cohort.updates["w"][0]}, metrics={"seen": seen})
+
+
+class Telling(ServerUpdate):
+    def apply(self, ctx, weights, state, aggregate):
+        return ServerOutput({}, metrics={"seen": ctx.staleness})
+
+
+@pytest.mark.parametrize("aggregator", [Streaming(), Whole()], ids=["streaming", "whole"])
+def test_parts_see_the_staleness_which_is_0_in_synchronous_rounds(backend, aggregator):
+    parts = {"aggregator": aggregator, "server_update": Telling()}
+    found = path(racing(backend, buffer_size=2, **parts), 4)
+    assert (found["aggregator_seen"], found["server_seen"]) == ([0, 10, 0, 20], [0, 0.5, 0, 1])
+    found = path(racing(backend, buffer="none", **parts), 1)
+    assert (found["aggregator_seen"], found["server_seen"]) == ([0], [0])
+
+
+class Counting(SendMean):
+    """Sends how many rounds it has had."""
+
+    def init(self, ctx, weights):
+        return 0.0
+
+    def begin(self, ctx, broadcast, state):
+        return super().begin(ctx, broadcast, state), state
+
+    def step(self, ctx, broadcast, carry, batch):
+        return super().step(ctx, broadcast, carry[0], batch), carry[1]
+
+    def end(self, ctx, broadcast, carry):
+        output, rounds = super().end(ctx, broadcast, carry[0]), carry[1] + 1
+        return output._replace(delta={"w": rounds + 0 * output.delta["w"]}, state=rounds)
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
+def test_a_client_goes_on_from_its_state_which_shows_only_once_it_has_arrived(backend, execution):
+    options = {"client_update": Counting(), "execution": execution}
+    process = racing(backend, buffer=Buffer(buffer_size=5), **options)
+    state, _ = run(process)
+    assert float(state.weights["w"]) == approx((1 + 2 + 1 + 3 + 4) / 5)
+    assert state.clients == {"fast": 4, "slow": 1}  # slow is at work again.
+    state = pickle.loads(pickle.dumps(state))
+    assert (
+        process.next(state)[0].clients == process.next(state)[0].clients == {"fast": 7, "slow": 3}
+    )
+
+
+@ONLY_TORCH
+def test_a_client_that_starts_twice_from_the_same_weights_gets_other_batches(backend):
+    class First(CohortAggregator):
+        def combine(self, ctx, state, cohort):
+            rows = cohort.updates["w"]
+            return Combined({"w": rows[0]}, metrics={"spread": ctx.xp.std(rows)})
+
+    options = {"client_update": "local-sgd", "model": Quadratic(), "batch_size": 1, "steps": 1}
+    process = toy(backend, holding(a=range(50)), buffer=Buffer(), aggregator=First(), **options)
+    assert run(process)[1]["aggregator_spread"] > 0.5
+
+
+@ONLY_TORCH
+def test_a_stale_statistic_is_mixed_in_and_stays_positive(backend):
+    task = holding(**{f"c{n}": [0.0, 0.2] for n in range(8)})
+    options = {"model": EveryKind(), "client_update": "local-sgd", "buffer_size": 1}
+    process = toy(backend, task, buffer="fedbuff-buffer", **options)
+    # All 8 fetch a variance of 1 and find 0.01. Their deltas would add up to about -4.
+    state, _ = run(process, 8)
+    assert float(state.weights["variance"]) == approx(0.01, rel=1e-4)
+
+
+@ONLY_TORCH
+def test_a_late_client_is_replaced_at_the_deadline_and_a_broken_one_is_dropped(backend):
+    state, metrics = run(racing(backend, buffer_size=5, deadline=2))
+    assert (float(state.weights["w"]), metrics["simulated_s"], metrics["absent"]) == (1, 5, 2)
+    state, metrics = run(racing(backend, holding(fast=[1], slow=[np.nan]), buffer_size=3))
+    assert (float(state.weights["w"]), metrics["updates"], metrics["dropped"]) == (1, 2, 1)
+
+
+@ONLY_TORCH
+@pytest.mark.parametrize("options", [{"deadline": 0.5}, {"client_dropout": 1}])
+def test_a_round_in_which_nobody_answers_comes_to_an_end(backend, options):
+    state, metrics = run(racing(backend, buffer_size=1, **options))
+    assert (metrics["absent"], state.counters["num_empty_rounds"]) == (100, 1)
+
+
+@ONLY_TORCH
+def test_colluders_see_the_buffer(backend):
+    options = {"attack": "alie", "attackers": 0.5, "buffer": Buffer(buffer_size=3)}
+    process = racing(backend, **options)
+    honest = {"fast": 10, "slow": 1}[process.attacker_ids[0]]
+    assert float(run(process)[0].weights["w"]) == approx(honest)
+
+
+@ONLY_TORCH
+def test_only_the_updates_in_flight_are_kept(backend):
+    options = {"model": "linear", "clients_per_round": 4, "buffer_size": 2, "devices": "lognormal"}
+    process = fedreg.get("fedbuff", backend, **options).build(random_task([3] * 12))
+    state, seen = process.initialize(), {}
+    for _ in range(30):
+        state, _ = process.next(state)
+        for flight in state.in_flight:
+            seen[flight.round, flight.key] = weakref.ref(flight.parcel.update["dense0/kernel"])
+    del flight
+    gc.collect()
+    assert len(seen) > 20
+    assert sum(each() is not None for each in seen.values()) == len(state.in_flight) == 3
+
+
+@ONLY_TORCH
+def test_with_one_client_at_work_and_a_buffer_of_one_it_is_fedavg(backend):
+    options = {"model": "linear", "clients_per_round": 1, "compressor": "topk", "keep_share": 0.5}
+    one, other = (
+        run(fedreg.get(name, backend, **options, **more).build(random_task([3, 5, 4])), 5)[0]
+        for name, more in (("scaffold", {}), ("scaffold", {"buffer": Buffer(buffer_size=1)}))
+    )
+    assert_close(one.weights, other.weights, 1e-6)
+
+
+@ONLY_TORCH
+def test_what_it_cannot_do_is_refused(backend):
+    with pytest.raises(fedreg.InputError, match="Set sampling=fixed"):
+        racing(backend, sampling="poisson")
+    process = racing(backend)
+    with pytest.raises(fedreg.InputError, match="leave out client_ids"):
+        process.next(process.initialize(), ["fast"])
