@@ -1,6 +1,7 @@
 """The manual's examples run as they are written."""
 
 import json
+import math
 import re
 import runpy
 import shlex
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from fedreg.data.devices_file import read_devices
 from fedreg_standard.tasks.fashion_mnist import DEBIAN_COPY
 from tests.data.reading import write
 from tests.helpers import ROOT, blocks, compiled
@@ -150,6 +152,31 @@ def test_the_augmentation_example(cli):
     check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
     assert (cli(*check, "-b", "torch").returncode, cli(*bench, "--rounds", 2).returncode) == (0, 0)
     assert len({run["metrics"]["loss"] for run in saved_runs()}) == 2
+
+
+@pytest.mark.slow_except("compression")
+@pytest.mark.parametrize(
+    ("page", "rows"), [("samplers", 2), ("compression", 3), ("asynchronous", 2), ("mixing", 3)]
+)
+def test_the_guides_own_part_is_short_passes_its_checks_and_changes_the_run(cli, page, rows):
+    (code,), (commands,) = (blocks(f"docs/how-to/{page}.md", each) for each in ("python", "sh"))
+    assert len(code.splitlines()) <= 25
+    check, bench = (shlex.split(line)[1:] for line in commands.splitlines())
+    Path(check[-1]).write_text(code)
+    assert (done := cli(*check, "-b", "torch")).returncode == 0, done.stdout + done.stderr
+    assert cli(*bench, "--rounds", 6, "--set", "model=linear").returncode == 0
+    assert len({run["metrics"]["loss"] for run in saved_runs()}) == rows
+
+
+@pytest.mark.slow
+def test_the_guide_to_the_clock(cli):
+    (command,), (devices,) = (blocks("docs/how-to/time.md", each) for each in ("sh", "csv"))
+    done = cli(*shlex.split(command)[1:], "--rounds", 10, "--set", "model=linear")
+    assert "of the clients missed the deadline" in done.stdout
+    plain, hurried, *_ = (run["history"][-1]["simulated_s"] for run in saved_runs())
+    assert hurried <= 10 * 2 < plain
+    write("devices.csv", devices)
+    assert read_devices(Path("devices.csv"), "012")["up_mbps"].tolist() == [10, 1.5, math.inf]
 
 
 def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigram_model(cli):

@@ -154,6 +154,8 @@ class Simulation:
         """The device, precision, versions, execution mode and threads."""
         backend = self.backend
         found = {"device": backend.device, **backend.describe(), **self.training.engine.describe()}
+        if "runs_ahead" in found:
+            found["runs_ahead"] = found["runs_ahead"] and self.plans_ahead
         if self.ctx.precision != "float32":
             found["precision"] = self.ctx.precision
         return found
