@@ -31,10 +31,13 @@ def folder(tmp_path_factory):
 
 
 def least_accuracy(name, contender):
-    """In seven rounds the ResNet learns little, and pfl's order of examples gives the CNN 0.58."""
+    """In seven rounds the ResNet learns little, and pfl's order of examples gives the CNN 0.58.
+
+    An update that is cut or stale teaches less too.
+    """
     if name == "resnet":
         return 0.15
-    return 0.5 if (name, contender) == ("cnn", "pfl") else 0.6
+    return 0.5 if (name, contender) == ("cnn", "pfl") or name in ("topk", "fedbuff-50") else 0.6
 
 
 def python_of(contender):

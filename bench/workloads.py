@@ -60,6 +60,10 @@ class Workload(NamedTuple):
     """Whether fedreg gets the model as a user writes it, in Flax, Keras or PyTorch."""
     algorithm: str = "fedavg"
     aggregator: str = "mean"
+    more: tuple[tuple[str, object], ...] = ()
+    """Further options of fedreg's."""
+    server_steps: int = 1
+    """So many rounds are timed as one, so that every workload of the mlp has 50 updates."""
 
     @property
     def flops(self):
@@ -69,6 +73,7 @@ class Workload(NamedTuple):
 
 
 PEERS = "fedjax", "drjax", "pfl", "tff"
+UNEQUAL = "devices", "lognormal"
 WORKLOADS = {
     "linear": Workload("linear", 100, 10, PEERS),
     "mlp": Workload("mlp", 50, 10, PEERS),
@@ -76,6 +81,10 @@ WORKLOADS = {
     "krum": Workload("mlp", 50, 10, aggregator="krum"),
     "quantize": Workload("mlp", 50, 10, aggregator="quantize"),
     "scaffold": Workload("mlp", 50, 10, ("pfl",), algorithm="scaffold"),
+    "topk": Workload("mlp", 50, 10, more=(("compressor", "topk"),)),
+    "fedbuff-50": Workload("mlp", 50, 10, algorithm="fedbuff", more=(("buffer_size", 50), UNEQUAL)),
+    "fedbuff-10": Workload("mlp", 50, 10, algorithm="fedbuff", more=(UNEQUAL,), server_steps=5),
+    "fedavg-10": Workload("mlp", 10, 10, server_steps=5),
     "cnn": Workload("cnn", 10, 5, ("fedjax", "pfl", "tff")),  # DrJAX takes a minute a round.
     "own-cnn": Workload("cnn", 10, 5, is_own=True),
     "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True),
@@ -135,7 +144,7 @@ def case(name, folder, device="cpu", **changes):
     return workload | {
         "data": str(folder / ("ratings.npz" if is_recon else "images.npz")),
         "weights": str(folder / f"{workload['model']}.npz"),
-        "options": (RECON if is_recon else FEDAVG) | options | changes,
+        "options": (RECON if is_recon else FEDAVG) | options | dict(workload["more"]) | changes,
         "device": device,
     }
 

@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class NotOnBackend(InputError):
-    """A part exists, but has no form for this back end."""
+    """A run can't be done, as when a part has no form for its back end. A study skips that run."""
 
 
 class NewerFormat(InputError):

@@ -41,7 +41,7 @@ class Streams:
     """
 
     def __init__(self, seed: int, turn: int = 0) -> None:
-        """A client that trains again within an asynchronous round does so in a later `turn`."""
+        """An asynchronous round may sample or train a client many times, each in its `turn`."""
         self._seed, self.turn = seed, turn
         self._bits = np.random.Philox(0)
         # Tuples are read several times faster than the arrays that NumPy gives.

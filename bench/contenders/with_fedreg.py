@@ -48,13 +48,14 @@ state, metrics, ran = process.initialize(), [], []
 def run(cohorts):
     """It samples these same cohorts by itself, and so can plan one while it trains another."""
     global state, metrics
-    state, metrics = process.run(state, len(cohorts))
+    state, metrics = process.run(state, len(cohorts) * CASE["server_steps"])
     ran.extend(cohorts)
 
 
 def result():
-    planned = (process._simulation.schedule.plan_ahead(1 + n).plan for n in range(len(ran)))
-    assert [[int(process.client_ids[c]) for c in plan.clients] for plan in planned] == ran
+    if CASE["peers"] or CASE["is_own"]:  # These are set beside the peers, which were given `ran`.
+        planned = (process._simulation.driver.plan_ahead(1 + n).plan for n in range(len(ran)))
+        assert [[int(process.client_ids[c]) for c in plan.clients] for plan in planned] == ran
     return process.evaluate(state).get("accuracy", metrics[-1]["train_loss"])
 
 

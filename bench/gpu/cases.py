@@ -48,7 +48,9 @@ class Case(NamedTuple):
 
 
 def cases():
-    first = "mlp linear scaffold median recon cnn resnet quantize krum own-cnn".split()
+    first = (
+        "mlp linear scaffold median recon cnn resnet quantize krum own-cnn topk fedbuff-50".split()
+    )
     ours = [
         *map(Case, first),
         *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),

@@ -21,6 +21,8 @@ PARTS = {
     "krum": {"aggregator": "krum"},
     "quantize": {"aggregator": "quantize"},
     "scaffold": {"name": "scaffold"},
+    "geometric-median": {"aggregator": "geometric-median"},
+    "bulyan": {"aggregator": "bulyan"},
 }
 CONVOLUTIONS = {
     "native": {"model": "cnn"},

@@ -68,7 +68,8 @@ def command(
     spread = spread_of(dataset, data.train)
 
     screen = console()
-    screen.print(columns([target, made.kind], _facts(dataset, data, spread)))
+    kind = "a label for each token" if dataset.spec.has_token_labels else made.kind
+    screen.print(columns([target, kind], _facts(dataset, data, spread)))
     if about := [list(each) for each in dataset.about.items()]:
         if len(about) > MOST_COLUMNS:
             about[MOST_COLUMNS:] = [["...", f"and {len(about) - MOST_COLUMNS:,} more"]]

@@ -19,6 +19,7 @@ from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
 from fedreg.printing import inert, printable
 from fedreg.results import files
+from fedreg.results.damage import naming_damage
 from fedreg.results.finding import find_run
 from fedreg.saving import write_whole
 
@@ -55,7 +56,7 @@ def command(
     if out and out.suffix.lower() not in suffixes:
         raise InputError(f"--out {out} must be a {' or '.join(suffixes)} file.")
     saved = files.load(folder, lambda text: _say(f"Warning: {text}"))
-    with files.naming_damage({str(folder): saved}):
+    with naming_damage({str(folder): saved}):
         if out:
             require_harmless(out, [*([data] if data else []), *inputs_of(saved)])
         record = find_run(saved.runs, run)

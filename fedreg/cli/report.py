@@ -16,6 +16,7 @@ from fedreg.printing import printable
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
 from fedreg.results import files
+from fedreg.results.damage import naming_damage
 from fedreg.results.record import SCORING
 from fedreg.results.scoring import require_baseline, rescored
 from fedreg.saving import write_whole
@@ -53,7 +54,7 @@ def command(
         raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
     scoring = _scoring(single_values(settings or ()))
     saved = {str(path): files.load(path, _warn) for path in paths}
-    with files.naming_damage(saved):
+    with naming_damage(saved):
         folders = {
             name: replace(each, runs=[rescored(run, scoring) for run in each.runs])
             for name, each in saved.items()

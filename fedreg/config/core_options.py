@@ -73,7 +73,7 @@ class RunOptions(Part):
     )
     execution: Literal["auto", "lanes", "sequential", "vectorized", "eager"] = option(
         "auto",
-        "lanes is a thread for each core, sequential one thread, and vectorized all clients at "
+        "lanes is a thread for each core, sequential one thread, and vectorized many clients at "
         "once. eager is one thread without compiling. auto is lanes on a CPU, and "
         "vectorized on a GPU.",
     )

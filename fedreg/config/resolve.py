@@ -183,8 +183,9 @@ def _choose(
     if role.needs and not issubclass(config.parts[role.leader].declaration, role.needs):
         return None
     if isinstance(part, str):
-        if role.was_option and is_reserved(role.kind, part.strip().lower()):
-            part = part.strip().lower()  # An option's word may be in capitals.
+        if role.was_option and part not in (names := catalog.names(role.kind)):
+            # An option's word may be in capitals.
+            part = part.strip().lower() if part.strip().lower() in names else part
         name = catalog.built_in_name(role.kind, part, config.backend) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
     is_network_class = inspect.isclass(part) and not issubclass(part, Part)

@@ -1,9 +1,9 @@
 """What a back end is made of. The names in `__all__` are public."""
 
 from fedreg.engine.backend import Backend, Engine, RoundOutput
+from fedreg.engine.executors.choosing import choose_engine
 from fedreg.engine.executors.eager import EagerEngine
 from fedreg.engine.executors.packing import Chunk
-from fedreg.engine.executors.selection import choose_engine
 from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.executors.threaded import Lane, LaneEngine
 from fedreg.engine.executors.vectorized import VectorEngine

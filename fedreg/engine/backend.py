@@ -177,3 +177,12 @@ class Backend(ABC):
         self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
     ) -> Engine:
         """Compile `program` for the columns `examples`, which are NumPy arrays."""
+
+
+def largest(backend: Backend, values: Array, count: int) -> Array:
+    """`ctx.largest`, for any count."""
+    if len(values.shape) != 1:
+        raise ValueError(f"ctx.largest takes a flat array, not the shape {tuple(values.shape)}")
+    if not 0 < count < values.shape[0]:
+        return backend.xp.arange(values.shape[0]) < count
+    return backend.largest_entries(values, int(count))

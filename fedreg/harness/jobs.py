@@ -46,7 +46,7 @@ from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import Accountant, OverBudget, accounted
 
-_OF_THE_SPLIT = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
+_OF_THE_PARTITION = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +236,7 @@ class JobFactory:
     def _task(self, config: RunConfig) -> tuple[LoadedTask, str]:
         task: Task = config.parts["task"].make()
         # Another's `read` may use any option, so only ours are known to read the same.
-        unused = _OF_THE_SPLIT if config.parts["task"].is_built_in else ()
+        unused = _OF_THE_PARTITION if config.parts["task"].is_built_in else ()
         values = [v for k, v in values_of(task).items() if k not in unused]
         key = repr((type(task), values))
         if key not in self._read:

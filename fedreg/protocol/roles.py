@@ -1,7 +1,7 @@
 """The table of roles: the places in a run that a part fills.
 
 A new kind of part is a new row, at the end. Its hook, its registration, its lines in `fedreg list`
-and `fedreg show`, the option that chooses it and its checks all follow from that row.
+and `fedreg show`, and the option that chooses it all follow from that row.
 """
 
 from collections.abc import Callable, Sequence

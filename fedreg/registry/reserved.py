@@ -19,7 +19,6 @@ _RESERVED = {
         "flars-server gan-server scaffold-server server-adagrad server-adam server-sgd server-yogi"
     ),
     "attack": ("alie label-flip nan noise sign-flip"),
-    "sampler": ("fixed poisson"),
     "model": ("cnn gan-conv gan-mlp lenet linear mf mlp"),
     "task": (
         "classification digits digits-gan emnist emnist-gan fashion-mnist fashion-mnist-gan "

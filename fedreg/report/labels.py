@@ -9,7 +9,7 @@ from fedreg.results.record import SAVING, RunRecord, is_asynchronous, is_key_for
 _DECIDERS = {
     "clients": ("clients", "partition", "alpha", "shards_per_client", "mode"),
     "clients_per_round": ("clients_per_round", "sampling", "mode"),
-    "rounds": ("rounds", "max_epsilon"),  # The name of a field of `PrivacyTerms`.
+    "rounds": ("rounds", "max_epsilon", "target_rounds"),  # The names of fields of `Privacy`.
 }
 """The options that account for a fact, where that is more than the one of its name."""
 _UNSAID = (*SAVING, *(f"bench.{name}" for name in SAVING), "baseline")
@@ -125,7 +125,8 @@ def _facts(run: RunRecord) -> dict[str, str]:
         return {}
     clients = f"{data['clients']:,} clients ({partition_of(data)})"
     about = "about " if option_of(run, "run", "sampling") == "poisson" else ""
-    limit = "up to " if privacy and privacy["max_epsilon"] else ""
+    may_stop = privacy and (privacy["max_epsilon"] or option_of(run, "aggregator", "target_rounds"))
+    limit = "up to " if may_stop else ""
     facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
         "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",

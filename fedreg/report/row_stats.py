@@ -70,8 +70,7 @@ class RowStats:
         """None unless all seeds reached it: a mean over the quicker ones would flatter."""
         if self.reached < self.group.seeds:
             return None
-        # An older record's own `reached` has only some of the costs.
-        spent = [(reached(run) or {}) | (run["reached"] or {}) for run in self.group.ok]
+        spent = [reached(run) or run["reached"] or {} for run in self.group.ok]
         return {cost: estimate(each.get(cost) for each in spent) for cost in COSTS}
 
 

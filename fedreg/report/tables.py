@@ -24,6 +24,7 @@ TEXT_COLUMNS = (
     "against",
     "whose back end",
 )
+COST_COLUMNS = ("ms/round", "compile s", "up/round", "down/round", "simulated s", "device")
 DRIFT = (
     "In a model with ReLU a tiny rounding error grows from round to round. A large difference is "
     "no fault there, so compare the scores."
@@ -86,6 +87,15 @@ def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
     if with_trials:
         tables.append(_table(summary, "Every trial", _trials)._replace(is_detail=True))
     return [table for table in tables if table.body]
+
+
+def costs_apart(summary: TaskSummary, main: Table) -> tuple[Table, Table]:
+    """Cut a task's first table, where it is too wide, into its scores and its costs."""
+    costs = [n for n, heading in enumerate(main.headings) if heading in COST_COLUMNS]
+    scores = [n for n in range(len(main.headings)) if n not in costs]
+    is_contended = any(row.group.is_contended for row in summary.rows)
+    title = "Cost (* shared its machine)" if is_contended else "Cost"
+    return main.narrowed(scores), main.narrowed([0, 1, *costs, scores[-1]])._replace(title=title)
 
 
 def agreement_table(summary: TaskSummary) -> Table:

@@ -47,7 +47,9 @@ def scored(run: RunRecord) -> RunRecord:
     """Return a record with the `score` and `reached` that its `scoring` gives."""
     if run["status"] != "ok" or not run["scores"]:
         return run
-    return {**run, "score": value(run, run["scores"][0]), "reached": reached(run)}
+    spent = reached(run)
+    kept = spent and {k: v for k, v in spent.items() if k not in ("bytes_up", "bytes_down")}
+    return {**run, "score": value(run, run["scores"][0]), "reached": kept}
 
 
 def require_reachable(

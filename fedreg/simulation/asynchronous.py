@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.executors.base import CompiledEngine
+from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.executors.in_flight import Parcel
 from fedreg.engine.program.records import ServerState
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.simulation.bookkeeping import Turnout, concluded
 from fedreg.simulation.clock import later
 from fedreg.simulation.selection import Call, Selection
-from fedreg.simulation.state import ClientStates, Flight, State, client_states
+from fedreg.simulation.state import ClientStates, Flight, State, client_states, server_state
 from fedreg.streams import Streams
 
 PATIENCE = 100
@@ -51,7 +51,7 @@ class AsynchronousRounds:
     def __init__(self, selection: Selection, ids: Sequence[str]) -> None:
         self._selection, self._ids = selection, ids
         self._program, self._planner, engine = selection.training
-        if not isinstance(engine, CompiledEngine):
+        if not isinstance(engine, ChunkEngine):
             raise NotOnBackend("This back end has no asynchronous rounds.")
         self._engine = engine
 
@@ -59,7 +59,7 @@ class AsynchronousRounds:
         """Run until the buffer is full, and take the server's step."""
         if clients is not None:
             raise InputError("An asynchronous round has no cohort: leave out client_ids.")
-        round, server = state.round + 1, ServerState(state.weights, state.server, state.aggregator)
+        round, server = state.round + 1, server_state(state)
         events = self._play(state, round)
         parcels, kept = self._train(server, client_states(state), events, round)
         arrived = events.arrived

@@ -5,7 +5,7 @@ Most of this needs no framework, so the harness calls it to find bad input befor
 
 import functools
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError, suggest
-from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors
+from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
@@ -135,6 +135,13 @@ class CompiledRound(NamedTuple):
     program: Program
     planner: Planner
     engine: Engine
+
+    def compile(
+        self, purpose: str, name: str, function: Callable[..., Tree], arguments: Tree
+    ) -> Callable[..., Tree]:
+        """Compile a function of the model, unless an earlier run has. Scoring is not training."""
+        build = functools.partial(self.engine.compile, function, *arguments)
+        return self.program.builds.once((purpose, name), arguments, build, purpose != "scoring")
 
 
 @dataclass(frozen=True)

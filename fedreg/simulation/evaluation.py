@@ -5,7 +5,7 @@ Nothing here depends on the run's seed, so that all runs of a task take the same
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,7 +94,9 @@ class Evaluator:
         self._ctx = replace(training.program.ctx, precision="float32")
         self._metrics = PredictionMetrics(config, data.spec, blame)
         pads = training.program.allows_padding
-        self._inference = Inference(self._ctx, blame, self._compile, pads)
+        self._inference = Inference(
+            self._ctx, blame, functools.partial(training.compile, "scoring"), pads
+        )
         self._coverage: dict[str, float] | None = None
 
     @functools.cached_property
@@ -250,13 +252,6 @@ class Evaluator:
         }
         run_time = run_time_options(by_role) if self._builder.backend.shares_programs else ()
         return Parts(by_role, replace(self._blame, labels=labels), run_time)
-
-    def _compile(
-        self, name: str, function: Callable[..., Tree], arguments: Tree
-    ) -> Callable[..., Tree]:
-        program, _, engine = self._training
-        build = functools.partial(engine.compile, function, *arguments)
-        return program.builds.once(("inference", name), arguments, build, trains=False)
 
 
 def _as_summaries(

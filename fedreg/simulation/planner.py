@@ -16,7 +16,7 @@ from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Noise, Phase, ServerPhase, Tensors
 from fedreg.simulation.batching import Layout, count_steps, lay_out
-from fedreg.simulation.sampling import attackers
+from fedreg.simulation.faults import attackers
 from fedreg.streams import Purpose, Streams
 
 MOST_NUMBERS = 100_000_000
@@ -29,9 +29,9 @@ CLIENTS_AT_ONCE = 256
 
 def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
     """Draw declared noise, behind some leading axes."""
-    samplers: dict[str, Any] = {"normal": rng.standard_normal, "uniform": rng.random}
+    distributions: dict[str, Any] = {"normal": rng.standard_normal, "uniform": rng.random}
     return {
-        name: samplers[each.distribution]((*leading, *each.shape), dtype=np.float32)
+        name: distributions[each.distribution]((*leading, *each.shape), dtype=np.float32)
         for name, each in sorted(noise.items())
     }
 

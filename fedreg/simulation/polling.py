@@ -1,6 +1,5 @@
 """Asking clients for their loss at the present weights, on a sampler's behalf."""
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -69,8 +68,7 @@ class Poller:
     def _compile(
         self, name: str, function: Callable[..., Tree], arguments: Tree
     ) -> Callable[..., Tree]:
-        started, (program, _, engine) = time.perf_counter(), self._training
-        build = functools.partial(engine.compile, function, *arguments)
-        compiled = program.builds.once(("poll", name), arguments, build)
+        started = time.perf_counter()
+        compiled = self._training.compile("polling", name, function, arguments)
         self.compile_s += time.perf_counter() - started
         return compiled

@@ -14,7 +14,7 @@ import numpy as np
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId
 from fedreg.engine.blame import blame
-from fedreg.errors import InputError
+from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import CohortAttack, Privacy
 from fedreg.results.record import PrivacyTerms
 from fedreg.simulation.build import cohort_size
@@ -147,6 +147,16 @@ def accounted(config: RunConfig, population: int) -> tuple[RunConfig, Accountant
     privacy = replace(privacy, noise_multiplier=noise, target_rounds=rounds)
     config = config.with_value(OptionId("aggregator", "noise_multiplier"), noise)
     return config, replace(accountant, privacy=privacy)
+
+
+def require_sampler_for_states(config: RunConfig) -> None:
+    """Skip a private run whose clients keep a state, if its epsilon would then be wrong."""
+    sampler = config.parts["sampling"]
+    if sampler.declaration.accounted_as == "unamplified" and not _why_void(config):
+        raise NotOnBackend(
+            f"There is no privacy guarantee with sampling={sampler.name} if clients keep a state, "
+            "since one client's data could then sway many updates. Set sampling=poisson or fixed."
+        )
 
 
 def _why_void(config: RunConfig) -> str | None:

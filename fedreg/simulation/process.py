@@ -111,11 +111,11 @@ class Process:
 
     def export(self) -> Any:
         """On the tff back end, return the algorithm as a `tff.templates.IterativeProcess`."""
-        simulation, schedule = self._simulation, self._simulation.schedule
-        if not isinstance(schedule, SynchronousRounds) or not simulation.sampling.is_blind:
+        simulation, driver = self._simulation, self._simulation.driver
+        if not isinstance(driver, SynchronousRounds) or not simulation.sampling.is_blind:
             raise InputError("Only synchronous rounds with a uniform sampler can be exported.")
         return simulation.training.engine.export(
-            lambda round: schedule.plan_ahead(round).plan, self.client_ids
+            lambda round: driver.plan_ahead(round).plan, self.client_ids
         )
 
     def _measure(self, state: State) -> Measurement:

@@ -1,4 +1,4 @@
-"""One run, put together: its parts, its compiled round, its schedule and its evaluation."""
+"""One run, put together: its parts, its compiled round, what drives that, and its evaluation."""
 
 import collections
 import functools
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
-from fedreg.engine.backend import Backend
+from fedreg.engine.backend import Backend, largest
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol import AdversarialModel, Aggregator, Array, Context
+from fedreg.protocol import AdversarialModel, Aggregator, Context
 from fedreg.protocol.arrays_option import digest
 from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build, class_weights
@@ -23,10 +23,12 @@ from fedreg.simulation.asynchronous import AsynchronousRounds
 from fedreg.simulation.batching import tiny_batch_notes
 from fedreg.simulation.clock import Clock, Devices, devices_of
 from fedreg.simulation.evaluation import Evaluator, Measurement
+from fedreg.simulation.faults import drops_out
 from fedreg.simulation.personal import unused_weights_notes
 from fedreg.simulation.polling import Poller
+from fedreg.simulation.privacy import require_sampler_for_states
 from fedreg.simulation.samples import SampleGenerator
-from fedreg.simulation.sampling import Sampling, drops_out
+from fedreg.simulation.sampling import Sampling
 from fedreg.simulation.selection import Selection
 from fedreg.simulation.sharing import SharedPrograms
 from fedreg.simulation.state import State
@@ -90,7 +92,7 @@ class Simulation:
             private=privacy is not None and privacy.noise_multiplier > 0,
             precision=precision,
             staleness=backend.put(np.float32(0)),
-            largest=functools.partial(_largest, backend),
+            largest=functools.partial(largest, backend),
             while_loop=backend.while_loop,
         )
         self._builder = build.RoundBuilder(backend, config, self._weights, self._seed, shared)
@@ -101,13 +103,8 @@ class Simulation:
         self.training = self._builder.build(
             self.ctx, parts, data.train, seed, likely, in_flight=in_flight
         )
-        is_unamplified = self.ctx.private and sampler.accounted_as == "unamplified"
-        if is_unamplified and self.training.program.client.keeps_state and not parts.buffer:
-            raise NotOnBackend(
-                f"There is no privacy guarantee with sampling={config.parts['sampling'].name} if "
-                "clients keep a state, since one client's data could then sway many updates. Set "
-                "sampling=poisson or fixed."
-            )
+        if self.ctx.private and self.training.program.client.keeps_state:
+            require_sampler_for_states(config)
         self.clock = Clock(devices, config.run.deadline)
         self._poller = Poller(self._builder, self.training, data.train, self._blame)
         selection = Selection(
@@ -119,7 +116,7 @@ class Simulation:
             config.run.client_dropout,
         )
         rounds = AsynchronousRounds if parts.buffer else SynchronousRounds
-        self.schedule = rounds(selection, self.client_ids)
+        self.driver = rounds(selection, self.client_ids)
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
 
     @functools.cached_property
@@ -147,7 +144,7 @@ class Simulation:
     @property
     def plans_ahead(self) -> bool:
         """Whether `advance` is faster with many rounds at a time."""
-        return self.schedule.plans_ahead
+        return self.driver.plans_ahead
 
     @property
     def runtime(self) -> dict[str, Any]:
@@ -216,7 +213,7 @@ class Simulation:
         self, state: State, client_ids: Iterable[str | int] | None = None
     ) -> tuple[State, dict[str, float]]:
         """Run one round, on a sampled cohort or on `client_ids`."""
-        return self.schedule.next(state, None if client_ids is None else self._find(client_ids))
+        return self.driver.next(state, None if client_ids is None else self._find(client_ids))
 
     def run(self, state: State, rounds: int) -> tuple[State, list[dict[str, float]]]:
         """Run some sampled rounds."""
@@ -227,7 +224,7 @@ class Simulation:
 
     def advance(self, state: State, rounds: int) -> Iterator[tuple[State, dict[str, float]]]:
         """Yield some sampled rounds' results."""
-        return self.schedule.advance(state, rounds)
+        return self.driver.advance(state, rounds)
 
     def measure(
         self, state: State, samples: int, directions: Mapping[str, str], is_thorough: bool = False
@@ -265,11 +262,3 @@ class Simulation:
 
 def _counts_own_bytes(aggregator: Aggregator) -> bool:
     return type(aggregator).upload_bytes is not Aggregator.upload_bytes
-
-
-def _largest(backend: Backend, values: Array, count: int) -> Array:
-    if len(values.shape) != 1:
-        raise ValueError(f"ctx.largest takes a flat array, not the shape {tuple(values.shape)}")
-    if not 0 < count < values.shape[0]:
-        return backend.xp.arange(values.shape[0]) < count
-    return backend.largest_entries(values, int(count))

@@ -1,4 +1,4 @@
-"""Who takes part in a round, who fails to answer, and who attacks."""
+"""Calling a run's sampler, and checking what it returns."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,12 +20,12 @@ class Sampling:
     """A sampler's methods, with the protocol's rules around them."""
 
     def __init__(self, sampler: Sampler, blame: Blame, sizes: NDArray[Any]) -> None:
-        self._sampler, self._blame, self._sizes = sampler, blame, _fixed(sizes)
+        self._sampler, self._blame, self._sizes = sampler, blame, _read_only(sizes)
         self.observes = type(sampler).observe is not Sampler.observe
         self.is_blind = sampler.accounted_as in ("fixed", "poisson") and not self.observes
         """Whether a cohort follows from the seed and the round alone, and can be planned ahead."""
         with blame(ROLE, "init"):
-            self.initial_state = tree.map(_fixed, sampler.init(self._sizes))
+            self.initial_state = tree.map(_read_only, sampler.init(self._sizes))
 
     def pool(
         self,
@@ -48,7 +48,7 @@ class Sampling:
     def sample(self, state: Tree, pool: Pool, count: int, is_exact: bool = False) -> NDArray[Any]:
         """Return the sampler's choice, in ascending order."""
         with self._blame(ROLE, "sample"):
-            chosen = self._sampler.sample(tree.map(_fixed, state), pool, count)
+            chosen = self._sampler.sample(tree.map(_read_only, state), pool, count)
             chosen = np.sort(self._require_idle(chosen, pool.busy))
             if is_exact and len(chosen) != count:
                 raise ValueError(f"asynchronous rounds need {count} client(s), not {len(chosen)}")
@@ -86,25 +86,10 @@ class Sampling:
         return clients.astype(np.int64)
 
 
-def _fixed(values: ArrayLike) -> NDArray[Any]:
+def _read_only(values: ArrayLike) -> NDArray[Any]:
     """Return a view that can't be written to, since an earlier state must stay whole."""
     view = np.asarray(values).view()
     if view.dtype.kind not in "biuf":
         raise TypeError(f"a state holds arrays of numbers, not {type(values).__name__}")
     view.flags.writeable = False
     return view
-
-
-def drops_out(streams: Streams, round: int, count: int, dropout: float) -> NDArray[Any]:
-    """Return whether each of a cohort fails to answer."""
-    if not dropout:
-        return np.zeros(count, bool)
-    return streams.at(Purpose.CLIENT_DROPOUT, round).random(count) < dropout
-
-
-def attackers(seed: int, population: int, count: int) -> NDArray[Any]:
-    """Return whether each client attacks. A larger count keeps the attackers of a smaller one."""
-    attacks = np.zeros(population, bool)
-    if count:
-        attacks[Streams(seed).at(Purpose.ATTACKERS).permutation(population)[:count]] = True
-    return attacks

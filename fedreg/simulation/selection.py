@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from fedreg.simulation.build import CompiledRound
 from fedreg.simulation.clock import Clock, later
+from fedreg.simulation.faults import drops_out
 from fedreg.simulation.polling import LOSS_BYTES, Poller
-from fedreg.simulation.sampling import NOBODY, Sampling, drops_out
+from fedreg.simulation.sampling import NOBODY, Sampling
 from fedreg.simulation.state import State
 from fedreg.streams import Streams
 

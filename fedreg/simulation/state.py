@@ -6,6 +6,7 @@ from typing import Any
 
 from fedreg.engine.executors.client_states import on_host
 from fedreg.engine.executors.in_flight import Parcel
+from fedreg.engine.program.records import ServerState
 from fedreg.protocol import Tensors, Tree
 
 PAGES = 4096
@@ -117,3 +118,8 @@ def client_states(state: State) -> ClientStates:
     """Return a state's `clients` without fetching them from the device."""
     held = vars(state)["clients"]
     return held if isinstance(held, ClientStates) else ClientStates().updated(held)
+
+
+def server_state(state: State) -> ServerState:
+    """Return the share of a state that an engine's server works on."""
+    return ServerState(state.weights, state.server, state.aggregator)

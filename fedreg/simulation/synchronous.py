@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.engine.backend import Launched, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine
+from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.executors.client_states import on_host
 from fedreg.engine.executors.slot_packing import unpacked
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import Plan
-from fedreg.engine.program.records import ServerState, Status, Summaries
+from fedreg.engine.program.records import Status, Summaries
 from fedreg.simulation.bookkeeping import Turnout, concluded
 from fedreg.simulation.clock import later
 from fedreg.simulation.selection import Call, Selection
-from fedreg.simulation.state import State, client_states
+from fedreg.simulation.state import State, client_states, server_state
 from fedreg.streams import Streams
 
 ROUNDS_AHEAD = 8
@@ -61,7 +61,7 @@ class SynchronousRounds:
                 state, metrics = self.follow(state, planned)
                 yield state, metrics
             return
-        ahead = ServerState(state.weights, state.server, state.aggregator)
+        ahead = server_state(state)
         launched: collections.deque[tuple[Planned, Launched]] = collections.deque()
         for plan, call, _ in plans:
             fresh = [self._program.client.initial_state] * len(plan.clients)
@@ -96,9 +96,9 @@ class SynchronousRounds:
         if client.keeps_state:
             held = client_states(state)
             states = [held.get(self._ids[c], client.initial_state) for c in plan.clients.tolist()]
-        if not isinstance(self._engine, CompiledEngine):
+        if not isinstance(self._engine, ChunkEngine):
             states = list(map(on_host, states))
-        server = ServerState(state.weights, state.server, state.aggregator)
+        server = server_state(state)
         return self._after(state, planned, self._engine.round(server, states, plan))
 
     def _after(

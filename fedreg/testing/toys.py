@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedreg.data.clients import Clients, FederatedData
 from fedreg.protocol import Array, Context, DataSpec, Kind, Model, TaskKind, Tensors, option
 from fedreg.protocol.task import Task
-from fedreg.simulation.sampling import attackers
+from fedreg.simulation.faults import attackers
 
 SEED = 0
 POPULATION = 10

@@ -14,7 +14,7 @@ from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine, spec_of
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
-from fedreg_jax import precision, selecting
+from fedreg_jax import precision, top_k
 from fedreg_jax.executors.compiling import abstract
 from fedreg_jax.executors.threaded import JaxEngine
 from fedreg_jax.executors.vectorized import JaxVectorEngine
@@ -69,7 +69,7 @@ class JaxBackend(Backend):
         return table.at[rows].add(values, mode="promise_in_bounds")
 
     def largest_entries(self, values: Array, count: int) -> Array:
-        return selecting.largest(values, count)
+        return top_k.largest(values, count)
 
     def while_loop(
         self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree

@@ -65,7 +65,7 @@ def test_the_page_holds_all_that_it_shows_and_names_stay_text(cli, awkward):
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^#"][^"]*)', page)} == {"data:"}
     figures = sorted(Path("out/figures").iterdir())
     assert [file.name.rpartition("-")[2] for file in figures[::2]] == [
-        f"{name}.pdf" for name in ("bytes", "loss", "rounds", "seconds", "speed")
+        f"{name}.pdf" for name in "bytes downloads loss rounds seconds speed uploads".split()
     ]
     xml.etree.ElementTree.parse(figures[1])
     assert "<!-- _[x]|*y* $" in figures[1].read_text()
@@ -120,7 +120,7 @@ def test_saved_results_can_be_scored_another_way(cli):
     save("out", seeds(0.5))
     text = cli(*"report out --format text --set score=last:2 --set target=0.5".split()).stdout
     assert "0.3000" in text
-    assert "0.5 20 4.00 600 B 1/1" in " ".join(text.split())
+    assert "0.5 20 4.00 200 B 400 B 1/1" in " ".join(text.split())
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,7 @@ def test_noise_from_the_device_is_fresh_for_each_client_round_and_seed(backend, 
         parts = {"model": Row(), "client_update": SendRow(), "aggregator": Noisy()}
         task = random_task([1, 1, 1], shape=(8001,))
         process = toy(backend, task, seed, execution=execution, **parts)
-        assert nbytes(process._simulation.schedule.plan_ahead(1).plan.noise) == 16
+        assert nbytes(process._simulation.driver.plan_ahead(1).plan.noise) == 16
         one, _ = run(process)
         first, both = np.asarray(one.weights["w"]), np.asarray(process.next(one)[0].weights["w"])
         return first, both - first

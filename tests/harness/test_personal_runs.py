@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ def test_a_plugins_metric_drives_the_table_the_tuning_and_the_target(bench):
     assert (run["tuning"]["chosen"]["client_lr"], len(run["tuning"]["trials"])) == (1, 4)
     assert run["score"] == approx(1 - run["metrics"]["accuracy"])
     assert run["reached"]["rounds"] == next(r["round"] for r in run["history"] if r["error"] <= 0.3)
-    assert results.table().splitlines()[2].split()[3] == "error"
+    assert re.search(r"^algorithm +(back end|on) +error ", results.table(), re.M)
 
 
 def test_each_metric_of_a_grid_has_its_own_table_and_its_own_bounds(bench):

@@ -82,7 +82,7 @@ def test_adaptive_clipping_shares_the_noise_between_count_and_sum(
     process = toy(quickest, task, clip=2, clip_rate=1, **parts, **options)
     state, metrics = process.next(process.initialize(), [])
     assert np.std(np.asarray(state.weights["w"])) == pytest.approx(2 * of_sum / clients, rel=0.015)
-    drawn = process._simulation.schedule.plan_ahead(1).plan.noise["fedreg/unclipped"]
+    drawn = process._simulation.driver.plan_ahead(1).plan.noise["fedreg/unclipped"]
     assert metrics["aggregator_clip"] == 2
     moved = 2 * math.exp(-of_count * drawn / clients)
     assert float(state.aggregator["clip"]) == pytest.approx(moved, rel=1e-5)

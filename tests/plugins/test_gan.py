@@ -72,9 +72,9 @@ def test_matches_the_reference(backend, execution):
         steps = np.full((2, 1), 2)
         cohort, honest, batches = np.arange(2), np.zeros(2, bool), inputs["client_steps"]
         plan = Recorded(state.round + 1, cohort, steps, {}, server, honest, batches)
-        schedule = process._simulation.schedule
-        planned = schedule.plan(state, plan.round, cohort)._replace(plan=plan)
-        state, _ = schedule.follow(state, planned)
+        driver = process._simulation.driver
+        planned = driver.plan(state, plan.round, cohort)._replace(plan=plan)
+        state, _ = driver.follow(state, planned)
         assert_close(state.weights, expected)
 
 

@@ -116,47 +116,47 @@ def test_a_later_built_in_name_yields_with_a_note_and_stays_reachable(
     assert "Cite: Li" in cli("show", "standard:fedprox").stdout
 
 
-class Sampler(RunPart):
+class Picker(RunPart):
     pass
 
 
 @pytest.fixture
 def new_role(monkeypatch, install_plugin):
-    monkeypatch.setitem(ROLES, "sampler", Role("sampler", "sampler", (Sampler,), is_optional=True))
+    monkeypatch.setitem(ROLES, "picker", Role("picker", "picker", (Picker,), is_optional=True))
     source = """
         import fedreg
         from fedreg.protocol.roles import ROLES
 
-        class ByLoss(ROLES["sampler"].bases[0]):
+        class ByLoss(ROLES["picker"].bases[0]):
             '''Picks the clients with the highest loss.'''
 
             candidates: int = 20
 
         @fedreg.hookimpl
-        def fedreg_samplers():
+        def fedreg_pickers():
             return [fedreg.Entry("by-loss", ByLoss)]
     """
     install_plugin("choosy", source)
 
 
 def test_one_row_in_the_table_of_roles_makes_a_new_kind_of_part(cli, new_role):
-    fedreg.register("decorated", Sampler)
-    listed = json.loads(cli("list", "--json").stdout)["samplers"]
+    fedreg.register("decorated", Picker)
+    listed = json.loads(cli("list", "--json").stdout)["pickers"]
     assert [each["name"] for each in listed] == ["by-loss", "decorated"]
     assert "candidates 20" in " ".join(cli("show", "by-loss").stdout.split())
-    process = toy("tf", holding(a=[1]), sampler="by-loss", candidates=5)
-    assert (process.options["sampler"], process.options["candidates"]) == ("by-loss", 5)
-    assert process._simulation.parts.by_role["sampler"].candidates == 5
-    assert "sampler" not in toy("tf", holding(a=[1])).options
+    process = toy("tf", holding(a=[1]), picker="by-loss", candidates=5)
+    assert (process.options["picker"], process.options["candidates"]) == ("by-loss", 5)
+    assert process._simulation.parts.by_role["picker"].candidates == 5
+    assert "picker" not in toy("tf", holding(a=[1])).options
 
 
 def test_a_new_role_yields_to_a_plugins_option_of_its_name(new_role):
-    theirs = {"__annotations__": {"sampler": str}, "sampler": "own"}
+    theirs = {"__annotations__": {"picker": str}, "picker": "own"}
     fedreg.register("theirs", type("Theirs", (StreamingAggregator,), theirs))
-    fedreg.register(Recipe(name="old", aggregator="theirs", defaults={"sampler": "default"}))
-    assert fedreg.get("old").aggregator.sampler == "default"
-    options = fedreg.get("old", sampler="set", **{"run.sampler": "by-loss"})._config.options()
-    assert (options["sampler"], options["run.sampler"]) == ("set", "by-loss")
+    fedreg.register(Recipe(name="old", aggregator="theirs", defaults={"picker": "default"}))
+    assert fedreg.get("old").aggregator.picker == "default"
+    options = fedreg.get("old", picker="set", **{"run.picker": "by-loss"})._config.options()
+    assert (options["picker"], options["run.picker"]) == ("set", "by-loss")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 import fedreg
 from fedreg.config.core_options import CORE
 from fedreg.protocol.options import options_of, plain
-from fedreg.protocol.roles import part_kinds
+from fedreg.protocol.roles import ROLES, part_kinds
 from fedreg.registry import catalog, reserved
 from tests.release1 import cases, surface
 from tests.toys import assert_close, saved_runs
@@ -67,8 +67,10 @@ def test_the_parts_keep_their_names_options_and_defaults(kind):
 
 
 def test_the_cores_options_keep_their_defaults():
+    roles = {role.name: role.default for role in ROLES.values() if role.was_option}
     for role, old in FROZEN["options"].items():
-        assert {name: plain(options_of(CORE[role])[name].default) for name in old} == old
+        now = roles | {name: plain(each.default) for name, each in options_of(CORE[role]).items()}
+        assert {name: now[name] for name in old} == old
 
 
 def test_every_option_that_is_added_to_a_released_part_yields():

@@ -8,6 +8,7 @@ import pytest
 from fedreg.report.figures import drawings_of
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
+from fedreg.results.scoring import scored
 from tests.helpers import compiled
 from tests.records import learning
 
@@ -17,14 +18,12 @@ def timed():
     run["counters"] |= {"num_late_clients": 5, "num_absent_clients": 5}
     for row in run["history"]:
         row["simulated_s"] = 123.4 * row["round"]
-    return run
+    return scored(run)
 
 
 @pytest.fixture
 def summaries():
-    """The first run is as release 1 saved it, whose `reached` has only three costs."""
-    old = learning(0.8, 0.9, target=0.8) | {"reached": {"rounds": 10, "seconds": 2.0, "bytes": 300}}
-    return summaries_of([old, timed()])
+    return summaries_of([learning(0.8, 0.9, target=0.8), timed()])
 
 
 @pytest.mark.parametrize("format", ["text", "md", "latex"])

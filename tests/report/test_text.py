@@ -14,7 +14,9 @@ def row_of(runs):
 
 
 def test_a_row_has_the_score_the_times_the_bytes_and_the_device():
-    assert " ".join(row_of([record()])) == "fedavg jax 0.9000 0.2500 2.0 1.0 2.5 kB cpu 1/1"
+    assert " ".join(row_of([record()])) == (
+        "fedavg jax 0.9000 0.2500 2.0 1.0 1.0 kB 1.5 kB cpu 1/1"
+    )
 
 
 def test_seeds_give_a_mean_and_students_interval():
@@ -63,7 +65,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize("width", [100, 80, 60])
 def test_long_labels_go_below_and_no_figure_is_cut(width):
     slow = {"round_ms": 123456.7, "compile_s": 100.0, "contended": False}
-    settings = [{"client_momentum": each, "init": each * "a" * 40} for each in (0, 1)]
+    settings = [{"client_momentum": each, "init": each * "a" * 60} for each in (0, 1)]
     runs = [
         record(seed=s, seeds=10, given=given, timing=slow) for given in settings for s in range(10)
     ]

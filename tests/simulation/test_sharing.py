@@ -10,7 +10,7 @@ import pytest
 
 import fedreg
 from fedreg import tree
-from fedreg.engine.executors.base import CompiledEngine
+from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.program import builds
 from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
 from fedreg.simulation.run import Simulation
@@ -82,7 +82,7 @@ def test_a_shared_compilation_counts_for_each_run_and_keeps_no_run_alive(worker)
     first, _ = worker.build()
     outcome(first)
     engine = weakref.ref(first.training.engine)
-    assert isinstance(engine(), CompiledEngine)
+    assert isinstance(engine(), ChunkEngine)
     assert first.shared_compile_s == 0
     del first
     gc.collect()

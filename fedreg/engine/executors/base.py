@@ -5,7 +5,7 @@ import functools
 import operator
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.client_states import DeviceStates, HostStates
-from fedreg.engine.executors.cohort_updates import Collusion, cohort_of
+from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_sum
 from fedreg.engine.executors.in_flight import Outbox, Parcel
-from fedreg.engine.executors.stacks import Stack, nbytes
+from fedreg.engine.executors.reports import Reports, Trained
+from fedreg.engine.executors.stacks import Stack, TimedStack, nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
@@ -31,51 +32,7 @@ Received: TypeAlias = list[Sum] | Cohort | Arrivals
 """What the server's half of a round starts from."""
 
 
-class Reports:
-    """What a cohort's clients report, in the cohort's order."""
-
-    def __init__(
-        self, program: Program, store: HostStates, states: Sequence[Any], updates: Stack
-    ) -> None:
-        self._program, self._store = program, store
-        self._before, self.states, self.updates = states, list(states), updates
-        self._summaries: list[tuple[Sequence[int], Array]] = []
-
-    def states_of(self, members: Sequence[int], capacity: int) -> Tree:
-        """Return the states that a chunk of clients starts from."""
-        if not self._program.client.keeps_state:
-            return self._program.client.initial_state
-        return self._store.stacked([self._before[member] for member in members], capacity)
-
-    def take(self, members: Sequence[int], stacked: Report) -> None:
-        """Take the reports of a chunk, which may have more rows than members."""
-        self._summaries.append((members, stacked.summary))
-        if stacked.update:
-            self.updates.write(np.array(members, np.int32), stacked.update)
-        if self._program.client.keeps_state:
-            kept = self._store.keep(stacked.state, len(members))
-            for member, state in zip(members, kept, strict=True):
-                self.states[member] = state
-
-    @functools.cached_property
-    def summaries(self) -> NDArray[Any]:
-        """The summaries, on the host. Asking for them waits for the clients."""
-        found = np.zeros((len(self.states), *self._program.report_spec.summary.shape), np.float32)
-        for members, stacked in self._summaries:
-            found[members] = np.asarray(stacked)[: len(members)]
-        return found
-
-
-class Trained(NamedTuple):
-    """What passes from the clients' half of a round to the server's."""
-
-    shared: Shared
-    """What the clients started from."""
-    sums: list[Sum]
-    reports: Reports
-
-
-class CompiledEngine(Engine):
+class ChunkEngine(Engine):
     """A round is two calls: `_train_clients`, which a subclass supplies, and then `_conclude`.
 
     Asynchronous rounds take the halves apart, as `dispatch_clients` and `serve_arrivals`.
@@ -87,7 +44,7 @@ class CompiledEngine(Engine):
         self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
         self._compiled: dict[Hashable, Callable[..., Tree]] = {}
         self._used: set[Hashable] = set()
-        self._has_stacks = type(self).device_stack is not CompiledEngine.device_stack
+        self._has_stacks = type(self).device_stack is not ChunkEngine.device_stack
         self._states, self._in_flight = HostStates(), HostStates()
         self._cohort_room: int | None = None
         """The most updates that the device holds at once, if it holds any stack."""
@@ -148,7 +105,7 @@ class CompiledEngine(Engine):
             {name: each[usable] for name, each in transform_noise.items()},
         )
         if not len(usable):
-            received = [Collusion(self.backend, program, self._call).empty_sum()]
+            received = [empty_sum(program, self._call)]
         return self._served(self._call, state, received, plan, summaries, [])
 
     def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
@@ -206,7 +163,7 @@ class CompiledEngine(Engine):
         if not self._holds(count):
             return Reports(self.program, self._states, states, Stack(spec, count))
         with self._first_use(("stack", count)):
-            stack = _TimedStack(self.device_stack(spec, count), count, self._first_use)
+            stack = TimedStack(self.device_stack(spec, count), count, self._first_use)
         return Reports(self.program, self._states, states, stack)
 
     def _rehearse(
@@ -321,24 +278,6 @@ class CompiledEngine(Engine):
         if key not in self._used:
             self._used.add(key)
             self.compile_s += time.perf_counter() - started
-
-
-class _TimedStack(Stack):
-    """A device's stack compiles for each new number of rows, which is not a round's time."""
-
-    def __init__(self, stack: Stack, rows: int, first_use: Callable[[Hashable], Any]) -> None:
-        self._stack, self._rows, self._first_use = stack, rows, first_use
-
-    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
-        with self._first_use(("write", self._rows, tree.leaves(stacked)[0].shape[0])):
-            self._stack.write(rows, stacked)
-
-    def read(self, rows: NDArray[Any]) -> Tree:
-        with self._first_use(("read", self._rows, len(rows))):
-            return self._stack.read(rows)
-
-    def whole(self) -> Tree:
-        return self._stack.whole()
 
 
 def with_frozen(changed: ServerState, old: ServerState) -> ServerState:

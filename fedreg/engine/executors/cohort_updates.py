@@ -27,6 +27,19 @@ def cohort_of(plan: Plan, summaries: NDArray[Any], updates: Stack, kept: NDArray
     )
 
 
+def empty_sum(program: Program, call: Callable[..., Tree]) -> Sum:
+    """Return a streaming aggregator's sum of no updates, where it didn't get them as they came."""
+
+    def zeros() -> Tree:
+        xp, weight = program.ctx.xp, ArraySpec((), np.dtype(np.float32))
+        arguments = program.shared_spec, program.report_spec.update, weight, program.inputs_spec
+        specs = program.shapes(program.client.term, *arguments)
+        return tree.map(lambda spec: xp.zeros(spec.shape, dtype=xp.float32), specs)
+
+    total: Sum = call("zero", zeros)
+    return total
+
+
 class Collusion:
     """Runs a `CohortAttack` between the clients and the aggregator."""
 
@@ -62,14 +75,9 @@ class Collusion:
         self.forge(plan, summaries, stack)
         return [stack.read(row) for row in rows]
 
-    def empty_sum(self) -> Sum:
-        """Return a streaming aggregator's sum of no updates."""
-        total: Sum = self._call("zero", self._zero)
-        return total
-
     def sum(self, shared: Shared, plan: Plan, summaries: NDArray[Any], updates: Stack) -> Sum:
         """Return what a streaming aggregator makes of the usable updates."""
-        total = self.empty_sum()
+        total = empty_sum(self._program, self._call)
         status, weights, _, _ = Summaries.of(summaries)
         for member in _places(status == Status.USABLE):
             one = updates.read(member[None]), plan.work([int(member)]).inputs
@@ -81,13 +89,6 @@ class Collusion:
         forged = self._program.client.attack.forge(attackers, round, honest)
         is_finite = all_finite(self._backend, forged)
         return {k: xp.expand_dims(v, axis=0) for k, v in forged.items()}, is_finite
-
-    def _zero(self) -> Tree:
-        program, xp = self._program, self._backend.xp
-        weight = ArraySpec((), np.dtype(np.float32))
-        arguments = program.shared_spec, program.report_spec.update, weight, program.inputs_spec
-        specs = program.shapes(program.client.term, *arguments)
-        return tree.map(lambda spec: xp.zeros(spec.shape, dtype=xp.float32), specs)
 
     def _add(
         self, total: Sum, shared: Shared, weight: Array, one: tuple[Tensors, ClientInputs]

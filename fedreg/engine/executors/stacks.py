@@ -1,6 +1,7 @@
 """Many clients' arrays, stacked along a first axis, in rows that can be overwritten."""
 
 import math
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,24 @@ class Stack:
     def whole(self) -> Tree:
         """Return all the rows, perhaps without a copy. Nothing may be written afterwards."""
         return self._arrays
+
+
+class TimedStack(Stack):
+    """A device's stack compiles for each new number of rows, which is not a round's time."""
+
+    def __init__(self, stack: Stack, rows: int, first_use: Callable[[Hashable], Any]) -> None:
+        self._stack, self._rows, self._first_use = stack, rows, first_use
+
+    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
+        with self._first_use(("write", self._rows, tree.leaves(stacked)[0].shape[0])):
+            self._stack.write(rows, stacked)
+
+    def read(self, rows: NDArray[Any]) -> Tree:
+        with self._first_use(("read", self._rows, len(rows))):
+            return self._stack.read(rows)
+
+    def whole(self) -> Tree:
+        return self._stack.whole()
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fedreg.engine.backend import Backend, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine, Trained
+from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.executors.packing import HEADROOM, Chunk, Packer, assign
+from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum
@@ -29,7 +30,7 @@ Lane: TypeAlias = Callable[[Shared, Tensors, Chunk], tuple[Sum, Report]]
 """From (shared, examples, chunk) to the chunk's sum and its clients' reports, stacked."""
 
 
-class LaneEngine(CompiledEngine):
+class LaneEngine(ChunkEngine):
     """All of a lane engine that is not a framework's own: a subclass compiles, and loops a chunk.
 
     Which client goes to which lane depends on the plan alone, and the lanes' sums are added in a

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fedreg.engine.backend import Backend, Launched, RoundOutput
-from fedreg.engine.executors.base import CompiledEngine, Trained, with_frozen
+from fedreg.engine.executors.base import ChunkEngine, with_frozen
 from fedreg.engine.executors.chunk_program import ChunkProgram
+from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.slot_packing import Packed, ScheduledChunk, SlotPacker
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import PhaseShape, Plan
@@ -32,7 +33,7 @@ class _ChunkTooLarge(Exception):
     """A chunk ran out of memory. If the server does, a smaller chunk is no help."""
 
 
-class VectorEngine(CompiledEngine):
+class VectorEngine(ChunkEngine):
     """A chunk of clients is one vectorized loop, in which a few slots take their steps.
 
     All chunks have one shape, so a run compiles once, and again only if memory runs out.

@@ -17,18 +17,16 @@ from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.harness.study.spec import ENTRY, Grid, Settings, Study, StudyEntry
 from fedreg.protocol.options import plain
-from fedreg.protocol.roles import ROLES, swappable
+from fedreg.protocol.roles import ROLES, first_role, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
 from fedreg.registry.kinds import names_or, words
 
 DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
-FLAGS = {
+FLAG_OF = {
     "algorithm": "-a ",
     "backend": "-b ",
     "task": "-t ",
     "aggregator": "--aggregator ",
-    "augmentation": "--set augment=",
-    "sampler": "--set sampling=",
 }
 MOST_RUNS = 100_000
 
@@ -251,7 +249,7 @@ def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
         names = [(each.kind, each.entry.name) for each in entries_of(plugin)]
         if used.isdisjoint(names):
             kind, name = min(names, key=lambda each: each[0] != "algorithm")
-            flag = FLAGS.get(kind, f"--set {kind}=")
+            flag = FLAG_OF.get(kind) or f"--set {first_role(kind).name}="
             yield f"Warning: no run uses {plugin.package}. For its {words(kind)}, add {flag}{name}."
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
-from fedreg.report.tables import Table, tables_of
+from fedreg.report.tables import Table, costs_apart, tables_of
 from fedreg.results.notes import Note
 
 PAGE, GAP, CHARACTER = 345, 8, 4.5
@@ -15,7 +15,6 @@ PAGE, GAP, CHARACTER = 345, 8, 4.5
 LINES, LINE_OF_NOTES = 44, 90
 """What a page surely holds: lines of a table or of its notes, and characters in one of those."""
 LONGEST_LABEL = 60
-COSTS = ("ms/round", "compile s", "up/round", "down/round", "simulated s", "device")
 _SPECIAL = {
     **{each: f"\\{each}" for each in "&%$#_{}"},
     **{each: f"{{{each}}}" for each in "[]*"},  # After \\ or a rule, they would be its argument.
@@ -94,17 +93,19 @@ def _tables(summary: TaskSummary) -> list[Table]:
     """The first is too wide for a page, so its costs get a table of their own."""
     main, *others = tables_of(summary)
     others = [piece for table in others for piece in table.pieces(_widths(table), PAGE)]
+    scores, costs = costs_apart(summary, main)
+    return [_narrow(scores, "_"), *(_narrow(each, " ") for each in others), _narrow(costs, "/| ")]
 
-    def picked(title: str, headings: list[str]) -> Table:
-        return main.narrowed(list(map(main.headings.index, headings)))._replace(title=title)
 
-    is_contended = any(row.group.is_contended for row in summary.rows)
-    title = "Cost (* shared its machine)" if is_contended else "Cost"
-    scores = picked("", [each for each in main.headings if each not in COSTS])
-    if sum(_widths(scores)) > PAGE:
-        scores = scores._replace(headings=[each.replace("_", "_\n", 1) for each in scores.headings])
-    costs = picked(title, [*main.headings[:2], *(n for n in COSTS if n in main.headings), "ok"])
-    return [scores, *others, costs]
+def _narrow(table: Table, marks: str) -> Table:
+    """If a table is too wide, break its numbers' headings after the first of some marks."""
+    if sum(_widths(table)) <= PAGE or table.is_divisible:
+        return table
+    headings = [
+        each if is_text else re.sub(marks, lambda mark: mark[0].strip() + "\n", each, count=1)
+        for each, is_text in zip(table.headings, table.is_text, strict=True)
+    ]
+    return table._replace(headings=headings)
 
 
 def _widths(table: Table) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
-from fedreg.report.tables import Table, tables_of
+from fedreg.report.tables import Table, costs_apart, tables_of
 
 WIDTH = 100
 _GAP = "  "
@@ -50,19 +50,28 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def _tables(summary: TaskSummary, width: int) -> list[str]:
-    found = []
-    tables: list[Table] = []
-    for whole in tables_of(summary):
+    main, *others = tables_of(summary)
+    tables = [main]
+    if len(_fitted(main, width)[0]) > width:
+        tables = list(costs_apart(summary, main))
+    for whole in others:
         with_gaps = [each + len(_GAP) for each in _widths([whole.headings, *whole.body])]
         tables += whole.pieces(with_gaps, width)
+    found = []
     for table in tables:
-        for gap, short in _LAYOUTS:
-            lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
-            if len(lines[0]) <= width:
-                break
+        lines = _fitted(table, width)
         found += ["", table.title] if table.title else []
         found += [lines[0], "─" * len(lines[0]), *lines[1:]]
     return [*found, ""] if len(tables) > 1 and summary.notes else found
+
+
+def _fitted(table: Table, width: int) -> list[str]:
+    """Return a table's lines, as tight as the width makes them."""
+    for gap, short in _LAYOUTS:
+        lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
+        if len(lines[0]) <= width:
+            break
+    return lines
 
 
 def _widths(lines: Sequence[Sequence[str]]) -> list[int]:

@@ -13,7 +13,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.aggregators.distances import squared_distances
+from fedreg_standard.aggregators.distances import faulty, squared_distances
 
 FAR = 1e34
 """No distance counts as more, so that a score is finite, and below those of the earlier winners."""
@@ -58,7 +58,7 @@ class Bulyan(CohortAggregator):
 
     def _faulty(self, updates: int) -> int:
         """A round that has lost some updates withstands as many attackers as it still can."""
-        return max(0, min(updates // 5 if self.f is None else self.f, (updates - 3) // 4))
+        return max(0, min(faulty(self.f, updates), (updates - 3) // 4))
 
 
 def _winners(ctx: Context, distances: Array, f: int) -> Array:

@@ -1,4 +1,4 @@
-"""The geometry of a cohort's whole updates, from one matrix product."""
+"""What the rules that compare whole updates share. Their geometry takes one matrix product."""
 
 from typing import Any
 
@@ -32,3 +32,8 @@ def squared_distances(xp: Any, cohort: Cohort) -> Array:
     distances = squares[:, None] + squares - (inner + xp.permute_dims(inner, (1, 0)))
     is_valid = xp.logical_and(xp.isfinite(distances), xp.logical_not(is_own))
     return xp.where(is_valid, xp.maximum(distances, 0.0), xp.inf)
+
+
+def faulty(f: int | None, updates: int) -> int:
+    """Return the attackers to withstand among some updates: the option `f`, or else a fifth."""
+    return updates // 5 if f is None else f

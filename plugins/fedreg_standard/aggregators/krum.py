@@ -12,7 +12,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.aggregators.distances import squared_distances
+from fedreg_standard.aggregators.distances import faulty, squared_distances
 
 
 class Krum(CohortAggregator):
@@ -33,7 +33,7 @@ class Krum(CohortAggregator):
         return ()
 
     def notes(self, ctx: Context) -> Sequence[str]:
-        if ctx.cohort_size <= 2 * self._faulty(ctx.cohort_size) + 2:
+        if ctx.cohort_size <= 2 * faulty(self.f, ctx.cohort_size) + 2:
             return ["Warning: Krum's guarantee needs more than 2f + 2 clients a round."]
         return ()
 
@@ -41,12 +41,9 @@ class Krum(CohortAggregator):
         if not cohort.updates:  # All the weights are local.
             return Combined({})
         xp, count = ctx.xp, cohort.weights.shape[0]
-        neighbours = max(1, count - self._faulty(count) - 2)
+        neighbours = max(1, count - faulty(self.f, count) - 2)
         scores = xp.sum(xp.sort(squared_distances(xp, cohort), axis=1)[:, :neighbours], axis=1)
         best = xp.argsort(scores)[: self.keep]
         return Combined(
             {k: xp.mean(xp.take(each, best, axis=0), axis=0) for k, each in cohort.updates.items()}
         )
-
-    def _faulty(self, updates: int) -> int:
-        return updates // 5 if self.f is None else self.f

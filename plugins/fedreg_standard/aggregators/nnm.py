@@ -1,7 +1,7 @@
 """Nearest-neighbour mixing (Allouah et al., 2023)."""
 
 from fedreg.protocol import Cohort, Context, Mixing, Tensors, option
-from fedreg_standard.aggregators.distances import is_diagonal, squared_distances
+from fedreg_standard.aggregators.distances import faulty, is_diagonal, squared_distances
 
 
 class NearestNeighbours(Mixing):
@@ -12,19 +12,16 @@ class NearestNeighbours(Mixing):
     )
 
     def notes(self, ctx: Context) -> list[str]:
-        if not self._faulty(ctx.cohort_size):
+        if not faulty(self.f, ctx.cohort_size):
             return ["Warning: with f=0, nnm makes every update the plain mean."]
-        if ctx.cohort_size <= 2 * self._faulty(ctx.cohort_size):
+        if ctx.cohort_size <= 2 * faulty(self.f, ctx.cohort_size):
             return ["Warning: the guarantee of nnm needs more than 2f clients a round."]
         return []
 
     def mix(self, ctx: Context, cohort: Cohort) -> Tensors:
         xp, count = ctx.xp, cohort.weights.shape[0]
-        nearest = max(1, count - self._faulty(count))
+        nearest = max(1, count - faulty(self.f, count))
         distances = xp.where(is_diagonal(xp, count), -1.0, squared_distances(xp, cohort))
         ranks = xp.argsort(xp.argsort(distances, axis=1), axis=1)
         shares = xp.astype(ranks < nearest, xp.float32) / nearest
         return {name: xp.tensordot(shares, v, axes=1) for name, v in cohort.updates.items()}
-
-    def _faulty(self, updates: int) -> int:
-        return updates // 5 if self.f is None else self.f
