@@ -34,7 +34,9 @@ def read_devices(path: Path, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
         assert values is not None
         is_bad = ~(values[rows] >= 0) if name == SPEED else values[rows] <= 0
         if is_bad.any():
-            wanted = "at least 0" if name == SPEED else "above 0, or blank if it costs no time"
+            wanted = (
+                "a number, at least 0" if name == SPEED else "above 0, or blank if it costs no time"
+            )
             raise table.fault(rows[is_bad.argmax()], headings[name], f"it must be {wanted}.")
         found[name] = np.where(np.isnan(values[rows]), np.inf, values[rows])
     return found
@@ -51,7 +53,7 @@ def _headings(table: Table) -> dict[str, str]:
     lacked = [column_names.key(name) for name in RATES if name not in found]
     for heading in (each for each in table.columns if each not in found.values()):
         key = column_names.key(heading)
-        is_rate = any(word in key for word in ("bps", "bandwidth", "upl", "downl"))
+        is_rate = key.startswith(("up", "down")) or "bps" in key or "bandwidth" in key
         if lacked and (is_rate or difflib.get_close_matches(key, lacked)):
             raise InputError(
                 f"{table.origin} has the column {heading!r}, which isn't read. {LAYOUT}"
@@ -63,7 +65,7 @@ def _rows_of(table: Table, heading: str, listed: list[str], ids: Sequence[str]) 
     """Return each client's row. Rows of other clients, such as held-out ones, are passed over."""
     rows: dict[str, int] = {}
     for row, id in enumerate(listed):
-        if rows.setdefault(id, row) != row:
+        if rows.setdefault(id, row) != row and id:
             raise table.fault(row, heading, f"the client {id!r} is listed twice.")
     if missing := [id for id in ids if id not in rows]:
         raise InputError(

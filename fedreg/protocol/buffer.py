@@ -27,7 +27,8 @@ class Buffer(RunPart):
 
     def notes(self, ctx: Context) -> Sequence[str]:
         updates = "one update" if self.buffer_size == 1 else f"{self.buffer_size:,} updates"
-        return [f"It is asynchronous, so a round is one step of the server, on {updates}."]
+        alike = "" if self.weighted else " All clients count alike, whatever their weights."
+        return [f"It is asynchronous, so a round is one step of the server, on {updates}.{alike}"]
 
     def receive(self, ctx: Context, delta: Tensors, weight: Array) -> tuple[Tensors, Array]:
         """Return the delta and the weight that the aggregator gets, given `ctx.staleness`."""

@@ -37,6 +37,8 @@ class Context:
     """The random arrays that the part declared."""
     precision: str = "float32"
     """That of the inputs of matrix products and convolutions, in a client's training steps."""
+    asynchronous: bool = False
+    """Whether the server steps on a buffer of arrivals."""
     staleness: Array = 0.0
     """The server's steps since a client fetched the weights, as float32. 0 if it is synchronous.
 

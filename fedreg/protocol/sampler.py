@@ -81,8 +81,14 @@ class Sampler(RunPart):
     """What an epsilon may assume of it. With None, a private run has no guarantee.
 
     `fixed` and `poisson` promise a uniform draw that looks at nothing. `unamplified` promises that
-    one client's data can swap at most one member of a cohort, and sways no later cohort.
+    one client's data can swap at most one member of a cohort, and sways no later cohort. A
+    subclass that chooses in its own way must make its own promise.
     """
+
+    def __init_subclass__(cls) -> None:
+        if "accounted_as" not in vars(cls) and vars(cls).keys() & {"sample", "observe"}:
+            cls.accounted_as = None
+        super().__init_subclass__()
 
     def init(self, sizes: NDArray[Any]) -> Tree:
         """Return the state before the first round, from each client's number of examples."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedreg.data.clients import Clients
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.client_states import on_host
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import Tensors, Tree
 from fedreg.simulation.build import CompiledRound, RoundBuilder
 from fedreg.simulation.inference import Inference
@@ -63,7 +64,12 @@ class Poller:
         )
         kept = put(program.client.own_state(on_host(held)))
         own = own_weights(program, state.weights, kept, self._builder)
-        return dict(put({name: own.get(name, start) for name, start in self._local.items()}))
+        if lacked := sorted(self._local.keys() - own.keys()):
+            raise NotOnBackend(
+                f"A client can't be polled for its loss, since it doesn't keep its {lacked[0]} "
+                "between rounds. Choose another sampler."
+            )
+        return {name: own[name] for name in self._local}
 
     def _compile(
         self, name: str, function: Callable[..., Tree], arguments: Tree

@@ -45,7 +45,7 @@ class Accountant:
 
     def __post_init__(self) -> None:
         if self.privacy.accountant == "pld" and not self.poisson:
-            raise InputError("accountant=pld needs sampling=poisson. For a fixed size, use rdp.")
+            raise InputError("accountant=pld needs sampling=poisson. For any other, use rdp.")
 
     def describe(self) -> PrivacyTerms:
         """Return what an epsilon of this accountant means."""

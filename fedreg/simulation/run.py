@@ -14,6 +14,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
 from fedreg.engine.backend import Backend, largest
 from fedreg.engine.blame import Blame
+from fedreg.engine.program.round import Program
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import AdversarialModel, Aggregator, Context
 from fedreg.protocol.arrays_option import digest
@@ -91,6 +92,7 @@ class Simulation:
             grad=backend.grad,
             private=privacy is not None and privacy.noise_multiplier > 0,
             precision=precision,
+            asynchronous=config.is_asynchronous,
             staleness=backend.put(np.float32(0)),
             largest=functools.partial(largest, backend),
             while_loop=backend.while_loop,
@@ -169,6 +171,8 @@ class Simulation:
                 notes += [*part.notes(self.ctx), *misspellings(type(part))]
         if self.parts.buffer and not self.clock.is_running:
             notes.append("Without devices, all its clients are taken to be equally fast.")
+        if self.parts.buffer and self.ctx.cohort_size == 1:
+            notes += _lone_update_notes(self.training.program)
         if self.parts.compressor and _counts_own_bytes(self.parts.aggregator):
             notes.append(
                 "Its uploads are counted as the compressor's, and not as the aggregator's."
@@ -258,6 +262,14 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
+
+
+def _lone_update_notes(program: Program) -> Iterator[str]:
+    """Warn of the parts that a buffer of one leaves nothing to compare."""
+    if program.client.attack.colludes:
+        yield "Warning: the attackers see no honest update in a buffer of one, and do nothing."
+    if not program.sums:
+        yield "Warning: the aggregator gets one update at a time, and can compare it with none."
 
 
 def _counts_own_bytes(aggregator: Aggregator) -> bool:

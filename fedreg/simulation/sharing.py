@@ -57,7 +57,11 @@ class SharedPrograms:
         kinds = model.declaration, type(by_role["model"])
         of_model = kinds, repr(model.values), None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
-        key: Any = parts, of_model, repr((facts, tables, run_time, config.run.padding))
+        key: Any = (
+            parts,
+            of_model,
+            repr((facts, ctx.asynchronous, tables, run_time, config.run.padding)),
+        )
         self._kept[key] = kept = self._kept.pop(key, {})
         if len(self._kept) > MOST_PROGRAMS:
             self._kept.popitem(last=False)

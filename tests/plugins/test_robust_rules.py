@@ -41,9 +41,10 @@ def test_the_geometric_median_converges_however_far_the_attackers_are(quickest, 
         ([[1, 1]] * 3, [1, 1]),
         ([[1, 1]] * 3 + [[5, 0], [0, 7]], [1, 1]),
         ([[0, 0], [1, 0], [1, 0.1], [1, -0.1], [-3, 0]], [1 - 0.1 / np.sqrt(3), 0]),
+        ([[1e-4, 0], [1, 0], [1, 0.1], [1, -0.1], [-3, 0]], [1 - 0.1 / np.sqrt(3), 0]),
         ([[0, 0], [1, 0], [2, 0], [3e38, -3e38]], [1, 0]),
     ],
-    ids=["all alike", "a majority", "the mean is an update", "overflow"],
+    ids=["all alike", "a majority", "the mean is an update", "or near one", "overflow"],
 )
 def test_the_geometric_median_at_an_update(quickest, rows, expected):
     found = aggregate_of(sending(quickest, rows, aggregator="geometric-median"))

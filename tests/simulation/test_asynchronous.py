@@ -13,6 +13,7 @@ import fedreg
 from fedreg.protocol import (
     Buffer,
     CohortAggregator,
+    CohortAttack,
     Combined,
     ServerOutput,
     ServerUpdate,
@@ -175,12 +176,24 @@ def test_a_round_in_which_nobody_answers_comes_to_an_end(backend, options):
     assert (metrics["absent"], state.counters["num_empty_rounds"]) == (100, 1)
 
 
-@ONLY_TORCH
-def test_colluders_see_the_buffer(backend):
-    options = {"attack": "alie", "attackers": 0.5, "buffer": Buffer(buffer_size=3)}
+class Doubling(CohortAttack):
+    def forge(self, ctx, honest, attackers):
+        return {"w": 2 * honest.updates["w"][0]}
+
+
+@pytest.mark.parametrize("rebases", [False, True])
+def test_colluders_see_the_deltas_in_the_buffer(backend, rebases):
+    buffer = type("Plain", (Buffer,), {"rebases": rebases})(buffer_size=3)
+    options = {"attack": Doubling(attackers=0.5), "buffer": buffer, "init": {"w": 100.0}}
     process = racing(backend, **options)
-    honest = {"fast": 10, "slow": 1}[process.attacker_ids[0]]
-    assert float(run(process)[0].weights["w"]) == approx(honest)
+    expected = {"fast": (20 + 20 + 10) / 3, "slow": (1 + 1 + 2) / 3}[process.attacker_ids[0]]
+    assert float(run(process)[0].weights["w"]) == approx(100 + expected)
+
+
+@ONLY_TORCH
+def test_a_buffer_of_one_warns_of_the_parts_that_need_several(backend):
+    process = racing(backend, buffer_size=1, attack="alie", attackers=0.5, aggregator="median")
+    assert sum("Warning" in note and " one" in note for note in process.notes) == 2
 
 
 @ONLY_TORCH

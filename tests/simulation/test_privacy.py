@@ -4,8 +4,9 @@ import math
 import pytest
 
 import fedreg
-from fedreg.protocol import Privacy, Sampler
+from fedreg.protocol import Privacy
 from fedreg.simulation.privacy import Accountant
+from fedreg_standard.samplers import Poisson
 from tests.toys import holding, run, toy
 
 pytest.importorskip("dp_accounting")
@@ -78,7 +79,9 @@ def test_a_target_takes_the_least_noise_and_ends_with_its_rounds(quickest, aggre
         process.next(state)
 
 
-class Anyone(Sampler):
+class Anyone(Poisson):
+    """It chooses in its own way, so it doesn't inherit the promise."""
+
     def sample(self, state, pool, count):
         return pool.draw(count)
 

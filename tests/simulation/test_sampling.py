@@ -81,6 +81,12 @@ def test_a_client_is_polled_with_its_own_local_weights(quickest):
     assert {id: float(own["w"]) for id, own in state.clients.items()} == {"a": 5, "b": -4}
 
 
+def test_a_client_that_forgets_its_local_weights_cannot_be_polled(quickest):
+    options = {"client_update": "reconstruction-client", "local": "w"}
+    with pytest.raises(fedreg.InputError, match="doesn't keep its w"):
+        run(choosing(quickest, holding(a=[5, 1]), **options))
+
+
 def test_too_few_candidates_are_refused(quickest):
     with pytest.raises(fedreg.InputError, match="candidates=1 is fewer than the 2"):
         run(choosing(quickest, holding(a=[1], b=[2]), candidates=1))

@@ -92,7 +92,8 @@ class ChunkEngine(Engine):
             summaries[place] = parcel.summary
         updates = [self._in_flight.stacked([parcel.update], 1) for parcel in parcels]
         if program.client.attack.colludes:
-            updates = Collusion(self.backend, program, self._call).forged(plan, summaries, updates)
+            collusion = Collusion(self.backend, program, self._call, state.weights)
+            updates = collusion.forged(plan, summaries, updates)
         status, weights, _, _ = Summaries.of(summaries)
         usable = np.flatnonzero(status == Status.USABLE)
         if not program.server.is_served(len(usable)):
@@ -182,7 +183,7 @@ class ChunkEngine(Engine):
         summaries, updates = reports.summaries, reports.updates
         is_spilt = self._cohort_room is not None and not self._holds(len(summaries))
         call = self._call_on_host if is_spilt else self._call
-        collusion = Collusion(self.backend, program, call)
+        collusion = Collusion(self.backend, program, call, state.weights)
         if program.client.attack.colludes:
             collusion.forge(plan, summaries, updates)
         usable = Summaries.of(summaries).status == Status.USABLE

@@ -43,8 +43,14 @@ def empty_sum(program: Program, call: Callable[..., Tree]) -> Sum:
 class Collusion:
     """Runs a `CohortAttack` between the clients and the aggregator."""
 
-    def __init__(self, backend: Backend, program: Program, call: Callable[..., Tree]) -> None:
-        """`call(key, function, *arguments)` compiles a function once for each key, and calls it."""
+    def __init__(
+        self, backend: Backend, program: Program, call: Callable[..., Tree], present: Tensors
+    ) -> None:
+        """`call(key, function, *arguments)` compiles a function once for each key, and calls it.
+
+        `present` has the server's weights, which the updates in a buffer may be measured from.
+        """
+        self._present = present if program.in_flight else {}
         self._backend, self._program, self._call = backend, program, call
 
     def forge(self, plan: Plan, summaries: NDArray[Any], updates: Stack) -> None:
@@ -60,6 +66,7 @@ class Collusion:
             functools.partial(self._forge, count),
             np.int32(plan.round),
             cohort_of(plan, summaries, updates, honest),
+            self._present,
         )
         for member in _places(attacking):
             updates.write(member[None], forged)
@@ -84,9 +91,12 @@ class Collusion:
             total = self._call("add", self._add, total, shared, weights[member], one)
         return total
 
-    def _forge(self, attackers: int, round: Array, honest: Cohort) -> tuple[Tensors, Array]:
-        xp = self._backend.xp
-        forged = self._program.client.attack.forge(attackers, round, honest)
+    def _forge(
+        self, attackers: int, round: Array, honest: Cohort, present: Tensors
+    ) -> tuple[Tensors, Array]:
+        xp, client = self._backend.xp, self._program.client
+        seen = honest._replace(updates=client.buffer.as_delta(honest.updates, present))
+        forged = client.buffer.as_travelling(client.attack.forge(attackers, round, seen), present)
         is_finite = all_finite(self._backend, forged)
         return {k: xp.expand_dims(v, axis=0) for k, v in forged.items()}, is_finite
 

@@ -50,8 +50,7 @@ class BufferProgram:
         buffer, xp, found = self._parts.buffer, self._ctx.xp, []
         assert buffer is not None
         for place, stacked in enumerate(arrivals.updates):
-            update = tree.map(lambda each: each[0], stacked)
-            update = self._moved(update, present, operator.sub)
+            update = self.as_delta(tree.map(lambda each: each[0], stacked), present)
             delta = {name: each for name, each in update.items() if not name.startswith(EXTRAS)}
             ctx = replace(self._ctx, round=round, staleness=arrivals.staleness[place])
             with self._parts.blame("buffer", "receive"):
@@ -62,9 +61,16 @@ class BufferProgram:
                 found.append((update | taken, scalar(xp, "the weight", returned[1])))
         return found
 
+    def as_delta(self, update: Tensors, present: Tensors) -> Tensors:
+        """Return an update that has travelled, or a stack of such, as a change of these weights."""
+        return self._moved(update, present, operator.sub)
+
+    def as_travelling(self, update: Tensors, weights: Tensors) -> Tensors:
+        """The inverse of `as_delta`."""
+        return self._moved(update, weights, operator.add)
+
     def _depart(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
-        update = self._moved(sending.update, shared.broadcast.weights, operator.add)
-        return sending._replace(update=update)
+        return sending._replace(update=self.as_travelling(sending.update, shared.broadcast.weights))
 
     def _moved(
         self, update: Tensors, weights: Tensors, move: Callable[[Array, Array], Array]

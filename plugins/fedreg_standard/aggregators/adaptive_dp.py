@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedreg import InputError
+from fedreg.engine import NotOnBackend
 from fedreg.protocol import Array, ArraySpec, Combined, Context, Noise, Tensors, Tree, option
 from fedreg_standard.aggregators.dp import PrivateMean, noisy_mean
 from fedreg_standard.norms import clipped, norm
@@ -29,7 +29,7 @@ class AdaptivePrivateMean(PrivateMean):
 
     def init(self, ctx: Context, update: Tensors) -> Tree:
         if self.count_noise and 2 * self.count_noise <= self.noise_multiplier:
-            raise InputError(
+            raise NotOnBackend(
                 f"count_noise={self.count_noise:g} alone would spend the whole budget. It must be "
                 f"above half of noise_multiplier={self.noise_multiplier:g}."
             )

@@ -31,7 +31,9 @@ class GeometricMedian(CohortAggregator):
 
         def step(carry: Tree) -> Tree:
             steps, shares, _ = carry
-            to_each = shares - identity
+            # Each row is the shares less 1 at its own place, where that could round to 0.
+            others = shares * (1 - identity)
+            to_each = others - identity * xp.sum(others, axis=1, keepdims=True)
             squared = xp.sum(xp.matmul(to_each, inner) * to_each, axis=1)
             pulls = 1 / xp.maximum(xp.sqrt(xp.maximum(squared, 0.0)), least)
             pulls = xp.where(counts, pulls, 0.0)

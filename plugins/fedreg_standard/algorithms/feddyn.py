@@ -60,6 +60,11 @@ class FedDynClient(LocalSGD):
 class FedDynServer(ServerSGD):
     """Adds the cohort's mean delta, and the mean over all clients of the sum of their deltas."""
 
+    def notes(self, ctx: Context) -> list[str]:
+        if not ctx.asynchronous:
+            return []
+        return ["Warning: behind a buffer, the server's drift is no longer the clients' mean."]
+
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         return {"optimizer": super().init(ctx, weights), "drift": zeros_for(ctx, weights)}
 
