@@ -74,7 +74,7 @@ def backend(request):
 @pytest.fixture
 def quickest():
     """The back end for what runs on the host, and so is the same on all."""
-    return "torch" if "torch" in BACKENDS else "tf"
+    return "torch" if "torch" in BACKENDS else "tf"  # TFF's environment has an old NumPy.
 
 
 @pytest.fixture

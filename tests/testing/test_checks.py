@@ -71,7 +71,8 @@ BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
 IN_EACH_FRAMEWORK = {"fedavg", "flars", "reconstruction", "gan", "mlp", "lstm"}
-ON_JAX = {"scaffold", "krum", "alie", "crop", "auroc"}
+ON_JAX = {"scaffold", "krum", "alie", "crop", "auroc", "topk"}
+ON_TF = {"ditto", "moon", "fedbn", "fedbuff", "median", "dp", "quantize", "label-flip", "cnn"}
 # resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
 CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
 SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}
@@ -80,12 +81,14 @@ SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer"
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKED)
 def test_every_built_in_part_passes(name):
-    """JAX takes longest to compile, so it checks a sample of the portable parts."""
-    compiling = ["jax", "tf"] if name in IN_EACH_FRAMEWORK else ["jax" if name in ON_JAX else "tf"]
-    (report,) = examine(name, [*compiling, "torch"], SMALL.get(name, {}))
-    assert report.failures() == []
-    assert list(report.problems) == [*compiling, "torch"]
-    assert {"determinism", "agreement"} <= report.problems["torch"].keys()
+    """Compiling takes most of the time, so JAX and TensorFlow each check a sample of the parts."""
+    samples = {"jax": ON_JAX, "tf": ON_TF}
+    backends = [*(b for b, own in samples.items() if name in own | IN_EACH_FRAMEWORK), "torch"]
+    for report in list(examine(name, backends, SMALL.get(name, {}))):
+        assert report.failures() == []
+        assert list(report.problems) == backends
+        assert "determinism" in report.problems["torch"]
+        assert ("agreement" in report.problems["torch"]) == (len(backends) > 1)
 
 
 def test_no_built_in_part_is_left_out():
@@ -98,6 +101,10 @@ def test_no_built_in_part_is_left_out():
         "server_update",
         "attack",
         "augmentation",
+        "sampler",
+        "compressor",
+        "buffer",
+        "mixing",
         "model",
         "algorithm",
     ):
