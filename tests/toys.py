@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fedreg
 from fedreg.protocol import (
@@ -195,6 +196,7 @@ def assert_close(found, expected, tolerance=1e-5):
 
 def devices_file(speeds, rates=""):
     """Write each client's seconds an example. `rates` are everyone's, as in `,8,16`."""
+    pytest.importorskip("pyarrow")  # TFF's environment lacks it: the parent reads the file.
     header = "client,seconds_per_example" + ",up_mbps,down_mbps" * bool(rates)
     lines = (f"{client},{speed}{rates}" for client, speed in speeds.items())
     Path("devices.csv").write_text("\n".join([header, *lines]))

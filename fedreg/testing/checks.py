@@ -88,6 +88,8 @@ def padding(case: Case) -> str | None:
 
 
 def zero_weight(case: Case) -> str | None:
+    if case.target.roles == {"compressor"}:
+        raise NotApplicable  # To it, such a client's update is a zero delta, as in `degenerate`.
     without, beside = (case.synchronous.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return (

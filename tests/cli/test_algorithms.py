@@ -26,8 +26,9 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
     done = cli("bench", "--rounds", 2)
     runs = saved_runs()
     assert (done.returncode, [run["backend"] for run in runs]) == (0, ["jax", "tf"] * 4)
-    tables = [block.splitlines() for block in done.stdout.split("\n\n") if "/round" in block]
-    assert [(lines[0].partition(":")[0], lines[1].split()[3]) for lines in tables] == [
+    blocks = done.stdout.replace("back end", "on").split("\n\n")  # As a wide table has it.
+    tables = [block.splitlines() for block in blocks if " up/r" in block]
+    assert [(lines[0].partition(":")[0], lines[1].split()[2]) for lines in tables] == [
         ("digits", "accuracy"),
         ("synthetic-ratings", "rmse"),
         ("gaussian-mixture", "wasserstein"),

@@ -256,7 +256,7 @@ def test_no_format_passes_a_control_character_on(format):
 def test_a_figure_spells_a_control_character_out():
     report(awkward_runs(), "html")
     figures = list(Path("figures").glob("*.svg"))
-    assert len(figures) == 5
+    assert len(figures) == 7
     for figure in figures:
         xml.etree.ElementTree.parse(figure)
         assert r"a\x1b[2J" in figure.read_text()
