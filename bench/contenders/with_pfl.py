@@ -20,6 +20,9 @@ from torch import nn
 
 DEVICE = os.environ["PFL_PYTORCH_DEVICE"] = {"cpu": "cpu", "gpu": "cuda"}[CASE["device"]]
 IS_SCAFFOLD = CASE["algorithm"] == "scaffold"
+IS_TF32 = OPTIONS.get("precision") == "tf32"
+# Left alone, cuDNN would convolve in TF32 where fedreg does so in float32.
+torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = IS_TF32
 torch.manual_seed(0)
 np.random.seed(0)  # noqa: NPY002  pfl draws from NumPy's global generator.
 
@@ -77,6 +80,7 @@ def predict(x):
 
 def runtime():
     found = {"device": "cpu", "versions": {"torch": torch.__version__}}
+    found["precision"] = "tf32" if torch.backends.cudnn.allow_tf32 else "float32"
     found["is_finite"] = all(each.isfinite().all() for each in network.parameters())
     if next(network.parameters()).is_cuda:
         found |= {"device": "gpu", "peak_mb": torch.cuda.max_memory_allocated() / 2**20}

@@ -32,19 +32,24 @@ class Case(NamedTuple):
     contender: str = "jax"
     execution: str = "vectorized"
     precision: str = "float32"
+    processes: int = 1
+    """So many share the card and the cohort. Nothing adds up their sums, which favours them."""
 
     def __str__(self):
-        how = [self.execution, self.precision] if self.contender != "pfl" else []
+        way = self.execution if self.contender != "pfl" else f"x{self.processes}"
+        how = [way, self.precision]
         return " ".join([self.workload, str(self.cohort), self.contender, *how])
 
     @property
     def rival(self):
-        """pfl runs in float32. It has no reconstruction, and only the mean as an aggregator."""
-        if self.precision != "float32":
+        """pfl gets the same precision. It has no reconstruction, and no rule but the mean."""
+        if self.precision == "bfloat16":
             return self._replace(precision="float32")
         workload = WORKLOADS[self.workload]
         name = self.workload if "pfl" in workload.peers else workload.model
-        return Case(name, self.cohort, "pfl") if name in WORKLOADS else None
+        return (
+            Case(name, self.cohort, "pfl", precision=self.precision) if name in WORKLOADS else None
+        )
 
 
 def cases():
@@ -53,6 +58,7 @@ def cases():
     )
     ours = [
         *map(Case, first),
+        *(Case(name, contender="pfl", processes=4) for name in ("mlp", "cnn", "resnet")),
         *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),
         *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),
         *(Case(name, 1000) for name in ("mlp", "linear", "recon", "cnn")),
@@ -79,31 +85,42 @@ def checked(check, device, limit_s):
 
 def timed(case, folder, device, limit_s):
     options = {"execution": case.execution, "precision": case.precision}
-    told = workloads.case(case.workload, folder, device, clients_per_round=case.cohort, **options)
+    cohort = case.cohort // case.processes
+    told = workloads.case(case.workload, folder, device, clients_per_round=cohort, **options)
     with tempfile.TemporaryFile("w+") as log:
         try:
-            with (
-                contest.started(case.contender, told, log=log) as contender,
-                ending(limit_s, contender.process.kill) as is_late,
-            ):
-                timing, runtime = measured(contender, device), contender.ask([])
-                contender.process.kill()  # It has nothing to save, and may be slow to exit.
+            with contextlib.ExitStack() as stack:
+                starting = (
+                    contest.started(case.contender, told, log=log) for _ in range(case.processes)
+                )
+                contenders = list(map(stack.enter_context, starting))
+
+                def kill():
+                    for each in contenders:
+                        each.process.kill()
+
+                stack.callback(kill)  # They have nothing to save, and may be slow to exit.
+                is_late = stack.enter_context(ending(limit_s, kill))
+                timing, runtime = measured(contenders, device), contenders[0].ask([])
         except (subprocess.CalledProcessError, BrokenPipeError):
             return failure(is_late, log)
     if not runtime.pop("is_finite"):
         return {"status": "failed", "cause": "Some of its updates were not finite."}
-    asked = {"device": device} | (options if case.contender != "pfl" else {})
+    asked = {"device": device} | (
+        options if case.contender != "pfl" else {"precision": case.precision}
+    )
     if other := [f"{key}={runtime[key]}" for key, value in asked.items() if runtime[key] != value]:
         return {"status": "fallback", "cause": f"It ran with {', '.join(other)}.", **runtime}
     return {"status": "ok", **timing, **runtime}
 
 
-def measured(contender, device):
+def measured(contenders, device):
     """Time rounds for about `TIMED_S`, after some that compile and show how many that is."""
 
     def seconds(rounds):
-        cohorts, started = contender.cohorts(rounds), time.perf_counter()
-        contender.ask(cohorts)
+        cohorts, started = [each.cohorts(rounds) for each in contenders], time.perf_counter()
+        with ThreadPoolExecutor(len(contenders)) as pool:
+            list(pool.map(contest.Contender.ask, contenders, cohorts))
         return time.perf_counter() - started
 
     seconds(1)
@@ -201,7 +218,7 @@ def main(out, device, deadline, only):
         if not found or (found["status"] == "timed out" and limit_s() <= 0):
             found = {"status": "not run", "cause": "The time was up."}
         rival = results.get(str(case.rival), {})
-        if "ms" in found and "ms" in rival:
+        if "ms" in found and "ms" in rival and case.rival != case:
             found |= {"ratio": rival["ms"] / found["ms"], "against": str(case.rival)}
         record(str(case), found)
     if any(results[name]["status"] != "ok" for name in checks):
