@@ -16,6 +16,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
 from fedreg.errors import InputError, suggest
+from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.trained_model import TrainedModel
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.registry import catalog, registration
@@ -26,7 +27,7 @@ from fedreg.report.summary import summaries_of
 from fedreg.results import files
 from fedreg.results.files import SavedResults, merged
 from fedreg.results.finding import find_run
-from fedreg.simulation.loaded_task import load_task
+from fedreg.simulation.loaded_task import load_task, unpooled
 from fedreg.simulation.process import Process
 
 T = TypeVar("T")
@@ -119,6 +120,7 @@ class Algorithm:
         """Compile the algorithm for a task, in this process. The task's tuned defaults apply."""
         config = self._resolve(task, task_is_final=True)
         made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
+        made = unpooled(made) if config.is_private else made
         loaded = load_task(made, f"the task {type(made).__name__}", keep=True)
         backend = self._catalog.find("backend", self.backend).load()
         return Process(config, loaded, backend(require_device(device), owns_process=False), seed)
@@ -157,12 +159,15 @@ class Results(SavedResults):
         """Return a DataFrame with a row for each evaluation of each run."""
         return frames.of_histories(self.runs)
 
-    def model(self, run: Mapping[str, Any] | str | int | None = None) -> TrainedModel:
+    def model(
+        self, run: Mapping[str, Any] | str | int | None = None, *, trust: bool = False
+    ) -> TrainedModel:
         """Return the model of a run: one of `runs`, its place there, its id, or its row's name.
 
-        None stands for the only run.
+        None stands for the only run. `trust` lets the source of a model run that someone else has
+        trained.
         """
-        return TrainedModel({**find_run(self.runs, run), "home": str(self.directory)})
+        return TrainedModel(SavedModel.of(find_run(self.runs, run), self.directory, trust))
 
     def _repr_html_(self) -> str:
         from fedreg.report.formats.html import as_fragment
@@ -191,6 +196,7 @@ def bench(
     cluster: str | None = None,
     out: str | os.PathLike[str] | None = None,
     plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    force: bool = False,
     progress: bool = True,
     callback: Callable[[dict[str, Any], dict[str, Any]], object] | None = None,
     **options: Any,
@@ -204,7 +210,7 @@ def bench(
     from fedreg.harness.bench import run_study  # Workers import this module, and may lack rich.
     from fedreg.harness.study.spec import Settings
     from fedreg.harness.study.toml import read_study
-    from fedreg.report.formats.html import write_own_page
+    from fedreg.report.formats.html import require_own_page, write_own_page
 
     if not (tune is None or isinstance(tune, Mapping)):
         raise InputError("tune takes a dict, such as {'client_lr': [0.03, 0.1]}.")
@@ -228,6 +234,8 @@ def bench(
     )
     given = {"study": study, **flags, "tune": tune, "plugins": paths or None, "out": out}
     given = {key: value for key, value in given.items() if value is not None}
+    if not force:
+        require_own_page(asked.out)
     saved = run_study(asked, _call(given | options), progress, write_own_page, callback)
     return Results(**vars(saved))
 

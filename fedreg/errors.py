@@ -1,8 +1,10 @@
 """The errors that fedreg raises on purpose."""
 
 import difflib
+import shlex
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 LONGEST_ERROR = 600
 
@@ -13,6 +15,25 @@ class InputError(ValueError):
 
 class NotOnBackend(InputError):
     """A run can't be done, as when a part has no form for its back end. A study skips that run."""
+
+
+class Question(InputError):
+    """Some data can be read in several ways, which would give other results."""
+
+    def __init__(self, doubt: str, answers: Mapping[str, str]) -> None:
+        """`answers` has, for each thing that may be the case, the setting that says so.
+
+        A line break stands between two settings that are needed together.
+        """
+        self.doubt, self.answers = doubt, dict(answers)
+        flags = (
+            " ".join(f"--set {shlex.quote(s)}" for s in v.split("\n")) for v in answers.values()
+        )
+        lines = (f"  If {case}, add {flag}" for case, flag in zip(answers, flags, strict=True))
+        super().__init__("\n".join([doubt, *lines]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.doubt, self.answers)
 
 
 class NewerFormat(InputError):

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+SEED_BITS = 120
+"""The most that a seed may have. A secret one has them all."""
+
 
 class Purpose(enum.IntEnum):
     """What a stream is for. The numbers are part of every result: never change one."""
@@ -42,7 +45,7 @@ class Streams:
 
     def __init__(self, seed: int, turn: int = 0) -> None:
         """An asynchronous round may sample or train a client many times, each in its `turn`."""
-        self._seed, self.turn = seed, turn
+        self._low, self._high, self.turn = seed % 2**64, seed >> 64 << 8, turn
         self._bits = np.random.Philox(0)
         # Tuples are read several times faster than the arrays that NumPy gives.
         self._state: Any = {**self._bits.state, "buffer": (0, 0, 0, 0)}
@@ -51,6 +54,6 @@ class Streams:
     def at(self, purpose: Purpose, round: int = 0, client: int = 0) -> np.random.Generator:
         """Return a generator at the start of a stream. It is valid until the next call."""
         counter = 0, self.turn, round, client
-        self._state["state"] = {"key": (self._seed, purpose), "counter": counter}
+        self._state["state"] = {"key": (self._low, self._high | purpose), "counter": counter}
         self._bits.state = self._state
         return self._generator

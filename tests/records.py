@@ -43,6 +43,7 @@ def record(**changes):
         "counters": counters | {"bytes_up": 10_000, "bytes_down": 15_000},
         "timing": {"round_ms": 2.0, "compile_s": 1.0, "contended": False},
         "machine": MACHINE,
+        "runtime": RUNTIME,
         "stints": [MACHINE | RUNTIME | {"versions": {"jax": "1"}}],
     }
     return scored(run | changes)

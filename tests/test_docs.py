@@ -44,7 +44,7 @@ def test_the_own_data_examples(cli):
 @pytest.mark.slow
 def test_the_own_data_examples_of_folders(cli):
     for site in "abcd":
-        rows = (f"{40 + n}.0,{'?' if n % 9 == 0 else n % 4},{n % 2}\n" for n in range(20))
+        rows = (f"{40 + 7 * n % 20}.5,{'?' if n % 9 == 0 else n % 5},{n % 2}\n" for n in range(20))
         write(f"heart/processed.{site}.data", "".join(rows))
     for n in range(30):
         folder = Path("photos", "pqr"[n % 3], ("cat", "dog")[n % 2])
@@ -86,12 +86,12 @@ def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli)
     assert "Tuning FedAvg: 1 of 1 seed(s) diverged or failed at client_lr=1e38." in done.stdout
 
 
-def follow_tutorial(cli, page, file, rounds):
+def follow_tutorial(cli, page, file, rounds, *flags):
     """Save the page's file, and run its two commands, the second for fewer rounds."""
     Path(file).write_text(blocks(page, "python")[0])
     check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[0].splitlines())
     assert (done := cli(*check)).returncode == 0, done.stdout + done.stderr
-    done = cli(*bench, "--rounds", rounds)
+    done = cli(*bench, "--rounds", rounds, *flags)
     return saved_runs(), " ".join(done.stdout.split())
 
 
@@ -115,7 +115,8 @@ def test_the_aggregator_tutorial(cli, capfd):
 
 @pytest.mark.slow
 def test_the_client_tutorial(cli):
-    runs, _ = follow_tutorial(cli, "docs/tutorials/client-update.md", "sam.py", 3)
+    page = "docs/tutorials/client-update.md"
+    runs, _ = follow_tutorial(cli, page, "sam.py", 3, "--set", "client_lr=0.1")
     fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in runs)
     assert plain == pytest.approx(fedavg, abs=1e-5)
     assert sharp != pytest.approx(fedavg, abs=1e-3)
@@ -244,7 +245,7 @@ def test_the_guides_ditto_reaches_the_table(cli):
     assert cli(*check).returncode == 0
     if not DEBIAN_COPY.exists():
         pytest.skip("needs Fashion-MNIST")
-    assert cli(*bench, "--rounds", 3).returncode == 0
+    assert cli(*bench, "--rounds", 3, "--set", "my-ditto.client_lr=0.1").returncode == 0
     fedavg, *personal = (run["score"] for run in saved_runs())
     assert min(personal) > max(0.9, fedavg + 0.05)
 
@@ -262,7 +263,8 @@ def test_the_metric_example(cli):
 def test_the_prediction_examples(cli, capfd):
     page = "docs/how-to/predict.md"
     rows = (
-        f"{30 + n % 40},{('never', 'daily')[n % 2]},{('well', 'ill')[n % 2]}\n" for n in range(99)
+        f"{30 + n % 40},{('never', 'daily')[n % 2]},{('well', 'ill')[n % 2 and n > 9]}\n"
+        for n in range(99)
     )
     write("patients.csv", "age,smokes,label\n" + "".join(rows))
     write("new.csv", "smokes,age\ndaily,50\nnever,50\n")

@@ -27,7 +27,7 @@ def task_of(train, test=None, classes=2, **options):
     """Return a task of two `Examples`, which no reader has checked."""
 
     class Given(Task):
-        holdout = "none"
+        holdout, keep_copies = "none", True
 
         def read(self):
             return Dataset(DataSpec(train.columns["x"].shape[1:], classes), train, test)
@@ -49,7 +49,7 @@ def rated(users, items, ratings):
 
 def ratings_task(train, test=None, items=9):
     class Given(RatingsTask):
-        holdout = "none"
+        holdout, keep_copies = "none", True
 
         def read(self):
             return Dataset(DataSpec((), items=items), train, test)
@@ -79,6 +79,8 @@ def token_task(sizes, by_token=True):
     rows = Examples(columns, np.repeat(np.arange(len(sizes)), sizes))
 
     class Given(Task):
+        keep_copies = True
+
         def read(self):
             return Dataset(DataSpec((6,), 7, vocab_size=7, has_token_labels=by_token), rows, rows)
 

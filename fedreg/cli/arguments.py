@@ -62,3 +62,6 @@ def _setting(text: str, flag: str) -> tuple[str, list[str]]:
     if parse_key(key.strip()).name in COLUMN_LISTS and "," in values:
         raise InputError(f"Commas make a grid. Join columns with +: {text.replace(',', '+')}")
     return key.strip(), split([values])
+
+
+Force = Annotated[bool, Option("--force", help="Replace a file that fedreg didn't write.")]

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fedreg.cli import stopping
-from fedreg.cli.arguments import Backends, Device, Names, Plugins, grid, split
+from fedreg.cli.arguments import Backends, Device, Force, Names, Plugins, grid, split
 from fedreg.cli.output import console
 from fedreg.errors import InputError
 from fedreg.printing import printable
@@ -69,6 +69,7 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where the results go. Default: fedreg-results.")
     ] = None,
+    force: Force = False,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also log each evaluation, in DIR/tensorboard.")
     ] = False,
@@ -115,6 +116,8 @@ def command(
     asked = asked.for_debugging() if debug else asked
     line = shlex.join(["fedreg", *context.obj])
     out = asked.out
+    if not force:
+        html.require_own_page(out)
     screen = console()
 
     def print_table(finished: files.SavedResults) -> None:

@@ -38,7 +38,7 @@ def command(
             names = dict.fromkeys(name for each in results for name in each)
             rows = [[name, *(_verdict(each, name) for each in results)] for name in names]
             screen.print(columns([str(report.target), *report.problems], rows))
-            for line in (*report.skipped, *report.warnings, *report.failures()):
+            for line in (*report.skipped, *report.failures()):
                 screen.print(textwrap.fill(line, screen.width, subsequent_indent="  "))
             screen.print()
             failed += sum(bool(problem) for each in results for problem in each.values())

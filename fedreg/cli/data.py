@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Names, Plugins, single_values
+from fedreg.cli.arguments import Force, Names, Plugins, single_values
 from fedreg.cli.output import columns, console
-from fedreg.cli.overwriting import require_harmless
+from fedreg.cli.overwriting import require_harmless, write_own
 from fedreg.config.resolve import TASK_FOR_FILES, make_task
 from fedreg.data.clients import FederatedData, federate
 from fedreg.data.spread import Spread, spread_of
@@ -41,6 +41,7 @@ def command(
     out: Annotated[
         Path, Option(metavar="FILE", help="The picture: a .png, .svg or .pdf file.")
     ] = Path("fedreg-data.png"),
+    force: Force = False,
 ) -> None:
     """Show what is read from some data, and how it is spread over the clients."""
     from fedreg.report import partition_plot  # Imported here to keep the other commands quick.
@@ -77,7 +78,8 @@ def command(
     for note in data.summary["notes"]:
         screen.print(note)
     try:
-        partition_plot.save(spread.for_picture(), Path(target).name, out)
+        picture = partition_plot.drawn(spread.for_picture(), Path(target).name, out.suffix)
+        write_own(out, picture, force)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
     screen.print(f"Picture: {out}", soft_wrap=True)

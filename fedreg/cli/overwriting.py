@@ -1,4 +1,4 @@
-"""Keeping `--out` off what can't be made again: saved results and runs, and the user's input."""
+"""Keeping `--out` off what fedreg didn't write, and off what can't be made again."""
 
 import contextlib
 import os
@@ -7,14 +7,29 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fedreg.data import own_records
 from fedreg.errors import InputError
 from fedreg.results import files
 from fedreg.results.record import is_key_for
+from fedreg.saving import write_whole
 
 _RESULTS = re.compile(r"results(-\d+)?\.json(\.damaged-\d+)?|\.index|\.lock", re.IGNORECASE)
 _START_OF_RESULTS = re.compile(rb'\s*{\s*"format":\s*\d+,\s*"(environment|key)":')
 _DRAWN = (".svg", ".pdf", ".tex", ".md")
 """No data has these suffixes, so a folder of data may hold such files from an earlier command."""
+
+
+def write_own(out: Path, content: bytes, force: bool) -> None:
+    """Write a file. Unless forced, it replaces only what fedreg wrote, and nobody has changed."""
+    if not force and out.is_file():
+        old = out.read_bytes()
+        if old not in (b"", content) and own_records.recalled("written", old) is None:
+            raise InputError(
+                f"fedreg didn't write {out}, or it has been edited since. Choose another --out, or "
+                "add --force."
+            )
+    write_whole(out, content)
+    own_records.remember("written", content)
 
 
 def require_harmless(out: Path, inputs: Iterable[Path]) -> None:

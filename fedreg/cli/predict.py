@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Names, single_values
-from fedreg.cli.overwriting import inputs_of, require_harmless
+from fedreg.cli.arguments import Force, Names, single_values
+from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
 from fedreg.errors import InputError, PartError
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
@@ -21,13 +21,14 @@ from fedreg.printing import inert, printable
 from fedreg.results import files
 from fedreg.results.damage import naming_damage
 from fedreg.results.finding import find_run
-from fedreg.saving import write_whole
 
 SAMPLES = 1000
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of results.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A folder of results, or that of one run.")
+    ],
     data: Annotated[
         Path | None, Option(metavar="PATH", help="The new rows, raw, in a file or a folder.")
     ] = None,
@@ -48,6 +49,16 @@ def command(
         int | None, Option(metavar="N", help=f"A generator's samples to draw. Default: {SAMPLES}.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of those samples.")] = 0,
+    plugins: Annotated[
+        list[Path] | None,
+        Option(
+            "--plugin", metavar="FILE", help="Your copy of the model's source, which may then run."
+        ),
+    ] = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Run the source of a model that someone else has trained.")
+    ] = False,
+    force: Force = False,
 ) -> None:
     """Score new rows with a run's trained model, or draw samples from its generator."""
     if data and samples is not None:
@@ -55,13 +66,8 @@ def command(
     suffixes = (".csv",) if data else (".csv", ".npz")
     if out and out.suffix.lower() not in suffixes:
         raise InputError(f"--out {out} must be a {' or '.join(suffixes)} file.")
-    saved = files.load(folder, lambda text: _say(f"Warning: {text}"))
-    with naming_damage({str(folder): saved}):
-        if out:
-            require_harmless(out, [*([data] if data else []), *inputs_of(saved)])
-        record = find_run(saved.runs, run)
     try:
-        model = SavedModel({**record, "home": str(saved.directory)})
+        model = _model(folder, run, out, [data] if data else [], trust, plugins or ())
         if data:
             scored = RowScorer(model).score(data, client, single_values(settings or ()))
             _say(*dict.fromkeys(scored.rows.notes))
@@ -77,10 +83,31 @@ def command(
         print(content.decode(), end="")
         return
     try:
-        write_whole(out, content)
+        write_own(out, content, force)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
-    print(printable(f"Saved in {out}, from the run {record['id']}"))
+    print(printable(f"Saved in {out}, from the run {model.id}"))
+
+
+def _model(
+    folder: Path,
+    run: str | None,
+    out: Path | None,
+    inputs: list[Path],
+    trust: bool,
+    named: Sequence[Path],
+) -> SavedModel:
+    """Load the model, unless writing to `out` would lose something."""
+    if (folder / files.MODEL).is_file():
+        if out:
+            require_harmless(out, inputs)
+        return SavedModel(folder, trust, named)
+    saved = files.load(folder, lambda text: _say(f"Warning: {text}"))
+    with naming_damage({str(folder): saved}):
+        if out:
+            require_harmless(out, [*inputs, *inputs_of(saved)])
+        record = find_run(saved.runs, run)
+    return SavedModel.of(record, saved.directory, trust, named)
 
 
 def _predicted(scored: Scored, classes: Sequence[str]) -> dict[str, list[Any]]:

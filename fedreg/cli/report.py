@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Names, single_values
-from fedreg.cli.overwriting import inputs_of, require_harmless
+from fedreg.cli.arguments import Force, Names, single_values
+from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
 from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
 from fedreg.printing import printable
@@ -19,7 +19,6 @@ from fedreg.results import files
 from fedreg.results.damage import naming_damage
 from fedreg.results.record import SCORING
 from fedreg.results.scoring import require_baseline, rescored
-from fedreg.saving import write_whole
 
 SUFFIXES = {".tex": "latex", ".md": "md", ".csv": "csv", ".txt": "text"}
 MERGED = Path("fedreg-report")
@@ -42,6 +41,7 @@ def command(
             metavar="PATH", help="For html a folder (default: DIR, or fedreg-report), else a file."
         ),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Rebuild report.html and the figures, or print the tables, from saved results."""
     suffix = out.suffix.lower() if out and not out.is_dir() else ""
@@ -64,19 +64,23 @@ def command(
         if out:
             require_harmless(out, [each for f in saved.values() for each in inputs_of(f)])
         is_own = format == "html" and len(folders) == 1 and paths[0].is_dir()
-        _write(folders, format, out or (paths[0] if is_own else None))
+        _write(folders, format, out or (paths[0] if is_own else None), force)
 
 
-def _write(folders: Mapping[str, files.SavedResults], format: str, out: Path | None) -> None:
+def _write(
+    folders: Mapping[str, files.SavedResults], format: str, out: Path | None, force: bool
+) -> None:
     try:
         if format == "html":
-            from fedreg.report.formats.html import write_page  # matplotlib is slow to import.
+            from fedreg.report.formats.html import require_own_page, write_page
 
+            if not force:
+                require_own_page(out or MERGED)
             print(printable(f"Report: {write_page(folders, out or MERGED)}"))
             return
         text = TEXT_FORMATS[format](summaries_of(files.merged(folders)))
         if out:
-            write_whole(out, f"{text}\n".encode())
+            write_own(out, f"{text}\n".encode(), force)
     except OSError as error:
         raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
     for name, each in folders.items():

@@ -64,6 +64,14 @@ class RunOptions(Part):
     deadline: float | None = option(
         None, "Simulated seconds after which a client counts as absent.", above=0, yields=True
     )
+    noise_seed: int | None = option(
+        None,
+        "Draws a private run's noise and cohorts, for anyone to repeat, and so to undo. With none, "
+        "on your own data, they come from a secret in your cache.",
+        at_least=0,
+        below=2**32,
+        yields=True,
+    )
     shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
     drop_last: bool = option(
         False, "Train without an epoch's short last batch, unless it is the only one.", yields=True

@@ -5,6 +5,7 @@ import inspect
 import types
 from collections.abc import Iterator, Sequence
 
+from fedreg.config import kinship
 from fedreg.config.core_options import CORE, WITH_A_FLAG
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Author, OptionId, Setting, parse_settings
@@ -38,6 +39,19 @@ def of_task(
     return parse_settings(general, names_of(recipe), author), mirrored, own
 
 
+def of_kin(config: RunConfig, task: PartConfig, kin: str) -> list[Setting]:
+    """Return the task's defaults for another algorithm, where a run's parts have the options."""
+    author = Author(f"the task {task.name}", "task", _has_built_in_defaults(task))
+    return [
+        each
+        for each in parse_settings(task.declaration.defaults, [kin], author)
+        if each.algorithm
+        and any(
+            o.role in (*kinship.ROLES, "evaluation") for o in config.named(each.name, each.part)
+        )
+    ]
+
+
 def of_recipe(catalog: Catalog, recipe: Recipe) -> list[Setting]:
     """Return an algorithm's parts and its defaults."""
     is_built_in = catalog.find("algorithm", recipe.name).plugin.is_built_in
@@ -56,8 +70,12 @@ def of_aggregator(config: RunConfig, recipe: Recipe) -> list[Setting]:
 def targets(catalog: Catalog, config: RunConfig, default: Setting) -> list[OptionId]:
     """Return the options that take a default. A subclass's own outranks a task's for all."""
     found = _written_for(catalog, config, default)
-    if default.author and default.author.kind == "task" and default.key == default.name:
+    if not default.author or default.author.kind != "task":
+        return found
+    if default.key == default.name:
         return [each for each in found if not config.declared(each).overrides_task]
+    if default.algorithm not in (None, config.algorithm, config.mirrors):  # It is inherited.
+        return [each for each in found if not config.parts[each.role].has_own_default(each.name)]
     return found
 
 

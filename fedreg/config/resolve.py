@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fedreg.config import defaults
+from fedreg.config import defaults, kinship
 from fedreg.config.core_options import CONDITIONS, CORE, WITH_A_FLAG
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import OptionId, Setting, parse_settings
 from fedreg.config.suggestions import require_known_default
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, Task
+from fedreg.protocol.method_typos import require_right_spelling
 from fedreg.protocol.model import GROUP
 from fedreg.protocol.options import Part, options_of, plain, values_of
 from fedreg.protocol.roles import (
@@ -88,18 +89,25 @@ def resolve(
         each for each in users if each.key in free_keys or _has_older_option(config, each.name)
     ]
 
-    preset = _weakest_first(config, recipe, general, special)
+    kin = kinship.nearest(catalog, config, task, [*special, *users])
+    inherited = defaults.of_kin(config, task, kin.name) if kin else []
+    preset = _weakest_first(config, recipe, general, [*inherited, *special])
     is_swapped = any(_role_set_by(config, each) for each in users)
     config = _with_defaults(catalog, config, task, preset, is_swapped)
     config, fitting, winners = _with_users(config, users)
     config = _with_followers(config)
 
     notes = [*_namesakes(catalog, config, task), *defaults.replaced(config, general)]
-    notes += defaults.reset(catalog, config, [*general, *mirrored, *own])
+    notes += defaults.reset(catalog, config, [*general, *inherited, *mirrored, *own])
     notes += _bypassed(config, winners)
     given = {each.key: _as_given(config, option, each.value) for option, each in winners.items()}
     in_order = {key: given[key] for key in settings if key in given}
-    return Resolution(replace(config, notes=tuple(notes)), fitting, in_order)
+    is_tuned = bool(mirrored or own or recipe.mirrors in task.declaration.tuned)
+    is_tuned |= bool(kin and kin.name in task.declaration.tuned and kin.is_same_as(config))
+    for part in config.parts.values():
+        declared: Any = part.declaration
+        require_right_spelling(declared)
+    return Resolution(replace(config, notes=tuple(notes), is_tuned=is_tuned), fitting, in_order)
 
 
 def make_task(catalog: Catalog, name: str, options: Mapping[str, Any]) -> Task:
@@ -214,11 +222,16 @@ def _with_implied_evaluation(
     preset: Sequence[Setting],
     users: Sequence[Setting],
 ) -> RunConfig:
-    """Fine-tuning makes the evaluation personal, unless the user has chosen another."""
+    """Fine-tuning or an own model makes the evaluation personal, unless another is chosen."""
     with_task = config.with_part("task", task)
     asked = [each for each in (*preset, *users) if _is_unclaimed_finetuning(with_task, each)]
     is_chosen = any(_role_set_by(with_task, each) == "evaluation" for each in users)
-    if not asked or _is_zero(asked[-1].value) or is_chosen:
+    is_default = not any(_role_set_by(with_task, each) == "evaluation" for each in preset)
+    has_own_model = config.parts["client_update"].declaration.has_own_model
+    is_implied = asked and not _is_zero(asked[-1].value)
+    if is_chosen or not (
+        is_implied or (has_own_model and is_default and "evaluation" in config.parts)
+    ):
         return config
     name = catalog.built_in_name(ROLES["evaluation"].kind, PERSONAL_EVALUATION)
     found = catalog.find(ROLES["evaluation"].kind, name, config.backend or None)

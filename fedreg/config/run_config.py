@@ -1,5 +1,6 @@
 """One run's parts, and the value of each of their options."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from fedreg.protocol.metric import is_computed
 from fedreg.protocol.options import Option, Part, options_of, plain
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
+from fedreg.registry.code_hashes import is_fedregs
 from fedreg.registry.kinds import words
 from fedreg.registry.reserved import is_reserved
 
@@ -50,6 +52,11 @@ class PartConfig:
         """Return the value that an option runs with."""
         return self.values.get(option, self.options[option].default)
 
+    def has_own_default(self, option: str) -> bool:
+        """Return whether a third party's subclass has given an inherited option another default."""
+        foreign = (base for base in self.declaration.__mro__ if not is_fedregs(base))
+        return self.options[option].overrides_task and any(option in vars(b) for b in foreign)
+
     def declared(self) -> Any:
         """Make the part as far as that takes no framework."""
         return self.declaration(**self.values)
@@ -81,6 +88,8 @@ class RunConfig:
     mirrors: str | None = None
     notes: tuple[str, ...] = ()
     """What the user should know of how the names and options were settled."""
+    is_tuned: bool = False
+    """Whether the task's rates were searched for with these very parts."""
     usual_metrics: tuple[Registered, ...] = ()
     """fedreg's own metrics. Those that fit the task are computed beside the one that was chosen."""
 
@@ -108,6 +117,13 @@ class RunConfig:
     def is_asynchronous(self) -> bool:
         """Whether the server steps on a buffer of arrivals, and doesn't wait for a cohort."""
         return "buffer" in self.parts
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the aggregator declares noise for differential privacy."""
+        with contextlib.suppress(Exception):  # Its run will say what is wrong.
+            return self.parts["aggregator"].declared().privacy() is not None
+        return False
 
     @property
     def scored_model(self) -> str | None:
@@ -198,10 +214,14 @@ class RunConfig:
             return f"class_weight is for classification, but {task.name} is a {kind} task."
         return None
 
-    def for_population(self, population: int) -> "RunConfig":
-        """Lower a default cohort size to the population. The user's stays, if it is federated."""
+    def for_population(self, population: int, empty: int = 0) -> "RunConfig":
+        """Lower a default cohort size to the population. The user's stays, if it is federated.
+
+        The user couldn't know that a partition would leave some more clients `empty`.
+        """
         size = self.run.clients_per_round
         is_kept = "clients_per_round" in self.parts["run"].given and self.run.mode == "federated"
+        is_kept = is_kept and size != "all" and size > population + empty
         if is_kept or size == "all" or size <= population:
             return self
         return self.with_value(OptionId("run", "clients_per_round"), population)

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.encoding import Axes
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol import Dataset, Examples
 
 MOST_CHANNELS = 4
 """An axis that is no longer is taken for the channels', if the other end's is longer."""
+
+
+_ANSWERS = {"the channels come first": "channels=first", "they come last": "channels=last"}
 
 
 def shaped(dataset: Dataset, wanted: tuple[int, ...] | None, channels: str) -> Dataset:
@@ -32,10 +35,14 @@ def shaped(dataset: Dataset, wanted: tuple[int, ...] | None, channels: str) -> D
             "If it isn't, set channels=last."
         )
     elif channels == "auto" and len(stored) == 1 and _seems_planar(dataset.train, shape):
-        notes.append(
-            "Warning: the images seem to be stored one channel after another, which input_shape "
-            "would scramble. If they are, set channels=first, and otherwise channels=last."
-        )
+        raise Question("The images seem to be stored one channel after another.", _ANSWERS)
+    elif (
+        channels == "auto"
+        and len(shape) == 3
+        and shape[2] > MOST_CHANNELS
+        and not shape[0] == shape[1] != shape[2]
+    ):
+        raise Question(f"An example has the shape {shape}. Which axis has its channels?", _ANSWERS)
     if shape == stored and not is_first:
         return dataset
     axes: Axes = {"stored": list(stored), "shape": list(shape), "is_first": is_first}

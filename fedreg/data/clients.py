@@ -56,6 +56,15 @@ class FederatedData:
     tested: Tested = "training clients"
     scaling: Scaling | None = None
     """How the features were scaled, if that was done client by client."""
+    federation: NDArray[Any] | None = None
+    """The sizes of the clients, if their rows have been pooled in one."""
+    empty: int = 0
+    """How many clients a partition has left without rows. They are not among `train`."""
+
+    @property
+    def population(self) -> int:
+        """The number of clients that a cohort is drawn from, or would be if they weren't pooled."""
+        return len(self.train if self.federation is None else self.federation)
 
 
 def federate(
@@ -78,6 +87,8 @@ def federate(
         train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
     else:
         train, how = _partitioned(task, dataset, seed, notes)
+    if empty := len(train) - len(train := _with_rows(train)):
+        notes.append("A client that the partition leaves without rows takes no part.")
     test = None
     if dataset.test is None or not len(dataset.test):
         notes.append("Warning: there are no test rows, so there is no score.")
@@ -105,6 +116,7 @@ def federate(
         notes.append(
             "The test rows are dealt to the clients, in their training shares of the labels."
         )
+    federation = np.diff(train.offsets) if mode == "central" else None
     if mode != "federated":
         train = _alone(train, mode, notes)
     summary = {
@@ -116,7 +128,7 @@ def federate(
         "classes": dataset.spec.classes,
         "notes": notes,
     }
-    return FederatedData(dataset.spec, train, test, summary, tested, scaling)
+    return FederatedData(dataset.spec, train, test, summary, tested, scaling, federation, empty)
 
 
 def _scaled_alone(
@@ -240,16 +252,24 @@ def _dealt(test: Clients, train: Clients, classes: int, seed: int) -> Clients:
     return _grouped(Examples(test.columns), dealt, train.ids, 1)
 
 
+def _with_rows(clients: Clients) -> Clients:
+    assert clients.ids is not None
+    has_rows = np.diff(clients.offsets) > 0
+    return replace(clients, offsets=np.unique(clients.offsets), ids=clients.ids[has_rows])
+
+
 def _alone(clients: Clients, mode: str, notes: list[str]) -> Clients:
-    """Return the one client of a baseline: all of them pooled, or the first that has any rows."""
+    """Return the one client of a baseline: all of them pooled, or the first."""
     assert clients.ids is not None
     if mode == "central":
         rows, id = np.sort(clients.rows), "central"
-        notes.append(f"mode=central: one client holds all {len(rows):,} training rows.")
+        notes.append(
+            f"One client holds all {len(rows):,} training rows, and in a round sees "
+            "as many examples as a cohort would."
+        )
     else:
-        first = int(np.flatnonzero(np.diff(clients.offsets))[0])
-        rows, id = clients.rows[: clients.offsets[first + 1]], str(clients.ids[first])
-        notes.append(f"mode=local: the client {id!r} trains alone.")
+        rows, id = clients.rows[: clients.offsets[1]], str(clients.ids[0])
+        notes.append(f"The client {id!r} trains alone.")
     return Clients(clients.columns, rows, np.array([0, len(rows)]), np.array([id]))
 
 

@@ -5,13 +5,24 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from fedreg.errors import InputError, suggest
+from fedreg.errors import InputError, Question, suggest
 
 LABELS = (("label", "labels", "target"), ("class", "outcome"), ("y",))
+_PLACES = (
+    *("site", "hospital", "silo", "center", "centre", "institution", "station", "domain"),
+    *("user", "device", "subject", "participant"),
+)
 CLIENTS = (
     ("client", "clientid", "clientname"),
-    ("user", "userid", "site", "siteid", "hospital", "hospitalid", "deviceid", "writerid", "silo"),
+    (*(place + id for place in _PLACES for id in ("", "id")), "writerid"),
 )
+SUBJECTS = tuple(
+    person + id
+    for person in ("patient", "subject", "participant", "person", "user", "speaker", "customer")
+    for id in ("", "id", "no", "nr", "nbr", "number")
+)
+TIMES = (("timestamp", "datetime", "date"),)
+PERHAPS_TIMES = ("time", "t", "ts", "second", "minute", "hour", "day", "week", "month", "year")
 TEXTS = ("text",), ("sentence", "content", "review", "message", "tweet", "comment", "snippets")
 """The obvious names, the surest first."""
 _ENTITIES = (
@@ -55,28 +66,49 @@ def named(origin: str, option: str, name: str, headings: Collection[str]) -> str
 
 
 def obvious(
-    origin: str, tiers: Sequence[Sequence[str]], headings: Collection[str], advice: str
+    origin: str, tiers: Sequence[Sequence[str]], headings: Collection[str], role: str | None = None
 ) -> str | None:
-    """Return the heading with an obvious name, if there is one."""
+    """Return the heading with an obvious name, if there is one. `ROLE_column` can name it."""
     for names in tiers:
         found = [each for each in headings if key(each) in names]
         if len(found) > 1:
-            both = " and ".join(map(repr, found))
-            raise InputError(f"{origin}: {both} could each be the {tiers[0][0]}. {advice}")
+            doubt = f"{origin}: {' and '.join(map(repr, found))} could each be the"
+            if role is None:
+                raise InputError(f"{doubt} {tiers[0][0]}. Rename one.")
+            raise which(f"{doubt} {role}.", role, found)
         if found:
             return found[0]
     return None
 
 
+def which(doubt: str, role: str, headings: Collection[str], **more: str) -> Question:
+    """Return the question of which column has a role. `more` has any further case, by its value."""
+    answers = {f"it is {each!r}": f"{role}_column={spelt(each)}" for each in headings}
+    return Question(doubt, answers | {case: f"{role}_column={v}" for v, case in more.items()})
+
+
+def spelt(heading: str) -> str:
+    """Return a heading without the signs that mean something in a setting."""
+    return re.sub("[+,=]", "_", heading)
+
+
 def is_id(heading: str) -> bool:
     """Return whether a heading is that of ids or of row numbers."""
-    pattern = (
-        r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|unnamed: ?0.*|__index_level_.*)|.*[a-z]I[dD]"
-    )
-    return bool(re.fullmatch(pattern, heading))
+    pattern = r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*)|.*[a-z]I[dD]"
+    return bool(re.fullmatch(pattern, heading) or re.fullmatch(f"({_ENTITIES})id", heading.lower()))
+
+
+def is_index(heading: str) -> bool:
+    """Return whether a heading is that of row numbers, as pandas writes them."""
+    return bool(re.fullmatch(r"(?i)index|unnamed: ?0.*|__index_level_.*", heading))
 
 
 def may_be_id(heading: str) -> bool:
-    """Return whether a heading is that of ids, provided that its whole numbers all differ."""
-    last = re.split(r"[\W_]+", heading.lower().rstrip("."))[-1]
-    return bool(re.fullmatch(rf"no|nr|number|code|key|({_ENTITIES})id", last))
+    """Return whether a heading may be that of ids, if its whole numbers all differ."""
+    return re.split(r"[\W_]+", heading.lower().rstrip("."))[-1] in (
+        "no",
+        "nr",
+        "number",
+        "code",
+        "key",
+    )

@@ -45,7 +45,7 @@ def read_devices(path: Path, ids: Sequence[str]) -> dict[str, NDArray[Any]]:
 def _headings(table: Table) -> dict[str, str]:
     """Find the columns. One that may be a misspelt rate is refused, as it would cost no time."""
     found = column_names.matched((SPEED, *RATES), table.columns)
-    if client := column_names.obvious(table.origin, column_names.CLIENTS, table.columns, LAYOUT):
+    if client := column_names.obvious(table.origin, column_names.CLIENTS, table.columns):
         found[CLIENT] = client
     if missing := [name for name in (CLIENT, SPEED) if name not in found]:
         has = some(list(table.columns))

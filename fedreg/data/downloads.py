@@ -4,28 +4,35 @@ import hashlib
 import lzma
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedreg.data.checked_open import reading, require_size
 from fedreg.errors import InputError
 
 
-def download(url: str, sha256: str | None, folder: str) -> Path:
-    """Return the cached copy of `url`, which is in `cache_folder(folder)`."""
+def download(url: str, sha256: str | None, folder: str, mirrors: Sequence[str] = ()) -> Path:
+    """Return the cached copy of `url`, which is in `cache_folder(folder)`.
+
+    If its host fails, the `mirrors` are tried, under the same checksum.
+    """
     import pooch  # Workers may live in an environment without it.
 
-    cache = cache_folder(folder)
+    cache, errors = cache_folder(folder), []
     path = cache / url.rsplit("/", 1)[-1]
-    try:
-        pooch.retrieve(url, sha256 and f"sha256:{sha256}", fname=path.name, path=cache)
-    except (OSError, ValueError) as error:
-        is_checksum = "hash" in str(error).lower()
-        cause = "its checksum is wrong" if is_checksum else f"{type(error).__name__}: {error}"
-        raise InputError(
-            f"Can't download {url}. Fetch it by hand and save it as {path}, or point --data at a "
-            f"copy. The cause: {cause}"
-        ) from error
-    return path
+    for each in (url, *mirrors):
+        try:
+            pooch.retrieve(each, sha256 and f"sha256:{sha256}", fname=path.name, path=cache)
+        except (OSError, ValueError) as error:
+            errors.append(error)
+        else:
+            return path
+    is_checksum = "hash" in str(first := errors[0]).lower()
+    cause = "its checksum is wrong" if is_checksum else f"{type(first).__name__}: {first}"
+    raise InputError(
+        f"Can't download {url}. Fetch it by hand and save it as {path}, or point --data at a "
+        f"copy. The cause: {cause}"
+    ) from first
 
 
 def unpacked(path: Path) -> Path:

@@ -16,11 +16,18 @@ class EncodedColumn(TypedDict):
     """For numbers, what is taken off each of a cell's before it is rounded to float32."""
     categories: NotRequired[list[str]]
     """For text, the values that get a feature each."""
+    buckets: NotRequired[int]
+    """For text in a private run, the number of features to which its values are hashed."""
     shape: NotRequired[list[int]]
     """For an image or a grid, which is the whole input."""
     unit: NotRequired[Unit]
     tokens: NotRequired[list[str]]
     """For free text, these two are its `Vocabulary`."""
+
+
+def width_of(column: EncodedColumn) -> int:
+    """Return how many features a column of numbers or of categories gives."""
+    return column.get("buckets") or len(column.get("categories") or column.get("offsets", ()))
 
 
 class Axes(TypedDict):
@@ -42,6 +49,8 @@ class Scaling(TypedDict):
     default: dict[str, Any] | None
     """The scale of rows without a client, if those can be scored."""
     clients: dict[str, dict[str, Any]]
+    rescales: NotRequired[bool]
+    """Only where the scales were left out for privacy: whether they do more than fill in NaN."""
 
 
 class Encoding(TypedDict, total=False):

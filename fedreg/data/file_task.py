@@ -1,7 +1,10 @@
 """The base of the tasks that read a user's own data, in any format."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from fedreg.data.axes import shaped
 from fedreg.data.checked_open import load_arrays
@@ -13,11 +16,21 @@ from fedreg.data.formats.tff_sqlite import shards_of_database
 from fedreg.data.read_options import ReadOptions, as_declared
 from fedreg.data.shards import Shard, divided
 from fedreg.data.split_names import TRAIN
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol import Arrays, Dataset, Task
 from fedreg.protocol.options import options_of
 
-_FOR_TABLES = ("client_column", "split_column", "text_columns", "keep_columns", "missing")
+LARGE = 30
+_FOR_TABLES = (
+    "client_column",
+    "split_column",
+    "text_columns",
+    "keep_columns",
+    "missing",
+    "group_column",
+    "time_column",
+    "spellings",
+)
 _FOR_TEXT = ("decimal", "header", "encoding", "summary_row")
 
 
@@ -38,7 +51,10 @@ class FileTask(ReadOptions, Task):
             raise InputError(f"Only one of {self.data} and {self.test_data} is a table.")
         _require_use(options, files[0][0].content, is_arrays)
         if is_arrays:
-            dataset = dataset_of_arrays(origin, *divided(own, given, notes), self.kind, notes)
+            dataset = dataset_of_arrays(
+                origin, *divided(own, given, notes), self.kind, notes, options.public_classes
+            )
+            dataset = _in_usual_units(origin, dataset, options)
         else:
             from fedreg.data.table_files import load_tables  # Workers may lack their pyarrow.
             from fedreg.data.tables.columns import dataset_of_tables
@@ -51,14 +67,40 @@ class FileTask(ReadOptions, Task):
                 "set scaling=none."
             )
         every = tuple(dict.fromkeys([*notes, *dataset.notes]))
-        dataset = replace(dataset, notes=every, scaling=options.scaling)
+        dataset = replace(
+            dataset, notes=every, scaling="pooled" if options.scaling == "auto" else options.scaling
+        )
         return shaped(dataset, options.input_shape, options.channels)
+
+
+def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Dataset:
+    """Arrays are standardized only on request, since a model may expect them as they are."""
+    x = dataset.train.columns["x"]
+    if x.dtype == np.uint8 or options.scaling == "none":
+        return dataset
+    if options.scaling != "auto":
+        return replace(dataset, standardize=tuple(range(x[0].size)))
+    sample = x[:: math.ceil(len(x) / 1000)].astype(np.float64)
+    if (size := np.sqrt(np.mean(sample**2, axis=0)).max()) > LARGE:
+        scaling = "client" if options.is_unpooled else "pooled"
+        raise Question(
+            f"{origin}: x has values of about {size:.3g}, but the usual rates suit values near 1.",
+            {
+                "they should be standardized": f"scaling={scaling}",
+                "the model takes them as they are": "scaling=none",
+            },
+        )
+    return dataset
 
 
 def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], list[Shard]]:
     """Return the files to train on, and those to test on."""
     own, given = (_files(each, options, notes) for each in (options.data, options.test_data))
-    return divided(_apart_from(own, given), given, notes)
+    train, test = divided(_apart_from(own, given), given, notes)
+    if len(train) == 1 and train[0].format != detect.IMAGES:  # It is read as if it had been named.
+        train = [train[0]._replace(client=None)]
+        test = [each._replace(client=None) for each in test] if len(test) == 1 else test
+    return train, test
 
 
 def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -> list[Shard]:

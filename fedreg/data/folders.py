@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import itertools
 import re
+import urllib.parse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from fedreg.data.shards import Shard
 from fedreg.data.split_names import TEST, TRAIN, VALIDATION
 from fedreg.errors import InputError
 
-DEEPEST = 5
+DEEPEST, FEW_IMAGES = 5, 9
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")
 _CLIENT = re.compile(r"(?i).*(client|site|user|hospital|silo|node|party)[-_.]?\d+-of-.*")
 _HUB_SHARD = re.compile(r"\d{4}\.parquet")
@@ -48,12 +50,27 @@ def files_of(path: Path, names_splits: bool, notes: list[str]) -> list[Shard]:
         _note_missing_shards(files, notes)
     if family in (detect.IDX, detect.SQLITE):
         shards = _one_set(shards)
-    require_size(path, sum(each.content.stat().st_size for each in shards))
+    if family != detect.IMAGES:  # Those are read one at a time, and may shrink.
+        require_size(path, sum(each.content.stat().st_size for each in shards))
+    if family == detect.TABLES:
+        _refuse_unused_images(path, shards[0].content, passed)
     if passed:
         is_data = any(families.get(each, "a folder") for each in passed)
         listed = some(sorted(str(each.relative_to(path)) for each in passed))
         notes.append(f"{'Warning: ' if is_data else ''}Unused in {path}: {listed}.")
     return shards
+
+
+def _refuse_unused_images(folder: Path, table: Path, passed: list[Path]) -> None:
+    """A table beside many images is likely to hold only their labels."""
+    files = (f for each in passed for f in (each.rglob("*") if each.is_dir() else [each]))
+    images = list(itertools.islice(filter(detect.is_named_as_image, files), FEW_IMAGES + 1))
+    if len(images) > FEW_IMAGES:
+        raise InputError(
+            f"{folder} holds both the table {table.name} and images, such as {images[0]}. To learn "
+            "from the images, put them in a folder for each class, apart from the table. To learn "
+            f"from the table alone, name it: {table}."
+        )
 
 
 def _walk(
@@ -106,6 +123,10 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
     """Return the files with their splits and clients. Beside named splits, no other file counts."""
     paths = [(*file.relative_to(folder).parts[:-1], detect.stem_of(file)) for file in files]
     _refuse_twins(folder, files, paths)
+    constants = {file: _constants(path[:-1]) for file, path in zip(files, paths, strict=True)}
+    if is_partitioned := all(constants.values()):
+        # The files of one partitioned table have names that mean nothing.
+        paths = [(*(name for name in path[:-1] if "=" not in name), "") for path in paths]
     shared = _shared_levels([path[:-1] for path in paths])
     unsharded = [(*p[shared:-1], _unsharded(f, p)) for f, p in zip(files, paths, strict=True)]
     found = _splits(unsharded, names_splits)
@@ -129,12 +150,24 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
             note = f"Warning: {note} If they are clients like the others, set split_names=false."
         notes.append(note)
     shards = _with_clients(kept, trained or {each.rest for each in kept})
+    if is_partitioned:
+        has_clients = len({each.rest for each in kept}) > 1
+        return [
+            s._replace(client=s.client if has_clients else None, constants=constants[s.content])
+            for s in shards
+        ]
     if any(each.client == "0000" and _HUB_SHARD.match(each.content.name) for each in shards):
         notes.append(
             f"Warning: files such as 0000.parquet in {folder} are taken for clients. If they are "
             "shards of one table, name the folder above it, or set partition to deal the rows anew."
         )
     return shards
+
+
+def _constants(folders: tuple[str, ...]) -> dict[str, str]:
+    """Return the columns that names such as `year=2024` give, as Spark and Arrow write them."""
+    pairs = (map(urllib.parse.unquote, name.split("=", 1)) for name in folders if "=" in name)
+    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 
 def _unsharded(file: Path, path: tuple[str, ...]) -> str:

@@ -1,12 +1,14 @@
 """From labels as a file has them to those that a model trains on."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol import Dataset, DataSpec, Examples, TaskKind
 
 MOST_CLASSES = 10_000
@@ -15,9 +17,14 @@ LARGEST_TARGET = 1e15
 
 
 def labelled_dataset(
-    origin: str, train: Examples, test: Examples | None, kind: TaskKind, notes: list[str]
+    origin: str,
+    train: Examples,
+    test: Examples | None,
+    kind: TaskKind,
+    notes: list[str],
+    classes: Sequence[str] | None = None,
 ) -> Dataset:
-    """Return the data set, with any classes numbered from 0."""
+    """Return the data set, with its classes numbered from 0: those that occur, or `classes`."""
     shape = train.columns["x"].shape[1:]
     if "y" not in train.columns:
         return Dataset(DataSpec(shape), train, test, tuple(notes))
@@ -26,13 +33,13 @@ def labelled_dataset(
         if max(np.abs(each).max() for each in splits) > LARGEST_TARGET:
             raise InputError(f"{origin}: a label is beyond {LARGEST_TARGET:g}. Scale them down.")
         return Dataset(DataSpec(shape), train, test, tuple(notes))
-    names = _classes(origin, splits, notes)
+    names = _classes(origin, splits, notes) if classes is None else _given(origin, splits, classes)
     if len(splits) > 1 and kind == "classification":
         _refuse_other_spellings(origin, *splits)
 
     def numbered(split: Examples) -> Examples:
         labels = np.searchsorted(names, split.columns["y"].astype(names.dtype)).astype(np.int32)
-        return Examples({**split.columns, "y": labels}, split.clients)
+        return replace(split, columns={**split.columns, "y": labels})
 
     return Dataset(
         DataSpec(shape, len(names)),
@@ -61,11 +68,21 @@ def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
         notes.append(f"Warning: {len(names):,} classes in only {len(splits[0]):,} rows.{hint}")
     if len(unseen := np.setdiff1d(names, splits[0])):
         notes.append(f"Warning: test labels that no training row has: {some(unseen)}.")
-    if is_number and names[0] >= 0 and names[-1] < max(100, min(2 * len(names), MOST_CLASSES)):
-        if len(absent := np.setdiff1d(np.arange(names[-1]), names)):
-            notes.append(f"Labels that no row has, but which count as classes: {some(absent)}.")
-        return np.arange(names[-1] + 1)
-    notes.append(f"The labels are numbered in sorted order: {some(names)}.")
+    if not is_number or not np.array_equal(names, np.arange(len(names))):
+        notes.append(f"The labels are numbered in sorted order: {some(names)}.")
+    return names
+
+
+def _given(origin: str, splits: Sequence[Any], classes: Sequence[str]) -> Any:
+    found = np.unique(np.concatenate(splits))
+    is_number = found.dtype.kind == "i" and all(re.fullmatch(r"-?\d{1,18}", c) for c in classes)
+    names = np.unique([int(each) for each in classes] if is_number else classes)
+    if others := sorted({*map(str, found.tolist())} - {*map(str, names.tolist())}):
+        raise Question(
+            f"{origin} has the label {others[0]!r}, but the classes are {some(names)}. They "
+            "come from class_names. A private run needs that, or a rare label would show in it.",
+            {"these are known apart from the rows": f"class_names={'+'.join(map(str, found))}"},
+        )
     return names
 
 

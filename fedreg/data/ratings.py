@@ -50,9 +50,7 @@ def read_ratings(
         splits.append(Examples({"item": item, "y": rating}, user))
         pairs = np.unique(user, return_inverse=True)[1] * len(ids) + item
         if repeats := len(pairs) - len(np.unique(pairs)):
-            notes.append(
-                f"Warning: {repeats:,} row(s) of {source} repeat a user and item. All are used."
-            )
+            notes.append(f"{repeats:,} row(s) of {source} repeat a user and item. All are used.")
     train, *test = splits
     if unrated := len(ids) - len(np.unique(train.columns["item"])):
         notes.append(f"Warning: {unrated:,} item(s) of the test data have no training rating.")
@@ -90,9 +88,7 @@ def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list
             f"{', '.join(table.columns)[:200]}. If it has just these, in this order, and no "
             "header, set header=false."
         )
-    names = [
-        str(column_names.obvious(table.origin, [n], table.columns, "Rename one.")) for n in HEADINGS
-    ]
+    names = [str(column_names.obvious(table.origin, [n], table.columns)) for n in HEADINGS]
     cells = Cells(table, options.decimal, expects_thousands=False)
     user, item, rating = cells.ids(names[0]), cells.ids(names[1]), cells.numbers(names[2])
     assert rating is not None

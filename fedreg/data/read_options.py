@@ -1,8 +1,6 @@
 """The options that say how a user's own data is read."""
 
 import copy
-import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -63,9 +61,43 @@ class ReadOptions(Part):
     channels: Literal["auto", "first", "last"] = option(
         "auto", "Where the file has an image's channel axis.", yields=True
     )
-    scaling: Literal["pooled", "client", "none"] = option(
-        "pooled", "Standardize a table's numbers over all clients, or within each.", yields=True
+    scaling: Literal["auto", "pooled", "client", "none"] = option(
+        "auto",
+        "Standardize the numbers over all clients, or within each. auto is pooled for a table, or "
+        "client in a private run, and leaves arrays as they are.",
+        yields=True,
     )
+    group_column: str | None = option(
+        "auto",
+        "The column of each row's subject, whose rows stay on one side of a split. auto is an "
+        "obvious name, such as patient_id.",
+        yields=True,
+    )
+    time_column: str | None = option(
+        "auto",
+        "The column of each row's time, so that the latest are held out. auto is an obvious name.",
+        yields=True,
+    )
+    class_names: str | None = option(
+        None,
+        "All the classes, joined by +. A private run needs them, unless they are 0 and 1.",
+        yields=True,
+    )
+    spellings: Literal["auto", "same", "distinct"] = option(
+        "auto", "Whether values such as No and no are the same. auto asks.", yields=True
+    )
+
+    @property
+    def is_unpooled(self) -> bool:
+        """Whether nothing may be computed from all clients' rows."""
+        return bool(getattr(self, "unpooled", False))
+
+    @property
+    def public_classes(self) -> list[str] | None:
+        """The classes, if they must not be found in the rows."""
+        if self.class_names:
+            return [each.strip() for each in self.class_names.split("+")]
+        return ["0", "1"] if self.is_unpooled else None
 
     def listed(self, option: str, origin: str, names: list[str]) -> list[str]:
         """Return the columns that an option such as `drop_columns` names."""
@@ -83,7 +115,7 @@ class ReadOptions(Part):
     def label_of(self, origin: str, names: list[str]) -> str | None:
         """Return the label's column."""
         if self.label_column == "auto":
-            return column_names.obvious(origin, column_names.LABELS, names, "Set label_column.")
+            return column_names.obvious(origin, column_names.LABELS, names, "label")
         if self.label_column == "last" and names and not column_names.match("last", names):
             return names[-1]
         return self.label_column and column_names.named(
@@ -92,9 +124,9 @@ class ReadOptions(Part):
 
 
 def adding(options: ReadOptions, option: str, *names: str) -> str:
-    """Return the setting that adds columns to a list such as `drop_columns`, fit for a shell."""
-    spelt = [re.sub("[+,=]", "_", name) for name in names]
-    return shlex.quote(f"{option}={'+'.join(filter(None, [getattr(options, option), *spelt]))}")
+    """Return the setting that adds columns to a list such as `drop_columns`."""
+    spelt = map(column_names.spelt, names)
+    return f"{option}={'+'.join(filter(None, [getattr(options, option), *spelt]))}"
 
 
 def as_declared(options: ReadOptions) -> ReadOptions:

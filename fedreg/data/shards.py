@@ -1,6 +1,6 @@
 """Pieces of data, and which of them are trained and tested on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedreg.data.labels import some
@@ -17,6 +17,8 @@ class Shard(NamedTuple):
     label: str | None = None
     format: str | None = None
     """A file's format, once that is known."""
+    constants: Mapping[str, str] | None = None
+    """The columns that its folders give, with names such as `year=2024`."""
 
 
 def divided(

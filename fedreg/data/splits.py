@@ -1,43 +1,33 @@
-"""Holding out test data, where a task has none."""
+"""From a task's data as it was read to the scaled rows that a run trains and is scored on."""
 
-import zlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedreg.data.partitions import random_ranks
+from fedreg.data.holdout import with_rows_to_score
 from fedreg.data.scaling import standardized
-from fedreg.data.validation import checked, share_in_training
-from fedreg.errors import InputError
+from fedreg.data.validation import checked
 from fedreg.protocol import Dataset, Examples, Task
 from fedreg.protocol.options import options_of
-from fedreg.streams import Purpose, Streams
 
 FAR = 10_000
 """Labels whose mean is over so many standard deviations from 0 are shifted."""
 _FEATURE_SCALE = "the features' means and standard deviations (set scaling=client or scaling=none)"
-_HELD_CLIENTS = "which clients are held out (give test data, or set holdout=rows)"
 _LABEL_SCALE = "the label's mean and standard deviation (set scaling=none)"
 
 
 def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     """Return `dataset` with the rows to score on as its test data, held out as the task says."""
+    is_open = getattr(task, "scaling", "auto") == "auto" and dataset.scaling == "pooled"
+    has_scale = dataset.standardize or task.kind == "regression" or not task.is_public
+    if task.unpooled and is_open and has_scale:
+        is_by_client = dataset.standardize and task.kind != "generation"
+        dataset = replace(dataset, scaling="client" if is_by_client else "none")
     dataset, notes = checked(_near_zero(dataset)), []
-    read = dataset.train
-    if dataset.test is None and task.holdout != "none":
-        dataset = _hold_out(task, dataset, "testing", 0)
-    elif dataset.test is not None and task.score_on == "test":
-        if task.holdout != options_of(type(task))["holdout"].default or task.split_seed:
-            notes.append("Warning: holdout and split_seed are unused, since test data is given.")
-        if (share := share_in_training(dataset)) > 0.5:
-            notes.append(
-                f"Warning: about {share:.0%} of the test rows are training rows too, so scores "
-                "may be optimistic."
-            )
-    if task.score_on == "validation":
-        dataset = _hold_out(task, dataset, "validation, from the training part", 1)
+    read, is_given = dataset.train, dataset.test is not None and task.score_on == "test"
+    if is_given and (task.holdout != options_of(type(task))["holdout"].default or task.split_seed):
+        notes.append("holdout and split_seed are unused, since test data is given.")
+    dataset = with_rows_to_score(task, dataset)
     spec, labels, pooled = dataset.spec, dataset.train.columns.get("y"), list(dataset.pooled)
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         mean, scale = labels.mean(dtype=np.float64), labels.std(dtype=np.float64)
@@ -80,50 +70,3 @@ def _near_zero(dataset: Dataset) -> Dataset:
         spec=replace(dataset.spec, label_offset=offset),
         notes=(*dataset.notes, note),
     )
-
-
-def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int) -> Dataset:
-    train, rng = dataset.train, Streams(task.split_seed).at(Purpose.HOLDOUT, stream)
-    ids, owners, pooled = None, np.zeros(len(train), np.int64), dataset.pooled
-    if train.clients is not None:
-        ids, owners = np.unique(train.clients, return_inverse=True)
-    sizes = np.bincount(owners)
-    if task.holdout != "clients":
-        if ids is None or dataset.scaling == "pooled":
-            ranks = random_ranks(owners, rng)
-        else:
-            ranks = _own_ranks(ids, owners, Streams(task.split_seed), stream)
-        held = ranks < _fifth(sizes)[owners]
-        what = "the rows" if train.clients is None else "each client's rows"
-    elif train.clients is None:
-        raise InputError("holdout=clients needs data that names each row's client.")
-    else:
-        held = (rng.permutation(len(sizes)) < _fifth(len(sizes)))[owners]
-        what = "the clients"
-        if dataset.scaling != "pooled" and _HELD_CLIENTS not in pooled:
-            pooled = (*pooled, _HELD_CLIENTS)
-    count = f"{held.sum():,} rows, split_seed={task.split_seed}"
-    note = f"Held out for {purpose}: a fifth of {what} ({count})."
-    if (
-        task.holdout != "clients"
-        and train.clients is not None
-        and (small := (_fifth(sizes) == 0).sum())
-    ):
-        note += f" {small:,} of the {len(sizes):,} clients are too small to give any."
-    dataset = replace(dataset, notes=(*dataset.notes, note), pooled=pooled)
-    return replace(dataset, train=train.take(~held), test=train.take(held))
-
-
-def _own_ranks(ids: NDArray[Any], owners: NDArray[Any], streams: Streams, stream: int) -> Any:
-    """Number each client's rows in an order that follows from its id, whoever else there is."""
-    orders = [
-        streams.at(Purpose.OWN_HOLDOUT, stream, zlib.crc32(ascii(id).encode())).permutation(size)
-        for id, size in zip(ids.tolist(), np.bincount(owners), strict=True)
-    ]
-    ranks = np.empty(len(owners), np.int64)
-    ranks[np.argsort(owners, kind="stable")] = np.concatenate(orders)
-    return ranks
-
-
-def _fifth(count: Any) -> Any:
-    return (count + 2) // 5  # To the nearest whole number, which is never all of them.

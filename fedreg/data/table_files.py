@@ -38,6 +38,7 @@ def load_tables(
         if shards[0].format == detect.IMAGES:
             return [Shard(origin, table_of_images(origin, shards))]
         tables = [ready.get(s.content) or load_table(s.content, options, s.format) for s in shards]
+        tables = [t.with_constants(s.constants or {}) for t, s in zip(tables, shards, strict=True)]
         return split_by_column(_of_files(origin, shards, tables), options)
 
     both = loaded(own, options.data), loaded(given, options.test_data or options.data)

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from fedreg.protocol import Dataset, DataSpec, Examples
 
-PROBES = 200
-
 
 def checked(dataset: Dataset) -> Dataset:
     """Return `dataset` with 32-bit columns, or raise `ValueError` if it contradicts its spec."""
@@ -20,33 +18,12 @@ def checked(dataset: Dataset) -> Dataset:
     return replace(dataset, train=train, test=test)
 
 
-def share_in_training(dataset: Dataset) -> float:
-    """Estimate the share of test rows that are training rows too. Clients count in ratings only."""
-    if not dataset.test:
-        return 0.0
-    probes = dataset.test.take(np.linspace(0, len(dataset.test) - 1, PROBES, dtype=int))
-
-    def rows(examples: Examples) -> Any:
-        columns = [column for _, column in sorted(examples.columns.items())]
-        if "x" not in examples.columns and examples.clients is not None:
-            columns.append(examples.clients.astype("U32"))
-        flat = [np.ascontiguousarray(column).reshape(len(examples), -1) for column in columns]
-        as_bytes = np.hstack([column.view(np.uint8) for column in flat])
-        return as_bytes.view(f"V{as_bytes.shape[1]}").ravel().tolist()
-
-    wanted, found, train = set(rows(probes)), set(), dataset.train
-    for start in range(0, len(train), 10_000):
-        found |= wanted.intersection(
-            rows(train.take(np.arange(start, min(len(train), start + 10_000))))
-        )
-    return len(found) / len(wanted)
-
-
 def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
     columns = {name: _narrowed(np.asarray(column)) for name, column in examples.columns.items()}
-    clients = None if examples.clients is None else np.asarray(examples.clients)
     lengths = {name: len(column) for name, column in columns.items()}
-    lengths |= {} if clients is None else {"clients": len(clients)}
+    beside = {"clients": examples.clients, "groups": examples.groups, "times": examples.times}
+    beside = {name: np.asarray(each) for name, each in beside.items() if each is not None}
+    lengths |= {name: len(each) for name, each in beside.items() if each is not None}
     if len(set(lengths.values())) != 1:
         raise ValueError(f"the {which} data's columns must have one length, not {lengths}")
     if len(examples) and "x" in columns and columns["x"].shape[1:] != tuple(spec.input_shape):
@@ -65,7 +42,7 @@ def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
             )
         if is_numbered:
             columns[name] = column.astype(np.int32, copy=False)
-    return Examples(columns, clients)
+    return Examples(columns, **beside)
 
 
 def _require_token_labels(which: str, columns: dict[str, NDArray[Any]]) -> None:

@@ -14,14 +14,15 @@ from fedreg.harness.record_builder import environment_of
 from fedreg.harness.results_writer import ResultsWriter
 from fedreg.harness.run_recorder import FROM_CALLBACK, Callback, RunRecorder
 from fedreg.harness.storage import output_dir, scratch
-from fedreg.harness.study import tuning
-from fedreg.harness.study.expand import Run, expand
+from fedreg.harness.study import fairness, tuning
+from fedreg.harness.study.expand import expand
+from fedreg.harness.study.run import Run
 from fedreg.harness.study.spec import Study
 from fedreg.harness.workers import dask
 from fedreg.harness.workers.local import LocalWorkers
 from fedreg.harness.workers.process import IN_WORKER
 from fedreg.harness.workers.scheduler import Scheduler
-from fedreg.registry import catalog
+from fedreg.registry import catalog, own_modules
 from fedreg.results.files import SavedResults
 from fedreg.results.record import RunRecord, Tuning
 from fedreg.results.scoring import require_baseline
@@ -45,6 +46,7 @@ def run_study(
             "A module that a worker imports calls fedreg.bench. Put that call under "
             "`if __name__ == '__main__':`."
         )
+    own_modules.forget_versions()
     known = catalog.load(study.plugins)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_writing(study.out))
@@ -67,6 +69,8 @@ def run_study(
         first = next((run for run in (*trials, *runs) if not run.skipped), None)
         if local and first and not study.debug:
             local.start(factory.start(first.backend))
+        runs = fairness.with_equal_updates(runs, factory.population)
+        trials = tuning.trials_of(runs, {})
         jobs = _prepared(runs, factory, display)
         trial_jobs = _prepared(trials, factory, display)
         if all(job.record["status"] == "skipped" for job in (*jobs, *trial_jobs)):
@@ -153,6 +157,8 @@ def _tuned(
     records = [record for trial, record in tried if trial.backend == summary["backend"]]
     error = f"No tuned setting gave a score on validation data. {records[0]['error'] or ''}"
     status = records[0]["status"]
+    if all(record["status"] == "skipped" for record in records):
+        return Job({**job.record, "status": "skipped", "error": records[0]["error"]})
     if status == "ok" or any(record["status"] != status for record in records):
         status = "failed"
     return Job({**job.record, "tuning": summary, "status": status, "error": error.strip()})

@@ -28,7 +28,7 @@ from fedreg.harness.storage.fingerprint import (
     key_of,
     place_of,
 )
-from fedreg.harness.study.expand import Run
+from fedreg.harness.study.run import Run
 from fedreg.prediction import description
 from fedreg.protocol import Dataset, DataSpec, SampleScorer, Task
 from fedreg.protocol.arrays_option import digest
@@ -40,7 +40,7 @@ from fedreg.registry.plugin import Plugin
 from fedreg.results.files import INPUTS, MODEL, PARTITION
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
-from fedreg.simulation import build
+from fedreg.simulation import build, private_seeds
 from fedreg.simulation.clock import devices_of
 from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.pooled import pooled_of
@@ -66,6 +66,8 @@ class Job:
     has_own_scorer: bool = False
     kept: Mapping[str, bytes] = field(default_factory=dict)
     """By name, the files for the run's folder that are known before it runs."""
+    scales: bytes = b""
+    """The clients' own, if they must stay out of that folder."""
 
     @property
     def saves_personal(self) -> bool:
@@ -96,10 +98,10 @@ class _Partition(NamedTuple):
     stored: dict[str, Any]
     tested: Tested
     kept: Mapping[str, bytes]
-
-    @property
-    def population(self) -> int:
-        return len(self.ids)
+    scales: bytes
+    population: int
+    empty: int
+    """These two are as in `FederatedData`."""
 
 
 class JobFactory:
@@ -122,6 +124,14 @@ class JobFactory:
         self._devices_files: dict[tuple[Any, ...], str | None] = {}
         self._shared = shared_data.Writer(folder)
 
+    def population(self, run: Run) -> int:
+        """Return the number of clients that a run's rows are dealt to, or 1 if its task fails."""
+        try:
+            data = self._clients(run, self._task(run.config)[0])
+        except PartError:  # Its job will say so.
+            return 1
+        return data.population + data.empty
+
     def job(self, run: Run) -> Job:
         """Return a run's job, with its data in the folder."""
         if run.skipped:
@@ -129,9 +139,13 @@ class JobFactory:
         try:
             task, task_hash = self._task(run.config)
             data = self._clients(run, task)
-            config = run.config.for_population(data.population)
+            config = run.config.for_population(data.population, data.empty)
             _check_start(config, data, run.seed)
-            config, accountant = accounted(config, data.population)
+            pooled, is_tuned = (
+                pooled_of(config, task),
+                bool(run.candidates) and not task.task.is_public,
+            )
+            config, accountant = accounted(config, len(data.ids), pooled, is_tuned)
             last_round = accountant.last_round() if accountant else None
             scorer = task.scorer
         except PartError as error:
@@ -155,13 +169,14 @@ class JobFactory:
         if devices:
             hashes["devices_sha256"] = Path(devices).stem
             files.append(devices)
+        is_secret = private_seeds.is_secret(config, task.task)
         record: RunRecord = {
             **blank_record(run, config),
             "data": typing.cast(DataSummary, {**data.summary, **hashes}),
             "scores": list(task.scores),
             "better": task.better,
-            "privacy": accountant.describe() if accountant else None,
-            "pooled": pooled_of(config, task),
+            "privacy": {**accountant.describe(), "is_secret": is_secret} if accountant else None,
+            "pooled": pooled,
         }
 
         backend = self._catalog.find("backend", run.backend)
@@ -170,7 +185,9 @@ class JobFactory:
         plugins = {id(part.plugin): part.plugin for part in parts}
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
         start = self.start(run.backend)
-        inputs = [hashes["sha256"], init, task.directions, *filter(None, [devices])]
+        inputs: list[Any] = [hashes["sha256"], init, task.directions, *filter(None, [devices])]
+        inputs += ["secret"] if is_secret else filter(None, [config.run.noise_seed])
+        inputs += ["scored by client"] if _is_scored_otherwise(run, config) else []
         fingerprint = Fingerprint(
             key_of(config, run.seed, inputs),
             code_of(
@@ -195,6 +212,8 @@ class JobFactory:
             samples=scorer.count if scorer else 0,
             directions=task.directions,
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
+            beside_personal=run.beside_personal,
+            seeds=private_seeds.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
         )
         assignment = Assignment(
             start,
@@ -204,8 +223,19 @@ class JobFactory:
             ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
-        kept = {**data.kept, MODEL: description.of_model(config)}
-        return Job(record, assignment, fingerprint, files, scorer, accountant, place, is_own, kept)
+        kept = {**data.kept, MODEL: description.of_model(config, run.seed, len(data.ids))}
+        return Job(
+            record,
+            assignment,
+            fingerprint,
+            files,
+            scorer,
+            accountant,
+            place,
+            is_own,
+            kept,
+            data.scales,
+        )
 
     def start(self, backend: str) -> StartMessage:
         """Return what starts a worker for a back end."""
@@ -255,14 +285,30 @@ class JobFactory:
                 data = build.clients_of(config, task, loaded.dataset, run.seed, run.beside_personal)
             stored, spread = self._shared.save(data), spread_of(loaded.dataset, data.train)
             kept = {
-                INPUTS: description.of_inputs(task.kind, loaded.dataset, data),
+                INPUTS: description.of_inputs(task, loaded.dataset, data, run.beside_personal),
                 PARTITION: json.dumps(spread.for_picture()).encode(),
             }
+            scales = json.dumps(data.scaling).encode() if task.unpooled and data.scaling else b""
             assert data.train.ids is not None
             self._federated[key] = _Partition(
-                data.spec, data.train.ids, data.summary, stored, data.tested, kept
+                data.spec,
+                data.train.ids,
+                data.summary,
+                stored,
+                data.tested,
+                kept,
+                scales,
+                data.population,
+                data.empty,
             )
         return self._federated[key]
+
+
+def _is_scored_otherwise(run: Run, config: RunConfig) -> bool:
+    """Return whether a global model's main score changes since it stands beside personal ones."""
+    metric = config.parts.get("metric")
+    differs = "attack" in config.parts or bool(metric and metric.declaration.ranks)
+    return differs and run.beside_personal and config.scored_model != "personal"
 
 
 def _skipped(run: Run, reason: str) -> Job:

@@ -37,6 +37,9 @@ class RunRequest(TypedDict):
     """How many samples to score a generator by."""
     directions: Mapping[str, str]
     saves_personal: bool
+    beside_personal: bool
+    seeds: tuple[int, int]
+    """As in `Seeds`. They may be secret, so they are never saved."""
 
 
 class Assignment(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedreg import machine
 from fedreg.config.run_config import RunConfig
-from fedreg.harness.study.expand import Run
+from fedreg.harness.study.run import Run
 from fedreg.registry.catalog import Catalog
 from fedreg.results.notes import warning
 from fedreg.results.record import Environment, Outcome, RunRecord, weighs_equally

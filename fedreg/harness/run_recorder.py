@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data import own_records
 from fedreg.errors import InputError, PartError
 from fedreg.harness import tensorboard
 from fedreg.harness.jobs import Job
@@ -15,7 +16,7 @@ from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.record_builder import now
 from fedreg.harness.results_writer import ResultsWriter
 from fedreg.registry import own_modules
-from fedreg.results import clients_file
+from fedreg.results import clients_file, frozen_weights
 from fedreg.results.files import CLIENTS, PERSONAL, PICTURE, WEIGHTS, finite
 from fedreg.results.notes import warning
 from fedreg.results.record import Machine, Outcome
@@ -79,11 +80,16 @@ class RunRecorder:
             assert event.attachment is not None
             outcome.update(event.fields["outcome"])
             outcome["metrics"] = finite(outcome["metrics"])
-            files = {WEIGHTS: event.attachment, PICTURE: self._picture(), **self.job.kept}
+            weights = event.attachment
+            if frozen := event.fields["frozen"]:
+                weights = frozen_weights.set_apart(weights, frozen, self._output.path)
+            files = {WEIGHTS: weights, PICTURE: self._picture(), **self.job.kept}
             files[CLIENTS] = clients_file.dump(self._clients) if self._clients else None
             for name, content in files.items():
                 if content:
                     self._saved.save_file(name, content)
+            if self.job.scales:
+                own_records.remember("scales", weights, self.job.scales)
             self._add_modules(event)
             outcome = self._saved.finish(outcome, self.is_contended)
             for path in self._output.cache.edited(self._saved):

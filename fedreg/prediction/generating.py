@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.axes import as_stored
 from fedreg.data.checked_open import require_size
-from fedreg.data.encoding import EncodedColumn
+from fedreg.data.encoding import EncodedColumn, width_of
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError
 from fedreg.prediction.saved_model import SavedModel
@@ -41,10 +41,12 @@ def samples_of(saved: SavedModel, count: int, seed: int) -> NDArray[Any] | dict[
 def _decoded(x: NDArray[Any], columns: Sequence[EncodedColumn]) -> Iterator[tuple[str, Any]]:
     """A row's category is the one whose feature is the largest."""
     for column in columns:
-        width = len(column.get("categories") or column["offsets"])
+        width = width_of(column)
         values, x = x[:, :width], x[:, width:]
         if "categories" in column:
             yield column["name"], np.array(column["categories"])[values.argmax(axis=1)]
+        elif "buckets" in column:
+            yield column["name"], values.argmax(axis=1)
         else:
             numbers = values + column["offsets"]
             yield column["name"], numbers[:, 0] if width == 1 else numbers

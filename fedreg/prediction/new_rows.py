@@ -56,7 +56,9 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
         if format in (detect.NPZ, detect.IDX, detect.LEAF, detect.SQLITE):
             pieces.append(_of_arrays(file.origin, _arrays_in(file.content, format), inputs))
         else:
-            pieces.append(new_tables.of_table(file.content, format, inputs, options))
+            pieces.append(
+                new_tables.of_table(file.content, format, inputs, options, file.constants)
+            )
     pieces = [_as_trained(each, inputs) for each in pieces]
     if inputs["clients"] == "made":  # A file's name has nothing to do with a partition's ids.
         files = [each._replace(client=None) for each in files]

@@ -1,8 +1,6 @@
 """Encoding a new table's columns as the training table's were. They are found by their names."""
 
 import collections
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +13,11 @@ from fedreg.data.encoding import EncodedColumn, Encoding
 from fedreg.data.formats import detect
 from fedreg.data.formats.images import table_of_images
 from fedreg.data.formats.libsvm import read_libsvm
-from fedreg.data.labels import bare, some
+from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard
 from fedreg.data.table_files import load_table
-from fedreg.data.tables import images, numerals
+from fedreg.data.tables import features, images
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.table import Source, Table, distinct, is_list, text_of
@@ -51,9 +49,16 @@ def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
 
 
 def of_table(
-    data: Path | Arrays, format: str | None, inputs: Inputs, settings: Mapping[str, Any]
+    data: Path | Arrays,
+    format: str | None,
+    inputs: Inputs,
+    settings: Mapping[str, Any],
+    constants: Mapping[str, str] | None = None,
 ) -> Rows:
-    """Return the rows of one table. `settings` override the options that the run read with."""
+    """Return the rows of one table. `settings` override the options that the run read with.
+
+    `constants` are the columns that its folders give.
+    """
     encoding = inputs["encoding"]
     origin = str(data) if isinstance(data, Path) else "The data"
     if "columns" not in encoding and inputs["kind"] != "ratings":
@@ -76,7 +81,7 @@ def of_table(
         assert isinstance(data, Path)
         (table,) = read_libsvm([data], options.encoding, [], encoding.get("sparse"))
     else:
-        table = load_table(data, options, format)
+        table = load_table(data, options, format).with_constants(constants or {})
     if isinstance(data, Arrays):
         table.sources = [Source(lambda row: f"{origin}, row {row}")]
     elif gaps := table.sources[0].gaps():
@@ -115,7 +120,7 @@ def of_table(
         rows,
     )
     pieces = [reader.read(found[each["name"]], each) for each in encoding["columns"]]
-    rows.columns["x"] = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+    rows.columns["x"] = features.matrix(origin, encoding["columns"], pieces)
     rows.notes[:0] = table.notes
     return rows
 
@@ -136,9 +141,9 @@ class _Reader:
         self._inputs, self._rows = inputs, rows
 
     def read(self, name: str, column: EncodedColumn) -> NDArray[Any]:
-        """Return one column's features."""
-        if "categories" in column:
-            return self._one_hot(name, column["categories"])
+        """Return one column's values, as `features.matrix` takes them."""
+        if features.is_categorical(column):
+            return self._categories(name, column)
         cells = self._table.columns[name]
         if "tokens" in column:
             texts = text_of(self._table, name, cells).to_pylist()
@@ -154,7 +159,7 @@ class _Reader:
             raise self._table.fault(0, name, problem)
         self._note_blanks(name, np.isnan(values).reshape(len(values), -1).any(axis=1), column)
         if "offsets" in column:
-            return np.asarray(values - column["offsets"], np.float32)
+            return features.shifted(column, values)
         values, dtype = np.nan_to_num(values), self._inputs["arrays"]["x"][1]
         # Values that are no pixels keep a type that is then refused.
         is_kept = dtype != "uint8" or (values == values.astype(np.uint8)).all()
@@ -173,30 +178,15 @@ class _Reader:
             advice = "Set missing=mean to fill such cells, or missing=drop to skip their rows."
             raise self._table.fault(blank.argmax(), name, f"the value is missing. {advice}")
 
-    def _one_hot(self, name: str, categories: list[str]) -> NDArray[Any]:
+    def _categories(self, name: str, column: EncodedColumn) -> NDArray[Any]:
         cells, places = distinct(text_of(self._table, name, self._table.columns[name]))
-        numbers = _places_among(cells, categories)
+        numbers = features.category_numbers(column, cells)
         if unknown := [cell or "(blank)" for cell, n in zip(cells, numbers, strict=True) if n < 0]:
             self._rows.notes.append(
                 f"Warning: in {(numbers[places] < 0).sum():,} row(s), {name!r} has a value that "
                 f"training never saw, which counts as none of its categories: {some(unknown)}."
             )
-        return np.asarray(numbers[places, None] == np.arange(len(categories)), np.float32)
-
-
-def _places_among(cells: Sequence[str], known: Sequence[str]) -> NDArray[Any]:
-    """Return each cell's place among known texts, or -1. `True` is `1`, and `2.0` is `2`."""
-
-    def plain(text: str) -> object:
-        word = bare(re.sub(r"(?<=\d)[ T]00:00:00(\.0+)?$", "", text))  # A date may come as a time.
-        return {"true": 1, "false": 0}.get(word, numerals.readings(text).get("point", word))
-
-    exact = {text: place for place, text in enumerate(known)}
-    alike: dict[object, int] = {}
-    for place, text in enumerate(known):
-        alike[plain(text)] = -1 if plain(text) in alike else place
-    normal = (unicodedata.normalize("NFC", cell) for cell in cells)
-    return np.array([exact.get(cell, alike.get(plain(cell), -1)) for cell in normal], int)
+        return np.asarray(numbers[places])
 
 
 def _images(table: Table, name: str, inputs: Inputs) -> NDArray[Any]:
@@ -224,15 +214,14 @@ def _clients(table: Table, encoding: Encoding) -> NDArray[Any] | None:
     features = {each["name"] for each in encoding["columns"]}
     free = [name for name in table.columns if name not in features]
     named = column_names.match(encoding["client"] or "", free)
-    sure = column_names.obvious(table.origin, column_names.CLIENTS[:1], free, "Rename one.")
+    sure = column_names.obvious(table.origin, column_names.CLIENTS[:1], free)
     # A blank id is no fault here, since a global model has no use for it.
     return Cells(table, "point").ids(name) if (name := named or sure) else None
 
 
 def _ratings(table: Table, inputs: Inputs) -> Rows:
     user, item = (
-        column_names.obvious(table.origin, [names], table.columns, "Rename one.")
-        for names in ratings.HEADINGS[:2]
+        column_names.obvious(table.origin, [names], table.columns) for names in ratings.HEADINGS[:2]
     )
     if item is None:
         raise InputError(
@@ -240,8 +229,8 @@ def _ratings(table: Table, inputs: Inputs) -> Rows:
         )
     cells = Cells(table, "point")
     known = inputs["encoding"].get("items") or list(map(str, range(inputs["spec"]["items"])))
-    ids, places = cells.distinct_ids(item)
-    numbers = _places_among(ids.tolist(), known)[places]
+    (ids, places), index = cells.distinct_ids(item), {id: n for n, id in enumerate(known)}
+    numbers = np.array([index.get(id, -1) for id in ids.tolist()])[places]
     columns = {"item": np.maximum(numbers, 0).astype(np.int32)}
     users = cells.ids(user) if user else None
     return Rows(table.origin, columns, numbers < 0, users, notes=table.notes)

@@ -3,66 +3,100 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
 from fedreg.config.core_options import RunOptions
+from fedreg.data import own_records
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NewerFormat, NotOnBackend
-from fedreg.prediction.description import Description, Inputs
-from fedreg.protocol import Context, DataSpec, Tensors
+from fedreg.prediction.description import Description, Inputs, Origin, code_of
+from fedreg.protocol import DataSpec, Tensors
 from fedreg.registry import catalog, serialize, single_file
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.model_function import ModelFunction
-from fedreg.results import files
+from fedreg.results import files, frozen_weights
 from fedreg.results.record import RunRecord
 from fedreg.saving import sha256_of
-from fedreg.simulation.build import initial_weights
+from fedreg.simulation.build import context_of, initial_weights
 
 
 class SavedModel:
     """A run's model, with the server's weights."""
 
-    def __init__(self, run: RunRecord) -> None:
-        self._run, self.id, self.notes = run, run["id"], list[str]()
-        self._hashes = self._json(self._found(files.MANIFEST))["files"]
-        if files.MODEL not in self._hashes:
-            raise InputError(
-                f"The run {run['id']} is from an earlier fedreg, which saved its weights but not "
-                "the model's description, the class names, or the columns' scaling and categories. "
-                "To get those, run its fedreg bench again, without reuse=any-code."
-            )
+    def __init__(
+        self,
+        folder: Path,
+        trust: bool = False,
+        named: Sequence[Path] = (),
+        origin: Origin | None = None,
+    ) -> None:
+        """Load the model in a run's folder. `origin` is for a run that didn't save its own.
+
+        Its source runs only if this user has trained it, has `named` its file, or gives `trust`.
+        """
+        self._folder, self.id, self.notes = folder, folder.resolve().name, list[str]()
+        self._hashes: dict[str, str | None] = dict.fromkeys(f.name for f in folder.iterdir())
+        if files.MANIFEST in self._hashes:  # A private model is given away without it.
+            self._hashes = self._json(folder / files.MANIFEST)["files"]
+            if files.MODEL not in self._hashes:
+                raise InputError(
+                    f"The run {self.id} is from an earlier fedreg, which saved its weights but not "
+                    "the model's description, the class names, or the columns' scaling and "
+                    "categories. To get those, run its fedreg bench again, without reuse=any-code."
+                )
         self.inputs: Inputs = self._json(self.checked(files.INPUTS))
         self.description: Description = self._json(self.checked(files.MODEL))
+        if not (origin := self.description.get("run", origin)):
+            raise InputError(
+                f"The run {self.id} is from an earlier fedreg. Name its results' folder."
+            )
+        self._run = run = origin
+        if not trust:
+            self._require_trust(named)
         stored = self.inputs["spec"]
         spec = DataSpec(**{**stored, "input_shape": tuple(stored["input_shape"])})
         with self._models() as models:
             self.backend, model, self.blame = self._make(models, spec)
         options = RunOptions(local=self.description["local"], frozen=self.description.get("frozen"))
         self.initial, kinds, _ = initial_weights(model, self.blame, spec, options, run["seed"])
-        saved = safetensors.numpy.load_file(self.checked(files.WEIGHTS))
+        self.stored = saved = frozen_weights.whole(
+            self.checked(files.WEIGHTS), folder.resolve().parents[1]
+        )
         self.weights = self.fitting(
             {k: v for k, v in saved.items() if k not in model.weight_aliases()}
         )
         self.local = [name for name, kind in kinds.items() if kind.startswith("local")]
         if lacked := sorted(kinds.keys() - self.weights.keys() - set(self.local)):
             raise self._changed(lacked[0])
-        self.ctx = Context(
-            xp=self.backend.xp,
-            device="cpu",
-            round=self.backend.put(np.int32(0)),
-            population=run["data"]["clients"],
-            cohort_size=run["data"]["clients"],
-            data=spec,
-            model=model,
-            kinds=kinds,
-            grad=self.backend.grad,
-        )
+        self.ctx = context_of(self.backend, model, kinds, spec, run["clients"])
+
+    @classmethod
+    def of(
+        cls, run: RunRecord, home: Path, trust: bool = False, named: Sequence[Path] = ()
+    ) -> "SavedModel":
+        """Load the model of one of some results' runs."""
+        if (manifest := files.file_of({**run, "home": str(home)}, files.MANIFEST)) is None:
+            lacked = Path(home, files.RUNS, str(run["id"]), files.MANIFEST)
+            raise InputError(f"{lacked} is missing. A model needs its run's whole folder.")
+        origin = Origin(backend=run["backend"], seed=run["seed"], clients=run["data"]["clients"])
+        return cls(manifest.parent, trust, named, origin)
+
+    def _require_trust(self, named: Sequence[Path]) -> None:
+        source, name = self.description["source"], self.description["name"]
+        if not source and not single_file.names_a_model(name):
+            return
+        code = code_of(source) if source else b""
+        if code in (code_of(single_file.read(path)) for path in named):
+            return
+        if not code or own_records.recalled("trained", code) is None:
+            raise InputError(
+                f"The model of the run {self.id} is Python code in {self._folder / files.MODEL}, "
+                "which you haven't trained here. If you trust whoever did, add --trust, or in "
+                "Python trust=True. If you have the same file, name it with --plugin."
+            )
 
     def has(self, name: str) -> bool:
         """Return whether the run saved a file."""
@@ -70,7 +104,9 @@ class SavedModel:
 
     def checked(self, name: str) -> Path:
         """Return one of the run's files, if it is as it was saved."""
-        if sha256_of(path := self._found(name)) != self._hashes[name]:
+        if not (path := self._folder / name).is_file():
+            raise InputError(f"{path} is missing. A model needs its run's whole folder.")
+        if self._hashes.get(name) not in (None, sha256_of(path)):
             raise InputError(f"{path} is damaged: its checksum differs from that in run.json.")
         return path
 
@@ -83,12 +119,6 @@ class SavedModel:
 
     def _changed(self, name: str) -> InputError:
         return InputError(f"The run's weight {name} doesn't fit {self.blame.labels['model']} now.")
-
-    def _found(self, name: str) -> Path:
-        if (path := files.file_of(self._run, name)) is None:
-            lacked = Path(self._run["home"], files.RUNS, str(self._run["id"]), name)
-            raise InputError(f"{lacked} is missing. A model needs its run's whole folder.")
-        return path
 
     @staticmethod
     def _json(path: Path) -> Any:

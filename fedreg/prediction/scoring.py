@@ -1,6 +1,7 @@
 """Scoring new rows: each with its client's scale and its client's model, where those differ."""
 
 import functools
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.encoding import READ_AGAIN
+from fedreg.data import own_records
+from fedreg.data.encoding import READ_AGAIN, Scaling
 from fedreg.data.labels import some
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError, suggest
@@ -16,10 +18,12 @@ from fedreg.prediction.new_rows import read_rows
 from fedreg.prediction.rows import Rows
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.protocol import Tensors
-from fedreg.results.files import PERSONAL
+from fedreg.results.files import PERSONAL, WEIGHTS
 from fedreg.simulation import personal_file
-from fedreg.simulation.inference import WIDEST, Inference
+from fedreg.simulation.inference import WIDEST, Inference, scoring_width
 
+FEW_ROWS = 8
+"""So many texts or large images are scored at once."""
 FAR = 4
 """A value gets a warning if it is so many times the training rows' range outside that range."""
 
@@ -39,7 +43,13 @@ class RowScorer:
         has_statistics = ctx.select(ctx.kinds, "statistic", "local-statistic")
         pads = saved.description["padding"] and not has_statistics
         uncompiled = saved.backend.uncompiled  # It isn't worth compiling for one use.
-        self._inference = Inference(ctx, saved.blame, lambda _, call, __: uncompiled(call), pads)
+        self._inference = Inference(
+            ctx,
+            saved.blame,
+            lambda _, call, __: uncompiled(call),
+            pads,
+            scoring_width(ctx.data, FEW_ROWS),
+        )
 
     def score(self, given: Any, client: str | int | None, options: Mapping[str, Any]) -> Scored:
         """Read some rows, and predict. The arguments are those of `TrainedModel.predict`."""
@@ -98,8 +108,10 @@ class RowScorer:
         self, rows: Rows, places: NDArray[Any], is_chosen: bool
     ) -> Iterator[tuple[str | None, NDArray[Any]]]:
         """Yield the rows by client, if the client makes a difference."""
-        scaling = self._inputs["encoding"].get("scaling")
-        matters = bool(self._personal[1] or (scaling and scaling["clients"]))
+        scaling = self._scaling
+        matters = bool(
+            self._personal[1] or (scaling and (scaling["clients"] or "rescales" in scaling))
+        )
         if is_chosen and not matters:
             rows.notes.append("All clients share one model, so the client makes no difference.")
         if rows.clients is not None and matters:
@@ -112,9 +124,18 @@ class RowScorer:
             yield None, places
 
     def _scale(self, rows: Rows, id: str | None, places: NDArray[Any], is_foreign: bool) -> None:
-        if not (scaling := self._inputs["encoding"].get("scaling")):
+        if not (scaling := self._scaling):
             return
         known, default, x = scaling["clients"], scaling["default"], rows.columns["x"]
+        if "rescales" in scaling:
+            if scaling["rescales"] and len(places) < 2:
+                raise InputError(
+                    f"{rows.origin} has one row of a client, but with this private model a client "
+                    "is scaled by its own rows. Give all of them."
+                )
+            rows.notes.append("The model is private, so each client is scaled by the rows given.")
+            Scale.of(x, places, scaling["places"], scaling["rescales"]).apply(x, places)
+            return
         is_by_client = bool(known and next(iter(known.values()))["factor"])
         id = None if is_foreign and default else id  # Without a default, they scaled the test rows.
         if is_by_client and id not in known and (id is not None or not default):
@@ -143,6 +164,15 @@ class RowScorer:
                 "the personal ones that the run was scored with."
             )
         return saved.weights
+
+    @functools.cached_property
+    def _scaling(self) -> Scaling | None:
+        """A private run's scales are known only to the user who trained it."""
+        scaling = self._inputs["encoding"].get("scaling")
+        if scaling and "rescales" in scaling:
+            own = own_records.recalled("scales", self._saved.checked(WEIGHTS).read_bytes())
+            return json.loads(own) if own else scaling
+        return scaling
 
     @functools.cached_property
     def _personal_file(self) -> Path:

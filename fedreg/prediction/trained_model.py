@@ -13,7 +13,6 @@ from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer
 from fedreg.results.notes import Note
-from fedreg.results.record import RunRecord
 
 
 class TrainedModel:
@@ -24,8 +23,8 @@ class TrainedModel:
     say how to read them, as `missing="mean"` does, and by default are the run's.
     """
 
-    def __init__(self, run: RunRecord) -> None:
-        self._saved = SavedModel(run)
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved = saved
         self._scorer = RowScorer(self._saved)
 
     def __repr__(self) -> str:
@@ -39,6 +38,11 @@ class TrainedModel:
             return False, True
         is_numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each) for each in names)
         return tuple(map(int, names) if is_numbered else names)
+
+    @property
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """The server's weights by name, with any frozen ones."""
+        return dict(self._saved.stored)
 
     def predict(self, rows: Any, client: str | int | None = None, **options: Any) -> NDArray[Any]:
         """Return each row's class, or its number in the label's units.

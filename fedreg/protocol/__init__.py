@@ -7,6 +7,7 @@ from fedreg.protocol.buffer import Buffer
 from fedreg.protocol.compressor import Compressor
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
+from fedreg.protocol.method_typos import mentions
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.mixing import Mixing
 from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
@@ -87,5 +88,6 @@ __all__ = [
     "Tensors",
     "Tree",
     "counted",
+    "mentions",
     "option",
 ]

@@ -1,7 +1,7 @@
 """Faulty clients, to test an aggregator against."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import option
@@ -18,10 +18,10 @@ class Attack(RunPart):
         """Return how many clients attack: the nearest whole number to the share."""
         return math.floor(round(self.attackers * population, 6) + 0.5)
 
-    def notes(self, ctx: Context) -> Sequence[str]:
+    def obstacle(self, ctx: Context) -> str | None:
         if self.attackers and not self.count(ctx.population):
-            return [f"Warning: attackers={self.attackers:g} of {ctx.population:,} is no client."]
-        return ()
+            return f"attackers={self.attackers:g} of {ctx.population:,} is no client. Raise it."
+        return None
 
     def poison(self, ctx: Context, batch: Tensors) -> Tensors:
         """Return the columns that an attacker trains on in place of its batch's."""
@@ -38,6 +38,11 @@ class Attack(RunPart):
 
 class CohortAttack(Attack):
     """Attackers that see the round's honest updates, and collude."""
+
+    def obstacle(self, ctx: Context) -> str | None:
+        if self.attackers and ctx.cohort_size == 1:
+            return "With one update a round, the attackers see no honest one, and can do nothing."
+        return super().obstacle(ctx)
 
     def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:
         """Return the update that all of the round's attackers send. `honest` is never empty."""

@@ -53,6 +53,9 @@ class Context:
     while_loop: Any = None
     """`while_loop(goes_on, step, carry)` repeats `carry = step(carry)` while `goes_on(carry)`."""
 
+    expected_answers: float | None = None
+    """How many of a cohort are expected to answer. None if a deadline decides that."""
+
     def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
         """Return those of `weights` that have one of `kinds`."""
         return {name: value for name, value in weights.items() if self.kinds[name] in kinds}

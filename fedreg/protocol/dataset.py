@@ -53,14 +53,19 @@ class Examples:
 
     columns: Mapping[str, NDArray[Any]]
     clients: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
+    """Each row's subject, such as a patient. No subject is both trained and tested on."""
+    times: NDArray[Any] | None = None
+    """Each row's time, as a number. The latest rows are the ones to hold out."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def take(self, rows: NDArray[Any]) -> "Examples":
         """Return the rows that an array of numbers or of booleans picks."""
-        clients = None if self.clients is None else self.clients[rows]
-        return Examples({name: column[rows] for name, column in self.columns.items()}, clients)
+        beside = (self.clients, self.groups, self.times)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Examples(columns, *(None if each is None else each[rows] for each in beside))
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,6 @@ class Dataset:
     scaling: Literal["pooled", "client", "none"] = "pooled"
     """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
     pooled: tuple[str, ...] = ()
-    """What was computed from all clients' rows, which no epsilon covers, and how to avoid each."""
+    """What was computed from all clients' rows, which voids an epsilon, and how to avoid each."""
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """How raw rows became these, for `fedreg predict`. fedreg's own readers fill it in."""

@@ -1,9 +1,13 @@
 """Finding a method that was meant to override another, but that nothing would ever call."""
 
 import difflib
+import functools
 import inspect
 from collections.abc import Iterable, Iterator
 from types import CodeType
+from typing import Any
+
+from fedreg.errors import InputError
 
 _OF_A_SIBLING = {
     ("StreamingAggregator", "combine"): "CohortAggregator",
@@ -23,18 +27,24 @@ def require_right_base(part: type) -> None:
                 raise TypeError(f"{part.__name__} defines {name}, so its base must be {wanted}")
 
 
-def misspellings(part: type) -> Iterator[str]:
-    """Yield a warning for each such method whose name is close to an inherited one's."""
+@functools.cache
+def require_right_spelling(part: type) -> None:
+    """Refuse a class with such a method whose name is close to an inherited one's."""
     for owner in part.__mro__:
         if owner.__module__.startswith("fedreg."):
             continue
         methods = {name for name in _inherited(owner) if callable(getattr(owner, name))}
         for name in _uncalled(owner, part.__mro__):
             if near := difflib.get_close_matches(name, methods - vars(owner).keys(), 1, 0.85):
-                yield (
-                    f"Warning: fedreg never calls {owner.__name__}.{name}. Did you mean "
+                raise InputError(
+                    f"fedreg never calls {owner.__name__}.{name}. Did you mean "
                     f"{near[0]}? If it is a helper, start its name with _."
                 )
+
+
+def mentions(function: Any, *names: str) -> bool:
+    """Return whether a function's code has any of some names."""
+    return not {*names}.isdisjoint(_names(inspect.unwrap(function).__code__))
 
 
 def _inherited(owner: type) -> set[str]:

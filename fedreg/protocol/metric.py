@@ -19,6 +19,12 @@ class Metric(RunPart):
     better: ClassVar[Literal["higher", "lower"]] = "higher"
     bounds: ClassVar[tuple[float, float] | None] = None
     """Its least and its greatest value, if it has those. A `target` beyond them is refused."""
+    ranks: ClassVar[bool] = False
+    """Whether it compares rows' predictions with each other, as AUROC does.
+
+    Personal models would gain just by ranking clients. So in a table that has one, such a metric is
+    taken within each client, and averaged by the clients' numbers of test rows.
+    """
 
     def compute(self, labels: NDArray[Any], predictions: NDArray[Any]) -> float | None:
         """Return the score of at least one row, or None if it is undefined for these rows.

@@ -67,12 +67,14 @@ class Model(RunPart):
         """Return the weights' names by group, for `local=@NAME`: `head`, `batch-norm` and any more.
 
         By default a layer is the weights whose names agree up to the last `/`. The head is the last
-        layer that trains, in the order of `init`, and batch norm is every layer with a statistic.
+        layer, in the order of `init`, and batch norm is every layer with a statistic.
         """
         layers = {name: name.rpartition("/")[0] for name in kinds if "/" in name}
-        trained = [name for name, kind in kinds.items() if kind in ("trainable", "local")]
+        learnt = [name for name, kind in kinds.items() if not kind.endswith("statistic")]
+        # A frozen weight outside any layer is a constant.
+        learnt = [name for name in learnt if name in layers or kinds[name] != "frozen"]
         norms = {layers.get(name) for name, kind in kinds.items() if kind.endswith("statistic")}
-        last = layers.get(trained[-1]) if trained else None
+        last = layers.get(learnt[-1]) if learnt else None
         return {
             HEAD: [name for name, layer in layers.items() if layer == last],
             BATCH_NORM: [name for name, layer in layers.items() if layer in norms],

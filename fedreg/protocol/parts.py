@@ -36,6 +36,10 @@ class RunPart(Part):
         """Return what a reader of the results should know. The table prints it."""
         return ()
 
+    def obstacle(self, ctx: Context) -> str | None:
+        """Return why it couldn't act in this run, if so. The run is then skipped."""
+        return None
+
 
 class ClientUpdate(RunPart):
     """A client's work in one round. It gives one step, and the engine owns the loop."""
@@ -51,6 +55,14 @@ class ClientUpdate(RunPart):
     A `personal` one runs on the training clients. Its state is the client's weights, which its
     phases may fine-tune, and fedreg then scores them on the client's test rows.
     """
+
+    has_own_model: ClassVar[bool] = False
+    """Whether each client is scored with its own model. Defining `own_weights` sets it."""
+
+    def __init_subclass__(cls) -> None:
+        if "own_weights" in vars(cls) and "has_own_model" not in vars(cls):
+            cls.has_own_model = True
+        super().__init_subclass__()
 
     def row_wise(self) -> bool:
         """Return whether it can do without the rows of a model's tables that no batch looks up.
@@ -161,6 +173,11 @@ class StreamingAggregator(Aggregator):
 
 class CohortAggregator(Aggregator):
     """An aggregator that needs all the updates at once."""
+
+    def obstacle(self, ctx: Context) -> str | None:
+        if ctx.asynchronous and ctx.cohort_size == 1:
+            return "The aggregator gets one update at a time, and can compare it with none."
+        return None
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
         """Turn at least one usable update into one update."""

@@ -35,7 +35,16 @@ class Task(Part):
 
     kind: ClassVar[TaskKind] = "classification"
     defaults: ClassVar[Mapping[str, Any]] = {"model": "mlp"}
-    """Options tuned for this task. `ALGORITHM.OPTION` applies to one algorithm."""
+    """Options tuned for this task. `ALGORITHM.OPTION` applies to one algorithm.
+
+    It also applies to any other that has that one's parts, or subclasses of them.
+    """
+    tuned: ClassVar[Sequence[str]] = ()
+    """The algorithms for which the rates in `defaults` were searched."""
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    """The rates that were tried. Any other algorithm tries them too, if it stands beside one."""
+    is_public: ClassVar[bool] = False
+    """Whether the data is published. Its test rows then stay as they are, and no seed is secret."""
     better: ClassVar[Mapping[str, Literal["higher", "lower"]]] = {
         "accuracy": "higher",
         **dict.fromkeys(["loss", "rmse", "mae", "wasserstein", "frechet_distance"], "lower"),
@@ -62,8 +71,19 @@ class Task(Part):
         "Fewest training rows a client may have. Smaller clients of the data's own are left out.",
         at_least=0,
     )
-    holdout: Literal["rows", "clients", "none"] = option(
-        "rows", "Without test data, hold out a fifth of each client's rows, or of the clients."
+    holdout: Literal["auto", "rows", "clients", "none"] = option(
+        "auto",
+        "Without test data, hold out a fifth of each client's rows at random, or of the clients. "
+        "auto takes each client's latest rows if they have times, and is otherwise rows.",
+    )
+    keep_copies: bool = option(
+        False, "Let a test row be a copy of a training row, as a published split may.", yields=True
+    )
+    unpooled: bool | None = option(
+        None,
+        "Prepare the data without pooling the clients' rows, as an epsilon needs. none does so if "
+        "any row of the table is private.",
+        yields=True,
     )
     split_seed: int = option(0, "Seed of the held-out split.", at_least=0, below=2**32)
     score_on: Literal["test", "validation"] = option(

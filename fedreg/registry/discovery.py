@@ -25,6 +25,7 @@ def _installed(index: int) -> Plugin:
     def load() -> tuple[object, list[Registration]]:
         if package != "fedreg":
             own_modules.watch()
+            own_modules.watch_package(point.module)
         module = point.load()
         return module, [r for r in registration.made.values() if _owner(r.module) is point]
 

@@ -1,25 +1,35 @@
-"""The user's own modules that this process has run: all from outside the installed packages.
+"""What a run depends on beyond its plugins' source: the user's modules, files and libraries.
 
-Each is hashed as it starts to run, however it is loaded, so a later edit can't pass for it.
+A module is hashed as it starts to run, however it is loaded, and a file as it is opened. So a later
+edit can't pass for either.
 """
 
+import contextlib
 import functools
-import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import sys
 import sysconfig
+import threading
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from fedreg.registry.code_hashes import BUILT_IN, INSTALLED
+from fedreg.registry.code_hashes import BUILT_IN, INSTALLED, hash_of
+from fedreg.saving import sha256_of
 
 MIXED = "several versions"
 """In place of the hash of a file that ran with more than one content. No file has this hash."""
 
-_loaded: list[tuple[str, str]] = []
+LIBRARY = "library "
+"""In place of a path, this stands before a library's name. Its version is its hash."""
+_NO_FILES = ("/proc", "/sys", "/dev")
+_plugins: set[str] = set()
+_hashing = threading.local()
+_loaded: dict[tuple[str, str], None] = {}
 _unrecorded: list[CodeType] = []
 
 
@@ -33,6 +43,35 @@ def watch() -> None:
         if name != "__main__" and isinstance(file := scope.get("__file__"), str):
             _record(file)
     sys.addaudithook(_on_event)
+
+
+def watch_package(name: str) -> None:
+    """Also record the files that an installed plugin opens."""
+    _plugins.add(name.partition(".")[0])
+
+
+def libraries() -> list[str]:
+    """Return the installed packages that this process has imported."""
+    tops = {name.partition(".")[0] for name in list(sys.modules)} - {"fedreg", *BUILT_IN}
+    tops -= sys.stdlib_module_names
+    return [LIBRARY + name for name in sorted(tops) if name.isidentifier() and name[0] != "_"]
+
+
+@functools.cache
+def version_of(module: str) -> str:
+    """Return the version of whatever provides a top-level module, or nothing."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(module)
+    return " ".join(sorted(map(importlib.metadata.version, _providers().get(module, ()))))
+
+
+_providers = functools.cache(importlib.metadata.packages_distributions)
+
+
+def forget_versions() -> None:
+    """A library may have been upgraded since this process's last study."""
+    version_of.cache_clear()
+    _providers.cache_clear()
 
 
 def run_unrecorded(code: CodeType, scope: dict[str, Any]) -> None:
@@ -58,11 +97,19 @@ def joined(modules: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def hash_now(path: str | Path) -> str | None:
-    """Return the SHA-256 of a file as it is now, if it can be read."""
+    """Return the SHA-256 of a file, or of all in a folder, as it is now, if it can be read."""
+    if str(path).startswith(LIBRARY):
+        return version_of(str(path).removeprefix(LIBRARY))
+    before, _hashing.is_on = getattr(_hashing, "is_on", False), True
     try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        if not Path(path).is_dir():
+            return sha256_of(Path(path)) if Path(path).is_file() else None
+        files = sorted(file for file in Path(path).rglob("*") if file.is_file())
+        return hash_of([(str(file.relative_to(path)), sha256_of(file)) for file in files])
     except (OSError, ValueError):
         return None
+    finally:
+        _hashing.is_on = before
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -72,19 +119,44 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             _record(code.co_filename)
     elif event == "import" and isinstance(arguments[1], str):  # A compiled extension's file.
         _record(arguments[1])
+    elif event == "open" and isinstance(path := arguments[0], str | bytes | os.PathLike):
+        is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if is_read and not getattr(_hashing, "is_on", False) and _is_for_a_plugin():
+            file = os.fsdecode(path)
+            if not file.startswith(_NO_FILES) and not file.endswith(".py"):
+                _record(file)
+
+
+def _is_for_a_plugin() -> bool:
+    """Return whether a third party's code is calling, other than to import something."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if "importlib" in file:
+            return False
+        if module.partition(".")[0] in _plugins or _is_users(file):
+            return True
+        if module == __name__ or module.startswith("fedreg.harness."):
+            return False
+    return False
+
+
+@functools.cache
+def _is_users(file: str) -> bool:
+    if file.startswith("<") or INSTALLED & set(Path(os.path.normpath(file)).parts):
+        return False
+    real = Path(os.path.realpath(file))
+    return not (INSTALLED & set(real.parts) or any(map(real.is_relative_to, _folders_of_others())))
 
 
 def _record(file: str) -> None:
-    if file.startswith("<") or INSTALLED & set(Path(os.path.normpath(file)).parts):
-        return
-    real = Path(os.path.realpath(file))
-    if INSTALLED & set(real.parts) or any(map(real.is_relative_to, _folders_of_others())):
+    if not _is_users.__wrapped__(file):
         return
     # Its links stay in the path, since one may come to lead elsewhere.
     path = Path(file).absolute()
     for each in (path, *path.parents):  # It may lie in a zip file.
-        if sha256 := hash_now(each):
-            _loaded.append((str(each), sha256))
+        if os.path.isfile(each):  # noqa: PTH113
+            if sha256 := hash_now(each):
+                _loaded[str(each), sha256] = None
             return
 
 

@@ -27,6 +27,8 @@ from fedreg.registry.registration import Registration
 
 Origin = Mapping[str, str]
 _folders: set[Path] = set()
+_imported: dict[str, str] = {}
+"""By path, the text that each neighbour had when a file last ran."""
 
 
 def read(path: Path) -> dict[str, str]:
@@ -136,13 +138,36 @@ def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
     name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
-    _reach_neighbours(Path(origin.get("folder") or Path(file).parent))
+    _reach_neighbours(folder := Path(origin.get("folder") or Path(file).parent))
+    _forget_edited(folder, json.loads(origin["beside"]))
     try:
         code = compile(origin["source"], file, "exec", dont_inherit=True)
         own_modules.run_unrecorded(code, vars(module))
     finally:
         registrations = registration.take(name)
     return module, registrations
+
+
+def _forget_edited(folder: Path, neighbours: Mapping[str, str]) -> None:
+    """Have a file's neighbours imported again, unless this process has them just as they are.
+
+    It can't know what text one had that something else imported first, as a notebook may have.
+    """
+    paths = {str(folder / path): text for path, text in neighbours.items()}
+    modules = {
+        name: file
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+        and (file := object.__getattribute__(module, "__dict__").get("__file__")) in paths
+    }
+    if any(_imported.get(file) != paths[file] for file in modules.values()):
+        for name in modules:
+            del sys.modules[name]
+    for file in (file for file, text in paths.items() if _imported.get(file, text) != text):
+        # Python takes compiled code for current if the file's size and second are the same.
+        with contextlib.suppress(OSError):
+            Path(importlib.util.cache_from_source(file)).unlink()
+    _imported.update(paths)
 
 
 def _reach_neighbours(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Which row each row is compared with, and their difference seed by seed."""
 
+import functools
 from collections.abc import Hashable, Sequence
 
 from fedreg.report.scored_examples import examples_of
@@ -18,38 +19,53 @@ def baselines_of(rows: Sequence[SeedGroup]) -> list[SeedGroup | None]:
 
 
 def _among(peers: Sequence[SeedGroup]) -> list[tuple[SeedGroup, SeedGroup | None]]:
-    """Return each of some comparable rows with its baseline."""
-    pairs = [(row, _nearest(row, peers)) for row in peers]
-    used = [baseline for row, baseline in pairs if baseline not in (row, None)]
+    """Return each of some comparable rows with its baseline: the most alike that has its name."""
+    first = peers[0].first
+    default = first["label"] or f"{first['algorithm']} {first['aggregator']}"
+
+    @functools.cache
+    def named(name: str) -> _Candidates:
+        found = [each for each in peers if is_named(each.first, name)]
+        # A labelled entry is a contender of its own, even if it has the baseline's algorithm.
+        return _Candidates([each for each in found if each.first["label"] in (None, name)] or found)
+
+    pairs = []
+    for row in peers:
+        candidates = named(row.first["scoring"]["baseline"] or default)
+        is_everyone = len(candidates.conditions) == len(peers)
+        pairs.append((row, peers[0] if is_everyone else candidates.nearest(row)))
+    used = dict.fromkeys(baseline for row, baseline in pairs if baseline not in (row, None))
     # A row that has the baseline's name, but is no other's baseline, is a contender itself.
     return [
-        (row, used[0] if baseline is row and used and row not in used else baseline)
+        (row, next(iter(used)) if baseline is row and used and row not in used else baseline)
         for row, baseline in pairs
     ]
 
 
-def _nearest(row: SeedGroup, peers: Sequence[SeedGroup]) -> SeedGroup | None:
-    """Return, of the rows that have the baseline's name, the one most like this."""
-    name, first = row.first["scoring"]["baseline"], peers[0].first
-    default = first["label"] or f"{first['algorithm']} {first['aggregator']}"
-    named = [each for each in peers if is_named(each.first, name or default)]
-    # A labelled entry is a contender of its own, even if it has the baseline's algorithm.
-    named = [each for each in named if each.first["label"] in (None, name or default)] or named
-    if len(named) == len(peers):
-        return named[0]
-    if row in named:
-        return row
-    own = _conditions(row)
-    return min(named, key=lambda each: len(own ^ _conditions(each)), default=None)
+class _Candidates:
+    """The rows that have the baseline's name."""
+
+    def __init__(self, rows: Sequence[SeedGroup]) -> None:
+        self.conditions = {row: _conditions(row) for row in rows}
+        self._known = frozenset().union(*self.conditions.values())
+        self._exact = {conditions: row for row, conditions in reversed(self.conditions.items())}
+
+    def nearest(self, row: SeedGroup) -> SeedGroup | None:
+        if row in self.conditions:
+            return row
+        own = _conditions(row) & self._known  # Any other is equally far from them all.
+        return self._exact.get(own) or min(
+            self.conditions, key=lambda each: len(own ^ self.conditions[each]), default=None
+        )
 
 
-def difference(row: SeedGroup, baseline: SeedGroup) -> Estimate:
-    """Return the score less the baseline's, over the seeds that both have one for."""
-    theirs = {run["seed"]: run["score"] for run in baseline.ok if run["score"] is not None}
-    ours = [(run["seed"], run["score"]) for run in row.ok if run["score"] is not None]
-    return estimate(score - theirs[seed] for seed, score in ours if seed in theirs)
+def difference(row: SeedGroup, baseline: SeedGroup, metric: str) -> Estimate:
+    """Return the score less the baseline's, over the seeds that both have run."""
+    ours, theirs = row.values(metric), baseline.values(metric)
+    return estimate(score - theirs[seed] for seed, score in ours.items() if seed in theirs)
 
 
-def _conditions(row: SeedGroup) -> set[str]:
+def _conditions(row: SeedGroup) -> frozenset[str]:
     run = row.first
-    return {*(f"{k}={v}" for k, v in run["given"].items()), f"from {run.get('folder')}"}
+    given = (f"{key}={value}" for key, value in run["given"].items())
+    return frozenset([*given, f"from {run.get('folder')}"])

@@ -67,7 +67,11 @@ class ClientStats:
 def client_stats_of(rows: Sequence[RowStats]) -> list[ClientStats]:
     """Read the rows' files, and pair each row's clients with its baseline's."""
     read = [
-        {_deal_of(run): found for run in row.group.ok if (found := scores_in(run, row.scores[0]))}
+        {
+            _deal_of(run): found
+            for run in row.group.finished
+            if (found := scores_in(run, row.scores[0]))
+        }
         for row in rows
     ]
     stats = []
@@ -92,9 +96,9 @@ def named_clients(stats: Sequence[ClientStats]) -> dict[str, set[int]]:
 
 def client_notes(row: RowStats, stats: ClientStats) -> Iterator[Note]:
     """Say how many clients never trained, and how many have no score."""
-    runs = [run for run in row.group.ok if run["metrics"].get("untrained_clients")]
+    runs = [run for run in row.group.finished if run["metrics"].get("untrained_clients")]
     if runs:
-        counts = [int(run["metrics"].get("untrained_clients") or 0) for run in row.group.ok]
+        counts = [int(run["metrics"].get("untrained_clients") or 0) for run in row.group.finished]
         yield warning(
             f"{_span(counts)} of the {runs[0]['data']['test_clients']:,} scored clients never "
             "trained, so their own weights are still the initial ones."

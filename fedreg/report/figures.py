@@ -63,7 +63,7 @@ def drawings_of(summary: TaskSummary) -> list[Drawing]:
             loss = _curves(summary, "loss", "rounds")
             found.append(saved("loss", "test loss against rounds", loss))
         found += client_figures.drawings_of(summary)
-        if any(row.group.ok for row in summary.rows):
+        if any(row.group.finished for row in summary.rows):
             found.append(saved("speed", "speed by back end", _speed(summary)))
         found += partition_plot.drawings_of(summary)
     return found
@@ -94,7 +94,8 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         group, style = row.group, look_of(label, labels)
         colour = style["color"]
         dashes = nth(palette.DASHES, group.first["backend"], backends)
-        if seeds := [_points(run, metric, cost) for run in group.ok]:
+        counted = group.finished if group.values(metric) else []
+        if seeds := [_points(run, metric, cost) for run in counted]:
             x, y = np.stack([s[: min(map(len, seeds))] for s in seeds]).T
             every = len(seeds[0]) // 6
             axes.fill_between(
@@ -106,9 +107,7 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
             ends += x.mean(axis=1)[-1:].tolist()
             if len(x) == 1:  # A band needs two evaluations.
                 axes.vlines(x.mean(), y.min(), y.max(), color=colour, alpha=0.3, lw=6)
-        faults += [
-            (_points(run, metric, cost), colour) for run in group.runs if run not in group.ok
-        ]
+        faults += [(_points(run, metric, cost), colour) for run in group.runs if not counted]
         mark = "*" if cost == "seconds" and group.is_contended else ""
         lost = f" ({len(group.ok)}/{group.seeds} ok)" if len(group.ok) < group.seeds else ""
         if lost or label not in legend:

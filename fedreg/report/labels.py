@@ -21,7 +21,7 @@ def heading(task: str, rows: Sequence[SeedGroup]) -> str:
     facts, settings = _common(rows)
     told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
     rest = {key: value for key, value in settings.items() if key not in told}
-    pieces = [*(_worded(fact, rows) for fact in facts.values()), *written(rest)]
+    pieces = [*(_worded(fact, _has_asynchronous(rows)) for fact in facts.values()), *written(rest)]
     return f"{task}: {', '.join(pieces)}" if pieces else task
 
 
@@ -46,11 +46,13 @@ def details(rows: Sequence[SeedGroup]) -> list[str]:
     untold = {key for row in rows for key in _facts(row.first)} - facts.keys()
     untold = {key for key in untold if not _is_told(key, rows)}
     is_merged = len({row.first.get("folder") for row in rows}) > 1
-    found = []
+    found, of_labels, is_any_asynchronous = [], _of_labels(rows), _has_asynchronous(rows)
     for run in (row.first for row in rows):
-        said = _of_label(run["label"], rows) if run["label"] else {"aggregator": None}
+        said = of_labels[run["label"]] if run["label"] else {"aggregator": None}
         own = {k: v for k, v in _settings(run).items() if k not in settings and k not in said}
-        extras = [_worded(text, rows) for key, text in _facts(run).items() if key in untold]
+        extras = [
+            _worded(text, is_any_asynchronous) for key, text in _facts(run).items() if key in untold
+        ]
         extras += [f"from {run['folder']}"] if is_merged else []
         found.append(" ".join([*written(own), *(f"[{text}]" for text in extras)]))
     return found
@@ -58,15 +60,19 @@ def details(rows: Sequence[SeedGroup]) -> list[str]:
 
 def legend(rows: Sequence[SeedGroup]) -> Iterator[str]:
     """Say what each label stands for."""
-    _, settings = _common(rows)
+    (_, settings), of_labels = _common(rows), _of_labels(rows)
     for label, run in {row.first["label"]: row.first for row in rows}.items():
         if label:
-            own = {k: v for k, v in _of_label(label, rows).items() if k not in settings}
+            own = {k: v for k, v in of_labels[label].items() if k not in settings}
             yield f"{label}: {', '.join([run['algorithm'], *written(own)])}."
 
 
-def _of_label(label: str, rows: Sequence[SeedGroup]) -> dict[str, Any]:
-    return _shared([_settings(row.first) for row in rows if row.first["label"] == label])
+def _of_labels(rows: Sequence[SeedGroup]) -> dict[str | None, dict[str, Any]]:
+    """Return, by label, the settings that all of its rows share."""
+    settings: dict[str | None, list[dict[str, Any]]] = {}
+    for row in rows:
+        settings.setdefault(row.first["label"], []).append(_settings(row.first))
+    return {label: _shared(each) for label, each in settings.items()}
 
 
 def partition_of(data: Mapping[str, Any]) -> str:
@@ -83,10 +89,13 @@ def partition_of(data: Mapping[str, Any]) -> str:
     return f"Dirichlet {data['alpha']:g}"
 
 
-def _worded(fact: str, rows: Sequence[SeedGroup]) -> str:
+def _has_asynchronous(rows: Sequence[SeedGroup]) -> bool:
+    return any(is_asynchronous(row.first) for row in rows)
+
+
+def _worded(fact: str, is_asynchronous: bool) -> str:
     """An asynchronous run has so many clients at work, whatever its rounds."""
-    is_any = any(is_asynchronous(row.first) for row in rows)
-    return fact.replace(" a round", " at a time") if is_any else fact
+    return fact.replace(" a round", " at a time") if is_asynchronous else fact
 
 
 def _counted(count: int, noun: str) -> str:

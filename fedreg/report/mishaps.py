@@ -34,23 +34,25 @@ def divergence(label: str, run: RunRecord) -> Iterator[Note]:
 def no_better_than_a_yardstick(row: RowStats) -> Iterator[Note]:
     """Warn of each mean in the table that a model without training reaches too."""
     for name, baseline, better, model in filter(
-        None, (yardstick_of(s, row.group.ok) for s in row.scores)
+        None, (yardstick_of(s, row.group.finished) for s in row.scores)
     ):
         score, constant = (row.group.metric(each).mean for each in (name, baseline))
         if score is None or constant is None:
             continue
         is_worse = score < constant if better == "higher" else score > constant
-        if is_worse or math.isclose(score, constant, rel_tol=1e-6):
+        # A run that has diverged says so itself, and more rounds would make it worse.
+        is_sound = len(row.group.ok) == len(row.group.runs)
+        if is_sound and (is_worse or math.isclose(score, constant, rel_tol=1e-6)):
             rates = " or ".join(_rates(row.group.first))
             advice = f" Try more rounds, or another {rates}." if rates else ""
-            if any(map(_has_blown_up, row.group.ok)):
-                advice = ""  # That has its own warning, and more rounds would make it worse.
             yield warning(f"the {name} doesn't beat {baseline}, the score of {model}.{advice}")
 
 
 def stragglers(row: RowStats) -> Iterator[Note]:
     """Say how many clients missed a deadline."""
-    counters = [run["counters"] for run in row.group.ok if "num_late_clients" in run["counters"]]
+    counters = [
+        run["counters"] for run in row.group.finished if "num_late_clients" in run["counters"]
+    ]
     names = ("num_updates", "num_empty_updates", "num_dropped_updates", "num_absent_clients")
     if called := sum(each[name] for each in counters for name in names):
         late = sum(each["num_late_clients"] for each in counters)
@@ -67,24 +69,8 @@ def _rates(run: RunRecord) -> dict[str, Any]:
     }
 
 
-def _has_blown_up(run: RunRecord) -> bool:
-    metrics = run["metrics"]
-    if constant := metrics.get("baseline_rmse"):
-        rmse = metrics.get("rmse", 0)
-        return rmse is None or rmse > 10 * constant  # It can overflow before the loss does.
-    # The built-in losses start near 1, or near the logarithm of the number of classes.
-    return "accuracy" in metrics and (metrics.get("loss") or 0) > 1000
-
-
 def _mishaps(run: RunRecord) -> Iterator[str]:
     counters = run["counters"]
-    if _has_blown_up(run):
-        advice = ""
-        if counters.get("num_attacker_updates"):
-            advice = " The attack may be the cause."
-        elif rates := _rates(run):
-            advice = f" Try a lower learning rate than {' or '.join(written(rates))}."
-        yield f"has blown up, though its weights are still finite.{advice}"
     if count := counters["num_dropped_updates"]:
         yield f"dropped {count:,} updates that were not finite."
     if count := counters["num_rejected_rounds"]:

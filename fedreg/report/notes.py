@@ -1,5 +1,6 @@
 """Finding what the reader of a table should know about its rows."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.scored_examples import explained
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.notes import Note, each_once, no_guarantee, outside_epsilon, warning
+from fedreg.results.notes import Note, each_once, no_guarantee, warning
 from fedreg.results.record import (
     RunRecord,
     Trial,
@@ -34,19 +35,24 @@ def notes_of(
     groups = [row.group for row in rows]
     runs = [(place, run) for place, group in enumerate(groups) for run in group.runs]
 
+    ran_as = (
+        label for label, g in zip(labels, groups, strict=True) if g.first["status"] != "skipped"
+    )
+    counts = collections.Counter(ran_as)
+
     def named(notes: Iterable[Note]) -> list[Note]:
-        return [_with_names(note, groups, labels) for note in each_once(notes)]
+        return [_with_names(note, groups, labels, counts) for note in each_once(notes)]
 
     def of_runs(find: Callable[[RunRecord], Iterable[Note]]) -> list[Note]:
         return named(note.about(place) for place, run in runs for note in find(run))
 
     notes = [*map(Note, legend(groups))]
-    if any(len(group.ok) > 1 for group in groups):
-        notes.append(Note("Means over the seeds that are ok; ± is the 95% interval."))
+    if any(len(group.finished) > 1 for group in groups):
+        notes.append(Note("Means over all seeds; ± is the 95% interval."))
     notes += of_runs(lambda run: map(Note.parse, run["data"].get("notes", ())))
     notes += of_runs(lambda run: map(Note.parse, run["notes"]))
     notes += [*_weighting(groups), *of_runs(_scoring), *_comparability(groups)]
-    if len({len(g.first["tuning"]["trials"]) if g.first["tuning"] else 0 for g in groups}) > 1:
+    if len({len(g.first["tuning"]["trials"]) for g in groups if g.first["tuning"]}) > 1:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
     notes += of_runs(_cut_off)
     notes += named(note.about(n) for n, row in enumerate(rows) for note in mishaps.stragglers(row))
@@ -56,7 +62,7 @@ def notes_of(
         for place, (row, stats) in enumerate(zip(rows, clients, strict=True))
         for note in client_notes(row, stats)
     )
-    notes += [*of_runs(_coverage), *of_runs(_privacy), *of_runs(_pooled)]
+    notes += [*of_runs(_coverage), *of_runs(_privacy)]
     notes += named(
         note.about(place)
         for place, row in enumerate(rows)
@@ -73,19 +79,23 @@ def notes_of(
     return each_once([*notes, *_agreement(rows)])
 
 
-def _with_names(note: Note, groups: Sequence[SeedGroup], labels: Sequence[str]) -> Note:
-    """Put its rows' labels before a note, unless it is about every row that wasn't skipped."""
-    others = {
-        labels[place]
-        for place, group in enumerate(groups)
-        if not note.concerns(place) and group.first["status"] != "skipped"
-    }
-    if not others:
+def _with_names(
+    note: Note, groups: Sequence[SeedGroup], labels: Sequence[str], counts: Mapping[str, int]
+) -> Note:
+    """Put its rows' labels before a note, unless it is about every row that wasn't skipped.
+
+    `counts` says how many of those rows have each label.
+    """
+    if note.rows is None:
+        return note
+    places = sorted(note.rows)
+    own = collections.Counter(labels[n] for n in places if groups[n].first["status"] != "skipped")
+    if len(own) == len(counts) and own == counts:
         return note
     names = (
-        f"{label} on {group.first['backend']}" if label in others else label
-        for place, (label, group) in enumerate(zip(labels, groups, strict=True))
-        if note.concerns(place)
+        labels[n]
+        + (f" on {groups[n].first['backend']}" if own[labels[n]] < counts[labels[n]] else "")
+        for n in places
     )
     return replace(note, text=f"{_listed(names)}: {note.text}")
 
@@ -116,6 +126,8 @@ def _rule(run: RunRecord) -> str:
 def _scoring(run: RunRecord) -> Iterator[Note]:
     if run["status"] != "ok":
         return
+    if run["counters"].get("num_attacker_updates") and run.get("clients_file"):
+        yield Note("Scores by client, and those beside a personal model, leave the attackers out.")
     if run["scores"] and run["data"]["test_examples"] and run["scores"][0] not in run["metrics"]:
         yield warning(f"{run['scores'][0]} is undefined for these test rows, so there is no score.")
     rule, count = run["scoring"]["score"], len(run["history"])
@@ -208,21 +220,32 @@ def _coverage(run: RunRecord) -> Iterator[Note]:
 
 def _privacy(run: RunRecord) -> Iterator[Note]:
     privacy = run["privacy"]
-    if privacy and run["tuning"]:
-        yield warning("epsilon doesn't count what tuning reveals.")
     if not privacy or "epsilon" not in run["metrics"]:
         return
-    epsilon = run["metrics"]["epsilon"]
+    if pooled := "; ".join(run.get("pooled", ())):
+        yield no_guarantee(privacy.get("void", f"all clients' rows went into {pooled}"))
+        return
     if "void" in privacy:
         yield no_guarantee(privacy["void"])
         return
-    if epsilon is None:
+    name = "global_epsilon" if "global_epsilon" in run["metrics"] else "epsilon"
+    if "untrained_clients" in run["metrics"]:
+        yield Note(
+            "A client's own model learns from its rows without noise, so its score has no "
+            "epsilon. Only the server's weights have one, and so does any global score."
+        )
+    if (epsilon := run["metrics"][name]) is None:
         yield warning("no noise is added, so there is no privacy guarantee.")
         return
     yield Note(
-        f"epsilon is for one client ({privacy['neighbours']}) at delta {privacy['delta']:g}, by "
-        f"the {privacy['accountant'].upper()} accountant."
+        f"{name} is for all rows of any one training client ({privacy['neighbours']}), against "
+        f"whoever sees the server's weights, at delta {privacy['delta']:g}, by the "
+        f"{privacy['accountant'].upper()} accountant."
     )
+    if not privacy.get("is_secret"):
+        yield Note("The noise follows from the seed, so it simulates privacy, and protects no one.")
+    if "pooled" not in run:
+        yield Note("These results don't record whether the clients' rows were scaled together.")
     if "target_epsilon" in privacy:
         target, noise = privacy["target_epsilon"], privacy["noise_multiplier"]
         yield Note(f"target_epsilon={target:g} takes noise_multiplier={noise:g}.")
@@ -230,18 +253,6 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     if privacy["delta"] * run["data"]["clients"] >= 1:
         yield warning("a delta of one over the number of clients, or more, protects nobody.")
-
-
-def _pooled(run: RunRecord) -> Iterator[Note]:
-    if not run["privacy"] or "void" in run["privacy"] or run["status"] != "ok":
-        return
-    if "pooled" not in run:
-        yield Note(
-            "These results don't record what was computed from all clients' data, such as a "
-            "table's scaling. Epsilon covers none of that."
-        )
-    elif run["pooled"]:
-        yield outside_epsilon(run["pooled"])
 
 
 def _budget(label: str, run: RunRecord) -> Iterator[Note]:

@@ -1,6 +1,7 @@
 """The picture of a partition: each client's size, and its shares of the labels."""
 
 import contextlib
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,10 +23,12 @@ NAMES = ("partition", "partition-2", "partition-3", "partition-4")
 """A task's first few partitions are drawn."""
 
 
-def save(spread: SavedSpread, title: str, path: Path) -> None:
-    """Save the picture of `fedreg data`."""
+def drawn(spread: SavedSpread, title: str, suffix: str) -> bytes:
+    """Return the picture of `fedreg data`, in the format of a file's suffix."""
+    content = io.BytesIO()
     with palette.style():
-        _figure(spread, title, 8).savefig(path)
+        _figure(spread, title, 8).savefig(content, format=suffix[1:].lower())
+    return content.getvalue()
 
 
 def drawings_of(summary: TaskSummary) -> Iterator[Drawing]:

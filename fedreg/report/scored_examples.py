@@ -12,7 +12,7 @@ DAGGER = "\N{DAGGER}"
 
 def examples_of(groups: Sequence[SeedGroup]) -> list[Hashable]:
     """Return a key for each row, which two rows share if they have the same scored examples."""
-    runs = [(group.ok or group.runs)[0] for group in groups]
+    runs = [(group.finished or group.runs)[0] for group in groups]
     partial = [run["metrics"] for run in runs if "scored_examples" in run["metrics"]]
     has_checksums = all("scored_checksum" in metrics for metrics in partial)
     keys = [(run["data"].get("source_sha256"), _selection(run, has_checksums)) for run in runs]
@@ -44,7 +44,7 @@ def marks_of(groups: Sequence[SeedGroup]) -> list[str]:
     keys = {
         place: key
         for place, (group, key) in enumerate(zip(groups, examples_of(groups), strict=True))
-        if group.ok and group.first["data"]["test_examples"]
+        if group.finished and group.first["data"]["test_examples"]
     }
     marks = {key: f"{DAGGER}{n}" for n, key in enumerate(dict.fromkeys(keys.values()), 1)}
     return [marks[keys[p]] if p in keys and len(marks) > 1 else "" for p in range(len(groups))]
@@ -52,7 +52,7 @@ def marks_of(groups: Sequence[SeedGroup]) -> list[str]:
 
 def explained(groups: Sequence[SeedGroup], marks: Sequence[str]) -> Iterator[Note]:
     """Yield a warning for each marked row, which says what its mark stands for."""
-    runs = {place: groups[place].ok[0] for place, mark in enumerate(marks) if mark}
+    runs = {place: groups[place].finished[0] for place, mark in enumerate(marks) if mark}
     # The data's hash also covers the training rows, and how the features were read and scaled.
     has_other_data = len({run["data"]["source_sha256"] for run in runs.values()}) > 1
     cause = "different examples, or with other data," if has_other_data else "different examples"

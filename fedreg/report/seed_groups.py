@@ -1,6 +1,7 @@
 """Grouping the runs that differ only in their seed, and estimating a mean over them."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,17 +51,31 @@ class SeedGroup:
         """How many runs it should have. A study that was cut off has fewer."""
         return self.first["seeds"]
 
+    @property
+    def finished(self) -> list[RunRecord]:
+        """The runs that came to their end, diverged or not."""
+        return [run for run in self.runs if run["status"] in scoring.FINISHED]
+
+    def values(self, name: str) -> dict[int, float]:
+        """Return a metric by seed, at the evaluations that count, or nothing if any run lacks it.
+
+        A mean without the seeds that went wrong would flatter.
+        """
+        found = {run["seed"]: scoring.value(run, name) for run in self.finished}
+        known = {seed: value for seed, value in found.items() if value is not None}
+        return known if len(known) == len(self.runs) else {}
+
     def metric(self, name: str) -> Estimate:
-        """Return a metric of the runs that are ok, at the evaluations that count."""
-        return estimate(scoring.value(run, name) for run in self.ok)
+        """Return the mean of `values`."""
+        return estimate(self.values(name).values())
 
     def timing(self, name: Literal["round_ms", "compile_s"]) -> Estimate:
-        """Return a time of the runs that are ok."""
-        return estimate(run["timing"][name] for run in self.ok)
+        """Return a time of the finished runs."""
+        return estimate(run["timing"][name] for run in self.finished)
 
     @property
     def is_contended(self) -> bool:
-        return any(run["timing"]["contended"] for run in self.ok)
+        return any(run["timing"]["contended"] for run in self.finished)
 
 
 def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[SeedGroup]]:
@@ -76,4 +91,27 @@ def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[Seed
         setting = setting_of(run)
         table = run["task"], own.get(setting) or firsts.get(run["task"], "")
         groups.setdefault(table, {}).setdefault((setting, run.get("folder", "")), []).append(run)
-    return {table: [SeedGroup(each) for each in rows.values()] for table, rows in groups.items()}
+    tables: dict[tuple[str, str], list[SeedGroup]] = {}
+    for (task, metric), rows in groups.items():
+        # A model's own loss is another quantity than the usual one.
+        losses = {run.get("own_loss") for each in rows.values() for run in each if run["metrics"]}
+        for each in rows.values():
+            loss = next(filter(None, (run.get("own_loss") for run in each)), None)
+            if loss and len(losses) > 1:
+                each = [_with_loss_named(run, f"loss of {loss}") for run in each]
+            name = next((run["scores"][0] for run in each if run["scores"]), metric)
+            tables.setdefault((task, name), []).append(SeedGroup(each))
+    return tables
+
+
+def _with_loss_named(run: RunRecord, name: str) -> RunRecord:
+    def renamed(key: str) -> str:
+        return re.sub(
+            "^(global_)?loss(?=$|_by_client|_worst_tenth)", lambda m: (m[1] or "") + name, key
+        )
+
+    metrics, *history = (
+        {renamed(key): value for key, value in row.items()}
+        for row in (run["metrics"], *run["history"])
+    )
+    return {**run, "metrics": metrics, "history": history, "scores": [*map(renamed, run["scores"])]}

@@ -30,11 +30,11 @@ class TaskSummary:
     stem: str
     """What the names of its figures start with. It has the metric if the task has several."""
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return [f"{n} {d}".strip() for n, d in zip(self.names, self.details, strict=True)]
 
-    @property
+    @cached_property
     def marked_labels(self) -> list[str]:
         """The labels as a table or a figure shows them, with any dagger."""
         pairs = zip(self.labels, self.rows, strict=True)
@@ -50,7 +50,24 @@ class TaskSummary:
         """Whether any row has a simulated time."""
         return any(row.simulated_s.n for row in self.rows)
 
-    @property
+    @cached_property
+    def epsilons(self) -> list[str]:
+        """The names of those that any row has."""
+        names = ("epsilon", "global_epsilon")
+        return [name for name in names if any(row.epsilon(name) is not None for row in self.rows)]
+
+    @cached_property
+    def has_unequal_updates(self) -> bool:
+        """Whether the rows' numbers of updates differ by more than a twentieth."""
+        counts = [row.updates for row in self.rows if row.updates is not None]
+        return max(counts, default=0) > 1.05 * min(counts, default=0)
+
+    @cached_property
+    def has_frozen(self) -> bool:
+        """Whether any row's model has frozen weights."""
+        return any(row.frozen_bytes for row in self.rows)
+
+    @cached_property
     def score_name(self) -> str:
         """The main metric, and which evaluations count if that isn't the last."""
         name = self.rows[0].scores[0]

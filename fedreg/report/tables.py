@@ -24,7 +24,15 @@ TEXT_COLUMNS = (
     "against",
     "whose back end",
 )
-COST_COLUMNS = ("ms/round", "compile s", "up/round", "down/round", "simulated s", "device")
+COST_COLUMNS = (
+    "ms/round",
+    "compile s",
+    "up/round",
+    "down/round",
+    "down once",
+    "simulated s",
+    "device",
+)
 DRIFT = (
     "In a model with ReLU a tiny rounding error grows from round to round. A large difference is "
     "no fault there, so compare the scores."
@@ -123,15 +131,19 @@ def _table(
 
 def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     group, mark = row.group, _mark(row)
-    is_private = any(each.group.first["privacy"] for each in summary.rows)
+    beside = {name: _beside(name, group.metric(name).mean) for name in summary.metrics[1:]}
+    # A row without a mean says why.
+    status = next((run["status"] for run in group.runs if run["status"] != "ok"), MISSING)
     yield {
-        summary.score_name: _score(row.score) if group.ok else group.first["status"],
-        **{name: _beside(name, group.metric(name).mean) for name in summary.metrics[1:]},
-        **({"epsilon": _epsilon(row.epsilon)} if is_private else {}),
+        summary.score_name: _score(row.score) if row.score.n else status,
+        **beside,
+        **{name: _epsilon(row.epsilon(name)) for name in summary.epsilons},
+        **({"updates": _number(row.updates, ",.0f")} if summary.has_unequal_updates else {}),
         "ms/round": _number(group.timing("round_ms").mean, ",.1f") + mark,
         "compile s": _number(group.timing("compile_s").mean, ".1f") + mark,
         "up/round": _size(row.a_round("bytes_up")),
         "down/round": _size(row.a_round("bytes_down")),
+        **({"down once": _size(row.frozen_bytes)} if summary.has_frozen else {}),
         **(
             {"simulated s": _duration(row.simulated_s._replace(interval=None))}
             if summary.has_clock
@@ -205,7 +217,7 @@ def _named_clients(summary: TaskSummary) -> Iterator[Table]:
 
 
 def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
-    stats = summary.clients[summary.rows.index(row)]
+    stats = summary.clients[row.place]
     if (changes := stats.changes) and row.baseline is not None and not stats.is_named:
         counts = {"gained": changes.gained, "same": changes.same, "lost": changes.lost}
         yield {

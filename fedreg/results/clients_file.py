@@ -33,7 +33,7 @@ def dump(figures: Figures) -> bytes:
 
 
 def scores_in(run: RunRecord, metric: str) -> dict[str, ClientScore]:
-    """Return one metric by client, or nothing if the run has no readable file with it."""
+    """Return one metric by honest client, or nothing if the run has no such readable file."""
     if (path := file_of(run, CLIENTS)) is None:
         return {}
     try:
@@ -43,6 +43,7 @@ def scores_in(run: RunRecord, metric: str) -> dict[str, ClientScore]:
                     int(row["test_examples"]), float(row[metric]) if row[metric] else None
                 )
                 for row in csv.DictReader(file)
+                if row.get("attacker") != "1"
             }
     except (OSError, ValueError, KeyError, TypeError, csv.Error):
         return {}

@@ -40,23 +40,19 @@ def warning(text: str) -> Note:
     return Note(text, "warning")
 
 
-def outside_epsilon(pooled: Iterable[str]) -> Note:
-    """Return the warning that an epsilon needs if something was computed from all clients."""
-    return warning(
-        f"epsilon doesn't cover what was computed from all clients' data: {'; '.join(pooled)}."
-    )
-
-
 def no_guarantee(reason: str) -> Note:
     """Return the warning of a run that adds noise, but has no epsilon."""
-    return warning(f"{reason}, so epsilon doesn't hold, and there is no privacy guarantee.")
+    return warning(f"{reason}, so there is no epsilon, and no privacy guarantee.")
 
 
 def each_once(notes: Iterable[Note]) -> list[Note]:
     """Join the notes that say the same into one, which is about all of their rows."""
-    joined: dict[str, Note] = {}
+    alike: dict[str, list[Note]] = {}
     for note in notes:
-        rows = joined.get(str(note), note).rows
-        both = None if rows is None or note.rows is None else rows | note.rows
-        joined[str(note)] = replace(note, rows=both)
-    return list(joined.values())
+        alike.setdefault(str(note), []).append(note)
+
+    def joined(same: list[Note]) -> Note:
+        rows = [note.rows for note in same if note.rows is not None]
+        return replace(same[-1], rows=frozenset().union(*rows) if len(rows) == len(same) else None)
+
+    return list(map(joined, alike.values()))

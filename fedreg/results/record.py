@@ -109,6 +109,8 @@ class PrivacyTerms(TypedDict):
     target_epsilon: NotRequired[float]
     noise_multiplier: NotRequired[float]
     """The one that `target_epsilon` took."""
+    is_secret: NotRequired[bool]
+    """Whether the noise and the cohorts came from the user's secret, and not from a seed."""
     void: NotRequired[str]
     """Why the run has no guarantee, whatever its noise."""
 
@@ -149,6 +151,8 @@ class RunRecord(TypedDict):
     tuning: Tuning | None
     weighted: bool | None
     smooth: NotRequired[bool]
+    own_loss: NotRequired[str | None]
+    """The class that defines the model's loss, unless that is the usual one."""
     asynchronous: NotRequired[bool]
     data: DataSummary
     rounds: int
@@ -163,7 +167,7 @@ class RunRecord(TypedDict):
     timing: Timing
     privacy: PrivacyTerms | None
     pooled: NotRequired[list[str]]
-    """What was computed from all clients' data, outside any epsilon, and how to avoid each."""
+    """What was computed from all clients' data, which voids any epsilon, and how to avoid each."""
     notes: list[str]
     started: str | None
     machine: Machine
@@ -202,6 +206,7 @@ class Outcome(TypedDict, total=False):
     weights: str | None
     picture: str | None
     clients_file: str | None
+    own_loss: str | None
 
 
 def option_of(run: RunRecord, role: str, name: str) -> Any:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from fedreg.errors import InputError, suggest
 from fedreg.results.record import RunRecord, Scoring, is_key_for, written
 
+FINISHED = ("ok", "diverged")
+"""A run with such a status has its metrics, and counts in every mean."""
 COSTS = ("rounds", "seconds", "bytes", "bytes_up", "bytes_down", "simulated_s")
 """What a run spends. Only one with `devices` has the last."""
 
@@ -30,7 +32,7 @@ YARDSTICKS = (
         "accuracy",
         "baseline_accuracy",
         "higher",
-        "always predicting the most common training class",
+        "always predicting the most common training class (a client's own, for a personal model)",
     ),
     Yardstick("perplexity", "bigram_perplexity", "lower", _BIGRAM),
     Yardstick("rmse", "baseline_rmse", "lower", "always predicting the mean training label"),
@@ -45,11 +47,26 @@ def yardstick_of(score: str, runs: Iterable[RunRecord]) -> Yardstick | None:
 
 def scored(run: RunRecord) -> RunRecord:
     """Return a record with the `score` and `reached` that its `scoring` gives."""
-    if run["status"] != "ok" or not run["scores"]:
+    if run["status"] not in FINISHED or not run["scores"]:
         return run
+    if run["status"] == "ok" and (sign := _sign_of_blowing_up(run["metrics"])):
+        is_attacked = run["counters"].get("num_attacker_updates")
+        advice = "The attack may be the cause." if is_attacked else "Try a lower learning rate."
+        run = {**run, "status": "diverged", "error": f"It has blown up: {sign}. {advice}"}
     spent = reached(run)
     kept = spent and {k: v for k, v in spent.items() if k not in ("bytes_up", "bytes_down")}
     return {**run, "score": value(run, run["scores"][0]), "reached": kept}
+
+
+def _sign_of_blowing_up(metrics: Mapping[str, Any]) -> str | None:
+    """Return what shows that a run has diverged, though its weights are still finite."""
+    if constant := metrics.get("baseline_rmse"):
+        rmse = metrics.get("rmse", 0)  # It can overflow before the loss does.
+        is_far = rmse is None or rmse > 10 * constant
+        return "its rmse is over ten times that of a constant" if is_far else None
+    # The built-in losses start near the logarithm of the number of classes.
+    loss = metrics.get("loss") or 0
+    return f"its loss is {loss:.3g}" if "accuracy" in metrics and loss > 1000 else None
 
 
 def require_reachable(
@@ -91,6 +108,15 @@ def value(run: RunRecord, metric: str) -> float | None:
     """Return a metric, over the evaluations that count for the run's score."""
     values = [row.get(metric) for row in _counted(run)]
     return None if not values or None in values else statistics.fmean(values)  # type: ignore[arg-type]
+
+
+def epsilon_of(run: RunRecord, name: str = "epsilon") -> float | None:
+    """Return a private run's epsilon. An older record may hold one that something pooled voids."""
+    if not run["privacy"] or name not in run["metrics"]:
+        return None
+    is_personal = name == "epsilon" and "untrained_clients" in run["metrics"]
+    spent = run["metrics"][name]
+    return math.inf if spent is None or run.get("pooled") or is_personal else spent
 
 
 def costs(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -111,8 +111,7 @@ class AsynchronousRounds:
         events.streams.turn = len(events.calls)
         call = selection.sampled(state, events.streams, round, count, now, busy)
         events.calls.append(call)
-        # Without devices, all clients are equally fast, and the unit of time is an example.
-        seconds = call.seconds if clock.is_running else self._planner.examples_of_each(call.clients)
+        seconds = call.seconds if clock.is_running else np.ones(len(call.clients))
         for place, client in enumerate(call.clients.tolist()):
             due = later(events.now, call.poll.seconds + clock.wait(seconds[place : place + 1]))
             is_late, answers = bool(call.is_late[place]), bool(call.answers[place])

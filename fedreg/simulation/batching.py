@@ -1,16 +1,36 @@
 """Cutting a client's examples into the batches of a phase. Only the client's size matters."""
 
 import math
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.plan import PhaseShape
 from fedreg.protocol import Phase
 
-FEWEST_FOR_BATCH_NORM = 4
+FEWEST_FOR_STATISTICS = 4
+"""The variance of fewer rows can be near 0, and one step on them can undo many rounds."""
+
+
+class Batching(NamedTuple):
+    """How a run cuts its clients' rows into batches."""
+
+    shuffle: bool = True
+    drop_last: bool = False
+    fewest: int = 1
+    """An epoch's last batch is left out if it is short, and has fewer rows than this."""
+    widest: int | None = None
+    """The most rows in a batch, whatever a phase asks for."""
+
+    def width(self, phase: Phase, largest: int) -> int:
+        """Return the rows of a full batch, if the largest client has so many."""
+        return min(phase.batch_size or largest, self.widest or largest, largest)
+
+    def batches(self, size: int, width: int) -> int:
+        """Return the number of batches in one pass over so many rows."""
+        full, rest = divmod(size, width)
+        return full + (rest >= self.fewest and not (self.drop_last and full))
 
 
 class Layout(NamedTuple):
@@ -26,15 +46,11 @@ class Layout(NamedTuple):
     """The real examples in each step."""
 
 
-def count_steps(phase: Phase, size: int, width: int, drop_last: bool) -> tuple[int, int]:
+def count_steps(phase: Phase, size: int, width: int, batching: Batching) -> tuple[int, int]:
     """Return a client's steps in one epoch of a phase, and in all of it, without laying any out."""
-    batches = _batches(size, width, drop_last)
+    batches = batching.batches(size, width)
     batches = batches if phase.select is None else len(phase.select(batches))
     return batches, _steps(phase, batches)
-
-
-def _batches(size: int, width: int, drop_last: bool) -> int:
-    return size // width if drop_last and size > width else -(-size // width)
 
 
 def _steps(phase: Phase, batches: int) -> int:
@@ -42,9 +58,9 @@ def _steps(phase: Phase, batches: int) -> int:
     return min(int(cap) for cap in caps if cap is not None) if batches else 0
 
 
-def lay_out(phase: Phase, size: int, width: int, drop_last: bool) -> Layout:
+def lay_out(phase: Phase, size: int, width: int, batching: Batching) -> Layout:
     """Return the layout of `phase` for a client of `size` examples, in batches of `width`."""
-    starts = width * np.arange(_batches(size, width, drop_last))
+    starts = width * np.arange(batching.batches(size, width))
     chosen = None
     if phase.select is not None:
         starts = starts[np.asarray(phase.select(len(starts)), np.int64)]
@@ -61,12 +77,22 @@ def lay_out(phase: Phase, size: int, width: int, drop_last: bool) -> Layout:
     return Layout(chosen, math.ceil(steps / batches), places, sizes)
 
 
-def tiny_batch_notes(shapes: Sequence[PhaseShape], drop_last: bool) -> Iterator[str]:
-    """Warn a model with batch norm of batches whose variance can be near 0."""
-    sizes = (size for shape in shapes for size in shape.batch_sizes)
-    if min(sizes, default=FEWEST_FOR_BATCH_NORM) < FEWEST_FOR_BATCH_NORM:
-        remedy = "" if drop_last else " Set drop_last=true to leave out short last batches."
-        yield (
-            f"Warning: some batches have fewer than {FEWEST_FOR_BATCH_NORM} rows. With batch norm, "
-            f"one such step can undo many rounds of training.{remedy}"
-        )
+def pooled_layout(
+    phase: Phase, sizes: NDArray[Any], cohort: int, batching: Batching
+) -> tuple[int, Layout]:
+    """Return the width and layout in which one client sees as many examples as a cohort would.
+
+    That client holds the rows of a federation whose clients have these `sizes`.
+    """
+    total, width = int(sizes.sum()), batching.width(phase, int(sizes.max()))
+    distinct, counts = np.unique(sizes, return_counts=True)
+    seen = [lay_out(phase, int(size), width, batching).sizes.sum() for size in distinct]
+    wanted = round(cohort * np.average(seen, weights=counts))
+    width = batching.width(phase, total if phase.batch_size else round(cohort * sizes.mean()))
+    batches, _ = count_steps(phase, total, width, batching)
+    one_epoch = lay_out(replace(phase, epochs=1, steps=None), total, width, batching).sizes.sum()
+    steps = batches * math.ceil(wanted / max(1, one_epoch))
+    whole = lay_out(replace(phase, epochs=None, steps=max(1, steps)), total, width, batching)
+    taken = np.diff(np.minimum(np.cumsum(whole.sizes), wanted), prepend=0).astype(np.int32)
+    taken = taken[taken >= min(batching.fewest, width)]
+    return width, whole._replace(places=whole.places[: len(taken)], sizes=taken)

@@ -5,7 +5,7 @@ Most of this needs no framework, so the harness calls it to find bad input befor
 
 import functools
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import Clients, FederatedData, federate
 from fedreg.data.initial_weights import replace_weights
 from fedreg.data.labels import some
-from fedreg.engine.backend import Backend, Engine
+from fedreg.engine.backend import Backend, Engine, largest
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.eager import EagerEngine
 from fedreg.engine.program.builds import Builds
@@ -30,7 +30,9 @@ from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tenso
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
-from fedreg.simulation.planner import Planner
+from fedreg.simulation import inference
+from fedreg.simulation.batching import FEWEST_FOR_STATISTICS, Batching
+from fedreg.simulation.planner import Federation, Planner
 from fedreg.simulation.sharing import SharedPrograms, run_time_options
 from fedreg.simulation.unwatched import for_setting_up
 from fedreg.simulation.weight_kinds import with_options
@@ -69,7 +71,7 @@ def clients_of(
 
 
 def cohort_size(options: RunOptions, population: int) -> int:
-    """Return the expected number of clients a round."""
+    """Return the expected number of clients a round, in a federation of so many."""
     if options.clients_per_round == "all":
         return population
     if options.clients_per_round > population:
@@ -78,6 +80,26 @@ def cohort_size(options: RunOptions, population: int) -> int:
             "clients. Lower it, or set clients_per_round=all."
         )
     return options.clients_per_round
+
+
+def context_of(
+    backend: Backend, model: Model, kinds: Mapping[str, Kind], data: DataSpec, population: int
+) -> Context:
+    """Return what a model may know, in training and in prediction. A run adds its own facts."""
+    return Context(
+        xp=backend.xp,
+        device=backend.device,
+        round=backend.put(np.int32(0)),
+        population=population,
+        cohort_size=population,
+        data=data,
+        model=model,
+        kinds=kinds,
+        grad=backend.grad,
+        staleness=backend.put(np.float32(0)),
+        largest=functools.partial(largest, backend),
+        while_loop=backend.while_loop,
+    )
 
 
 def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, blame: Blame) -> Parts:
@@ -102,9 +124,17 @@ class Start(NamedTuple):
 
 
 def initial_weights(
-    model: Model, blame: Blame, data: DataSpec, options: RunOptions, seed: int
+    model: Model,
+    blame: Blame,
+    data: DataSpec,
+    options: RunOptions,
+    seed: int,
+    remade: Callable[[int], Model] | None = None,
 ) -> Start:
-    """Draw the weights, and apply the options `local`, `frozen` and `init`."""
+    """Draw the weights, and apply the options `local`, `frozen` and `init`.
+
+    `remade` gives the model of another seed, if it draws its weights when it is made.
+    """
     weights, kinds, notes = {}, {}, list[str]()
     with blame("model", "init"):
         for name, value in model.init(data, Streams(seed).at(Purpose.WEIGHTS)).items():
@@ -121,10 +151,21 @@ def initial_weights(
     if options.init is not None:
         weights, lacked = replace_weights(weights, options.init, model.weight_aliases())
         if lacked := [name for name in lacked if not kinds[name].startswith("local")]:
-            is_stuck = any(kinds[name] == "frozen" for name in lacked)
+            frozen = [name for name in lacked if kinds[name] == "frozen"]
+            drawn = [name for name in frozen if model.kind(name) != "frozen"]
+            if frozen and not drawn:  # The model may well bring pretrained ones.
+                with blame("model", "init"):
+                    other = remade(seed + 1) if remade else model
+                    again = other.init(data, Streams(seed + 1).at(Purpose.WEIGHTS))
+                drawn = [n for n in frozen if not np.array_equal(again[n], weights[n])]
+            if drawn:
+                raise InputError(
+                    f"init lacks {some(drawn, longest=None, most=20)}, which would stay frozen at "
+                    "random values. Add them to init, or let them train."
+                )
             notes.append(
-                f"{'Warning: ' if is_stuck else ''}init lacks these weights, which start as the "
-                f"model makes them: {some(lacked, longest=None, most=20)}."
+                "init lacks these weights, which start as the model makes them: "
+                f"{some(lacked, longest=None, most=20)}."
             )
     return Start(weights, kinds, notes)
 
@@ -135,6 +176,12 @@ class CompiledRound(NamedTuple):
     program: Program
     planner: Planner
     engine: Engine
+
+    @property
+    def scoring_width(self) -> int:
+        """The most rows to score at once."""
+        trained = max((shape.width for shape in self.planner.shapes), default=1)
+        return inference.scoring_width(self.program.ctx.data, trained)
 
     def compile(
         self, purpose: str, name: str, function: Callable[..., Tree], arguments: Tree
@@ -153,6 +200,7 @@ class RoundBuilder:
     weights: Tensors
     seed: int
     shared: SharedPrograms | None
+    noise_seed: int
 
     def build(
         self,
@@ -163,10 +211,13 @@ class RoundBuilder:
         cohorts: Sequence[NDArray[Any]],
         scores: bool = False,
         in_flight: int = 0,
+        federation: Federation | None = None,
+        widest: int | None = None,
     ) -> CompiledRound:
         """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones.
 
         A round that `scores` leaves out no row. Asynchronous ones have clients `in_flight`.
+        `federation` is as in `Planner`, and `widest` as in `Batching`.
         """
         backend, weights, options = self.backend, self.weights, self.config.run
         with parts.blame("model", "tables"):
@@ -185,9 +236,16 @@ class RoundBuilder:
         framework = for_setting_up(backend, options)
         with backend.eagerly():
             program = Program(framework, ctx, parts, weights, tables, options.padding, builds)
-        drop_last = options.drop_last and not scores
+        batching = Batching(options.shuffle, widest=widest)
+        if not scores:
+            # A statistic that is a single number is a counter, which no small batch harms.
+            statistics = ctx.select(weights, "statistic", "local-statistic").values()
+            fewest = FEWEST_FOR_STATISTICS if any(map(np.ndim, statistics)) else 1
+            batching = batching._replace(drop_last=options.drop_last, fewest=fewest)
         with parts.blame("client_update", "phases"):
-            planner = Planner(program, data, own_rows, seed, options.shuffle, drop_last)
+            planner = Planner(program, data, own_rows, seed, batching, self.noise_seed, federation)
+        if options.mode != "federated":
+            program.bytes_up = program.bytes_down = 0
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         program.in_flight = in_flight
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedreg.data.clients import Clients
 from fedreg.protocol import Model
+from fedreg.protocol.method_typos import mentions
 from fedreg.protocol.model import LOSS_WEIGHT
 from fedreg.registry.code_hashes import is_fedregs
 
@@ -22,11 +23,11 @@ def balanced(clients: Clients, classes: int) -> Clients:
     return replace(clients, columns={**clients.columns, LOSS_WEIGHT: factors})
 
 
-def bypass_notes(model: Model) -> list[str]:
-    """Warn of a plugin's method that may leave the factors out."""
-    return [
-        f"Warning: the model has its own {name}, so class_weight has an effect only if that calls "
-        "Model.measure for its loss."
-        for name in ("forward", "gradients", "measure")
-        if not is_fedregs(getattr(model, name))
-    ]
+def obstacle(model: Model) -> str | None:
+    """Return which method of a plugin's would leave the factors out, if any would."""
+    usual = ("forward", "gradients", "measure")
+    for name in usual:
+        method = getattr(model, name)
+        if not is_fedregs(method) and not mentions(method, *usual):
+            return f"The model's own {name} never calls Model.measure, which applies class_weight."
+    return None

@@ -63,7 +63,7 @@ def scores_of(
     if scorer and measured.samples is not None:
         scores |= sample_scores(scorer, measured.samples)
     if accountant:
-        scores["epsilon"] = accountant.spent(counters)
+        scores |= accountant.scores(counters)
     return scores
 
 
@@ -87,16 +87,21 @@ class Evaluator:
         config: RunConfig,
         data: FederatedData,
         blame: Blame,
+        beside_personal: bool = False,
     ) -> None:
+        """A run `beside_personal` ones is scored as they are, though with its global model."""
         self._builder, self._training, self._config = builder, training, config
         self._data, self._blame = data, blame
         # Whatever the precision of training, all runs are scored in the same.
         self._ctx = replace(training.program.ctx, precision="float32")
         self._metrics = PredictionMetrics(config, data.spec, blame)
-        pads = training.program.allows_padding
-        self._inference = Inference(
-            self._ctx, blame, functools.partial(training.compile, "scoring"), pads
-        )
+        compile = functools.partial(training.compile, "scoring")
+        pads, self._widest = training.program.allows_padding, training.scoring_width
+        self._inference = Inference(self._ctx, blame, compile, pads, self._widest)
+        self._is_personal = config.scored_model == "personal"
+        is_own = data.tested == "training clients" and data.test and data.test.ids is not None
+        self._is_by_client = bool(is_own) and (self._is_personal or beside_personal)
+        self._has_attackers = bool(is_own and training.planner.attackers.any())
         self._coverage: dict[str, float] | None = None
 
     @functools.cached_property
@@ -115,6 +120,26 @@ class Evaluator:
         tested = dict.fromkeys(() if test is None or test.ids is None else test.ids.tolist(), other)
         return tested | {id: place for place, id in enumerate(train.ids.tolist())}
 
+    @functools.cached_property
+    def _is_honest(self) -> NDArray[Any]:
+        """For each test client. An attacker's own model is one that it has poisoned itself."""
+        test, attackers = self._data.test, self._training.planner.attackers
+        assert test is not None
+        if not self._has_attackers:
+            return np.ones(len(test), bool)
+        owners = np.array([self.owners[id] for id, _ in test.rows_by_id()])
+        return np.asarray((owners == FRESH) | ~attackers[owners])
+
+    @functools.cached_property
+    def _constant_scores(self) -> dict[str, float]:
+        """A personal model is held against its own client's commonest class, or mean label."""
+        test = self._data.test
+        assert test is not None
+        if not (self._is_personal or (self._is_by_client and self._has_attackers)):
+            return {}
+        owners = [self.owners[id] if self._is_personal else FRESH for id, _ in test.rows_by_id()]
+        return scored_rows.constant_scores(self._data, self._is_honest, owners)
+
     def measure(self, state: State, better: Mapping[str, str], is_thorough: bool) -> Measurement:
         """Score a state. If thorough, add fedreg's usual metrics, and each client's figures."""
         test, model = self._data.test, self._ctx.model
@@ -123,20 +148,22 @@ class Evaluator:
         wants_usual = is_thorough and self._metrics.has_usual and size <= MOST_UNASKED
         wants_usual = wants_usual and np.ndim(test.columns.get("y", 0)) == 1
         predicts = bool(self._config.scored_model) and (self._metrics.is_chosen or wants_usual)
-        is_personal = self._config.scored_model == "personal"
-        score = self._score_personal if is_personal else self._score_global
+        score = self._score_personal if self._is_personal else self._score_global
         names, summaries, predictions = score(state, predicts)
-        metrics = by_example(model, names, summaries)
-        computed, each = self._metrics.of(test, predictions, metrics.keys(), is_thorough)
+        counts = self._is_honest if self._is_by_client else None
+        metrics = by_example(model, names, summaries if counts is None else summaries[counts])
+        computed, each = self._metrics.of(test, predictions, metrics.keys(), is_thorough, counts)
         metrics |= computed
-        self._metrics.require_reported(metrics)
+        if self._is_honest.any():
+            self._metrics.require_reported(metrics)
         figures = of_each_client(model, names, summaries) | each
         if test.ids is not None:
-            metrics |= by_client(figures, better)
-        if is_personal:
+            metrics |= by_client({k: v[self._is_honest] for k, v in figures.items()}, better)
+        if self._is_personal:
             metrics |= self._beside_personal(state)
         # A model's own metric keeps its name.
         metrics |= {k: v for k, v in (self._coverage or {}).items() if k not in metrics}
+        metrics |= {k: v for k, v in self._constant_scores.items() if k in metrics}
         is_listed = is_thorough and test.ids is not None
         return Measurement(metrics, None, self._listed(figures) if is_listed else None)
 
@@ -192,15 +219,18 @@ class Evaluator:
         assert test is not None
         trained = (self.personal.has_trained(state, self.owners[id]) for id in self._tested())
         found: dict[str, float] = {"untrained_clients": sum(not each for each in trained)}
-        if not self.personal.has_global_model:
+        honest = test.rows[self._is_honest.repeat(np.diff(test.offsets))]
+        if not self.personal.has_global_model or not len(honest):
             return found
         # In batches of the clients' size, so that nothing more is compiled.
         most = int(np.diff(test.offsets).max())
-        tally = self._inference.tally(state.weights, test.columns, test.rows, most)
+        tally = self._inference.tally(state.weights, test.columns, honest, most)
         shared = by_example(self._ctx.model, *_as_summaries([tally], np.ones(1, bool)))
         if self._metrics.is_chosen:
             predictions = self._predict(state.weights, test.rows, most)
-            shared |= self._metrics.chosen_of(test, predictions)
+            shared |= self._metrics.of(
+                test, predictions, self._metrics.usual, False, self._is_honest
+            )[0]
         return found | {
             f"global_{k}": v for k, v in shared.items() if not k.startswith("baseline_")
         }
@@ -230,6 +260,11 @@ class Evaluator:
             for name, values in figures.items():
                 is_missing = place is None or values[place] is np.ma.masked
                 found[id][name] = None if is_missing else float(values[place])
+            if self._has_attackers:
+                owner = self.owners[id]
+                found[id]["attacker"] = int(
+                    owner != FRESH and self._training.planner.attackers[owner]
+                )
         return found
 
     @functools.cached_property
@@ -237,8 +272,10 @@ class Evaluator:
         test = self._data.test
         assert test is not None
         ctx = replace(self._ctx, population=len(test), cohort_size=len(test))
+        # Any other evaluation's batches are part of what it computes.
+        widest = self._widest if self._config.scored_model else None
         return self._builder.build(
-            ctx, self._parts(), test, SEED, [np.arange(len(test))], scores=True
+            ctx, self._parts(), test, SEED, [np.arange(len(test))], scores=True, widest=widest
         )
 
     def _parts(self) -> Parts:

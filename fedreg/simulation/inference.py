@@ -1,6 +1,7 @@
 """Running a model on some rows without training it, batch by batch."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -13,9 +14,9 @@ from fedreg.engine.blame import Blame
 from fedreg.engine.program.client_stages import scaled_pixels
 from fedreg.engine.program.validation import as_arrays
 from fedreg.machine import cores
-from fedreg.protocol import Context, Tensors, Tree
+from fedreg.protocol import Context, DataSpec, Tensors, Tree
 
-WIDEST = 256
+WIDEST, LARGEST_SMALL_INPUT = 256, 4096
 Compile: TypeAlias = Callable[[str, Callable[..., Tree], Tree], Callable[..., Tree]]
 """From a name, a function and some arguments to that function, for arguments of those shapes."""
 Columns: TypeAlias = Mapping[str, NDArray[Any]]
@@ -23,12 +24,24 @@ Job: TypeAlias = tuple[Tensors, NDArray[Any]]
 """Some weights, and at least one row to run them on."""
 
 
+def scoring_width(data: DataSpec, trained: int) -> int:
+    """Return the most rows to score at once, for a model that trains on so many.
+
+    Texts and large images take so much memory that only training shows what fits.
+    """
+    is_small = not data.vocab_size and math.prod(data.input_shape) <= LARGEST_SMALL_INPUT
+    return WIDEST if is_small else min(WIDEST, 1 << (trained.bit_length() - 1))
+
+
 class Inference:
     """A model's forward pass. Any weights can go through it, so each client may have its own."""
 
-    def __init__(self, ctx: Context, blame: Blame, compile: Compile, pads: bool) -> None:
+    def __init__(
+        self, ctx: Context, blame: Blame, compile: Compile, pads: bool, widest: int = WIDEST
+    ) -> None:
         """Unless it `pads`, a short batch is cut into powers of two, so that few are compiled."""
         self._ctx, self._blame, self._compile, self._pads = ctx, blame, compile, pads
+        self._widest = widest
         self._compiled: dict[tuple[str, int], Callable[..., Tree]] = {}
 
     def tally(
@@ -77,7 +90,7 @@ class Inference:
             result = self._compiled[method, width](weights, batch_of(piece, width))
             return tree.map(np.asarray, result), len(piece)
 
-        widest = min(WIDEST, 1 << (most - 1).bit_length())
+        widest = min(self._widest, 1 << (most - 1).bit_length())
         by_job = [[(weights, *p) for p in self._pieces(rows, widest)] for weights, rows in jobs]
         batches = [each for job in by_job for each in job]
         for weights, piece, width in batches:

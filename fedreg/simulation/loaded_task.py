@@ -1,12 +1,12 @@
 """A task whose data has been read, with the rows to score on set apart."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fedreg.config.run_config import PartConfig
+from fedreg.data.read_options import ReadOptions
 from fedreg.data.splits import with_test_data
 from fedreg.engine.blame import blame
 from fedreg.protocol import Dataset, SampleScorer, Task
@@ -48,13 +48,26 @@ class LoadedTask:
         return {self.scores[0]: self.better} if self.better else {}
 
 
+def unpooled(task: Task) -> Task:
+    """Return a task as a private run takes it. The copy is kept, with whatever it has read."""
+    if task.unpooled is not None:
+        return task
+    if "_unpooled" not in vars(task):
+        twin = copy.copy(task)
+        vars(twin)["unpooled"] = True
+        vars(twin).pop("dataset", None)
+        vars(task)["_unpooled"] = twin
+    found: Task = vars(task)["_unpooled"]
+    return found
+
+
 def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
     """Read a task. With `keep`, it keeps what it read, for the next time."""
     with blame(label, "read"):
         dataset = task.dataset if keep else task.read()
         if _has_own_reader(task):  # It may have changed the rows since fedreg's reader made them.
             dataset = replace(dataset, encoding={})
-        has_pooled_classes = _has_pooled_classes(dataset)
+        has_pooled_classes = _has_pooled_classes(task, dataset)
         dataset = with_test_data(task, dataset)
         scores = task.scores(dataset)
         better = task.better.get(scores[0]) if scores else None
@@ -66,7 +79,8 @@ def _has_own_reader(task: Task) -> bool:
     return any(name.startswith("read") for each in foreign for name in vars(each))
 
 
-def _has_pooled_classes(read: Dataset) -> bool:
-    if not read.class_names or "y" not in read.train.columns:
+def _has_pooled_classes(task: Task, read: Dataset) -> bool:
+    """Only fedreg's readers are known to find the classes in the rows."""
+    if task.is_public or not isinstance(task, ReadOptions) or "y" not in read.train.columns:
         return False
-    return not (read.test and np.isin(read.train.columns["y"], read.test.columns["y"]).all())
+    return bool(read.class_names) and not (task.unpooled or task.class_names)

@@ -1,9 +1,9 @@
 """Each client's own model: the weights that it keeps, and what fine-tuning makes of them."""
 
+import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -108,43 +108,24 @@ def own_weights(training: Program, weights: Tensors, state: Tree, builder: Round
 
 
 def unused_weights_notes(training: Program, builder: RoundBuilder, is_personal: bool) -> list[str]:
-    """Say so if clients keep weights that the score doesn't use."""
-    state = training.client.own_state(training.client.initial_state)
+    """Say so if clients keep weights, or arrays like them, that the score doesn't use."""
+    state, own = training.client.own_state(training.client.initial_state), {}
     if not tree.leaves(state):
         return []
-    update = type(training.parts.client_update)
-    is_declared = update.own_weights is not ClientUpdate.own_weights
-    try:
+    with contextlib.suppress(PartError):  # It is for a personal evaluation to refuse.
         own = own_weights(training, training.initial_state.weights, state, builder)
-    except PartError:  # A class that is older than this method may have a helper of its name.
-        own, is_declared = {}, False
-    notes = []
     if own and not is_personal:
-        notes.append(
-            f"Warning: each client keeps its own {some(list(own), most=4)}, which this score "
-            "doesn't use. To score each client with its own model, set evaluation=personal."
-        )
-    if is_declared:
-        return notes
+        return [
+            f"Each client keeps its own {some(list(own), most=4)}, which this score doesn't use."
+        ]
+    if type(training.parts.client_update).own_weights is not ClientUpdate.own_weights:
+        return []
     used = set(map(id, own.values()))
     arrays = [each for each in tree.leaves(state) if id(each) not in used]
-    how = "return them from the client update's own_weights, and set evaluation=personal."
-    if any(_are_copies(arrays, builder.weights)):
-        notes.append(
-            "Warning: each client keeps a copy of the model's weights, which this score doesn't "
-            f"use. If they are its personal model, {how}"
-        )
-    elif {each.shape for each in arrays} & {
-        w.shape for w in builder.weights.values() if w.ndim > 1
-    }:
-        notes.append(
-            "Each client keeps arrays of the weights' shapes, which this score doesn't use. If "
-            f"they are its personal model, {how}"
-        )
-    return notes
-
-
-def _are_copies(arrays: Sequence[Any], weights: Mapping[str, Any]) -> Iterator[bool]:
-    """A weight that starts at a constant, as a bias does, tells nothing."""
-    drawn = [each for each in weights.values() if each.size and each.min() < each.max()]
-    return (np.array_equal(array, weight) for array in arrays for weight in drawn)
+    matrices = {weight.shape for weight in builder.weights.values() if weight.ndim > 1}
+    if matrices.isdisjoint(each.shape for each in arrays):
+        return []
+    return [
+        "Each client keeps arrays of the weights' shapes, which this score doesn't use. If they "
+        "are its personal model, return them from the client update's own_weights."
+    ]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from fedreg.engine.program.embeddings import TableRows
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Noise, Phase, ServerPhase, Tensors
-from fedreg.simulation.batching import Layout, count_steps, lay_out
+from fedreg.simulation.batching import Batching, Layout, count_steps, lay_out, pooled_layout
 from fedreg.simulation.faults import attackers
 from fedreg.streams import Purpose, Streams
 
@@ -25,6 +25,13 @@ FREE_EPOCHS = 100
 """A phase of up to so many epochs may exceed that, so that large data is never refused."""
 CLIENTS_AT_ONCE = 256
 """About so many of a cohort have their work drawn at a time."""
+
+
+class Federation(NamedTuple):
+    """The clients that a central run stands in for."""
+
+    sizes: NDArray[Any]
+    cohort: int
 
 
 def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
@@ -45,33 +52,41 @@ class Planner:
         data: Clients,
         tables: Mapping[str, TableRows],
         seed: int,
-        shuffle: bool,
-        drop_last: bool,
+        batching: Batching,
+        noise_seed: int,
+        federation: Federation | None = None,
     ) -> None:
-        self._tables = tables
-        self._program, self._seed, self._shuffle = program, seed, shuffle
+        """The aggregator's noise comes from `noise_seed`.
+
+        With a `federation`, the one client has all its rows, and keeps pace with its cohorts.
+        """
+        self._tables, self._noise_seed, self._is_pooled = tables, noise_seed, bool(federation)
+        self._program, self._seed, self._shuffle = program, seed, batching.shuffle
         self.attackers = attackers(seed, len(data), program.client.attack.count)
         # Slicing a memory map is several times slower than slicing a plain array.
         self._rows, self._offsets = np.asarray(data.rows), np.asarray(data.offsets)
         sizes, self._size_index = np.unique(np.diff(self._offsets), return_inverse=True)
         largest = max(1, int(sizes[-1]))
         phases = program.client.phases
-        widths = [min(phase.batch_size or largest, largest) for phase in phases]
+        widths = [batching.width(phase, largest) for phase in phases]
         at_once = min(program.cohort_size, CLIENTS_AT_ONCE)
         shares = np.bincount(self._size_index) / len(data)
         # Each size has a layout, and the work of some clients is drawn beside those.
         copies = dict(zip(sizes.tolist(), np.maximum(1, at_once * shares).tolist(), strict=True))
         for phase, width in zip(phases, widths, strict=True):
-            _require_room(phase, width, drop_last, copies)
+            _require_room(phase, width, batching, copies)
         for server_phase in program.server.phases:
             _require_server_room(server_phase)
         self._layouts = [
             [
-                lay_out(phase, int(size), width, drop_last)
+                lay_out(phase, int(size), width, batching)
                 for phase, width in zip(phases, widths, strict=True)
             ]
             for size in sizes
         ]
+        if federation:
+            paced = [pooled_layout(phase, *federation, batching) for phase in phases]
+            widths, self._layouts = [each[0] for each in paced], [[each[1] for each in paced]]
         self._steps = np.array([[len(each.sizes) for each in row] for row in self._layouts], int)
         self._examples = np.array(
             [[each.sizes.sum() for each in row] for row in self._layouts], int
@@ -91,7 +106,7 @@ class Planner:
     def plan(self, round: int, clients: NDArray[Any], turn: int = 0) -> Plan:
         """Return the plan for these clients. Each `turn` within a round has draws of its own."""
         server, streams = self._program.server, Streams(self._seed)
-        noise = draw(server.noise, streams.at(Purpose.AGGREGATOR_NOISE, round))
+        noise = draw(server.noise, Streams(self._noise_seed).at(Purpose.AGGREGATOR_NOISE, round))
         rng = streams.at(Purpose.SERVER_NOISE, round)
         batches = [
             [
@@ -110,7 +125,7 @@ class Planner:
 
     def arrival_noise(self, round: int, count: int) -> Tensors:
         """Draw what a streaming aggregator has declared, for each of a buffer's arrivals."""
-        rng = Streams(self._seed).at(Purpose.ARRIVAL_NOISE, round)
+        rng = Streams(self._noise_seed).at(Purpose.ARRIVAL_NOISE, round)
         return draw(self._program.transform_noise, rng, count)
 
     def steps(self, clients: NDArray[Any]) -> NDArray[Any]:
@@ -150,14 +165,17 @@ class Planner:
                 )
             )
 
-        def per_client(declared: Mapping[str, Noise], purpose: Purpose) -> Tensors:
+        def per_client(
+            declared: Mapping[str, Noise], purpose: Purpose, streams: Streams = streams
+        ) -> Tensors:
             if not declared:
                 return {}
             return _join([draw(declared, streams.at(purpose, round, client), 1) for client in ids])
 
         update = per_client(_share(program.client.noise, False), Purpose.CLIENT_NOISE)
         update |= per_client(_share(program.client.noise, True), Purpose.UPDATE_STAGE_NOISE)
-        transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE)
+        noise_streams = Streams(self._noise_seed, turn) if program.transform_noise else streams
+        transform = per_client(program.transform_noise, Purpose.TRANSFORM_NOISE, noise_streams)
         table_rows = {column: each.of(clients) for column, each in self._tables.items()}
         attacks = self.attackers[clients] if program.client.attack.count else ()
         inputs = update, transform, table_rows, attacks, self._attack_noise(streams, round, clients)
@@ -180,6 +198,8 @@ class Planner:
         order = self._rows[self._offsets[client] : self._offsets[client + 1]]
         rng = streams.at(Purpose.BATCHES, round, client) if self._shuffle else None
         order = order if rng is None else rng.permutation(order)
+        if rng is None and self._is_pooled:  # It goes on where it stopped.
+            order = np.roll(order, -(round - 1) * int(layouts[0].sizes.sum()))
         rows = []
         for layout in layouts:
             passes = order if layout.chosen is None else order[layout.chosen]
@@ -219,9 +239,11 @@ class _DrawnPlan(Plan):
         return self.planner.work(self.round, self.clients[members], self.turn)
 
 
-def _require_room(phase: Phase, width: int, drop_last: bool, clients: Mapping[int, float]) -> None:
+def _require_room(
+    phase: Phase, width: int, batching: Batching, clients: Mapping[int, float]
+) -> None:
     """Refuse a phase that is too long for so many clients of each size."""
-    counts = {size: count_steps(phase, size, width, drop_last) for size in clients}
+    counts = {size: count_steps(phase, size, width, batching) for size in clients}
     if all(steps <= FREE_EPOCHS * batches for batches, steps in counts.values()):
         return
     # Capped, since a float can't hold every whole number.

@@ -1,9 +1,9 @@
-"""Listing what a run takes from all its clients' data at once, which no epsilon covers."""
+"""Listing what a run takes from all its clients' data at once, which voids an epsilon."""
 
 from fedreg.config.run_config import RunConfig
 from fedreg.simulation.loaded_task import LoadedTask
 
-_CLASSES = "the list of classes (give test data that has every class)"
+_CLASSES = "the list of classes (set class_names)"
 _LABEL_SCALE = (
     "the label's mean and standard deviation (use a model that ignores ctx.data.label_mean and "
     "label_scale)"

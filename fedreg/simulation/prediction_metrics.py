@@ -23,12 +23,12 @@ class PredictionMetrics:
         self._data, self._blame, self._config = data, blame, config
         kind = "classification" if data.classes else "regression"
         usual = {each.entry.name: each.load() for each in config.usual_metrics}
-        self._usual = {k: v() for k, v in usual.items() if is_computed(v) and kind in v.task_kinds}
+        self.usual = {k: v() for k, v in usual.items() if is_computed(v) and kind in v.task_kinds}
         self._chosen: dict[str, Metric] = {}
         if (part := config.parts.get("metric")) and is_computed(part.declaration):
             with blame("metric", "its constructor"):
                 self._chosen[part.name] = part.make()
-        self.has_usual, self.is_chosen = bool(self._usual), bool(self._chosen)
+        self.has_usual, self.is_chosen = bool(self.usual), bool(self._chosen)
 
     def of(
         self,
@@ -36,37 +36,35 @@ class PredictionMetrics:
         predictions: NDArray[Any] | None,
         taken: Collection[str],
         is_thorough: bool,
+        counts: NDArray[Any] | None,
     ) -> tuple[dict[str, float], dict[str, NDArray[Any]]]:
-        """Return the metrics of all rows, and each client's, which are masked where undefined.
+        """Return the overall metrics, and each client's, which are masked where undefined.
 
         The usual metrics yield to the names that are `taken` by the model's own. They are computed
-        for each client only if `is_thorough`.
+        for each client only if `is_thorough`. `counts` says which clients count overall, if the
+        run is compared with personal models.
         """
         if predictions is None:
             return {}, {}
-        metrics = {k: v for k, v in self._usual.items() if k not in taken} | self._chosen
-        labels, each = self._labels(test), dict[str, NDArray[Any]]()
+        metrics = {k: v for k, v in self.usual.items() if k not in taken} | self._chosen
+        labels, sizes, each = self._labels(test), np.diff(test.offsets), dict[str, Any]()
         pieces = [slice(*bounds) for bounds in itertools.pairwise(test.offsets)]
         for name in () if test.ids is None else metrics if is_thorough else self._chosen:
             values = [self._compute(metrics[name], labels[at], predictions[at]) for at in pieces]
             each[name] = np.ma.array([v or 0.0 for v in values], mask=[v is None for v in values])
-        return self._overall(metrics, labels, predictions), each
-
-    def chosen_of(self, test: Clients, predictions: NDArray[Any]) -> dict[str, float]:
-        """Return the chosen metric of all rows."""
-        return self._overall(self._chosen, self._labels(test), predictions)
+        rows, overall = slice(None) if counts is None else counts.repeat(sizes), {}
+        for name, metric in metrics.items():
+            if counts is None or not metric.ranks:
+                overall[name] = self._compute(metric, labels[rows], predictions[rows])
+            elif name in each and each[name][counts].count():
+                overall[name] = float(np.ma.average(each[name][counts], weights=sizes[counts]))
+        return {name: value for name, value in overall.items() if value is not None}, each
 
     def require_reported(self, metrics: Mapping[str, float]) -> None:
         """Refuse a chosen metric that should be among the model's, and isn't."""
         part = self._config.parts.get("metric")
         if part and not self.is_chosen and part.name not in metrics:
             raise InputError(f"metric={part.name}, but the model reports {', '.join(metrics)}.")
-
-    def _overall(
-        self, metrics: Mapping[str, Metric], labels: NDArray[Any], predictions: NDArray[Any]
-    ) -> dict[str, float]:
-        found = {name: self._compute(each, labels, predictions) for name, each in metrics.items()}
-        return {name: value for name, value in found.items() if value is not None}
 
     def _labels(self, test: Clients) -> NDArray[Any]:
         labels: NDArray[Any] = test.columns["y"][test.rows]

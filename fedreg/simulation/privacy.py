@@ -3,9 +3,10 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from fedreg.config.settings import OptionId
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import CohortAttack, Privacy
+from fedreg.protocol.roles import ROLES
 from fedreg.results.record import PrivacyTerms
 from fedreg.simulation.build import cohort_size
 
@@ -42,6 +44,8 @@ class Accountant:
     poisson: bool
     void: str | None = None
     """Why there is no guarantee, if so. The epsilon that is spent is then infinite."""
+    is_personal: bool = False
+    """Whether the scored models are the clients' own, which no noise protects."""
 
     def __post_init__(self) -> None:
         if self.privacy.accountant == "pld" and not self.poisson:
@@ -90,6 +94,12 @@ class Accountant:
         chosen = counters.get("num_chosen_rounds", 0)
         return self.epsilon(counters.get("num_rounds", 0) - chosen, chosen)
 
+    def scores(self, counters: Mapping[str, int]) -> dict[str, float]:
+        """Return the epsilon of the scored model, and of the server's if that is another."""
+        if self.is_personal:
+            return {"epsilon": math.inf, "global_epsilon": self.spent(counters)}
+        return {"epsilon": self.spent(counters)}
+
     def last_round(self) -> int | None:
         """Return the last round within the budget, if there is one."""
         limit = self.privacy.max_epsilon
@@ -122,20 +132,30 @@ class Accountant:
         return dp_accounting.SampledWithoutReplacementDpEvent(*sizes, noise), noise
 
 
-def accounted(config: RunConfig, population: int) -> tuple[RunConfig, Accountant | None]:
-    """Return a run with the noise that its `target_epsilon` takes, and any accountant of its."""
+def accounted(
+    config: RunConfig, population: int, pooled: Sequence[str] = (), is_tuned: bool = False
+) -> tuple[RunConfig, Accountant | None]:
+    """Return a run with the noise that its `target_epsilon` takes, and any accountant of its.
+
+    `pooled` is what it has computed from all clients' rows, and `is_tuned` whether those have
+    chosen its settings.
+    """
     aggregator = config.parts["aggregator"]
     with blame(config.labels["aggregator"], "privacy"):
         privacy = aggregator.declared().privacy()
     if privacy is None:
         return config, None
     drawn, void = config.parts["sampling"].declaration.accounted_as, _why_void(config)
-    size = population if drawn == "unamplified" else cohort_size(config.run, population)
+    if pooled and not void:
+        void = f"all clients' rows went into {'; '.join(pooled)}"
+    is_everyone = drawn == "unamplified" or config.run.mode != "federated"
+    size = population if is_everyone else cohort_size(config.run, population)
     if void and (privacy.max_epsilon or privacy.target_epsilon):
         raise OverBudget(f"No privacy budget can be kept, since {void}.")
     if void:
         privacy = replace(privacy, accountant="rdp")
-    accountant = Accountant(privacy, population, size, drawn == "poisson", void or _leak(config))
+    void, is_personal = void or _leak(config, is_tuned), config.scored_model == "personal"
+    accountant = Accountant(privacy, population, size, drawn == "poisson", void, is_personal)
     if privacy.target_epsilon is None:
         return config, accountant
     if "noise_multiplier" in aggregator.given:
@@ -165,13 +185,24 @@ def _why_void(config: RunConfig) -> str | None:
         return "one client's speed decides whose updates share a buffer"
     if config.parts["sampling"].declaration.accounted_as is None:
         return f"sampling={config.parts['sampling'].name} may let one client sway a whole cohort"
+    if changed := _changed_since_declared(config.parts["aggregator"].declaration):
+        return f"the aggregator has its own {changed}, but doesn't declare its own privacy"
     if "mixing" in config.parts:
         return "mixing puts one client's update into the others'"
     return None
 
 
-def _leak(config: RunConfig) -> str | None:
-    """An attack is no part of the algorithm, which keeps the noise and the rounds of its budget."""
+def _changed_since_declared(aggregator: type) -> str | None:
+    """Return a method that a subclass has replaced, below the class that declares the privacy."""
+    mechanism = (*ROLES["aggregator"].traced.split(), "noise", "client_noise")
+    below = itertools.takewhile(lambda base: "privacy" not in vars(base), aggregator.__mro__)
+    return next((name for base in below for name in mechanism if name in vars(base)), None)
+
+
+def _leak(config: RunConfig, is_tuned: bool) -> str | None:
+    """These are no part of the algorithm, which keeps the noise and the rounds of its budget."""
+    if is_tuned:
+        return "its settings were tuned on the clients' own rows, without noise"
     attack = config.parts.get("attack")
     if attack and issubclass(attack.declaration, CohortAttack) and attack.declared().attackers:
         return "the attackers pass on what honest clients sent"

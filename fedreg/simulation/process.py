@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
-from fedreg.protocol.method_typos import misspellings
-from fedreg.results.notes import Note, no_guarantee, outside_epsilon
+from fedreg.protocol.arrays_option import digest
+from fedreg.results.notes import Note, no_guarantee
 from fedreg.simulation.build import clients_of
 from fedreg.simulation.evaluation import Measurement, scores_of
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.pooled import pooled_of
 from fedreg.simulation.privacy import accounted
+from fedreg.simulation.private_seeds import seeds_of
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.state import State
 from fedreg.simulation.synchronous import SynchronousRounds
@@ -27,18 +28,20 @@ class Process:
 
     def __init__(self, config: RunConfig, task: LoadedTask, backend: Backend, seed: int) -> None:
         data = clients_of(config, task.task, task.dataset, seed)
-        config = config.for_population(len(data.train))
+        config = config.for_population(data.population, data.empty)
         self._task = task.scored_by(config.parts.get("metric"))
-        config, self._accountant = accounted(config, len(data.train))
+        config, self._accountant = accounted(config, len(data.train), pooled_of(config, task))
         self._last_round = self._accountant.last_round() if self._accountant else None
         is_target = self._accountant and self._accountant.privacy.target_rounds == self._last_round
         self._budget = "target_epsilon" if is_target else "max_epsilon"
         self._scorer = task.scorer
-        self._simulation = Simulation(config, backend, data, seed)
-        # No table will show this note, and the run may not be the one that was meant.
-        for part in self._simulation.parts.by_role.values():
-            for note in misspellings(type(part)):
-                warnings.warn(Note.parse(note).text, stacklevel=3)
+
+        def identity() -> str:
+            rows = {**data.train.columns, "/rows": data.train.rows, "/offsets": data.train.offsets}
+            return f"{config.options()} {digest(rows)}"
+
+        seeds = seeds_of(config, task.task, seed, identity)
+        self._simulation = Simulation(config, backend, data, seed, seeds=seeds)
 
     @property
     def client_ids(self) -> tuple[str, ...]:
@@ -125,8 +128,7 @@ class Process:
     def _privacy_notes(self) -> list[Note]:
         if self._accountant and self._accountant.void:
             return [no_guarantee(self._accountant.void)]
-        pooled = pooled_of(self._simulation.config, self._task) if self._accountant else []
-        return [outside_epsilon(pooled)] if pooled else []
+        return []
 
     def _require_budget(self, state: State, rounds: int) -> None:
         done = _require_state(state).round

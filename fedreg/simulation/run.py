@@ -12,29 +12,29 @@ from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data.clients import FederatedData
-from fedreg.engine.backend import Backend, largest
+from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
-from fedreg.engine.program.round import Program
+from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol import AdversarialModel, Aggregator, Context
+from fedreg.protocol import AdversarialModel, Aggregator
 from fedreg.protocol.arrays_option import digest
-from fedreg.protocol.method_typos import misspellings
 from fedreg.simulation import build, class_weights
 from fedreg.simulation.asynchronous import AsynchronousRounds
-from fedreg.simulation.batching import tiny_batch_notes
 from fedreg.simulation.clock import Clock, Devices, devices_of
 from fedreg.simulation.evaluation import Evaluator, Measurement
 from fedreg.simulation.faults import drops_out
 from fedreg.simulation.personal import unused_weights_notes
+from fedreg.simulation.planner import Federation
 from fedreg.simulation.polling import Poller
 from fedreg.simulation.privacy import require_sampler_for_states
+from fedreg.simulation.private_seeds import Seeds
 from fedreg.simulation.samples import SampleGenerator
 from fedreg.simulation.sampling import Sampling
 from fedreg.simulation.selection import Selection
 from fedreg.simulation.sharing import SharedPrograms
 from fedreg.simulation.state import State
 from fedreg.simulation.synchronous import SynchronousRounds
-from fedreg.simulation.weight_kinds import frozen_notes, local_notes
+from fedreg.simulation.weight_kinds import frozen_notes, local_notes, local_obstacle
 from fedreg.streams import Streams
 
 LIKELY_COHORTS = 32
@@ -52,22 +52,31 @@ class Simulation:
         on_part: Callable[[str], None] = lambda current: None,
         shared: SharedPrograms | None = None,
         devices: Devices | None = None,
+        seeds: Seeds | None = None,
+        beside_personal: bool = False,
     ) -> None:
         """With `shared`, it uses what earlier runs have compiled, and adds its own.
 
-        `devices` are the run's, if they have been read already.
+        `devices` are the run's, if they have been read already. Without `seeds`, the cohorts and
+        the noise follow from `seed`. `beside_personal` is as in `Evaluator`.
         """
         started = time.perf_counter()
         if config.run.class_weight:
             data = replace(data, train=class_weights.balanced(data.train, data.spec.classes))
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
+        seeds, self._beside_personal = seeds or Seeds(self._seed, self._seed), beside_personal
         assert data.train.ids is not None
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
         self.parts = parts = build.parts_of(config, backend, data.spec, self._seed, self._blame)
         self._weights, kinds, self._init_notes = build.initial_weights(
-            parts.model, self._blame, data.spec, config.run, seed
+            parts.model,
+            self._blame,
+            data.spec,
+            config.run,
+            seed,
+            lambda other: build.parts_of(config, backend, data.spec, other, self._blame).model,
         )
         precision = config.run.precision
         if precision != "float32" and config.run.execution == "eager":
@@ -79,32 +88,34 @@ class Simulation:
                 f"It has {' and '.join(offered)}."
             )
         privacy = parts.aggregator.privacy()
-        at_work = build.cohort_size(config.run, len(data.train))
-        self.ctx = Context(
-            xp=backend.xp,
-            device=backend.device,
-            round=backend.put(np.int32(0)),
-            population=len(data.train),
-            cohort_size=parts.buffer.buffer_size if parts.buffer else at_work,
-            data=data.spec,
-            model=parts.model,
-            kinds=kinds,
-            grad=backend.grad,
+        options, federation = config.run, None
+        at_work = build.cohort_size(options, len(data.train)) if options.mode == "federated" else 1
+        if data.federation is not None:
+            federation = Federation(data.federation, build.cohort_size(options, data.population))
+        cohort = parts.buffer.buffer_size if parts.buffer else at_work
+        answering = 1 if parts.buffer else 1 - options.client_dropout
+        self.ctx = replace(
+            build.context_of(backend, parts.model, kinds, data.spec, len(data.train)),
+            cohort_size=cohort,
             private=privacy is not None and privacy.noise_multiplier > 0,
             precision=precision,
             asynchronous=config.is_asynchronous,
-            staleness=backend.put(np.float32(0)),
-            largest=functools.partial(largest, backend),
-            while_loop=backend.while_loop,
+            expected_answers=None if options.deadline else cohort * answering,
         )
-        self._builder = build.RoundBuilder(backend, config, self._weights, self._seed, shared)
+        if reason := next(filter(None, self._obstacles()), None):
+            raise NotOnBackend(reason)
+        self._builder = build.RoundBuilder(
+            backend, config, self._weights, self._seed, shared, seeds.noise
+        )
         with self._blame("sampling", "its constructor"):
             sampler = config.parts["sampling"].make()
         self.sampling = Sampling(sampler, self._blame, np.diff(data.train.offsets))
         likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts.buffer else 0
         self.training = self._builder.build(
-            self.ctx, parts, data.train, seed, likely, in_flight=in_flight
+            self.ctx, parts, data.train, seed, likely, in_flight=in_flight, federation=federation
         )
+        if privacy and not self.training.program.sends_anything:
+            raise NotOnBackend("Its clients send nothing, so there is nothing to make private.")
         if self.ctx.private and self.training.program.client.keeps_state:
             require_sampler_for_states(config)
         self.clock = Clock(devices, config.run.deadline)
@@ -114,7 +125,7 @@ class Simulation:
             self.sampling,
             self.clock,
             self._poller,
-            self._seed,
+            seeds.cohorts,
             config.run.client_dropout,
         )
         rounds = AsynchronousRounds if parts.buffer else SynchronousRounds
@@ -155,6 +166,8 @@ class Simulation:
         found = {"device": backend.device, **backend.describe(), **self.training.engine.describe()}
         if "runs_ahead" in found:
             found["runs_ahead"] = found["runs_ahead"] and self.plans_ahead
+        if frozen := nbytes(self.ctx.select(self._weights, "frozen")):
+            found["frozen_bytes"] = frozen
         if self.ctx.precision != "float32":
             found["precision"] = self.ctx.precision
         return found
@@ -168,11 +181,9 @@ class Simulation:
         for role in self.config.roles:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
-                notes += [*part.notes(self.ctx), *misspellings(type(part))]
+                notes += part.notes(self.ctx)
         if self.parts.buffer and not self.clock.is_running:
-            notes.append("Without devices, all its clients are taken to be equally fast.")
-        if self.parts.buffer and self.ctx.cohort_size == 1:
-            notes += _lone_update_notes(self.training.program)
+            notes.append("Without devices, every client takes equally long, whatever its size.")
         if self.parts.compressor and _counts_own_bytes(self.parts.aggregator):
             notes.append(
                 "Its uploads are counted as the compressor's, and not as the aggregator's."
@@ -184,10 +195,6 @@ class Simulation:
             )
         notes += local_notes(self.ctx.kinds, self.config.run.local)
         notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]
-        if self.ctx.select(self.ctx.kinds, "statistic", "local-statistic"):
-            notes += tiny_batch_notes(self.training.planner.shapes, self.config.run.drop_last)
-        if self.config.run.class_weight:
-            notes += class_weights.bypass_notes(self.parts.model)
         if (
             "evaluation" in self.config.parts
             and self.data.test
@@ -200,7 +207,9 @@ class Simulation:
     @functools.cached_property
     def evaluator(self) -> Evaluator:
         """The evaluation of a task with labels."""
-        return Evaluator(self._builder, self.training, self.config, self.data, self._blame)
+        return Evaluator(
+            self._builder, self.training, self.config, self.data, self._blame, self._beside_personal
+        )
 
     @functools.cached_property
     def generator(self) -> SampleGenerator:
@@ -240,6 +249,15 @@ class Simulation:
             return Measurement({}, self.generator.draw(state.weights, samples))
         return self.evaluator.measure(state, directions, is_thorough)
 
+    def _obstacles(self) -> Iterator[str | None]:
+        """Yield any reason why the run would show another method's figures under its own name."""
+        for role, part in self.parts.by_role.items():
+            with self._blame(role, "obstacle"):
+                yield part.obstacle(self.ctx)
+        yield local_obstacle(self.ctx.kinds, self.config.run.local)
+        if self.config.run.class_weight:
+            yield class_weights.obstacle(self.parts.model)
+
     def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
         dropout, found = self.config.run.client_dropout, []
@@ -262,14 +280,6 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
-
-
-def _lone_update_notes(program: Program) -> Iterator[str]:
-    """Warn of the parts that a buffer of one leaves nothing to compare."""
-    if program.client.attack.colludes:
-        yield "Warning: the attackers see no honest update in a buffer of one, and do nothing."
-    if not program.sums:
-        yield "Warning: the aggregator gets one update at a time, and can compare it with none."
 
 
 def _counts_own_bytes(aggregator: Aggregator) -> bool:

@@ -1,12 +1,15 @@
 """Which of the test rows an evaluation scores, and what a constant prediction scores on them."""
 
+import functools
+import itertools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.clients import FederatedData
+from fedreg.data.clients import Clients, FederatedData
 from fedreg.engine.plan import Plan
 from fedreg.simulation import bigram
 
@@ -48,6 +51,38 @@ def coverage(
         if data.spec.has_token_labels and data.spec.vocab_size:
             found |= bigram.scores(data.train, test, rows, data.spec.classes)
     return found
+
+
+def constant_scores(
+    data: FederatedData, counts: NDArray[Any], owners: Sequence[int]
+) -> dict[str, float]:
+    """Return the scores of a constant prediction, on the test clients that `counts` picks.
+
+    It is the commonest class or the mean label of a client's owner among the training clients, or
+    of them all where that is below 0 or has no labels.
+    """
+    train, test = data.train, data.test
+    assert test is not None
+    if "y" not in train.columns or not counts.any():
+        return {}
+
+    def labels_of(clients: Clients, rows: NDArray[Any]) -> NDArray[Any]:
+        labels: NDArray[Any] = clients.columns["y"][rows].ravel()
+        return labels[labels >= 0] if data.spec.classes else labels.astype(np.float64)
+
+    @functools.cache
+    def constant(owner: int) -> Any:
+        own = slice(None) if owner < 0 else slice(*train.offsets[owner : owner + 2])
+        labels = labels_of(train, train.rows[own])
+        if owner >= 0 and not len(labels):
+            return constant(-1)
+        return np.bincount(labels).argmax() if data.spec.classes else labels.mean()
+
+    clients = itertools.compress(zip(test.rows_by_id(), owners, strict=True), counts)
+    errors = np.concatenate([labels_of(test, rows) - constant(o) for (_, rows), o in clients])
+    if data.spec.classes:
+        return {"baseline_accuracy": float(np.mean(errors == 0))}
+    return {"baseline_rmse": float(np.sqrt(np.mean(errors**2)))}
 
 
 def of_plan(plan: Plan) -> tuple[NDArray[Any], NDArray[Any]]:

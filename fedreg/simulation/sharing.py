@@ -60,7 +60,16 @@ class SharedPrograms:
         key: Any = (
             parts,
             of_model,
-            repr((facts, ctx.asynchronous, tables, run_time, config.run.padding)),
+            repr(
+                (
+                    facts,
+                    ctx.asynchronous,
+                    ctx.expected_answers,
+                    tables,
+                    run_time,
+                    config.run.padding,
+                )
+            ),
         )
         self._kept[key] = kept = self._kept.pop(key, {})
         if len(self._kept) > MOST_PROGRAMS:

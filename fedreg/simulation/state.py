@@ -85,6 +85,8 @@ class _Fetched:
     """The field `clients`, which becomes a plain dict on the host when a user first reads it."""
 
     def __get__(self, state: "State", owner: type) -> Mapping[str, Tree]:
+        if state is None:
+            return self
         if isinstance(held := vars(state)["clients"], ClientStates):
             vars(state)["clients"] = held.on_host()
         return vars(state)["clients"]  # type: ignore[no-any-return]

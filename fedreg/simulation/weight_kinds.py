@@ -57,21 +57,32 @@ def frozen_notes(kinds: Mapping[str, Kind], weights: Mapping[str, NDArray[Any]])
     if frozen := sum(weights[name].size for name, kind in kinds.items() if kind == "frozen"):
         names = [name for name, kind in kinds.items() if kind in ("trainable", "local")]
         yield (
-            f"{frozen:,} of the model's numbers are frozen, and count in no bytes. These "
+            f"{frozen:,} of the model's numbers are frozen. A client downloads them once, apart "
+            "from the rounds. These "
             f"{sum(weights[name].size for name in names):,} train: {some(names, None, 4)}."
         )
 
 
+def local_obstacle(kinds: Mapping[str, Kind], local: str | None) -> str | None:
+    """Return why a group of local weights doesn't divide the model, if it doesn't."""
+    if not _is_picked(local):
+        return None
+    if not {*_KEPT.values()} & {*kinds.values()}:
+        return f"local={local} is no weight that this model trains, so no client has its own."
+    if "trainable" not in kinds.values():
+        return f"local={local} is the whole model, so every client would train alone."
+    return None
+
+
 def local_notes(kinds: Mapping[str, Kind], local: str | None) -> Iterator[str]:
     """Say which weights a group stands for, since fedreg picked them."""
-    if not any(piece.startswith(GROUP) for piece in _pieces(local)) or local == f"{GROUP}all":
-        return
-    if not (names := [name for name, kind in kinds.items() if kind in _KEPT.values()]):
-        yield f"Warning: local={local} is no weight of this model, so all clients share one model."
-    elif "trainable" not in kinds.values():
-        yield f"Warning: local={local} is the whole model, so every client trains alone."
-    else:
-        yield f"The local weights are {some(names)}."
+    if _is_picked(local):
+        names = [name for name, kind in kinds.items() if kind in _KEPT.values()]
+        yield f"The local weights are {some(names, longest=None)}."
+
+
+def _is_picked(local: str | None) -> bool:
+    return any(piece.startswith(GROUP) for piece in _pieces(local)) and local != f"{GROUP}all"
 
 
 def _pieces(value: str | None) -> list[str]:

@@ -1,11 +1,9 @@
 """The conformance checks of `fedreg check`, for a plugin's own tests."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from fedreg.results.notes import Note
 from fedreg.testing.runner import examine
 
 __all__ = ["check"]
@@ -27,7 +25,5 @@ def check(
     __tracebackhide__ = True
     names = [backends] if isinstance(backends, str) else backends
     reports = list(examine(os.fspath(target), names, options, [os.fspath(p) for p in plugins]))
-    for line in (line for report in reports for line in report.warnings):
-        warnings.warn(Note.parse(line).text, stacklevel=2)
     if failures := [f"{r.target}: {line}" for r in reports for line in r.failures()]:
         raise AssertionError("\n".join(failures))

@@ -195,11 +195,9 @@ class Case:
         toy, settings = PartConfig("toy", TOYS[task_kind]), self._settings | changes
         recipe = self.target.recipe
         config, used, _ = resolve(self._known, recipe, self.backend, toy, settings, for_bench=True)
-        if (
-            config.scored_model == "personal"
-            and config.parts["model"].name == "linear"
-            and "model" not in settings
-        ):
+        asks = config.parts["client_update"].declaration.checked_with.get("model") == "mlp"
+        needs_body = asks or config.scored_model == "personal"
+        if needs_body and config.parts["model"].name == "linear" and "model" not in settings:
             # A model that is all head would leave most of such an algorithm untried.
             deeper = {"model": "mlp", "batch_norm": needs_batch_norm(config)}
             config, used, _ = resolve(

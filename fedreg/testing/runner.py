@@ -11,7 +11,6 @@ from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.suggestions import unused
 from fedreg.errors import InputError, NotOnBackend, shortened
-from fedreg.protocol.method_typos import misspellings
 from fedreg.registry.catalog import Catalog
 from fedreg.testing import checks, targets, task_checks
 from fedreg.testing.case import Case
@@ -26,7 +25,6 @@ class CheckReport:
     problems: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """By back end and check. None is a pass, and a check that didn't run is absent."""
     skipped: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     """About methods that may be misspelt."""
 
     def failures(self) -> list[str]:
@@ -123,8 +121,6 @@ def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: 
                 if report.problems[backend][name]:
                     break
             continue
-        for part in (config.parts[role].declaration for role in config.roles):
-            report.warnings += [each for each in misspellings(part) if each not in report.warnings]
         try:
             failure = checks.first_rounds(case)
         except NotOnBackend as error:

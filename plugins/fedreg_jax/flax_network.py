@@ -81,6 +81,9 @@ class FlaxNetwork(Network):
         jax.eval_shape(trace, self.weights, self.probe_inputs())
         return called
 
+    def placed(self, weights: Tensors) -> Tensors:
+        return {name: jnp.asarray(value) for name, value in weights.items()}
+
     def probe(self, x: NDArray[Any]) -> Any:
         return jax.jit(lambda weights: self.run(weights, jnp.asarray(x), None)[0])(self.weights)
 

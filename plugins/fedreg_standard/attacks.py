@@ -1,6 +1,5 @@
 """The built-in attacks."""
 
-import statistics
 from collections.abc import Mapping
 
 from fedreg.protocol import (
@@ -55,23 +54,14 @@ class NotANumber(Attack):
 
 
 class ALittleIsEnough(CohortAttack):
-    """Attackers send the honest mean, less z standard deviations (Baruch et al., 2019)."""
+    """Attackers send the honest mean, plus z standard deviations (Baruch et al., 2019)."""
 
-    attack_scale: float | None = option(
-        None, "z. With none, it is the paper's value for each round.", at_least=0
-    )
+    attack_scale: float = option(1.5, "z. The default is that of the authors' code.", above=0)
 
     def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:
+        # The authors subtract from a gradient, and a delta points the other way.
         xp, z = ctx.xp, self.attack_scale
-        if z is None:
-            z = _largest_unnoticed(honest.weights.shape[0], attackers)
-        return {k: xp.mean(v, axis=0) - z * xp.std(v, axis=0) for k, v in honest.updates.items()}
-
-
-def _largest_unnoticed(honest: int, attackers: int) -> float:
-    """Return the z beyond which lie just enough honest values to give the attackers a majority."""
-    supporters = max(1, (honest + attackers) // 2 + 1 - attackers)
-    return statistics.NormalDist().inv_cdf(max(0.5, (honest - supporters) / honest))
+        return {k: xp.mean(v, axis=0) + z * xp.std(v, axis=0) for k, v in honest.updates.items()}
 
 
 BY_NAME = {

@@ -35,7 +35,8 @@ class ModuleNetwork(Network):
         for each in module.modules():
             if isinstance(each, torch.nn.TransformerEncoder):
                 each.use_nested_tensor = False  # It would score padding otherwise than in training.
-        self._takes_mask = "attention_mask" in inspect.signature(module.forward).parameters
+        self._takes_mask = _takes_mask(module)
+        self._own_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         self._form = self._input_form()
         statistics = self._watch()
@@ -45,6 +46,7 @@ class ModuleNetwork(Network):
         self._own, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
         self._require_purity()
+        self._require_plain_step()
 
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
@@ -89,6 +91,9 @@ class ModuleNetwork(Network):
     def placed(self, weights: Tensors) -> Tensors:
         return dict(self._put(weights))
 
+    def on_host(self, outputs: Array) -> NDArray[Any]:
+        return np.asarray(outputs.detach().cpu())
+
     def in_precision(self, asked: str) -> contextlib.AbstractContextManager[Any]:
         return precision.autocast(asked, self._device)
 
@@ -96,6 +101,10 @@ class ModuleNetwork(Network):
         x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
+        if self._data.vocab_size and self._own_pad not in (None, self._data.pad_id):
+            x = x.masked_fill(
+                x == self._data.pad_id, self._own_pad
+            )  # It finds a text's end by this.
         with operators.natively():
             outputs = module(x, **more)
         outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
@@ -207,6 +216,53 @@ class ModuleNetwork(Network):
             if not given[name].equal(each):
                 raise InputError(f"The module changes {name}, but only gradients may move it.")
 
+    def _require_plain_step(self) -> None:
+        """Refuse a module whose step here isn't plain PyTorch's, or doesn't repeat."""
+        x, seed, weights = self._put(
+            (self.probe_inputs(), np.zeros(2, np.int32), dict(self.weights))
+        )
+        names = [name for name, kind in self.kinds.items() if kind == "trainable"]
+        if not names:
+            return
+
+        def loss(outputs: Array) -> Array:
+            return outputs.float().sin().sum()
+
+        trained = {name: weights[name].detach().clone().requires_grad_() for name in names}
+        with torch.enable_grad():
+            outputs = self(weights | trained, x, seed).outputs
+            if not getattr(outputs, "requires_grad", False):
+                return  # `wrap` will say what is wrong with them.
+            ours = torch.autograd.grad(loss(outputs), [*trained.values()], materialize_grads=True)
+        # The original's own parameters have any hooks.
+        module, parameters = self._original.in_mode(True), dict(self._module.named_parameters())
+        own = {k: self._original.current(k) for k in self.weights}
+        own |= {k: weights[k].clone() for k, kind in self.kinds.items() if kind == "statistic"}
+        numbers = []
+        for _ in range(2):
+            module.zero_grad()
+            with self._original.holding(own), self._drawing_from(seed), torch.enable_grad():
+                loss(self._outputs(module, x)).backward()
+            numbers.append(_plain_numbers(module))
+        theirs = [parameters[name].grad for name in names]
+        module.zero_grad()
+        for name in (name for name, value in numbers[1].items() if numbers[0].get(name) != value):
+            raise InputError(
+                f"The module's attribute {name} changes with each step, so it would carry over "
+                "from client to client. Keep it in a buffer, with register_buffer."
+            )
+        scale = max(
+            float(each.to_dense().abs().nan_to_num().max()) for each in ours if each.numel()
+        )
+        for name, one, other in zip(names, ours, theirs, strict=True):
+            other = torch.zeros_like(one) if other is None else other
+            if not torch.allclose(one.to_dense(), other.to_dense(), 1e-3, 1e-4 * scale, True):
+                raise InputError(
+                    f"The gradient of {name} differs from plain PyTorch's. fedreg doesn't call a "
+                    "parameter's hooks, and a step must depend only on the weights and the batch. "
+                    "To mask a weight, multiply it by the mask in forward."
+                )
+
     def _copy_works_alone(self) -> bool:
         """A copy's lambdas and hooks may still call the original's layers, and miss the weights."""
         x, weights = self._put(self.probe_inputs()), self._put(dict(self.weights))
@@ -237,6 +293,25 @@ class _RefusingCheckpoints(TorchFunctionMode):  # type: ignore[misc]
                 "fedreg can't train a module with gradient checkpointing. Turn it off."
             )
         return function(*arguments, **keywords or {})
+
+
+def _takes_mask(module: Any) -> bool:
+    """A wrapper, such as peft's, passes any keywords on to the model inside it."""
+    parameters = inspect.signature(module.forward).parameters
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return "attention_mask" in parameters or (
+        passes_on and any(map(_takes_mask, module.children()))
+    )
+
+
+def _plain_numbers(module: Any) -> dict[str, Any]:
+    """Return the attributes that are single numbers, of a module and of all inside it."""
+    return {
+        f"{path}.{name}".lstrip("."): repr(value)
+        for path, each in module.named_modules()
+        for name, value in vars(each).items()
+        if isinstance(value, int | float) or (isinstance(value, torch.Tensor) and not value.ndim)
+    }
 
 
 def _weights_of(
@@ -293,4 +368,4 @@ def _shaped(shape: tuple[int, ...], x: Array) -> Array:
 
 
 def _ids(shape: tuple[int, ...], x: Array) -> Array:
-    return x.reshape(-1, *shape).long()
+    return (x if x.ndim == 2 == 1 + len(shape) else x.reshape(-1, *shape)).long()

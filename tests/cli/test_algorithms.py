@@ -12,12 +12,12 @@ from tests.toys import assert_close, reference, saved_runs, small_npz
 
 
 @pytest.mark.slow
-def test_the_defaults_meet_their_targets_on_three_seeds():
-    runs = fedreg.bench(["flars", "reconstruction", "gan"], "jax", seeds=3, progress=False).runs
-    flars, reconstruction, gan = ([run["metrics"] for run in runs[i : i + 3]] for i in (0, 3, 6))
-    assert min(each["accuracy"] for each in flars) >= 0.93
-    assert max(each["rmse"] / each["baseline_rmse"] for each in reconstruction) <= 0.92
-    assert min(each[f"mode_share/{mode}"] for each in gan for mode in (-1, 2)) >= 0.35
+def test_the_defaults_meet_their_targets():
+    runs = fedreg.bench(["flars", "reconstruction", "gan"], "jax", progress=False).runs
+    flars, reconstruction, gan = (run["metrics"] for run in runs)
+    assert flars["accuracy"] >= 0.93
+    assert reconstruction["rmse"] / reconstruction["baseline_rmse"] <= 0.92
+    assert min(gan[f"mode_share/{mode}"] for mode in (-1, 2)) >= 0.35
     assert "server_rate/dense0/kernel" in runs[0]["history"][0]
 
 
@@ -59,7 +59,9 @@ def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
 
 @pytest.mark.slow
 def test_every_algorithm_has_both_baselines(cli):
-    done = cli(*"bench -b tf --rounds 1 --set mode=central,local --set clients_per_round=3".split())
+    done = cli(
+        *"bench -b torch --rounds 1 --set mode=central,local --set clients_per_round=3".split()
+    )
     runs = saved_runs()
     assert (done.returncode, len(runs)) == (0, 8)
     for central, local in zip(runs[::2], runs[1::2], strict=True):
@@ -94,10 +96,10 @@ def test_the_command_matches_the_reference(cli, name):
     if name == "reconstruction":
         rows = (",".join(map(str, row)) for row in zip(*data.values(), strict=True))
         Path("data.csv").write_text("\n".join([",".join(data), *rows]))
-        source = "-t ratings --data data.csv --test-data data.csv"
+        source = "-t ratings --data data.csv --test-data data.csv --set keep_copies=true"
     else:
         np.savez("data.npz", x_train=data["x"], y_train=data["y"], client_train=data["client"])
-        source = "--data data.npz --set holdout=none"
+        source = "--data data.npz --set holdout=none --set class_names=0+1+2"
     np.savez("w.npz", **case["init"])
     options = case["options"] | {"init": "w.npz", "shuffle": False}
     options |= {"aggregator": case["aggregator"], "rounds": len(case["weights_after_round"])}

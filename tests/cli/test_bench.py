@@ -47,7 +47,14 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
 def test_the_command_matches_tensorflow_federated(cli, name, init, backend):
     case = reference(name)
     x, y, client = (case["data"][key] for key in ("x", "y", "client"))
-    np.savez("data.npz", x_train=x, y_train=y, client_train=client, x_test=x[:5], y_test=y[:5])
+    np.savez(
+        "data.npz",
+        x_train=x,
+        y_train=y,
+        client_train=client,
+        x_test=np.negative(x[:5]),
+        y_test=y[:5],
+    )
     np.savez("w.npz", **case["init"])
     save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
     options = case["options"] | {"init": init, "shuffle": "false", "clients_per_round": "all"}

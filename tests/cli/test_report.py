@@ -34,7 +34,7 @@ def awkward():
 @pytest.mark.parametrize("format", ["text", "md", "latex"])
 def test_each_format_shows_n_and_the_failure(cli, awkward, format):
     text = cli("report", "out", "--format", format).stdout
-    assert len(re.findall(r"0\.6000 \S*1\.2706.* 2/3", text)) == len(NAMES)
+    assert len(re.findall(r"0\.4333 .* 2/3", text)) == len(NAMES)
     assert text.count("seed 1, diverged: Too fast.") == len(NAMES)
 
 
@@ -42,7 +42,7 @@ def test_names_stay_text_in_csv_and_markdown(cli, awkward):
     rows = list(csv.DictReader(io.StringIO(cli("report", "out", "--format", "csv").stdout)))
     assert [row["label"] for row in rows] == [NAMES[0], "'=1+1", *NAMES[2:]]
     assert {(r["n"], r["seeds"], r["failures"]) for r in rows} == {
-        ("2", "3", "Seed 1 diverged: Too fast.")
+        ("3", "3", "Seed 1 diverged: Too fast.")
     }
     markdown = pytest.importorskip("markdown_it").MarkdownIt().enable("table")
     rendered = markdown.render(cli("report", "out", "--format", "md").stdout)

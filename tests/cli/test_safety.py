@@ -80,8 +80,28 @@ def test_out_cannot_overwrite_results_runs_or_input(cli):
         assert (done.returncode, "would overwrite" in done.stderr) == (2, True), out
     assert cli("report", "o", "--out", "linked").returncode == 2
     assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
-    for out in ("table.csv", "o/table.csv", "o/table.csv"):
-        assert cli("report", "o", "--out", out).returncode == 0
+    assert cli("report", "o", "--out", "rows.csv", "--force").returncode == 2
+
+
+@pytest.mark.page
+def test_only_what_fedreg_wrote_is_replaced_unless_it_is_forced(cli):
+    shutil.copytree(ROOT / "tests/release2", ".", dirs_exist_ok=True)
+    Path("site").mkdir()
+    commands = {
+        "paper.tex": "report folder --out paper.tex",
+        "notes.csv": "predict folder --run Asynchronous --data new.csv --out notes.csv",
+        "plot.png": "data data.csv --out plot.png",
+    }
+    for name, command in commands.items():
+        Path(name).write_text("mine")
+        assert "add --force" in cli(*command.split()).stderr
+        assert Path(name).read_text() == "mine"
+        assert cli(*command.split(), "--force").returncode == 0
+    assert cli("report", "folder", "--out", "paper.tex", "--set", "score=best").returncode == 0
+    Path("site/report.html").write_text("mine")
+    for command in ("report folder --out site", "bench -a fedavg --out site"):
+        assert "didn't write site/report.html" in cli(*command.split()).stderr
+    assert [each.read_text() for each in Path("site").iterdir()] == ["mine"]
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
+from fedreg.errors import Question
 
 
 def read(data, kind="classification", **options):
@@ -38,6 +39,22 @@ def refusal(data, kind="classification", **options):
     with pytest.raises(fedreg.InputError) as caught:
         read(data, kind, **options)
     return str(caught.value)
+
+
+def answered(data, kind="classification", **options):
+    """Return the question about some data, and what is read after each of its answers."""
+    with pytest.raises(Question) as caught:
+        read(data, kind, **options)
+    found = {}
+    for line in str(caught.value).splitlines()[1:]:
+        settings = shlex.split(line.partition(", add ")[2])[1::2]
+        given = dict(each.split("=", 1) for each in settings)
+        found[" ".join(settings)] = read(data, kind, **options | given)
+    return caught.value.doubt, found
+
+
+def shapes(datasets):
+    return {answer: each.spec.input_shape for answer, each in datasets.items()}
 
 
 def warnings(dataset):

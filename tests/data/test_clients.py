@@ -30,9 +30,10 @@ def held(clients, column="x"):
 def test_every_row_is_used_once_and_no_client_is_too_small(partition, alpha, clients, least, seed):
     options = {"partition": partition, "clients": clients, "min_client_size": least}
     options |= {"alpha": alpha} if "dirichlet" in partition else {}
-    shares = held(split(task_of(ROWS, classes=10, **options), seed).train)
+    data = split(task_of(ROWS, classes=10, **options), seed)
+    shares = held(data.train)
     assert sorted(row for share in shares for row in share) == list(range(1000))
-    assert len(shares) == clients
+    assert (len(shares) + data.empty, all(shares)) == (clients, True)
     assert min(map(len, shares)) >= (least if "dirichlet" in partition else 1000 // clients)
 
 
@@ -112,9 +113,3 @@ def test_the_datas_own_clients_are_never_replaced_or_thinned_in_silence():
     thinned = split(task_of(rows, min_client_size=2))
     assert held(thinned.train) == [[1, 2], [3, 4]]
     assert "Left out: 1 training row" in thinned.summary["notes"][0]
-
-
-def test_one_file_as_training_and_test_data_is_warned_of():
-    file = small_npz()
-    notes = split(fedreg.task("classification", data=file, test_data=file)).summary["notes"]
-    assert "100% of the test rows are training rows" in notes[0]

@@ -80,3 +80,10 @@ def test_starting_weights_may_be_bfloat16():
     for init in (weights, Path("w.safetensors"), Path("w.npz")):
         found, _ = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {})
         assert found["layer/bias"].tolist() == [1.5, -0.375]
+
+
+def test_a_mirror_is_tried_under_the_same_checksum(server):
+    server.publish("other.zip", b"other")
+    sha256 = server.publish("copy.zip", b"right")
+    mirrors = [f"{server.url}/other.zip", f"{server.url}/copy.zip"]
+    assert download(f"{server.url}/gone.zip", sha256, "set", mirrors).read_bytes() == b"right"

@@ -156,11 +156,11 @@ def test_emnist_is_downloaded_once_and_its_background_is_0(server, monkeypatch):
     monkeypatch.setattr(emnist, "URL", f"{server.url}/e.sqlite.lzma")
     monkeypatch.setattr(emnist, "TFF_COPY", "absent")
     dataset = fedreg.task("emnist").read()
-    assert (dataset.spec.input_shape, dataset.spec.classes) == ((28, 28), 10)
+    assert (dataset.spec.input_shape, dataset.spec.classes) == ((28, 28), 2)
     assert dataset.test.columns["x"][0].ravel().tolist() == [0.75] + [0] * 783
     assert "has 1 writers, but EMNIST has 3,383" in dataset.notes[0]
     server.publish("e.sqlite.lzma", b"changed")
-    assert fedreg.task("emnist-gan", subset="all").read().spec.classes == 62
+    assert fedreg.task("emnist-gan", subset="all").read().class_names == ("0", "61")
 
 
 def idx(values):

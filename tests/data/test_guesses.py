@@ -8,7 +8,17 @@ import pytest
 import fedreg
 from fedreg.data import FileTask, checked_open, read_ratings
 from fedreg.protocol import option
-from tests.data.reading import advised, firsts, read, refusal, table, warnings, write
+from tests.data.reading import (
+    advised,
+    answered,
+    firsts,
+    read,
+    refusal,
+    shapes,
+    table,
+    warnings,
+    write,
+)
 from tests.helpers import rows
 
 LAST = {"label_column": "last"}
@@ -72,8 +82,10 @@ def test_a_blank_last_column_is_not_passed_over_in_silence():
 
 
 @pytest.mark.parametrize("other", ["Low", "low.", "'low'", "\N{FULLWIDTH LATIN SMALL LETTER L}ow"])
-def test_two_spellings_of_a_class_get_a_warning(other):
-    assert "count as two" in warnings(read(write("t.csv", f"a,label\n1,low\n2,{other}\n3,high\n")))
+def test_two_spellings_of_a_class_are_asked_about(other):
+    found = answered(write("t.csv", f"a,label\n1,low\n2,{other}\n3,high\n"))[1]
+    classes = {answer: each.spec.classes for answer, each in found.items()}
+    assert classes == {"spellings=same": 2, "spellings=distinct": 3}
 
 
 @pytest.mark.parametrize(
@@ -163,13 +175,13 @@ def test_a_word_that_ends_in_id_is_a_feature(name):
     assert not warnings(read(columns))
 
 
-@pytest.mark.parametrize("name", ["patientid", "Zip Code", "shop_id", "a+b, no"])
-def test_a_column_that_is_dropped_on_a_guess_gets_a_warning(name):
+@pytest.mark.parametrize("name", ["patientid", "shop_id", "Zip Code", "a+b, no"])
+def test_distinct_whole_numbers_are_ids_if_so_named_and_are_asked_about_if_they_may_be(name):
     columns = {name: np.arange(30) * 7 % 31, "old": np.ones(30), "a": np.ones(30), "y": [0, 1] * 15}
-    guessed = read(columns, drop_columns="old")
-    confirmed = read(columns, **advised(warnings(guessed), "drop_columns"))
-    assert guessed.spec.input_shape == confirmed.spec.input_shape == (1,)
-    assert not warnings(confirmed)
+    if name.endswith("id"):
+        assert read(columns, drop_columns="old").spec.input_shape == (1,)
+    else:
+        assert [*shapes(answered(columns, drop_columns="old")[1]).values()] == [(1,), (2,)]
     assert firsts(read(columns, keep_columns=name).train) == columns[name].tolist()
 
 
@@ -184,7 +196,10 @@ def test_an_axis_is_not_taken_for_the_label():
     assert "label_column=NAME" in refusal(columns, "regression")
     assert read(columns, label_column="activity").spec.input_shape == (3,)
     del columns["Z"]
-    assert "'Y' is taken for the label" in warnings(read(columns, "regression"))
+    columns["activity"] = [7, 8]
+    found = answered(columns, "regression")[1]
+    labels = {answer[13:]: each.train.columns["y"].tolist() for answer, each in found.items()}
+    assert labels == {"Y": [3, 4], "activity": [7, 8], "X": [1, 2]}
 
 
 def test_an_encoding_that_is_guessed_is_told_and_can_be_named():

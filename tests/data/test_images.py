@@ -2,6 +2,8 @@
 
 import io
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from PIL import Image
 from fedreg.data import checked_open
 from fedreg.data.splits import with_test_data
 from fedreg.protocol import Task
-from tests.data.reading import advised, firsts, read, refusal, warnings, write
+from tests.data.reading import advised, answered, firsts, read, refusal, shapes, write
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 6, 3), np.uint8)
 LABELS = [0, 1, 0, 1]
@@ -58,15 +60,15 @@ def test_black_ink_on_a_transparent_ground_stays_visible():
     write("d/a/1.png", png(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8)))
     write("d/b/1.png", png(np.array([[[9, 9, 9, 255], [7, 7, 7, 255]]], np.uint8)))
     assert read("d").train.columns["x"][:, 0, :, 0].tolist() == [[0, 255], [9, 7]]
-    assert "read as white" in warnings(read("d"))
+    assert "read as white" in " ".join(read("d").notes)
 
 
-def test_hugging_faces_rows_without_a_label_are_no_class_and_its_label_text_is_a_leak():
+def test_hugging_faces_rows_without_a_label_are_no_class():
     names = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
     columns = {"a": [1, 2, 3], "label": [0, -1, 1], "label_text": ["cat", "", "dog"]}
     path = parquet(pa.table(columns, metadata={"huggingface": json.dumps(names)}))
     options = advised(refusal(path), "missing")
-    dataset = read(path, **options, **advised(warnings(read(path, **options)), "drop_columns"))
+    dataset = read(path, **options, drop_columns="label_text")
     assert (dataset.train.columns["x"].tolist(), dataset.class_names) == (
         [[1], [3]],
         ("cat", "dog"),
@@ -162,11 +164,68 @@ def test_pixels_are_never_scrambled_in_silence():
     rows, columns, planes = np.indices((8, 8, 3))
     smooth = np.stack([rows + columns + 90.0 * planes] * 4)
     planar = {"x_train": smooth.transpose(0, 3, 1, 2).reshape(4, -1), "y_train": LABELS}
-    told = advised(warnings(read(planar, input_shape="8x8x3")), "channels")
-    np.testing.assert_array_equal(
-        read(planar, input_shape="8x8x3", **told).train.columns["x"], smooth
+    options = {"input_shape": "8x8x3", "scaling": "none"}
+    told = answered(planar, **options)[1]["channels=first"]
+    np.testing.assert_array_equal(told.train.columns["x"], smooth)
+    plain = read(planar | {"x_train": smooth.reshape(4, -1)}, **options)
+    np.testing.assert_array_equal(plain.train.columns["x"], smooth)
+
+
+def test_many_channels_are_asked_about_unless_they_follow_a_square():
+    bands = {"x_train": np.zeros((4, 6, 10, 10)), "y_train": LABELS}
+    expected = {"channels=first": (10, 10, 6), "channels=last": (6, 10, 10)}
+    assert shapes(answered(bands)[1]) == expected
+    assert read(bands | {"x_train": np.zeros((4, 9, 9, 6))}).spec.input_shape == (9, 9, 6)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_a_photo_has_the_size_that_exif_turns_it_to(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # A quarter turn, which puts the left half on top.
+    left_is_white = np.repeat([[255] * 8 + [0] * 8], 8, axis=0).astype(np.uint8)
+    for name in "ab":
+        Image.fromarray(left_is_white).save(write(f"d/{name}/1.{format}", b""), format, exif=exif)
+    x = read("d").train.columns["x"]
+    assert (x.shape, x[0, :8].min() > 240, x[0, 8:].max() < 15) == ((2, 16, 8), True, True)
+
+
+def test_an_image_that_would_lose_bits_or_a_page_is_refused():
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+    deep = (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + chunk(b"IDAT", zlib.compress(bytes(7)))
+        + chunk(b"IEND", b"")
     )
-    assert not warnings(read(planar | {"x_train": smooth.reshape(4, -1)}, input_shape="8x8x3"))
+    page = Image.new("L", (2, 2))
+    for name in "ab":
+        write(f"png/{name}/1.png", deep)
+        write(f"ppm/{name}/1.ppm", b"P6 1 1 65535 " + bytes(6))
+        page.save(write(f"tif/{name}/1.tif", b""), save_all=True, append_images=[page])
+    for folder in ("png", "ppm", "tif"):
+        assert "several frames, or over 8 bits" in refusal(folder)
+
+
+def test_photos_count_toward_the_limit_only_once_they_are_shrunk(monkeypatch):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    for name in "ab":
+        write(f"d/{name}/1.png", png(noise))
+    monkeypatch.setattr(checked_open, "MOST_BYTES", 10_000)
+    assert "input_shape=32x32" in refusal("d")
+    assert read("d", input_shape="8x8").spec.input_shape == (8, 8, 3)
+
+
+def test_images_beside_a_table_are_not_passed_over():
+    write("d/metadata.csv", "age,label\n1,a\n2,b\n")
+    for number in range(10):
+        write(f"d/images/{number}.png", png(PIXELS[0]))
+    assert "put them in a folder for each class" in refusal("d")
+    assert len(read("d/metadata.csv").train) == 2
 
 
 def test_a_tables_pixels_can_be_given_their_shape():

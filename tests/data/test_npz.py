@@ -47,9 +47,10 @@ def test_the_ways_that_people_save_one_data_set_read_the_same(changes):
     assert (dataset.spec.input_shape, dataset.spec.classes) == ((2,), 3)
 
 
-def test_small_whole_labels_keep_their_numbers():
+def test_only_the_classes_that_occur_are_numbered():
     dataset = read(y_train=Y * 2 + 1)
-    assert (dataset.train.columns["y"].tolist(), dataset.spec.classes) == ([1, 3, 5, 5, 3, 1], 6)
+    assert dataset.train.columns["y"].tolist() == [0, 1, 2, 2, 1, 0]
+    assert (dataset.spec.classes, dataset.class_names) == (3, ("1", "3", "5"))
 
 
 def test_text_labels_are_numbered_over_training_and_test_rows_together():

@@ -7,7 +7,7 @@ import fedreg
 from fedreg.data.clients import federate
 from fedreg.data.splits import with_test_data
 from fedreg.protocol import Model
-from tests.data.reading import refusal
+from tests.data.reading import answered
 
 TRAIN = {"client": list("ppqqq"), "a": [1, 3, 10, np.nan, 30], "y": [0, 1, 0, 1, 1]}
 TEST = {"client": list("pqrr"), "a": [4, np.nan, 100, 200], "y": [0, 1, 0, 1]}
@@ -48,12 +48,16 @@ def test_one_more_client_changes_the_others_only_under_pooled_scaling(scaling, k
 
 def test_categories_are_always_from_all_clients():
     dataset, _ = federated(TRAIN | {"town": list("uuvvw")}, scaling="client")
-    assert dataset.pooled == ("the categories of town (give them as numbers, or drop them)",)
+    assert dataset.pooled == ("the categories of town (set unpooled=true)",)
 
 
-def test_arrays_have_no_scaling_by_client():
-    arrays = {"x_train": [[1.0], [2.0]], "y_train": [0, 1]}
-    assert "set scaling=none" in refusal(arrays, scaling="client")
+def test_large_arrays_are_standardized_or_left_alone_as_the_user_answers():
+    found = answered({"x_train": [[60_000.0], [60_002.0]], "y_train": [0, 1]})[1]
+    task = fedreg.task("classification", holdout="none")
+    scaled = {
+        k: with_test_data(task, v).train.columns["x"].ravel().tolist() for k, v in found.items()
+    }
+    assert scaled == {"scaling=pooled": [-1, 1], "scaling=none": [60_000, 60_002]}
 
 
 @pytest.mark.parametrize("names", [("a", "y"), ("x_train", "y_train")])

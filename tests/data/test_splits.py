@@ -12,7 +12,17 @@ import pyarrow.parquet
 import pytest
 
 from fedreg.data import checked_open, split_names
-from tests.data.reading import advised, firsts, read, refusal, table, warnings, write
+from tests.data.reading import (
+    advised,
+    answered,
+    firsts,
+    read,
+    refusal,
+    shapes,
+    table,
+    warnings,
+    write,
+)
 
 
 def saved(name, values):
@@ -129,7 +139,7 @@ def test_a_test_file_in_the_datas_folder_is_not_trained_on():
     assert "unused" not in " ".join(dataset.notes)
     saved("e/train/a.csv", [1, 2])
     saved("e/test/a.csv", [3])
-    assert firsts(read("e", test_data="e/train").train) == {"a": [1, 2]}
+    assert firsts(read("e", test_data="e/train").train) == [1, 2]
 
 
 def test_numbered_files_are_shards_only_in_a_shards_form():
@@ -182,10 +192,14 @@ def test_a_test_file_without_labels_is_named_and_the_training_file_can_go_alone(
 def test_a_client_column_outranks_the_files_names():
     write("d/jan.csv", "client,site,a,label\np,u,1,0\nq,u,2,1\n")
     write("d/feb.csv", "client,site,a,label\np,v,3,1\n")
-    assert firsts(read("d", drop_columns="site").train) == {"p": [3, 1], "q": [2]}
-    assert "'p' in feb and in jan is one client" in warnings(read("d", drop_columns="site"))
-    assert set(read("d", client_column="none").train.clients) == {"jan", "feb"}
-    assert "not the column 'site'" in warnings(read("d", drop_columns="client"))
+    found = answered("d", drop_columns="site")[1]
+    assert firsts(found["client_column=client"].train) == {"p": [3, 1], "q": [2]}
+    assert set(found["client_column=none"].train.clients) == {"jan", "feb"}
+    write("d/feb.csv", "client,site,a,label\np,v,3,1\np,u,4,1\n")
+    assert [*answered("d", drop_columns="client")[1]] == [
+        "client_column=site",
+        "client_column=none",
+    ]
     assert set(read("d", client_column="site").train.clients) == {"u", "v"}
 
 
@@ -248,12 +262,11 @@ def test_a_column_may_give_the_split(name, train, test):
 @pytest.mark.parametrize(
     ("name", "held"), [("is_valid", 1), ("test", 1), ("train", 0), ("is_training_image", 0)]
 )
-def test_a_flag_that_may_be_the_split_gets_a_warning(name, held):
+def test_a_flag_that_may_be_the_split_is_asked_about(name, held):
     write("t.csv", f"a,{name},label\n1,{1 - held},0\n2,{held},1\n3,{1 - held},1\n")
-    assert read("t.csv").spec.input_shape == (2,)
-    dataset = read("t.csv", **advised(warnings(read("t.csv")), "split_column"))
+    dataset, as_feature = answered("t.csv")[1].values()
     assert (firsts(dataset.train), firsts(dataset.test)) == ([1, 3], [2])
-    assert not warnings(read("t.csv", split_column="none"))
+    assert as_feature.spec.input_shape == (2,)
 
 
 def test_a_doubtful_split_column_is_asked_about_and_a_train_is_a_way_to_travel():
@@ -262,10 +275,7 @@ def test_a_doubtful_split_column_is_asked_about_and_a_train_is_a_way_to_travel()
     assert "line 4, column 'split': 'spare'" in message
     assert len(read("t.csv", **advised(message, "split_column")).train) == 3
     write("t.csv", "by,split,label\ntrain,0,0\nbus,1,1\n")
-    assert (read("t.csv").spec.input_shape, read("t.csv").test) == ((3,), None)
-    assert read("t.csv", **advised(warnings(read("t.csv")), "drop_columns")).spec.input_shape == (
-        2,
-    )
+    assert shapes(answered("t.csv")[1]) == {"drop_columns=split": (2,), "keep_columns=split": (3,)}
 
 
 @pytest.mark.parametrize(
@@ -278,7 +288,7 @@ def test_a_doubtful_split_column_is_asked_about_and_a_train_is_a_way_to_travel()
 )
 def test_test_labels_in_another_spelling_are_refused(tested, shown):
     train, test = {"a": [1, 2], "label": ["low", "high"]}, {"a": [1, 2], "label": tested}
-    assert shown in refusal(train, test_data=test)
+    assert shown in refusal(train, test_data=test, spellings="distinct")
 
 
 def test_a_folder_past_the_limit_is_refused_before_it_is_read(monkeypatch):

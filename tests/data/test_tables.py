@@ -15,6 +15,7 @@ import fedreg
 from fedreg.data import checked_open
 from fedreg.data.splits import with_test_data
 from fedreg.data.tables import numerals
+from tests.data.reading import answered, shapes
 from tests.helpers import rows
 
 CLEAN = "client,size,colour,label\n007,1.5,red,cat\n7,2.5,café,dog\n7,1002,red,cat\n"
@@ -91,21 +92,21 @@ def test_numbers_are_standardized_on_the_training_rows_alone():
 @pytest.mark.parametrize("score_on", ["test", "validation"])
 def test_held_out_rows_have_no_part_in_the_scale_even_of_large_numbers(score_on):
     columns = {"time": 1.7e12 + np.arange(50.0) ** 2, "label": np.arange(50) % 2}
-    task = fedreg.task("classification", data=columns, score_on=score_on)
+    task = fedreg.task("classification", data=columns, score_on=score_on, time_column="time")
     x = with_test_data(task, task.dataset).train.columns["x"]
     assert (x.mean(), x.std()) == pytest.approx((0, 1), abs=1e-6)
     assert len(np.unique(x)) == len(x) == {"test": 40, "validation": 32}[score_on]
 
 
 def test_ids_are_never_features_and_the_notes_say_so():
-    ids = {"id": np.arange(30)[::-1], "shopId": np.arange(30) % 3, "n": np.arange(1, 31)}
+    ids = {"id": np.arange(30)[::-1], "shopId": np.arange(30) + 7, "n": np.arange(1, 31)}
     columns = ids | {"user": np.arange(30) % 2, "paid": np.arange(30) % 5, "y": np.arange(30) % 3}
     dataset = read(columns)
     assert dataset.train.columns["x"].tolist() == [[n % 5] for n in range(30)]
     assert (
         "as ids (id, shopId); left out, as row numbers (n); the client (user)" in dataset.notes[0]
     )
-    assert read(columns, text_columns="shopId", client_column="none").spec.input_shape == (5,)
+    assert read(columns, keep_columns="shopId").spec.input_shape == (2,)
 
 
 def test_rows_with_a_missing_value_are_dropped_only_on_request():
@@ -115,8 +116,9 @@ def test_rows_with_a_missing_value_are_dropped_only_on_request():
 
 
 def test_a_column_is_never_turned_to_text_in_silence():
-    dataset = read("a,label\n1 kg,0\n2 kg,1\n3,1\nNA,0\n")
-    assert "'a' is read as text, though 1 of its cells are numbers" in dataset.notes[1]
+    doubt, found = answered({"a": ["1 kg", "2 kg", "3", "NA"], "b": [0] * 4, "label": [0, 1, 1, 0]})
+    assert "'a' is mostly text, but has 1 number" in doubt
+    assert shapes(found) == {"text_columns=a": (5,), "drop_columns=a": (1,)}
 
 
 def test_regression_keeps_its_labels_and_generation_needs_none():
@@ -162,20 +164,17 @@ def test_a_bad_table_names_the_cause_and_the_place(text, message):
 
 def test_neither_words_nor_another_file_set_a_columns_decimal_mark():
     text = 'a,b,y\n1.790,"1,2",0\n2.125,no,1\n3.500,no,1\n'
-    assert read(text).train.columns["x"][:, 0] == pytest.approx([1.79, 2.125, 3.5])
+    assert read(text, text_columns="b").train.columns["x"][:, 0] == pytest.approx(
+        [1.79, 2.125, 3.5]
+    )
     Path("test.csv").write_text("a;y\n2,5;0\n")
     dataset = read({"a": [1.125, 3.125], "y": [0, 1]}, test_data="test.csv")
     assert (rows(dataset.train)[1], rows(dataset.test)[1]) == ([[1.125], [3.125]], [[2.5]])
 
 
-def test_what_may_be_an_id_a_date_or_the_label_is_named():
-    rising = np.arange(60) * 3
-    columns = {"Patient No.": rising, "visit": rising, "y": rising % 5, "Class": rising % 2}
-    notes = " ".join(read(columns).notes)
-    for expected in ("as ids (Patient No.)", "'visit' rises", "of y, Class, 'Class' is taken"):
-        assert expected in notes
-    columns |= {"day": [f"2024-01-{1 + n % 25}" for n in range(60)], "age": [1, np.nan] * 30}
-    with pytest.raises(fedreg.InputError, match=r"'day' has 25.*faults too: age"):
+def test_an_error_names_all_the_columns_that_are_at_fault():
+    columns = {"a": [1, np.nan], "b": [np.nan, 2], "label": [0, 1]}
+    with pytest.raises(fedreg.InputError, match=r"'a'.*faults too: b"):
         read(columns)
 
 
@@ -234,6 +233,6 @@ def test_what_the_csv_module_writes_is_read_back(table, separator, has_comma):
     ]
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("client", "x", "label"), *written])
-    clients, x, y = rows(read(text.getvalue()).train)
+    clients, x, y = rows(read(text.getvalue(), spellings="distinct").train)
     assert (clients, y) == ([row[0] for row in written], [row[2] for row in written])
     assert np.diff(x, axis=0).ravel().tolist() == np.diff([row[1] for row in table]).tolist()

@@ -9,6 +9,7 @@ import pytest
 import fedreg
 from fedreg.data import TextTask, Tokenizer
 from fedreg.data.text.tokenizers import pieces
+from tests.data.reading import answered
 
 
 def read(data, **options):
@@ -91,15 +92,23 @@ def test_a_quotation_mark_in_a_tsv_swallows_no_rows():
     assert [each.rstrip("_") for each in texts] == ['"Oh no', 'a "b"', 'it is 5"']
 
 
-def test_folders_that_may_be_classes_get_a_warning():
+def test_folders_that_may_be_classes_are_asked_about():
     for name in ("pos/0", "pos/1", "neg/0", "neg/1"):
         write(f"imdb/{name}.txt", "a film")
-    assert read("imdb").notes[0].startswith("Warning: the folders neg, pos are taken for clients")
+    assert set(answered("imdb", "text")[1]["label_column=none"].train.clients) == {"neg", "pos"}
 
 
-def test_a_column_that_may_be_the_label_gets_a_warning():
-    notes = read(write("a.csv", "text,category\nhello,x\nbye,y\n")).notes
-    assert any(each.startswith("Warning") and "one of category" in each for each in notes)
+def test_a_column_that_may_be_the_label_is_asked_about():
+    found = answered(write("a.csv", "text,category\nhello,x\nbye,y\n"), "text")[1]
+    by_token = {answer: each.spec.has_token_labels for answer, each in found.items()}
+    assert by_token == {"label_column=category": False, "label_column=none": True}
+
+
+def test_lines_with_a_label_and_a_tab_are_asked_about():
+    lines = "".join(f"{'junk' if n % 4 else 'ok'}\tword {n}\n" for n in range(12))
+    labelled, plain = answered(write("Messages", lines), "text")[1].values()
+    assert (labelled.class_names, len(labelled.train)) == (("junk", "ok"), 12)
+    assert plain.spec.has_token_labels
 
 
 def test_words_in_other_scripts():
@@ -114,7 +123,7 @@ def test_leafs_shakespeare_labels_only_the_next_character():
     dataset = read(leaf(["abc", "bca"], ["a", "b"]))
     assert dataset.train.columns["x"].tolist() == [[2, 3, 4], [3, 4, 2]]
     assert dataset.train.columns["y"].tolist() == [[-1, -1, 2], [-1, -1, 3]]
-    assert "the rows overlap" in dataset.notes[-1]
+    assert dataset.train.times.tolist() == [0, 1]  # They overlap, so the last are held out.
     assert read(leaf(["abc"], ["bca"])).train.columns["y"].tolist() == [[3, 4, 2]]
 
 

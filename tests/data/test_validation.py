@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.data.validation import checked, share_in_training
+from fedreg.data.validation import checked
 from fedreg.protocol import Dataset, DataSpec, Examples
-from tests.toys import examples, rated, task_of
+from tests.toys import examples, task_of
 
 
 @pytest.mark.parametrize(
@@ -26,11 +26,3 @@ def test_columns_become_32_bit():
     train = Examples({"x": np.ones((2, 1)), "y": np.ones(2, np.uint8), "id": np.arange(2)})
     columns = checked(Dataset(DataSpec((1,), 2), train)).train.columns
     assert [column.dtype for column in columns.values()] == [np.float32, np.int32, np.int32]
-
-
-def test_test_rows_are_found_among_the_training_rows_in_any_order():
-    def share(train, test):
-        return share_in_training(Dataset(DataSpec((1,)), train, test))
-
-    assert share(examples(range(30_000)), examples([29_999, 5, 0, -1])) == 0.75
-    assert share(rated(["a", "b"], [0, 1], [3, 3]), rated(["b", "other"], [1, 0], [3, 3])) == 0.5

@@ -40,7 +40,10 @@ def assert_as_sequential(process, backend, *arguments, **options):
     [
         ("fedavg", {"model": "cnn", "client_momentum": 0.5}),
         ("fedavg", {"hidden": 4, "dropout": 0.5, "attack": "nan", "attackers": 0.6}),
-        ("fedadam", {"model": "linear", "aggregator": "dp", "clients_per_round": 1}),
+        (
+            "fedadam",
+            {"model": "linear", "aggregator": "dp", "clients_per_round": 1, "noise_seed": 0},
+        ),
         ("scaffold", {"model": "linear", "aggregator": "median", "attack": "alie"}),
         ("reconstruction", {"task": RATINGS, "model": "mf", "factors": 3}),
         ("fedavg", {"task": RATINGS, "model": "mf", "factors": 3, "aggregator": "quantize"}),
@@ -131,9 +134,8 @@ def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backe
 def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
     process = build(backend, model=WithStatistic())
     assert process.runtime["execution"] == "lanes"
-    in_lanes, _, tiny_batches = process.notes
+    in_lanes, _ = process.notes
     assert in_lanes == "It is not vectorized, but runs as lanes: its batches can't be padded."
-    assert tiny_batches.startswith("Warning: some batches have fewer than 4 rows.")
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
+from fedreg.registry import catalog
 from tests.toys import saved_runs, small_npz
 
 START = """
@@ -92,7 +93,7 @@ def test_a_changed_module_in_another_folder_is_other_code(way, capfd):
     write(AGGREGATOR.format(WAYS[way]))
     first, _ = bench()
     manifest = json.loads(Path("fedreg-results/runs", first["id"], "run.json").read_text())
-    assert [Path(each).name for each in manifest["modules"]] == ["far_helper.py"]
+    assert [Path(e).name for e in manifest["modules"] if e.endswith(".py")] == ["far_helper.py"]
     assert bench() == (first, [])
     write(factor=-1.5)
     taken, seen = bench(reuse="any-code")
@@ -162,3 +163,59 @@ def test_a_plugin_without_helpers_is_reused_from_another_folder():
     write(AGGREGATOR.format(1))
     assert ": ok, accuracy" in run(".", "plugins/idea.py", "o")
     assert ": ok, reused" in run("plugins", "idea.py", "../o")
+
+
+READS = """
+import json, pathlib, fedreg
+from fedreg.protocol import StreamingAggregator, option
+{top}
+@fedreg.register("far")
+class Far(StreamingAggregator):
+    table: pathlib.Path = option(pathlib.Path("{default}"), "A file or a folder.")
+    def finish(self, ctx, state, total, weight):
+        return super().finish(ctx, state, {{k: {factor} * v for k, v in total.items()}}, weight)
+"""
+
+
+@pytest.mark.slow_except("json")
+@pytest.mark.parametrize(
+    ("top", "default", "factor"),
+    [
+        ("FACTOR = json.load(open('lib/far.txt'))", "none", "FACTOR"),
+        # Arrow opens a file without Python's knowing.
+        ("import pyarrow", "lib/far.txt", "int(pyarrow.OSFile(str(self.table)).read())"),
+        ("import pyarrow", "lib", "int(pyarrow.OSFile(str(self.table / 'far.txt')).read())"),
+    ],
+)
+def test_a_changed_file_that_a_plugin_opens_or_an_option_names_is_run_again(top, default, factor):
+    write()
+    Path("plugins/idea.py").write_text(READS.format(top=top, default=default, factor=factor))
+    Path("lib/far.txt").write_text("1")
+    first, _ = bench()
+    assert bench() == (first, [])
+    Path("lib/far.txt").write_text("0")
+    assert bench()[0]["metrics"]["loss"] > first["metrics"]["loss"]
+
+
+def test_another_version_of_an_imported_library_is_run_again(install_plugin, tmp_path):
+    install_plugin("far_library", "")
+    write()
+    Path("plugins/idea.py").write_text(
+        READS.format(top="import far_library", default="none", factor=1)
+    )
+    manifest = json.loads(Path("fedreg-results/runs", bench()[0]["id"], "run.json").read_text())
+    assert manifest["modules"]["library far_library"] == "1.0"
+    metadata = tmp_path / "site/far_library-1.0.dist-info/METADATA"
+    metadata.write_text(metadata.read_text().replace("Version: 1.0", "Version: 2.0"))
+    assert bench()[1] == [1, 2]
+
+
+def test_a_helper_that_this_process_has_imported_is_read_again(monkeypatch):
+    source = (
+        "import fedreg, near_helper\nfedreg.register(fedreg.protocol.Recipe(name=near_helper.NAME))"
+    )
+    Path("idea.py").write_text(source)
+    monkeypatch.delitem(sys.modules, "near_helper", raising=False)
+    for name in ("one", "two"):
+        Path("near_helper.py").write_text(f"NAME = {name!r}")
+        assert name in catalog.load(["idea.py"]).names("algorithm")

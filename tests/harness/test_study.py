@@ -181,8 +181,8 @@ def test_an_option_that_follows_takes_the_client_updates_value_unless_it_is_set(
     assert (apart["batch_size"], apart["server_update.batch_size"]) == (8, 9)
 
 
-def test_dp_samples_by_poisson_unless_the_user_says_otherwise():
-    assert values("sampling", {"aggregator": ["mean", "dp"]}, ["gan"]) == ["fixed", "poisson"]
+def test_a_table_with_dp_samples_by_poisson_unless_the_user_says_otherwise():
+    assert values("sampling", {"aggregator": ["mean", "dp"]}, ["gan"]) == ["poisson"] * 2
     assert values("sampling", {"aggregator": ["dp"], "sampling": ["fixed"]}, ["gan"]) == ["fixed"]
 
 

@@ -147,7 +147,7 @@ def contest(better, *scores):
         ("jax", "validation")
     ] * 6
     records = [
-        {"score": scores[t.given["client_lr"] - 1][t.seed], "better": better, "backend": "jax"}
+        {"score": scores[t.given["client_lr"] - 1][t.seed], "better": better, "status": "ok"}
         for t in trials
     ]
     winner, told = tuning.choose(runs[-1], list(zip(trials, records, strict=True)))

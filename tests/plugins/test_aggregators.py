@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 import fedreg
+from fedreg.errors import NotOnBackend
 from tests.toys import aggregate_of, run, sending
 
 pytestmark = pytest.mark.slow_on("jax", "tf")
@@ -30,13 +31,13 @@ def test_trimmed_mean_cuts_the_floor_of_its_share_from_each_end(backend):
     assert process.notes == []
 
 
-def test_trimmed_mean_counts_in_decimals_and_says_when_it_cuts_nothing(backend):
+def test_trimmed_mean_counts_in_decimals_and_is_skipped_if_it_cuts_nothing(backend):
     assert (
         fedreg.get("fedavg", backend, aggregator="trimmed-mean", trim=0.29).aggregator.cut(100)
         == 29
     )
-    (note,) = sending(backend, [[0, 0]] * 4, aggregator="trimmed-mean").notes
-    assert "cuts nothing from 4" in note
+    with pytest.raises(NotOnBackend, match="cuts nothing from 4"):
+        sending(backend, [[0, 0]] * 4, aggregator="trimmed-mean")
 
 
 # With f = 1, the squared distances to the two nearest add up to 1 + 9, 1 + 4, 4 + 9, 20 + 29, more.

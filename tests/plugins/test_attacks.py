@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 import fedreg
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import Attack, CohortAttack
 from tests.toys import (
     aggregate_of,
@@ -72,30 +73,28 @@ def test_label_flip_equals_training_on_flipped_labels(backend):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        # The honest mean is (2, 5) and the deviation (1, 0), so both attackers send (-1, 5).
-        ({"aggregator": "mean"}, [0.5, 5]),
-        ({"aggregator": "median"}, [0, 5]),
-        ({"aggregator": "dp", "noise_multiplier": 0, "clip": 100}, [0.5, 5]),
+        # The honest mean is (2, 5) and the deviation (1, 0), so both attackers send (5, 5).
+        ({"aggregator": "mean"}, [3.5, 5]),
+        ({"aggregator": "median"}, [4, 5]),
+        ({"aggregator": "dp", "noise_multiplier": 0, "clip": 100}, [3.5, 5]),
     ],
 )
-def test_alie_sends_the_honest_mean_less_some_deviations(backend, options, expected):
+def test_alie_sends_the_honest_mean_plus_some_deviations(backend, options, expected):
     honest, bad = [[1, 5], [3, 5]], [[70, 70], [90, 90]]
     process = attacked(backend, honest, bad, attack="alie", attack_scale=3, **options)
     assert aggregate_of(process) == approx(expected)
 
 
-def test_alie_takes_the_papers_z_and_needs_an_honest_update(backend):
-    # The paper's example: 24 attackers of 50 need 2 supporters, and z is 1.43.
-    rows = [[1, 0]] * 13 + [[-1, 0]] * 13
-    process = attacked(backend, rows, [[6, 6]] * 24, attack="alie")
-    assert aggregate_of(process)[0] * 50 / 24 == approx(-1.43, abs=0.005)
+def test_alie_takes_its_authors_z_even_for_one_attacker_and_needs_an_honest_update(backend):
+    process = attacked(backend, [[1, 0]] * 4 + [[-1, 0]] * 4, [[6, 6]], attack="alie")
+    assert aggregate_of(process)[0] * 9 == approx(1.5)
     assert aggregate_of(process, process.attacker_ids) == [6, 6]
 
 
 def test_collusion_voids_epsilon(backend):
     pytest.importorskip("dp_accounting")
     (note,) = sending(backend, [[1, 2]] * 5, attack="alie", aggregator="dp").notes
-    assert "epsilon doesn't hold" in note
+    assert "there is no epsilon" in note
 
 
 def test_a_forged_update_that_is_not_finite_is_dropped(backend):
@@ -139,10 +138,9 @@ def test_attackers_follow_the_seed_alone_and_a_larger_share_keeps_a_smaller(back
     assert few != ids(attackers=0.15, seed=1)
 
 
-def test_a_share_that_is_no_client_is_a_warning(backend):
-    process = sending(backend, [[1, 2]] * 2, attack="alie")
-    assert process.notes == ["Warning: attackers=0.2 of 2 is no client."]
-    assert aggregate_of(process) == [1, 2]
+def test_a_share_that_is_no_client_is_skipped(backend):
+    with pytest.raises(NotOnBackend, match=r"attackers=0\.2 of 2 is no client"):
+        sending(backend, [[1, 2]] * 2, attack="alie")
 
 
 def test_a_dropout_gets_the_broadcast_and_sends_nothing(backend):

@@ -57,7 +57,7 @@ def figures(state):
     return float(state.weights["w"]), float(state.server["control"]["w"]), controls
 
 
-@pytest.mark.parametrize("aggregator", ["mean", "trimmed-mean"])
+@pytest.mark.parametrize("aggregator", ["mean", "median"])
 def test_scaffold_by_hand(backend, aggregator):
     task = holding(a=[4, 4], b=[-2], c=[8, 8], idle=[0])
     process = scaffold(backend, task, aggregator=aggregator)

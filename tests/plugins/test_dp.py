@@ -1,10 +1,12 @@
 import math
+import types
 
 import numpy as np
 import pytest
 
 import fedreg
 from fedreg.protocol import Model
+from fedreg_standard.aggregators.adaptive_dp import COUNT, AdaptivePrivateMean
 from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
 
 pytestmark = pytest.mark.slow_on("jax", "tf")
@@ -84,10 +86,18 @@ def test_adaptive_clipping_shares_the_noise_between_count_and_sum(
     assert np.std(np.asarray(state.weights["w"])) == pytest.approx(2 * of_sum / clients, rel=0.015)
     drawn = process._simulation.driver.plan_ahead(1).plan.noise["fedreg/unclipped"]
     assert metrics["aggregator_clip"] == 2
-    moved = 2 * math.exp(-of_count * drawn / clients)
+    moved = 2 * math.exp(-np.clip(of_count * drawn / clients, -0.5, 0.5))
     assert float(state.aggregator["clip"]) == pytest.approx(moved, rel=1e-5)
 
 
 def test_a_count_that_would_spend_the_whole_budget_is_refused(quickest):
     with pytest.raises(fedreg.InputError, match="above half of noise_multiplier=1"):
         toy(quickest, holding(a=[1]), aggregator="adaptive-dp", count_noise=0.5)
+
+
+@pytest.mark.parametrize(("votes", "share"), [(2, 0.9), (50, 1), (-50, 0)])
+def test_the_adaptive_count_is_of_the_expected_answers_and_stays_a_share(votes, share):
+    ctx = types.SimpleNamespace(xp=np, noise={}, cohort_size=10, expected_answers=5)
+    aggregator = AdaptivePrivateMean(noise_multiplier=0, quantile=0.9, clip_rate=1)
+    moved = aggregator.finish(ctx, {"clip": 1.0}, {COUNT: np.float32(votes)}, 1).state["clip"]
+    assert moved == pytest.approx(np.exp(0.9 - share))

@@ -73,25 +73,26 @@ def test_weighting_by_a_function_of_the_metrics(backend):
     assert_close(both, {name: 0.1 * a[name] + 0.9 * b[name] for name in a}, 1e-6)
 
 
+def test_a_client_without_rows_is_never_called(backend):
+    task = task_of(examples([1, 2, 3, 4, 5], [1] * 5), clients=3, alpha=1e-4, min_client_size=0)
+    process = fedreg.get("fedavg", backend, model="linear", clients_per_round=3).build(task)
+    _, metrics = process.next(process.initialize())
+    assert (len(process.client_ids), metrics["clients"], metrics["updates"]) == (1, 1, 1)
+
+
 @pytest.mark.parametrize("weighting", ["examples", "uniform"])
-def test_empty_clients_weigh_nothing(backend, weighting):
-    train = examples([1, 2, 3, 4, 5], [1] * 5)
-    algorithm = fedreg.get(
-        "fedavg", backend, model="linear", weighting=weighting, server_momentum=0.9
-    )
-    process = algorithm.build(task_of(train, clients=3, alpha=1e-4, min_client_size=0))
-    start = process.initialize()
-    alone = {id: process.next(start, [id]) for id in process.client_ids}
-    (real,) = (id for id, (_, metrics) in alone.items() if metrics["updates"])
-    state, metrics = process.next(start)
-    assert_close(state.weights, alone[real][0].weights, 0)
+def test_a_client_without_a_step_weighs_nothing(backend, weighting):
+    train = examples([1, 2, 3, 4, 5], [1] * 5, [*"aaaab"])
+    options = {"hidden": 2, "batch_norm": True, "weighting": weighting, "server_momentum": 0.9}
+    process = fedreg.get("fedavg", backend, **options).build(task_of(train))
+    state, metrics = process.next(start := process.initialize())
+    assert_close(state.weights, process.next(start, ["a"])[0].weights, 0)
     assert (metrics["updates"], metrics["dropped"], state.counters["num_empty_updates"]) == (
         1,
         0,
-        2,
+        1,
     )
-
-    after, metrics = process.next(state, set(alone) - {real})
+    after, metrics = process.next(state, ["b"])
     assert_close(after.weights, state.weights, 0)
     assert_close(after.server, state.server, 0)
     assert after.counters["num_empty_rounds"] == 1

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import fedreg
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import option
 from fedreg.simulation import checkpoint
 from fedreg_standard import LocalSGD
@@ -58,15 +59,48 @@ def test_a_checkpoint_that_holds_them_is_still_read():
     )
 
 
-@pytest.mark.parametrize(
-    ("frozen", "start"), [(None, "init lacks"), ("@body", "Warning: init lacks")]
-)
-def test_init_may_hold_only_some_weights_and_the_others_are_named(frozen, start):
-    process = built("torch", init={"dense0/kernel": np.ones((4, 6))}, frozen=frozen)
+def test_init_may_hold_only_some_weights_and_the_others_are_named():
+    process = built("torch", init={"dense0/kernel": np.ones((4, 6))})
     expected = built("torch").initialize().weights | {"dense0/kernel": np.ones((4, 6))}
     assert_close(process.initialize().weights, expected, 0)
-    assert process.notes[-1].startswith(start)
     assert process.notes[-1].endswith(": dense0/bias, dense1/kernel, dense1/bias.")
+
+
+def test_init_may_lack_a_frozen_weight_only_if_the_model_brings_it():
+    from torch import nn
+
+    def net(is_pretrained):
+        body = nn.Linear(4, 3, bias=False).requires_grad_(False)
+        if is_pretrained:
+            nn.init.eye_(body.weight)
+        return nn.Sequential(body, nn.Linear(3, 3))
+
+    def started(model, **options):
+        return fedreg.get("fedavg", "torch", model=model, **options).build(random_task([4]))
+
+    head = {"1.bias": np.ones(3)}
+    assert (
+        np.asarray(started(lambda: net(True), init=head).initialize().weights["0.weight"]).sum()
+        == 3
+    )
+    with pytest.raises(fedreg.InputError, match=r"init lacks 0\.weight, which would stay frozen"):
+        started(lambda: net(False), init=head)
+    with pytest.raises(fedreg.InputError, match="init lacks dense0/bias, which would stay frozen"):
+        built("torch", init={"dense0/kernel": np.ones((4, 6))}, frozen="@body")
+
+
+def test_gradients_are_the_losses_alone_and_the_optimizer_decays():
+    class Doubled(LocalSGD):
+        def gradients(self, ctx, broadcast, carry, batch):
+            gradients, forward = super().gradients(ctx, broadcast, carry, batch)
+            return {name: 2 * each for name, each in gradients.items()}, forward
+
+    client, start = Doubled(client_lr=0.1, weight_decay=0.5), {"w": np.array(3.0)}
+    process = fedreg.get(
+        "fedavg", "torch", client_update=client, model=Quadratic(), init=start
+    ).build(holding(a=[1]))
+    # The loss's gradient is 3 - 1, and only that is doubled.
+    assert float(run(process)[0].weights["w"]) == pytest.approx(3 - 0.1 * (2 * 2 + 0.5 * 3))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +149,9 @@ class OwnStep(LocalSGD):
         return carry
 
 
-def test_an_older_subclass_keeps_its_own_names_and_one_that_may_pass_them_by_is_told():
+def test_an_older_subclass_keeps_its_own_names_and_one_that_may_pass_them_by_is_skipped():
     assert moved(OlderClip(client_lr=0.5)) == (4, [])
     assert moved(OwnStep())[1] == []
-    assert "has its own step" in moved(OwnStep(client_optimizer="adam"))[1][0]
+    for options in ({"client_optimizer": "adam"}, {"weight_decay": 0.1}):
+        with pytest.raises(NotOnBackend, match=f"own step never calls .* applies {min(options)}"):
+            moved(OwnStep(**options))

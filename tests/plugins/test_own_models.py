@@ -81,9 +81,9 @@ def test_statistics_skip_the_server_optimizer_and_frozen_weights_and_counters_su
     backend, make, names = NORMS[library]
     variance, counter, frozen = names.split()
     # Every batch has the variance 0.1, the short ones too unless they are padded.
-    x = np.sqrt(0.1) * np.tile([1, -1], 5)
-    task = task_of(examples(x, x > 0, [0] * 6 + [1] * 4), examples([5.0], [1]))
-    options = {"batch_size": 4, "shuffle": False, "server_momentum": 0.9, "weight_decay": 0.1}
+    x = np.sqrt(0.1) * np.tile([1, -1], 8)
+    task = task_of(examples(x, x > 0, [0] * 10 + [1] * 6), examples([5.0], [1]))
+    options = {"batch_size": 6, "shuffle": False, "server_momentum": 0.9, "weight_decay": 0.1}
     process = fedreg.get("fedavg", backend, model=make, **options).build(task)
     start = state = process.initialize()
     assert np.asarray(start.weights[variance]) == [1]
@@ -241,15 +241,15 @@ def test_a_flax_mode_that_is_not_recognized_is_a_warning():
 
 
 @pytest.mark.slow
-def test_a_model_of_ids_is_checked_on_ids_and_warned_of_bytes():
+def test_a_model_of_ids_is_checked_on_ids_and_refuses_bytes():
     @fedreg.register("embedded", backend="tf")
     def make(classes):
         return keras.Sequential([layers.Embedding(9, 4), layers.Flatten(), layers.Dense(classes)])
 
     fedreg.testing.check("embedded", input_shape=5, tokens=9)
     task = fedreg.task("classification", data=small_npz(x_train=np.ones((60, 5), np.uint8)))
-    (note,) = fedreg.get("fedavg", "tf", model=make).build(task).notes
-    assert "save them as int32" in note
+    with pytest.raises(fedreg.InputError, match="save them as int32"):
+        fedreg.get("fedavg", "tf", model=make).build(task)
 
 
 def test_keras_regularizers_act_like_weight_decay():

@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 import fedreg
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import Model
 from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
 
@@ -117,15 +118,13 @@ def test_fedbn_keeps_each_clients_own_statistics(backend):
 
 
 @pytest.mark.slow_on("jax", "tf")
-@pytest.mark.parametrize(("options", "mean"), [({}, 0.2), ({"drop_last": False}, 0.18 + 10)])
-def test_fedbn_leaves_out_a_tiny_last_batch_or_warns_of_it(backend, options, mean):
+def test_batch_norm_never_trains_on_a_tiny_last_batch(backend):
     rows = examples([1, 3, 1, 3, 100], [0, 1, 0, 1, 0], [*"aaaaa"])
     fixed = {"hidden": 1, "batch_norm": True, "client_lr": 0, "batch_size": 4, "shuffle": False}
-    fedbn = fedreg.get("fedbn", backend, init=ONE_UNIT, **fixed, **options)
+    fedbn = fedreg.get("fedbn", backend, init=ONE_UNIT, **fixed, drop_last=False)
     process = fedbn.build(task_of(rows, rows))
     state, _ = run(process)
-    assert state.clients["a"]["norm0/mean"] == approx([mean])
-    assert any("Set drop_last=true" in note for note in process.notes) == bool(options)
+    assert state.clients["a"]["norm0/mean"] == approx([0.2])
 
 
 @pytest.mark.parametrize(
@@ -151,7 +150,30 @@ def test_local_names_another_head_and_a_note_says_what_a_group_stands_for():
         "dense0/bias",
         "dense0/kernel",
     ]
-    assert "is the whole model, so every client trains alone" in built(model="linear").notes[0]
+    with pytest.raises(NotOnBackend, match="is the whole model"):
+        built(model="linear")
+
+
+def test_the_head_is_the_last_layer_even_if_it_is_frozen():
+    process = fedreg.get("fedbabu", "torch", frozen="@head").build(random_task([3, 4]))
+    assert "The head is dense2/bias, dense2/kernel." in process.notes
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options", "reason"),
+    [
+        ("moon", {"model": "linear"}, "just be FedAvg"),
+        ("fedbabu", {"model": "linear"}, "train nothing"),
+        ("lg-fedavg", {"model": "linear"}, "no client has its own"),
+        ("fedavg", {"aggregator": "bulyan"}, "Bulyan is the plain mean"),
+        ("fedavg", {"aggregator": "median"}, "cuts nothing from 2"),
+        ("local-only", {"aggregator": "dp"}, "send nothing"),
+        ("feddyn", {"buffer": "fedbuff-buffer"}, "Behind a buffer"),
+    ],
+)
+def test_a_method_that_cannot_act_is_skipped(algorithm, options, reason):
+    with pytest.raises(NotOnBackend, match=reason):
+        fedreg.get(algorithm, "torch", **options).build(random_task([3, 4]))
 
 
 @pytest.mark.slow_on("jax", "tf")

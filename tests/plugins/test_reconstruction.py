@@ -108,6 +108,7 @@ def test_rows_give_what_whole_tables_give(backend, algorithm, options):
     items = rng.integers(30, size=60) * rng.integers(2, size=60)  # Item 0 repeats within batches.
     ratings = rated(rng.integers(5, size=60), items, rng.integers(1, 6, size=60))
     task, common = ratings_task(ratings, ratings, 40), {"client_lr": 0.02, "server_lr": 1}
+    common["noise_seed"] = 0
     found = []
     for model in (MatrixFactorization, WholeTables):
         parts = {"model": model(factors=3, biases=True), **common, **options}

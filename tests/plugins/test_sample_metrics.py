@@ -29,7 +29,7 @@ def test_one_mode_or_one_wide_gaussian_is_far_from_the_mixture():
 def test_a_shift_gives_the_sliced_distance_of_its_mean_projection():
     x = np.random.default_rng(0).normal(size=(50, 2))
     np.savez("points.npz", x_train=x[::-1], x_test=x)
-    scorer, _ = scorer_of("generation", data="points.npz")
+    scorer, _ = scorer_of("generation", data="points.npz", keep_copies=True)
     assert scorer.scores(x + np.array([3, 4]))["wasserstein"] == pytest.approx(
         5 * 2 / np.pi, rel=0.1
     )

@@ -87,6 +87,7 @@ def test_movielens_is_downloaded_or_read_from_a_zip_a_folder_or_a_file(
     Path("copy.zip").write_bytes(packed.getvalue())
     sha256 = server.publish(f"{task.release.name}.zip", packed.getvalue())
     monkeypatch.setattr(movielens, "URL", server.url)
+    monkeypatch.setattr(movielens, "MIRROR", server.url)
     monkeypatch.setattr(task, "release", task.release._replace(sha256=sha256))
     for data in (None, "copy.zip", task.release.name, member):
         dataset = task(data=data, min_item_ratings=1).read()
@@ -172,6 +173,7 @@ def test_cifar10_is_read_from_a_download_or_a_folder_with_its_channels_last(serv
     packed = Path(shutil.make_archive("packed", "gztar", "copy")).read_bytes()
     monkeypatch.setattr(cifar10, "SHA256", server.publish("cifar.tar.gz", packed))
     monkeypatch.setattr(cifar10, "URL", f"{server.url}/cifar.tar.gz")
+    monkeypatch.setattr(cifar10, "MIRRORS", ())
     for data in (None, "copy", folder):
         dataset = fedreg.task("cifar10", data=data).read()
         assert dataset.train.columns["y"].tolist() == [0, 1, 2, 3, 4]

@@ -25,6 +25,8 @@ def texts(train, test):
         return Examples({"x": np.where(np.array(y) < 0, 0, [1, 2, 1]), "y": np.array(y)}, clients)
 
     class Given(Task):
+        keep_copies = True
+
         def read(self):
             spec = DataSpec((3,), 3, vocab_size=3, has_token_labels=True)
             return Dataset(spec, rows(train, np.arange(len(train))), rows(test, None))

@@ -231,7 +231,7 @@ class Encoder(nn.Module):
         self.body = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
 
     def forward(self, ids):
-        return self.head(self.body(self.embed(ids), src_key_padding_mask=ids == 0).mean(1))
+        return self.head(self.body(self.embed(ids), src_key_padding_mask=ids == 0)[:, 0])
 
 
 def test_pytorchs_encoder_on_a_sparse_embedding_is_scored_alike_each_time():

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from pytest import approx
+from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 
 import fedreg
@@ -65,7 +66,15 @@ def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm
     found, (run,) = pd.read_csv("found.csv"), results.runs
     assert list(found) == ["prediction", "probability_healthy", "probability_sick"]
     assert (found.prediction == test.outcome).mean() == approx(run["metrics"]["accuracy"])
-    area = roc_auc_score(test.outcome == "sick", found.probability_sick)
+    found["is_sick"] = (test.outcome == "sick").to_numpy()
+    # A personal model's is taken within each client.
+    parts = (
+        [found]
+        if algorithm == "fedavg"
+        else [p for _, p in found.groupby(test.hospital.to_numpy())]
+    )
+    areas = [roc_auc_score(each.is_sick, each.probability_sick) for each in parts]
+    area = np.average(areas, weights=[*map(len, parts)])
     assert area == approx(run["metrics"]["auroc"], abs=1e-12)
     assert results.model().predict(test).tolist() == found.prediction.tolist()
 
@@ -199,11 +208,13 @@ def test_a_users_rating_of_an_item_is_found_by_their_own_ids():
         return pd.DataFrame(rows, columns=["user", "item", "rating"])
 
     test, options = ratings(1)[:9], {"factors": 2, "rounds": 2, "evaluation": "personal"}
-    results = fedreg.bench("fedavg", "numpy", "ratings", data=ratings(0), test_data=test, **options)
+    results = fedreg.bench(
+        "fedavg", "numpy", "ratings", data=ratings(0), test_data=test, keep_copies=True, **options
+    )
     errors = results.model().predict(test[["item", "user"]]) - test.rating
     assert np.sqrt(np.mean(errors**2)) == approx(results.runs[0]["metrics"]["rmse"], rel=1e-5)
     with pytest.warns(match="an item that training lacked"):
-        assert np.isnan(results.model().predict({"user": ["u0"], "item": ["5"]})).all()
+        assert np.isnan(results.model().predict({"user": ["u0"] * 2, "item": ["5", "010"]})).all()
 
 
 def test_a_task_with_its_own_reader_takes_only_what_that_gives():
@@ -249,8 +260,9 @@ def make(backend, classes):
     results, test = trained("fedper", on, model="mine.py:make")
     Path("mine.py").unlink()
     write("layers_of_mine.py", "WIDTH = 6\n")
-    area = roc_auc_score(test.outcome == "sick", results.model().predict_proba(test)[:, 1])
-    assert area == approx(results.runs[0]["metrics"]["auroc"])
+    sick = results.model().predict_proba(test)[:, 1]
+    loss = -np.log(np.where(test.outcome == "sick", sick, 1 - sick)).mean()
+    assert loss == approx(results.runs[0]["metrics"]["loss"], rel=1e-5)
 
 
 @pytest.mark.slow
@@ -332,9 +344,44 @@ def test_after_decimal_commas_a_point_is_not_guessed_at(decimal):
 def test_a_wholly_blank_row_gets_a_warning_and_lists_and_dates_may_come_from_python():
     days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 10)
     table = pd.DataFrame({"pair": [[n % 3, n % 4] for n in range(20)], "day": days.astype(str)})
-    model = model_of(table.assign(label=[0, 1] * 10))
+    model = model_of(table.assign(label=[0, 0, 1, 1] * 5))
     found = model.predict_proba(table.assign(day=days).to_dict("records"))
     assert found == approx(model.predict_proba(table))
-    model = model_of({"a": np.arange(20) % 3, "b": np.arange(20) % 4, "label": [0, 1] * 10})
+    model = model_of({"a": np.arange(20) % 3, "b": np.arange(20) % 5, "label": [0, 1] * 10})
     with pytest.warns(match=r"1 row\(s\) of gap.csv are wholly blank"):
         assert len(model.predict(write("gap.csv", "a,b\n1,2\n,\n\n2,1\n,\n"))) == 2
+
+
+def test_a_model_may_use_all_of_the_context_in_prediction_too():
+    Path("loopy.py").write_text(
+        """
+import numpy as np, fedreg
+@fedreg.register("loopy")
+class Loopy(fedreg.protocol.Model):
+    def init(self, data, rng):
+        return {"w": np.array([[0, np.log(3)]], np.float32)}
+    def apply(self, ctx, weights, batch, training):
+        start = ctx.xp.asarray(0), batch["x"]
+        _, x = ctx.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 1, 2 * c[1]), start)
+        return x @ ctx.xp.where(ctx.largest(weights["w"][0], 1), weights["w"], 0.0), {}
+"""
+    )
+    data = {"x_train": np.linspace(0, 1, 20)[:, None], "y_train": [0, 1] * 10}
+    options = {"model": "loopy", "client_lr": 0, "rounds": 1, "plugins": "loopy.py"}
+    model = fedreg.bench("fedavg", "torch", data=data, **options).model()
+    assert model.predict_proba(np.array([[0.5]])) == approx(np.array([[0.25, 0.75]]))
+
+
+def test_frozen_weights_are_stored_once_and_their_download_is_shown():
+    kernel = np.random.default_rng(0).normal(size=(64, 10)).astype(np.float32)
+    np.savez("start.npz", **{"dense0/kernel": kernel})
+    options = {"model": "linear", "frozen": "dense0/kernel", "init": "start.npz", "rounds": 1}
+    results = fedreg.bench("fedavg", "numpy", seeds=2, **options)
+    (stored,) = Path("fedreg-results/frozen").iterdir()
+    assert list(load_file(results.directory / results.runs[0]["weights"])) == ["dense0/bias"]
+    assert np.array_equal(results.model(1).weights["dense0/kernel"], kernel)
+    assert "2.6 kB" in results.table("md") and "down once" in results.table("md")
+    stored.unlink()
+    with pytest.raises(fedreg.InputError, match="holds a frozen weight"):
+        results.model(0)
+    assert len(fedreg.bench("fedavg", "numpy", seeds=2, **options).model(0).weights) == 2

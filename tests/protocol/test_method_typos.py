@@ -1,11 +1,10 @@
-from pathlib import Path
-
 import pytest
 
+import fedreg
 from fedreg.protocol import Attack, CohortAggregator, StreamingAggregator
-from fedreg.protocol.method_typos import misspellings
+from fedreg.protocol.method_typos import require_right_spelling
 from fedreg_standard import LocalSGD
-from tests.toys import Quadratic, holding, toy
+from tests.toys import Quadratic
 
 
 @pytest.mark.parametrize(
@@ -28,12 +27,10 @@ def test_a_method_of_another_base_is_refused(base, method, advice):
         ("client_update", LocalSGD, "gradient", "Did you mean gradients"),
     ],
 )
-def test_a_method_that_may_be_misspelt_is_a_warning_and_a_note(backend, role, base, method, advice):
+def test_a_method_that_may_be_misspelt_is_refused(role, base, method, advice):
     part = type("Mine", (base,), {method: lambda self: None})()
-    with pytest.warns(UserWarning, match=f"never calls Mine.{method}. {advice}"):
-        process = toy(backend, holding(a=[1]), model=Quadratic(), **{role: part})
-    (note,) = process.notes
-    assert note.startswith("Warning: ") and advice in note
+    with pytest.raises(fedreg.InputError, match=f"never calls Mine.{method}. {advice}"):
+        fedreg.get("fedavg", **{role: part})
 
 
 def test_a_helper_that_is_called_may_have_any_name():
@@ -47,7 +44,7 @@ def test_a_helper_that_is_called_may_have_any_name():
     assert Mine().transform(None, (), {"w": 1}, 1) == ({"w": 2}, 1)
 
 
-def test_a_helper_named_table_or_rates_is_no_error_and_no_warning_if_it_is_called():
+def test_a_helper_named_table_or_rates_is_no_error_if_it_is_called():
     class Scaled(LocalSGD):
         def rates(self):
             return [0.5]
@@ -62,29 +59,7 @@ def test_a_helper_named_table_or_rates_is_no_error_and_no_warning_if_it_is_calle
         def apply(self, ctx, weights, batch, training):
             return self.table(weights), {}
 
-    assert [*misspellings(Scaled), *misspellings(Looking)] == []
-    (warning,) = misspellings(type("Idle", (Quadratic,), {"table": lambda self: None}))
-    assert "never calls Idle.table. Did you mean tables?" in warning
-
-
-TYPO = """
-import fedreg
-
-@fedreg.register("mine")
-class Mine(fedreg.protocol.StreamingAggregator):
-    def tranform(self, ctx, state, update, weight):
-        return update, weight
-"""
-
-
-@pytest.mark.slow_except("check")
-@pytest.mark.parametrize(
-    "command",
-    ["check mine", "bench -a fedavg --aggregator mine --rounds 1"],
-    ids=["check", "bench"],
-)
-def test_the_commands_report_a_misspelt_method(cli, numpy_backend, command):
-    Path("idea.py").write_text(TYPO)
-    done = cli(*command.split(), *"-b numpy --plugin idea.py --set model=linear".split())
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "Warning: fedreg never calls Mine.tranform. Did you mean transform?" in done.stdout
+    require_right_spelling(Scaled)
+    require_right_spelling(Looking)
+    with pytest.raises(fedreg.InputError, match=r"never calls Idle\.table\. Did you mean tables"):
+        require_right_spelling(type("Idle", (Quadratic,), {"table": lambda self: None}))

@@ -36,7 +36,7 @@ class Mine(StreamingAggregator):
 
 @fedreg.register("helped")
 class Helped(fedreg_standard.LocalSGD):
-    def rates(self):
+    def _rates(self):
         return "close to LocalSGD.rate"
 """
 BENCH = "bench -a fedavg -b numpy --set model=linear --plugin idea.py".split()

@@ -24,6 +24,10 @@ HERE = Path(__file__).parent
 FROZEN = json.loads((HERE / "surface.json").read_text())
 NOT_ON_NUMPY = "flars reconstruction gan fedavg-ratings flars-ratings mlp local".split()
 """Release 1 had the parts of these cases for JAX and TensorFlow alone."""
+NEW_DEFAULTS = {"holdout", "attack_scale"}
+"""The options whose defaults gave wrong results."""
+UNCHANGED = [each for each in cases.BUILT_IN if each not in ("alie", "dp")]
+"""The attack had the wrong sign, and a private run's noise followed from its seed."""
 names_now = functools.cache(surface.names)
 
 
@@ -38,7 +42,7 @@ def assert_takes_the_same_calls(old, new):
         return [each[0] for each in parameters if each[1].startswith("POSITIONAL")]
 
     assert positional(new)[: len(positional(old))] == positional(old)
-    assert [each for each in old if each not in new] == []
+    assert [each for each in old if each not in new and each[0] not in NEW_DEFAULTS] == []
     assert [each for each in new if each not in old and each[2] is None] == []
 
 
@@ -63,7 +67,8 @@ def test_the_parts_keep_their_names_options_and_defaults(kind):
     for name, old in FROZEN["parts"][kind].items():
         found = catalog.load().find(kind, name)
         now = options_of(found.declaration()) if old else {}
-        assert {option: plain(now[option].default) for option in old} == old
+        changed = {option for option in old if plain(now[option].default) != old[option]}
+        assert changed <= NEW_DEFAULTS
 
 
 def test_the_cores_options_keep_their_defaults():
@@ -101,12 +106,12 @@ def assert_as_in_release_1(case, backend, **options):
 
 
 @pytest.mark.slow_except("tf-(mlp|local|flars-ratings)|jax-(gan|fedavg-ratings|mlp)")
-@pytest.mark.parametrize("case", cases.BUILT_IN)
+@pytest.mark.parametrize("case", UNCHANGED)
 def test_a_seed_gives_the_same_weights(case, backend):
     assert_as_in_release_1(case, backend)
 
 
-@pytest.mark.parametrize("case", [each for each in cases.BUILT_IN if each not in NOT_ON_NUMPY])
+@pytest.mark.parametrize("case", [each for each in UNCHANGED if each not in NOT_ON_NUMPY])
 def test_its_back_end_still_runs_the_built_in_parts(case, numpy_backend):
     assert_as_in_release_1(case, numpy_backend)
 
@@ -131,20 +136,35 @@ def test_its_folder_gives_the_same_table(cli, old_folder):
 
     old = rows((HERE / "folder.csv").read_text())
     new = rows(cli("report", old_folder, "--format", "csv").stdout)
-    assert [{column: row[column] for column in old[0]} for row in new] == old
+    # Its last row diverged, and had no figures then.
+    columns = old[0].keys() - {"warnings"}
+    assert [{k: row[k] for k in columns} for row in new[:-1]] == [
+        {k: row[k] for k in columns} for row in old[:-1]
+    ]
+    assert new[-1]["failures"] == old[-1]["failures"]
 
 
 def test_its_folder_is_reused_whole(old_folder):
     def kept(run):
-        return {name: run[name] for name in before[0] if name not in ("notes", "options")}
+        return {
+            name: run[name]
+            for name in before[0]
+            if name not in ("notes", "options", "privacy", "score")
+        }
 
-    before = saved_runs(old_folder)
-    after = fedreg.bench(study=old_folder / "study.toml", out=old_folder, reuse="any-code").runs
+    # Beside the private row, the last would now get that one's cohorts.
+    before, after = saved_runs(old_folder), []
+    for rows in (["ditto", "Tuned", "Private"], ["Too fast"]):
+        after += fedreg.bench(
+            rows, study=old_folder / "study.toml", out=old_folder, reuse="any-code"
+        ).runs
     for old, new in zip(before, after, strict=True):
         assert kept(new) == kept(old) | {"given": old["given"] | {"reuse": "any-code"}}
-        assert new["options"].items() >= (old["options"] | {"reuse": "any-code"}).items()
+        changed = {name for name, value in old["options"].items() if new["options"][name] != value}
+        assert changed <= {"reuse", *NEW_DEFAULTS}
 
 
+@pytest.mark.slow
 def test_its_runs_go_on_as_if_they_had_never_stopped(old_folder):
     common = {"study": old_folder / "study.toml", "rounds": 6, "seeds": 1}
     common |= {"algorithms": ["ditto", "Private"]}

@@ -52,7 +52,8 @@ def test_a_target_is_met_at_the_first_evaluation_and_a_miss_is_a_miss():
 
 
 def test_the_difference_is_paired_by_seed():
-    first, other = lines(seeds(0.5, 0.7, 0.9, None) + seeds(0.6, 0.9, None, 0.3, algorithm="mine"))
+    # A seed that diverged has 0.1, and counts.
+    first, other = lines(seeds(0.5, None) + seeds(0.6, 0.3, algorithm="mine"))
     assert (first["difference"], other["baseline"], other["pairs"]) == ("", "fedavg", "2")
     # The differences 0.1 and 0.2 have the standard error 0.05, and t is 12.706.
     found = float(other["difference"]), float(other["difference_ci95"])
@@ -86,7 +87,8 @@ def test_a_study_that_was_cut_off_shows_its_missing_seeds():
 def test_tuning_that_is_unequal_or_ends_at_an_edge_is_noted():
     trials = [{"setting": {"client_lr": n}, "score": n / 10, "ok": 1} for n in (1, 2, 3)]
     tuned = seeds(0.5, tuning={"backend": "jax", "chosen": {"client_lr": 3}, "trials": trials})
-    text = " ".join(as_text(summaries_of(tuned + seeds(0.4, algorithm="mine"))).split())
+    fewer = seeds(0.5, algorithm="other", tuning=tuned[0]["tuning"] | {"trials": trials[1:]})
+    text = " ".join(as_text(summaries_of(tuned + fewer + seeds(0.4, algorithm="mine"))).split())
     for expected in (
         "fedavg (tuned) jax client_lr=3 0.3000 3",
         "not all tuned",
@@ -98,3 +100,19 @@ def test_tuning_that_is_unequal_or_ends_at_an_edge_is_noted():
 def test_a_row_that_is_nobodys_baseline_is_compared_too():
     runs = seeds(0.5) + seeds(0.75, algorithm="mine") + seeds(0.25, given={"epochs": 2})
     assert [line["difference"] for line in lines(runs)] == ["", "0.25", "-0.25"]
+
+
+def test_two_losses_never_share_a_column():
+    usual, focal = seeds(0.5), seeds(0.75, algorithm="mine", own_loss="Focal")
+    (summary,) = summaries_of(usual + focal)
+    found = [[row.group.metric(name).mean for name in summary.metrics] for row in summary.rows]
+    assert summary.metrics == ["accuracy", "loss", "loss of Focal"]
+    assert found == [[0.5, 0.5, None], [0.75, None, 0.25]]
+    assert summaries_of(focal)[0].metrics == ["accuracy", "loss"]
+
+
+def test_rows_with_unequal_numbers_of_updates_show_them():
+    (few,) = seeds(0.5, algorithm="mine")
+    few["counters"] = few["counters"] | {"num_updates": 2}
+    assert "updates" not in as_text(summaries_of(seeds(0.5) + seeds(0.6, algorithm="mine")))
+    assert "updates" in as_text(summaries_of([*seeds(0.5), few]))

@@ -27,14 +27,15 @@ def test_seeds_give_a_mean_and_students_interval():
     assert row_of(runs)[2:4] == ["0.9000", "±0.2484"]  # 4.3027 * 0.1 / sqrt(3)
 
 
-def test_a_seed_that_went_wrong_stays_in_the_count_and_out_of_the_mean():
+def test_a_seed_that_went_wrong_counts_and_without_a_score_leaves_no_mean():
     bad = record(
         seed=2, status="diverged", error="Too fast.", metrics={"accuracy": 0.1, "loss": None}
     )
     runs = [record(seeds=3), record(seed=1), bad]
-    assert (row_of(runs)[2], row_of(runs)[-1]) == ("0.9000", "2/3")
+    assert (row_of(runs)[2], row_of(runs)[-1]) == ("0.6333", "2/3")
     assert "seed 2, diverged: Too fast." in as_text(runs)
-    assert row_of([bad])[2] == "diverged"
+    assert row_of([*runs[:2], bad | {"metrics": {"accuracy": None}}])[2] == "diverged"
+    assert row_of([*runs[:2], bad | {"status": "failed", "metrics": {}}])[2] == "failed"
 
 
 def test_a_lower_precision_is_shown_once_whoever_set_it():

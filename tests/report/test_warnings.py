@@ -66,7 +66,7 @@ WARNINGS = {
         "rounds": 4,
     },
     "odd: an epsilon above 10": {"privacy": PRIVACY, "metrics": {"epsilon": 11}},
-    "odd: epsilon doesn't cover what was computed from all clients' data: a (do b); c (do d).": {
+    "odd: all clients' rows went into a (do b); c (do d), so there is no epsilon": {
         "privacy": PRIVACY,
         "metrics": {"epsilon": 1},
         "pooled": ["a (do b)", "c (do d)"],
@@ -80,7 +80,6 @@ WARNINGS = {
     "odd: the accuracy doesn't beat baseline_accuracy": {"metrics": {"baseline_accuracy": 0.5}},
     "odd on jax lacks 1 seed(s)": {"seeds": 2},
     "odd on jax, seed 0, dropped 4 updates": {"counters": {"num_dropped_updates": 4}},
-    "odd on jax, seed 0, has blown up": {"metrics": {"loss": 1e6}},
 }
 
 
@@ -102,8 +101,8 @@ def test_every_format_says_that_a_study_was_cut_off(read, format):
 def test_an_older_record_with_an_epsilon_gets_a_note_and_no_warning():
     old = record(privacy=PRIVACY, metrics={"accuracy": 0.9, "epsilon": 1})
     (before,), (after,) = lines([old]), lines([old | {"pooled": []}])
-    assert "don't record what was computed from all clients' data" in before["notes"]
-    assert "all clients" not in after["notes"]
+    assert "don't record whether the clients' rows were scaled" in before["notes"]
+    assert "scaled" not in after["notes"]
     assert before["warnings"] == after["warnings"] == ""
     assert lines([record(pooled=["a (do b)"])])[0]["warnings"] == ""
 
@@ -172,7 +171,7 @@ def test_a_loss_that_blows_up_names_the_learning_rates(read, format):
     run = changed(record(scores=["rmse"]), options={"client_lr": 0.5, "server_lr": 1})
     for rmse in (701, None):
         text = read([changed(run, metrics={"rmse": rmse, "baseline_rmse": 70})], format)
-        assert re.search("has blown up, .* lower learning rate than client_lr=0.5 or server", text)
+        assert re.search("diverged: It has blown up.*diverged at client_lr=0.5 and server", text)
         assert "more rounds" not in text
     diverged = changed(run, status="diverged", error="The final loss is inf.")
     assert "fedavg diverged at client_lr=0.5 and server_lr=1." in read([diverged], format)

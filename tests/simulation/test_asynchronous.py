@@ -10,6 +10,7 @@ import pytest
 from pytest import approx
 
 import fedreg
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import (
     Buffer,
     CohortAggregator,
@@ -191,9 +192,18 @@ def test_colluders_see_the_deltas_in_the_buffer(backend, rebases):
 
 
 @ONLY_TORCH
-def test_a_buffer_of_one_warns_of_the_parts_that_need_several(backend):
-    process = racing(backend, buffer_size=1, attack="alie", attackers=0.5, aggregator="median")
-    assert sum("Warning" in note and " one" in note for note in process.notes) == 2
+@pytest.mark.parametrize("options", [{"attack": "alie", "attackers": 0.5}, {"aggregator": "krum"}])
+def test_a_buffer_of_one_skips_the_parts_that_need_several(backend, options):
+    with pytest.raises(NotOnBackend, match="one update"):
+        racing(backend, buffer_size=1, **options)
+
+
+@ONLY_TORCH
+def test_without_devices_a_small_client_sends_no_more_than_a_large_one(backend):
+    options = {"model": Quadratic(), "buffer_size": 2, "clients_per_round": 2}
+    process = fedreg.get("fedbuff", backend, **options).build(holding(a=[1], b=[2] * 99))
+    state, _ = process.run(process.initialize(), 5)
+    assert state.counters["num_train_examples"] == 5 * (1 + 99)
 
 
 @ONLY_TORCH

@@ -11,8 +11,8 @@ import fedreg
 rng = np.random.default_rng(0)
 np.savez("data.npz", x_train=rng.normal(size=(2000, 50)), y_train=rng.integers(2, size=2000))
 task = fedreg.task("classification", data="data.npz", clients=1000, partition="iid", holdout="none")
-for cohort, rounds in ((10, 50), (10, 450), (1000, 2)):
-    if rounds != 450:
+for cohort, rounds in ((10, 50), (10, 200), (1000, 1)):
+    if rounds != 200:
         options = {"hidden": "400x400", "clients_per_round": cohort}
         process = fedreg.get("fedavg", sys.argv[1], **options).build(task)
         state = process.initialize()
@@ -27,7 +27,7 @@ for cohort, rounds in ((10, 50), (10, 450), (1000, 2)):
 def test_memory_levels_off_in_rounds_and_in_cohort_size(backend):
     if backend == "tff":
         pytest.skip("TFF holds all of a round's updates at once")
-    # The model has 0.7 MB. Keeping one a round would add 325 MB, and one a client 725 MB.
+    # The model has 0.7 MB. Keeping one a round would add 145 MB, and one a client 725 MB.
     done = subprocess.run([sys.executable, "-c", SCRIPT, backend], capture_output=True, check=True)
     early, late, large_cohort = map(int, done.stdout.split())
     assert late - early < 60

@@ -57,6 +57,7 @@ def test_a_global_model_scores_the_same_on_the_dealt_rows(backend):
         return process.evaluate(run(process)[0])
 
     pooled, dealt = scores(), scores(evaluation="personal")
+    del pooled["baseline_accuracy"], pooled["auroc"]  # These are taken within the clients.
     assert {name: dealt[name] for name in pooled} == approx(pooled)
     assert dealt["global_accuracy"] == dealt["accuracy"]
 
@@ -104,12 +105,9 @@ class OldKeeper(Keeper):
 @pytest.mark.parametrize(
     ("algorithm", "options", "expected"),
     [
-        ("fedavg", {"client_update": Keeper()}, "Warning: each client keeps a copy"),
-        ("fedavg", {"client_update": Keeper(), "evaluation": "personal"}, "Warning: each client"),
-        ("fedavg", {"client_update": Keeper(factor=0)}, "Each client keeps arrays"),
-        ("fedavg", {"client_update": OldKeeper()}, "Warning: each client keeps a copy"),
-        ("fedavg", {"local": "dense1/*"}, "Warning: each client keeps its own dense1/"),
-        ("ditto", {"evaluation": "test-set"}, "Warning: each client keeps its own dense0/"),
+        ("fedavg", {"client_update": Keeper()}, "Each client keeps arrays"),
+        ("fedavg", {"local": "dense1/*"}, "Each client keeps its own dense1/"),
+        ("ditto", {"evaluation": "test-set"}, "Each client keeps its own dense0/"),
         *((name, {}, None) for name in ("ditto", "scaffold", "moon")),
     ],
 )
@@ -204,3 +202,36 @@ def test_outputs_that_are_probabilities_under_a_loss_of_ones_own_stay_as_they_ar
     data = DataSpec((1,), 2)
     assert Hinge().predictions(data, [[0.25, 0.75]]).tolist() == [[0.25, 0.75]]
     assert Hinge().predictions(data, [[0, np.log(3)]])[0] == approx([0.25, 0.75])
+
+
+def test_declaring_own_weights_implies_the_personal_evaluation():
+    class Own(Keeper):
+        def own_weights(self, ctx, weights, state):
+            return {}
+
+    rows = examples([1, 2], [0, 1], [*"ab"])
+    for client, expected in ((Own(), "personal"), (Keeper(), "test-set")):
+        process = fedreg.get("fedavg", "torch", client_update=client).build(task_of(rows, rows))
+        assert process.options["evaluation"] == expected
+
+
+def test_personal_models_gain_nothing_from_their_clients_shares_of_the_classes():
+    # Each client has nine rows of its own class and one of the other, and no feature tells which.
+    rows = examples([0] * 20, [0] * 9 + [1] * 10 + [0], [*"a" * 10, *"b" * 10])
+    process = fedreg.get("local-only", "torch", model="linear").build(task_of(rows, rows))
+    scores = process.evaluate(run(process)[0])
+    assert [scores[k] for k in ("accuracy", "baseline_accuracy", "auroc")] == approx(
+        [0.9, 0.9, 0.5]
+    )
+
+
+def test_attackers_are_marked_and_left_out_of_the_personal_scores():
+    rows = examples([0] * 4, [1] * 4, [*"abcd"])
+    options = {"model": "linear", "attack": "label-flip", "attackers": 0.25}
+    process = fedreg.get("local-only", "torch", **options).build(task_of(rows, rows))
+    state, _ = run(process)
+    each, scores = process.evaluate_clients(state), process.evaluate(state)
+    assert {
+        id: (own["attacker"], own["accuracy"]) for id, own in each.items() if own["attacker"]
+    } == {process.attacker_ids[0]: (1, 0)}
+    assert [scores[f"accuracy{end}"] for end in ("", "_by_client", "_worst_tenth")] == [1, 1, 1]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import fedreg
 from fedreg.protocol import Phase
 from fedreg.simulation import planner
-from fedreg.simulation.batching import lay_out
-from tests.toys import SendMean, holding, toy
+from fedreg.simulation.batching import Batching, lay_out
+from tests.toys import SendMean, holding, random_task, toy
 
 
 @given(st.integers(0, 40), st.integers(1, 9), st.integers(1, 3), st.none() | st.integers(1, 8))
@@ -17,7 +17,7 @@ def test_a_layout_is_the_epochs_batches_cut_to_the_cap(size, width, epochs, step
         for epoch in range(epochs)
         for start in range(0, size, width)
     ][:steps]
-    layout = lay_out(Phase("train", width, epochs, steps), size, width, False)
+    layout = lay_out(Phase("train", width, epochs, steps), size, width, Batching())
     assert layout.sizes.tolist() == [len(batch) for batch in batches]
     assert layout.places.tolist() == [b + b[:1] * (width - len(b)) for b in batches]
 
@@ -32,7 +32,7 @@ def test_a_layout_is_the_epochs_batches_cut_to_the_cap(size, width, epochs, step
     ],
 )
 def test_drop_last_leaves_out_each_epochs_short_batch_but_never_the_only_one(size, select, batches):
-    layout = lay_out(Phase("train", 3, epochs=2, select=select), size, 3, True)
+    layout = lay_out(Phase("train", 3, epochs=2, select=select), size, 3, Batching(drop_last=True))
     assert layout.places.tolist() == batches
     assert select is None or layout.chosen.tolist() == [3, 4, 5]
 
@@ -81,8 +81,20 @@ def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause,
 def test_the_limit_on_a_plan_spares_a_hundred_epochs_of_any_data(monkeypatch):
     monkeypatch.setattr(planner, "MOST_NUMBERS", 100)
     clients = {1000: 1, 10: 2}
-    planner._require_room(Phase("train", 10, epochs=100), 10, False, clients)
-    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, False, clients)
+    planner._require_room(Phase("train", 10, epochs=100), 10, Batching(), clients)
+    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, Batching(), clients)
     # 10,100 + 2 * 101 steps, each of 10 rows, a size and two seeds.
     with pytest.raises(fedreg.InputError, match=r"10,100 steps.* 133,926 numbers"):
-        planner._require_room(Phase("train", 10, epochs=101), 10, False, clients)
+        planner._require_room(Phase("train", 10, epochs=101), 10, Batching(), clients)
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 2}, {"batch_size": "all", "epochs": 2}])
+def test_a_central_run_sees_as_many_examples_as_the_federation_and_sends_nothing(quickest, options):
+    def counters(mode):
+        fixed = {"model": "linear", "batch_size": 3, "clients_per_round": 2, "mode": mode}
+        process = fedreg.get("fedavg", quickest, **fixed | options).build(random_task([10] * 5))
+        return process.run(process.initialize(), 3)[0].counters
+
+    federated, central = counters("federated"), counters("central")
+    assert central["num_train_examples"] == federated["num_train_examples"]
+    assert (central["bytes_up"], central["bytes_down"]) == (0, 0)

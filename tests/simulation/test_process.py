@@ -1,7 +1,10 @@
+import inspect
+
 import numpy as np
 import pytest
 
 import fedreg
+from fedreg.simulation.state import State
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
 pytestmark = pytest.mark.slow_on("jax", "tf")
@@ -86,3 +89,7 @@ def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(backend):
 def test_a_bad_seed_is_refused(backend, seed):
     with pytest.raises(fedreg.InputError, match="seed="):
         toy(backend, holding(a=[1]), seed=seed)
+
+
+def test_the_class_of_a_state_can_be_inspected():
+    assert "clients" in dict(inspect.getmembers(State))

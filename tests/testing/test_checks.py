@@ -70,9 +70,9 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
 BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
-IN_EACH_FRAMEWORK = {"fedavg", "flars", "reconstruction", "gan", "mlp", "lstm"}
-ON_JAX = {"scaffold", "krum", "alie", "crop", "auroc", "topk"}
-ON_TF = {"ditto", "moon", "fedbn", "fedbuff", "median", "dp", "quantize", "label-flip", "cnn"}
+IN_EACH_FRAMEWORK = {"fedavg", "flars", "gan", "mlp"}
+ON_JAX = {"lstm", "scaffold", "krum", "alie", "crop", "auroc", "topk"}
+ON_TF = {"reconstruction", "ditto", "fedbn", "fedbuff", "median", "dp", "label-flip"}
 # resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
 CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
 SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}

@@ -40,16 +40,41 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
     """Read a file that has one JSON object a line."""
     notes: list[str] = []
     with _reading(path, "a JSON Lines"):
-        content = _with_nulls(text_in(path, encoding, notes)).encode()
+        content = _with_long_ids_as_text(_with_nulls(text_in(path, encoding, notes))).encode()
         # In one block, an error's row is counted from the file's start, and no line is too long.
         whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
         try:
-            table = _table(path, pyarrow.json.read_json(pa.BufferReader(content), whole))
+            stored = pyarrow.json.read_json(pa.BufferReader(content), whole)
+            table = _table(path, _with_text_kept(stored, content))
         except pa.ArrowInvalid:
             _require_objects(path, content.decode())
             raise
     table.notes += notes
     return table
+
+
+def _with_text_kept(stored: Any, content: bytes) -> Any:
+    """Arrow takes the texts that look like dates for times, and would write them otherwise."""
+    dates = [(each.name, pa.string()) for each in stored.schema if pa.types.is_timestamp(each.type)]
+    if not dates:
+        return stored
+    whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
+    as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(dates))
+    return pyarrow.json.read_json(pa.BufferReader(content), whole, as_text).select(
+        stored.column_names
+    )
+
+
+def _with_long_ids_as_text(text: str) -> str:
+    """Put a column in quotes if it has a whole number that 64 bits can't hold."""
+    if not re.search(r":\s*-?\d{19,}\s*[,}]", text):
+        return text
+    with contextlib.suppress(ValueError, AttributeError):  # Arrow will say what is wrong.
+        rows = [json.loads(line) for line in text.split("\n") if line.strip()]
+        long = {k for row in rows for k, v in row.items() if type(v) is int and abs(v) >= 2**63}
+        quoted = (row | {k: str(row[k]) for k in long if row.get(k) is not None} for row in rows)
+        return "\n".join(map(json.dumps, quoted))
+    return text
 
 
 def _with_nulls(text: str) -> str:

@@ -71,6 +71,11 @@ def family_of(file: Path) -> str | None:
     return TABLES if format in (TEXT, PARQUET, ARROW, JSON_LINES, LIBSVM) else format
 
 
+def is_named_as_image(file: Path) -> bool:
+    """Return whether a file has an image's suffix."""
+    return _BY_SUFFIX.get(file.suffix.lower()) == IMAGES
+
+
 def unpacked_name(file: Path) -> Path:
     """Return the path without an ending such as .gz."""
     return file.with_suffix("") if file.suffix.lower() in _PACKED else file

@@ -75,7 +75,12 @@ def _refuse_misspelling(path: str, name: str, missing: list[str]) -> None:
 
 
 def dataset_of_arrays(
-    origin: str, train: Sequence[Shard], test: Sequence[Shard], kind: TaskKind, notes: list[str]
+    origin: str,
+    train: Sequence[Shard],
+    test: Sequence[Shard],
+    kind: TaskKind,
+    notes: list[str],
+    classes: Sequence[str] | None = None,
 ) -> Dataset:
     """Return the examples of some shards, joined."""
     labels = [each.content["y"].values.ravel() for each in train if "y" in each.content]
@@ -94,11 +99,11 @@ def dataset_of_arrays(
     x = trained.columns["x"]
     if x.dtype == np.uint8 and (x.ndim < 3 or x.max() < 128):
         notes.append(
-            f"Warning: {train[0].content['x'].name} is uint8, so it is divided by 255 (its largest "
+            f"{train[0].content['x'].name} is uint8, so it is divided by 255 (its largest "
             f"value is {x.max()}). If these are not pixels, save them as floats."
         )
     tested = _joined(origin, test, read[len(train) :]) if test else None
-    return labelled_dataset(origin, trained, tested, kind, notes)
+    return labelled_dataset(origin, trained, tested, kind, notes, classes)
 
 
 def _joined(origin: str, shards: Sequence[Shard], read: Sequence[Examples]) -> Examples:

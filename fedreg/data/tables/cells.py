@@ -39,6 +39,8 @@ class Cells:
         self._table, self._forced = table, {"auto": 0, "point": POINT, "comma": COMMA}[decimal]
         self._expects_commas, self.has_commas = expects_commas, self._forced == COMMA
         """The latter is whether the numbers that were read so far have decimal commas."""
+        self.stray_numbers: dict[str, int] = {}
+        """For each column that was found to be text, how many of its cells are numbers."""
         self._settles_thousands = expects_thousands or bool(self._forced)
         self._separators = np.array([source.separator for source in table.sources])
         sampled = table.position < max(20, SAMPLE_CELLS // len(table.columns))
@@ -161,10 +163,7 @@ class Cells:
         is_missing = np.array([cell.lower() in numerals.NO_NUMBERS for cell in cells])[places]
         count = (~np.isnan(np.fmax(point, comma))).sum()
         if not required and (~is_missing).sum() > 2 * count:
-            if count:
-                table.notes.append(
-                    f"Warning: {name!r} is read as text, though {count:,} of its cells are numbers."
-                )
+            self.stray_numbers[name] = int(count)
             return None
         own = self._own
         if not self._forced:
@@ -193,6 +192,8 @@ class Cells:
 
     def _doubt(self) -> str:
         advice = "Set decimal=point or decimal=comma."
+        if not self._settles_thousands:  # No option applies to such a file.
+            advice = "Write it without a thousands separator, or with two or four decimals."
         if len(set(self._separators) - {""}) > 1 or len(set(self._own) - {0, BOTH}) > 1:
             advice = (
                 "The other files are written differently, so no option fits all. Save this one "

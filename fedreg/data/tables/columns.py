@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.checked_open import require_size
 from fedreg.data.encoding import READ_AGAIN, Encoding
 from fedreg.data.labels import labelled_dataset, some
-from fedreg.data.read_options import ReadOptions, adding
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.tables import features
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.encode import ColumnReader, twins
-from fedreg.data.tables.roles import IDS, ROW_NUMBERS, roles_of
+from fedreg.data.tables.encode import ColumnReader, one_spelling
+from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol import Dataset, Examples, TaskKind
 from fedreg.protocol.options import plain
 
+_WIDTH = "the number of features (save the rows as a table)"
 _WITHOUT_TEST_FILE = " To hold out test rows instead, give only the training data to --data."
 
 
@@ -27,12 +28,12 @@ def dataset_of_tables(
 ) -> Dataset:
     """Return the examples in some tables, which are emptied on the way to save memory."""
     origin, names, splits = train.origin, list(train.columns), [train, *([test] if test else [])]
-    about = dict.fromkeys(names, "") | roles_of(train, kind, options)
-    named = {role: name for name, role in about.items()}
-    label, client = named.get("the label"), named.get("the client")
-    clients = [clients_in(each, client) for each in splits]
+    roles = roles_of(train, kind, options, test is not None)
+    about, label, client = dict.fromkeys(names, "") | roles.others, roles.label, roles.client
+    clients = [clients_in(each, client, options) for each in splits]
+    groups, times = groups_in(splits, roles.group), [times_in(train, roles.time), None]
     if client and options.client_column == "auto":
-        train.notes += _across_files(train, client, clients[0])
+        _require_one_meaning(train, client, clients[0])
     if not client and clients[0] is not None and len(train.sources) > 1:
         train.notes.append(
             f"The names in {origin} give the clients: {some(np.unique(clients[0]))}."
@@ -46,29 +47,37 @@ def dataset_of_tables(
     for each in splits:
         each.columns.clear()
 
-    reader = ColumnReader(table, options, names)
+    reader = ColumnReader(table, options, names, roles.time)
     columns = {"y": reader.labels(label, kind)} if label else {}
-    features = reader.features([name for name in table.columns if name != label])
-    about |= {name: how for name, (_, how) in features.items()}
-    notes = [_summary(origin, about), *_guessed(about, options), *table.notes]
-    texts = [name for name, how in about.items() if how.startswith("text")]
-    notes += _leaks(label, texts, options)
-    columns["x"], numeric = _matrix(origin, [features.pop(name)[0] for name in list(features)])
+    read = reader.features([name for name in table.columns if name != label])
+    about |= {name: how for name, (_, how) in read.items()}
+    if roles.time and roles.time in read:
+        about[roles.time] = f"the time, and {about[roles.time]}"
+    notes = [_summary(origin, about), *table.notes]
+    pieces = [each for each, _ in map(read.pop, list(read)) if each is not None]
+    if not pieces:
+        raise InputError(f"{origin} has no column to learn from: all are empty or row numbers.")
+    columns["x"] = features.matrix(origin, reader.encoded, pieces)
     if not reader.kept.all():
         notes.append(f"Left out: {(~reader.kept).sum():,} row(s) with a missing value.")
 
     def examples(index: int) -> Examples:
         rows = slice(trained, None) if index else slice(trained)
-        whole = Examples({name: each[rows] for name, each in columns.items()}, clients[index])
+        own = {name: each[rows] for name, each in columns.items()}
+        whole = Examples(own, clients[index], groups[index], times[index])
         return whole if reader.kept[rows].all() else whole.take(reader.kept[rows])
 
     if not reader.kept[:trained].any():
         raise InputError(f"Every row of {origin} has a missing value.")
-    dataset = labelled_dataset(origin, examples(0), examples(1) if test else None, kind, notes)
-    given = table.class_names.get(label or "", ())
+    given, classes = table.class_names.get(label or "", ()), options.public_classes
+    if given and options.is_unpooled and not options.class_names:  # The file's schema lists them.
+        classes = list(map(str, range(len(given))))
+    tested = examples(1) if test else None
+    dataset = labelled_dataset(origin, examples(0), tested, kind, notes, classes)
     if given and dataset.class_names and set(dataset.class_names) <= {*map(str, range(len(given)))}:
         dataset = replace(dataset, class_names=tuple(given[int(n)] for n in dataset.class_names))
-    categories = f"the categories of {some(texts)} (give them as numbers, or drop them)"
+    texts = [each["name"] for each in reader.encoded if "categories" in each]
+    categories = f"the categories of {some(texts)} (set unpooled=true)"
     encoding: Encoding = {
         "columns": reader.encoded,
         "headings": names,
@@ -79,43 +88,37 @@ def dataset_of_tables(
         "sparse": table.sparse,
         "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
     }
-    pooled = (categories,) if texts else ()
+    pooled = (categories,) * bool(texts) + (_WIDTH,) * bool(table.sparse)
+    numeric = features.numeric_places(reader.encoded)
     return replace(dataset, standardize=numeric, about=about, pooled=pooled, encoding=encoding)
 
 
-def clients_in(table: Table, column: str | None) -> NDArray[Any] | None:
+def clients_in(
+    table: Table, column: str | None, options: ReadOptions | None = None
+) -> NDArray[Any] | None:
+    """Return each row's client. With `options`, two spellings of one are seen to."""
     if column is None or (name := column_names.match(column, table.columns)) is None:
         return table.clients
     ids, places = Cells(table, "point").distinct_ids(name)
     if (ids == "").any():
         raise table.fault((ids == "")[places].argmax(), name, "the client is blank.")
-    table.notes += twins(name, ids.tolist())
-    return ids.take(places)
+    return (one_spelling(table, name, ids, options) if options else ids).take(places)
 
 
-def _across_files(table: Table, column: str, ids: Any) -> list[str]:
-    """Return a warning if an id is in several files, since each file may count its own from 1."""
+def _require_one_meaning(table: Table, column: str, ids: Any) -> None:
+    """Ask about an id that is in several files, since each file may count its own from 1."""
     if table.clients is None or len(table.sources) < 2:
-        return []
+        return
     files: dict[str, str] = {}
     for id, file in dict.fromkeys(zip(ids.tolist(), table.clients.tolist(), strict=True)):
         if files.setdefault(id, file) != file:
-            return [
-                f"Warning: the column {column!r} gives the clients, so {id!r} in {files[id]} and "
-                f"in {file} is one client. If the files are the clients, set client_column=none."
-            ]
-    return []
-
-
-def _leaks(label: str | None, texts: list[str], options: ReadOptions) -> list[str]:
-    """Return a warning about a feature such as label_text, which may give the answer away."""
-    echoes = [column_names.key(label or "") + each for each in ("text", "name", "names", "str")]
-    return [
-        f"Warning: {name!r} is a feature. If it only spells out {label!r}, set "
-        f"{adding(options, 'drop_columns', name)}."
-        for name in texts
-        if label and column_names.key(name) in echoes
-    ]
+            raise Question(
+                f"{table.origin}: the column {column!r} has {id!r} in both {files[id]} and {file}.",
+                {
+                    "that is one client": f"client_column={column_names.spelt(column)}",
+                    "the files are the clients": "client_column=none",
+                },
+            )
 
 
 def _summary(origin: str, about: dict[str, str]) -> str:
@@ -124,41 +127,3 @@ def _summary(origin: str, about: dict[str, str]) -> str:
         by_role.setdefault(how.partition(":")[0], []).append(name)
     pieces = [f"{role} ({some(names)})" for role, names in by_role.items()]
     return f"Read from {origin}: {'; '.join(pieces)}."
-
-
-def _guessed(about: dict[str, str], options: ReadOptions) -> list[str]:
-    """Return a warning about the columns that are left out on a guess."""
-    ids = [name for name, how in about.items() if how in (IDS, ROW_NUMBERS)]
-    if not (ids := [name for name in ids if not name.startswith(("Unnamed: ", "__index_level_"))]):
-        return []
-    return [
-        f"Warning: left out, since they look like ids or row numbers: {some(ids)}. To confirm "
-        f"that, set {adding(options, 'drop_columns', *ids[:8])}. To learn from one, name it in "
-        "keep_columns, or in text_columns if it is a category."
-    ]
-
-
-def _matrix(
-    origin: str, features: list[NDArray[Any] | None]
-) -> tuple[NDArray[Any], tuple[int, ...] | None]:
-    """Return numbers and one-hot categories side by side, and the places of the numbers."""
-    left = [each for each in reversed(features) if each is not None]
-    features.clear()
-    if not left:
-        raise InputError(f"{origin} has no column to learn from: all are empty or row numbers.")
-    if left[0].ndim > 2:
-        return left[0], None
-    rows = len(left[0])
-    widths = [each.shape[1] if each.ndim == 2 else int(each.max()) + 1 for each in reversed(left)]
-    require_size(f"{origin}, as {sum(widths):,} features,", 4 * rows * sum(widths))
-    x, start = np.zeros((rows, sum(widths)), np.float32), 0
-    numeric: list[int] = []
-    for width in widths:
-        values = left.pop()
-        if values.ndim == 2:
-            x[:, start : start + width] = values
-            numeric += range(start, start + width)
-        else:
-            x[np.arange(rows), start + values.astype(int)] = 1
-        start += width
-    return x, tuple(numeric)

@@ -1,6 +1,7 @@
 """Turning a table's columns into labels and features, with a rule for missing cells."""
 
 import re
+import shlex
 import unicodedata
 from typing import Any, TypeAlias
 
@@ -9,17 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedreg.data.column_names import spelt
 from fedreg.data.encoding import EncodedColumn
 from fedreg.data.labels import bare, some
 from fedreg.data.read_options import ReadOptions, adding
-from fedreg.data.tables import images, numerals
+from fedreg.data.tables import images, leaks, numerals
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.roles import id_role
+from fedreg.data.tables.features import category_numbers, shifted
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol import TaskKind
 
-MOST_CATEGORIES = 1000
+MOST_CATEGORIES, BUCKETS = 1000, 64
 MOST_FAULTS = 20
 CLASS_NAMES = ("none", "-", "--")
 """Among numbers they mark a missing value, but among words they may well be classes."""
@@ -31,10 +33,14 @@ numbers if they have two, and the whole input if they have more."""
 class ColumnReader:
     """Reads the label and the features, and keeps track of the rows that are whole."""
 
-    def __init__(self, table: Table, options: ReadOptions, names: list[str]) -> None:
+    def __init__(
+        self, table: Table, options: ReadOptions, names: list[str], time: str | None = None
+    ) -> None:
         self._table, self._options, self._cells = table, options, Cells(table, options.decimal)
         self._texts = set(options.listed("text_columns", table.origin, names))
-        self._wanted = set(options.listed("keep_columns", table.origin, names))
+        self._wanted = {*options.listed("keep_columns", table.origin, names), time}
+        self._labels: NDArray[Any] | None = None
+        self._has_others = False
         self._filled: dict[str, int] = {}
         self.kept = np.ones(table.rows, bool)
         self.encoded: list[EncodedColumn] = []
@@ -47,26 +53,33 @@ class ColumnReader:
 
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""
+        labels = self._read_labels(name, kind)
+        self._labels = None if kind == "generation" else labels
+        return labels
+
+    def _read_labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         if is_list(self._table.columns[name].type):
             raise InputError(
                 f"{self._table.origin}: the column {name!r} holds lists, as multi-label data does. "
                 "fedreg predicts one class or number a row, so give each row one label."
             )
         advice, is_text = " Set missing=drop to leave such rows out.", name in self._texts
-        as_text = f" If it is a class, set {adding(self._options, 'text_columns', name)}."
+        as_text = (
+            f" If it is a class, set {shlex.quote(adding(self._options, 'text_columns', name))}."
+        )
         if self._options.has_free_text:  # Such a task has no text_columns.
             as_text = " If it is a class, write all the classes as words."
         if kind != "regression":
             names, places = self._cells.distinct_ids(name)
             lower = np.char.lower(names)
             votes = np.where(list(map(numerals.is_number, names)), 1, -1) * np.bincount(places)
+            is_text |= any(re.fullmatch(r"\d{17,}", each) for each in names)  # No float holds it.
             if is_text or votes[~np.isin(lower, numerals.MISSING)].sum() < 0:
                 missing = [each for each in numerals.MISSING if each not in CLASS_NAMES]
                 self._drop(
                     name, np.isin(lower, [""] if is_text else missing)[places], advice + as_text
                 )
-                self._table.notes += twins(name, sorted(names.tolist()))
-                return names.take(places)
+                return one_spelling(self._table, name, names, self._options).take(places)
         values = self._cells.numbers(name, "" if kind == "regression" else as_text)
         assert values is not None
         self._drop(name, np.isnan(values), advice)
@@ -85,10 +98,13 @@ class ColumnReader:
         """Read the columns, so that an error can name all that are at fault."""
         if inputs := [name for name in names if self._is_whole_input(name)]:
             return dict.fromkeys(names, (None, "unused")) | {inputs[0]: self._input(inputs)}
-        features, faults = {}, {}
+        features, faults, self._has_others = {}, dict[str, InputError](), len(names) > 1
         for name in names:
             try:
                 features[name] = self._feature(name)
+            except Question:
+                if not faults:
+                    raise
             except InputError as error:
                 faults[name] = error
                 if len(faults) == MOST_FAULTS:
@@ -103,7 +119,12 @@ class ColumnReader:
         return features
 
     def _filled_notes(self) -> list[str]:
-        whose = "the training rows'" if self._options.scaling == "pooled" else "their client's"
+        whose = (
+            "the training rows'"
+            if self._options.scaling == "pooled"
+            or (self._options.scaling == "auto" and not self._options.is_unpooled)
+            else "their client's"
+        )
         cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self._filled.items()]
         if len(cells) > 3:
             counts = some([f"{n:,} of {name!r}" for name, n in self._filled.items()], most=12)
@@ -120,7 +141,7 @@ class ColumnReader:
         if len(names) > 1:
             raise InputError(
                 f"{origin}: {some(names)} could each be the input. Keep one, as with "
-                f"{adding(self._options, 'drop_columns', *names[1:])}."
+                f"{shlex.quote(adding(self._options, 'drop_columns', *names[1:]))}."
             )
         if images.holds_images(self._table.columns[name]):
             x = images.decoded(self._table, name, self._options.input_shape)
@@ -139,16 +160,35 @@ class ColumnReader:
             return self._numbers(name, self._cells.lists(name))
         if name in self._texts:
             return self._categories(name)
-        either = (adding(self._options, each, name) for each in ("text_columns", "drop_columns"))
+        either = (
+            shlex.quote(adding(self._options, each, name))
+            for each in ("text_columns", "drop_columns")
+        )
         advice = f" Correct it, or set {' or '.join(either)}."
         if (values := self._cells.numbers(name, advice, required=False)) is None:
+            if count := self._cells.stray_numbers.get(name):
+                raise Question(
+                    f"{self._table.origin}: {name!r} is mostly text, but has {count:,} number(s).",
+                    {
+                        "they are all categories": adding(self._options, "text_columns", name),
+                        "it is of no use": adding(self._options, "drop_columns", name),
+                    },
+                )
             return self._categories(name)
-        if name not in self._wanted and (role := id_role(self._table, name, values, self._options)):
-            return None, role
+        if name not in self._wanted:
+            if leaks.is_row_number(self._table, values):
+                return None, "left out, as row numbers"
+            leaks.require_no_serial(self._table, name, values, self._options)
+            self._require_no_label(name, values)
         return self._numbers(name, values[:, None])
 
+    def _require_no_label(self, name: str, values: NDArray[Any]) -> None:
+        if self._labels is not None and name not in self._wanted and self._has_others:
+            leaks.require_no_label(self._table.origin, name, values, self._labels, self._options)
+
     def _numbers(self, name: str, values: NDArray[Any]) -> Feature:
-        if (blank := np.isnan(values)).all():
+        is_unpooled = self._options.is_unpooled
+        if (blank := np.isnan(values)).all() and not is_unpooled:
             return None, "left out, as empty"
         if self._options.missing != "mean":
             advice = " Set missing=mean to fill such cells, or missing=drop."
@@ -158,36 +198,51 @@ class ColumnReader:
         low, high = (each.reduce(values).astype(np.float64) for each in (np.fmin, np.fmax))
         how = "numbers" if self._options.scaling == "none" else "numbers, standardized"
         # float32 would blur numbers that are close together and far from 0, such as times.
-        is_far = (np.abs(low) > 100 * (high - low)) & (self._options.scaling != "none")
-        offsets = np.where(is_far, low, 0)
-        values = values - offsets if is_far.any() else values
+        may_shift = self._options.scaling != "none" and not is_unpooled
+        offsets = np.where((np.abs(low) > 100 * (high - low)) & may_shift, low, 0)
         self.encoded.append({"name": name, "offsets": offsets.tolist()})
-        return values.astype(np.float32), f"{how}: {np.nanmin(low):g} to {np.nanmax(high):g}"
+        return shifted(
+            self.encoded[-1], values
+        ), f"{how}: {np.fmin.reduce(low):g} to {np.fmax.reduce(high):g}"
 
     def _categories(self, name: str) -> Feature:
         rows, text = self._table.rows, text_of(self._table, name, self._table.columns[name])
         count, most = pc.count_distinct(text).as_py(), min(MOST_CATEGORIES, max(20, rows / 2))
+        is_date = re.match(r"\d{1,4}([-/.])\w{1,3}\1\d", str(pc.max(text)))
         if name in self._wanted:
             most = MOST_CATEGORIES
-        elif name not in self._texts and re.match(r"\d{1,4}([-/.])\w{1,3}\1\d", str(pc.max(text))):
+        elif name not in self._texts and is_date:
             most = 20
         if count > most:
-            keep = adding(self._options, "keep_columns", name)
-            raise InputError(
+            answers = {"it is of no use": adding(self._options, "drop_columns", name)}
+            if count <= MOST_CATEGORIES:
+                answers["they are categories"] = adding(self._options, "keep_columns", name)
+            if is_date:
+                answers["it is each row's time"] = f"time_column={spelt(name)}"
+            elif count < rows:
+                answers["it is each row's subject"] = f"group_column={spelt(name)}"
+            raise Question(
                 f"{self._table.origin}: the column {name!r} has {count:,} different texts in "
                 f"{rows:,} rows, such as {str(text[0])[:40]!r}. Ids, dates and free text are no "
-                f"features. Leave it out with --set {adding(self._options, 'drop_columns', name)}."
-                + (f" If they are categories, set {keep}." if count <= MOST_CATEGORIES else "")
-                + (" To learn from free text, use -t text." if " " in str(text[0]) else "")
+                "features."
+                + (
+                    " To learn from free text, use -t text."
+                    if " " in str(text[0]) and not is_date
+                    else ""
+                ),
+                answers,
             )
         cells, places = distinct(text)
-        names, numbers = np.unique(
-            [unicodedata.normalize("NFC", c) for c in cells], return_inverse=True
-        )
-        self._table.notes += twins(name, names.tolist())
-        self.encoded.append({"name": name, "categories": names.tolist()})
-        shown = some([each or "(blank)" for each in names])
-        return numbers.astype(np.int16)[places], f"text, one-hot: {len(names):,} values, {shown}"
+        normal = np.array([unicodedata.normalize("NFC", each) for each in cells])
+        normal = one_spelling(self._table, name, normal, self._options)
+        names = np.unique(normal).tolist()
+        self._require_no_label(name, places)
+        column: EncodedColumn = {"name": name, "categories": names}
+        how = f"text, one-hot: {len(names):,} values, {some([each or '(blank)' for each in names])}"
+        if self._options.is_unpooled:
+            column, how = {"name": name, "buckets": BUCKETS}, f"text, hashed: {BUCKETS} features"
+        self.encoded.append(column)
+        return category_numbers(column, normal.tolist()).astype(np.int16)[places], how
 
     def _drop(self, name: str, blank: NDArray[Any], advice: str) -> None:
         if blank.any() and self._options.missing != "drop":
@@ -198,10 +253,16 @@ class ColumnReader:
         self.kept &= ~blank
 
 
-def twins(name: str, values: list[str]) -> list[str]:
-    """Return a warning if two of a column's values are two spellings of one."""
+def one_spelling(
+    table: Table, name: str, values: NDArray[Any], options: ReadOptions
+) -> NDArray[Any]:
+    """Return a column's different values, with any spellings of one treated as the user says."""
     first: dict[str, str] = {}
-    for value in values:
-        if (other := first.setdefault(bare(value), value)) != value:
-            return [f"Warning: in {name!r}, {other!r} and {value!r} count as two."]
-    return []
+    for value in () if options.spellings == "distinct" else sorted(values.tolist()):
+        other = first.setdefault(bare(value), value)
+        if other != value and options.spellings == "auto":
+            raise Question(
+                f"{table.origin}: the column {name!r} has both {other!r} and {value!r}.",
+                {"they are the same": "spellings=same", "they differ": "spellings=distinct"},
+            )
+    return np.array([first[bare(each)] for each in values.tolist()]) if first else values

@@ -2,14 +2,16 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fedreg.data.checked_open import require_size
 from fedreg.data.tables.table import Table
@@ -36,8 +38,15 @@ def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[A
     @contextlib.contextmanager
     def image_at(row: int) -> Iterator[Image.Image]:
         try:
-            with Image.open(io.BytesIO(files[row].as_py() or b"")) as image:
-                if image.mode.startswith(("I", "F")) or getattr(image, "n_frames", 1) > 2:
+            is_file = table.sources[table.source[row]].is_files
+            # Given a path, Pillow maps the file into memory, and then misreads a turned TIFF.
+            with (
+                Path(table.where(row)).open("rb")
+                if is_file
+                else io.BytesIO(files[row].as_py() or b"") as file,
+                Image.open(file) as image,
+            ):
+                if _has_more_than_is_read(image):
                     raise ValueError("it has several frames, or over 8 bits. Save such as an NPZ")
                 yield image
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -49,7 +58,7 @@ def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[A
     for row in range(table.rows):
         with image_at(row) as image:
             is_grey &= image.mode in _GREY
-            sizes.setdefault((image.height, image.width), row)
+            sizes.setdefault(_size_as_shown(image), row)
     size = next(iter(sizes))
     if shape and len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4:
         shape = (*shape[1:], shape[0])
@@ -75,8 +84,29 @@ def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[A
             shown = shown.convert("L" if is_grey else "RGB")
             x[row] = shown.resize(size[::-1], Image.Resampling.BILINEAR)
     if is_any_clear:
-        table.notes.append("Warning: where an image is transparent, it is read as white.")
+        table.notes.append("Where an image is transparent, it is read as white.")
     return x
+
+
+def _has_more_than_is_read(image: Image.Image) -> bool:
+    """Pillow cuts 16-bit colours to 8. A camera's MPO has the photo first, and then previews."""
+    modes = [each[3] if isinstance(each[3], tuple) else (each[3],) for each in image.tile]  # type: ignore[attr-defined]
+    is_deep = any(re.match(r"(RGB.?|LA|CMYK);16", str(each[0])) for each in modes)
+    is_deep |= image.format == "PPM" and any(isinstance(m[-1], int) and m[-1] > 255 for m in modes)
+    has_frames = getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
+    return image.mode.startswith(("I", "F")) or is_deep or has_frames
+
+
+def _size_as_shown(image: Image.Image) -> tuple[int, int]:
+    """Return the height and the width, after any quarter turn that EXIF asks for."""
+    # For a PNG, getexif would decode all of it to look behind the pixels.
+    has_exif = image.format != "PNG" or "exif" in image.info
+    is_turned = (
+        has_exif
+        and image.format != "TIFF"
+        and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+    )
+    return image.size if is_turned else image.size[::-1]
 
 
 def _is_clear(image: Image.Image) -> bool:

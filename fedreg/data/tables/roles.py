@@ -1,45 +1,141 @@
-"""Which of a table's columns is the label, which the client, and which are ids."""
+"""Which of a table's columns is the label, the client, the subject or the time, and which are ids.
 
-from typing import Any
+A role is taken for certain from a column's name and values, or else it is asked for.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.column_names import CLIENTS, LABELS, key
-from fedreg.data.labels import some
+from fedreg.data.column_names import CLIENTS, LABELS, PERHAPS_TIMES, SUBJECTS, TIMES, key, spelt
 from fedreg.data.read_options import ReadOptions, adding
-from fedreg.data.tables.table import Table
-from fedreg.errors import InputError
+from fedreg.data.tables.table import Table, distinct, is_numeric, text_of
+from fedreg.errors import InputError, Question
 from fedreg.protocol import TaskKind
 
-IDS, ROW_NUMBERS = "left out, as ids", "left out, as row numbers"
+IDS = "left out, as ids"
 
 
-def roles_of(table: Table, kind: TaskKind, options: ReadOptions) -> dict[str, str]:
-    """Return what each column that is no feature is taken for."""
+class Roles(NamedTuple):
+    """The columns that have a role. A time that is a number is a feature too."""
+
+    label: str | None
+    client: str | None
+    group: str | None
+    time: str | None
+    others: dict[str, str]
+    """What each column that is no feature is taken for."""
+
+
+def roles_of(table: Table, kind: TaskKind, options: ReadOptions, is_split: bool = False) -> Roles:
+    """Return the roles. If the rows are already `is_split`, nothing is asked about their times."""
     origin, names = table.origin, list(table.columns)
-    roles = dict.fromkeys(options.listed("drop_columns", origin, names), "dropped")
-    kept = {*options.listed("keep_columns", origin, names)}
-    kept |= {*options.listed("text_columns", origin, names)}
-    if table.split_column:
-        roles[table.split_column] = "the split"
-    if options.client_column not in ("auto", None):
-        client = column_names.named(origin, "client_column", str(options.client_column), names)
-        roles[client] = "the client"
-    if label := _label(table, [name for name in names if name not in roles], kind, options):
+    dropped = options.listed("drop_columns", origin, names)
+    wanted = options.listed("keep_columns", origin, names)
+    kept = {*wanted, *options.listed("text_columns", origin, names)}
+    roles = dict.fromkeys(dropped, "dropped")
+
+    def named(role: str) -> str | None:
+        given = getattr(options, f"{role}_column")
+        if given in ("auto", None):
+            return None
+        return column_names.named(origin, f"{role}_column", given, names)
+
+    client, group, time = map(named, ("client", "group", "time"))
+    roles |= {
+        name: role
+        for name, role in ((table.split_column, "the split"), (client, "the client"))
+        if name
+    }
+    free = [name for name in names if name not in (*roles, group, time)]
+    if label := _label(table, free, kind, options):
         roles[label] = "the label"
     if options.client_column == "auto":
-        wanted = options.listed("keep_columns", origin, names)
-        free = [name for name in names if name not in roles and name not in wanted]
-        if found := _client(table, free):
-            roles[found] = "the client"
-    for name in names:
-        is_id = column_names.is_id(name) or key(name) in (*CLIENTS[0], "userid")
-        if is_id and name not in kept:
-            roles.setdefault(name, IDS)
-    return roles
+        client = _client(table, [name for name in free if name not in (label, *wanted)])
+        roles |= {client: "the client"} if client else {}
+    # Leaving a column out of the features doesn't undo what it says of the rows.
+    free = [
+        n
+        for n in names
+        if roles.get(n, "dropped") == "dropped" and not pa.types.is_nested(table.columns[n].type)
+    ]
+    if options.group_column == "auto":
+        subjects = [n for n in free if key(n) in SUBJECTS and n != time and _repeats(table, n)]
+        group = column_names.obvious(origin, [SUBJECTS], subjects, "group")
+    if options.time_column == "auto":
+        is_needed = not is_split and getattr(options, "holdout", "auto") == "auto"
+        time = _time(table, [n for n in free if n != group], client, is_needed, {*kept, *dropped})
+    for name in (name for name in free if name not in roles and name not in kept):
+        if name == group:
+            roles[name] = "the subject"
+        elif name == time:
+            if _as_numbers(table, name) is None:
+                roles[name] = "the time"
+        elif column_names.is_index(name) or key(name) in CLIENTS[0]:
+            roles[name] = IDS
+        elif column_names.is_id(name):
+            if key(name) not in SUBJECTS:
+                _require_plain_ids(table, name, group, options)
+            roles[name] = IDS
+    return Roles(label, client, group, time, roles)
+
+
+def groups_in(tables: Sequence[Table], name: str | None) -> list[NDArray[Any] | None]:
+    """Return each table's subjects, as numbers that they share. A blank one is like no other."""
+    headings = [name and column_names.match(name, each.columns) for each in tables]
+    texts = [text_of(t, h, t.columns[h]) for t, h in zip(tables, headings, strict=True) if h]
+    if not texts:
+        return [None] * len(tables)
+    values, places = distinct(
+        pa.chunked_array([c for each in texts for c in each.chunks], pa.string())
+    )
+    if "" in values:
+        places = np.where(places == values.index(""), -1 - np.arange(len(places)), places)
+    pieces = iter(np.split(places, np.cumsum(list(map(len, texts)))))
+    return [next(pieces) if heading else None for heading in headings]
+
+
+def times_in(table: Table, name: str | None) -> NDArray[Any] | None:
+    """Return a column of numbers or of ISO dates as numbers, in which a blank is NaN."""
+    if name is None:
+        return None
+    if (times := _as_times(table, name)) is None:
+        raise InputError(
+            f"time_column={name}, but it holds neither numbers nor dates like 2024-12-31."
+        )
+    return times
+
+
+def _as_numbers(table: Table, name: str) -> NDArray[Any] | None:
+    if is_numeric((column := table.columns[name]).type):
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    with contextlib.suppress(pa.ArrowInvalid):
+        text = _with_nulls(table, name)
+        text[:100].cast(pa.float64())  # A cast that fails is slow.
+        return np.asarray(text.cast(pa.float64()))
+    return None
+
+
+def _with_nulls(table: Table, name: str) -> Any:
+    text = text_of(table, name, table.columns[name])
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _as_times(table: Table, name: str) -> NDArray[Any] | None:
+    if (numbers := _as_numbers(table, name)) is not None:
+        return numbers
+    text = _with_nulls(table, name)
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            moments = pc.replace_substring(text, "/", "-").cast(pa.timestamp("ns", zone))
+            return np.asarray(moments.cast(pa.int64()).cast(pa.float64(), safe=False))
+    return None
 
 
 def _label(table: Table, free: list[str], kind: TaskKind, options: ReadOptions) -> str | None:
@@ -57,49 +153,96 @@ def _label(table: Table, free: list[str], kind: TaskKind, options: ReadOptions) 
     if "x" in keys and len(free) > 2 and key(label or "") == "y":
         candidates = free
     if is_auto and kind != "generation" and len(candidates) > 1:
-        table.notes.append(
-            f"Warning: of {some(candidates)}, {label!r} is taken for the label. To be sure, set "
-            "label_column."
-        )
+        likeliest = dict.fromkeys([str(label), *candidates[-7:]])
+        raise column_names.which(f"{origin}: which column is the label?", "label", likeliest)
     return label
 
 
 def _client(table: Table, free: list[str]) -> str | None:
-    """A column that is surely the client's outranks the files' names, and any other doesn't."""
+    """A column that is surely the client's outranks the files' names."""
     files = 0 if table.clients is None else len(np.unique(table.clients))
-    tiers = CLIENTS[:1] if files > 1 else CLIENTS
-    client = column_names.obvious(table.origin, tiers, free, "Set client_column.")
-    if client is None:
-        if likely := [name for name in free if key(name) in CLIENTS[1]]:
-            table.notes.append(
-                f"Warning: the files are the clients, not the column {likely[0]!r}. If it is, set "
-                "client_column."
-            )
-        return None
-    is_sure = key(client) in CLIENTS[0] and files < 2
-    if not is_sure and pc.count_distinct(table.columns[client]).as_py() == table.rows:
-        return None
-    return client
-
-
-def id_role(table: Table, name: str, values: NDArray[Any], options: ReadOptions) -> str | None:
-    """Return `IDS` or `ROW_NUMBERS` if that is what a column of numbers seems to be."""
-    if len(values) < 20 or (values[:20] % 1 != 0).any():
-        return None
-    steps = np.diff(values)
-    follows = (np.diff(table.source) == 0) & (np.diff(table.position) > 0)
-    is_counted = (steps == np.diff(table.position))[follows].all() or (steps == 1)[follows].all()
-    if follows.sum() >= 19 and is_counted and values[0] - table.position[0] in (0, 1):
-        return ROW_NUMBERS
-    is_rising = follows.any() and (steps > 0)[follows].all()
-    if not (is_rising or column_names.may_be_id(name)):
-        return None
-    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
-        return None
-    if column_names.may_be_id(name):
-        return IDS
-    table.notes.append(
-        f"Warning: {name!r} rises in every row. If it is an id, set "
-        f"{adding(options, 'drop_columns', name)}."
-    )
+    sure = column_names.obvious(table.origin, CLIENTS[:1], free, "client")
+    if sure and (files < 2 or _repeats(table, sure)):
+        return sure
+    likely = [n for n in free if key(n) in CLIENTS[1] and _repeats(table, n) and _is_ids(table, n)]
+    if files < 2:
+        return column_names.obvious(table.origin, CLIENTS, likely, "client")
+    assert table.clients is not None
+    for name in (name for name in likely if key(name) not in SUBJECTS):
+        own = _numbered(table, name)
+        if (
+            not files
+            == own.max() + 1
+            == _pairs(own, np.unique(table.clients, return_inverse=True)[1])
+        ):
+            doubt = f"{table.origin}: what gives the clients?"
+            raise column_names.which(doubt, "client", [name], none="it is the files' names")
     return None
+
+
+def _time(
+    table: Table, free: list[str], client: str | None, asks: bool, told: set[str]
+) -> str | None:
+    origin, answer = table.origin, "the rows may be held out at random"
+    dates = [name for name in free if key(name) in TIMES[0]]
+    if not asks:
+        return next((name for name in dates if _as_times(table, name) is not None), None)
+    if name := column_names.obvious(origin, TIMES, dates, "time"):
+        if _as_times(table, name) is not None:
+            return name
+        raise Question(
+            f"{origin}: {name!r} seems to be each row's time. To have the latest rows held out, "
+            "write it as a number, or like 2024-12-31.",
+            {answer: "time_column=none"},
+        )
+    for name in (name for name in free if key(name) in PERHAPS_TIMES and name not in told):
+        times, owners = _as_times(table, name), _numbered(table, client) if client else table.source
+        if times is not None and len(np.unique(times[:: 1 + len(times) // 1000])) >= 10:
+            order = np.argsort(owners, kind="stable")
+            steps = np.diff(times[order])[np.diff(owners[order]) == 0]
+            if (steps >= 0).all() or (steps <= 0).all():
+                doubt = f"{origin} is in the order of {name!r}. Is that each row's time?"
+                raise column_names.which(doubt, "time", [name], none=answer)
+    return None
+
+
+def _require_plain_ids(table: Table, name: str, group: str | None, options: ReadOptions) -> None:
+    """Ask about ids that repeat, unless each stays within one subject. A file may count its own."""
+    ids = _numbered(table, name)
+    if not ids.max() or _pairs(ids, table.source) == table.rows:
+        return
+    if group and _pairs(ids, _numbered(table, group)) == ids.max() + 1:
+        return
+    answers = {"its rows must stay on one side of the split": f"group_column={spelt(name)}"}
+    if not options.has_free_text:
+        answers["it is a category"] = adding(options, "text_columns", name)
+        answers["it means nothing"] = adding(options, "drop_columns", name)
+    elif options.group_column == "auto":
+        answers["they needn't"] = "group_column=none"
+    else:
+        return
+    raise Question(
+        f"{table.origin}: {name!r} is named like an id, but has only {ids.max() + 1:,} values in "
+        f"{table.rows:,} rows.",
+        answers,
+    )
+
+
+def _repeats(table: Table, name: str) -> bool:
+    column = table.columns[name]
+    return not pa.types.is_nested(column.type) and len(pc.unique(column)) < table.rows
+
+
+def _is_ids(table: Table, name: str) -> bool:
+    """A column such as center may as well hold measurements."""
+    cells = text_of(table, name, table.columns[name][:100])
+    return not pc.any(pc.match_substring_regex(cells, r"^-?\d*\.\d*[1-9]\d*$")).as_py()
+
+
+def _numbered(table: Table, name: str) -> NDArray[Any]:
+    return distinct(text_of(table, name, table.columns[name]))[1]
+
+
+def _pairs(one: NDArray[Any], other: NDArray[Any]) -> int:
+    """Return the number of different pairs in two columns of small numbers."""
+    return len(pc.unique(pa.array(one.astype(np.int64) * (int(other.max()) + 1) + other)))

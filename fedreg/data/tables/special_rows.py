@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shlex
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from fedreg.data.split_names import TEST, TRAIN, VALIDATION
 from fedreg.data.tables import numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.table import Table, distinct, text_of
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 
 SPLIT_HEADINGS = (
     "split",
@@ -78,16 +77,17 @@ def _split_column(table: Table, options: ReadOptions) -> str | None:
         is_whole = {TRAIN} < splits and None not in splits
         is_flag = not is_named and not is_word
         if is_whole and is_flag and not _is_sure_flag(name):
-            table.notes.append(
-                f"Warning: {name!r} is a feature. If it says which rows are for training, set "
-                f"{shlex.quote(f'split_column={name}')}. If it doesn't, set split_column=none."
-            )
-        elif is_whole or (is_named and splits != {None}):
+            doubt = f"{table.origin}: does {name!r} say which rows are for training?"
+            raise column_names.which(doubt, "split", [name], none="it is a feature")
+        if is_whole or (is_named and splits != {None}):
             found.append(name)
-        elif column_names.key(name).endswith("split"):
-            table.notes.append(
-                f"Warning: {name!r} is a feature, since its values aren't train and test. To leave "
-                f"it out, set {adding(options, 'drop_columns', name)}."
+        elif column_names.key(name).endswith("split") and not options.has_free_text:
+            raise Question(
+                f"{table.origin}: {name!r} is named like a split, but isn't train and test.",
+                {
+                    "it is of no use": adding(options, "drop_columns", name),
+                    "it is a feature": adding(options, "keep_columns", name),
+                },
             )
     if len(found) > 1:
         raise InputError(

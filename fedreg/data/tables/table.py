@@ -23,6 +23,8 @@ class Source(NamedTuple):
     separator: str = ""
     gaps: Callable[[], int] = lambda: 0
     """Counts the rows of blank cells that were passed over, before its last row."""
+    is_files: bool = False
+    """Whether each row is an image's file, whose path `where` gives."""
 
 
 @dataclass
@@ -65,6 +67,13 @@ class Table:
     def fault(self, row: SupportsInt, column: str, problem: str) -> InputError:
         """Return the error for one cell."""
         return InputError(f"{self.where(row)}, column {column!r}: {problem}")
+
+    def with_constants(self, constants: Mapping[str, str]) -> "Table":
+        """Return it with further columns, each of which has one text in all rows."""
+        added = {k: pa.chunked_array([pa.repeat(v, self.rows)]) for k, v in constants.items()}
+        return replace(
+            self, columns=self.columns | {k: v for k, v in added.items() if k not in self.columns}
+        )
 
     def take(self, rows: NDArray[Any]) -> "Table":
         """Return the rows that an array of booleans picks."""

@@ -23,9 +23,9 @@ from fedreg.data.split_names import TEST, TRAIN
 from fedreg.data.table_files import load_tables
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.encode import ColumnReader
-from fedreg.data.tables.roles import roles_of
+from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.protocol.options import plain
 
 _SENT140_FIELDS = 5
@@ -38,6 +38,8 @@ class Texts(NamedTuple):
     texts: list[str]
     labels: NDArray[Any] | None
     clients: NDArray[Any] | None
+    groups: NDArray[Any] | None = None
+    times: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,8 @@ def read_texts(options: ReadOptions, text_column: str) -> Corpus:
     for option in ("label_column", "client_column"):
         if getattr(options, option) not in ("auto", None):
             raise InputError(f"{option} does nothing for {options.data}, which is no table.")
-    if format == _PLAIN:
-        notes += _plain_notes(files[0])
+    if format == _PLAIN and options.label_column == "auto":
+        _require_no_classes(files[0])
     own, given = (
         [shard for file in each for shard in _loaded(file, format, options, text_column, notes)]
         for each in files
@@ -101,17 +103,34 @@ def _format_of(file: Shard, text_column: str, options: ReadOptions) -> str:
     return _PLAIN if format == detect.TEXT and not is_table else format
 
 
-def _plain_notes(files: list[Shard]) -> list[str]:
+def _require_no_classes(files: list[Shard]) -> None:
     """Text files are often kept in a folder for each class, as images are."""
     folders = {
         each.client for each in files if each.client and each.client != detect.stem_of(each.content)
     }
-    if len(folders) < 2 or len(files) <= len(folders):
-        return []
-    return [
-        f"Warning: the folders {some(sorted(folders))} are taken for clients, whose next tokens "
-        "are predicted. If they are classes, put the texts in a table with a column label."
-    ]
+    if 2 <= len(folders) < len(files):
+        raise Question(
+            f"The texts are in the folders {some(sorted(folders))}. If those are classes, put the "
+            "texts in a table with a column label.",
+            {"they are clients, whose next tokens are to be predicted": "label_column=none"},
+        )
+
+
+def _require_no_table(path: Path, lines: list[str], options: ReadOptions) -> None:
+    """Ask about a plain text that starts with a header, or whose lines each have a label."""
+    answers = {"it is one long text": "label_column=none"}
+    if options.is_header(re.split("[\t;,|]", lines[0])):
+        raise Question(
+            f"{path} starts with {lines[0][:40]!r}.", {"it is a table": "header=true"} | answers
+        )
+    cells = [line.split("\t") for line in lines if line]
+    for place in (0, 1) if len(cells) >= 10 and all(len(each) == 2 for each in cells) else ():
+        if 1 < len({each[place] for each in cells}) <= len(cells) / 3:
+            doubt = f"Each line of {path} has two parts, with a tab between them."
+            labelled = f"header=false\nlabel_column={place}"
+            raise Question(
+                doubt, {f"the {('first', 'second')[place]} is a label": labelled} | answers
+            )
 
 
 def _loaded(
@@ -121,11 +140,8 @@ def _loaded(
     if format == _PLAIN:
         with reading(path, "a text"):
             text = "\n".join(text_in(path, options.encoding, notes).splitlines())
-        if options.is_header(re.split("[\t;,|]", first := text.partition("\n")[0])):
-            notes.append(
-                f"Warning: {path} is read as one long text, though it starts with {first[:40]!r}. "
-                "If it is a table, set header=true."
-            )
+        if options.label_column == "auto":
+            _require_no_table(path, text.split("\n", 100)[:100], options)
         clients = np.array([file.client]) if file.client else None
         return [file._replace(content=Texts([text], None, clients))]
     if format == detect.LEAF:
@@ -178,7 +194,7 @@ def _joined(shards: list[Shard]) -> Texts:
     def column(pieces: list[Any]) -> NDArray[Any] | None:
         return None if any(each is None for each in pieces) else np.concatenate(pieces)
 
-    texts, labels, clients = zip(*(each.content for each in shards), strict=True)
+    texts, labels, clients, *_ = zip(*(each.content for each in shards), strict=True)
     return Texts([text for each in texts for text in each], column([*labels]), column([*clients]))
 
 
@@ -186,11 +202,12 @@ def _of_tables(
     splits: list[Table], options: ReadOptions, text_column: str, notes: list[str]
 ) -> Corpus:
     train, origin, names = splits[0], splits[0].origin, list(splits[0].columns)
-    roles = roles_of(train, "generation", options)  # As there, a label is optional.
-    text = _text_column(origin, text_column, [name for name in names if name not in roles], names)
-    named = {role: name for name, role in roles.items() if name != text}
-    label, client = named.get("the label"), named.get("the client")
-    clients = [clients_in(each, client) for each in splits]
+    # As in generation, a label is optional.
+    label, client, group, time, roles = roles_of(train, "generation", options, len(splits) > 1)
+    text = _text_column(origin, text_column, [n for n in names if n not in (*roles, time)], names)
+    label, client, group, time = (None if n == text else n for n in (label, client, group, time))
+    clients = [clients_in(each, client, options) for each in splits]
+    groups, times = groups_in(splits, group), [times_in(train, time), None]
     train.columns = {name: train.columns[name] for name in (text, label) if name}
     table = joined(origin, splits)
     if pa.types.is_nested(held := table.columns[text].type):
@@ -203,7 +220,13 @@ def _of_tables(
         raise InputError(f"{table.where(train.rows - 1)} looks like a row of totals. Remove it.")
     if len(names) == 1 and text_column == options.header == "auto" and len(text.split()) > 3:
         raise InputError(f"{origin}: is {text[:40]!r} a heading? Set header=true or header=false.")
-    used = {"the text": text, "the label": label, "the client": client}
+    used = {
+        "the text": text,
+        "the label": label,
+        "the client": client,
+        "the subject": group,
+        "the time": time,
+    }
     said = [f"{role} ({name})" for role, name in used.items() if name]
     if unused := [name for name in names if name not in used.values()]:
         said.append(f"unused ({some(unused)})")
@@ -213,19 +236,19 @@ def _of_tables(
         and not label
         and (free := [n for n in unused if n not in roles])
     ):
-        notes.append(
-            f"Warning: no column has a label's name, so each next token is predicted. To classify "
-            f"the texts, set label_column to one of {some(free)}. If not, set it to none."
+        doubt = f"{origin}: which column is the label?"
+        raise column_names.which(
+            doubt, "label", free[-8:], none="each next token is to be predicted"
         )
     if not reader.kept.all():
         notes.append(f"Left out: {(~reader.kept).sum():,} row(s) without a label.")
 
-    def texts_of(rows: slice, owners: NDArray[Any] | None) -> Texts:
+    def texts_of(rows: slice, *beside: NDArray[Any] | None) -> Texts:
         kept = reader.kept[rows]
         return Texts(
             texts[rows][kept].tolist(),
             None if labels is None else labels[rows][kept],
-            None if owners is None else owners[kept],
+            *(None if each is None else each[kept] for each in beside),
         )
 
     encoding: Encoding = {
@@ -237,14 +260,16 @@ def _of_tables(
         "has_commas": False,
         "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
     }
-    found = list(map(texts_of, (slice(train.rows), slice(train.rows, None)), clients))
+    found = list(
+        map(texts_of, (slice(train.rows), slice(train.rows, None)), clients, groups, times)
+    )
     return Corpus(origin, found, "classes" if label else None, notes, encoding)
 
 
 def _text_column(origin: str, option: str, free: list[str], names: list[str]) -> str:
     if option != "auto":
         return column_names.named(origin, "text_column", option, names)
-    if found := column_names.obvious(origin, column_names.TEXTS, free, "Set text_column."):
+    if found := column_names.obvious(origin, column_names.TEXTS, free, "text"):
         return found
     if len(free) != 1:
         raise InputError(

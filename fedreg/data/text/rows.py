@@ -20,11 +20,16 @@ _LENGTH = "the length at which texts are cut (set sequence_length)"
 _VOCABULARY = "the vocabulary (set tokenizer=bytes, or give the task a tokenizer of its own)"
 
 
-def dataset_of_texts(
-    corpus: Corpus, own: Tokenizer | None, unit: Any, vocab_size: int, length: int | None
-) -> Dataset:
-    """Encode a corpus with a task's own tokenizer, or else with its training texts' vocabulary."""
+def dataset_of_texts(corpus: Corpus, own: Tokenizer | None, options: Any) -> Dataset:
+    """Encode a corpus with a task's own tokenizer, or else with its training texts' vocabulary.
+
+    `options` is the `TextTask`.
+    """
     notes, splits = list(corpus.notes), corpus.splits
+    unit, length, is_fixed = options.tokenizer, options.sequence_length, options.is_unpooled
+    if is_fixed:
+        unit = "bytes" if unit == "auto" and corpus.labels != "continuations" else unit
+        length = length or (LONGEST_BY_ITSELF if corpus.labels == "classes" else USUAL_LENGTH)
     if corpus.labels == "continuations":
         if own or unit not in ("auto", "characters"):
             raise InputError(f"The y of {corpus.origin} are characters, so the tokens must be too.")
@@ -35,7 +40,7 @@ def dataset_of_texts(
         ]
     if unit == "auto":
         unit = "words" if corpus.labels == "classes" else "characters"
-    tokenizer = own or Vocabulary.of(unit, splits[0].texts, vocab_size).tokenizer()
+    tokenizer = own or Vocabulary.of(unit, splits[0].texts, options.vocab_size).tokenizer()
     encoded = [tokenizer.encode(each.texts) for each in splits]
     if list(map(len, encoded)) != [len(each.texts) for each in splits]:
         raise InputError("The tokenizer's encode must give a list of ids for each text.")
@@ -44,9 +49,9 @@ def dataset_of_texts(
     if isinstance(tokenizer.encode, Vocabulary):
         notes += _vocabulary_notes(tokenizer.encode, encoded[-1], corpus.labels == "classes")
     if corpus.labels == "classes":
-        dataset = _classified(corpus, encoded, tokenizer, length, notes)
+        dataset = _classified(corpus, encoded, tokenizer, length, notes, options)
     else:
-        dataset = _continued(corpus, encoded, tokenizer, length or USUAL_LENGTH, notes)
+        dataset = _continued(corpus, encoded, tokenizer, length or USUAL_LENGTH, notes, is_fixed)
     spec = replace(dataset.spec, vocab_size=tokenizer.vocab_size, pad_id=tokenizer.pad_id)
     pooled = [] if own or unit == "bytes" else [_VOCABULARY]
     pooled += [_LENGTH] if length is None and corpus.labels == "classes" else []
@@ -59,6 +64,7 @@ def _classified(
     tokenizer: Tokenizer,
     length: int | None,
     notes: list[str],
+    options: Any,
 ) -> Dataset:
     lengths = np.array([len(ids) for each in encoded for ids in each])
     if length is None:  # Every row costs as much as the longest.
@@ -70,14 +76,19 @@ def _classified(
         )
     if blank := int((lengths == 0).sum()):
         notes.append(f"Warning: {blank:,} of {len(lengths):,} texts are blank.")
-    length = min(length, int(lengths.max()))
+    length = length if options.is_unpooled else min(length, int(lengths.max()))
     require_size(corpus.origin, 4 * length * len(lengths))
     train, *test = (
-        Examples({"x": padded(ids, length, tokenizer.pad_id), "y": each.labels}, each.clients)  # type: ignore[dict-item]
+        Examples({"x": padded(ids, length, tokenizer.pad_id), "y": each.labels}, *each[2:])  # type: ignore[dict-item]
         for each, ids in zip(corpus.splits, encoded, strict=True)
     )
     dataset = labelled_dataset(
-        corpus.origin, train, next(iter(test), None), "classification", notes
+        corpus.origin,
+        train,
+        next(iter(test), None),
+        "classification",
+        notes,
+        options.public_classes,
     )
     if not isinstance(vocabulary := tokenizer.encode, Vocabulary) or not corpus.encoding:
         return dataset
@@ -87,11 +98,16 @@ def _classified(
 
 
 def _continued(
-    corpus: Corpus, encoded: list[Encoded], tokenizer: Tokenizer, length: int, notes: list[str]
+    corpus: Corpus,
+    encoded: list[Encoded],
+    tokenizer: Tokenizer,
+    length: int,
+    notes: list[str],
+    is_fixed: bool,
 ) -> Dataset:
     """A long text gives several rows, which share no label. Its first token is never a label."""
     longest = max(len(ids) for each in encoded for ids in each) - 1
-    length = longest if corpus.labels else min(length, longest)
+    length = longest if corpus.labels else length if is_fixed else min(length, longest)
     if short := sum(len(ids) < 2 for each in encoded for ids in each):
         notes.append(f"Left out: {short:,} text(s) without a second token to predict.")
 
@@ -106,18 +122,15 @@ def _continued(
         if split.labels is not None:  # Only the characters that the file gives as y are labels.
             given = np.repeat(list(map(len, split.labels)), counts)
             y[np.arange(length) < ((y >= 0).sum(axis=1) - given)[:, None]] = -1
-        clients = None if split.clients is None else split.clients.repeat(counts)
-        return Examples({"x": x, "y": y}, clients)
+        beside = (None if each is None else each.repeat(counts) for each in split[2:])
+        return Examples({"x": x, "y": y}, *beside)
 
     train, *test = map(rows_of, corpus.splits, encoded)
     if not len(train):
         raise InputError(f"{corpus.origin} has no text of two tokens or more.")
     notes.append(f"The model predicts each next token, in rows of up to {length:,}.")
-    if corpus.labels and not test and _slides(corpus.splits[0].texts):
-        notes.append(
-            "Warning: the rows overlap, so a held-out row's label is in the next training rows. "
-            "Give test data, or set holdout=clients."
-        )
+    if corpus.labels and _slides(corpus.splits[0].texts):  # A label is in the next rows' texts.
+        train = replace(train, times=np.arange(len(train)))
     spec = DataSpec((length,), tokenizer.vocab_size, has_token_labels=True)
     return Dataset(spec, train, next(iter(test), None), tuple(notes))
 

@@ -20,7 +20,7 @@ class TextTask(ReadOptions, Task):
     decimal: ClassVar[Any] = "point"  # type: ignore[misc]
     input_shape: ClassVar[Any] = None  # type: ignore[misc]
     channels: ClassVar[Any] = "auto"  # type: ignore[misc]
-    scaling: ClassVar[Any] = "pooled"  # type: ignore[misc]
+    scaling: ClassVar[Any] = "auto"  # type: ignore[misc]
     summary_row: ClassVar[Any] = "keep"  # type: ignore[misc]
 
     label_column: str | None = option(
@@ -29,7 +29,9 @@ class TextTask(ReadOptions, Task):
     missing: Literal["error", "drop"] = option("error", "For a blank label: stop, or drop the row.")
     text_column: str = option("auto", "A table's column of free text. auto is an obvious one.")
     tokenizer: Literal["auto", "characters", "words", "bytes"] = option(
-        "auto", "What a token is. auto is words to classify, and characters to predict the next."
+        "auto",
+        "What a token is. auto is words to classify, characters to predict the next, and bytes in "
+        "a private run.",
     )
     vocab_size: int = option(10_000, "The most ids. Rarer tokens all share one.", at_least=3)
     sequence_length: int | None = option(
@@ -61,4 +63,4 @@ class TextTask(ReadOptions, Task):
         if (own := self.own_tokenizer()) and self.tokenizer != "auto":
             raise InputError(f"tokenizer={self.tokenizer} does nothing: the task brings its own.")
         corpus = read_texts(self, self.text_column)
-        return dataset_of_texts(corpus, own, self.tokenizer, self.vocab_size, self.sequence_length)
+        return dataset_of_texts(corpus, own, self)

@@ -92,6 +92,7 @@ class Program:
             self.bytes_up = self.client.compression.bytes_up
         # A client has the frozen weights from the start.
         sent = shared.broadcast._replace(weights=self.server.unfrozen(shared.broadcast.weights))
+        self.sends_anything = bool(update)
         self.bytes_down = sum(spec.nbytes for spec in tree.leaves(sent))
         self.initial_state: ServerState = backend.put(state)
 

@@ -1,8 +1,5 @@
 """A run's fingerprint: what makes two runs the same, so that a saved run can be reused."""
 
-import contextlib
-import functools
-import importlib.metadata
 import os
 import sys
 import uuid
@@ -15,14 +12,15 @@ from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.protocol import Task
 from fedreg.protocol.options import options_of, plain
 from fedreg.protocol.roles import ROLES
-from fedreg.registry import code_hashes
-from fedreg.saving import sha256_of
+from fedreg.registry import code_hashes, own_modules
 
-_BY_CONTENT = {"task": ("data", "test_data"), "run": ("init", "devices")}
+_BY_CONTENT = {"task": ("data", "test_data", "unpooled"), "run": ("init", "devices", "noise_seed")}
 """The options whose effect is in a run's data."""
+_NEW_DEFAULTS = "task", ("holdout", "scaling")
+"""Older runs saved other defaults of these. Any effect shows in the data."""
 UNKEYED = {
     key
-    for role, names in {**_BY_CONTENT, "bench": options_of(BenchOptions)}.items()
+    for role, names in (*_BY_CONTENT.items(), _NEW_DEFAULTS, ("bench", options_of(BenchOptions)))
     for name in {*names} - {"eval_every"}
     for key in (name, f"{role}.{name}")
 }
@@ -59,7 +57,7 @@ def code_of(
     task: Task, origins: Sequence[Mapping[str, str]], modules: Sequence[str], more: Sequence[str]
 ) -> str:
     """Hash the plugins' code, the versions of some modules, and `more`."""
-    versions = [_version(name) for name in ("numpy", *modules)]
+    versions = [own_modules.version_of(name) for name in ("numpy", *modules)]
     codes = sorted({origin["code"] for origin in origins})
     return code_hashes.hash_of([codes, _scorer_code(task), versions, more])[:16]
 
@@ -81,12 +79,11 @@ def has_own_scorer(task: Task) -> bool:
 def _values(role: str, part: PartConfig) -> dict[str, Any]:
     """Leave out what is at its default, so that an option of a later release changes no key."""
     found, options = {}, part.options
-    for name, value in part.values.items():
-        if name in _BY_CONTENT.get(role, ()) or plain(value) == plain(options[name].default):
-            continue
-        found[name] = repr(plain(value))
-        if isinstance(value, Path) and value.is_file():
-            found[name] += sha256_of(value)
+    for name in (name for name in options if name not in _BY_CONTENT.get(role, ())):
+        value = part.value(name)
+        content = own_modules.hash_now(value) if isinstance(value, Path) else None
+        if content or plain(value) != plain(options[name].default):
+            found[name] = repr(plain(value)) + (content or "")
     return found
 
 
@@ -96,11 +93,3 @@ def _scorer_code(task: Task) -> str:
         return ""
     file = getattr(sys.modules.get(type(task).__module__), "__file__", None)
     return code_hashes.of_file(Path(file)) if file else uuid.uuid4().hex
-
-
-@functools.cache
-def _version(module: str) -> str:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(module)
-    packages = importlib.metadata.packages_distributions().get(module, ())
-    return " ".join(sorted(map(importlib.metadata.version, packages)))

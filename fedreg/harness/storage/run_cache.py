@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NotRequired, TypedDict
 from fedreg.errors import InputError, NewerFormat
 from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
 from fedreg.registry import code_hashes, own_modules
+from fedreg.results import frozen_weights
 from fedreg.results.files import CLIENTS, FORMAT, INPUTS, MANIFEST, PERSONAL, PICTURE, WEIGHTS
 from fedreg.results.record import Outcome, RunRecord, Segment, option_of
 from fedreg.saving import safe, sha256_of, unused, write_whole
@@ -34,7 +35,10 @@ class Manifest(TypedDict):
     files: dict[str, str]
     """The SHA-256 of each, by name."""
     modules: NotRequired[dict[str, str]]
-    """The SHA-256, by path, of each of the user's modules that it ran and that `code` lacks."""
+    """The SHA-256, by path, of each of the user's files that it ran or read, and that `code` lacks.
+
+    With a plugin's parts, it has the imported libraries' versions too.
+    """
     place: NotRequired[str]
     """A hash of the folders from which those were found."""
 
@@ -58,7 +62,9 @@ class SavedRun:
         self.manifest["stints"] = [*earlier, segment]
 
     def add_modules(self, modules: Mapping[str, str]) -> None:
-        """Record some modules that the run has loaded."""
+        """Record some files that the run has loaded. A library gets its version here."""
+        modules = {k: v or own_modules.hash_now(k) or "" for k, v in modules.items()}
+        modules = {path: sha256 for path, sha256 in modules.items() if sha256}
         earlier = self.manifest.get("modules", {})
         self.manifest["modules"] = own_modules.joined([*earlier.items(), *modules.items()])
 
@@ -106,6 +112,8 @@ class SavedRun:
             file = self.path / name
             if not file.is_file() or sha256_of(file) != sha256:
                 yield file
+            elif name == WEIGHTS:
+                yield from frozen_weights.missing(file, self.path.parents[1])
 
     def _write(self) -> None:
         write_whole(self.path / MANIFEST, json.dumps(self.manifest, allow_nan=False).encode())
@@ -251,13 +259,14 @@ def _mark_if_changed(saved: SavedRun, place: str) -> str | None:
     manifest = saved.manifest
     modules = manifest.pop("modules", {})
     changed = [path for path, sha256 in modules.items() if own_modules.hash_now(path) != sha256]
-    if not modules or (not changed and manifest.get("place") == place):
+    own = [path for path in modules if not path.startswith(own_modules.LIBRARY)]
+    if not changed and (not own or manifest.get("place") == place):
         manifest["modules"] = modules
         return None
     manifest["code"] += f"+{code_hashes.hash_of(modules)[:16]}"
     if changed:
-        return f"{changed[0]} has changed, or is not here. "
-    return f"From this folder, an import may find another file than {next(iter(modules))}. "
+        return f"{changed[0].removeprefix(own_modules.LIBRARY)} has changed, or is not here. "
+    return f"From this folder, an import may find another file than {own[0]}. "
 
 
 def _agree(saved: SavedRun, record: RunRecord) -> bool:

@@ -37,7 +37,10 @@ class Writer:
         """Write what the folder lacks, and return JSON from which `load` remakes `data`."""
         test = None if data.test is None else self._files(data.test)
         spec = {k: v for k, v in asdict(data.spec).items() if (k, v) not in _UNSET}
-        return {"spec": spec, "train": self._files(data.train), "test": test}
+        stored: dict[str, Any] = {"spec": spec, "train": self._files(data.train), "test": test}
+        if data.federation is not None:
+            stored["federation"] = self._write(data.federation)
+        return stored
 
     def _files(self, clients: Clients) -> dict[str, Any]:
         return {
@@ -69,7 +72,7 @@ def save_arrays(arrays: Mapping[str, NDArray[Any]], folder: Path) -> str:
 
 def files_of(stored: Mapping[str, Any]) -> list[str]:
     """Return the names of the files that `load` needs."""
-    return list(tree.leaves([stored["train"], stored["test"]]))
+    return list(tree.leaves([stored["train"], stored["test"], stored.get("federation")]))
 
 
 def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedData:
@@ -85,4 +88,5 @@ def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedDa
 
     spec = DataSpec(**{**stored["spec"], "input_shape": tuple(stored["spec"]["input_shape"])})
     test = None if stored["test"] is None else clients(stored["test"])
-    return FederatedData(spec, clients(stored["train"]), test, {}, tested)
+    federation = mapped(stored["federation"]) if "federation" in stored else None
+    return FederatedData(spec, clients(stored["train"]), test, {}, tested, federation=federation)

@@ -5,8 +5,8 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from fedreg.config.core_options import DRAWN_DEVICES, require_device
 from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, plugins_options, resolve
@@ -15,6 +15,8 @@ from fedreg.config.settings import Setting, parse_key
 from fedreg.config.suggestions import owners_of, unused
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.harness.study import fairness
+from fedreg.harness.study.run import Candidate, Run
 from fedreg.harness.study.spec import ENTRY, Grid, Settings, Study, StudyEntry
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, first_role, swappable
@@ -29,34 +31,6 @@ FLAG_OF = {
     "aggregator": "--aggregator ",
 }
 MOST_RUNS = 100_000
-
-
-class Candidate(NamedTuple):
-    """One setting that tuning may choose."""
-
-    setting: Mapping[str, Any]
-    config: RunConfig
-
-
-@dataclass(frozen=True)
-class Run:
-    """One algorithm, with one setting and seed, on one back end."""
-
-    backend: str
-    config: RunConfig
-    seed: int
-    seeds: int
-    label: str | None
-    given: Mapping[str, Any]
-    """The user's settings that it runs with, but for the tuned ones."""
-    skipped: str | None
-    candidates: Sequence[Candidate] = ()
-    """If it is tuned. Then `config` is the first one's."""
-    tuning_group: int = 0
-    """The runs that share a choice among their candidates have one number."""
-    is_trial: bool = False
-    beside_personal: bool = False
-    """Whether any run of its task scores each client with its own model."""
 
 
 def expand(
@@ -85,7 +59,7 @@ def expand(
         for name in plugins_options(catalog, catalog.recipe(entry.algorithm), _listed(each))
     }
     expander = _Expander(
-        study, catalog, algorithms, backends, taken, lambda: on_step(next(done), total)
+        study, catalog, algorithms, backends, taken, lambda: on_step(min(next(done), total), total)
     )
     used: set[str] = set()
     for entry in entries:
@@ -94,6 +68,8 @@ def expand(
             error = unused(catalog, idle[0], configs)
             raise InputError(f"In the entry {entry.label or entry.algorithm!r}: {error}")
         used |= fitting
+    for group, rates in fairness.searches([*expander.runs.values()], catalog.recipe).items():
+        expander.tune(group, rates)
     runs = list(expander.runs.values())
     for key in sorted(study.settings.keys() - used):
         is_anothers = owners_of(catalog, parse_key(key).name, swappable())
@@ -103,14 +79,7 @@ def expand(
         fitting = set(catalog.backends_of(catalog.recipe(runs[0].config.algorithm)))
         hint = f" Add -b {min(fitting)}." if fitting and fitting.isdisjoint(backends) else ""
         raise InputError(f"Nothing can run. {runs[0].skipped}{hint}")
-    personal = {run.config.parts["task"].name for run in runs if _may_be_personal(run)}
-    runs = [replace(r, beside_personal=r.config.parts["task"].name in personal) for r in runs]
-    return runs, [*notes, *_idle_files(catalog, runs)]
-
-
-def _may_be_personal(run: Run) -> bool:
-    configs = [run.config, *(each.config for each in run.candidates)]
-    return not run.skipped and any(each.scored_model == "personal" for each in configs)
+    return fairness.under_one_condition(runs, catalog.recipe), [*notes, *_idle_files(catalog, runs)]
 
 
 class _Expander:
@@ -126,36 +95,47 @@ class _Expander:
         self._study, self._catalog = study, catalog
         self._algorithms, self._backends, self._taken = algorithms, backends, taken
         self.runs: dict[tuple[Any, ...], Run] = {}
-        self._tuning_groups = itertools.count()
+        self._groups: list[tuple[StudyEntry, Settings, dict[str, Any]]] = []
+        """By tuning group, its entry, that one's settings, and its own values of the grid."""
+        self._keys: dict[int, list[tuple[Any, ...]]] = {}
         self._on_step = on_step
 
     def add(self, entry: StudyEntry) -> tuple[set[str], list[RunConfig]]:
         """Add an entry's runs. Return the keys that fit any, and their configurations."""
-        settings, seeds = self._study.settings.joined(entry.settings, ENTRY), self._study.seeds
-        fitting: set[str] = set()
-        configs = []
+        settings, found = self._study.settings.joined(entry.settings, ENTRY), []
         for values in _settings_in(settings.grid):
-            group = next(self._tuning_groups)
+            self._groups.append((entry, settings, values))
             for backend in self._backends:
-                trials = [
-                    self._resolve(entry, backend, values | each, settings.layers)
-                    for each in _settings_in(settings.tune)
-                ]
-                fitting.update(*(each.fitting for each, _ in trials))
-                configs += [each.config for each, _ in trials]
-                usable = [each for each, skipped in trials if not skipped]
-                first, skipped = (usable[0], None) if usable else trials[0]
-                candidates = _candidates(usable, settings.tune)
-                given = _given(first, values if candidates else settings.keys())
-                run = Run(
-                    backend, first.config, 0, seeds, entry.label, given, skipped, candidates, group
-                )
+                run, trials = self._run(len(self._groups) - 1, backend, settings.tune)
+                found += trials
                 # A key that this algorithm lacks would otherwise repeat the run for each value.
-                options = repr([each.config.options() for each, _ in trials])
-                for seed in range(seeds):
+                options = repr([each.config.options() for each in trials])
+                for seed in range(run.seeds):
                     key = entry.label, entry.algorithm, options, backend, seed
-                    self.runs.setdefault(key, replace(run, seed=seed))
-        return fitting, configs
+                    if key not in self.runs:
+                        self.runs[key] = replace(run, seed=seed)
+                        self._keys.setdefault(run.tuning_group, []).append(key)
+        return set[str]().union(*(each.fitting for each in found)), [each.config for each in found]
+
+    def tune(self, group: int, rates: Grid) -> None:
+        """Have a tuning group's runs choose among some rates."""
+        tuned = {backend: self._run(group, backend, rates)[0] for backend in self._backends}
+        for key in self._keys[group]:
+            self.runs[key] = replace(tuned[self.runs[key].backend], seed=self.runs[key].seed)
+
+    def _run(self, group: int, backend: str, tune: Grid) -> tuple[Run, list[Resolution]]:
+        """Return a tuning group's first seed on a back end, and all that was settled for it."""
+        entry, settings, values = self._groups[group]
+        trials = [
+            self._resolve(entry, backend, values | each, settings.layers)
+            for each in _settings_in(tune)
+        ]
+        usable = [each for each, skipped in trials if not skipped]
+        first, skipped = (usable[0], None) if usable else trials[0]
+        candidates = _candidates(usable, tune)
+        given, seeds = _given(first, values if candidates else settings.keys()), self._study.seeds
+        run = Run(backend, first.config, 0, seeds, entry.label, given, skipped, candidates, group)
+        return run, [each for each, _ in trials]
 
     def _resolve(
         self,

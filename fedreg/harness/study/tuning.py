@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fedreg.config.settings import OptionId
-from fedreg.harness.study.expand import Candidate, Run
+from fedreg.harness.study.run import Candidate, Run
 from fedreg.results.record import RunRecord, Trial, Tuning
 
 Tried = Mapping[int, Sequence[tuple[Run, RunRecord]]]
@@ -44,7 +44,11 @@ def choose(run: Run, trials: Sequence[tuple[Run, RunRecord]]) -> tuple[Run, Tuni
     table: list[Trial] = []
     for candidate in candidates:
         records = [record for setting, record in own if setting == candidate.setting]
-        scores = [each["score"] for each in records if each["score"] is not None]
+        scores = [
+            each["score"]
+            for each in records
+            if each["status"] == "ok" and each["score"] is not None
+        ]
         mean = statistics.fmean(scores) if scores else None
         table.append({"setting": dict(candidate.setting), "score": mean, "ok": len(scores)})
     sign = -1 if any(record["better"] == "higher" for _, record in own) else 1

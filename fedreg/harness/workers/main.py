@@ -30,6 +30,8 @@ from fedreg.harness.messages import RunRequest, StartMessage
 from fedreg.harness.storage import shared_data
 from fedreg.harness.workers import status
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
+from fedreg.protocol import Model
+from fedreg.protocol.method_typos import mentions
 from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.plugin import Plugin
@@ -38,6 +40,7 @@ from fedreg.saving import naming
 from fedreg.simulation import checkpoint, personal_file
 from fedreg.simulation.clock import Devices
 from fedreg.simulation.evaluation import Measurement
+from fedreg.simulation.private_seeds import Seeds
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.sharing import SharedPrograms
 from fedreg.simulation.state import State
@@ -108,8 +111,9 @@ def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> No
         request: RunRequest = command.receive()
         try:
             known = _catalog([start["plugin"], *request["plugins"]], scratch)
-            outcome = _run(known, request, backend, command, scratch, data)
-            command.send("done", is_attached=True, outcome=outcome, modules=_modules(scratch))
+            outcome, frozen = _run(known, request, backend, command, scratch, data)
+            modules = _modules(scratch, known)
+            command.send("done", is_attached=True, outcome=outcome, modules=modules, frozen=frozen)
         except NotOnBackend as error:
             command.send("skipped", cause=str(error))
         except Exception as error:
@@ -136,14 +140,16 @@ def _plugin(origin: str, scratch: Path) -> Plugin:
     return serialize.unpack(json.loads(origin), scratch)
 
 
-def _modules(scratch: Path) -> dict[str, str]:
+def _modules(scratch: Path, known: Catalog) -> dict[str, str]:
     """Return the user's modules that have run here, but for those in the run's fingerprint.
 
     Those of earlier runs count too, since importing one again leaves no trace.
     """
+    has_plugins = not all(plugin.is_built_in for plugin in known.plugins)
     loaded = [each for each in own_modules.loaded() if each not in _covered]
     # A framework writes code of its own into the temporary folder.
-    return own_modules.joined(each for each in loaded if not Path(each[0]).is_relative_to(scratch))
+    files = own_modules.joined(e for e in loaded if not Path(e[0]).is_relative_to(scratch))
+    return files | dict.fromkeys(own_modules.libraries() if has_plugins else (), "")
 
 
 def _run(
@@ -153,7 +159,8 @@ def _run(
     command: Command,
     scratch: Path,
     data: Path,
-) -> Outcome:
+) -> tuple[Outcome, list[str]]:
+    """Return how the run ended, and the names of its frozen weights."""
     attachment, now = scratch / ATTACHMENT, status.mapped(scratch)
     if request["init"]:
         request["config"]["parts"]["run"]["values"]["init"] = data / request["init"]
@@ -164,7 +171,10 @@ def _run(
 
     clients = shared_data.load(request["data"], data, request["tested"])
     devices = Devices(**np.load(data / request["devices"])) if request["devices"] else None
-    simulation = Simulation(config, backend, clients, request["seed"], on_part, _programs, devices)
+    seeds, is_beside = Seeds(*request["seeds"]), request["beside_personal"]
+    simulation = Simulation(
+        config, backend, clients, request["seed"], on_part, _programs, devices, seeds, is_beside
+    )
     state, progress = simulation.initialize(), Progress()
     if attachment.exists():
         state, stored = checkpoint.restore(simulation, attachment)
@@ -195,7 +205,7 @@ def _run(
             checkpoint.save(
                 simulation, state, {"key": request["key"], "progress": vars(progress)}, attachment
             )
-        command.ask("checkpoint", round=state.round, modules=_modules(scratch))
+        command.ask("checkpoint", round=state.round, modules=_modules(scratch, known))
 
     listeners = Listeners(now["round"].fill, measure, score, save)
     options = replace(config.bench, rounds=request["rounds"])
@@ -211,9 +221,24 @@ def _run(
     weights |= {alias: weights[name] for alias, name in aliases.items() if name in weights}
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))
+    outcome["own_loss"] = _own_loss(simulation.parts.model)
     # Some of it is known only now, such as the share of useful steps.
     outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}
-    return outcome
+    kinds = simulation.ctx.kinds
+    return outcome, [name for name in weights if kinds[aliases.get(name, name)] == "frozen"]
+
+
+def _own_loss(model: Model) -> str | None:
+    """Name the class that defines what a model reports as its loss, unless it is fedreg's."""
+    for name in ("loss", "measure", "forward"):
+        method = getattr(model, name, None)
+        if (
+            method
+            and not code_hashes.is_fedregs(method)
+            and (name == "loss" or not mentions(method, "measure", "forward"))
+        ):
+            return str(method.__qualname__).rpartition(".")[0].rpartition(".")[2]
+    return None
 
 
 def _end_process() -> None:

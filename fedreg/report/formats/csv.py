@@ -28,7 +28,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
     """A new column goes last, so that the others keep their places."""
     group, labels = row.group, summary.labels
     run, tuning = group.first, group.first["tuning"]
-    second = (*row.scores, "")[1]
+    second = (*(run["scores"] or row.scores), "")[1]
     costs = row.to_target or dict.fromkeys(COSTS, estimate(()))
     changes = summary.clients[place].changes
     faults = [each for each in group.runs if each["status"] != "ok"]
@@ -40,7 +40,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "aggregator": run["aggregator"],
         "backend": run["backend"],
         "settings": " ".join(written(run["given"])),
-        "n": len(group.ok),
+        "n": row.score.n,
         "seeds": group.seeds,
         "metric": row.scores[0],
         "evaluation": run["scoring"]["score"],
@@ -57,7 +57,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         **{f"{cost}_to_target": costs[cost].mean for cost in COSTS[:3]},
         "weight_difference": row.agreement and row.agreement.difference,
         "weights_against": row.agreement and _named(summary, row.agreement.other),
-        "epsilon": row.epsilon,
+        "epsilon": row.epsilon(),
         "chosen": " ".join(written(tuning["chosen"] or {})) if tuning else "",
         "trials": len(tuning["trials"]) if tuning else None,
         "round_ms": group.timing("round_ms").mean,
@@ -78,6 +78,9 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "bytes_down_per_round": row.a_round("bytes_down"),
         "simulated_s": row.simulated_s.mean,
         **{f"{cost}_to_target": costs[cost].mean for cost in COSTS[3:]},
+        "updates": row.updates,
+        "global_epsilon": row.epsilon("global_epsilon"),
+        "bytes_down_once": row.frozen_bytes,
     }
 
 

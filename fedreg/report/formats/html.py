@@ -7,14 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedreg.errors import InputError
 from fedreg.printing import printable
 from fedreg.report.summary import TaskSummary, summaries_of
 from fedreg.report.tables import agreement_table, tables_of
-from fedreg.results.files import SavedResults, merged
+from fedreg.results.files import SavedResults, has_runs, merged
 from fedreg.results.record import Segment, written
 from fedreg.saving import write_whole
 
 FILE, FIGURES = "report.html", "figures"
+SIGNATURE = b"<title>fedreg"
+"""Every release's page starts with this."""
 
 
 def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
@@ -51,6 +54,21 @@ def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
     )
     write_whole(out / FILE, printable(page.expandtabs(4)).encode())
     return out / FILE
+
+
+def require_own_page(out: Path) -> None:
+    """Refuse a folder in which `write_page` would replace what fedreg didn't write."""
+
+    page = out / FILE
+    if page.is_file() and SIGNATURE in page.read_bytes()[:2000]:
+        return
+    figures = [] if has_runs(out) else sorted((out / FIGURES).glob("*-*.[sp][vd][gf]"))
+    if figures:
+        from fedreg.report.figures import NAMES  # A table must not wait for matplotlib.
+
+        figures = [each for each in figures if each.stem.rpartition("-")[2] in NAMES]
+    for file in filter(Path.is_file, (page, *figures)):
+        raise InputError(f"fedreg didn't write {file}. Choose another --out, or add --force.")
 
 
 def write_own_page(results: SavedResults) -> None:

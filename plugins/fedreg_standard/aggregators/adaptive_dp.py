@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 
 from fedreg.engine import NotOnBackend
-from fedreg.protocol import Array, ArraySpec, Combined, Context, Noise, Tensors, Tree, option
+from fedreg.protocol import (
+    Array,
+    ArraySpec,
+    Combined,
+    Context,
+    Noise,
+    Privacy,
+    Tensors,
+    Tree,
+    option,
+)
 from fedreg_standard.aggregators.dp import PrivateMean, noisy_mean
 from fedreg_standard.norms import clipped, norm
 
@@ -27,6 +37,15 @@ class AdaptivePrivateMean(PrivateMean):
         above=0,
     )
 
+    def privacy(self) -> Privacy:
+        """The count and the sum together spend what dp's sum alone would."""
+        return super().privacy()
+
+    def obstacle(self, ctx: Context) -> str | None:
+        if ctx.expected_answers is None:
+            return "adaptive-dp must know how many clients will answer, which a deadline hides."
+        return None
+
     def init(self, ctx: Context, update: Tensors) -> Tree:
         if self.count_noise and 2 * self.count_noise <= self.noise_multiplier:
             raise NotOnBackend(
@@ -47,7 +66,9 @@ class AdaptivePrivateMean(PrivateMean):
 
     def finish(self, ctx: Context, state: Tree, total: Tensors, weight: Array) -> Combined:
         (of_count, of_sum), clip = self._noises(ctx), state["clip"]
-        share = 0.5 + noisy_mean(ctx, {COUNT: total[COUNT]}, of_count)[COUNT]
+        votes = total[COUNT] + (of_count * ctx.noise[COUNT] if ctx.noise else 0.0)
+        share = 0.5 + votes / (ctx.expected_answers or ctx.cohort_size)
+        share = ctx.xp.minimum(ctx.xp.maximum(share, 0.0), 1.0)
         update = noisy_mean(ctx, {k: v for k, v in total.items() if k != COUNT}, clip * of_sum)
         moved = clip * ctx.xp.exp(-self.clip_rate * (share - self.quantile))
         return Combined(update, {"clip": moved}, {"clip": clip})

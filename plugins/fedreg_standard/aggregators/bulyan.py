@@ -36,10 +36,10 @@ class Bulyan(CohortAggregator):
             )
         return ()
 
-    def notes(self, ctx: Context) -> list[str]:
+    def obstacle(self, ctx: Context) -> str | None:
         if self.f is None and not self._faulty(ctx.cohort_size):
-            return ["Warning: with fewer than 7 clients a round, Bulyan is the plain mean."]
-        return []
+            return "With fewer than 7 clients a round, Bulyan is the plain mean."
+        return super().obstacle(ctx)
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
         if not cohort.updates:  # All the weights are local.

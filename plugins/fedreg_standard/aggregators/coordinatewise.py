@@ -13,9 +13,17 @@ class _MiddleMean(CohortAggregator):
         """Return how many of each coordinate's values to leave out at each end."""
         raise NotImplementedError
 
+    def obstacle(self, ctx: Context) -> str | None:
+        if self.cut(ctx.cohort_size):
+            return None
+        return (
+            f"The aggregator cuts nothing from {ctx.cohort_size} update(s), and so is the plain "
+            "mean. It needs more clients a round, or a larger trim."
+        )
+
     def notes(self, ctx: Context) -> Sequence[str]:
         if ctx.model.tables() and self.cut(ctx.cohort_size):
-            return ["Warning: this aggregator never moves a table's rows that few clients use."]
+            return ["This aggregator never moves a table's rows that few clients use."]
         return ()
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
@@ -45,7 +53,5 @@ class TrimmedMean(_MiddleMean):
         # Rounded first, since 0.29 * 100 is just under 29.
         return min(math.floor(round(self.trim * updates, 6)), (updates - 1) // 2)
 
-    def notes(self, ctx: Context) -> Sequence[str]:
-        if self.trim and not self.cut(ctx.cohort_size):
-            return [f"Warning: trim={self.trim:g} cuts nothing from {ctx.cohort_size} updates."]
-        return super().notes(ctx)
+    def obstacle(self, ctx: Context) -> str | None:
+        return super().obstacle(ctx) if self.trim else None

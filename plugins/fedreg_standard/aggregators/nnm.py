@@ -11,9 +11,12 @@ class NearestNeighbours(Mixing):
         None, "Attackers to withstand; none is a fifth of a round.", at_least=0, follows=True
     )
 
+    def obstacle(self, ctx: Context) -> str | None:
+        if faulty(self.f, ctx.cohort_size):
+            return None
+        return "With f=0, nnm makes every update the plain mean. Raise f or clients_per_round."
+
     def notes(self, ctx: Context) -> list[str]:
-        if not faulty(self.f, ctx.cohort_size):
-            return ["Warning: with f=0, nnm makes every update the plain mean."]
         if ctx.cohort_size <= 2 * faulty(self.f, ctx.cohort_size):
             return ["Warning: the guarantee of nnm needs more than 2f clients a round."]
         return []

@@ -7,7 +7,8 @@ from fedreg.protocol import Array, Buffer, Context, Recipe, Tensors, option
 RECIPE = Recipe(
     name="fedasync",
     description="Fully asynchronous: each arriving model is mixed into the server's at once.",
-    defaults={"buffer": "fedasync-buffer"},
+    client_update="fedprox-client",
+    defaults={"buffer": "fedasync-buffer", "mu": 0.005},
     citation="Xie, Koyejo and Gupta. Asynchronous Federated Optimization. arXiv:1903.03934, 2019.",
 )
 

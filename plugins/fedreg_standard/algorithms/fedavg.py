@@ -3,9 +3,8 @@
 `LocalSGD` and `ServerOptimizer` are also the bases of most other algorithms.
 """
 
-import copy
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from fedreg import InputError, tree
@@ -27,6 +26,7 @@ from fedreg.protocol import (
     ServerUpdate,
     Tensors,
     Tree,
+    mentions,
     option,
 )
 from fedreg_standard.norms import clipped
@@ -42,6 +42,7 @@ RECIPE = Recipe(
         "Deep Networks from Decentralized Data. AISTATS 2017."
     ),
 )
+FRAMEWORKS = ("fedreg_jax.", "fedreg_tf.", "fedreg_torch.", "fedreg_tff.")
 LOCAL: tuple[Kind, ...] = ("local", "local-statistic")
 
 
@@ -94,16 +95,22 @@ class LocalSGD(ClientUpdate):
         None, "The largest L2 norm of a step's whole gradient.", above=0, yields=True
     )
 
-    def notes(self, ctx: Context) -> Sequence[str]:
-        own = [
-            n for n in ("step", "descend") if not getattr(self, n).__module__.startswith("fedreg_")
-        ]
-        if not own or not leaves_plain_sgd(self):
-            return ()
-        return [
-            f"Warning: the client update has its own {own[0]}, so client_optimizer and "
-            "gradient_clip have an effect only if that calls LocalSGD.descend."
-        ]
+    def obstacle(self, ctx: Context) -> str | None:
+        """A step of a subclass's own may pass over the optimizer, and so over its options."""
+        is_set = {
+            "weight_decay": self.weight_decay,
+            "gradient_clip": _inherited(self, "gradient_clip"),
+            "client_optimizer": _inherited(self, "client_optimizer") != "sgd",
+        }
+        for method in (self.step, self.descend):
+            for name in (name for name, value in is_set.items() if value):
+                is_own = not method.__module__.startswith(("fedreg_standard.", *FRAMEWORKS))
+                if is_own and not mentions(method, "step", "descend", name):
+                    return (
+                        f"The client update's own {method.__name__} never calls LocalSGD.descend, "
+                        f"which applies {name}. Call that, or turn {name} off."
+                    )
+        return None
 
     def rate(self, ctx: Context) -> Array:
         """Return the round's learning rate."""
@@ -112,32 +119,26 @@ class LocalSGD(ClientUpdate):
     def gradients(
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Tensors, Forward]:
-        """Return the direction to descend in, at `carry.trained`, and the forward pass.
+        """Return the loss's gradients at `carry.trained`, without weight decay, and the pass.
 
         A weight that the phase freezes has no gradient.
         """
         frozen = {k: w for k, w in carry.trained.items() if ctx.kinds.get(k) == "frozen"}
         free = {k: w for k, w in carry.trained.items() if k not in frozen}
         fixed = {**broadcast.weights, **carry.statistics, **frozen}
-        gradients, forward = ctx.model.gradients(ctx, fixed, free, batch)
-        if self.weight_decay:
-            gradients = tree.map(lambda g, w: g + self.weight_decay * w, gradients, free)
-        return gradients, forward
+        found: tuple[Tensors, Forward] = ctx.model.gradients(ctx, fixed, free, batch)
+        return found
 
     def descend(
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Carry, Tensors]:
         """Return the carry after one step, and the step's gradients."""
         xp, limit = ctx.xp, _inherited(self, "gradient_clip")
-        is_decoupled = _inherited(self, "client_optimizer") == "adamw"
-        # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
-        decay, plain = self.weight_decay if limit or is_decoupled else 0, self
-        if decay:
-            object.__setattr__(plain := copy.copy(self), "weight_decay", 0.0)
-        gradients, forward = plain.gradients(ctx, broadcast, carry, batch)
+        gradients, forward = self.gradients(ctx, broadcast, carry, batch)
         if limit:
             gradients = clipped(xp, gradients, limit)
-        if decay and not is_decoupled:
+        # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
+        if (decay := self.weight_decay) and _inherited(self, "client_optimizer") != "adamw":
             gradients = {name: g + decay * carry.trained[name] for name, g in gradients.items()}
         optimizer = _optimizer(self, self.rate(ctx))
         moved, state = optimizer.step(xp, carry.trained, gradients, carry.optimizer)

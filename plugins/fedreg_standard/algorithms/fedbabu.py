@@ -22,10 +22,13 @@ RECIPE = Recipe(
 class FedBabuClient(LocalSGD):
     """Local SGD that leaves the head at its initial value."""
 
-    def notes(self, ctx: Context) -> list[str]:
+    def obstacle(self, ctx: Context) -> str | None:
         if ctx.select(ctx.kinds, "trainable").keys() - _head(ctx):
-            return [f"The head is {', '.join(sorted(_head(ctx)))}."]
-        return ["Warning: the model is all head, so only fine-tuning trains it."]
+            return None
+        return "The model is all head, so fedbabu would train nothing. Choose a deeper model."
+
+    def notes(self, ctx: Context) -> list[str]:
+        return [f"The head is {', '.join(sorted(_head(ctx)))}."]
 
     def phases(self, ctx: Context) -> list[Phase]:
         return [replace(phase, frozen=_head(ctx)) for phase in super().phases(ctx)]

@@ -32,6 +32,8 @@ class FedDynClient(LocalSGD):
     """Local SGD that is pulled toward the server's weights, minus the sum of its own deltas."""
 
     mu: float = option(0.01, "The strength of the pull.", at_least=0, run_time=True)
+    has_own_model = False
+
     weighting: Literal["uniform"] = option("uniform", "The server takes the plain mean.")
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
@@ -60,10 +62,9 @@ class FedDynClient(LocalSGD):
 class FedDynServer(ServerSGD):
     """Adds the cohort's mean delta, and the mean over all clients of the sum of their deltas."""
 
-    def notes(self, ctx: Context) -> list[str]:
-        if not ctx.asynchronous:
-            return []
-        return ["Warning: behind a buffer, the server's drift is no longer the clients' mean."]
+    def obstacle(self, ctx: Context) -> str | None:
+        reason = "Behind a buffer, FedDyn's drift on the server isn't the mean of the clients'."
+        return reason if ctx.asynchronous else None
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         return {"optimizer": super().init(ctx, weights), "drift": zeros_for(ctx, weights)}

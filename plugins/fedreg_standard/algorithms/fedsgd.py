@@ -45,6 +45,9 @@ class FedSGDClient(fedavg.FedAvgClient):
         return fedavg.advanced(carry, carry.trained, forward)._replace(extra=total)
 
     def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
-        rate = self.rate(ctx) / ctx.xp.maximum(carry.metrics["loss"].examples, 1.0)
-        trained = tree.map(lambda w, total: w - rate * total, carry.trained, carry.extra)
+        examples = carry.metrics["loss"].examples
+        rate, totals = self.rate(ctx) / ctx.xp.maximum(examples, 1.0), carry.extra
+        if decay := self.weight_decay:
+            totals = tree.map(lambda total, w: total + examples * decay * w, totals, carry.trained)
+        trained = tree.map(lambda w, total: w - rate * total, carry.trained, totals)
         return super().end(ctx, broadcast, carry._replace(trained=trained))

@@ -1,6 +1,6 @@
 """MOON: a client's features are drawn toward the global model's, and away from its last model's."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from fedreg.protocol import (
     Array,
@@ -28,16 +28,20 @@ LEAST_NORM = 1e-8
 class MoonClient(LocalSGD):
     """Local SGD on the loss plus mu times the model-contrastive loss."""
 
+    has_own_model = False
     task_kinds = ("classification", "regression")
+    checked_with: ClassVar = {"model": "mlp"}
 
     mu: float = option(1.0, "The weight of the contrastive loss.", at_least=0, run_time=True)
     temperature: float = option(0.5, "It divides the similarities.", above=0, run_time=True)
 
+    def obstacle(self, ctx: Context) -> str | None:
+        if ctx.select(ctx.kinds, "trainable", "local").keys() - set(_head(ctx)):
+            return None
+        return "The model is all head, so moon would just be FedAvg. Choose a deeper model."
+
     def notes(self, ctx: Context) -> list[str]:
-        head = ctx.model.weight_groups(ctx.kinds).get("head", ())
-        if ctx.select(ctx.kinds, "trainable", "local").keys() - set(head):
-            return [f"The features are the input of the layer with {head[0]}."] if head else []
-        return ["Warning: the model is all head, so moon is just FedAvg."]
+        return [f"The features are the input of the layer with {name}." for name in _head(ctx)[:1]]
 
     def init(self, ctx: Context, weights: Tensors) -> Tensors:
         return ctx.select(weights, "trainable", "statistic", *LOCAL)
@@ -58,10 +62,7 @@ class MoonClient(LocalSGD):
             gap = xp.sum(_unit(xp, features) * (old - shared), axis=1) / self.temperature
             return loss + self.mu * xp.sum(_softplus(xp, gap) * mask) / xp.sum(mask), forward
 
-        gradients, forward = ctx.grad(objective, carry.trained)
-        if self.weight_decay:
-            gradients = {k: g + self.weight_decay * carry.trained[k] for k, g in gradients.items()}
-        return gradients, forward
+        return ctx.grad(objective, carry.trained)
 
     def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
         return super().end(ctx, broadcast, carry)._replace(state=carry.trained | carry.statistics)
@@ -69,6 +70,10 @@ class MoonClient(LocalSGD):
     def own_weights(self, ctx: Context, weights: Tensors, state: Tensors) -> Tensors:
         """The last model is only a contrast. A client is scored with the server's."""
         return ctx.select(state, *LOCAL)
+
+
+def _head(ctx: Context) -> list[str]:
+    return list(ctx.model.weight_groups(ctx.kinds).get("head", ()))
 
 
 def _unit(xp: Any, rows: Array) -> Array:

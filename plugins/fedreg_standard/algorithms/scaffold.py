@@ -41,6 +41,8 @@ class Controls(NamedTuple):
 class ScaffoldClient(LocalSGD):
     """Local SGD on the gradient plus the server's control variate, minus the client's own."""
 
+    has_own_model = False
+
     weighting: Literal["uniform"] = option(
         "uniform", "The server's control variate is the plain mean of the clients'."
     )

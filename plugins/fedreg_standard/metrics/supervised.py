@@ -42,6 +42,8 @@ class MacroF1(Metric):
 class Auroc(Metric):
     """The area under the ROC curve. With over two classes, the mean of each against the rest."""
 
+    ranks = True
+
     bounds = (0, 1)
 
     def compute(self, labels: NDArray[Any], predictions: NDArray[Any]) -> float | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
 from abc import ABC, abstractmethod
@@ -15,7 +16,9 @@ from numpy.typing import NDArray
 from fedreg import InputError
 from fedreg.protocol import Array, Context, DataSpec, Forward, Kind, Model, Tensors
 
-TINY = 1e-30
+TINY, ROUNDING = 1e-30, 1e-4
+BESIDE_THE_HEAD = 3
+"""So many of the layers before the last may be branches of the head, as adapters are."""
 
 
 class Pass(NamedTuple):
@@ -75,6 +78,10 @@ class Network(ABC):
         """Return NumPy's arrays as a call takes them."""
         return weights
 
+    def on_host(self, outputs: Array) -> NDArray[Any]:
+        """Return a call's outputs as NumPy's."""
+        return np.asarray(outputs)
+
     def in_precision(self, asked: str) -> AbstractContextManager[Any]:
         """Have the calls in a block follow `ctx.precision`, unless the engine sees to that."""
         return contextlib.nullcontext()
@@ -88,32 +95,64 @@ class Network(ABC):
 
     @functools.cached_property
     def head(self) -> Layer | None:
-        """The last layer that is called, of those that have weights to train.
+        """The last layer that the output depends on, with any adapters beside it.
 
-        A module around it may use weights of its own after it. A scale or a bias then joins the
+        The network itself may use weights of its own after it. A scale or a bias then joins the
         head. A matrix is the true head, but is no layer, so then there is none.
         """
-        trained = [name for name, kind in self.kinds.items() if kind == "trainable"]
-        last = next((e for e in reversed(self.layers()) if set(e.weights) & set(trained)), None)
-        if last is None:
+        called = self.layers()
+        learnt = [
+            n
+            for n, kind in self.kinds.items()
+            if kind == "trainable" or (kind == "frozen" and self.weights[n].ndim > 1)
+        ]
+        layers = [each for each in reversed(called) if set(each.weights) & set(learnt)]
+        layers = list(itertools.dropwhile(lambda each: not self._sways(each.weights), layers))
+        if not layers:
             return None
-        inner = last.weights[0].rpartition(self.separator)[0]
-        around = [n for n in trained if inner.startswith(n[: n.rfind(self.separator) + 1])]
-        later = [n for n in around if n not in last.weights and not self._feeds(n, last)]
+        last, *before = layers[: 1 + BESIDE_THE_HEAD]
+        path = last.weights[0].split(self.separator)[:-1]
+
+        def shared(name: str) -> list[str]:
+            pairs = zip(path, name.split(self.separator)[:-1], strict=False)
+            return [one for one, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+
+        around = [n for n in learnt if len(shared(n)) == n.count(self.separator) < len(path)]
+        near = [*around, *(name for each in before for name in each.weights if name in learnt)]
+        beside = [
+            name
+            for name in dict.fromkeys(near)
+            if name not in last.weights and not self._sways([name], last) and self._sways([name])
+        ]
+        if scopes := [shared(name) for name in beside if shared(name)]:
+            scope = self.separator.join(min(scopes))
+            whole = next((each for each in called if each.name == scope), last)
+            inside = [name for name in self.kinds if name.startswith(scope + self.separator)]
+            last = whole._replace(weights=inside)
+        later = [name for name in beside if name in around and name not in last.weights]
         if any(self.weights[name].ndim > 1 for name in later):
             return None
         return last._replace(weights=[*last.weights, *later])
 
-    def _feeds(self, name: str, layer: Layer) -> bool:
-        """Return whether a layer's input depends on a weight."""
-        x, old = self.probe_inputs(), self.weights[name]
-        nudged = (old + np.random.default_rng(0).random(old.shape)).astype(old.dtype)
+    def _sways(self, names: Sequence[str], layer: Layer | None = None) -> bool:
+        """Return whether some weights have a say in a layer's input, or else in the outputs."""
+        x, rng = self.probe_inputs(), np.random.default_rng(0)
+        # A weight of zeros, as an adapter starts with, would hide those before it.
+        old = {
+            k: v
+            if v.any() or v.dtype.kind != "f" or self.kinds[k] != "trainable"
+            else rng.normal(0, 0.1, v.shape).astype(v.dtype)
+            for k, v in self.weights.items()
+        }
+        nudged = {k: (old[k] + rng.random(old[k].shape)).astype(old[k].dtype) for k in names}
         with self.eagerly():
-            inputs = [
-                self(self.placed({**self.weights, name: w}), x, None, layer.name).tapped
-                for w in (old, nudged)
+            passes = [
+                self(self.placed(w), x, None, layer and layer.name) for w in (old, old | nudged)
             ]
-            return not np.array_equal(*inputs)
+            found = [each.tapped if layer else each.outputs for each in passes]
+            return found[0] is None or not np.array_equal(
+                self.on_host(found[0]), self.on_host(found[1])
+            )
 
 
 class WrappedModel(Model):
@@ -125,13 +164,7 @@ class WrappedModel(Model):
     gives_probabilities: bool = False
 
     def notes(self, ctx: Context) -> Sequence[str]:
-        notes = list(self.network.notes)
-        if ctx.data.is_scaled and any(re.search("/embeddings?$", name) for name in ctx.kinds):
-            notes.append(
-                "Warning: uint8 inputs are taken for pixels and divided by 255, but the model has "
-                "an embedding. If they are ids, save them as int32."
-            )
-        return notes
+        return list(self.network.notes)
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         return dict(self.network.weights)
@@ -204,6 +237,11 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
     """Return a network as a model, if it gives a score for each class, or else one number."""
     if "trainable" not in network.kinds.values():
         raise InputError("The model has no trainable weights.")
+    if data.is_scaled and any(re.search("/embeddings?$", name) for name in network.kinds):
+        raise InputError(
+            "uint8 inputs are taken for pixels and divided by 255, but the model has an embedding. "
+            "If they are ids, save them as int32."
+        )
     x = network.probe_inputs()
     outputs = network.probe(x)
     if not fits(shape := tuple(getattr(outputs, "shape", ())), len(x), data):
@@ -221,4 +259,47 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
     )
     if is_softmax and not data.classes:
         raise InputError("The model always gives 1. For regression, take its softmax away.")
+    _require_repeating(network)
+    if data.vocab_size:
+        _require_blind_to_padding(network, data)
     return WrappedModel(network=network, gives_probabilities=bool(is_softmax))
+
+
+def _require_repeating(network: Network) -> None:
+    """Refuse a network whose training step depends on more than its weights, batch and seed."""
+    with network.eagerly():
+        given = network.placed({"x": network.probe_inputs(), "seed": np.zeros(2, np.int32)})
+        weights = network.placed(dict(network.weights))
+        one, other = (
+            network.on_host(network(weights, given["x"], given["seed"]).outputs) for _ in range(2)
+        )
+    if not _agree(one, other):
+        raise InputError(
+            "The model gives other outputs when a training step is repeated, so it keeps a state "
+            "that isn't among its weights, or draws random numbers from outside its framework."
+        )
+
+
+def _require_blind_to_padding(network: Network, data: DataSpec) -> None:
+    """Refuse a network that scores a text otherwise when padding follows it."""
+    x = network.probe_inputs()
+    length = (x.shape[1] + 1) // 2
+    texts = np.where(x == data.pad_id, (data.pad_id + 1) % data.vocab_size, x)[:, :length]
+    try:
+        alone = np.asarray(network.probe(texts))
+    except Exception:  # It takes rows of only one length, so no text is ever alone.
+        return
+    filled = np.pad(texts, ((0, 0), (0, x.shape[1] - length)), constant_values=data.pad_id)
+    padded = np.asarray(network.probe(filled))
+    padded = padded[:, :length] if data.has_token_labels else padded
+    if alone.shape == padded.shape and not _agree(alone, padded):
+        raise InputError(
+            f"The model scores a text otherwise when it is padded with the id {data.pad_id}. It "
+            "must leave those places out, as with an argument attention_mask, or x != "
+            f"{data.pad_id}. To predict next tokens, it must not look ahead."
+        )
+
+
+def _agree(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    scale = np.abs(np.nan_to_num(one)).max()
+    return bool(np.allclose(one, other, rtol=0, atol=ROUNDING * scale, equal_nan=True))

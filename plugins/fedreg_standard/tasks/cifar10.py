@@ -14,6 +14,11 @@ from fedreg.data import download
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+MIRRORS = (
+    "https://mindspore-website.obs.cn-north-4.myhuaweicloud.com/notebook/datasets/"
+    "cifar-10-binary.tar.gz",
+)
+"""MindSpore's copy."""
 SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 FILES = {
     "data_batch_1.bin": "cee916563c9f80d84e3cc88e17fdc0941787f1244f00a67874d45b261883ada5",
@@ -30,6 +35,7 @@ CLASSES = tuple("airplane automobile bird cat deer dog frog horse ship truck".sp
 class Cifar10(Task):
     """60,000 colour photos of 32x32 pixels, in ten classes. Downloaded once, or from --data."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "model": "resnet8",
         "augment": "crop+flip",
@@ -44,7 +50,7 @@ class Cifar10(Task):
     def read(self) -> Dataset:
         if self.test_data:
             raise InputError("cifar10 brings its own test data: leave out --test-data.")
-        path = self.data or download(URL, SHA256, "cifar10")
+        path = self.data or download(URL, SHA256, "cifar10", MIRRORS)
         try:
             contents = _in_folder(path) if path.is_dir() else _in_archive(path)
         except (OSError, EOFError, tarfile.TarError, zlib.error) as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg_standard.tasks import tuning
 from fedreg_standard.tasks.generation import DEFAULTS, Generative
 
 FILE = "sklearn/datasets/data/digits.csv.gz"
@@ -43,7 +44,12 @@ class Digits(Task):
         "fedbabu.finetune_lr": 0.003,
         "ditto.client_lr": 0.1,
         "ditto.mu": 1.0,
+        "fedbuff.client_lr": 0.2,
+        "fedasync.client_lr": 0.2,
     }
+    tuned = (*tuning.CLASSIFIERS, "fedbuff", "fedasync")
+    search = tuning.CLIENT_RATES
+    is_public = True
     clients = 30
 
     def read(self) -> Dataset:

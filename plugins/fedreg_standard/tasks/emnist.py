@@ -21,6 +21,7 @@ WRITERS = {"digits_only": 3383, "all": 3400}
 class EMNIST(Task):
     """Handwriting of 28x28 pixels, by writer. Downloaded once, unless a copy is at hand."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "model": "mlp",
         "rounds": 500,

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedreg import InputError
 from fedreg.data import download, read_idx
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg_standard.tasks import tuning
 from fedreg_standard.tasks.generation import DEFAULTS, Generative
 
 DEBIAN_COPY = Path("/usr/share/datasets/fashion-mnist")
@@ -69,6 +70,9 @@ class FashionMNIST(Task):
         "fedbabu.client_lr": 0.3,
         "fedbabu.finetune_lr": 0.003,
     }
+    tuned = tuning.CLASSIFIERS
+    search = tuning.CLIENT_RATES
+    is_public = True
     clients = 100
 
     def read(self) -> Dataset:

@@ -17,6 +17,7 @@ ROWS = 4000
 class GaussianMixture(Generative):
     """Two equal modes, at -1 and 2, of standard deviation 0.01. Needs no download."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
         "client_lr": 0.1,
         "noise_size": 4,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedreg import InputError
 from fedreg.data import download
 from fedreg.protocol import Arrays, Dataset, Task, option
+from fedreg_standard.tasks import tuning
 from fedreg_standard.tasks.user_data import Classification
 
 URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease"
@@ -39,9 +40,14 @@ class HeartDisease(Task):
         "batch_size": 20,
         "client_lr": 0.2,
     }
+    tuned = ("fedavg",)
+    search = tuning.CLIENT_RATES
+    is_public = True
 
-    scaling: Literal["pooled", "client", "none"] = option(
-        "pooled", "Standardize the columns over all hospitals, or within each, as FLamby does."
+    scaling: Literal["auto", "pooled", "client", "none"] = option(
+        "auto",
+        "Standardize the columns over all hospitals, or within each, as FLamby does. "
+        "auto is pooled, unless the run is private.",
     )
 
     def read(self) -> Dataset:

@@ -23,7 +23,9 @@ FILES = {
 class MNIST(Task):
     """70,000 handwritten digits of 28x28 pixels. Downloaded once, or from --data."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = FashionMNIST.defaults
+    tuned, search = FashionMNIST.tuned, FashionMNIST.search
     clients = 100
 
     def read(self) -> Dataset:

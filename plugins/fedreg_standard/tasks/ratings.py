@@ -1,7 +1,7 @@
 """Ratings of items, in which each user is a client."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -35,6 +35,11 @@ class RatingsTask(Task):
 
     kind = "ratings"
     defaults: ClassVar[Mapping[str, Any]] = PAPER
+    tuned = ("fedavg", "flars", "reconstruction")
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "client_lr": (0.05, 0.1, 0.25, 0.5),
+        "recon_lr": (0.03, 0.1, 0.3),
+    }
 
     # The users are the clients, so there is nothing to partition.
     partition: ClassVar[str] = "auto"  # type: ignore[misc]

@@ -28,6 +28,7 @@ class _InAscii(TextTask):
 class Shakespeare(Task):
     """Predict each next character of 715 roles in Shakespeare. Downloaded once, or from --data."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "model": "lstm",
         "rounds": 100,

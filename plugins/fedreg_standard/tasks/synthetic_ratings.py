@@ -17,6 +17,7 @@ SIGNAL = 0.9
 class SyntheticRatings(RatingsTask):
     """3.5, plus a matrix of rank 3, plus noise of standard deviation 0.5. Needs no download."""
 
+    is_public = True
     defaults: ClassVar[Mapping[str, Any]] = PAPER | {
         "rounds": 200,
         "eval_every": 10,
