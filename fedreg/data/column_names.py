@@ -16,13 +16,11 @@ CLIENTS = (
     ("client", "clientid", "clientname"),
     (*(place + id for place in _PLACES for id in ("", "id")), "writerid"),
 )
-SUBJECTS = tuple(
-    person + id
-    for person in ("patient", "subject", "participant", "person", "user", "speaker", "customer")
-    for id in ("", "id", "no", "nr", "nbr", "number")
-)
+_PEOPLE = ("patient", "subject", "participant", "person", "user", "speaker", "customer")
+SUBJECTS = (*(who + id for who in _PEOPLE for id in ("", "id", "no", "nr", "nbr", "number")), "mrn")
 TIMES = (("timestamp", "datetime", "date"),)
 PERHAPS_TIMES = ("time", "t", "ts", "second", "minute", "hour", "day", "week", "month", "year")
+CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 TEXTS = ("text",), ("sentence", "content", "review", "message", "tweet", "comment", "snippets")
 """The obvious names, the surest first."""
 _ENTITIES = (

@@ -74,6 +74,9 @@ def _hold_out(task: Task, dataset: Dataset, purpose: str, stream: int, has_copie
                     "a subject may be both trained and tested on": "group_column=none",
                 },
             )
+        if times is not None and not held.any():
+            doubt = "No client has three different times, so none can hold out its latest."
+            raise Question(doubt, {"the rows may be held out at random": "holdout=rows"})
         whose = "the" if ids is None else "each client's"
         what = f"{'a' if times is None else 'the latest'} fifth of {whose} {unit}"
         more = " Copies of a row stay together." if has_copies and unit == "rows" else ""

@@ -167,3 +167,40 @@ def test_json_lines_keep_long_ids_and_dates_as_they_are_written():
     dataset = read(write("t.jsonl", "".join(rows)))
     assert dataset.train.clients.tolist() == list(map(str, ids))
     assert dataset.class_names == ("2024-01-01", "2024-01-02")
+
+
+def test_a_column_whose_many_values_each_have_one_label_may_be_the_subject():
+    mice = np.arange(100) % 20
+    _, found = answered(FEATURES | {"mouse": 7 * mice, "label": LABELS[mice]})
+    assert list(found) == ["group_column=mouse", "drop_columns=mouse", "keep_columns=mouse"]
+    assert len(set(found["group_column=mouse"].train.groups)) == 20
+
+
+def test_a_number_that_is_zero_for_just_one_class_is_asked_about():
+    _, found = answered(FEATURES | {"refund": LABELS * (np.abs(X[:, 0]) + 1)})
+    assert shapes(found) == {"drop_columns=refund": (4,), "keep_columns=refund": (5,)}
+
+
+def test_people_who_are_clients_with_one_label_each_are_asked_about():
+    people = np.arange(100) % 20
+    table = with_first(people, participant=people) | {"label": LABELS[people]}
+    assert list(answered(table)[1]) == ["holdout=clients", "holdout=rows"]
+    train, test = split(table, holdout="clients")
+    assert (set(train) & set(test), len(test)) == (set(), 20)
+
+
+def test_a_time_may_be_spread_over_columns():
+    days = np.arange(100)
+    table = with_first(days, day=days % 30, month=days // 30 % 2, year=2020 + days // 60)
+    assert list(answered(table)[1]) == ["time_column=year+month+day", "time_column=none"]
+    assert split(table, time_column="year+month+day")[1] == list(days[80:] + 0.5)
+    with pytest.raises(Question, match="three different times"):
+        split(table, time_column="year")
+
+
+def test_dates_that_cannot_be_ordered_are_not_offered_as_times():
+    table = FEATURES | {"Date": [f"{1 + n // 28}/{1 + n % 28}/2024" for n in range(100)]}
+    assert list(answered(table, time_column="none")[1]) == [
+        "drop_columns=Date",
+        "keep_columns=Date",
+    ]

@@ -10,7 +10,7 @@ from fedreg.data import column_names
 from fedreg.data.encoding import READ_AGAIN, Encoding
 from fedreg.data.labels import labelled_dataset, some
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.tables import features
+from fedreg.data.tables import features, leaks
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.encode import ColumnReader, one_spelling
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
@@ -49,6 +49,10 @@ def dataset_of_tables(
 
     reader = ColumnReader(table, options, names, roles.time)
     columns = {"y": reader.labels(label, kind)} if label else {}
+    is_open = test is None and getattr(options, "holdout", "auto") == "auto" and not roles.group
+    if is_open and label and column_names.key(client or "") in column_names.SUBJECTS:
+        assert client and clients[0] is not None
+        leaks.require_varied_labels(origin, client, clients[0], columns["y"])
     read = reader.features([name for name in table.columns if name != label])
     about |= {name: how for name, (_, how) in read.items()}
     if roles.time and roles.time in read:

@@ -17,6 +17,7 @@ from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables import images, leaks, numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.features import category_numbers, shifted
+from fedreg.data.tables.roles import as_times
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError, Question
 from fedreg.protocol import TaskKind
@@ -217,9 +218,9 @@ class ColumnReader:
             answers = {"it is of no use": adding(self._options, "drop_columns", name)}
             if count <= MOST_CATEGORIES:
                 answers["they are categories"] = adding(self._options, "keep_columns", name)
-            if is_date:
+            if is_date and as_times(self._table, name) is not None:
                 answers["it is each row's time"] = f"time_column={spelt(name)}"
-            elif count < rows:
+            elif count < rows and not is_date:
                 answers["it is each row's subject"] = f"group_column={spelt(name)}"
             raise Question(
                 f"{self._table.origin}: the column {name!r} has {count:,} different texts in "

@@ -50,15 +50,36 @@ def require_no_label(
     values, labels = values[is_known], labels[is_known]
     if len(values) < FEWEST_ROWS or not np.ptp(values):
         return
+    answers = _keep_or_drop(name, options, "it only spells the label out")
     if labels.dtype.kind == "f":
         is_leak = np.ptp(labels) and 1 - abs(np.corrcoef(values, labels)[0, 1]) < 1e-6
+    elif not _is_whole(values) and values.all():
+        return
     else:
-        is_leak = _is_whole(values) and _gives_classes(
-            values, np.unique(labels, return_inverse=True)[1]
-        )
+        classes = np.unique(labels, return_inverse=True)[1]
+        is_leak = _is_whole(values) and _gives_classes(values, classes)
+        if is_leak and 2 * (classes.max() + 1) < len(np.unique(values)) < len(values):
+            subject = f"group_column={column_names.spelt(name)}"
+            answers = {"it is each row's subject, such as a patient": subject} | answers
+        is_leak = is_leak or _gives_classes(np.sign(np.abs(values)), classes)
     if is_leak:
-        doubt = f"{origin}: {name!r} alone gives the label in nearly every row."
-        raise Question(doubt, _keep_or_drop(name, options, "it only spells the label out"))
+        raise Question(f"{origin}: {name!r} alone gives the label in nearly every row.", answers)
+
+
+def require_varied_labels(
+    origin: str, name: str, clients: NDArray[Any], labels: NDArray[Any]
+) -> None:
+    """Ask about clients who are people with one label each. A model need only tell them apart."""
+    every = 1 + len(labels) // SAMPLE_ROWS
+    owners, classes = (np.unique(a[::every], return_inverse=True)[1] for a in (clients, labels))
+    if _gives_classes(owners, classes):
+        raise Question(
+            f"{origin}: each client is one {name!r}, whose rows have one label.",
+            {
+                "the model is for new people": "holdout=clients",
+                "it is for more rows of these people": "holdout=rows",
+            },
+        )
 
 
 def _gives_classes(values: NDArray[Any], classes: NDArray[Any]) -> bool:

@@ -45,7 +45,8 @@ def roles_of(table: Table, kind: TaskKind, options: ReadOptions, is_split: bool 
         given = getattr(options, f"{role}_column")
         if given in ("auto", None):
             return None
-        return column_names.named(origin, f"{role}_column", given, names)
+        parts = given.split("+") if role == "time" and given not in names else [given]
+        return "+".join(column_names.named(origin, f"{role}_column", p, names) for p in parts)
 
     client, group, time = map(named, ("client", "group", "time"))
     roles |= {
@@ -105,7 +106,7 @@ def times_in(table: Table, name: str | None) -> NDArray[Any] | None:
     """Return a column of numbers or of ISO dates as numbers, in which a blank is NaN."""
     if name is None:
         return None
-    if (times := _as_times(table, name)) is None:
+    if (times := as_times(table, name)) is None:
         raise InputError(
             f"time_column={name}, but it holds neither numbers nor dates like 2024-12-31."
         )
@@ -127,7 +128,16 @@ def _with_nulls(table: Table, name: str) -> Any:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _as_times(table: Table, name: str) -> NDArray[Any] | None:
+def as_times(table: Table, name: str) -> NDArray[Any] | None:
+    """Return the times, if they can be read. A name such as `year+month` joins several columns."""
+    if name not in table.columns:
+        ranks = np.zeros(table.rows, np.int64)
+        for part in name.split("+"):
+            if (times := as_times(table, part)) is None:
+                return None
+            own = np.unique(times, return_inverse=True)[1]
+            ranks = np.unique(ranks * table.rows + own, return_inverse=True)[1]
+        return ranks.astype(np.float64)
     if (numbers := _as_numbers(table, name)) is not None:
         return numbers
     text = _with_nulls(table, name)
@@ -186,23 +196,26 @@ def _time(
     origin, answer = table.origin, "the rows may be held out at random"
     dates = [name for name in free if key(name) in TIMES[0]]
     if not asks:
-        return next((name for name in dates if _as_times(table, name) is not None), None)
+        return next((name for name in dates if as_times(table, name) is not None), None)
     if name := column_names.obvious(origin, TIMES, dates, "time"):
-        if _as_times(table, name) is not None:
+        if as_times(table, name) is not None:
             return name
         raise Question(
             f"{origin}: {name!r} seems to be each row's time. To have the latest rows held out, "
             "write it as a number, or like 2024-12-31.",
             {answer: "time_column=none"},
         )
-    for name in (name for name in free if key(name) in PERHAPS_TIMES and name not in told):
-        times, owners = _as_times(table, name), _numbered(table, client) if client else table.source
+    likely = [name for name in free if key(name) in PERHAPS_TIMES and name not in told]
+    units = [name for unit in column_names.CALENDAR for name in likely if key(name) == unit]
+    for name in ["+".join(units)] * (len(units) > 1) + likely:
+        times, owners = as_times(table, name), _numbered(table, client) if client else table.source
         if times is not None and len(np.unique(times[:: 1 + len(times) // 1000])) >= 10:
             order = np.argsort(owners, kind="stable")
             steps = np.diff(times[order])[np.diff(owners[order]) == 0]
             if (steps >= 0).all() or (steps <= 0).all():
                 doubt = f"{origin} is in the order of {name!r}. Is that each row's time?"
-                raise column_names.which(doubt, "time", [name], none=answer)
+                yes = f"time_column={spelt(name) if name in table.columns else name}"
+                raise Question(doubt, {"it is": yes, answer: "time_column=none"})
     return None
 
 
