@@ -122,6 +122,7 @@ def test_the_client_tutorial(cli):
     assert sharp != pytest.approx(fedavg, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_tutorials_stateful_client(cli):
     Path("both.py").write_text("\n".join(blocks("docs/tutorials/client-update.md", "python")))
     done = cli("check", "smooth-client", "--plugin", "both.py", "-b", "tf")
@@ -155,7 +156,7 @@ def test_the_augmentation_example(cli):
     assert len({run["metrics"]["loss"] for run in saved_runs()}) == 2
 
 
-@pytest.mark.slow_except("compression")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "rows"), [("samplers", 2), ("compression", 3), ("asynchronous", 2), ("mixing", 3)]
 )
@@ -180,6 +181,7 @@ def test_the_guide_to_the_clock(cli):
     assert read_devices(Path("devices.csv"), "012")["up_mbps"].tolist() == [10, 1.5, math.inf]
 
 
+@pytest.mark.slow
 def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigram_model(cli):
     rows = (
         f"it was {('dull', 'fine')[n % 2]} {'so ' * (n % 3)},{'no yes'.split()[n % 2]}"

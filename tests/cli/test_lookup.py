@@ -25,6 +25,7 @@ def test_list_as_json(cli):
     }
 
 
+@pytest.mark.slow
 def test_everything_listed_can_be_shown_within_100_columns(cli):
     listing = json.loads(cli("list", "--json").stdout)
     for name in (each["name"] for kind in listing.keys() - {"plugins"} for each in listing[kind]):

@@ -16,6 +16,7 @@ def bench(name="fedavg", **options):
     return fedreg.bench(name, "numpy", progress=False, **options)
 
 
+@pytest.mark.slow
 def test_a_file_of_devices_counts_by_its_content():
     (first,) = bench(devices=devices_file(dict.fromkeys(range(4), 0.5)), compressor="sign").runs
     assert [row["simulated_s"] for row in first["history"]] == [2 * 6, 4 * 6]  # 12 rows each.
@@ -25,6 +26,7 @@ def test_a_file_of_devices_counts_by_its_content():
     assert slower["history"][-1]["simulated_s"] == 4 * 12
 
 
+@pytest.mark.slow
 def test_an_infeasible_budget_skips_its_run_alone_and_a_longer_run_starts_afresh():
     results = bench(aggregator="dp", target_epsilon=[1e-9, 8], delta=1e-12)
     skipped, met = results.runs

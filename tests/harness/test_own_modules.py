@@ -87,7 +87,7 @@ def bench(on_row=lambda row: None, **options):
     return runs[-1], seen
 
 
-@pytest.mark.slow_except("location")
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_a_changed_module_in_another_folder_is_other_code(way, capfd):
     write(AGGREGATOR.format(WAYS[way]))

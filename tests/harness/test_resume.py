@@ -106,6 +106,7 @@ fedreg.register("linear", numpy_backend.Linear, backend="sometimes")
 """
 
 
+@pytest.mark.slow
 def test_a_run_is_reused_by_the_device_that_it_used(monkeypatch):
     def ran(device):
         options = {"model": "linear", "rounds": 1, "plugins": "sometimes.py", "device": device}
@@ -146,6 +147,7 @@ def test_nothing_stale_is_reused_and_failed_runs_run_again(capfd):
     assert ran() == ("ok", True)
 
 
+@pytest.mark.slow
 def test_a_plugins_code_is_known_by_its_source_wherever_it_is_from(install_plugin):
     script = """
 import sys, typing, fedreg
@@ -176,6 +178,7 @@ for name in ("own", "scaled"):
     assert codes("1")[0] != first[0]
 
 
+@pytest.mark.slow
 def test_any_code_does_not_take_a_run_whose_default_was_another():
     for default in (1.0, 0.0):
         own = f"    gain: float = {default}\n    def finish"
@@ -197,6 +200,7 @@ def test_damaged_files_are_named_and_the_last_good_checkpoint_is_used(capfd):
     assert outcomes() == expected
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_good_checkpoint_survives(monkeypatch):
     def write_whole(path, content, write=run_cache.write_whole):
         if path.name == "checkpoint-4.safetensors":

@@ -90,6 +90,7 @@ def test_scoring_never_meets_it(evaluation):
     assert scores(Spoil(strength=100)) == scores("none")
 
 
+@pytest.mark.slow
 def test_it_leaves_a_client_updates_own_noise_as_it_was():
     def weights(augment):
         algorithm = fedreg.get("gan", "torch", augment=augment, clients_per_round=2)

@@ -162,6 +162,7 @@ def test_a_subclasss_state_cannot_pass_for_the_weights(backend):
         algorithm.build(random_task([2]))
 
 
+@pytest.mark.slow
 def test_a_chain_of_additions_gives_the_same_bits_on_every_build(backend):
     class Chained(LocalSGD):
         def gradients(self, ctx, broadcast, carry, batch):

@@ -136,7 +136,7 @@ class Net(nn.Module):
         return nn.Dense(3)(x.reshape(len(x), -1))
 
 
-@pytest.mark.slow_except("compiled")
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "loop"), [(1, "compiled"), (2, "stepwise")])
 def test_a_flax_network_trains_as_it_would_unchanged(monkeypatch, groups, loop):
     algorithm = fedreg.get("fedavg", model=lambda: Net(groups), batch_size=4, client_momentum=0.5)

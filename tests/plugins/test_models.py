@@ -41,7 +41,7 @@ def numpy_logits(name, weights, x):
     return x
 
 
-@pytest.mark.slow_except("^t")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cnn", "lenet"])
 def test_convolutional_scores_match_numpy_on_odd_sized_colour_images(backend, name):
     task = random_task([9, 6], shape=(19, 21, 3))

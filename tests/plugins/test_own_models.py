@@ -159,7 +159,7 @@ def test_dropout_is_reseeded_for_each_round_and_client_and_off_in_evaluation(lib
     assert any("takes no seed" in note for note in process.notes) == (library == "nnx")
 
 
-@pytest.mark.slow_except("keras|nnx")
+@pytest.mark.slow
 @pytest.mark.parametrize("library", NORMS)
 def test_names_are_the_same_on_every_build_and_the_weights_follow_the_seed(library):
     backend, make, _ = NORMS[library]

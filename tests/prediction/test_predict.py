@@ -133,6 +133,7 @@ def test_a_personal_model_needs_a_client_that_it_knows():
         results.model()
 
 
+@pytest.mark.slow
 def test_personal_weights_that_were_not_saved_are_added_without_training():
     options = {"data": small_npz(), "model": "linear", "rounds": 2, "out": "out"}
     without = fedreg.bench("local-only", "numpy", save_personal=False, **options)
@@ -143,6 +144,7 @@ def test_personal_weights_that_were_not_saved_are_added_without_training():
     assert saved.model().predict(np.zeros((1, 3)), client=0).dtype == int
 
 
+@pytest.mark.slow
 def test_the_same_numbers_in_other_units_dont_reuse_the_old_scale():
     def model(unit):
         data = {"length": unit * np.arange(20.0) % (7 * unit), "label": ["a", "b"] * 10}

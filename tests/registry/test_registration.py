@@ -32,7 +32,7 @@ fedreg.bench("fedavg", "numpy", aggregator=["mean", "mine"], factor=[1, 0], **op
 OPTIONS = {"model": "linear", "rounds": 1, "progress": False}
 
 
-@pytest.mark.slow_except("^study")
+@pytest.mark.slow
 @pytest.mark.parametrize("main", ["study.py", "imports_study.py"])
 @pytest.mark.usefixtures("numpy_backend")
 def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):

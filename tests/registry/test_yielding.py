@@ -99,6 +99,7 @@ fedreg.register(Recipe(name="fedprox", aggregator="median"))
 """
 
 
+@pytest.mark.slow
 def test_a_later_built_in_name_yields_with_a_note_and_stays_reachable(
     cli, monkeypatch, numpy_backend, install_plugin
 ):

@@ -46,6 +46,7 @@ def test_the_csv_has_them_in_full(summaries):
     assert (float(new["bytes_per_round"]), float(new["simulated_s"])) == (2500, 3702)
 
 
+@pytest.mark.slow
 def test_a_figure_of_simulated_time_has_only_the_rows_with_a_clock(summaries):
     names = [each.name for each in drawings_of(summaries[0])]
     assert names[:6] == ["rounds", "seconds", "simulated", "bytes", "uploads", "downloads"]

@@ -73,11 +73,13 @@ def test_another_seed_or_rate_compiles_nothing(worker, name, fixed, varied):
     assert worker.compilations(name, seed=1, **fixed | varied) == 0
 
 
+@pytest.mark.slow
 def test_any_other_option_compiles_again(worker):
     worker.compilations()
     assert worker.compilations(client_momentum=0.5) > 0
 
 
+@pytest.mark.slow
 def test_a_shared_compilation_counts_for_each_run_and_keeps_no_run_alive(worker):
     first, _ = worker.build()
     outcome(first)

@@ -120,6 +120,7 @@ def test_dropout_is_no_disagreement_and_a_task_is_checked_on_its_data():
     assert task.problems == {"tf": {"shapes": None, "determinism": None}}
 
 
+@pytest.mark.slow
 def test_the_command_and_the_function_report_a_failure(cli):
     done = cli("check", "inputs", "--plugin", BROKEN, "-b", "tf")
     assert done.returncode == 1
