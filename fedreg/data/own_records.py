@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import secrets
+import tempfile
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -17,14 +18,20 @@ Kind: TypeAlias = Literal["written", "trained", "scales"]
 
 def secret() -> bytes:
     """Return the user's secret, which is drawn when it is first needed."""
-    import filelock  # Workers may live in an environment without it.
 
     path = cache_folder("private") / "secret"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_suffix(".lock")):
-            if not path.exists() or not path.stat().st_size:
-                write_whole(path, secrets.token_bytes(32))
+        if path.exists() and not path.stat().st_size:
+            path.unlink(missing_ok=True)
+        if not path.exists():
+            # A link never replaces a file, so of two processes the first one wins.
+            with tempfile.NamedTemporaryFile(dir=path.parent) as new:
+                new.write(secrets.token_bytes(32))
+                new.flush()
+                os.fsync(new.fileno())
+                with contextlib.suppress(FileExistsError):
+                    os.link(new.name, path)
         return path.read_bytes()
     except OSError as error:
         raise InputError(

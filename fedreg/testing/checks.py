@@ -196,6 +196,10 @@ def tables(case: Case) -> str | None:
         raise NotApplicable
     if needs_batch_norm(config):
         raise NotApplicable  # The model of ratings has none.
+    try:
+        case.build(config)
+    except NotOnBackend:  # It can't act on the model of ratings.
+        raise NotApplicable from None
     whole = spies.overriding(config, "client_update", {"row_wise": lambda self: False})
     difference = case.build(config).difference(case.build(whole))
     return difference and (

@@ -204,31 +204,31 @@ def test_outputs_that_are_probabilities_under_a_loss_of_ones_own_stay_as_they_ar
     assert Hinge().predictions(data, [[0, np.log(3)]])[0] == approx([0.25, 0.75])
 
 
-def test_declaring_own_weights_implies_the_personal_evaluation():
+def test_declaring_own_weights_implies_the_personal_evaluation(quickest):
     class Own(Keeper):
         def own_weights(self, ctx, weights, state):
             return {}
 
     rows = examples([1, 2], [0, 1], [*"ab"])
     for client, expected in ((Own(), "personal"), (Keeper(), "test-set")):
-        process = fedreg.get("fedavg", "torch", client_update=client).build(task_of(rows, rows))
+        process = fedreg.get("fedavg", quickest, client_update=client).build(task_of(rows, rows))
         assert process.options["evaluation"] == expected
 
 
-def test_personal_models_gain_nothing_from_their_clients_shares_of_the_classes():
+def test_personal_models_gain_nothing_from_their_clients_shares_of_the_classes(quickest):
     # Each client has nine rows of its own class and one of the other, and no feature tells which.
     rows = examples([0] * 20, [0] * 9 + [1] * 10 + [0], [*"a" * 10, *"b" * 10])
-    process = fedreg.get("local-only", "torch", model="linear").build(task_of(rows, rows))
+    process = fedreg.get("local-only", quickest, model="linear").build(task_of(rows, rows))
     scores = process.evaluate(run(process)[0])
     assert [scores[k] for k in ("accuracy", "baseline_accuracy", "auroc")] == approx(
         [0.9, 0.9, 0.5]
     )
 
 
-def test_attackers_are_marked_and_left_out_of_the_personal_scores():
+def test_attackers_are_marked_and_left_out_of_the_personal_scores(quickest):
     rows = examples([0] * 4, [1] * 4, [*"abcd"])
     options = {"model": "linear", "attack": "label-flip", "attackers": 0.25}
-    process = fedreg.get("local-only", "torch", **options).build(task_of(rows, rows))
+    process = fedreg.get("local-only", quickest, **options).build(task_of(rows, rows))
     state, _ = run(process)
     each, scores = process.evaluate_clients(state), process.evaluate(state)
     assert {

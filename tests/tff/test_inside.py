@@ -42,7 +42,7 @@ def test_its_own_fedavg_counts_empty_and_non_finite_clients():
 @pytest.mark.parametrize(
     "options",
     [
-        {"aggregator": "median"},
+        {"aggregator": "clip"},
         {"compressor": "sign"},
         {"weight_decay": 0.1},
         {"server_lr_schedule": "cosine:9"},
