@@ -141,7 +141,7 @@ def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [("fedavg", "torch"), ("flars", "tf"), ("reconstruction", "jax"), ("gan", "tf")],
+    [("fedavg", "torch"), ("flars", "tf"), ("reconstruction", "jax"), ("gan", "torch")],
 )
 def test_the_four_algorithms_pass_their_checks(backend, name):
     (report,) = examine(name, [backend], {"execution": "vectorized"})

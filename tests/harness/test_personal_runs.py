@@ -48,7 +48,7 @@ def test_beside_a_personal_row_every_row_gets_the_same_deal(bench):
     ("algorithm", "backend", "options"),
     [
         ("ditto", "numpy", {"finetune_epochs": 1}),
-        ("fedbn", "tf", {"model": "mlp", "batch_norm": True, "dropout": 0.3}),
+        ("fedbn", "torch", {"model": "mlp", "batch_norm": True, "dropout": 0.3}),
         ("fedrep", "jax", {"model": "mlp", "execution": "vectorized"}),
     ],
 )

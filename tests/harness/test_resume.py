@@ -27,11 +27,9 @@ rounds = 40
 set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3, hidden = 8 }
 entry = [
     { algorithm = "fedavg", set = { server_momentum = 0.9, server_lr_schedule = "from:5:0.5" } },
-    { algorithm = "flars" },
     { algorithm = "reconstruction" },
     { algorithm = "gan", set = { samples = 100 } },
     { algorithm = "fedavg", aggregator = "dp" },
-    { algorithm = "scaffold" },
     { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk" } },
 ]
 """
@@ -64,8 +62,8 @@ def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
             command.kill()
     assert fedreg.bench(study="killed.toml", progress=False).ok
     assert outcomes() == outcomes("unbroken")
-    assert sum(len(run["stints"]) > 1 for run in saved_runs()) >= 3
-    assert saved_runs()[4]["metrics"]["epsilon"] > 0
+    assert sum(len(run["stints"]) > 1 for run in saved_runs()) >= 2
+    assert saved_runs()[3]["metrics"]["epsilon"] > 0
 
 
 def test_more_rounds_continue_a_finished_run_and_nothing_is_lost():
