@@ -8,7 +8,7 @@ import numpy as np
 
 from fedreg.data.axes import shaped
 from fedreg.data.checked_open import load_arrays
-from fedreg.data.folders import files_of
+from fedreg.data.folders import HUB_SHARD, files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_of_arrays
@@ -100,6 +100,15 @@ def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], 
     if len(train) == 1 and train[0].format != detect.IMAGES:  # It is read as if it had been named.
         train = [train[0]._replace(client=None)]
         test = [each._replace(client=None) for each in test] if len(test) == 1 else test
+    is_open = options.client_column == getattr(options, "partition", "auto") == "auto"
+    if is_open and any(s.client == "0000" and HUB_SHARD.match(s.content.name) for s in train):
+        raise Question(
+            f"{options.data} has files such as 0000.parquet.",
+            {
+                "they are the shards of one table": "partition=dirichlet",
+                "each is a client's": "client_column=none",
+            },
+        )
     return train, test
 
 

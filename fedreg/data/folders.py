@@ -14,12 +14,12 @@ from fedreg.data.formats import detect, idx
 from fedreg.data.labels import some
 from fedreg.data.shards import Shard
 from fedreg.data.split_names import TEST, TRAIN, VALIDATION
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 
 DEEPEST, FEW_IMAGES = 5, 9
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")
 _CLIENT = re.compile(r"(?i).*(client|site|user|hospital|silo|node|party)[-_.]?\d+-of-.*")
-_HUB_SHARD = re.compile(r"\d{4}\.parquet")
+HUB_SHARD = re.compile(r"\d{4}\.parquet")
 """Hugging Face's converted data sets have these, in CONFIG/SPLIT."""
 _PREFERRED = (detect.LEAF, detect.IDX, detect.TABLES)
 """Near the top of a folder these outrank any other files, the last of them most."""
@@ -140,13 +140,13 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
         if split or not is_complete
     ]
     if names_splits and not is_complete:
-        _check_unnamed(folder, [each.file for each in kept if not each.split], paths, notes)
+        _refuse_unnamed(folder, [each.file for each in kept if not each.split], paths)
     trained = {each.rest for each in kept if each.split in (TRAIN, None)}
     tested = [each for each in kept if each.split in (TEST, VALIDATION)]
     if tested and trained:
         listed = some([str(each.file.relative_to(folder)) for each in tested], longest=None, most=3)
         note = f"By their names, these files in {folder} are not trained on: {listed}."
-        if TRAIN not in splits and any(each.rest not in trained for each in tested):
+        if TRAIN not in splits and any(each.rest and each.rest not in trained for each in tested):
             note = f"Warning: {note} If they are clients like the others, set split_names=false."
         notes.append(note)
     shards = _with_clients(kept, trained or {each.rest for each in kept})
@@ -156,11 +156,6 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
             s._replace(client=s.client if has_clients else None, constants=constants[s.content])
             for s in shards
         ]
-    if any(each.client == "0000" and _HUB_SHARD.match(each.content.name) for each in shards):
-        notes.append(
-            f"Warning: files such as 0000.parquet in {folder} are taken for clients. If they are "
-            "shards of one table, name the folder above it, or set partition to deal the rows anew."
-        )
     return shards
 
 
@@ -172,29 +167,22 @@ def _constants(folders: tuple[str, ...]) -> dict[str, str]:
 
 def _unsharded(file: Path, path: tuple[str, ...]) -> str:
     """Return the last name of a path, without what only numbers a shard."""
-    if len(path) > 2 and _HUB_SHARD.fullmatch(file.name) and split_names.parse(path[-2])[0]:
+    if len(path) > 2 and HUB_SHARD.fullmatch(file.name) and split_names.parse(path[-2])[0]:
         return ""
     return path[-1] if _CLIENT.match(path[-1]) else _SHARD.sub("", path[-1])
 
 
-def _check_unnamed(
-    folder: Path, unnamed: list[Path], paths: list[tuple[str, ...]], notes: list[str]
-) -> None:
+def _refuse_unnamed(folder: Path, unnamed: list[Path], paths: list[tuple[str, ...]]) -> None:
     """Beside a file that is named as training data, one that names no split may be for testing."""
-    named = {"/".join(p): parsed for p in paths if (parsed := split_names.parse(p[-1]))[0] == TRAIN}
+    named = ["/".join(path) for path in paths if split_names.parse(path[-1])[0] == TRAIN]
     others = [f for f in unnamed if split_names.parse(detect.stem_of(f))[0] != TRAIN]
-    if not named or not others:
-        return
-    name, (_, rest) = min(named.items(), key=lambda each: each[1][1])
-    doubt = (
-        f"{folder}: {name} is named as training data, but the name of "
-        f"{others[0].relative_to(folder)} gives no split. If it is test data, put the word test in "
-        "its name, or give each to --data and --test-data. If all are trained on, set "
-        "split_names=false."
-    )
-    if not _SHARD.sub("", f"-{rest}").strip("-"):
-        raise InputError(doubt)
-    notes.append(f"Warning: every file is trained on. {doubt}")
+    if named and others:
+        raise Question(
+            f"{folder}: {min(named, key=len)} is named as training data, but the name of "
+            f"{others[0].relative_to(folder)} gives no split. If it is test data, put the word "
+            "test in its name, or give each to --data and --test-data.",
+            {"all the files are trained on": "split_names=false"},
+        )
 
 
 def _refuse_twins(folder: Path, files: list[Path], paths: list[tuple[str, ...]]) -> None:

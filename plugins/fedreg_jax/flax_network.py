@@ -1,8 +1,9 @@
 """What Linen and NNX modules share, as pure functions of named weights."""
 
+import contextlib
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg import InputError
 from fedreg.protocol import Array, Kind, Tensors
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
@@ -25,12 +27,16 @@ WHEN_TRAINING = {
     "use_running_average": False,
 }
 """The flags by which modules commonly learn their mode."""
+STILL_STATISTICS = "Warning: training doesn't change the statistics of some batch norms."
 Watcher: TypeAlias = Callable[[Layer, Any], None]
 """Is told of each call of a module, with its first argument."""
 
 
 class FlaxNetwork(Network):
     """A module of either of Flax's two interfaces."""
+
+    tried_flags: Mapping[str, bool] = {}
+    """Further arguments that `run` passes to the module, while their effect is being found."""
 
     @abstractmethod
     def run(
@@ -40,16 +46,36 @@ class FlaxNetwork(Network):
 
     def sort(self, module: Any, weights: Tensors, parameters: Collection[str]) -> None:
         """Keep the initial weights, and find out which of them training changes."""
-        kinds: dict[str, Kind] = dict.fromkeys(weights, "trainable")
-
-        def trace(weights: Tensors, x: Array) -> None:
-            after = self.run(weights, x, jax.random.key(0))[1]
-            for name in weights.keys() - parameters:
-                kinds[name] = "frozen" if after[name] is weights[name] else "statistic"
-
-        jax.eval_shape(trace, weights, self.probe_inputs())
+        changed, _ = effects = self._effects(weights)
+        for name, default in _unknown_flags(module).items():
+            self.tried_flags, flipped = {name: not default}, effects
+            with contextlib.suppress(Exception):  # Then it is no mode.
+                flipped = self._effects(weights)
+            self.tried_flags = {}
+            if flipped != effects:
+                raise InputError(
+                    f"The model's argument {name} switches its dropout or its statistics, but "
+                    "fedreg never sets it. If it means that the model is training, name it train. "
+                    "Otherwise make it an attribute."
+                )
+        kinds: dict[str, Kind] = dict.fromkeys(weights, "frozen")
+        kinds |= dict.fromkeys(changed, "statistic")
+        kinds |= dict.fromkeys(parameters, "trainable")
         self.weights, self.kinds = jax.tree.map(np.asarray, weights), kinds
-        self.notes = [*self.notes, *_doubts(module, kinds)]
+        if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
+            self.notes = [*self.notes, STILL_STATISTICS]
+
+    def _effects(self, weights: Tensors) -> tuple[set[str], bool]:
+        """Return the weights that a pass of training replaces, and whether it draws numbers."""
+        changed: set[str] = set()
+
+        def trace(weights: Tensors, x: Array, key: Array) -> Array:
+            outputs, after = self.run(weights, x, key)
+            changed.update(name for name in after if after[name] is not weights.get(name))
+            return outputs
+
+        graph = jax.make_jaxpr(trace)(weights, self.probe_inputs(), jax.random.key(0))
+        return changed & weights.keys(), "random_bits" in str(graph)
 
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
@@ -88,14 +114,11 @@ class FlaxNetwork(Network):
         return jax.jit(lambda weights: self.run(weights, jnp.asarray(x), None)[0])(self.weights)
 
 
-def _doubts(module: Any, kinds: Mapping[str, Kind]) -> Iterator[str]:
-    """Warn of signs that a module never learns that it is training."""
+def _unknown_flags(module: Any) -> dict[str, bool]:
+    """Return a module's boolean arguments and their defaults, unless one is known as its mode."""
     arguments = inspect.signature(module.__call__).parameters
-    if WHEN_TRAINING.keys().isdisjoint(arguments):
-        for name in (name for name, each in arguments.items() if isinstance(each.default, bool)):
-            yield f"Warning: the model's argument {name} is never set. Name a mode train."
-    if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
-        yield "Warning: training doesn't change the statistics of some of the model's batch norms."
+    flags = {name: e.default for name, e in arguments.items() if isinstance(e.default, bool)}
+    return flags if WHEN_TRAINING.keys().isdisjoint(arguments) else {}
 
 
 def mode_flags(among: Collection[str], training: bool) -> dict[str, bool]:

@@ -36,6 +36,7 @@ class LinenNetwork(FlaxNetwork):
                 return self.run(weights, x, key)
         variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
         module, flags = self._in_mode(key is not None)
+        flags |= self.tried_flags
         if key is None:
             return module.apply(variables, x, **flags), {}
         # Any stream that isn't given, such as dropout's, is derived from this one.

@@ -36,7 +36,7 @@ class NnxNetwork(FlaxNetwork):
         flags = mode_flags(inspect.signature(module.__call__).parameters, key is not None)
         if watch:
             _watch(module, list(weights), watch)
-        outputs = module(x, **flags)
+        outputs = module(x, **flags, **self.tried_flags)
         _, _, after = nnx.split(module, nnx.RngState, ...)
         return outputs, {name: value for name, value in _flat(after).items() if name in weights}
 

@@ -4,21 +4,19 @@ import contextlib
 import functools
 import inspect
 import math
-import sys
 import threading
-import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.overrides import TorchFunctionMode
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
 from fedreg_standard.models.wrapped import Layer, Network, Pass, fits
 from fedreg_torch import autodiff, operators, precision, randomness
+from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
 from fedreg_torch.module_copy import ModuleCopy
 
 
@@ -45,8 +43,9 @@ class ModuleNetwork(Network):
         self._constants = [n for n, _ in module.named_buffers() if self.kinds.get(n) == "frozen"]
         self._own, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
-        self._require_purity()
-        self._require_plain_step()
+        probe = put((dict(self.weights), self.probe_inputs(), np.zeros(2, np.int32)))
+        require_purity(self, *probe)
+        require_plain_step(self, module, self._plain_outputs, *probe)
 
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
@@ -102,9 +101,8 @@ class ModuleNetwork(Network):
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
         if self._data.vocab_size and self._own_pad not in (None, self._data.pad_id):
-            x = x.masked_fill(
-                x == self._data.pad_id, self._own_pad
-            )  # It finds a text's end by this.
+            # The module finds a text's end by its own pad id.
+            x = x.masked_fill(x == self._data.pad_id, self._own_pad)
         with operators.natively():
             outputs = module(x, **more)
         outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
@@ -155,7 +153,7 @@ class ModuleNetwork(Network):
         before = {name: (each, each.clone()) for name, each in module.named_buffers()}
         marks = {name: _mark(each) for name, each in module.named_buffers()}
         seed = self._put(np.zeros(2, np.int32))
-        with _RefusingCheckpoints(), randomness.SeededDropout(seed) as mode, torch.no_grad():
+        with RefusingCheckpoints(), randomness.SeededDropout(seed) as mode, torch.no_grad():
             self._outputs(module.train(), x)
         self._has_dropout = mode.draws > 0
         self._draws_globally = randomness.global_state(device) != state
@@ -197,71 +195,12 @@ class ModuleNetwork(Network):
                 self._own.copy = self._original.copied()
         yield self._own.copy
 
-    def _require_purity(self) -> None:
-        """Refuse a module that changes the weights it is given, or that trains others."""
-        x, seed, weights = self._put(
-            (self.probe_inputs(), np.zeros(2, np.int32), dict(self.weights))
-        )
-        if getattr(self(weights, x, seed).outputs, "requires_grad", False):
-            raise InputError(
-                "The module reads a parameter from a plain list or attribute, where fedreg can't "
-                "replace it. Keep such parameters in an nn.ParameterList."
-            )
-        # So large that a limit on their size or norm would show.
-        large = {k: 100 * weights[k] + 10 for k, kind in self.kinds.items() if kind == "trainable"}
-        given = {name: each.clone() for name, each in large.items()}
-        with contextlib.suppress(ValueError, RuntimeError, AssertionError), torch.no_grad():
-            self(weights | given, x, seed)
-        for name, each in large.items():
-            if not given[name].equal(each):
-                raise InputError(f"The module changes {name}, but only gradients may move it.")
-
-    def _require_plain_step(self) -> None:
-        """Refuse a module whose step here isn't plain PyTorch's, or doesn't repeat."""
-        x, seed, weights = self._put(
-            (self.probe_inputs(), np.zeros(2, np.int32), dict(self.weights))
-        )
-        names = [name for name, kind in self.kinds.items() if kind == "trainable"]
-        if not names:
-            return
-
-        def loss(outputs: Array) -> Array:
-            return outputs.float().sin().sum()
-
-        trained = {name: weights[name].detach().clone().requires_grad_() for name in names}
-        with torch.enable_grad():
-            outputs = self(weights | trained, x, seed).outputs
-            if not getattr(outputs, "requires_grad", False):
-                return  # `wrap` will say what is wrong with them.
-            ours = torch.autograd.grad(loss(outputs), [*trained.values()], materialize_grads=True)
-        # The original's own parameters have any hooks.
-        module, parameters = self._original.in_mode(True), dict(self._module.named_parameters())
+    def _plain_outputs(self, weights: Tensors, x: Array, seed: Array) -> Array:
+        """Run the module for training with its own parameters, which have any hooks."""
         own = {k: self._original.current(k) for k in self.weights}
         own |= {k: weights[k].clone() for k, kind in self.kinds.items() if kind == "statistic"}
-        numbers = []
-        for _ in range(2):
-            module.zero_grad()
-            with self._original.holding(own), self._drawing_from(seed), torch.enable_grad():
-                loss(self._outputs(module, x)).backward()
-            numbers.append(_plain_numbers(module))
-        theirs = [parameters[name].grad for name in names]
-        module.zero_grad()
-        for name in (name for name, value in numbers[1].items() if numbers[0].get(name) != value):
-            raise InputError(
-                f"The module's attribute {name} changes with each step, so it would carry over "
-                "from client to client. Keep it in a buffer, with register_buffer."
-            )
-        scale = max(
-            float(each.to_dense().abs().nan_to_num().max()) for each in ours if each.numel()
-        )
-        for name, one, other in zip(names, ours, theirs, strict=True):
-            other = torch.zeros_like(one) if other is None else other
-            if not torch.allclose(one.to_dense(), other.to_dense(), 1e-3, 1e-4 * scale, True):
-                raise InputError(
-                    f"The gradient of {name} differs from plain PyTorch's. fedreg doesn't call a "
-                    "parameter's hooks, and a step must depend only on the weights and the batch. "
-                    "To mask a weight, multiply it by the mask in forward."
-                )
+        with self._original.holding(own), self._drawing_from(seed):
+            return self._outputs(self._original.in_mode(True), x)
 
     def _copy_works_alone(self) -> bool:
         """A copy's lambdas and hooks may still call the original's layers, and miss the weights."""
@@ -279,22 +218,6 @@ class ModuleNetwork(Network):
             return False
 
 
-class _RefusingCheckpoints(TorchFunctionMode):  # type: ignore[misc]
-    """Such a module runs again in the backward pass, when it no longer holds a client's weights."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
-    ) -> Any:
-        callers = (
-            frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
-        )
-        if "torch.utils.checkpoint" in callers:
-            raise InputError(
-                "fedreg can't train a module with gradient checkpointing. Turn it off."
-            )
-        return function(*arguments, **keywords or {})
-
-
 def _takes_mask(module: Any) -> bool:
     """A wrapper, such as peft's, passes any keywords on to the model inside it."""
     parameters = inspect.signature(module.forward).parameters
@@ -302,16 +225,6 @@ def _takes_mask(module: Any) -> bool:
     return "attention_mask" in parameters or (
         passes_on and any(map(_takes_mask, module.children()))
     )
-
-
-def _plain_numbers(module: Any) -> dict[str, Any]:
-    """Return the attributes that are single numbers, of a module and of all inside it."""
-    return {
-        f"{path}.{name}".lstrip("."): repr(value)
-        for path, each in module.named_modules()
-        for name, value in vars(each).items()
-        if isinstance(value, int | float) or (isinstance(value, torch.Tensor) and not value.ndim)
-    }
 
 
 def _weights_of(

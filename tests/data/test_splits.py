@@ -92,7 +92,7 @@ def test_a_name_may_give_the_client_and_the_split(layout, suffix):
     assert {"train": firsts(dataset.train), "test": firsts(dataset.test)} == held
 
 
-@pytest.mark.parametrize("name", ["contest", "latest", "dev_1", "Trainer", "train_station"])
+@pytest.mark.parametrize("name", ["contest", "latest", "dev_1", "Trainer"])
 def test_a_name_that_only_resembles_a_split_is_a_clients(name):
     saved(f"d/{name}.csv", [1])
     saved("d/z.csv", [2])
@@ -113,22 +113,16 @@ def test_one_test_file_may_serve_clients_in_folders(layout):
     for number, name in enumerate([layout.format("a"), layout.format("b"), "test"]):
         saved(f"d/{name}.csv", [number])
     assert (firsts(read("d").train), firsts(read("d").test)) == ({"a": [0], "b": [1]}, [2])
+    assert not warnings(read("d"))
 
 
-@pytest.mark.parametrize("folder", ["d", "d/a"])
-def test_a_file_beside_train_csv_is_asked_about(folder):
-    saved(f"{folder}/train.csv", [1, 2])
-    saved(f"{folder}/unseen.csv", [3])
-    message = refusal("d")
-    assert "unseen.csv gives no split" in message
-    assert len(read("d", **advised(message, "split_names")).train) == 3
-
-
-def test_a_file_beside_one_with_the_word_train_gets_a_warning():
-    saved("d/x_train.csv", [1, 2])
-    saved("d/x_unseen.csv", [3])
-    assert "x_unseen.csv gives no split" in warnings(read("d"))
-    assert not warnings(read("d", split_names=False))
+@pytest.mark.parametrize("name", ["train", "a/train", "x_train", "train_station"])
+def test_a_file_beside_one_with_the_word_train_is_asked_about(name):
+    saved(f"d/{name}.csv", [1, 2])
+    saved(str(Path("d", name).with_name("unseen.csv")), [3])
+    doubt, answers = answered("d")
+    assert "unseen.csv gives no split" in doubt
+    assert len(answers["split_names=false"].train) == 3
 
 
 def test_a_test_file_in_the_datas_folder_is_not_trained_on():
@@ -147,7 +141,9 @@ def test_numbered_files_are_shards_only_in_a_shards_form():
         saved(f"hub/default/train/000{number}.parquet", [number])
         saved(f"d/client-{number + 1}-of-2.csv", [number])
     assert firsts(read("hub").train) == [0, 1]
-    assert "are taken for clients" in warnings(read("hub/default"))
+    answers = answered("hub/default")[1]
+    assert [*answers] == ["partition=dirichlet", "client_column=none"]
+    assert firsts(answers["client_column=none"].train) == {"0000": [0], "0001": [1]}
     assert firsts(read("d").train) == {"client-1-of-2": [0], "client-2-of-2": [1]}
 
 

@@ -1,5 +1,6 @@
 """Real Keras and Flax models."""
 
+import functools
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -229,15 +230,21 @@ def test_a_linen_model_needs_no_nnx(monkeypatch):
     assert "flax.nnx" not in sys.modules
 
 
-def test_a_flax_mode_that_is_not_recognized_is_a_warning():
+@pytest.mark.parametrize("layer", [nn.BatchNorm, functools.partial(nn.Dropout, 0.5), None])
+def test_a_flax_mode_under_an_unknown_name_is_refused_but_no_other_flag(layer):
     class Net(nn.Module):
         @nn.compact
         def __call__(self, x, learning=False):
-            return nn.Dense(3)(nn.BatchNorm(use_running_average=not learning)(x))
+            return nn.Dense(3)(layer()(x, not learning) if layer else x + learning)
 
-    flag, norm, frozen = fedreg.get("fedavg", model=lambda: Net()).build(random_task([2])).notes
-    assert "argument learning is never set" in flag
-    assert "batch norms" in norm and "frozen" in frozen
+    def build():
+        return fedreg.get("fedavg", model=lambda: Net()).build(random_task([2]))
+
+    if layer:
+        with pytest.raises(fedreg.InputError, match="argument learning switches"):
+            build()
+    else:
+        assert build().notes == []
 
 
 @pytest.mark.slow
