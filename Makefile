@@ -1,11 +1,12 @@
 # Each target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# Each process has one core, on which the libraries' own threads would only spin.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The tests start hundreds of processes, each of which would compile fedreg again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all docs bench wheels check
+.PHONY: run test test-slow test-exhaustive test-all docs bench wheels check
 
 run: .venv/.ready
 	$(BIN)/fedreg bench
@@ -14,7 +15,10 @@ test: .venv/.ready
 	$(PYTEST) -m 'not slow and not install and not tff'
 
 test-slow: .venv/.ready
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not exhaustive'
+
+test-exhaustive: .venv/.ready
+	$(PYTEST) -m exhaustive
 
 test-all: .venv/.ready
 	$(PYTEST)

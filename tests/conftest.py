@@ -1,3 +1,4 @@
+import collections
 import functools
 import gc
 import hashlib
@@ -46,24 +47,66 @@ def _compiling_quickly():
         jax.config.update("jax_disable_most_optimizations", True)
 
 
+@pytest.fixture(autouse=True)
+def _with_older_emitters(request, monkeypatch):
+    """XLA's older code generator takes half the time. The exhaustive tests keep the usual one."""
+    if "jax" in sys.modules and not request.node.get_closest_marker("exhaustive"):
+        lowered = sys.modules["jax"].stages.Lowered
+        more, compile = quick_options(), lowered.compile
+        monkeypatch.setattr(lowered, "compile", lambda x, own=None: compile(x, (own or {}) | more))
+
+
+@functools.cache
+def quick_options():
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    try:
+        sys.modules["jax"].jit(abs).lower(1).compile(options)
+    except RuntimeError:  # This release of XLA lacks them.
+        return {}
+    return options
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = filter(applies, items)
     for item in items:
-        if is_a_slow_case(item):
+        if any(re.search(m.args[0], item.callspec.id) for m in item.iter_markers("exhaustive_if")):
+            item.add_marker(pytest.mark.exhaustive)
+        if is_a_slow_case(item) or item.get_closest_marker("exhaustive"):
             item.add_marker(pytest.mark.slow)
+    for item in second_opinions(items):
+        item.add_marker(pytest.mark.exhaustive)
+
+
+def second_opinions(items):
+    """Compiling is slow, so JAX and TensorFlow take turns at the slow cases that both have."""
+    pairs = collections.defaultdict(dict)
+    for item in items:
+        if (backend := backend_of(item)) in ("jax", "tf"):
+            name = re.sub(rf"\b{backend}\b", "", item.callspec.id, count=1)
+            pairs[item.path.name, item.originalname, name][backend] = item
+    counts = collections.Counter()
+    for (_, test, _), pair in sorted(pairs.items()):
+        # By its bits, so that the turns fall in step with no parameter.
+        turn = counts[test].bit_count() + len(test)
+        counts[test] += 1
+        if len(pair) == 2 and (item := pair[("jax", "tf")[turn % 2]]).get_closest_marker("slow"):
+            yield item
+
+
+def backend_of(item):
+    return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
 
 
 def applies(item):
-    chosen = getattr(item, "callspec", types.SimpleNamespace(params={})).params.get("backend")
-    return not any(chosen in mark.args for mark in item.iter_markers("not_on"))
+    return not any(backend_of(item) in mark.args for mark in item.iter_markers("not_on"))
 
 
 def is_a_slow_case(item):
     if mark := item.get_closest_marker("slow_except"):
         return not re.search(mark.args[0], item.callspec.id)
     mark = item.get_closest_marker("slow_on")
-    return mark and "backend" in item.fixturenames and item.callspec.params["backend"] in mark.args
+    return mark and backend_of(item) in mark.args
 
 
 @pytest.fixture(params=BACKENDS)

@@ -17,11 +17,17 @@ from tests.helpers import ROOT, blocks, compiled
 from tests.toys import assert_matches, reference, saved_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PORTABLE = [
+    "tutorials/aggregator",
+    "tutorials/client-update",
+    "how-to/personal",
+    "reference/metrics",
+]
 
 
 def run_last_command(cli, page):
     _, *arguments = shlex.split(blocks(page, "sh")[-1].splitlines()[-1])
-    assert cli(*arguments, "-b", "jax", "--rounds", 5).returncode == 0
+    assert cli(*arguments, "-b", "torch", "--rounds", 5).returncode == 0
     return saved_runs()
 
 
@@ -52,7 +58,7 @@ def test_the_own_data_examples_of_folders(cli):
         Image.new("RGB", (20 + n, 20), (8 * n, 0, 0)).save(f"{folder}/{n}.jpg")
     found = []
     for line in blocks("docs/how-to/own-data.md", "sh")[1:3]:
-        assert cli(*shlex.split(line)[1:], "-b", "jax", "--rounds", 2).returncode == 0
+        assert cli(*shlex.split(line)[1:], "-b", "torch", "--rounds", 2).returncode == 0
         found += [(run["data"]["clients"], run["data"]["test_examples"]) for run in saved_runs()]
     assert found == [(4, 16), (3, 6)]
 
@@ -86,11 +92,27 @@ def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli)
     assert "Tuning FedAvg: 1 of 1 seed(s) diverged or failed at client_lr=1e38." in done.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive_if("jax")
+@pytest.mark.parametrize(
+    ("page", "backends"),
+    [
+        *((page, "torch") for page in PORTABLE),
+        *((page, "jax,tf") for page in (*PORTABLE, "how-to/own-model")),
+    ],
+)
+def test_a_pages_own_part_passes_its_checks(cli, page, backends):
+    commands = "".join(blocks(f"docs/{page}.md", "sh"))
+    file = re.search(r"^fedreg check ((\S+\.py)\S*)", commands, re.M)
+    Path(file[2]).write_text(blocks(f"docs/{page}.md", "python")[0])
+    done = cli("check", file[1], "-b", backends)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def follow_tutorial(cli, page, file, rounds, *flags):
-    """Save the page's file, and run its two commands, the second for fewer rounds."""
+    """Save the page's file, and run its bench for fewer rounds."""
     Path(file).write_text(blocks(page, "python")[0])
-    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[0].splitlines())
-    assert (done := cli(*check)).returncode == 0, done.stdout + done.stderr
+    bench = shlex.split(blocks(page, "sh")[0].splitlines()[1])[1:]
     done = cli(*bench, "--rounds", rounds, *flags)
     return saved_runs(), " ".join(done.stdout.split())
 
@@ -125,7 +147,7 @@ def test_the_client_tutorial(cli):
 @pytest.mark.slow
 def test_the_tutorials_stateful_client(cli):
     Path("both.py").write_text("\n".join(blocks("docs/tutorials/client-update.md", "python")))
-    done = cli("check", "smooth-client", "--plugin", "both.py", "-b", "tf")
+    done = cli("check", "smooth-client", "--plugin", "both.py", "-b", "torch")
     assert done.returncode == 0
     assert {"state", "learning"} <= set(re.findall(r"(\w+) +ok", done.stdout))
 
@@ -238,13 +260,12 @@ def test_the_guides_ditto_is_short_and_matches_the_reference():
     assert_matches(case, "tf", prefix="my-")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_guides_ditto_reaches_the_table(cli):
     page = "docs/how-to/personal.md"
     (code,) = blocks(page, "python")
     Path("my_ditto.py").write_text(code)
-    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
-    assert cli(*check).returncode == 0
+    bench = shlex.split(blocks(page, "sh")[-1].splitlines()[1])[1:]
     if not DEBIAN_COPY.exists():
         pytest.skip("needs Fashion-MNIST")
     assert cli(*bench, "--rounds", 3, "--set", "my-ditto.client_lr=0.1").returncode == 0
@@ -256,8 +277,8 @@ def test_the_guides_ditto_reaches_the_table(cli):
 def test_the_metric_example(cli):
     page = "docs/reference/metrics.md"
     Path("brier.py").write_text(blocks(page, "python")[0])
-    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
-    assert (cli(*check).returncode, cli(*bench, "--rounds", 20).returncode) == (0, 0)
+    bench = shlex.split(blocks(page, "sh")[-1].splitlines()[1])[1:]
+    assert cli(*bench, "--rounds", 20).returncode == 0
     assert all(run["score"] == run["metrics"]["brier"] < 0.5 for run in saved_runs())
 
 

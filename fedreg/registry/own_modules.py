@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -62,16 +62,26 @@ def version_of(module: str) -> str:
     """Return the version of whatever provides a top-level module, or nothing."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return importlib.metadata.version(module)
-    return " ".join(sorted(map(importlib.metadata.version, _providers().get(module, ()))))
+    providers = _providers(_installed()).get(module, ())
+    return " ".join(sorted(map(importlib.metadata.version, providers)))
 
 
-_providers = functools.cache(importlib.metadata.packages_distributions)
+@functools.cache
+def _installed() -> frozenset[Path]:
+    """Return the folders of all packages' metadata, whose names change with their versions."""
+    return frozenset(each for folder in sys.path for each in Path(folder).glob("*-info"))
+
+
+@functools.lru_cache(maxsize=4)
+def _providers(installed: frozenset[Path]) -> Mapping[str, list[str]]:
+    """This takes half a second, so it is found again only if other packages are installed."""
+    return importlib.metadata.packages_distributions()
 
 
 def forget_versions() -> None:
     """A library may have been upgraded since this process's last study."""
     version_of.cache_clear()
-    _providers.cache_clear()
+    _installed.cache_clear()
 
 
 def run_unrecorded(code: CodeType, scope: dict[str, Any]) -> None:

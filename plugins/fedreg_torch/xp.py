@@ -95,6 +95,9 @@ class Namespace:
     def concat(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return torch.cat([self.asarray(each) for each in arrays], axis)
 
+    def tensordot(self, one: Array, other: Array, axes: Any = 2) -> Array:
+        return standard.tensordot(self.asarray(one), self.asarray(other), axes=axes)
+
     def _of_arrays(self, function: Callable[..., Array]) -> Callable[..., Array]:
         return lambda x, *more, **how: function(self.asarray(x), *more, **how)
 

@@ -57,7 +57,7 @@ def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
     assert max(map(len, done.stdout.splitlines())) <= 100
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_algorithm_has_both_baselines(cli):
     done = cli(
         *"bench -b torch --rounds 1 --set mode=central,local --set clients_per_round=3".split()
@@ -88,7 +88,7 @@ def test_a_generator_that_overflows_has_diverged(cli):
     assert (done.returncode, run["status"], run["picture"]) == (1, "diverged", None)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["flars", "fedavg-dp-clip", "reconstruction"])
 def test_the_command_matches_the_reference(cli, name):
     case = reference(name)

@@ -39,7 +39,7 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "init", "backend"),
     [("fedavg-uniform", "w.safetensors", "jax"), ("fedavg-momentum", "w.npz", "tf")],
@@ -87,6 +87,7 @@ def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order(monkey
     assert len(set(found[0].values())) == 8
 
 
+@pytest.mark.slow
 def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
     small_npz()
     done = cli(

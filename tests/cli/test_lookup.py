@@ -55,7 +55,7 @@ def test_show_suggests_the_nearest_name(cli):
         "fedreg.algorithms(); fedreg.get('fedavg', backend='tf').aggregator",
         "fedreg.cli.app(['list'], standalone_mode=False)",
         "fedreg.cli.app(['show', 'fedavg'], standalone_mode=False)",
-        "assert fedreg.bench(['fedavg', 'gan'], 'jax', rounds=1).ok",
+        "assert fedreg.bench('gan', 'jax', rounds=1).ok",
     ],
 )
 def test_no_framework_is_imported_outside_a_worker(code):

@@ -9,8 +9,7 @@ from fedreg.template import PARTS
 @pytest.mark.slow_except("client-update")
 @pytest.mark.parametrize("part", PARTS)
 def test_the_package_is_listed_and_passes_its_own_tests(cli, install_plugin, monkeypatch, part):
-    if part != "client-update":
-        monkeypatch.setattr("fedreg.registry.catalog.DEFAULT_BACKENDS", ["torch"])
+    monkeypatch.setattr("fedreg.registry.catalog.DEFAULT_BACKENDS", ["torch"])
     assert 'pip install -e "./My_idea-2[test]"' in cli("new", "My_idea-2", "--part", part).stdout
     project = tomllib.loads(Path("My_idea-2/pyproject.toml").read_text())["project"]
     (module,) = project["entry-points"]["fedreg"].values()

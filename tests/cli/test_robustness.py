@@ -3,7 +3,7 @@ import pytest
 from tests.toys import saved_runs
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_median_withstands_an_attack_that_breaks_the_mean(cli):
     settings = "partition=iid clients_per_round=all attack=sign-flip attackers=0.2 attack_scale=10"
     flags = [word for setting in settings.split() for word in ("--set", setting)]

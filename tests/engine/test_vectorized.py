@@ -34,7 +34,7 @@ def assert_as_sequential(process, backend, *arguments, **options):
     assert (state.counters, sorted(state.clients)) == (expected.counters, sorted(expected.clients))
 
 
-@pytest.mark.slow_except("tf-(fedavg-options0|scaffold|reconstruction)|jax-fedadam")
+@pytest.mark.slow_except("tf-scaffold|jax-fedadam")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -138,7 +138,7 @@ def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
     assert in_lanes == "It is not vectorized, but runs as lanes: its batches can't be padded."
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "backend"),
     [("fedavg", "torch"), ("flars", "tf"), ("reconstruction", "jax"), ("gan", "torch")],

@@ -163,6 +163,7 @@ def test_jax_counts_a_chunks_activations():
     assert needed(500) - needed(4) > 3 * 496 * 200 * 4
 
 
+@pytest.mark.exhaustive_if("native")
 @pytest.mark.slow
 @pytest.mark.parametrize("faster", ["native", "products"])
 def test_jax_keeps_the_form_of_convolution_that_it_times_as_faster(monkeypatch, faster):

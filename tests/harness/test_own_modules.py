@@ -10,6 +10,7 @@ import pytest
 
 import fedreg
 from fedreg.registry import catalog
+from tests.helpers import FEDREG
 from tests.toys import saved_runs, small_npz
 
 START = """
@@ -135,14 +136,15 @@ def test_a_baseline_is_reused_when_only_anothers_module_changed():
     assert bench(aggregator=["far", "mean"])[1] == [1, 2]
 
 
+@pytest.mark.exhaustive_if("jax")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", ["-t scaled-rows -a fedavg -b numpy", "-t own-score -a gan -b jax"]
 )
 def test_what_a_task_imports_in_the_command_counts(flags):
     def run():
-        line = f"-m fedreg bench --plugin plugins/idea.py --rounds 1 {flags}".split()
-        done = subprocess.run([sys.executable, *line], capture_output=True, text=True)
+        line = f"bench --plugin plugins/idea.py --rounds 1 {flags}".split()
+        done = subprocess.run([*FEDREG, *line], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return saved_runs()[0]["metrics"], "ok, reused" in done.stderr
 
@@ -156,8 +158,8 @@ def test_what_a_task_imports_in_the_command_counts(flags):
 @pytest.mark.slow
 def test_a_plugin_without_helpers_is_reused_from_another_folder():
     def run(folder, plugin, out):
-        line = f"-m fedreg bench -a fedavg -b numpy --aggregator far --rounds 1 --plugin {plugin}"
-        command = [sys.executable, *line.split(), "--out", out, "--set", "model=linear"]
+        line = f"bench -a fedavg -b numpy --aggregator far --rounds 1 --plugin {plugin}"
+        command = [*FEDREG, *line.split(), "--out", out, "--set", "model=linear"]
         return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
 
     write(AGGREGATOR.format(1))

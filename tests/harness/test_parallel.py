@@ -130,7 +130,9 @@ def test_what_a_nanny_sets_is_dropped_and_what_the_user_set_is_kept():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("numpy_backend")
-def test_under_a_nanny_a_worker_has_a_local_workers_environment():
+def test_under_a_nanny_a_worker_has_a_local_workers_environment(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # A 1 would pass for the nanny's.
+        monkeypatch.delenv(name, raising=False)
     distributed = pytest.importorskip("distributed")
     # Readline sets a terminal's size where os.environ doesn't see it.
     others = "('DASK', '__DASK', 'LINES', 'COLUMNS')"

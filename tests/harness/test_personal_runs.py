@@ -43,6 +43,7 @@ def test_beside_a_personal_row_every_row_gets_the_same_deal(bench):
     assert right / ditto["data"]["test_examples"] == approx(ditto["score"])
 
 
+@pytest.mark.exhaustive_if("torch")
 @pytest.mark.slow_except("numpy")
 @pytest.mark.parametrize(
     ("algorithm", "backend", "options"),
@@ -115,6 +116,7 @@ def test_the_results_come_as_data_frames_and_in_a_notebook(bench):
     assert '<td class="text">ditto mu=0.5</td>' in results._repr_html_()
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_evaluation_once_also_of_a_resumed_or_reused_run(cli, numpy_backend):
     def logged(*flags):
         command = "bench -a fedavg -b numpy --set model=linear --set eval_every=1 --out out --data"

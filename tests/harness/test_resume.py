@@ -16,23 +16,23 @@ from safetensors.numpy import load_file
 
 import fedreg
 from fedreg.harness.storage import run_cache
-from tests.helpers import SCALED, outcomes
+from tests.helpers import FEDREG, SCALED, outcomes
 from tests.toys import assert_close, saved_runs, small_npz
 
 OUT = Path("fedreg-results")
 STORED = Path(__file__).parents[1] / "release1/format-1"
 KILLED = """
-backends = ["jax"]
 rounds = 40
-set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3, hidden = 8 }
+set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3 }
 entry = [
-    { algorithm = "fedavg", set = { server_momentum = 0.9, server_lr_schedule = "from:5:0.5" } },
-    { algorithm = "reconstruction" },
-    { algorithm = "gan", set = { samples = 100 } },
-    { algorithm = "fedavg", aggregator = "dp" },
-    { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk" } },
-]
+    { algorithm = "fedavg", aggregator = "dp", set = { model = "linear" } },
+    { algorithm = "fedadam", set = { server_lr_schedule = "from:5:0.5", model = "linear" } },
+    { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk", model = "linear" } },
 """
+KILLED_TOO = {
+    "numpy": "",
+    "jax": '{ algorithm = "reconstruction" }, { algorithm = "gan", set = { samples = 100 } }',
+}
 
 
 pytestmark = pytest.mark.usefixtures("numpy_backend")
@@ -49,10 +49,12 @@ def bench(name="scaffold", **options):
 
 
 @pytest.mark.slow
-def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
-    Path("killed.toml").write_text(KILLED)
+@pytest.mark.exhaustive_if("jax")
+@pytest.mark.parametrize("backend", KILLED_TOO)
+def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one(backend):
+    Path("killed.toml").write_text(f"backends = [{backend!r}]{KILLED}{KILLED_TOO[backend]}]")
     assert fedreg.bench(study="killed.toml", out="unbroken", progress=False).ok
-    rng, line = random.Random(0), [sys.executable, "-m", "fedreg", "bench", "killed.toml"]
+    rng, line = random.Random(0), [*FEDREG, "bench", "killed.toml"]
     for run in saved_runs("unbroken"):
         wanted = f"runs/{run['id']}/checkpoint-??.safetensors"
         with subprocess.Popen(line, env=os.environ | {"TMPDIR": str(Path.cwd())}) as command:
@@ -63,7 +65,7 @@ def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
     assert fedreg.bench(study="killed.toml", progress=False).ok
     assert outcomes() == outcomes("unbroken")
     assert sum(len(run["stints"]) > 1 for run in saved_runs()) >= 2
-    assert saved_runs()[3]["metrics"]["epsilon"] > 0
+    assert saved_runs()[0]["metrics"]["epsilon"] > 0
 
 
 def test_more_rounds_continue_a_finished_run_and_nothing_is_lost():
@@ -226,7 +228,6 @@ def test_a_callback_gets_each_evaluation_and_may_stop_the_study():
 
 
 @pytest.mark.slow
-@pytest.mark.page
 def test_a_folder_of_format_1_is_reported_and_continued(cli):
     shutil.copytree(STORED, "old")
     (old,) = saved_runs("old")

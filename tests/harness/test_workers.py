@@ -112,7 +112,8 @@ def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started(monkeypatch
     assert eventually(hung_processes_are_gone)
 
 
-@pytest.mark.slow_except("^2$")
+@pytest.mark.exhaustive_if("^1$")
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
     how, tmp_path, numpy_backend

@@ -90,6 +90,7 @@ def test_resnet8(backend, execution):
     assert process.runtime["execution"] == execution
 
 
+@pytest.mark.exhaustive_if("tf")
 @pytest.mark.slow
 @pytest.mark.not_on("jax")  # It has only resnet8's layers, and takes long to compile.
 def test_resnet18(backend):

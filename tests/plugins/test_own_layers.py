@@ -51,7 +51,7 @@ def built(kind, case, algorithm, normalizes=False, **options):
     return fedreg.get(algorithm, backend, model=lambda: make(normalizes), **options).build(task)
 
 
-@pytest.mark.slow_except("moon-keras|fedrep-linen")
+@pytest.mark.slow_except("fedrep-linen")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["moon", "fedrep", "ditto"])
 def test_they_match_the_reference(name, kind):

@@ -76,7 +76,7 @@ NORMS = {
 }
 
 
-@pytest.mark.slow_except("keras|nnx")
+@pytest.mark.slow_except("nnx")
 @pytest.mark.parametrize("library", NORMS)
 def test_statistics_skip_the_server_optimizer_and_frozen_weights_and_counters_survive(library):
     backend, make, names = NORMS[library]

@@ -298,6 +298,7 @@ def test_a_module_that_does_not_fit_is_refused(make, cause):
         built(make)
 
 
+@pytest.mark.slow
 def test_saved_weights_load_back_predict_alike_and_start_another_run(cli):
     x, y = IMAGES.dataset.train.columns.values()
     imports = "import torch\nfrom torch import nn\nfrom torch.nn import functional\n"

@@ -39,6 +39,7 @@ CASES = [
     ("permute_dims", (X, (1, 0)), {}),
     ("matmul", (X, X.T), {}),
     ("tensordot", (X[:, 0], X), {"axes": 1}),
+    ("tensordot", (X[:, 0], X, 1), {}),
 ]
 
 

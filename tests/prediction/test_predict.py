@@ -48,6 +48,7 @@ def _numpy(numpy_backend):
     pass
 
 
+@pytest.mark.exhaustive_if("tf")
 @pytest.mark.slow_except("numpy")
 @pytest.mark.parametrize(
     ("algorithm", "on", "options"),

@@ -10,6 +10,7 @@ import pytest
 import fedreg
 from fedreg.protocol import ClientOutput, ClientUpdate, StreamingAggregator
 from fedreg_standard import LocalSGD
+from tests.helpers import WITHOUT_PAGE
 from tests.toys import saved_runs, small_npz
 
 SCRIPT = """
@@ -38,7 +39,7 @@ OPTIONS = {"model": "linear", "rounds": 1, "progress": False}
 def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
     small_npz()
     Path("code").mkdir()
-    Path("code/study.py").write_text(SCRIPT)
+    Path("code/study.py").write_text(SCRIPT.replace("ONE = 1", f"ONE = 1; {WITHOUT_PAGE}"))
     Path("code/imports_study.py").write_text("import study")
     Path("code/helper.py").write_text("scaled = lambda u, f: {k: f * v for k, v in u.items()}")
     subprocess.run([sys.executable, f"code/{main}"], check=True)

@@ -105,7 +105,8 @@ def assert_as_in_release_1(case, backend, **options):
     assert_close({name: found[name] for name in expected}, expected)
 
 
-@pytest.mark.slow_except("tf-(mlp|local|flars-ratings)|jax-(gan|fedavg-ratings|mlp)")
+@pytest.mark.exhaustive_if("^(jax|tf)-(?!mlp|local|gan|.*ratings)")
+@pytest.mark.slow_except("tf-local|jax-(gan|mlp)")
 @pytest.mark.parametrize("case", UNCHANGED)
 def test_a_seed_gives_the_same_weights(case, backend):
     assert_as_in_release_1(case, backend)
@@ -116,6 +117,7 @@ def test_its_back_end_still_runs_the_built_in_parts(case, numpy_backend):
     assert_as_in_release_1(case, numpy_backend)
 
 
+@pytest.mark.exhaustive_if("jax")
 @pytest.mark.slow_except("numpy|ditto-tf")
 @pytest.mark.parametrize("backend", ["numpy", "jax", "tf"])
 @pytest.mark.parametrize("case", cases.THIRD_PARTY)

@@ -116,7 +116,7 @@ def test_twelve_clients_fit_a_terminal(label, width):
     assert text.count("+0.0000") == 12 + 1  # With the paired difference.
 
 
-@pytest.mark.slow_except("own")
+@pytest.mark.slow
 @pytest.mark.parametrize("partition", ["own", "iid"])
 def test_the_page_draws_the_clients_their_gains_and_the_partition(cli, partition):
     runs = [run | {"data": run["data"] | {"partition": partition}} for run in hospitals("$a^{")]

@@ -51,7 +51,7 @@ def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name
     check = name.partition(".")[0]
     # TensorFlow gives an unpadded batch no fixed length to count.
     special = {"agreement": ["jax", "tf"], "padding": ["jax", "tf"], "padding.metric": ["jax"]}
-    backends = special.get(name) or special.get(check, ["tf"])
+    backends = special.get(name) or special.get(check, ["torch"])
     (report,) = examine(name, backends, {}, [BROKEN])
     (failure,) = report.failures()
     assert failure.startswith(
@@ -70,25 +70,26 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
 BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
 
 
-IN_EACH_FRAMEWORK = {"fedavg", "flars", "gan", "mlp"}
-ON_JAX = {"lstm", "scaffold", "krum", "alie", "crop", "auroc", "topk"}
-ON_TF = {"reconstruction", "ditto", "fedbn", "fedbuff", "median", "dp", "label-flip"}
 # resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
 CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
+# The parts that are written in each framework, and some of every other kind.
+COMPILED = "fedavg flars reconstruction gan mlp lstm scaffold ditto fedbn fedbuff".split()
+COMPILED += "krum median dp alie label-flip crop auroc topk".split()
 SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CHECKED)
-def test_every_built_in_part_passes(name):
-    """Compiling takes most of the time, so JAX and TensorFlow each check a sample of the parts."""
-    samples = {"jax": ON_JAX, "tf": ON_TF}
-    backends = [*(b for b, own in samples.items() if name in own | IN_EACH_FRAMEWORK), "torch"]
-    for report in list(examine(name, backends, SMALL.get(name, {}))):
+@pytest.mark.exhaustive_if("^(?!fedavg-).*jax|^(gan-|cnn|lenet|resnet|lstm|transformer)")
+@pytest.mark.parametrize(
+    ("name", "backends"),
+    [*((name, "torch") for name in CHECKED), *((name, "jax,tf,torch") for name in COMPILED)],
+)
+def test_every_built_in_part_passes(name, backends):
+    for report in list(examine(name, backends.split(","), SMALL.get(name, {}))):
         assert report.failures() == []
-        assert list(report.problems) == backends
+        assert ",".join(report.problems) == backends
         assert "determinism" in report.problems["torch"]
-        assert ("agreement" in report.problems["torch"]) == (len(backends) > 1)
+        assert ("agreement" in report.problems["torch"]) == (backends != "torch")
 
 
 def test_no_built_in_part_is_left_out():
@@ -113,7 +114,7 @@ def test_no_built_in_part_is_left_out():
 
 @pytest.mark.slow
 def test_dropout_is_no_disagreement_and_a_task_is_checked_on_its_data():
-    (model,) = examine("mlp", None, {"dropout": 0.5, "hidden": 8})
+    (model,) = examine("mlp", ["torch", "tf"], {"dropout": 0.5, "hidden": 8})
     (task,) = examine("digits", ["tf"], {"hidden": 8})
     assert model.failures() == []
     assert model.problems["tf"]["agreement"] is None
@@ -122,14 +123,14 @@ def test_dropout_is_no_disagreement_and_a_task_is_checked_on_its_data():
 
 @pytest.mark.slow
 def test_the_command_and_the_function_report_a_failure(cli):
-    done = cli("check", "inputs", "--plugin", BROKEN, "-b", "tf")
+    done = cli("check", "inputs", "--plugin", BROKEN, "-b", "torch")
     assert done.returncode == 1
     assert re.search(r"inputs +FAILED", done.stdout)
     assert done.stdout.endswith("8 passed, 1 failed.\n")
     with pytest.raises(
         AssertionError, match="server update server-sgd, in fedavg: learning failed"
     ):
-        fedreg.testing.check("server-sgd", "tf", server_lr=0)
+        fedreg.testing.check("server-sgd", "torch", server_lr=0)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_a_missing_gpu_is_no_fault_of_the_part(cli, monkeypatch):
 def test_on_a_gpu_two_runs_may_differ_by_rounding_but_no_more():
     def problem(device, client_lr):
         known, (target,) = targets.find("linear", [])
-        case = Case(known, target, "tf", {"client_lr": 0.1}, "cpu")
+        case = Case(known, target, "torch", {"client_lr": 0.1}, "cpu")
         again = case.changing(client_lr=client_lr)
         again.backend = types.SimpleNamespace(device=device, put=again.backend.put)
         case.changing = lambda: again
