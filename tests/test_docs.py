@@ -154,7 +154,8 @@ def test_the_tutorials_stateful_client(cli):
 
 @pytest.mark.slow
 def test_the_own_model_example(cli):
-    runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15)
+    one_size = "--set", "drop_last=true"  # With batch norm, each size is compiled apart.
+    runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15, *one_size)
     assert [run["backend"] for run in runs] == ["jax", "tf"]
     assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
 

@@ -45,7 +45,7 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
     assert Path("fedreg-results", runs[-1]["picture"]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
     done = cli(*"bench -b jax --aggregator dp --set max_epsilon=4 --set eval_every=0".split())
     assert done.returncode == 0

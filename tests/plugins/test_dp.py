@@ -51,7 +51,7 @@ class SendZeros(SendMean):
 def test_an_empty_round_gets_fresh_noise_of_the_right_size(backend):
     options = {"aggregator": "dp", "clip": 2, "noise_multiplier": 3, "clients_per_round": 2}
     task = holding(a=[0], b=[0], c=[0])
-    process = toy(backend, task, model=Wide(), client_update=SendZeros(), **options)
+    process = toy(backend, task, model=Wide(), client_update=SendZeros(), noise_seed=0, **options)
     first, _ = process.next(process.initialize(), [])
     second, _ = process.next(first, [])
     one, both = np.asarray(first.weights["w"]), np.asarray(second.weights["w"])
@@ -81,7 +81,7 @@ def test_adaptive_clipping_shares_the_noise_between_count_and_sum(
 ):
     task = holding(**{f"c{n}": [0] for n in range(clients)})
     parts = {"model": Wide(), "client_update": SendZeros(), "aggregator": "adaptive-dp"}
-    process = toy(quickest, task, clip=2, clip_rate=1, **parts, **options)
+    process = toy(quickest, task, clip=2, clip_rate=1, noise_seed=0, **parts, **options)
     state, metrics = process.next(process.initialize(), [])
     assert np.std(np.asarray(state.weights["w"])) == pytest.approx(2 * of_sum / clients, rel=0.015)
     drawn = process._simulation.driver.plan_ahead(1).plan.noise["fedreg/unclipped"]

@@ -20,6 +20,7 @@ CASES = {
 }
 
 
+@pytest.mark.exhaustive_if("^(jax|tf)-(?!fedavg-v).*vectorized")
 @pytest.mark.slow_except("tf-.*(rows|flars|reconstruction|gan)-lanes|(jax|torch)-fedavg-rows-lanes")
 @pytest.mark.parametrize("execution", ["lanes", "vectorized"])
 @pytest.mark.parametrize("case", CASES)

@@ -98,6 +98,7 @@ NETWORKS = {
 }
 
 
+@pytest.mark.exhaustive_if("-16$")
 @pytest.mark.slow_except("pooled-3")
 @pytest.mark.parametrize("channels", [3, 16])
 @pytest.mark.parametrize("name", NETWORKS)

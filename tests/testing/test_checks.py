@@ -45,6 +45,7 @@ ADVICE = {
 }
 
 
+@pytest.mark.exhaustive_if("agreement.state")
 @pytest.mark.slow_except("^(shapes|state|effect)")
 @pytest.mark.parametrize("name", ADVICE)
 def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name):
@@ -79,7 +80,7 @@ SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer"
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive_if("^(?!fedavg-).*jax|^(gan-|cnn|lenet|resnet|lstm|transformer)")
+@pytest.mark.exhaustive_if("^(?!fedavg-).*jax|^(gan|cnn|lenet|resnet|lstm|transformer)")
 @pytest.mark.parametrize(
     ("name", "backends"),
     [*((name, "torch") for name in CHECKED), *((name, "jax,tf,torch") for name in COMPILED)],
