@@ -103,7 +103,8 @@ def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], 
     is_open = options.client_column == getattr(options, "partition", "auto") == "auto"
     if is_open and any(s.client == "0000" and HUB_SHARD.match(s.content.name) for s in train):
         raise Question(
-            f"{options.data} has files such as 0000.parquet.",
+            f"{options.data} has files such as 0000.parquet. If a column has the clients, name it "
+            "as client_column.",
             {
                 "they are the shards of one table": "partition=dirichlet",
                 "each is a client's": "client_column=none",
