@@ -18,7 +18,6 @@ Kind: TypeAlias = Literal["written", "trained", "scales"]
 
 def secret() -> bytes:
     """Return the user's secret, which is drawn when it is first needed."""
-
     path = cache_folder("private") / "secret"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -197,11 +197,11 @@ def tables(case: Case) -> str | None:
     if needs_batch_norm(config):
         raise NotApplicable  # The model of ratings has none.
     try:
-        case.build(config)
+        by_rows = case.build(config)
     except NotOnBackend:  # It can't act on the model of ratings.
         raise NotApplicable from None
     whole = spies.overriding(config, "client_update", {"row_wise": lambda self: False})
-    difference = case.build(config).difference(case.build(whole))
+    difference = by_rows.difference(case.build(whole))
     return difference and (
         f"Giving each client only its rows of a table changes the result: {difference}. Return "
         "False from row_wise, or leave the table out of the model's tables()."

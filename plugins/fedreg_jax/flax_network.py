@@ -1,6 +1,5 @@
 """What Linen and NNX modules share, as pure functions of named weights."""
 
-import contextlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -35,24 +34,29 @@ Watcher: TypeAlias = Callable[[Layer, Any], None]
 class FlaxNetwork(Network):
     """A module of either of Flax's two interfaces."""
 
-    tried_flags: Mapping[str, bool] = {}
-    """Further arguments that `run` passes to the module, while their effect is being found."""
-
     @abstractmethod
     def run(
-        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+        self,
+        weights: Tensors,
+        x: Array,
+        key: Array | None,
+        watch: Watcher | None = None,
+        more: Mapping[str, bool] = {},
     ) -> tuple[Array, Tensors]:
-        """Return the outputs, and all that is no parameter. What didn't change is not copied."""
+        """Return the outputs, and all that is no parameter. What didn't change is not copied.
+
+        `more` are further arguments for the module.
+        """
 
     def sort(self, module: Any, weights: Tensors, parameters: Collection[str]) -> None:
         """Keep the initial weights, and find out which of them training changes."""
-        changed, _ = effects = self._effects(weights)
+        changed, graph = self._traced(weights, {})
         for name, default in _unknown_flags(module).items():
-            self.tried_flags, flipped = {name: not default}, effects
-            with contextlib.suppress(Exception):  # Then it is no mode.
-                flipped = self._effects(weights)
-            self.tried_flags = {}
-            if flipped != effects:
+            try:
+                other, flipped = self._traced(weights, {name: not default})
+            except Exception:  # Then it is no mode.
+                continue
+            if other != changed or _draws(flipped) != _draws(graph):
                 raise InputError(
                     f"The model's argument {name} switches its dropout or its statistics, but "
                     "fedreg never sets it. If it means that the model is training, name it train. "
@@ -65,17 +69,17 @@ class FlaxNetwork(Network):
         if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
             self.notes = [*self.notes, STILL_STATISTICS]
 
-    def _effects(self, weights: Tensors) -> tuple[set[str], bool]:
-        """Return the weights that a pass of training replaces, and whether it draws numbers."""
+    def _traced(self, weights: Tensors, more: Mapping[str, bool]) -> tuple[set[str], Any]:
+        """Return the weights that a pass of training replaces, and its graph."""
         changed: set[str] = set()
 
         def trace(weights: Tensors, x: Array, key: Array) -> Array:
-            outputs, after = self.run(weights, x, key)
+            outputs, after = self.run(weights, x, key, more=more)
             changed.update(name for name in after if after[name] is not weights.get(name))
             return outputs
 
         graph = jax.make_jaxpr(trace)(weights, self.probe_inputs(), jax.random.key(0))
-        return changed & weights.keys(), "random_bits" in str(graph)
+        return changed & weights.keys(), graph
 
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
@@ -112,6 +116,10 @@ class FlaxNetwork(Network):
 
     def probe(self, x: NDArray[Any]) -> Any:
         return jax.jit(lambda weights: self.run(weights, jnp.asarray(x), None)[0])(self.weights)
+
+
+def _draws(graph: Any) -> bool:
+    return "random_bits" in str(graph)
 
 
 def _unknown_flags(module: Any) -> dict[str, bool]:

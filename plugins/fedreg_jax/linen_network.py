@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -29,14 +30,19 @@ class LinenNetwork(FlaxNetwork):
         self.sort(module, {name: flat[path] for name, path in self._paths.items()}, parameters)
 
     def run(
-        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+        self,
+        weights: Tensors,
+        x: Array,
+        key: Array | None,
+        watch: Watcher | None = None,
+        more: Mapping[str, bool] = {},
     ) -> tuple[Array, Tensors]:
         if watch:
             with linen.intercept_methods(functools.partial(self._intercept, watch)):
-                return self.run(weights, x, key)
+                return self.run(weights, x, key, more=more)
         variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
         module, flags = self._in_mode(key is not None)
-        flags |= self.tried_flags
+        flags |= more
         if key is None:
             return module.apply(variables, x, **flags), {}
         # Any stream that isn't given, such as dropout's, is derived from this one.

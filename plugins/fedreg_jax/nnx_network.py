@@ -1,6 +1,7 @@
 """A module of Flax's NNX, as a pure function of named weights."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -24,7 +25,12 @@ class NnxNetwork(FlaxNetwork):
         self.sort(module, _flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())
 
     def run(
-        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None = None
+        self,
+        weights: Tensors,
+        x: Array,
+        key: Array | None,
+        watch: Watcher | None = None,
+        more: Mapping[str, bool] = {},
     ) -> tuple[Array, Tensors]:
         values = [weights[name] for name in _flat(self._state)]
         state = jax.tree.unflatten(jax.tree.structure(self._state), values)
@@ -36,7 +42,7 @@ class NnxNetwork(FlaxNetwork):
         flags = mode_flags(inspect.signature(module.__call__).parameters, key is not None)
         if watch:
             _watch(module, list(weights), watch)
-        outputs = module(x, **flags, **self.tried_flags)
+        outputs = module(x, **flags, **more)
         _, _, after = nnx.split(module, nnx.RngState, ...)
         return outputs, {name: value for name, value in _flat(after).items() if name in weights}
 

@@ -123,6 +123,7 @@ def test_a_file_beside_one_with_the_word_train_is_asked_about(name):
     doubt, answers = answered("d")
     assert "unseen.csv gives no split" in doubt
     assert len(answers["split_names=false"].train) == 3
+    assert not warnings(answers["split_names=false"])
 
 
 def test_a_test_file_in_the_datas_folder_is_not_trained_on():

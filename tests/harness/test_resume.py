@@ -27,6 +27,7 @@ set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3 }
 entry = [
     { algorithm = "fedavg", aggregator = "dp", set = { model = "linear" } },
     { algorithm = "fedadam", set = { server_lr_schedule = "from:5:0.5", model = "linear" } },
+    { algorithm = "fedavg", set = { server_momentum = 0.9, model = "linear" } },
     { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk", model = "linear" } },
 """
 KILLED_TOO = {

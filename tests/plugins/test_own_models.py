@@ -247,6 +247,12 @@ def test_a_flax_mode_under_an_unknown_name_is_refused_but_no_other_flag(layer):
         assert build().notes == []
 
 
+def test_a_flax_batch_norm_that_never_trains_is_pointed_out():
+    net = nn.Sequential([nn.BatchNorm(use_running_average=True), nn.Dense(3)])
+    norm, frozen = fedreg.get("fedavg", model=lambda: net).build(random_task([2])).notes
+    assert "batch norms" in norm and "frozen" in frozen
+
+
 @pytest.mark.slow
 def test_a_model_of_ids_is_checked_on_ids_and_refuses_bytes():
     @fedreg.register("embedded", backend="tf")

@@ -53,11 +53,11 @@ def require_no_label(
     answers = _keep_or_drop(name, options, "it only spells the label out")
     if labels.dtype.kind == "f":
         is_leak = np.ptp(labels) and 1 - abs(np.corrcoef(values, labels)[0, 1]) < 1e-6
-    elif not _is_whole(values) and values.all():
+    elif not (is_whole := _is_whole(values)) and values.all():
         return
     else:
         classes = np.unique(labels, return_inverse=True)[1]
-        is_leak = _is_whole(values) and _gives_classes(values, classes)
+        is_leak = is_whole and _gives_classes(values, classes)
         if is_leak and 2 * (classes.max() + 1) < len(np.unique(values)) < len(values):
             subject = f"group_column={column_names.spelt(name)}"
             answers = {"it is each row's subject, such as a patient": subject} | answers
