@@ -41,50 +41,46 @@ class ReadOptions(Part):
         None, "The shape of one example, such as 28x28, if it is stored flat.", at_least=1
     )
     keep_columns: str | None = option(
-        None, "Columns to keep as features even if they look like ids, joined by +.", yields=True
+        None, "Columns to keep as features even if they look like ids, joined by +."
     )
     split_column: str | None = option(
-        "auto", "The column that says train or test. auto finds one by its values.", yields=True
+        "auto", "The column that says train or test. auto finds one by its values."
     )
     split_names: bool = option(
-        True, "Whether names such as test.csv tell a folder's splits.", yields=True
+        True, "Whether names such as test.csv tell a folder's splits."
     )
     header: Literal["auto", "true", "false"] = option(
-        "auto", "Whether a text table has a header. If not, its columns are 0, 1, ...", yields=True
+        "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
     )
     encoding: str | None = option(
-        None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252.", yields=True
+        None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252."
     )
     summary_row: Literal["error", "drop", "keep"] = option(
-        "error", "What to do with a last row that looks like totals.", yields=True
+        "error", "What to do with a last row that looks like totals."
     )
     channels: Literal["auto", "first", "last"] = option(
-        "auto", "Where the file has an image's channel axis.", yields=True
+        "auto", "Where the file has an image's channel axis."
     )
     scaling: Literal["auto", "pooled", "client", "none"] = option(
         "auto",
         "Standardize the numbers over all clients, or within each. auto is pooled for a table, or "
         "client in a private run, and leaves arrays as they are.",
-        yields=True,
     )
     group_column: str | None = option(
         "auto",
         "The column of each row's subject, whose rows stay on one side of a split. auto is an "
         "obvious name, such as patient_id.",
-        yields=True,
     )
     time_column: str | None = option(
         "auto",
         "The column of each row's time, so that the latest are held out. auto is an obvious name.",
-        yields=True,
     )
     class_names: str | None = option(
         None,
         "All the classes, joined by +. A private run needs them, unless they are 0 and 1.",
-        yields=True,
     )
     spellings: Literal["auto", "same", "distinct"] = option(
-        "auto", "Whether values such as No and no are the same. auto asks.", yields=True
+        "auto", "Whether values such as No and no are the same. auto asks."
     )
 
     @property
