@@ -134,7 +134,9 @@ class Algorithm:
         if task_is_final and (reason := config.misfit(choice)):
             raise InputError(reason)
         # The task that `build` gets may bring another model or evaluation, whose options must wait.
-        open_roles = set() if task_is_final else {"model", "evaluation"} - settings.keys()
+        open_roles = (
+            set() if task_is_final else {"model", "evaluation", "partition"} - settings.keys()
+        )
         for key in sorted(settings.keys() - fitting):
             if not owners_of(known, parse_key(key).name, open_roles):
                 raise unused(known, key, [config])
@@ -207,7 +209,7 @@ def bench(
     of `--set`, among them `rounds`, `data` and `aggregator`. A list is a grid. `callback(run, row)`
     is called after each evaluation.
     """
-    from fedreg.harness.bench import run_study  # Workers import this module, and may lack rich.
+    from fedreg.harness.bench import run_study  # It is slow to import, and no worker needs it.
     from fedreg.harness.study.spec import Settings
     from fedreg.harness.study.toml import read_study
     from fedreg.report.formats.html import require_own_page, write_own_page

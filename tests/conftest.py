@@ -193,7 +193,7 @@ def install_plugin(tmp_path, monkeypatch):
 @pytest.fixture
 def numpy_backend(install_plugin):
     """Install a back end whose workers start at once. Its one model is `linear`."""
-    source = Path(__file__).parent / "release1/numpy_backend.py"
+    source = Path(__file__).parent / "numpy_backend.py"
     install_plugin("numpy_backend", source.read_text())
     return "numpy"
 

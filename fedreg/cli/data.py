@@ -10,7 +10,7 @@ from typer import Argument, Option
 from fedreg.cli.arguments import Force, Names, Plugins, single_values
 from fedreg.cli.output import columns, console
 from fedreg.cli.overwriting import require_harmless, write_own
-from fedreg.config.resolve import TASK_FOR_FILES, make_task
+from fedreg.config.resolve import TASK_FOR_FILES, choose_partition, choose_task, make_task
 from fedreg.data.clients import FederatedData, federate
 from fedreg.data.spread import Spread, spread_of
 from fedreg.errors import InputError, PartError, suggest
@@ -18,8 +18,8 @@ from fedreg.protocol import Dataset
 from fedreg.protocol.options import values_of
 from fedreg.registry import catalog
 from fedreg.report.labels import partition_of
-from fedreg.simulation.build import require_seed
 from fedreg.simulation.loaded_task import load_task
+from fedreg.simulation.setup.build import require_seed
 
 MOST_COLUMNS = 60
 
@@ -65,7 +65,8 @@ def command(
         dataset = load_task(made, f"the task {name}").dataset
     except PartError as error:
         raise InputError(str(error)) from error
-    data = federate(made, dataset, require_seed(seed))
+    partition = choose_partition(known, choose_task(known, made), ()).make()
+    data = federate(made, partition, dataset, require_seed(seed))
     spread = spread_of(dataset, data.train)
 
     screen = console()

@@ -22,10 +22,10 @@ class RunOptions(Part):
         "@head, @body, @batch-norm and @all.",
     )
     frozen: str | None = option(
-        None, "Weights that never change and are never sent, named as for local.", yields=True
+        None, "Weights that never change and are never sent, named as for local."
     )
     class_weight: Literal["balanced"] | None = option(
-        None, "balanced makes a client's classes count alike in its training loss.", yields=True
+        None, "balanced makes a client's classes count alike in its training loss."
     )
     clients_per_round: int | Literal["all"] = option(
         10,
@@ -40,29 +40,26 @@ class RunOptions(Part):
         None,
         "The clients' speeds, which start the simulated clock. They are drawn, or read from a CSV "
         "with the columns client, seconds_per_example and, if you like, up_mbps and down_mbps.",
-        yields=True,
     )
     seconds_per_example: float = option(
-        0.01, "The median device's time to process one example.", above=0, at_most=1e6, yields=True
+        0.01, "The median device's time to process one example.", above=0, at_most=1e6
     )
     up_mbps: float | None = option(
         5.0,
         "The median device's upload rate; with none it takes no time.",
         at_least=1e-6,
-        yields=True,
     )
     down_mbps: float | None = option(
-        20.0, "The median device's download rate, likewise.", at_least=1e-6, yields=True
+        20.0, "The median device's download rate, likewise.", at_least=1e-6
     )
     device_sigma: float = option(
         1.0,
         "The standard deviation of the logarithms of the devices' speeds and rates.",
         at_least=0,
         at_most=10,
-        yields=True,
     )
     deadline: float | None = option(
-        None, "Simulated seconds after which a client counts as absent.", above=0, yields=True
+        None, "Simulated seconds after which a client counts as absent.", above=0
     )
     noise_seed: int | None = option(
         None,
@@ -70,11 +67,10 @@ class RunOptions(Part):
         "on your own data, they come from a secret in your cache.",
         at_least=0,
         below=2**32,
-        yields=True,
     )
     shuffle: bool = option(True, "Reorder a client's rows for each epoch. false keeps file order.")
     drop_last: bool = option(
-        False, "Train without an epoch's short last batch, unless it is the only one.", yields=True
+        False, "Train without an epoch's short last batch, unless it is the only one."
     )
     init: Path | Mapping[str, Any] | None = option(
         None, "Some or all starting weights: an .npz or .safetensors file, or from Python a dict."
@@ -91,7 +87,6 @@ class RunOptions(Part):
     precision: Literal["float32", "tf32", "bfloat16"] = option(
         "float32",
         "Round the inputs of the clients' matrix products and convolutions, for speed on a GPU.",
-        yields=True,
     )
 
 
@@ -117,9 +112,9 @@ class BenchOptions(Part):
         None, "The label, algorithm or aggregator to compare with; none means the first."
     )
     save_personal: bool = option(
-        True, "Save each client's own weights, which fedreg predict needs.", yields=True
+        True, "Save each client's own weights, which fedreg predict needs."
     )
-    tensorboard: bool = option(False, "Write each evaluation for TensorBoard too.", yields=True)
+    tensorboard: bool = option(False, "Write each evaluation for TensorBoard too.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -136,6 +131,7 @@ CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
 """Every run has these beside its parts, as if they were two more roles."""
 WITH_A_FLAG = {
     "rounds": OptionId("bench", "rounds"),
+    "aggregator": OptionId("run", "aggregator"),
     "data": OptionId("task", "data"),
     "test_data": OptionId("task", "test_data"),
 }
@@ -152,12 +148,6 @@ class Condition(NamedTuple):
 
 _DRAWN = Condition("devices", lambda value: value == "lognormal", "lognormal")
 CONDITIONS = {
-    OptionId("task", "alpha"): Condition(
-        "partition", lambda value: value in ("auto", "capped-dirichlet", "dirichlet"), "dirichlet"
-    ),
-    OptionId("task", "shards_per_client"): Condition(
-        "partition", lambda value: value == "shards", "shards"
-    ),
     OptionId("run", "deadline"): Condition("devices", bool, "lognormal, or a file of devices"),
     **{OptionId("run", name): _DRAWN for name in DRAWN_DEVICES},
 }

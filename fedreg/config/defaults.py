@@ -2,17 +2,16 @@
 
 import contextlib
 import inspect
-import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fedreg.config import kinship
-from fedreg.config.core_options import CORE, WITH_A_FLAG
+from fedreg.config.core_options import CORE
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Author, OptionId, Setting, parse_settings
 from fedreg.errors import InputError
 from fedreg.protocol import Recipe
-from fedreg.protocol.options import Option, options_of, plain
-from fedreg.protocol.roles import part_kinds, recipe_roles, role_of
+from fedreg.protocol.options import options_of, plain
+from fedreg.protocol.roles import recipe_roles
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import is_fedregs
 from fedreg.registry.registration import INSTANCE_OF
@@ -56,8 +55,9 @@ def of_recipe(catalog: Catalog, recipe: Recipe) -> list[Setting]:
     """Return an algorithm's parts and its defaults."""
     is_built_in = catalog.find("algorithm", recipe.name).plugin.is_built_in
     author = Author(f"the algorithm {recipe.name}", "algorithm", is_built_in)
-    parts = {role.name: name for role in recipe_roles() if (name := getattr(recipe, role.name))}
-    return parse_settings(parts | dict(recipe.defaults), names_of(recipe), author)
+    parts = {f"run.{role.name}": getattr(recipe, role.name) for role in recipe_roles()}
+    named = parse_settings({key: name for key, name in parts.items() if name}, (), author)
+    return [*named, *parse_settings(recipe.defaults, names_of(recipe), author)]
 
 
 def of_aggregator(config: RunConfig, recipe: Recipe) -> list[Setting]:
@@ -67,45 +67,28 @@ def of_aggregator(config: RunConfig, recipe: Recipe) -> list[Setting]:
     return parse_settings(part.declaration.defaults, names_of(recipe), author)
 
 
-def targets(catalog: Catalog, config: RunConfig, default: Setting) -> list[OptionId]:
-    """Return the options that take a default. A subclass's own outranks a task's for all."""
-    found = _written_for(catalog, config, default)
+def is_outranked(config: RunConfig, default: Setting, option: OptionId) -> bool:
+    """Return whether a task's default gives way to one that a subclass has assigned."""
     if not default.author or default.author.kind != "task":
-        return found
-    if default.key == default.name:
-        return [each for each in found if not config.declared(each).overrides_task]
-    if default.algorithm not in (None, config.algorithm, config.mirrors):  # It is inherited.
-        return [each for each in found if not config.parts[each.role].has_own_default(each.name)]
-    return found
-
-
-def _written_for(catalog: Catalog, config: RunConfig, default: Setting) -> list[OptionId]:
-    """Return the options that a default was written for.
-
-    fedreg's own defaults know only fedreg's own options. A third party's task means those too, if
-    the run has one, and its algorithm or aggregator means any option of that name.
-    """
-    author, name = default.author, default.name
-    assert author is not None
-    if default.part:
-        found = config.named(name, default.part)
-    elif author.is_built_in:
-        found = [each for each in config.named(name) if _is_usual(catalog, config, each)]
-        found = [each for each in found if not _is_count_beside_cap(catalog, config, each)]
-    else:
-        found = config.claimants(name)
-        if len(found) > 1 and (author.kind == "task" or name in WITH_A_FLAG):
-            found = [each for each in found if _is_usual(catalog, config, each)] or found
-    return [each for each in found if each.role != "task"]
+        return False
+    if default.algorithm is None:
+        return default.part in (None, option.role) and config.declared(option).overrides_task
+    is_inherited = default.algorithm not in (config.algorithm, config.mirrors)
+    return is_inherited and config.parts[option.role].has_own_default(option.name)
 
 
 def replaced(config: RunConfig, general: Sequence[Setting]) -> Iterator[str]:
     """Yield a note for each default of a third party's part that the task's has replaced."""
-    for part in (config.parts[role] for role in config.roles if config.parts[role].is_third_party):
+    for role in (role for role in config.roles if config.parts[role].is_third_party):
+        part = config.parts[role]
         stated = inspect.get_annotations(part.declaration).keys() & part.options.keys()
         for default in sorted(general, key=lambda each: each.key):
-            name = default.key
-            if name not in stated - part.given or name not in part.values:
+            name = default.name
+            if (
+                default.part not in (None, role)
+                or name not in stated - part.given
+                or name not in part.values
+            ):
                 continue
             option = part.options[name]
             own, value = option.parse(option.default), part.value(name)
@@ -116,10 +99,9 @@ def replaced(config: RunConfig, general: Sequence[Setting]) -> Iterator[str]:
                 )
 
 
-def reset(catalog: Catalog, config: RunConfig, tuned: Sequence[Setting]) -> Iterator[str]:
+def reset(config: RunConfig, tuned: Mapping[OptionId, Setting]) -> Iterator[str]:
     """Yield a note for each of the task's defaults that an instance set back to its class's."""
-    strongest = {option: each for each in tuned for option in _written_for(catalog, config, each)}
-    for (role, name), default in sorted(strongest.items()):
+    for (role, name), default in sorted(tuned.items()):
         part = config.parts[role]
         if role in CORE or not _is_left_alone(part, name):
             continue
@@ -150,37 +132,3 @@ def _is_left_alone(part: PartConfig, name: str) -> bool:
 def _has_built_in_defaults(part: PartConfig) -> bool:
     owner = next(base for base in part.declaration.__mro__ if "defaults" in vars(base))
     return is_fedregs(owner)
-
-
-def _is_usual(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
-    """Return whether fedreg's own parts have such an option in that role."""
-    declared = config.declared(option)
-    if option.role in CORE or declared.follows:
-        return True
-    return any(
-        ours.yields == declared.yields and not (ours.follows and option.role != "client_update")
-        for ours in _namesakes(catalog, option)
-    )
-
-
-def _is_count_beside_cap(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
-    """Return whether a plugin's option has a value, where fedreg's of that name is an unset cap.
-
-    Then they mean different things, as a number of steps and a cap on the steps do.
-    """
-    if not config.parts[option.role].is_third_party:
-        return False
-    declared, namesakes = config.declared(option), list(_namesakes(catalog, option))
-    if types.NoneType not in declared.types:
-        return any(types.NoneType in ours.types for ours in namesakes)
-    return declared.default is not None and {ours.default for ours in namesakes} == {None}
-
-
-def _namesakes(catalog: Catalog, option: OptionId) -> Iterator[Option]:
-    """Yield the options that fedreg's own parts have with this role and name."""
-    for kind in part_kinds():
-        for entry in catalog.entries(kind):
-            part = entry.known_class if entry.plugin.is_built_in else None
-            ours = options_of(part).get(option.name) if part else None
-            if part and ours and role_of(kind, part) == option.role:
-                yield ours

@@ -6,15 +6,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedreg.config.run_config import PartConfig, RunConfig
-from fedreg.config.settings import Setting
+from fedreg.config.settings import Setting, parse_settings
 from fedreg.errors import InputError
 from fedreg.protocol import Recipe, Task
-from fedreg.protocol.options import options_of
+from fedreg.protocol.options import claims_of, options_of
 from fedreg.registry.catalog import Catalog
 
 ROLES = ("client_update", "server_update")
 """Those whose parts have the rates."""
-_WITHOUT_ARITHMETIC = {"notes", "obstacle", "row_wise", "task_kinds", "checked_with"}
+_WITHOUT_ARITHMETIC = {
+    "notes",
+    "obstacle",
+    "row_wise",
+    "weighs_equally",
+    "task_kinds",
+    "checked_with",
+}
 
 
 class Kin(NamedTuple):
@@ -41,7 +48,8 @@ def nearest(
     values = {each.name: str(each.value) for each in settings}
 
     def likeness(kin: Kin) -> tuple[int, int]:
-        shared = [1 if values.get(k) == str(v) else -1 for k, v in kin.defaults.items()]
+        theirs = parse_settings(kin.defaults, ())
+        shared = [1 if values.get(each.name) == str(each.value) else -1 for each in theirs]
         return sum(len(part.__mro__) for part in kin.parts), sum(shared)
 
     declared: Any = task.declaration
@@ -57,22 +65,21 @@ def _known(catalog: Catalog, task: type[Task]) -> list[Kin]:
     for name in dict.fromkeys(["fedavg", *task.tuned, *named]):
         with contextlib.suppress(InputError):  # It may be a part's name, or not be installed.
             recipe: Recipe = catalog.recipe(catalog.built_in_name("algorithm", name))
-            parts = (catalog.find(role, _part(catalog, recipe, role)) for role in ROLES)
+            parts = (catalog.find(role, getattr(recipe, role)) for role in ROLES)
             classes = tuple(_arithmetic(part.declaration()) for part in parts)
             found.append(Kin(name, classes, recipe.defaults))
     return found
 
 
-def _part(catalog: Catalog, recipe: Recipe, role: str) -> str:
-    name: str = getattr(recipe, role)
-    is_built_in = catalog.find("algorithm", recipe.name).plugin.is_built_in
-    return catalog.built_in_name(role, name) if is_built_in else name
-
-
 def _arithmetic(part: type[Any]) -> type:
     """Return the first of a class and its bases that has a say in what is computed."""
     for base in part.__mro__:
-        own = vars(base).keys() - options_of(part).keys() - _WITHOUT_ARITHMETIC
+        own = (
+            vars(base).keys()
+            - options_of(part).keys()
+            - claims_of(part).keys()
+            - _WITHOUT_ARITHMETIC
+        )
         if any(not name.startswith(("__", "_abc_")) for name in own):
             return base
     return part

@@ -1,6 +1,5 @@
 """Choosing a run's parts, and giving each setting to the option that it is meant for."""
 
-import contextlib
 import inspect
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,25 +10,25 @@ from fedreg.config import defaults, kinship
 from fedreg.config.core_options import CONDITIONS, CORE, WITH_A_FLAG
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import OptionId, Setting, parse_settings
-from fedreg.config.suggestions import require_known_default
+from fedreg.config.suggestions import partitions_with, require_known_default
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.method_typos import require_right_spelling
 from fedreg.protocol.model import GROUP
 from fedreg.protocol.options import Part, options_of, plain, values_of
 from fedreg.protocol.roles import (
-    FINETUNING,
     LOCAL_EVALUATION,
     PERSONAL_EVALUATION,
     ROLES,
     Role,
+    role_of,
     swappable,
 )
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.model_function import model_of
-from fedreg.registry.reserved import is_reserved
 
 TASK_FOR_FILES = "classification"
+AUTO = Task.partition
 
 
 class Resolution(NamedTuple):
@@ -52,14 +51,12 @@ def resolve(
     for_bench: bool,
     algorithms: Collection[str] = (),
     layers: Mapping[str, int] | None = None,
-    taken: Collection[str] = (),
 ) -> Resolution:
     """Settle one run.
 
     Only a run `for_bench` takes the task's and the harness's options. `algorithms` are the study's:
     a key that starts with another is not for this run, even if a part has that name. A key with a
-    higher number in `layers` overrides one with a lower. `taken` are the names of the options that
-    the study's plugins have. Such a bare name reaches nothing that yields, in any of its runs.
+    higher number in `layers` overrides one with a lower.
     """
     users = [
         each
@@ -72,33 +69,27 @@ def resolve(
 
     usual = catalog.built_in("metric")
     config = RunConfig(recipe.name, backend or "", {}, recipe.mirrors, usual_metrics=usual)
-    free = [each for each in users if each.key not in taken or is_reserved("role", each.key)]
     for role in swappable().values():
-        preset = [*general, *special]
-        if not is_reserved("role", role.name):  # An aggregator may choose these, as dp its sampler.
-            preset = _weakest_first(config, recipe, general, special)
-        if part := _choose(catalog, config, role, task, [*preset, *free]):
+        preset = _weakest_first(config, recipe, general, special)
+        if part := _choose(catalog, config, role, task, [*preset, *users]):
             config = config.with_part(role.name, part)
-    config = _with_implied_evaluation(catalog, config, task, [*general, *special], free)
+    config = _with_implied(catalog, config, [*general, *special, *users])
     config = config.with_part("run", PartConfig("run", CORE["run"]))
     if for_bench:
         config = config.with_part("bench", PartConfig("bench", CORE["bench"]))
         config = config.with_part("task", task)
-    free_keys = {each.key for each in free}
-    users = [
-        each for each in users if each.key in free_keys or _has_older_option(config, each.name)
-    ]
-
+    config = config.with_part("partition", choose_partition(catalog, task, users))
     kin = kinship.nearest(catalog, config, task, [*special, *users])
     inherited = defaults.of_kin(config, task, kin.name) if kin else []
     preset = _weakest_first(config, recipe, general, [*inherited, *special])
-    is_swapped = any(_role_set_by(config, each) for each in users)
+    is_swapped = any(each.name in swappable() for each in users)
     config = _with_defaults(catalog, config, task, preset, is_swapped)
-    config, fitting, winners = _with_users(config, users)
+    config, fitting, winners = _with_users(catalog, config, users)
     config = _with_followers(config)
 
     notes = [*_namesakes(catalog, config, task), *defaults.replaced(config, general)]
-    notes += defaults.reset(catalog, config, [*general, *inherited, *mirrored, *own])
+    tuned = {_option_of(config, each): each for each in (*general, *inherited, *mirrored, *own)}
+    notes += defaults.reset(config, {option: each for option, each in tuned.items() if option})
     notes += _bypassed(config, winners)
     given = {each.key: _as_given(config, option, each.value) for option, each in winners.items()}
     in_order = {key: given[key] for key in settings if key in given}
@@ -129,72 +120,58 @@ def choose_task(catalog: Catalog, task: str | Task) -> PartConfig:
     name, made = type(task).__name__, type(task)
     for each in catalog.entries("task"):
         if each.entry.target in (made, f"{made.__module__}:{made.__qualname__}"):
-            name = each.entry.name
-            if each.plugin.is_built_in:
-                name = catalog.built_in_name("task", name)
+            name = catalog.name_of(each)
     return PartConfig(name, made, values_of(task))
 
 
-def plugins_options(catalog: Catalog, recipe: Recipe, settings: Sequence[Setting]) -> set[str]:
-    """Return the options' names of the third parties' parts that a recipe or some settings name."""
-    names: set[str] = set()
-    for each in (*defaults.of_recipe(catalog, recipe), *settings):
-        if each.name in ROLES and isinstance(each.value, str):
-            with contextlib.suppress(InputError):  # Its own run will say what is wrong.
-                found = catalog.find(ROLES[each.name].kind, each.value)
-                if not found.plugin.is_built_in:
-                    options = options_of(found.declaration()).values()
-                    names.update(option.name for option in options if not option.yields)
-    return names
+def choose_partition(catalog: Catalog, task: PartConfig, settings: Sequence[Setting]) -> PartConfig:
+    """Return the partition that a task names, or that the last of some settings has it name."""
+    name = task.values.get("partition", task.declaration.partition)
+    for setting in settings if "partition" in task.options else ():
+        if setting.name == "partition" and setting.part in (None, "task", task.name):
+            name = setting.value
+    if name == AUTO:
+        name = catalog.built_in_name("partition", name)
+    return PartConfig(name, catalog.find("partition", name))
 
 
 def _weakest_first(
     config: RunConfig, recipe: Recipe, general: Sequence[Setting], special: Sequence[Setting]
 ) -> list[Setting]:
     """An algorithm's defaults were chosen with its own aggregator in mind, but with no other."""
+    if "aggregator" not in config.parts:
+        return [*general, *special]
     of_aggregator = defaults.of_aggregator(config, recipe)
     if config.parts["aggregator"].name == recipe.aggregator:
         return [*general, *of_aggregator, *special]
     return [*general, *special, *of_aggregator]
 
 
-def _has_older_option(config: RunConfig, name: str) -> bool:
-    return any(not config.declared(option).yields for option in config.named(name))
-
-
-def _role_set_by(config: RunConfig, setting: Setting) -> str | None:
-    """Return the role whose part a setting chooses, if it is such a setting."""
-    if setting.name not in swappable():
-        return None
-    if setting.part:
-        is_choice = setting.part == "run" and not is_reserved("role", setting.name)
-    else:
-        is_built_in = setting.author is not None and setting.author.is_built_in
-        is_choice = is_built_in or config.role_key(setting.name) == setting.name
-    return setting.name if is_choice else None
-
-
 def _choose(
-    catalog: Catalog, config: RunConfig, role: Role, task: PartConfig, settings: Sequence[Setting]
+    catalog: Catalog,
+    config: RunConfig,
+    role: Role,
+    task: PartConfig,
+    settings: Sequence[Setting],
 ) -> PartConfig | None:
-    """Return the part that the strongest of `settings` puts in a role, if the run has one."""
+    """Return the part that the strongest setting puts in a role, if the run has one."""
     if task.declaration.kind in role.absent_in:
         return None
-    with_task = config.with_part("task", task)
-    part: Any = _default_part(role, settings)
-    is_ours = True
-    for setting in settings:
-        if _role_set_by(with_task, setting) == role.name:
-            part, is_ours = setting.value, bool(setting.author and setting.author.is_built_in)
+    config = config.with_part("task", task)
+    part: Any = _default_part(config, role, settings)
+    is_ours, choice = True, OptionId("run", role.name)
+    chosen = [
+        each for each in settings if each.name == role.name and _option_of(config, each) == choice
+    ]
+    if chosen:
+        part, author = chosen[-1].value, chosen[-1].author
+        is_ours = bool(author and author.is_built_in)
     if role.is_optional and _is_none(part):
         return None
     if role.needs and not issubclass(config.parts[role.leader].declaration, role.needs):
         return None
     if isinstance(part, str):
-        if role.was_option and part not in (names := catalog.names(role.kind)):
-            # An option's word may be in capitals.
-            part = part.strip().lower() if part.strip().lower() in names else part
-        name = catalog.built_in_name(role.kind, part, config.backend) if is_ours else part
+        name = catalog.built_in_name(role.kind, part) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
     is_network_class = inspect.isclass(part) and not issubclass(part, Part)
     if role.name == "model" and (inspect.isfunction(part) or is_network_class):
@@ -208,48 +185,50 @@ def _choose(
     return PartConfig(type(part).__name__, type(part), values_of(part))
 
 
-def _default_part(role: Role, settings: Sequence[Setting]) -> str | None:
+def _default_part(config: RunConfig, role: Role, settings: Sequence[Setting]) -> str | None:
+    """The server can't be scored without the weights that clients keep."""
+    if role.name != "evaluation":
+        return role.default
+    if config.parts["client_update"].declaration.has_own_model:
+        return PERSONAL_EVALUATION
     local = [s.value for s in settings if s.name == "local" and s.part in (None, "run")]
-    if role.name == "evaluation" and local and options_of(CORE["run"])["local"].parse(local[-1]):
+    if local and options_of(CORE["run"])["local"].parse(local[-1]):
         return PERSONAL_EVALUATION if GROUP in local[-1] else LOCAL_EVALUATION
     return role.default
 
 
-def _with_implied_evaluation(
-    catalog: Catalog,
-    config: RunConfig,
-    task: PartConfig,
-    preset: Sequence[Setting],
-    users: Sequence[Setting],
-) -> RunConfig:
-    """Fine-tuning or an own model makes the evaluation personal, unless another is chosen."""
-    with_task = config.with_part("task", task)
-    asked = [each for each in (*preset, *users) if _is_unclaimed_finetuning(with_task, each)]
-    is_chosen = any(_role_set_by(with_task, each) == "evaluation" for each in users)
-    is_default = not any(_role_set_by(with_task, each) == "evaluation" for each in preset)
-    has_own_model = config.parts["client_update"].declaration.has_own_model
-    is_implied = asked and not _is_zero(asked[-1].value)
-    if is_chosen or not (
-        is_implied or (has_own_model and is_default and "evaluation" in config.parts)
-    ):
-        return config
-    name = catalog.built_in_name(ROLES["evaluation"].kind, PERSONAL_EVALUATION)
-    found = catalog.find(ROLES["evaluation"].kind, name, config.backend or None)
-    return config.with_part("evaluation", PartConfig(name, found))
+def _with_implied(catalog: Catalog, config: RunConfig, settings: Sequence[Setting]) -> RunConfig:
+    """Swap in each part that a changed option implies, unless the user has chosen that role's."""
+    chosen = {each.name for each in settings if not each.author}
+    for role in (ROLES[name] for name in config.roles if name not in chosen):
+        for entry, name, setting in _implying(catalog, role, config, settings):
+            if _is_changed(entry, name, setting.value):
+                own = catalog.name_of(entry)
+                found = catalog.find(role.kind, own, config.backend or None)
+                config = config.with_part(role.name, PartConfig(own, found))
+    return config
 
 
-def _is_unclaimed_finetuning(config: RunConfig, setting: Setting) -> bool:
-    parts = None, "evaluation", PERSONAL_EVALUATION
-    is_meant = setting.name == FINETUNING and setting.part in parts
-    return is_meant and "evaluation" in config.parts and not config.named(FINETUNING, setting.part)
+def _implying(
+    catalog: Catalog, role: Role, config: RunConfig, settings: Sequence[Setting]
+) -> Iterator[tuple[Registered, str, Setting]]:
+    """Yield each part's option that `implies_part`, with its last setting, if no part has it."""
+    for entry in catalog.entries(role.kind):
+        part, prefixes = entry.known_class, (None, role.name, entry.entry.name)
+        for name, option in options_of(part).items() if part else ():
+            if part and option.implies_part and role_of(role.kind, part) == role.name:
+                meant = [each for each in settings if each.name == name and each.part in prefixes]
+                if meant and not config.named(name, meant[-1].part):
+                    yield entry, name, meant[-1]
+
+
+def _is_changed(entry: Registered, name: str, value: Any) -> bool:
+    part = PartConfig(entry.entry.name, entry)
+    return bool(part.with_value(name, value).value(name) != part.value(name))
 
 
 def _is_none(value: Any) -> bool:
     return str(value).strip().lower() == "none"
-
-
-def _is_zero(value: Any) -> bool:
-    return str(value).strip() == "0"
 
 
 def _with_defaults(
@@ -261,58 +240,81 @@ def _with_defaults(
 ) -> RunConfig:
     """Apply defaults. A part that the user gave as an object keeps the values that it has."""
     for default in settings:
-        if _role_set_by(config, default):
-            continue
-        if all(each.role == "task" for each in config.named(default.name, default.part)):
+        option = _option_of(config, default)
+        if option is None or option.role == "task":
             require_known_default(catalog, config, task, default, is_swapped)
-        for option in defaults.targets(catalog, config, default):
-            if option.role in CORE or isinstance(config.parts[option.role].source, Registered):
-                config = config.with_value(option, default.value)
+        elif _is_choice(option) or defaults.is_outranked(config, default, option):
+            continue
+        elif option.role in CORE or isinstance(config.parts[option.role].source, Registered):
+            config = config.with_value(option, default.value)
     return config
 
 
 def _with_users(
-    config: RunConfig, settings: Sequence[Setting]
+    catalog: Catalog, config: RunConfig, settings: Sequence[Setting]
 ) -> tuple[RunConfig, frozenset[str], dict[OptionId, Setting]]:
     """Apply the user's settings. Also return the keys that fit, and each option's last setting."""
     winners: dict[OptionId, Setting] = {}
     fitting = set()
     for setting in settings:
-        if role := _role_set_by(config, setting):
-            # It has been applied. A choice of part counts as an option of the run.
+        option, role = _option_of(config, setting), setting.name
+        if option and _is_choice(option):  # It has been applied.
             is_met = role in config.parts or (ROLES[role].is_optional and _is_none(setting.value))
-            option = OptionId("run", role) if is_met else None
-        elif option := _option_of(config, setting):
+            option = option if is_met else None
+        elif option:
             config = config.with_value(option, setting.value, is_users=True)
-        elif _is_unclaimed_finetuning(config, setting) and _is_zero(setting.value):
-            option, setting = OptionId("run", FINETUNING), replace(setting, value=0)
+        else:  # At its default, an option that would imply a part asks for a run without that.
+            for each in config.roles:
+                for entry, name, _ in _implying(catalog, ROLES[each], config, [setting]):
+                    if not _is_changed(entry, name, setting.value):
+                        default = options_of(entry.declaration())[name].default
+                        option, setting = OptionId("run", name), replace(setting, value=default)
         if option:
             winners[option] = setting
             fitting.add(setting.key)
     # So a grid over partitions has no runs that differ in name only. If no run uses such an
     # option, its key fits none, which is an error.
-    for option, (decider, holds, _) in CONDITIONS.items():
-        if option in winners and not holds((part := config.parts[option.role]).value(decider)):
-            values = {k: v for k, v in part.values.items() if k != option.name}
-            config = config.with_part(option.role, replace(part, values=values))
-            fitting.remove(winners.pop(option).key)
+    for option in [each for each in winners if _is_idle(catalog, config, each)]:
+        part = config.parts[option.role]
+        values = {k: v for k, v in part.values.items() if k != option.name}
+        config = config.with_part(option.role, replace(part, values=values))
+        fitting.remove(winners.pop(option).key)
     return config, frozenset(fitting), winners
 
 
+def _is_idle(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
+    """Return whether another option has a value under which this one does nothing."""
+    if option in CONDITIONS:
+        decider, holds, _ = CONDITIONS[option]
+        return not holds(config.parts[option.role].value(decider))
+    is_unread = option.role == "task" and option.name not in config.parts["partition"].options
+    return is_unread and bool(partitions_with(catalog, option.name))
+
+
+def _is_choice(option: OptionId) -> bool:
+    return option.role == "run" and option.name in swappable()
+
+
 def _option_of(config: RunConfig, setting: Setting) -> OptionId | None:
-    """Return the one option that a user's setting is for, if the run has it."""
-    if setting.key == "epsilon" and config.named("max_epsilon"):  # The budget of a `Privacy`.
+    """Return the one option that a setting is for, if the run has it."""
+    name, author = setting.name, setting.author
+    if setting.key == "epsilon" and not author and config.is_private:
         raise InputError(
             "epsilon is no privacy budget: that is max_epsilon or target_epsilon. For an "
             "optimizer's constant, write server_update.epsilon."
         )
-    found = config.claimants(setting.name, setting.part)
-    if not setting.part and WITH_A_FLAG.get(setting.name) in found:
-        return WITH_A_FLAG[setting.name]
+    found = config.claimants(name, setting.part)
+    if author and not found:  # An option that would have followed takes the default itself.
+        followers = (each for each in config.named(name) if config.declared(each).follows)
+        found = [each for each in followers if ROLES[each.role].leader == setting.part][:1]
+    if not setting.part and WITH_A_FLAG.get(name) in found:
+        return WITH_A_FLAG[name]
     if len(found) > 1:
         spelt = " or ".join(f"{role}.{name}" for role, name in found)
+        whose = f", a default of {author.label}," if author else ""
         raise InputError(
-            f"{setting.key} is an option of several parts of {config.algorithm}. Write {spelt}."
+            f"{setting.key}{whose} is an option of several parts of {config.algorithm}. "
+            f"Write {spelt}."
         )
     return found[0] if found else None
 
@@ -332,7 +334,7 @@ def _with_followers(config: RunConfig) -> RunConfig:
 
 def _namesakes(catalog: Catalog, config: RunConfig, task: PartConfig) -> Iterator[str]:
     used = [("algorithm", config.algorithm), ("backend", config.backend), ("task", task.name)]
-    used += [(swappable()[role].kind, config.parts[role].name) for role in config.roles]
+    used += [(ROLES[role].kind, config.parts[role].name) for role in ("partition", *config.roles)]
     for kind, name in used:
         if note := catalog.namesake_note(kind, name):
             yield note
@@ -343,7 +345,7 @@ def _bypassed(config: RunConfig, winners: Mapping[OptionId, Setting]) -> Iterato
     for name, flagged in WITH_A_FLAG.items():
         if flagged not in winners or winners[flagged].part:
             continue
-        for role, _ in (each for each in config.claimants(name) if each not in winners):
+        for role, _ in (each for each in config.named(name) if each not in winners):
             yield (
                 f"The option {name} of {config.parts[role].name} stays "
                 f"{plain(config.parts[role].value(name))}. To change it, set {role}.{name}."

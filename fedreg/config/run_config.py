@@ -15,7 +15,6 @@ from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import is_fedregs
 from fedreg.registry.kinds import words
-from fedreg.registry.reserved import is_reserved
 
 
 @dataclass(frozen=True)
@@ -160,6 +159,8 @@ class RunConfig:
         if not self.declared(option).follows:
             return False
         leader = ROLES[option.role].leader
+        if ROLES[leader].prepares_data:  # The task may be made apart, and hands it over then.
+            return True
         return option.role != leader and option.name in self.parts[leader].options
 
     def named(self, name: str, part: str | None = None) -> list[OptionId]:
@@ -170,21 +171,18 @@ class RunConfig:
         return [each for each in found if not self.follows(each)]
 
     def claimants(self, name: str, part: str | None = None) -> list[OptionId]:
-        """Return the options that a key stands for. One that yields is passed over if it can be."""
-        found = self.named(name, part)
-        return [each for each in found if part or not self.declared(each).yields] or found
-
-    def role_key(self, role: str) -> str:
-        """Return the key that chooses a role's part. A new role yields to an option of its name."""
-        return role if is_reserved("role", role) or not self.named(role) else f"run.{role}"
+        """Return what a key could set. The choice of a part counts as an option of the run."""
+        is_choice = name in swappable() and part in (None, "run")
+        return [OptionId("run", name)] * is_choice + self.named(name, part)
 
     def options(self) -> dict[str, Any]:
         """Return every option's value as results show it: under its bare name, if it has that."""
-        flat = {self.role_key(role): self.parts[role].name for role in self.roles}
+        flat = {role: self.parts[role].name for role in self.roles}
         for role, part in self.parts.items():
-            for name in part.options:
-                is_own = self.claimants(name) == [(role, name)] and not is_reserved("role", name)
-                flat[name if is_own else f"{role}.{name}"] = plain(part.value(name))
+            for name, option in part.options.items():
+                if not (role == "partition" and option.follows):  # The task's stands for it.
+                    is_alone = self.claimants(name) == [(role, name)]
+                    flat[name if is_alone else f"{role}.{name}"] = plain(part.value(name))
         return flat
 
     def misfit(self, task: PartConfig) -> str | None:
@@ -227,11 +225,11 @@ class RunConfig:
         return self.with_value(OptionId("run", "clients_per_round"), population)
 
     def to_json(self) -> dict[str, Any]:
-        """Return what a worker needs to make the parts. The task stays behind."""
+        """Return what a worker needs to make the parts. The task and its partition stay behind."""
         parts = {
             role: {"name": part.name, "values": {k: plain(v) for k, v in part.values.items()}}
             for role, part in self.parts.items()
-            if role != "task"
+            if role in CORE or not ROLES[role].prepares_data
         }
         return {"algorithm": self.algorithm, "backend": self.backend, "parts": parts}
 

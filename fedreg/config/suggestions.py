@@ -28,6 +28,8 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
     for (role, name), (decider, _, example) in CONDITIONS.items():
         if option == name and option in known and qualifiers in ([], [role]):
             return InputError(f"{option} does nothing without {decider}={example}.")
+    if option in known and (readers := partitions_with(catalog, option)):
+        return InputError(f"{option} does nothing without partition={readers[-1]}.")
     if option in ROLES and (base := ROLES[option].needs):
         leader = ROLES[option].leader
         entries = catalog.entries(ROLES[leader].kind)
@@ -50,6 +52,12 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
     if owners := owners_of(catalog, option, ROLES):
         return InputError(f"{option} fits no run here. It is an option of {', '.join(owners)}.")
     return InputError(f"Unknown option {key!r}. {suggest(option, {*known, *swappable()})}")
+
+
+def partitions_with(catalog: Catalog, option: str) -> list[str]:
+    """Name the built-in partitions that follow an option of the task."""
+    entries = catalog.built_in("partition")
+    return [each.entry.name for each in entries if option in options_of(each.declaration())]
 
 
 def owners_of(catalog: Catalog, option: str, roles: Iterable[str]) -> list[str]:

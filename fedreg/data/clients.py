@@ -7,15 +7,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data import partitions
 from fedreg.data.encoding import Scaling
 from fedreg.data.scaling import Scale
+from fedreg.engine.blame import blame
 from fedreg.errors import InputError
-from fedreg.protocol import Dataset, DataSpec, Examples, Task
+from fedreg.protocol import Dataset, DataSpec, Examples, Partition, Task
+from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
 
 DEFAULT_CLIENTS = 10
-DEFAULT_ALPHA = 0.5
 LABEL_RANGES = 10
 """When test rows are dealt, labels that are numbers count as so many classes of equal size."""
 BLOCK = 512
@@ -69,6 +69,7 @@ class FederatedData:
 
 def federate(
     task: Task,
+    partition: Partition,
     dataset: Dataset,
     seed: int,
     mode: str = "federated",
@@ -81,12 +82,11 @@ def federate(
     """
     notes = list(dataset.notes)
     how: dict[str, Any]
-    if task.partition != "shards" and task.shards_per_client != type(task).shards_per_client:
-        raise InputError("shards_per_client needs partition=shards.")
+    partition = _following(task, partition)
     if task.partition == "auto" and dataset.train.clients is not None:
         train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
     else:
-        train, how = _partitioned(task, dataset, seed, notes)
+        train, how = _partitioned(task, partition, dataset, seed, notes)
     if empty := len(train) - len(train := _with_rows(train)):
         notes.append("A client that the partition leaves without rows takes no part.")
     test = None
@@ -104,7 +104,7 @@ def federate(
         # As many as makes them the size of a training client.
         count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
         rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
-        test = _split(dataset.test, how, count, 0, rng)
+        test = _split(partition, dataset.spec, dataset.test, count, 0, rng)
     scaling = None
     if dataset.scaling != "pooled" and dataset.standardize:
         train, test, scaling = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
@@ -187,7 +187,7 @@ def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:
 
 
 def _partitioned(
-    task: Task, dataset: Dataset, seed: int, notes: list[str]
+    task: Task, partition: Partition, dataset: Dataset, seed: int, notes: list[str]
 ) -> tuple[Clients, dict[str, Any]]:
     examples, count = dataset.train, task.clients or DEFAULT_CLIENTS
     if count * task.min_client_size > len(examples):
@@ -195,47 +195,48 @@ def _partitioned(
             f"clients={count} with min_client_size={task.min_client_size} needs "
             f"{count * task.min_client_size:,} training rows, but there are {len(examples):,}."
         )
-    how = _rule(task, examples, dataset.spec, count)
     if examples.clients is not None:
         notes.append("The data's own training clients were pooled and split afresh.")
     rng = Streams(seed).at(Purpose.PARTITION)
-    return _split(examples, how, count, task.min_client_size, rng), how
+    clients = _split(partition, dataset.spec, examples, count, task.min_client_size, rng)
+    return clients, {
+        "partition": task.partition,
+        **partition.describe(_rows(dataset.spec, examples)),
+    }
 
 
-def _rule(task: Task, examples: Examples, spec: DataSpec, count: int) -> dict[str, Any]:
-    labels = None if spec.has_token_labels else examples.columns.get("y")
-    has_classes = labels is not None and labels.dtype.kind in "iu"
-    if task.partition in ("iid", "shards") and task.alpha != type(task).alpha:
-        raise InputError(f"alpha does nothing with partition={task.partition}.")
-    if task.partition == "iid" or (task.partition == "auto" and not has_classes and not task.alpha):
-        return {"partition": "iid"}
-    if task.partition != "shards":
-        if not has_classes:
-            raise InputError("A Dirichlet partition needs class labels, which this data lacks.")
-        name = "dirichlet" if task.partition == "auto" else task.partition
-        return {"partition": name, "alpha": task.alpha or DEFAULT_ALPHA}
-    if labels is None:
-        raise InputError("partition=shards needs labels, which this data lacks.")
-    if count * task.shards_per_client > len(examples):
-        raise InputError(
-            f"clients={count} with shards_per_client={task.shards_per_client} needs more than the "
-            f"{len(examples):,} training rows."
-        )
-    return {"partition": "shards", "shards_per_client": task.shards_per_client}
+def _following(task: Task, partition: Partition) -> Partition:
+    """Return a partition with the task's values. Refuse a task's that it would pass over."""
+    options = options_of(type(partition))
+    for name in ("alpha", "shards_per_client"):
+        if name not in options and getattr(task, name) != getattr(type(task), name):
+            raise InputError(f"{name} does nothing with partition={task.partition}.")
+    followers = [name for name, option in options.items() if option.follows and hasattr(task, name)]
+    return replace(partition, **{name: getattr(task, name) for name in followers})
+
+
+def _rows(spec: DataSpec, examples: Examples) -> Examples:
+    """Return examples as a partition gets them. The labels of tokens are no label of a row."""
+    columns = {k: v for k, v in examples.columns.items() if k != "y" or not spec.has_token_labels}
+    return replace(examples, columns=columns)
 
 
 def _split(
-    examples: Examples, how: Mapping[str, Any], count: int, min_size: int, rng: np.random.Generator
+    partition: Partition,
+    spec: DataSpec,
+    examples: Examples,
+    count: int,
+    min_size: int,
+    rng: np.random.Generator,
 ) -> Clients:
-    if how["partition"] == "iid":
-        owners = partitions.iid(len(examples), count, rng)
-    elif how["partition"] == "shards":
-        each = min(how["shards_per_client"], len(examples) // count)
-        owners = partitions.shards(examples.columns["y"], count, each, rng)
-    else:
-        labels, is_capped = examples.columns["y"], how["partition"] == "capped-dirichlet"
-        owners = partitions.dirichlet(labels, count, how["alpha"], min_size, rng, is_capped)
-    return _grouped(examples, owners, np.arange(count), 0)
+    with blame(f"the partition {type(partition).__name__}", "assign"):
+        owners = np.asarray(partition.assign(_rows(spec, examples), count, min_size, rng))
+        is_numbers = owners.shape == (len(examples),) and owners.dtype.kind in "iu"
+        if not is_numbers or not 0 <= owners.min() <= owners.max() < count:
+            raise ValueError(f"expected a client from 0 to {count - 1} for each row")
+        if (smallest := np.bincount(owners, minlength=count).min()) < min_size:
+            raise ValueError(f"a client has {smallest} rows, below min_client_size={min_size}")
+    return _grouped(examples, owners.astype(np.int64), np.arange(count), 0)
 
 
 def _dealt(test: Clients, train: Clients, classes: int, seed: int) -> Clients:
@@ -248,8 +249,25 @@ def _dealt(test: Clients, train: Clients, classes: int, seed: int) -> Clients:
         edges = np.quantile(trained, np.arange(1, LABEL_RANGES) / LABEL_RANGES)
         labels, trained = np.searchsorted(edges, labels), np.searchsorted(edges, trained)
     owners = np.repeat(np.arange(len(train)), np.diff(train.offsets))
-    dealt = partitions.following(labels, trained, owners, Streams(seed).at(Purpose.TEST_DEAL))
+    dealt = deal_like(labels, trained, owners, Streams(seed).at(Purpose.TEST_DEAL))
     return _grouped(Examples(test.columns), dealt, train.ids, 1)
+
+
+def deal_like(
+    labels: NDArray[Any], trained: NDArray[Any], owners: NDArray[Any], rng: np.random.Generator
+) -> NDArray[Any]:
+    """Deal out rows so that each class follows its shares among the `trained` labels' `owners`.
+
+    A client's count of a class is its exact share, rounded up or down. A class that no training row
+    has follows the clients' sizes.
+    """
+    dealt = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        holders = np.sort(owners[trained == label] if label in trained else owners)
+        evenly = (np.arange(len(rows)) * len(holders) + rng.integers(len(holders))) // len(rows)
+        dealt[rows] = holders[evenly]
+    return dealt
 
 
 def _with_rows(clients: Clients) -> Clients:

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import copies
-from fedreg.data.partitions import random_ranks
 from fedreg.errors import InputError, Question
-from fedreg.protocol import Dataset, Examples, Task
+from fedreg.protocol import Dataset, Examples, Task, random_ranks
 from fedreg.streams import Purpose, Streams
 
 

@@ -46,9 +46,7 @@ class ReadOptions(Part):
     split_column: str | None = option(
         "auto", "The column that says train or test. auto finds one by its values."
     )
-    split_names: bool = option(
-        True, "Whether names such as test.csv tell a folder's splits."
-    )
+    split_names: bool = option(True, "Whether names such as test.csv tell a folder's splits.")
     header: Literal["auto", "true", "false"] = option(
         "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
     )
@@ -129,6 +127,6 @@ def as_declared(options: ReadOptions) -> ReadOptions:
     """Return a copy, with our defaults wherever a subclass has taken a newer option's name."""
     own, found = copy.copy(options), options_of(type(options))
     for name, ours in options_of(ReadOptions).items():
-        if ours.yields and not (name in found and found[name].yields):
+        if name not in found:
             vars(own)[name] = ours.default
     return own

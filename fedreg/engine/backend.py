@@ -12,9 +12,8 @@ from fedreg import tree
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program
-from fedreg.engine.program.validation import spec_of
 from fedreg.errors import InputError
-from fedreg.protocol import Array, ArraySpec, DataSpec, Model, Noise, Tensors, Tree
+from fedreg.protocol import Array, ArraySpec, DataSpec, Model, Noise, Tensors, Tree, spec_of
 
 
 class RoundOutput(NamedTuple):
@@ -74,7 +73,9 @@ class Backend(ABC):
     """A framework on one device."""
 
     xp: Any
+    """Its array functions, which parts get as `ctx.xp`."""
     device: Literal["cpu", "gpu"]
+    """What it runs on."""
     start_notes: Sequence[str] = ()
     """What each run's reader should know of its start, such as why a GPU is not used."""
     draws_noise: bool = False
@@ -176,7 +177,10 @@ class Backend(ABC):
     def engine(
         self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
     ) -> Engine:
-        """Compile `program` for the columns `examples`, which are NumPy arrays."""
+        """Return what runs the rounds: `EagerEngine(self, program, examples, phases, execution)`.
+
+        The built-in back ends have engines that compile, whose workings are private.
+        """
 
 
 def largest(backend: Backend, values: Array, count: int) -> Array:

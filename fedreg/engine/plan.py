@@ -27,15 +27,12 @@ class Steps(NamedTuple):
 class ClientInputs(NamedTuple):
     """What each client gets once a round."""
 
-    noise: Tensors
-    """For the client update."""
-    transform_noise: Tensors
-    """For a streaming aggregator."""
+    noise: dict[str, Tensors]
+    """By the role of the part that has declared it."""
     table_rows: Tensors
     """For each column that indexes tables, the rows that the client's examples look up."""
     attacks: Tree
     """In a run with an attack, whether the client is an attacker."""
-    attack_noise: Tensors
 
 
 class Work(NamedTuple):

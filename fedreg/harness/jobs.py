@@ -40,11 +40,13 @@ from fedreg.registry.plugin import Plugin
 from fedreg.results.files import INPUTS, MODEL, PARTITION
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
-from fedreg.simulation import build, private_seeds
-from fedreg.simulation.clock import devices_of
 from fedreg.simulation.loaded_task import LoadedTask, load_task
-from fedreg.simulation.pooled import pooled_of
-from fedreg.simulation.privacy import Accountant, OverBudget, accounted
+from fedreg.simulation.privacy import guarantee
+from fedreg.simulation.privacy.accounting import Accountant, OverBudget
+from fedreg.simulation.privacy.guarantee import accounted, pooled_of
+from fedreg.simulation.rounds.clock import devices_of
+from fedreg.simulation.setup import build
+from fedreg.simulation.setup.weight_kinds import initial_weights
 
 _OF_THE_PARTITION = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
 
@@ -169,7 +171,7 @@ class JobFactory:
         if devices:
             hashes["devices_sha256"] = Path(devices).stem
             files.append(devices)
-        is_secret = private_seeds.is_secret(config, task.task)
+        is_secret = guarantee.is_secret(config, task.task)
         record: RunRecord = {
             **blank_record(run, config),
             "data": typing.cast(DataSummary, {**data.summary, **hashes}),
@@ -213,7 +215,7 @@ class JobFactory:
             directions=task.directions,
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
             beside_personal=run.beside_personal,
-            seeds=private_seeds.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
+            seeds=guarantee.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
         )
         assignment = Assignment(
             start,
@@ -279,7 +281,8 @@ class JobFactory:
     def _clients(self, run: Run, loaded: LoadedTask) -> _Partition:
         config, task = run.config, run.config.parts["task"].make()
         scoring = config.needs_test_clients, config.scored_model == "personal", run.beside_personal
-        key = repr((type(task), values_of(task), run.seed, config.run.mode, scoring))
+        partition = config.parts["partition"].values
+        key = repr((type(task), values_of(task), partition, run.seed, config.run.mode, scoring))
         if key not in self._federated:
             with blame(loaded.label, "read"):
                 data = build.clients_of(config, task, loaded.dataset, run.seed, run.beside_personal)
@@ -345,4 +348,4 @@ def _check_start(config: RunConfig, data: _Partition, seed: int) -> None:
     # Any other model may start its framework, which must not happen outside a worker.
     is_plain = model.source.entry.declaration or model.source.backend is None
     if is_plain and not issubclass(model.declaration, ModelFunction):
-        build.initial_weights(model.declared(), Blame(config.labels), data.spec, options, seed)
+        initial_weights(model.declared(), Blame(config.labels), data.spec, options, seed)

@@ -1,5 +1,6 @@
 """Putting a run's record together: what is known before it runs, and then its outcome."""
 
+import contextlib
 import datetime
 import json
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 from fedreg import machine
 from fedreg.config.run_config import RunConfig
 from fedreg.harness.study.run import Run
+from fedreg.notes import warning
 from fedreg.registry.catalog import Catalog
-from fedreg.results.notes import warning
-from fedreg.results.record import Environment, Outcome, RunRecord, weighs_equally
+from fedreg.results.record import Environment, Outcome, RunRecord
 from fedreg.results.scoring import scored
 
 
@@ -40,7 +41,8 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
     bench = config.bench
     options = config.options()
     aggregator, buffer = config.parts["aggregator"], config.parts.get("buffer")
-    is_unweighted = weighs_equally(options) or (buffer and not buffer.declaration.weighted)
+    equal_weights = _declares(config, "client_update", "weighs_equally")
+    is_unweighted = equal_weights or (buffer and not buffer.declaration.weighted)
     return {
         "id": None,
         "label": run.label,
@@ -58,6 +60,8 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "given": dict(run.given),
         "tuning": None,
         "weighted": False if is_unweighted else aggregator.declaration.weighted,
+        "equal_weights": equal_weights,
+        "random": _declares(config, "model", "draws_randomly"),
         "smooth": config.parts["model"].declaration.is_smooth is True,
         "asynchronous": config.is_asynchronous,
         "data": empty(),
@@ -88,11 +92,17 @@ def filled(record: RunRecord, outcome: Outcome, code: str) -> RunRecord:
     """Return a record with its outcome. `code` is the hash that a run would get if made now."""
     notes = [*record["notes"], *outcome.get("notes", ())]
     if outcome.get("code", code) != code:
-        notes.append(str(warning("some rounds were run with other code, versions or --device.")))
+        notes.append(warning("some rounds were run with other code, versions or --device."))
     devices = dict.fromkeys(each["device_name"] for each in outcome.get("stints", ()))
     if len(devices) > 1:
-        notes.append(str(warning(f"its rounds and its times are from {' and '.join(devices)}.")))
+        notes.append(warning(f"its rounds and its times are from {' and '.join(devices)}."))
     return scored({**record, **outcome, "notes": notes})
+
+
+def _declares(config: RunConfig, role: str, method: str) -> bool:
+    with contextlib.suppress(Exception):  # Its run will say what is wrong.
+        return bool(getattr(config.parts[role].declared(), method)())
+    return False
 
 
 def _name_of(value: Any) -> str:

@@ -15,13 +15,13 @@ from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.record_builder import now
 from fedreg.harness.results_writer import ResultsWriter
+from fedreg.notes import warning
 from fedreg.registry import own_modules
 from fedreg.results import clients_file, frozen_weights
 from fedreg.results.files import CLIENTS, PERSONAL, PICTURE, WEIGHTS, finite
-from fedreg.results.notes import warning
 from fedreg.results.record import Machine, Outcome
-from fedreg.simulation.evaluation import Measurement, scores_of
-from fedreg.simulation.samples import sample_picture
+from fedreg.simulation.scoring.evaluation import Measurement, scores_of
+from fedreg.simulation.scoring.samples import sample_picture
 
 Callback = Callable[[dict[str, Any], dict[str, Any]], object]
 FROM_CALLBACK = "The callback of fedreg.bench raised this, which stopped the study."
@@ -144,5 +144,5 @@ class RunRecorder:
         try:
             return sample_picture(self.job.scorer, self._samples)
         except PartError as error:
-            self._outcome["notes"].append(str(warning(f"there is no picture: {error}")))
+            self._outcome["notes"].append(warning(f"there is no picture: {error}"))
             return None

@@ -15,8 +15,8 @@ from fedreg.data.scaling import Scale
 from fedreg.errors import InputError
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.protocol import AdversarialModel
-from fedreg.simulation.build import require_seed
-from fedreg.simulation.samples import draw_samples, generate
+from fedreg.simulation.scoring.samples import draw_samples, generate
+from fedreg.simulation.setup.build import require_seed
 
 
 def samples_of(saved: SavedModel, count: int, seed: int) -> NDArray[Any] | dict[str, NDArray[Any]]:

@@ -20,7 +20,8 @@ from fedreg.registry.model_function import ModelFunction
 from fedreg.results import files, frozen_weights
 from fedreg.results.record import RunRecord
 from fedreg.saving import sha256_of
-from fedreg.simulation.build import context_of, initial_weights
+from fedreg.simulation.setup.build import context_of
+from fedreg.simulation.setup.weight_kinds import initial_weights
 
 
 class SavedModel:
@@ -150,7 +151,7 @@ class SavedModel:
         problem = InputError("No back end is installed.")
         for backend_name in self._backends(known):
             try:
-                meant = known.built_in_name("model", name, backend_name) if is_ours else name
+                meant = known.built_in_name("model", name) if is_ours else name
                 found = models.find("model", meant, backend_name)
                 blame = Blame({"model": str(found)})
                 backend = known.find("backend", backend_name).load()("cpu", owns_process=False)

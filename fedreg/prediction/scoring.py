@@ -19,8 +19,8 @@ from fedreg.prediction.rows import Rows
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.protocol import Tensors
 from fedreg.results.files import PERSONAL, WEIGHTS
-from fedreg.simulation import personal_file
 from fedreg.simulation.inference import WIDEST, Inference, scoring_width
+from fedreg.simulation.storage import personal_file
 
 FEW_ROWS = 8
 """So many texts or large images are scored at once."""

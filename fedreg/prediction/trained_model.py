@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.errors import InputError
+from fedreg.notes import Note
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer
-from fedreg.results.notes import Note
 
 
 class TrainedModel:

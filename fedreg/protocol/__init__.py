@@ -1,17 +1,16 @@
 """What a plugin's parts are made of."""
 
+from fedreg.notes import Note
 from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.augmentation import Augmentation
 from fedreg.protocol.buffer import Buffer
-from fedreg.protocol.compressor import Compressor
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
-from fedreg.protocol.method_typos import mentions
 from fedreg.protocol.metric import Metric
-from fedreg.protocol.mixing import Mixing
 from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
 from fedreg.protocol.options import option
+from fedreg.protocol.partition import Partition, random_ranks
 from fedreg.protocol.parts import (
     Aggregator,
     ClientUpdate,
@@ -37,9 +36,11 @@ from fedreg.protocol.records import (
     ServerPhase,
     Tensors,
     Tree,
+    spec_of,
 )
 from fedreg.protocol.sampler import Feedback, Pool, Sampler
 from fedreg.protocol.schedule import Schedule
+from fedreg.protocol.stages import Compressor, Mixing
 from fedreg.protocol.task import SampleScorer, Task, TaskKind
 
 __all__ = [
@@ -72,6 +73,8 @@ __all__ = [
     "Mixing",
     "Model",
     "Noise",
+    "Note",
+    "Partition",
     "Phase",
     "Pool",
     "Privacy",
@@ -88,6 +91,7 @@ __all__ = [
     "Tensors",
     "Tree",
     "counted",
-    "mentions",
     "option",
+    "random_ranks",
+    "spec_of",
 ]

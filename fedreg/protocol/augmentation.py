@@ -8,16 +8,12 @@ from typing import Any, ClassVar, get_type_hints
 from fedreg.errors import InputError
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import options_of
-from fedreg.protocol.parts import RunPart
 from fedreg.protocol.records import Noise, Tensors
+from fedreg.protocol.stages import BatchStage
 
 
-class Augmentation(RunPart):
+class Augmentation(BatchStage):
     """Changes each batch that a client trains on, on the device. Test rows never meet it."""
-
-    def noise(self, ctx: Context) -> Mapping[str, Noise]:
-        """Declare arrays to draw for each example of each step: `ctx.noise` in `apply`."""
-        return {}
 
     def apply(self, ctx: Context, batch: Tensors) -> Tensors:
         """Return the columns that it changes, with the shapes and types that they had."""

@@ -5,7 +5,6 @@ import functools
 import inspect
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import Any
 
 from fedreg.errors import InputError
 
@@ -40,11 +39,6 @@ def require_right_spelling(part: type) -> None:
                     f"fedreg never calls {owner.__name__}.{name}. Did you mean "
                     f"{near[0]}? If it is a helper, start its name with _."
                 )
-
-
-def mentions(function: Any, *names: str) -> bool:
-    """Return whether a function's code has any of some names."""
-    return not {*names}.isdisjoint(_names(inspect.unwrap(function).__code__))
 
 
 def _inherited(owner: type) -> set[str]:

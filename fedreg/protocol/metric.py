@@ -1,12 +1,15 @@
 """A figure that a run can be scored by."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from fedreg.protocol.dataset import DataSpec
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.task import TaskKind
+
+ColumnOf: TypeAlias = Callable[[str], NDArray[Any]]
 
 
 class Metric(RunPart):
@@ -33,6 +36,13 @@ class Metric(RunPart):
         Otherwise both are numbers, in the label's own units.
         """
         raise NotImplementedError
+
+    def baselines(self, data: DataSpec, train: ColumnOf, test: ColumnOf) -> Mapping[str, float]:
+        """Return the scores of any models that need no rounds, to stand beside a run's.
+
+        `train("y")` gives a column of all the training rows, and `test("y")` of the scored ones.
+        """
+        return {}
 
 
 def is_computed(metric: type[Metric]) -> bool:

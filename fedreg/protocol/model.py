@@ -40,6 +40,18 @@ class Model(RunPart):
 
     A report then says how close the weights of two back ends are.
     """
+    has_usual_loss: ClassVar[bool | None] = True
+    """Whether the loss that it reports is `Model.loss`, and so can be compared with another's."""
+    applies_class_weight: ClassVar[bool | None] = True
+    """Whether its training loss comes from `measure`. If not, `class_weight` skips its runs."""
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {
+        "has_usual_loss": ("loss", "measure", "forward"),
+        "applies_class_weight": ("measure", "forward", "gradients"),
+    }
+
+    def draws_randomly(self) -> bool:
+        """Return whether training uses the framework's own random numbers, as dropout does."""
+        return False
 
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""

@@ -10,7 +10,7 @@ import os
 import reprlib
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, dataclass_transform
 
@@ -53,15 +53,14 @@ def option(
     at_most: float | None = None,
     below: float | None = None,
     follows: bool = False,
-    yields: bool = False,
+    implies_part: bool = False,
     run_time: bool = False,
 ) -> Any:
     """Declare a field of a part, with its help text and the range of its numbers.
 
     One that `follows` takes the value of the client update's option of the same name, if there is
-    one, unless it is set as `PART.OPTION`. A mixing's follows the aggregator's instead. One that
-    `yields` gives its bare name up to any other part's option of that name, so that adding it to a
-    released part breaks nobody's plugin.
+    one, unless it is set as `PART.OPTION`. A mixing's follows the aggregator's instead, and a
+    partition's the task's. To change one that `implies_part` is to choose its part.
 
     A `run_time` float reaches traced methods as an array, so don't branch on it in Python there.
     Runs that differ in it or in their seed then share one compiled program, so the part must keep
@@ -69,8 +68,8 @@ def option(
     """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
-    metadata = {"help": help, "bounds": given, "follows": follows, "yields": yields}
-    metadata |= {"run_time": True} if run_time else {}
+    metadata = {"help": help, "bounds": given, "follows": follows}
+    metadata |= {"implies_part": implies_part, "run_time": run_time}
     return dataclasses.field(default=default, metadata={_KEY: metadata})
 
 
@@ -84,7 +83,7 @@ class Option:
     help: str = ""
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     follows: bool = False
-    yields: bool = False
+    implies_part: bool = False
     overrides_task: bool = False
     """Whether a subclass gave it a new default, which outranks a task's default for all."""
     run_time: bool = False
@@ -137,8 +136,18 @@ class Part:
     takes an inherited option away by declaring it a `ClassVar`.
     """
 
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """By name, each attribute that makes a claim about some methods, with those methods.
+
+    In a subclass that replaces one of them the attribute is None, unless it is declared again.
+    """
+
     def __init_subclass__(cls) -> None:
         require_right_base(cls)
+        for claim, methods in claims_of(cls).items():
+            latest = next(base for base in cls.__mro__ if vars(base).keys() & {claim, *methods})
+            if claim not in vars(latest):
+                setattr(cls, claim, None)
         setattr(cls, _OWN, [k for k, v in vars(cls).items() if isinstance(v, dataclasses.Field)])
         annotations = dict(inspect.get_annotations(cls))
         inherited = {
@@ -148,13 +157,6 @@ class Part:
             for field in dataclasses.fields(base)
         }
         changed = inherited.keys() & vars(cls).keys()
-        for name in sorted(changed):
-            # The class may be older than an option that yields, and mean something else by it.
-            if inherited[name].metadata.get(_KEY, {}).get("yields"):
-                if not _fits(cls, name):
-                    annotations.setdefault(name, ClassVar[Any])
-                if name in annotations:
-                    changed.remove(name)
         reassigned = changed.union(*(vars(base).get(_REASSIGNED, ()) for base in cls.__mro__))
         setattr(cls, _REASSIGNED, sorted(reassigned))  # So that its pickle is always the same.
         for name in sorted(changed):
@@ -180,17 +182,9 @@ class Part:
             object.__setattr__(self, name, declared.parse(getattr(self, name)))
 
 
-def _fits(part: type[Part], name: str) -> bool:
-    """Return whether what a class assigns to an inherited option is a value of that option."""
-    value = vars(part)[name]
-    if isinstance(value, dataclasses.Field):
-        return True
-    bases = [options_of(base) for base in part.__mro__[1:] if issubclass(base, Part)]
-    try:
-        next(options[name] for options in reversed(bases) if name in options).parse(value)
-    except InputError:
-        return False
-    return not inspect.isfunction(value)
+def claims_of(part: type) -> dict[str, Sequence[str]]:
+    """Return the `rests_on` of a class and of all its bases."""
+    return {k: v for base in part.__mro__ for k, v in vars(base).get("rests_on", {}).items()}
 
 
 def options_of(part: type[Part]) -> Mapping[str, Option]:

@@ -1,8 +1,9 @@
 """The three parts of an algorithm. Each is pure functions over explicit state."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
+from fedreg import tree
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import Part
 from fedreg.protocol.records import (
@@ -33,7 +34,7 @@ class RunPart(Part):
     """The options that `fedreg check` runs it with: `{"vocab_size": 12}` for a model of text."""
 
     def notes(self, ctx: Context) -> Sequence[str]:
-        """Return what a reader of the results should know. The table prints it."""
+        """Return sentences for the reader of the table. A `Note` among them may be a warning."""
         return ()
 
     def obstacle(self, ctx: Context) -> str | None:
@@ -98,24 +99,19 @@ class ClientUpdate(RunPart):
     def own_weights(self, ctx: Context, weights: Tensors, state: Tree) -> Tensors:
         """Return the weights that a client's own model has in place of the server's `weights`.
 
-        By default they are its local weights, wherever its `state` holds them by their names.
+        By default they are its local weights, which are its `state`, or that state's entry `local`.
         """
-        local = ctx.select(ctx.kinds, "local", "local-statistic").keys()
-        holders = list(_holding(local, state)) if local else []
-        if len(holders) > 1:
-            raise ValueError("its state has the local weights' names twice, so it must say which")
-        return {name: holder[name] for holder in holders for name in local}
+        names = ctx.select(ctx.kinds, "local", "local-statistic").keys()
+        if not names or not tree.leaves(state):
+            return {}
+        local = state.get("local", state) if isinstance(state, Mapping) else {}
+        if not isinstance(local, Mapping) or not names <= local.keys():
+            raise ValueError("its state is not the local weights, so it must define this method")
+        return {name: local[name] for name in names}
 
-
-def _holding(names: Set[str], state: Tree) -> Iterator[Tensors]:
-    """Yield the dicts in a state that have all these names. One under `local` outranks the rest."""
-    if isinstance(state, Mapping) and names <= state.keys():
-        yield dict(state)
-    elif isinstance(state, Mapping) and (found := list(_holding(names, state.get("local")))):
-        yield from found
-    elif isinstance(state, Mapping | tuple | list):
-        for each in state.values() if isinstance(state, Mapping) else state:
-            yield from _holding(names, each)
+    def weighs_equally(self) -> bool:
+        """Return whether every client that trains sends the same weight. The report says so."""
+        return False
 
 
 class Aggregator(RunPart):

@@ -1,5 +1,6 @@
 """The values that pass between parts. Those with arrays are tuples, so frameworks trace them."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,20 @@ class ArraySpec:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+
+def spec_of(array: Any) -> ArraySpec:
+    """Return the shape and type of an array of any framework."""
+    return ArraySpec(tuple(array.shape), _numpy_dtype(array.dtype))
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """A type that NumPy doesn't know goes by the Array API's name, as in `library.float32`."""
+    try:
+        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))  # type: ignore[no-any-return]
+    except TypeError:
+        return np.dtype(str(dtype).rpartition(".")[2])
 
 
 @dataclass(frozen=True)
@@ -79,9 +94,11 @@ class Privacy:
     accountant: Literal["rdp", "pld"] = "rdp"
     max_epsilon: float | None = None
     target_epsilon: float | None = None
-    """fedreg sets the aggregator's option `noise_multiplier` to the least that meets this."""
+    """fedreg sets the option that `noise_option` names to the least that meets this."""
     target_rounds: int | None = None
     """The rounds that `target_epsilon` is for. None stands for those of `fedreg bench`."""
+    noise_option: str = "noise_multiplier"
+    """The aggregator's option that holds the multiplier."""
 
 
 class Mean(NamedTuple):

@@ -1,21 +1,21 @@
 """The table of roles: the places in a run that a part fills.
 
-A new kind of part is a new row, at the end. Its hook, its registration, its lines in `fedreg list`
-and `fedreg show`, and the option that chooses it all follow from that row.
+A new kind of part is a new row. Its hook, its registration, its lines in `fedreg list` and
+`fedreg show`, and the option that chooses it all follow from that row. If the row names a `Stage`,
+every engine calls the part there, in the order of the rows.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from fedreg.protocol.attack import Attack
 from fedreg.protocol.augmentation import Augmentation, chain_of
 from fedreg.protocol.buffer import Buffer
-from fedreg.protocol.compressor import Compressor
 from fedreg.protocol.metric import Metric
-from fedreg.protocol.mixing import Mixing
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
+from fedreg.protocol.partition import Partition
 from fedreg.protocol.parts import (
     ClientUpdate,
     CohortAggregator,
@@ -23,12 +23,21 @@ from fedreg.protocol.parts import (
     StreamingAggregator,
 )
 from fedreg.protocol.sampler import Sampler
+from fedreg.protocol.stages import Compressor, Mixing
 from fedreg.protocol.task import Task, TaskKind
+
+
+class Stage(NamedTuple):
+    """Where in a round a part is called, and by which method."""
+
+    on: Literal["batch", "update", "cohort"]
+    """A part on batches is a `BatchStage`, and one on updates an `UpdateStage`."""
+    method: str
 
 
 @dataclass(frozen=True)
 class Role:
-    """One place in a run. The option of the same name chooses its part, but for the task."""
+    """One place in a run. The option of the same name chooses its part."""
 
     name: str
     kind: str
@@ -57,15 +66,25 @@ class Role:
     """The role whose options those of its part may follow."""
     needs: type[Part] | None = None
     """A run has no such part unless the leader's is of this class."""
-    was_option: bool = False
-    """Whether release 1 had an option of the run in its place, which saved runs are keyed by."""
+    stage: Stage | None = None
+    prepares_data: bool = False
+    """Whether its part makes the clients before any round. Workers never get it."""
 
 
 _CLIENT = "init begin step end"
 ROLES = {
     role.name: role
     for role in (
-        Role("task", "task", (Task,), trains=False, is_tunable=False),
+        Role("task", "task", (Task,), trains=False, is_tunable=False, prepares_data=True),
+        Role(
+            "partition",
+            "partition",
+            (Partition,),
+            trains=False,
+            is_tunable=False,
+            leader="task",
+            prepares_data=True,
+        ),
         Role(
             "client_update",
             "client_update",
@@ -121,9 +140,17 @@ ROLES = {
             sees_batches=True,
             traced="apply",
             chain=chain_of,
+            stage=Stage("batch", "apply"),
         ),
-        Role("sampling", "sampler", (Sampler,), default="fixed", trains=False, was_option=True),
-        Role("compressor", "compressor", (Compressor,), is_optional=True, traced="init compress"),
+        Role("sampling", "sampler", (Sampler,), default="fixed", trains=False),
+        Role(
+            "compressor",
+            "compressor",
+            (Compressor,),
+            is_optional=True,
+            traced="init compress",
+            stage=Stage("update", "compress"),
+        ),
         Role(
             "mixing",
             "mixing",
@@ -132,19 +159,25 @@ ROLES = {
             traced="mix",
             leader="aggregator",
             needs=CohortAggregator,
+            stage=Stage("cohort", "mix"),
         ),
         Role("buffer", "buffer", (Buffer,), is_optional=True, traced="receive"),
     )
 }
 LOCAL_EVALUATION = "reconstruction-test"
 """The default evaluation of a run with local weights, which the server doesn't have."""
-PERSONAL_EVALUATION, FINETUNING = "personal", "finetune_epochs"
-"""The evaluation that a group of local weights implies, and an option of its that does so too."""
+PERSONAL_EVALUATION = "personal"
+"""The evaluation that a group of local weights implies, as a client's own model does."""
 
 
 def swappable() -> dict[str, Role]:
     """Return the roles whose part an option chooses. A worker makes these parts."""
-    return {name: role for name, role in ROLES.items() if name != "task"}
+    return {name: role for name, role in ROLES.items() if not role.prepares_data}
+
+
+def stages(on: str) -> dict[str, str]:
+    """Return the roles that have a stage in one place, in order, each with its method."""
+    return {k: role.stage.method for k, role in ROLES.items() if role.stage and role.stage.on == on}
 
 
 def recipe_roles() -> list[Role]:

@@ -1,7 +1,7 @@
 """Choosing the clients that train. This runs on the host, in NumPy, and isn't traced."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -84,11 +84,7 @@ class Sampler(RunPart):
     one client's data can swap at most one member of a cohort, and sways no later cohort. A
     subclass that chooses in its own way must make its own promise.
     """
-
-    def __init_subclass__(cls) -> None:
-        if "accounted_as" not in vars(cls) and vars(cls).keys() & {"sample", "observe"}:
-            cls.accounted_as = None
-        super().__init_subclass__()
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {"accounted_as": ("sample", "observe")}
 
     def init(self, sizes: NDArray[Any]) -> Tree:
         """Return the state before the first round, from each client's number of examples."""

@@ -34,7 +34,7 @@ class Task(Part):
     """Data to learn from. Scores are compared within a task only."""
 
     kind: ClassVar[TaskKind] = "classification"
-    defaults: ClassVar[Mapping[str, Any]] = {"model": "mlp"}
+    defaults: ClassVar[Mapping[str, Any]] = {"run.model": "mlp"}
     """Options tuned for this task. `ALGORITHM.OPTION` applies to one algorithm.
 
     It also applies to any other that has that one's parts, or subclasses of them.
@@ -54,8 +54,10 @@ class Task(Part):
 
     data: Path | None = option(None, "Where the data is.")
     test_data: Path | None = option(None, "Where the test data is, if it is apart.")
-    partition: Literal["auto", "iid", "dirichlet", "capped-dirichlet", "shards"] = option(
-        "auto", "How rows go to clients. auto keeps the data's own clients, or else is dirichlet."
+    partition: str = option(
+        "auto",
+        "The partition by which rows go to clients, such as iid, dirichlet or shards. auto keeps "
+        "the data's own clients, or else is dirichlet.",
     )
     clients: int | None = option(
         None, "Clients to partition the rows into; none means 10.", at_least=1
@@ -77,13 +79,12 @@ class Task(Part):
         "auto takes each client's latest rows if they have times, and is otherwise rows.",
     )
     keep_copies: bool = option(
-        False, "Let a test row be a copy of a training row, as a published split may.", yields=True
+        False, "Let a test row be a copy of a training row, as a published split may."
     )
     unpooled: bool | None = option(
         None,
         "Prepare the data without pooling the clients' rows, as an epsilon needs. none does so if "
         "any row of the table is private.",
-        yields=True,
     )
     split_seed: int = option(0, "Seed of the held-out split.", at_least=0, below=2**32)
     score_on: Literal["test", "validation"] = option(

@@ -14,13 +14,13 @@ from typing import Any
 from fedreg.errors import InputError, NotOnBackend, suggest
 from fedreg.hookspecs import Entry
 from fedreg.protocol import Recipe
-from fedreg.protocol.roles import ROLES, first_role, recipe_roles
+from fedreg.protocol.roles import ROLES, first_role, recipe_roles, swappable
 from fedreg.registry import discovery, single_file
 from fedreg.registry.kinds import bases, names_or, words
 from fedreg.registry.plugin import Plugin
-from fedreg.registry.reserved import is_reserved
 
 DEFAULT_BACKENDS = ("jax", "tf")
+STANDARD = "standard"
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,11 @@ class Registered:
 class Catalog:
     """Everything that a set of plugins registered.
 
-    A name may have a form for each of several back ends. `PLUGIN:NAME` is one plugin's form. A
-    built-in name that is not reserved yields to a third party's, and is then reached in that way.
+    A name may have a form for each of several back ends, and `PLUGIN:NAME` is one plugin's. A
+    third party's name shadows a built-in's, which `standard:NAME` still reaches.
     """
 
-    def __init__(self, plugins: Sequence[Plugin], is_whole: bool = True) -> None:
-        self._is_whole = is_whole
-        """False in a worker, which has only some plugins, and so can't judge a clash of names."""
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.plugins: list[Plugin] = []
         self._entries: dict[str, dict[str, list[Registered]]] = {}
         for plugin in plugins:
@@ -106,18 +104,25 @@ class Catalog:
 
     def built_in(self, kind: str) -> tuple[Registered, ...]:
         """Return fedreg's own entries of one kind."""
-        return tuple(_by_author(self.entries(kind))[0])
+        return tuple(form for form in self.entries(kind) if form.plugin.is_built_in)
 
-    def built_in_name(self, kind: str, name: str, backend: str | None = None) -> str:
-        """Return the name by which fedreg's own entry is reached, even if it has yielded."""
+    def built_in_name(self, kind: str, name: str) -> str:
+        """Return the name by which fedreg's own entry is reached, even if it is shadowed."""
         if self._is_chain(kind, name):
-            return "+".join(self.built_in_name(kind, each) for each in name.split("+"))
-        ours, theirs = _by_author(self._entries.get(kind, {}).get(name, ()))
-        if not ours or not theirs or is_reserved(kind, name):
-            return name
-        served = self._served_by(backend) if backend else ()
-        best = min(ours, key=lambda form: (form.backend is not None, form.backend not in served))
-        return f"{best.plugin.name}:{name}"
+            return "+".join(self.built_in_name(kind, link) for link in name.split("+"))
+        forms = self._entries.get(kind, {}).get(name, [])
+        return name if self._unshadowed(forms) == forms else f"{STANDARD}:{name}"
+
+    def name_of(self, form: Registered) -> str:
+        """Return the name that reaches an entry."""
+        name: str = form.entry.name
+        return self.built_in_name(form.kind, name) if form.plugin.is_built_in else name
+
+    def _unshadowed(self, forms: list[Registered]) -> list[Registered]:
+        """A form for a third party's own back end is a port of the built-in, and hides nothing."""
+        theirs = [form for form in forms if not form.plugin.is_built_in]
+        ours = {None, *(each.entry.name for each in self.built_in("backend"))}
+        return theirs if any(form.backend in ours for form in theirs) else forms
 
     def namesake_note(self, kind: str, name: str) -> str | None:
         """Return a sentence to say so, if a third party's entry has taken a built-in's name."""
@@ -133,15 +138,20 @@ class Catalog:
         if kind == "model" and single_file.names_a_model(name) and name not in self.names(kind):
             self._add(single_file.model(single_file.read_model(name)))
         by_name = self._entries.get(kind, {})
-        if name in by_name:
-            found = _without_yielding(by_name[name])
-        else:
-            plugin, _, bare = str(name).partition(":")
-            found = [form for form in by_name.get(bare, ()) if form.plugin.name == plugin]
+        plugin, _, bare = str(name).partition(":")
+        found = self._unshadowed(by_name.get(name, [])) or [
+            form
+            for form in by_name.get(bare, ())
+            if form.plugin.name == plugin or (plugin == STANDARD and form.plugin.is_built_in)
+        ]
+        found = [form for form in found if form.plugin.name == plugin and bare] or found
         if not found:
             hint = suggest(str(name), self.names(kind))
+            for role in swappable().values():
+                if name in self._entries.get(role.kind, {}):
+                    hint = f"It is a name for --set {role.name}={name}."
             raise InputError(f"Unknown {words(kind)} {name!r}. {hint}{self.failures()}")
-        if self._is_whole and (clash := _clash(found)):
+        if clash := _clash(found):
             raise InputError(
                 f"The {words(kind)} {name!r} is registered twice: by {clash[0].plugin} and by "
                 f"{clash[1].plugin}. Uninstall or rename one."
@@ -151,7 +161,7 @@ class Catalog:
     def rival_of(self, new: Registered) -> Registered | None:
         """Return the installed entry that a new one would clash with, if there is one."""
         namesakes = self._entries.get(new.kind, {}).get(new.entry.name, ())
-        clash = _clash(_without_yielding([*(f for f in namesakes if f.plugin.origin), new]))
+        clash = _clash([*(form for form in namesakes if form.plugin.origin), new])
         return clash[0] if clash and clash[1] is new else None
 
     def find(self, kind: str, name: str, backend: str | None = None) -> Registered:
@@ -166,7 +176,7 @@ class Catalog:
         if backend is None:
             return forms[0]
         for wanted in self._served_by(backend):
-            for form in self._fit_for(backend, forms):
+            for form in forms:
                 if form.backend == wanted:
                     return form
         only = ", ".join(str(form.backend) for form in forms)
@@ -178,7 +188,7 @@ class Catalog:
         return chains and "+" in name and name not in self._entries.get(kind, {})
 
     def recipe(self, name: str) -> Recipe:
-        """Return an algorithm's recipe. A built-in one keeps built-in parts that have yielded."""
+        """Return an algorithm's recipe. A built-in one keeps built-in parts that are shadowed."""
         found = self.find("algorithm", name)
         recipe: Recipe = found.entry
         if not found.plugin.is_built_in:
@@ -202,18 +212,8 @@ class Catalog:
     def _served_by(self, backend: str) -> list[str | None]:
         """Return whose parts a back end runs, the first choice first."""
         name = backend.rpartition(":")[2]
-        forms = _without_yielding(self._entries.get("backend", {}).get(name, []))
-        return [backend, name, *(form.entry.framework for form in forms), None]
-
-    def _fit_for(self, backend: str, forms: list[Registered]) -> list[Registered]:
-        """A plugin may have a back end of a name that fedreg took later. Each has its own parts."""
-        name = backend.rpartition(":")[2]
-        ours, theirs = _by_author(forms)
-        if (our_name := self.built_in_name("backend", name)) == name:
-            return [*theirs, *ours]
-        if backend == our_name:
-            return [*ours, *(form for form in theirs if form.backend != name)]
-        return [*theirs, *(form for form in ours if form.backend != name)]
+        forms = self._unshadowed(self._entries.get("backend", {}).get(name, []))
+        return [name, *(form.entry.framework for form in forms), None]
 
     def missing(self, backend: str) -> str | None:
         """Return how to get a back end that isn't installed, or None if it is."""
@@ -243,23 +243,9 @@ def _chained(chain: Callable[..., type[Any]], *links: Any) -> type[Any]:
     return chain(links)
 
 
-def _by_author(forms: Sequence[Registered]) -> tuple[list[Registered], list[Registered]]:
-    """Return fedreg's own forms, and those of third parties."""
-    ours = [form for form in forms if form.plugin.is_built_in]
-    return ours, [form for form in forms if not form.plugin.is_built_in]
-
-
-def _without_yielding(forms: list[Registered]) -> list[Registered]:
-    _, theirs = _by_author(forms)
-    return theirs if theirs and not is_reserved(forms[0].kind, forms[0].entry.name) else forms
-
-
 def _clash(forms: Sequence[Registered]) -> tuple[Registered, Registered] | None:
-    """Return two forms of a name that would both answer on some back end, if there are such."""
-    ours, theirs = _by_author(forms)
-    ours = [form for form in ours if not form.backend or is_reserved("backend", form.backend)]
-    # Beside forms for frameworks, a built-in portable form only serves the back ends that are left.
-    rivals = [*([form for form in ours if form.backend] or ours), *theirs]
+    """Return two third parties' forms that would both answer on some back end, if any would."""
+    rivals = [form for form in forms if not form.plugin.is_built_in]
     for one, other in itertools.combinations(rivals, 2):
         if one.backend == other.backend or None in (one.backend, other.backend):
             return one, other

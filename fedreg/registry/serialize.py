@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from fedreg.errors import InputError
 from fedreg.registry import code_hashes, discovery, own_modules, single_file
 from fedreg.registry.kinds import words
@@ -23,8 +25,6 @@ def pack(plugin: Plugin) -> Mapping[str, str]:
     """Return JSON from which `unpack` loads the plugin. Its `code` is a hash of the source."""
     if plugin.origin is not None:
         return {**plugin.origin, "code": _code_of(plugin)}
-    import cloudpickle  # Some workers lack it.
-
     with contextlib.ExitStack() as stack:
         # The module that registered a part goes by value too: importing it could start a study.
         module = sys.modules.get(plugin.name)
@@ -54,8 +54,6 @@ def _code_of(plugin: Plugin) -> str:
 
 def _code_in_memory(plugin: Plugin) -> str:
     """Hash the values and the code that a plugin's pickle holds, and the modules that it names."""
-    import cloudpickle
-
     names = {plugin.name}
     by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 

@@ -30,7 +30,7 @@ def agreements(rows: Sequence[SeedGroup]) -> list[Agreement | None]:
         ours, theirs = row.first, rows[other].first
         is_apart = (ours["backend"], ours["algorithm"]) != (theirs["backend"], theirs["algorithm"])
         # Each framework draws its own dropout, so those runs are not the same computation.
-        gaps = _gaps(row, rows[other]) if is_apart and not ours["options"].get("dropout") else []
+        gaps = _gaps(row, rows[other]) if is_apart and not ours["random"] else []
         found.append(Agreement(other, max(gaps), len(gaps)) if gaps else None)
     return found
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fedreg.notes import Note, warning
 from fedreg.report.row_stats import RowStats
 from fedreg.results.clients_file import ClientScore, scores_in
-from fedreg.results.notes import Note, warning
 from fedreg.results.record import RunRecord
 
 MOST_NAMED = 12

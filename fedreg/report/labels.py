@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.record import SAVING, RunRecord, is_asynchronous, is_key_for, option_of, written
+from fedreg.results.record import SAVING, RunRecord, is_key_for, option_of, written
 
 _DECIDERS = {
     "clients": ("clients", "partition", "alpha", "shards_per_client", "mode"),
@@ -86,11 +86,13 @@ def partition_of(data: Mapping[str, Any]) -> str:
             return f"{_counted(data['shards_per_client'], 'shard')} each"
         case "capped-dirichlet":
             return f"capped Dirichlet {data['alpha']:g}"
-    return f"Dirichlet {data['alpha']:g}"
+        case "dirichlet":
+            return f"Dirichlet {data['alpha']:g}"
+    return str(data["partition"])
 
 
 def _has_asynchronous(rows: Sequence[SeedGroup]) -> bool:
-    return any(is_asynchronous(row.first) for row in rows)
+    return any(row.first["asynchronous"] for row in rows)
 
 
 def _worded(fact: str, is_asynchronous: bool) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedreg.errors import shortened
+from fedreg.notes import Note, warning
 from fedreg.report.row_stats import RowStats
-from fedreg.results.notes import Note, warning
 from fedreg.results.record import RunRecord, option_of, written
 from fedreg.results.scoring import yardstick_of
 

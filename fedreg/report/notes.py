@@ -3,23 +3,19 @@
 import collections
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from fedreg.notes import Note, each_once, no_guarantee, warning
 from fedreg.report import mishaps
 from fedreg.report.client_stats import ClientStats, client_notes
 from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.scored_examples import explained
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.notes import Note, each_once, no_guarantee, warning
 from fedreg.results.record import (
     RunRecord,
     Trial,
-    is_asynchronous,
-    is_smooth,
     option_of,
-    weighs_equally,
     written,
 )
 
@@ -97,7 +93,7 @@ def _with_names(
         + (f" on {groups[n].first['backend']}" if own[labels[n]] < counts[labels[n]] else "")
         for n in places
     )
-    return replace(note, text=f"{_listed(names)}: {note.text}")
+    return Note(f"{_listed(names)}: {note.text}", note.severity, note.rows)
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -118,9 +114,9 @@ def _weighting(groups: Sequence[SeedGroup]) -> Iterator[Note]:
 
 
 def _rule(run: RunRecord) -> str:
-    if weighs_equally(run["options"]):
-        return f"{run['algorithm']} with weighting=uniform"
-    return f"{run['algorithm']}'s buffer" if is_asynchronous(run) else run["aggregator"]
+    if run["equal_weights"]:
+        return f"{run['algorithm']}'s clients"
+    return f"{run['algorithm']}'s buffer" if run["asynchronous"] else run["aggregator"]
 
 
 def _scoring(run: RunRecord) -> Iterator[Note]:
@@ -270,7 +266,7 @@ def _agreement(rows: Sequence[RowStats]) -> Iterator[Note]:
     """Say how close the back ends' weights are, for the models in which that is a test of them."""
     gaps: dict[tuple[str, str], dict[int, float]] = {}
     for place, row in enumerate(rows):
-        if row.agreement and is_smooth(row.group.first):
+        if row.agreement and row.group.first["smooth"]:
             ours, theirs = row.group.first, rows[row.agreement.other].group.first
             pair = f"on {ours['backend']}", f"on {theirs['backend']}"
             if ours["algorithm"] != theirs["algorithm"]:

@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
+from fedreg.notes import Note, warning
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.notes import Note, warning
 from fedreg.results.record import RunRecord, option_of
 
 DAGGER = "\N{DAGGER}"
@@ -26,17 +26,9 @@ def examples_of(groups: Sequence[SeedGroup]) -> list[Hashable]:
 
 def _selection(run: RunRecord, has_checksums: bool) -> Hashable:
     """Return what stands for the part of the test rows that was scored. None is all of them."""
-    metrics, data = run["metrics"], run["data"]
-    if has_checksums or "scored_examples" not in metrics:
-        return metrics.get("scored_checksum")
-    # An older record has no checksum, so it is known by all that decides which rows are scored.
-    return (
-        metrics["scored_examples"],
-        run["options"].get("evaluation"),
-        option_of(run, "evaluation", "eval_batch_size"),
-        option_of(run, "run", "shuffle"),
-        *(data.get(name) for name in ("test_clients", "partition", "alpha", "shards_per_client")),
-    )
+    if has_checksums or "scored_by" not in run:
+        return run["metrics"].get("scored_checksum")
+    return tuple(run["scored_by"])
 
 
 def marks_of(groups: Sequence[SeedGroup]) -> list[str]:

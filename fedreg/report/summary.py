@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fedreg.notes import Note
 from fedreg.printing import one_line
 from fedreg.report import labels
 from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
 from fedreg.report.seed_groups import groups_by_task
-from fedreg.results.notes import Note
 from fedreg.results.record import RunRecord
 from fedreg.saving import safe
 

@@ -9,7 +9,7 @@ from fedreg.report.client_stats import named_clients
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
-from fedreg.results.record import is_smooth, written
+from fedreg.results.record import written
 from fedreg.results.scoring import YARDSTICKS
 
 MISSING = "-"
@@ -108,7 +108,7 @@ def costs_apart(summary: TaskSummary, main: Table) -> tuple[Table, Table]:
 
 def agreement_table(summary: TaskSummary) -> Table:
     """Return how far apart the back ends' weights are, for any model."""
-    drifts = any(row.agreement and not is_smooth(row.group.first) for row in summary.rows)
+    drifts = any(row.agreement and not row.group.first["smooth"] for row in summary.rows)
     table = _table(summary, "Weights across back ends", _agreement)
     return table._replace(is_detail=True, remark=DRIFT if drifts else "")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedreg.errors import InputError, NewerFormat
+from fedreg.results.migrations import upgraded
 from fedreg.results.record import Environment, RunRecord
 from fedreg.results.scoring import scored
 
@@ -149,7 +150,11 @@ def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
     rows: dict[tuple[str, str], list[RunRecord]] = {}
     for name, results in folders.items():
         for run in results.runs:
-            placed: RunRecord = {**scored(run), "folder": name, "home": str(results.directory)}
+            placed: RunRecord = {
+                **scored(upgraded(run)),
+                "folder": name,
+                "home": str(results.directory),
+            }
             placed["missing_runs"] = max(0, results.planned - len(results.runs))
             rows.setdefault((name, setting_of(run)), []).append(placed)
     kept: set[tuple[str, str]] = set()

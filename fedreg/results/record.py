@@ -150,7 +150,11 @@ class RunRecord(TypedDict):
     given: dict[str, Any]
     tuning: Tuning | None
     weighted: bool | None
+    equal_weights: NotRequired[bool]
+    """Whether the client update gives all clients the same weight."""
     smooth: NotRequired[bool]
+    random: NotRequired[bool]
+    """Whether the model draws the framework's own random numbers."""
     own_loss: NotRequired[str | None]
     """The class that defines the model's loss, unless that is the usual one."""
     asynchronous: NotRequired[bool]
@@ -177,6 +181,8 @@ class RunRecord(TypedDict):
     weights: str | None
     picture: str | None
     clients_file: NotRequired[str | None]
+    scored_by: NotRequired[list[Any]]
+    """In a report, all that decided which rows were scored, if not all were."""
     folder: NotRequired[str]
     """The name of its folder in a report that merges several. This and `home` are never saved."""
     home: NotRequired[str]
@@ -213,21 +219,6 @@ def option_of(run: RunRecord, role: str, name: str) -> Any:
     """Return an option's value. Its key has the role only if another part has that name too."""
     options = run["options"]
     return options.get(f"{role}.{name}", options.get(name))
-
-
-def weighs_equally(options: Mapping[str, Any]) -> bool:
-    """Return whether a run's options say, as the protocol asks, that all clients count alike."""
-    return options.get("weighting") == "uniform"
-
-
-def is_asynchronous(run: RunRecord) -> bool:
-    """Return whether the server stepped on a buffer of arrivals."""
-    return run.get("asynchronous", False)
-
-
-def is_smooth(run: RunRecord) -> bool:
-    """Return whether the model is smooth. An older record has only its name to tell by."""
-    return run.get("smooth", run["options"].get("model") in ("linear", "mf"))
 
 
 def is_key_for(key: str, names: tuple[str, ...]) -> bool:

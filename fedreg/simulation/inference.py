@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.blame import Blame
-from fedreg.engine.program.client_stages import scaled_pixels
+from fedreg.engine.program.stages import scaled_pixels
 from fedreg.engine.program.validation import as_arrays
 from fedreg.machine import cores
 from fedreg.protocol import Context, DataSpec, Tensors, Tree

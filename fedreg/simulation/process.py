@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
+from fedreg.notes import Note, no_guarantee
 from fedreg.protocol.arrays_option import digest
-from fedreg.results.notes import Note, no_guarantee
-from fedreg.simulation.build import clients_of
-from fedreg.simulation.evaluation import Measurement, scores_of
 from fedreg.simulation.loaded_task import LoadedTask
-from fedreg.simulation.pooled import pooled_of
-from fedreg.simulation.privacy import accounted
-from fedreg.simulation.private_seeds import seeds_of
+from fedreg.simulation.privacy.guarantee import accounted, pooled_of, seeds_of
+from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.run import Simulation
+from fedreg.simulation.scoring.evaluation import Measurement, scores_of
+from fedreg.simulation.setup.build import clients_of
 from fedreg.simulation.state import State
-from fedreg.simulation.synchronous import SynchronousRounds
 
 
 class Process:
@@ -113,7 +111,7 @@ class Process:
         return self._simulation.generator.draw(_require_state(state).weights, count)
 
     def export(self) -> Any:
-        """On the tff back end, return the algorithm as a `tff.templates.IterativeProcess`."""
+        """Return the algorithm in its framework's own form, if the back end has one."""
         simulation, driver = self._simulation, self._simulation.driver
         if not isinstance(driver, SynchronousRounds) or not simulation.sampling.is_blind:
             raise InputError("Only synchronous rounds with a uniform sampler can be exported.")

@@ -16,25 +16,27 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol import AdversarialModel, Aggregator
 from fedreg.protocol.arrays_option import digest
-from fedreg.simulation import build, class_weights
-from fedreg.simulation.asynchronous import AsynchronousRounds
-from fedreg.simulation.clock import Clock, Devices, devices_of
-from fedreg.simulation.evaluation import Evaluator, Measurement
-from fedreg.simulation.faults import drops_out
-from fedreg.simulation.personal import unused_weights_notes
-from fedreg.simulation.planner import Federation
-from fedreg.simulation.polling import Poller
-from fedreg.simulation.privacy import require_sampler_for_states
-from fedreg.simulation.private_seeds import Seeds
-from fedreg.simulation.samples import SampleGenerator
-from fedreg.simulation.sampling import Sampling
-from fedreg.simulation.selection import Selection
-from fedreg.simulation.sharing import SharedPrograms
+from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states
+from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
+from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
+from fedreg.simulation.rounds.polling import Poller
+from fedreg.simulation.rounds.sampling import Sampling
+from fedreg.simulation.rounds.selection import Selection, drops_out
+from fedreg.simulation.rounds.synchronous import SynchronousRounds
+from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
+from fedreg.simulation.scoring.personal import unused_weights_notes
+from fedreg.simulation.scoring.samples import SampleGenerator
+from fedreg.simulation.setup import build
+from fedreg.simulation.setup.planner import Federation
+from fedreg.simulation.setup.sharing import SharedPrograms
+from fedreg.simulation.setup.weight_kinds import (
+    frozen_notes,
+    initial_weights,
+    local_notes,
+    local_obstacle,
+)
 from fedreg.simulation.state import State
-from fedreg.simulation.synchronous import SynchronousRounds
-from fedreg.simulation.weight_kinds import frozen_notes, local_notes, local_obstacle
 from fedreg.streams import Streams
 
 LIKELY_COHORTS = 32
@@ -62,7 +64,7 @@ class Simulation:
         """
         started = time.perf_counter()
         if config.run.class_weight:
-            data = replace(data, train=class_weights.balanced(data.train, data.spec.classes))
+            data = replace(data, train=build.balanced(data.train, data.spec.classes))
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
         seeds, self._beside_personal = seeds or Seeds(self._seed, self._seed), beside_personal
@@ -70,7 +72,7 @@ class Simulation:
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
         self.parts = parts = build.parts_of(config, backend, data.spec, self._seed, self._blame)
-        self._weights, kinds, self._init_notes = build.initial_weights(
+        self._weights, kinds, self._init_notes = initial_weights(
             parts.model,
             self._blame,
             data.spec,
@@ -92,8 +94,8 @@ class Simulation:
         at_work = build.cohort_size(options, len(data.train)) if options.mode == "federated" else 1
         if data.federation is not None:
             federation = Federation(data.federation, build.cohort_size(options, data.population))
-        cohort = parts.buffer.buffer_size if parts.buffer else at_work
-        answering = 1 if parts.buffer else 1 - options.client_dropout
+        cohort = parts["buffer"].buffer_size if parts["buffer"] else at_work
+        answering = 1 if parts["buffer"] else 1 - options.client_dropout
         self.ctx = replace(
             build.context_of(backend, parts.model, kinds, data.spec, len(data.train)),
             cohort_size=cohort,
@@ -110,7 +112,7 @@ class Simulation:
         with self._blame("sampling", "its constructor"):
             sampler = config.parts["sampling"].make()
         self.sampling = Sampling(sampler, self._blame, np.diff(data.train.offsets))
-        likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts.buffer else 0
+        likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts["buffer"] else 0
         self.training = self._builder.build(
             self.ctx, parts, data.train, seed, likely, in_flight=in_flight, federation=federation
         )
@@ -128,7 +130,7 @@ class Simulation:
             seeds.cohorts,
             config.run.client_dropout,
         )
-        rounds = AsynchronousRounds if parts.buffer else SynchronousRounds
+        rounds = AsynchronousRounds if parts["buffer"] else SynchronousRounds
         self.driver = rounds(selection, self.client_ids)
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
 
@@ -182,12 +184,8 @@ class Simulation:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
                 notes += part.notes(self.ctx)
-        if self.parts.buffer and not self.clock.is_running:
+        if self.parts["buffer"] and not self.clock.is_running:
             notes.append("Without devices, every client takes equally long, whatever its size.")
-        if self.parts.compressor and _counts_own_bytes(self.parts.aggregator):
-            notes.append(
-                "Its uploads are counted as the compressor's, and not as the aggregator's."
-            )
         if (offset := self.ctx.data.label_offset) and not self.config.parts["model"].is_built_in:
             notes.append(
                 f"Warning: {offset:.17g} was taken off every label. If your model needs the labels "
@@ -242,10 +240,10 @@ class Simulation:
     def measure(
         self, state: State, samples: int, directions: Mapping[str, str], is_thorough: bool = False
     ) -> Measurement:
-        """Score a state on the test data, as `Evaluator` does, or draw a generator's samples."""
+        """Score a state on the test data, as `Evaluator` does, or draw so many samples to score."""
         if self.data.test is None:
             return Measurement({})
-        if isinstance(self.parts.model, AdversarialModel):
+        if samples:
             return Measurement({}, self.generator.draw(state.weights, samples))
         return self.evaluator.measure(state, directions, is_thorough)
 
@@ -255,8 +253,11 @@ class Simulation:
             with self._blame(role, "obstacle"):
                 yield part.obstacle(self.ctx)
         yield local_obstacle(self.ctx.kinds, self.config.run.local)
-        if self.config.run.class_weight:
-            yield class_weights.obstacle(self.parts.model)
+        if self.config.run.class_weight and not self.parts.model.applies_class_weight:
+            yield (
+                "The model computes its loss in its own way, which may pass over class_weight. If "
+                "that calls Model.measure, give the class applies_class_weight = True."
+            )
 
     def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
@@ -280,7 +281,3 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
-
-
-def _counts_own_bytes(aggregator: Aggregator) -> bool:
-    return type(aggregator).upload_bytes is not Aggregator.upload_bytes

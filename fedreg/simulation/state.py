@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedreg.engine.executors.client_states import on_host
-from fedreg.engine.executors.in_flight import Parcel
+from fedreg.engine.executors.reports import Parcel
 from fedreg.engine.program.records import ServerState
 from fedreg.protocol import Tensors, Tree
 

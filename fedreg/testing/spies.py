@@ -7,6 +7,7 @@ from typing import Any
 
 from fedreg import tree
 from fedreg.config.run_config import RunConfig
+from fedreg.protocol.options import claims_of
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.catalog import Registered
 
@@ -15,7 +16,8 @@ def overriding(config: RunConfig, role: str, methods: Mapping[str, Any]) -> RunC
     """Return `config` with some methods of one part replaced."""
     chosen = config.parts[role]
     part = type(config.parts[role].make())
-    source: Any = type(part.__name__, (part,), dict(methods))
+    claims = {name: getattr(part, name) for name in claims_of(part)}
+    source: Any = type(part.__name__, (part,), {**claims, **methods})
     if isinstance(chosen.source, Registered):
         source = replace(chosen.source, entry=replace(chosen.source.entry, target=source))
     return config.with_part(role, replace(chosen, source=source))

@@ -72,7 +72,7 @@ def _named(known: Catalog, name: str) -> list[Registered]:
 
 
 def _target(known: Catalog, of: Registered) -> Target:
-    name = known.built_in_name(of.kind, of.entry.name) if of.plugin.is_built_in else of.entry.name
+    name = known.name_of(of)
     if of.kind in ("algorithm", "backend"):
         recipe = known.recipe(name if of.kind == "algorithm" else "fedavg")
         roles = frozenset(role.name for role in recipe_roles())

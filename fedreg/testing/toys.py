@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedreg.data.clients import Clients, FederatedData
 from fedreg.protocol import Array, Context, DataSpec, Kind, Model, TaskKind, Tensors, option
 from fedreg.protocol.task import Task
-from fedreg.simulation.faults import attackers
+from fedreg.simulation.setup.planner import attackers
 
 SEED = 0
 POPULATION = 10
@@ -28,16 +28,17 @@ Columns = dict[str, NDArray[Any]]
 class Toy(Task):
     """Noisy copies of one pattern for each class."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"model": "linear", "clients_per_round": len(ORDINARY)}
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "run.model": "linear",
+        "run.clients_per_round": len(ORDINARY),
+    }
     spoilt: ClassVar[str] = "x"
 
     input_shape: tuple[int, ...] = option((16, 16), "The shape of one input.", at_least=1)
     classes: int = option(3, "The number of classes.", at_least=2)
     tokens: int | None = option(None, "Make the inputs whole numbers below this.", at_least=2)
-    vocab_size: int | None = option(
-        None, "Make the inputs texts, with ids below this.", at_least=3, yields=True
-    )
-    token_labels: bool = option(False, "Give each token of those a label.", yields=True)
+    vocab_size: int | None = option(None, "Make the inputs texts, with ids below this.", at_least=3)
+    token_labels: bool = option(False, "Give each token of those a label.")
 
     @property
     def spec(self) -> DataSpec:
@@ -85,7 +86,7 @@ class ToyRegression(Toy):
     """The same patterns, whose number is to be predicted."""
 
     kind = "regression"
-    defaults: ClassVar[Mapping[str, Any]] = {**Toy.defaults, "client_lr": 0.02}
+    defaults: ClassVar[Mapping[str, Any]] = {**Toy.defaults, "client_update.client_lr": 0.02}
 
     @property
     def spec(self) -> DataSpec:
@@ -101,9 +102,9 @@ class ToyRatings(Toy):
     kind = "ratings"
     defaults: ClassVar[Mapping[str, Any]] = {
         **Toy.defaults,
-        "model": "mf",
-        "evaluation": "reconstruction-test",
-        "batch_size": 5,
+        "run.model": "mf",
+        "run.evaluation": "reconstruction-test",
+        "client_update.batch_size": 5,
     }
     spoilt = "y"
 
@@ -120,7 +121,7 @@ class ToyGeneration(Toy):
     """Noisy copies of one pattern, within 0 and 1."""
 
     kind = "generation"
-    defaults: ClassVar[Mapping[str, Any]] = {**Toy.defaults, "model": "gan-mlp"}
+    defaults: ClassVar[Mapping[str, Any]] = {**Toy.defaults, "run.model": "gan-mlp"}
     input_shape: tuple[int, ...] = (4, 4)
 
     @property

@@ -12,12 +12,10 @@ import jax.numpy as jnp
 
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
-from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine, spec_of
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
-from fedreg_jax import precision, top_k
+from fedreg.engine import Backend
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of
+from fedreg_jax import executors, precision, top_k
 from fedreg_jax.executors.compiling import abstract
-from fedreg_jax.executors.threaded import JaxEngine
-from fedreg_jax.executors.vectorized import JaxVectorEngine
 from fedreg_jax.gpus import find_gpus
 from fedreg_jax.layers import key_of
 from fedreg_standard.models import wrapped
@@ -102,11 +100,7 @@ class JaxBackend(Backend):
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return tree.map(spec_of, jax.eval_shape(function, *abstract(arguments)))
 
-    def engine(
-        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
-    ) -> Engine:
-        kinds = JaxVectorEngine, JaxEngine
-        return choose_engine(kinds, self, program, examples, phases, execution)
+    engine = executors.engine
 
 
 def _is_module_of(library: str, network: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The parts that need no framework. Only the bases in `__all__` are public."""
+"""The parts that need no framework. Only the names in `__all__` are public."""
 
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
@@ -8,44 +8,66 @@ from fedreg_standard import (
     augmentations,
     compressors,
     evaluation,
+    partitions,
     samplers,
     tasks,
 )
 from fedreg_standard.aggregators import nnm
 from fedreg_standard.algorithms import (
+    buffers,
     ditto,
-    fedasync,
     fedavg,
     fedbabu,
-    fedbn,
-    fedbuff,
     feddyn,
     fedopt,
-    fedper,
     fedprox,
     fedrep,
     fedsgd,
     flars,
     gan,
-    lg_fedavg,
-    local_only,
+    local_weights,
     moon,
     reconstruction,
     scaffold,
 )
-from fedreg_standard.algorithms.fedavg import Carry, LocalSGD, ServerSGD
+from fedreg_standard.algorithms.fedavg import (
+    LOCAL,
+    Carry,
+    FedAvgClient,
+    LocalSGD,
+    ServerOptimizer,
+    ServerSGD,
+    advanced,
+    zeros_for,
+)
 from fedreg_standard.metrics import supervised
 from fedreg_standard.models import factorization, text
+from fedreg_standard.optimizers import SGD, Adagrad, Adam, Yogi, clipped, norm, schedule_of
 
-__all__ = ["Carry", "LocalSGD", "ServerSGD"]
+__all__ = [
+    "LOCAL",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "Carry",
+    "FedAvgClient",
+    "LocalSGD",
+    "ServerOptimizer",
+    "ServerSGD",
+    "Yogi",
+    "advanced",
+    "clipped",
+    "norm",
+    "schedule_of",
+    "zeros_for",
+]
 
 
 @hookimpl
 def fedreg_algorithms() -> list[Recipe]:
     shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
-    personal = (local_only, fedper, lg_fedavg, fedbn, fedrep, fedbabu, ditto)
-    modules = (*shared, *personal, fedbuff, fedasync)
-    return [*(module.RECIPE for module in modules), *fedopt.RECIPES]
+    recipes = [module.RECIPE for module in (*shared, fedrep, fedbabu, ditto)]
+    return [*recipes, *local_weights.RECIPES, *fedopt.RECIPES, buffers.FEDBUFF, buffers.FEDASYNC]
 
 
 @hookimpl
@@ -106,8 +128,8 @@ def fedreg_mixings() -> list[Entry]:
 @hookimpl
 def fedreg_buffers() -> list[Entry]:
     return [
-        Entry("fedbuff-buffer", fedbuff.FedBuffBuffer),
-        Entry("fedasync-buffer", fedasync.FedAsyncBuffer),
+        Entry("fedbuff-buffer", buffers.FedBuffBuffer),
+        Entry("fedasync-buffer", buffers.FedAsyncBuffer),
     ]
 
 
@@ -134,3 +156,8 @@ def fedreg_augmentations() -> list[Entry]:
 @hookimpl
 def fedreg_tasks() -> list[Entry]:
     return [Entry(name, task) for name, task in tasks.BY_NAME.items()]
+
+
+@hookimpl
+def fedreg_partitions() -> list[Entry]:
+    return [Entry(name, partition) for name, partition in partitions.BY_NAME.items()]

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from fedreg.protocol import ArraySpec, Compressor, Context, Noise, Tensors, Tree, option
-from fedreg_standard.rounding import rounded, rounded_bytes
+from fedreg.protocol import Array, ArraySpec, Compressor, Context, Noise, Tensors, Tree, option
 
 FLOAT_BYTES = INDEX_BYTES = 4
 
@@ -58,10 +57,20 @@ class Quantize(Compressor):
         return {name: Noise(spec.shape, "uniform") for name, spec in update.items()}
 
     def compress(self, ctx: Context, state: Tree, update: Tensors) -> tuple[Tensors, Tree]:
-        return {k: rounded(ctx.xp, v, ctx.noise[k], self.bits) for k, v in update.items()}, state
+        return {k: self._rounded(ctx, v, ctx.noise[k]) for k, v in update.items()}, state
 
     def upload_bytes(self, ctx: Context, update: Mapping[str, ArraySpec]) -> int:
-        return sum(rounded_bytes(spec, self.bits) for spec in update.values())
+        sizes = [math.prod(spec.shape) for spec in update.values()]
+        # Each tensor comes with its least and its greatest value.
+        return sum(math.ceil(size * self.bits / 8) + 2 * FLOAT_BYTES for size in sizes)
+
+    def _rounded(self, ctx: Context, values: Array, uniform: Array) -> Array:
+        xp, top, least = ctx.xp, 2.0**self.bits - 1, ctx.xp.min(values)
+        step = (xp.max(values) - least) / top
+        place = (values - least) / xp.where(step > 0, step, 1.0)
+        below = xp.floor(place)
+        level = below + xp.astype(uniform < place - below, xp.float32)
+        return least + step * xp.minimum(level, top)
 
 
 BY_NAME = {"topk": TopK, "sign": Sign, "quantize": Quantize}

@@ -1,7 +1,7 @@
 """Scoring on test data: the global weights, or each client's own."""
 
 import operator
-from typing import Literal
+from typing import ClassVar, Literal
 
 from fedreg import InputError, tree
 from fedreg.protocol import (
@@ -24,13 +24,7 @@ class TestSet(ClientUpdate):
 
     evaluates = True
     scored_model = "global"
-
-    def __init_subclass__(cls) -> None:
-        """A subclass with other steps scores something else, unless it says otherwise."""
-        steps = cls.phases, cls.begin, cls.step, cls.end
-        if "scored_model" not in vars(cls) and any(each.__module__ != __name__ for each in steps):
-            cls.scored_model = None  # type: ignore[assignment]
-        super().__init_subclass__()
+    rests_on: ClassVar = {"scored_model": ("phases", "begin", "step", "end")}
 
     def row_wise(self) -> bool:
         return True
@@ -68,10 +62,10 @@ class Personal(Reconstructing):
         "Passes of plain SGD over a client's training rows before it is scored. Above 0 it "
         "implies evaluation=personal.",
         at_least=0,
-        yields=True,
+        implies_part=True,
     )
     finetune_lr: float | None = option(
-        None, "Their learning rate; none means client_lr.", at_least=0, yields=True, run_time=True
+        None, "Their learning rate; none means client_lr.", at_least=0, run_time=True
     )
     client_lr: float = option(
         0.1, "The clients' learning rate.", at_least=0, follows=True, run_time=True

@@ -1,12 +1,10 @@
-"""Optimizers written against `xp`, which give the same steps on every back end."""
+"""Optimizers and norms, written against `xp`, which give the same steps on every back end."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from fedreg import tree
 from fedreg.protocol import Array, Schedule, Tensors, Tree, option
-
-Name: TypeAlias = Literal["sgd", "adam"]
 
 
 def schedule_of(rate: str) -> Any:
@@ -135,3 +133,14 @@ class Adagrad:
 
 
 Optimizer: TypeAlias = SGD | Adam | Adagrad
+
+
+def norm(xp: Any, *tensors: Array) -> Array:
+    """Return the norm of all the tensors' values together."""
+    return xp.sqrt(sum((xp.sum(xp.square(tensor)) for tensor in tensors), 0.0))
+
+
+def clipped(xp: Any, update: Tensors, limit: float) -> Tensors:
+    """Return an update, scaled as a whole to a norm of at most `limit`."""
+    scale = limit / xp.maximum(norm(xp, *update.values()), limit)
+    return {name: scale * value for name, value in update.items()}

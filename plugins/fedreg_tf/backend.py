@@ -9,13 +9,11 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from fedreg import InputError, tree
-from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine
+from fedreg.engine import Backend
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
 from fedreg_standard.models import wrapped
-from fedreg_tf import graphs, xp
+from fedreg_tf import executors, graphs, xp
 from fedreg_tf.executors.compiling import device_name
-from fedreg_tf.executors.threaded import TensorFlowEngine
-from fedreg_tf.executors.vectorized import TensorFlowVectorEngine
 from fedreg_tf.layers import TensorFlowLayers
 
 
@@ -95,7 +93,7 @@ class TensorFlowBackend(Backend):
         keras = sys.modules.get("keras")
         if keras is None or not isinstance(network, getattr(keras, "Layer", ())):
             return None
-        from fedreg_tf.keras_network import KerasNetwork  # Old TensorFlows lack Keras 3.
+        from fedreg_tf.keras_network import KerasNetwork  # Keras is slow to import.
 
         return wrapped.wrap(KerasNetwork(network, data), data)
 
@@ -114,11 +112,7 @@ class TensorFlowBackend(Backend):
     def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return graphs.trace(function, arguments)[1]
 
-    def engine(
-        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
-    ) -> Engine:
-        kinds = TensorFlowVectorEngine, TensorFlowEngine
-        return choose_engine(kinds, self, program, examples, phases, execution)
+    engine = executors.engine
 
 
 def _why_no_gpu() -> str | None:

@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedreg import tree
-from fedreg.engine import spec_of
-from fedreg.protocol import Array, ArraySpec, Tree
+from fedreg.protocol import Array, ArraySpec, Tree, spec_of
 
 is_vectorizing = contextvars.ContextVar("is_vectorizing", default=False)
 """Whether `tf.vectorized_map` is tracing, which can't take every operation."""

@@ -12,6 +12,8 @@ from fedreg_tf import dropout, graphs
 
 
 class TensorFlowLayers(declared.Layered):
+    has_usual_loss = True
+
     def run(
         self,
         ctx: Context,

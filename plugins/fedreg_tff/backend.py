@@ -12,7 +12,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 from fedreg import InputError
-from fedreg.engine import Engine, PhaseShape, Program
+from fedreg.engine.backend import Engine
+from fedreg.engine.plan import PhaseShape
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Model, Tensors
 from fedreg_tf.backend import TensorFlowBackend
 from fedreg_tff import reference
@@ -42,6 +44,7 @@ class FederatedBackend(TensorFlowBackend):
     ) -> Engine:
         update = program.parts.client_update
         if update.evaluates:  # Scoring is no part of what is compared, and TFF would be slow at it.
-            return super().engine(program, examples, phases, execution)
+            scoring: Engine = super().engine(program, examples, phases, execution)
+            return scoring
         is_own = isinstance(update, tuple(reference.CLIENT_UPDATES.values()))
         return (ReferenceEngine if is_own else LoweredEngine)(program, examples, phases)

@@ -10,16 +10,10 @@ import tensorflow_federated as tff
 from numpy.typing import NDArray
 
 from fedreg import InputError, tree
-from fedreg.engine import (
-    Engine,
-    PhaseShape,
-    Plan,
-    Program,
-    RoundOutput,
-    ServerState,
-    Status,
-    Summaries,
-)
+from fedreg.engine.backend import Engine, RoundOutput
+from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.engine.program.records import ServerState, Status, Summaries
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Tensors, Tree
 from fedreg_tf import graphs
 from fedreg_tff import structs

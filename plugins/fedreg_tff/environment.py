@@ -1,9 +1,11 @@
 """The environment that TFF runs in, which it can share with nothing recent."""
 
 import hashlib
+import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from fedreg.data import cache_folder
 
 VARIABLE = "FEDREG_TFF_PYTHON"
 PYTHON, GLIBC = "3.11", (2, 31)
-PACKAGES = ("tensorflow-federated==0.87.0", "pluggy>=1.5", "safetensors>=0.4.3", "cloudpickle>=3.1")
+TFF = "tensorflow-federated==0.87.0"
 OVERRIDES = ("jax==0.4.30", "jaxlib==0.4.30")
 """TFF pins jaxlib 0.4.14, which is no longer published."""
 INSTEAD = f"Or set {VARIABLE} to a Python that has TFF."
@@ -31,6 +33,15 @@ def short_hash(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:10]
 
 
+def libraries() -> list[str]:
+    """Return all that fedreg depends on, so that none of it need know of this environment.
+
+    They are named without their versions, which are the newest that TFF allows.
+    """
+    needed = importlib.metadata.requires("fedreg") or ()
+    return [re.split(r"[^\w-]", each)[0] for each in needed if "extra ==" not in each]
+
+
 def own_python() -> str | None:
     """Return the user's Python with TFF: the one that they name, or else this one if it has it."""
     has_it = importlib.util.find_spec("tensorflow_federated") is not None
@@ -41,10 +52,10 @@ def interpreter(say: Callable[[str], None]) -> Path:
     """Return a Python that has TFF, after setting one up if need be."""
     if (named := own_python()) is not None:
         return _checked(named)
-    import filelock  # That environment lacks it.
+    import filelock  # It is slow to import.
 
     _require_platform()
-    folder = cache() / f"environment-{short_hash(PYTHON, PACKAGES, OVERRIDES)}"
+    folder = cache() / f"environment-{short_hash(PYTHON, TFF, libraries(), OVERRIDES)}"
     python, ready = folder / "bin/python", folder / "ready"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):
@@ -82,7 +93,7 @@ def _build(folder: Path) -> None:
     # Without bytecode, importing TensorFlow would take twice as long in every worker.
     flags = ["--python", f"{folder.name}/bin/python", "--override", f"{folder.name}/overrides.txt"]
     _uv(
-        ["pip", "install", "--compile-bytecode", *flags, *PACKAGES],
+        ["pip", "install", "--compile-bytecode", *flags, TFF, *libraries()],
         "TensorFlow Federated can't be installed. Check the network and the free space, and try "
         "again.",
     )
@@ -106,12 +117,14 @@ def _checked(named: str) -> Path:
             f"{VARIABLE}={named} is no program. Name a Python, such as env/bin/python."
         )
     script = (
-        "import importlib.util, sys; needed = 'tensorflow_federated', 'pluggy', 'safetensors'; "
-        "absent = [name for name in needed if not importlib.util.find_spec(name)]; "
+        "import importlib.metadata as m, re, sys; "
+        "found = {re.sub('[_.]', '-', str(d.name)).lower() for d in m.distributions()}; "
+        "absent = [name for name in sys.argv[1:] if name not in found]; "
         "print(*absent + ['Python 3.11'] * (sys.version_info < (3, 11)), sep=', ')"
     )
+    needed = [TFF.partition("=")[0], *libraries()]
     try:
-        lacking = subprocess.check_output([found, "-c", script], text=True).strip()
+        lacking = subprocess.check_output([found, "-c", script, *needed], text=True).strip()
     except (OSError, subprocess.CalledProcessError) as error:
         raise InputError(f"{VARIABLE}={named} doesn't run as a Python.") from error
     if lacking:

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from fedreg import tree
-from fedreg.engine import ClientInputs, PhaseShape, Plan, Program, Steps
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, ArraySpec, Noise, Tensors
 from fedreg_tff import structs
 
@@ -50,9 +51,11 @@ class Feeder:
 
         self._examples = examples
         scalar, seed, phases = ArraySpec((), _INT), ArraySpec((2,), _INT), []
-        for shape, phase in zip(shapes, program.client.phases, strict=True):
+        for phase, shape in enumerate(shapes):
             data = {k: ArraySpec((shape.width, *v.shape[1:]), v.dtype) for k, v in examples.items()}
-            step = Batches(data | specs(dict(phase.noise), shape.width), scalar, seed)
+            step = Batches(
+                data | specs(program.client.step_noise(phase), shape.width), scalar, seed
+            )
             phases.append(tree.map(structs.ragged, step))
         self.client_spec = Client(scalar, phases, program.inputs_spec)
         batches = [

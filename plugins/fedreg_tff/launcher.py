@@ -41,7 +41,7 @@ def _view() -> tuple[dict[str, Path], dict[str, str]]:
         if point.dist:
             name, version = point.dist.name, point.dist.version
             info = f"{name.replace('-', '_')}-{version}.dist-info"
-            files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            files[f"{info}/METADATA"] = point.dist.read_text("METADATA") or f"Name: {name}\n"
             listed = files.get(f"{info}/entry_points.txt", "[fedreg]\n")
             files[f"{info}/entry_points.txt"] = f"{listed}{point.name} = {point.value}\n"
     return links, files

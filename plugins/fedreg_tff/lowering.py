@@ -10,7 +10,8 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from fedreg import tree
-from fedreg.engine import Program, ServerState, Shared, Sum
+from fedreg.engine.program.records import ServerState, Shared, Sum
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Cohort, Tensors, Tree
 from fedreg_tf import graphs
 from fedreg_tff import structs
@@ -106,14 +107,14 @@ class Lowering:
                 return program.step(phase, own, carry, batch_of(one))
 
             carry = graphs.loop(tf.constant(0), tf.size(batches.sizes), step, carry)
-        usable, term, report = program.end(own, carry, inputs)
+        usable, term, report = program.end(own, state, carry, inputs)
         usable = tf.logical_and(usable, client.number >= 0)
         if program.streams:
             zero = tree.map(lambda spec: tf.zeros(spec.shape), self._program.sum_spec)
             return program.add(zero, usable, term, inputs), report.summary, report.state
         colludes = inputs.attacks if program.attack.colludes else tf.constant(False)
         weight = report.summary[1]
-        sent = Sent(report.update, weight, client.number, colludes, inputs.transform_noise)
+        sent = Sent(report.update, weight, client.number, colludes, inputs.noise["aggregator"])
         rows = tf.range(tf.cast(usable, tf.int32))
         return tree.map(lambda x: tf.gather(x[None], rows), sent), report.summary, report.state
 
@@ -191,7 +192,7 @@ class Lowering:
         total = None
         for place in range(count + 1):
             one, own = tree.map(operator.itemgetter(place), rows)
-            inputs = blank._replace(transform_noise=own)
+            inputs = blank._replace(noise={"aggregator": own})
             term = client.term(shared, one.updates, one.weights, inputs)
             total = client.add(
                 total or tree.map(tf.zeros_like, term), tf.constant(place > 0), term, inputs

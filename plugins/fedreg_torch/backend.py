@@ -10,12 +10,10 @@ import numpy as np
 import torch
 
 from fedreg import InputError, tree
-from fedreg.engine import Backend, Engine, PhaseShape, Program, choose_engine
+from fedreg.engine import Backend
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
 from fedreg_standard.models import wrapped
-from fedreg_torch import autodiff, operators, randomness
-from fedreg_torch.executors.threaded import TorchEngine
-from fedreg_torch.executors.vectorized import TorchVectorEngine
+from fedreg_torch import autodiff, executors, operators, randomness
 from fedreg_torch.layers import TorchLayers
 from fedreg_torch.module_network import ModuleNetwork
 from fedreg_torch.xp import Namespace
@@ -118,11 +116,7 @@ class TorchBackend(Backend):
         rounds = isinstance(model, TorchLayers | wrapped.WrappedModel)
         return [*found, "bfloat16"] if rounds else found
 
-    def engine(
-        self, program: Program, examples: Tensors, phases: Sequence[PhaseShape], execution: str
-    ) -> Engine:
-        kinds = TorchVectorEngine, TorchEngine
-        return choose_engine(kinds, self, program, examples, phases, execution)
+    engine = executors.engine
 
 
 def find_gpu() -> tuple[torch.device | None, str | None]:

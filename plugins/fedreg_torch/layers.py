@@ -12,6 +12,8 @@ from fedreg_torch import autodiff, precision, randomness
 
 
 class TorchLayers(declared.Layered):
+    has_usual_loss = True
+
     def run(
         self,
         ctx: Context,

@@ -9,7 +9,7 @@ import pytest
 
 import fedreg
 from fedreg.config.core_options import BenchOptions
-from fedreg.engine import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic

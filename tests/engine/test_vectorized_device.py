@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from fedreg import tree
-from fedreg.engine import VectorEngine
 from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Combined, Noise, StreamingAggregator
 from fedreg.registry import catalog
-from fedreg.simulation import checkpoint
+from fedreg.simulation.storage import checkpoint
 from tests.engine.test_vectorized import assert_as_sequential, build
 from tests.toys import Row, SendRow, assert_close, holding, random_task, run, toy
 

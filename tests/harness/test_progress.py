@@ -5,7 +5,7 @@ from fedreg.harness import progress
 from fedreg.harness.jobs import Job
 from fedreg.harness.progress import Display
 from fedreg.harness.storage.fingerprint import Fingerprint
-from fedreg.simulation import build
+from fedreg.simulation.setup import build
 from tests.records import record
 from tests.toys import small_npz
 

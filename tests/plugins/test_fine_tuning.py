@@ -9,7 +9,7 @@ import safetensors.numpy
 import fedreg
 from fedreg.errors import NotOnBackend
 from fedreg.protocol import option
-from fedreg.simulation import checkpoint
+from fedreg.simulation.storage import checkpoint
 from fedreg_standard import LocalSGD
 from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.engine import ClientInputs, Plan, Steps
-from fedreg.engine.plan import Work
+from fedreg.engine.plan import ClientInputs, Plan, Steps, Work
 from fedreg.protocol import Dataset, DataSpec, Examples
 from fedreg_standard.optimizers import Adam
 from fedreg_standard.tasks.generation import Generative

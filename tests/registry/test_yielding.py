@@ -70,7 +70,7 @@ def test_each_of_two_options_with_one_name_is_set_by_its_role(cli, numpy_backend
 
 
 def test_an_option_that_yields_leaves_the_bare_name_to_a_plugins():
-    later = {"__annotations__": {"metric": float}, "metric": option(1.0, "", yields=True)}
+    later = {"__annotations__": {"metric": float}, "metric": option(1.0, "")}
     fedreg.register("later", type("Later", (LocalSGD,), later))
     theirs = {"__annotations__": {"metric": float}, "metric": 2.0}
     fedreg.register("theirs", type("Theirs", (StreamingAggregator,), theirs))
@@ -195,7 +195,7 @@ def test_a_plugins_option_takes_its_bare_name_from_the_other_runs_of_a_study_too
 
 
 def test_a_plugins_own_torch_back_end_keeps_its_name_and_its_parts(install_plugin):
-    source = (ROOT / "tests/release1/numpy_backend.py").read_text()
+    source = (ROOT / "tests/numpy_backend.py").read_text()
     install_plugin("own_torch", source.replace('"numpy"', '"torch"'))
     known = catalog.load()
     for backend, plugins in {

@@ -10,7 +10,7 @@ import fedreg
 from fedreg import tree
 from fedreg.engine.executors.client_states import on_host
 from fedreg.protocol import Sampler
-from fedreg.simulation import checkpoint
+from fedreg.simulation.storage import checkpoint
 from tests.toys import random_task, rated, ratings_task, run
 
 pytestmark = pytest.mark.slow_on("jax", "tf")
@@ -81,7 +81,7 @@ def test_another_process_goes_on_from_it_bit_for_bit(build, name, options):
 
 
 def test_clients_states_go_by_rows_into_an_ordinary_safetensors_file(build, monkeypatch):
-    monkeypatch.setattr("fedreg.simulation.stacked_file.BLOCK_VALUES", 30)
+    monkeypatch.setattr("fedreg.simulation.storage.stacked_file.BLOCK_VALUES", 30)
     process = build(clients_per_round=3)
     state, _ = run(process)
     checkpoint.save(process, state, {}, FILE)

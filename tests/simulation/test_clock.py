@@ -6,7 +6,7 @@ from pytest import approx
 
 import fedreg
 from fedreg.config.core_options import RunOptions
-from fedreg.simulation.clock import devices_of
+from fedreg.simulation.rounds.clock import devices_of
 from tests.toys import assert_close, devices_file, holding, random_task, run, toy
 
 TASK = {"a": [1, 1, 1], "b": [5], "c": [9, 9]}

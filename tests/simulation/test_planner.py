@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg.protocol import Phase
-from fedreg.simulation import planner
-from fedreg.simulation.batching import Batching, lay_out
+from fedreg.simulation.setup import planner
+from fedreg.simulation.setup.batching import Batching, lay_out
 from tests.toys import SendMean, holding, random_task, toy
 
 

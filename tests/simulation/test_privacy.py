@@ -5,7 +5,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Privacy
-from fedreg.simulation.privacy import Accountant
+from fedreg.simulation.privacy.accounting import Accountant
 from fedreg_standard.samplers import Poisson
 from tests.toys import holding, run, toy
 

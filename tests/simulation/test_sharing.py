@@ -14,7 +14,7 @@ from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.program import builds
 from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
 from fedreg.simulation.run import Simulation
-from fedreg.simulation.sharing import SharedPrograms, run_time_options
+from fedreg.simulation.setup.sharing import SharedPrograms, run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
 from tests.toys import Quadratic, holding, random_task, run
 

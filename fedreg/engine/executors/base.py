@@ -14,8 +14,7 @@ from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.client_states import DeviceStates, HostStates
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_sum
-from fedreg.engine.executors.in_flight import Outbox, Parcel
-from fedreg.engine.executors.reports import Reports, Trained
+from fedreg.engine.executors.reports import Outbox, Parcel, Reports, Trained
 from fedreg.engine.executors.stacks import Stack, TimedStack, nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.arrivals import Arrivals
@@ -38,26 +37,27 @@ class ChunkEngine(Engine):
     Asynchronous rounds take the halves apart, as `dispatch_clients` and `serve_arrivals`.
     """
 
+    has_stacks = False
+    """Whether it has `device_stack`. If not, clients' states and whole cohorts use the host."""
+
     def __init__(self, backend: Backend, program: Program, phases: Sequence[PhaseShape]) -> None:
         self.backend, self.program, self.phases = backend, program, phases
         self.run_time_values = backend.put(program.parts.values)
         self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
         self._compiled: dict[Hashable, Callable[..., Tree]] = {}
         self._used: set[Hashable] = set()
-        self._has_stacks = type(self).device_stack is not ChunkEngine.device_stack
         self._states, self._in_flight = HostStates(), HostStates()
         self._cohort_room: int | None = None
         """The most updates that the device holds at once, if it holds any stack."""
         self._open: Callable[..., Shared] = _as_they_are
         if not program.broadcasts_weights_only:
             self._open = self._build("open", program.open, np.int32(0), program.initial_state)
-        self._merge = self._build("merge", _merge, self._zero, self._zero)
 
     def wait(self, arrays: Tree) -> None:
         """Return when the arrays have been computed."""
 
     def device_stack(self, spec: Tree, rows: int) -> Stack:
-        """Return a `Stack` on the device. Without this, states and whole cohorts use the host."""
+        """Return a `Stack` on the device."""
         raise NotImplementedError
 
     def compile_for_host(
@@ -121,7 +121,7 @@ class ChunkEngine(Engine):
         Return the bytes that are left, and a chunk's most clients: from `least` to `capacity`.
         """
         program, initial = self.program, self.program.client.initial_state
-        if not self._has_stacks:
+        if not self.has_stacks:
             return room, capacity
 
         def store(blank: Tree, held: int) -> HostStates:
@@ -225,7 +225,7 @@ class ChunkEngine(Engine):
             if isinstance(received, Arrivals):
                 received, staleness = program.gather(round, state, received), received.staleness
             elif program.sums:
-                received = functools.reduce(_merge, received)
+                received = functools.reduce(merge, received)
             proposal = server.apply(round, state, received, noise, staleness)
             if server.phases:
                 return proposal
@@ -291,6 +291,7 @@ def _as_they_are(round: Array, state: ServerState) -> Shared:
     return Shared(round, Broadcast(state.weights), state.aggregator)
 
 
-def _merge(one: Sum, other: Sum) -> Sum:
+def merge(one: Sum, other: Sum) -> Sum:
+    """Return the sum of two sums."""
     merged: Sum = tree.map(operator.add, one, other)
     return merged

@@ -12,15 +12,17 @@ from fedreg.protocol import Tensors
 
 
 def choose_engine(
-    kinds: tuple[type[VectorEngine], type[LaneEngine]],
     backend: Backend,
     program: Program,
     examples: Tensors,
     phases: Sequence[PhaseShape],
     execution: str,
+    *,
+    vectorized: type[VectorEngine],
+    lanes: type[LaneEngine],
 ) -> Engine:
     """Return the engine that `execution` names. What can't be vectorized runs in lanes."""
-    (vectorized, lanes), reason = kinds, None
+    reason = None
     if execution == "vectorized" or (execution == "auto" and backend.device == "gpu"):
         reason = "its batches can't be padded"
         try:

@@ -46,18 +46,15 @@ class ChunkProgram:
         def begin(_: Array, state: Tree, own: Tree) -> Tree:
             return client.begin(client.narrow(shared, own), state, own)
 
-        def end(_: Array, carry: Tree, own: Tree) -> Tree:
-            return client.end(client.narrow(shared, own), carry, own)
+        def end(_: Array, state: Tree, carry: Tree, own: Tree) -> Tree:
+            return client.end(client.narrow(shared, own), state, carry, own)
 
-        # What no step changes is held aside, or each tick would copy it.
-        carries, kept = client.split(engine.vectorize(begin, places, chunk.states, chunk.inputs))
+        carries = engine.vectorize(begin, places, chunk.states, chunk.inputs)
         for phase, schedule in enumerate(chunk.schedules):
             carries = engine.loop(
                 schedule.ticks, functools.partial(self._tick, phase, shared), carries
             )
-        usable, terms, reports = engine.vectorize(
-            end, places, client.join(carries, kept), chunk.inputs
-        )
+        usable, terms, reports = engine.vectorize(end, places, chunk.states, carries, chunk.inputs)
         usable = xp.logical_and(usable, places < chunk.clients)
         zero = tree.map(
             lambda spec: xp.zeros(spec.shape, dtype=xp.float32), engine.program.sum_spec

@@ -35,8 +35,10 @@ class EagerEngine(LaneEngine):
             own = client.narrow(shared, inputs)
             return own, client.begin(own, state, inputs)
 
-        def end(own: Shared, carry: Tree, inputs: ClientInputs, total: Sum) -> tuple[Sum, Report]:
-            usable, term, report = client.end(own, carry, inputs)
+        def end(
+            own: Shared, state: Tree, carry: Tree, inputs: ClientInputs, total: Sum
+        ) -> tuple[Sum, Report]:
+            usable, term, report = client.end(own, state, carry, inputs)
             if self.backend.device == "cpu" and usable:  # A GPU would have to be waited for.
                 usable = True
             return client.add(total, usable, term, inputs), report
@@ -49,8 +51,10 @@ class EagerEngine(LaneEngine):
             self.step_function(_stepper(client, phase)) for phase in range(len(self.phases))
         ]
 
-        def lane(shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
-            total, reports = zero, []
+        def lane(
+            shared: Shared, examples: Tensors, chunk: Chunk, so_far: Sum | None
+        ) -> tuple[Sum, Report]:
+            total, reports = so_far or zero, []
             masks = [np.arange(p.rows.shape[1]) < p.sizes[:, None] for p in chunk.phases]
             masks = [each.astype(np.float32) for each in masks]
             shared, placed, masks = put((shared, chunk, masks))
@@ -67,7 +71,7 @@ class EagerEngine(LaneEngine):
                         batch |= {name: each[real] for name, each in steps.noise.items()}
                         batch |= {"mask": masks[phase][real], "seed": steps.seeds[at]}
                         carry = steppers[phase](own, carry, batch)
-                total, report = last(own, carry, inputs, total)
+                total, report = last(own, state, carry, inputs, total)
                 reports.append(report)
             return total, put(tree.map(stacked, *reports))
 

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
-from fedreg.engine.program.noise import noise_specs
+from fedreg.engine.program.framework import noise_specs
 from fedreg.engine.program.round import Program
-from fedreg.engine.program.validation import spec_of
-from fedreg.protocol import Array, ArraySpec, Tree
+from fedreg.protocol import Array, ArraySpec, Tree, spec_of
 
 HEADROOM = 1.25
 """A chunk holds this much more than a lane's expected share, so one is usually enough."""
@@ -69,9 +68,9 @@ class Packer:
                 rows=ints(count, shape.width),
                 sizes=ints(count),
                 seeds=ints(count, 2),
-                noise=noise_specs(phase.noise, count, shape.width),
+                noise=noise_specs(program.client.step_noise(phase), count, shape.width),
             )
-            for count, shape, phase in zip(self._steps, phases, program.client.phases, strict=True)
+            for phase, (count, shape) in enumerate(zip(self._steps, phases, strict=True))
         )
         inputs, states = tree.map(stacked, (program.inputs_spec, program.client.initial_state))
         self.spec = Chunk(ints(), steps, inputs, states)

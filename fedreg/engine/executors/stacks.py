@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine.program.validation import spec_of
-from fedreg.protocol import Tree
+from fedreg.protocol import Tree, spec_of
 
 ALIGNMENT = 64
 """A framework reads a NumPy array without copying it if its address is a multiple of this."""

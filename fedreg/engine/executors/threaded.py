@@ -26,8 +26,11 @@ from fedreg.protocol import Tensors, Tree
 MOST_CLIENTS = 256
 MOST_BYTES = 30 << 20
 """Of a chunk's reports and noise. From 32 MB on, glibc asks the system for new pages each time."""
-Lane: TypeAlias = Callable[[Shared, Tensors, Chunk], tuple[Sum, Report]]
-"""From (shared, examples, chunk) to the chunk's sum and its clients' reports, stacked."""
+Lane: TypeAlias = Callable[[Shared, Tensors, Chunk, Sum | None], tuple[Sum, Report]]
+"""From (shared, examples, chunk, any sum so far) to the new sum and the chunk's stacked reports.
+
+It may overwrite the sum that it gets.
+"""
 
 
 class LaneEngine(ChunkEngine):
@@ -36,9 +39,6 @@ class LaneEngine(ChunkEngine):
     Which client goes to which lane depends on the plan alone, and the lanes' sums are added in a
     fixed order. So the threads' timing never changes a result.
     """
-
-    continues_sum = False
-    """Whether a lane takes a fourth argument: the sum to add to and overwrite, or None at first."""
 
     def __init__(
         self,
@@ -60,14 +60,14 @@ class LaneEngine(ChunkEngine):
         share = math.ceil(HEADROOM * program.cohort_size / self.lanes)
         self.capacity = max(1, min(share, affordable, MOST_CLIENTS))
         self._device_turn: Any = contextlib.nullcontext()
-        if self._has_stacks and backend.device == "gpu":
+        if self.has_stacks and backend.device == "gpu":
             self._device_turn = threading.Lock()
             _, self.capacity = self._allot(self.memory(), self.capacity)
         self._packer = Packer(program, phases, self.capacity)
         self.spent: collections.deque[Sum] = collections.deque(maxlen=2 * self.lanes)
         """Sums that are done with. A lane may reuse one: large new arrays cost page faults."""
         self._lane = self.compile_lane(self._packer.spec)
-        if self._has_stacks:  # An engine that compiles nothing has nothing to set up.
+        if self.has_stacks:  # An engine that compiles nothing has nothing to set up.
             chunk = self._packer.rehearsal(1)
             self._rehearse(
                 1, self.capacity, lambda shared, own: self._run(shared, own, chunk, None)
@@ -79,7 +79,7 @@ class LaneEngine(ChunkEngine):
         """Compile now all that a chunk of this shape can need. The result runs on many threads."""
 
     def memory(self) -> int:
-        """Return the bytes that the device has free. It is asked for only with `device_stack`."""
+        """Return the bytes that the device has free. Only an engine with stacks is asked."""
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
@@ -116,8 +116,4 @@ class LaneEngine(ChunkEngine):
     def _run(
         self, shared: Shared, states: Tree, chunk: Chunk, total: Sum | None
     ) -> tuple[Sum, Report]:
-        arguments = shared, self.examples, chunk._replace(states=states)
-        if self.continues_sum:
-            return self._lane(*arguments, total)  # type: ignore[call-arg]
-        part, report = self._lane(*arguments)
-        return part if total is None else self._merge(total, part), report
+        return self._lane(shared, self.examples, chunk._replace(states=states), total)

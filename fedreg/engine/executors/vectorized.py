@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedreg.engine.backend import Backend, Launched, RoundOutput
-from fedreg.engine.executors.base import ChunkEngine, with_frozen
+from fedreg.engine.executors.base import ChunkEngine, merge, with_frozen
 from fedreg.engine.executors.chunk_program import ChunkProgram
 from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.slot_packing import Packed, ScheduledChunk, SlotPacker
@@ -51,6 +51,7 @@ class VectorEngine(ChunkEngine):
     ) -> None:
         started = time.perf_counter()
         super().__init__(backend, program, phases)
+        self._merge = self._build("merge", merge, self._zero, self._zero)
         self.is_deferred = program.client.streams and not program.client.keeps_state
         self._useful_steps = self._all_steps = 0
         room, data = self.memory(), nbytes(examples)

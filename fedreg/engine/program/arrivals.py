@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
-from fedreg.engine.program.client_stages import Sending, Stages
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, Shared
+from fedreg.engine.program.stages import Sending
 from fedreg.engine.program.validation import as_arrays, require_like, require_pair, scalar
 from fedreg.protocol import Array, Context, Tensors
 
@@ -35,19 +35,15 @@ class BufferProgram:
 
     def __init__(self, ctx: Context, parts: Parts) -> None:
         self._ctx, self._parts = ctx, parts
-        self._rebased = ctx.select(ctx.kinds, "statistic") if parts.buffer else {}
-        if parts.buffer and parts.buffer.rebases:
-            self._rebased |= ctx.select(ctx.kinds, "trainable")
-
-    def stages(self) -> Stages:
-        """Return what the run's buffer adds to a client's work, if it has one."""
-        return Stages([], [self._depart] if self._rebased else [])
+        self.rebased = ctx.select(ctx.kinds, "statistic") if parts["buffer"] else {}
+        if parts["buffer"] and parts["buffer"].rebases:
+            self.rebased |= ctx.select(ctx.kinds, "trainable")
 
     def received(
         self, round: Array, present: Tensors, arrivals: Arrivals
     ) -> list[tuple[Tensors, Array]]:
         """Return each arrival's update and weight, as the aggregator gets them."""
-        buffer, xp, found = self._parts.buffer, self._ctx.xp, []
+        buffer, xp, found = self._parts["buffer"], self._ctx.xp, []
         assert buffer is not None
         for place, stacked in enumerate(arrivals.updates):
             update = self.as_delta(tree.map(lambda each: each[0], stacked), present)
@@ -69,12 +65,13 @@ class BufferProgram:
         """The inverse of `as_delta`."""
         return self._moved(update, weights, operator.add)
 
-    def _depart(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+    def depart(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+        """Return an update as it travels."""
         return sending._replace(update=self.as_travelling(sending.update, shared.broadcast.weights))
 
     def _moved(
         self, update: Tensors, weights: Tensors, move: Callable[[Array, Array], Array]
     ) -> Tensors:
         xp = self._ctx.xp
-        names = [name for name in update if name in self._rebased]
+        names = [name for name in update if name in self.rebased]
         return update | {k: move(update[k], xp.astype(weights[k], xp.float32)) for k in names}

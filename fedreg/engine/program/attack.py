@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
-from fedreg.engine.program.client_stages import Sending, Stages
-from fedreg.engine.program.framework import Framework
-from fedreg.engine.program.noise import DeclaredNoise
+from fedreg.engine.program.framework import DeclaredNoise, Framework
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Shared
+from fedreg.engine.program.stages import Sending
 from fedreg.engine.program.validation import as_arrays, require_among, require_like, scalar
 from fedreg.protocol import Array, ArraySpec, Attack, Cohort, CohortAttack, Context, Noise, Tensors
 
@@ -21,13 +20,13 @@ class AttackProgram:
         self._backend, self._ctx, self._parts = backend, ctx, parts
         self._noise = DeclaredNoise(backend, {})
         with parts.blame("attack", "count"):
-            self.count = parts.attack.count(ctx.population) if parts.attack else 0
+            self.count = parts["attack"].count(ctx.population) if parts["attack"] else 0
         self.colludes = isinstance(self._attack, CohortAttack)
         """Whether the engine must hold all of a round's updates, and call `forge`."""
 
     @property
     def _attack(self) -> Attack | None:
-        return self._parts.attack if self.count else None
+        return self._parts["attack"] if self.count else None
 
     def declare_noise(self, update: Mapping[str, ArraySpec]) -> dict[str, Noise]:
         """Ask the attack for its noise. Return what to plan for each attacker."""
@@ -36,11 +35,8 @@ class AttackProgram:
                 self._noise = DeclaredNoise(self._backend, self._attack.noise(self._ctx, update))
         return self._noise.planned
 
-    def stages(self) -> Stages:
-        """Return what the attack adds to a client's work."""
-        return Stages([self._poison], [self._corrupt]) if self._attack else Stages([], [])
-
-    def _poison(self, shared: Shared, batch: Tensors) -> Tensors:
+    def poison(self, shared: Shared, batch: Tensors) -> Tensors:
+        """Return the batch that a client trains on."""
         assert self._attack is not None
         round, attacks = shared.round, shared.attacks
         xp = self._ctx.xp
@@ -49,10 +45,13 @@ class AttackProgram:
             require_among("the batch", batch, columns)
         return batch | {name: xp.where(attacks, new, batch[name]) for name, new in columns.items()}
 
-    def _corrupt(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+    def corrupt(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+        """Return what a client sends."""
         assert self._attack is not None
-        update, weight, kept = sending
-        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.attack_noise))
+        update, weight, states = sending
+        ctx = replace(
+            self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise["attack"])
+        )
         xp = ctx.xp
         with self._parts.blame("attack", "corrupt"):
             bad, claimed = self._attack.corrupt(ctx, {**update}, weight)
@@ -61,7 +60,7 @@ class AttackProgram:
         update, weight = tree.map(
             lambda new, own: xp.where(inputs.attacks, new, own), sent, (update, weight)
         )
-        return Sending(update, weight, kept)
+        return Sending(update, weight, states)
 
     def forge(self, attackers: int, round: Array, honest: Cohort) -> Tensors:
         """Return the update that colluding attackers send."""

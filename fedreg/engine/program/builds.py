@@ -5,8 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, TypeVar
 
 from fedreg import tree
-from fedreg.engine.program.validation import spec_of
-from fedreg.protocol import Tree
+from fedreg.protocol import Tree, spec_of
 
 T = TypeVar("T")
 Kept: TypeAlias = dict[Hashable, tuple[Any, float, set[Hashable]]]

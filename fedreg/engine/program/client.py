@@ -1,8 +1,7 @@
 """A client's side of a round, as pure functions for an engine to compile and loop over."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +9,11 @@ from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.arrivals import BufferProgram
 from fedreg.engine.program.attack import AttackProgram
-from fedreg.engine.program.augment import augmenting
-from fedreg.engine.program.client_stages import Needs, Sending, chained, pixel_scaling
-from fedreg.engine.program.compression import CompressionProgram
 from fedreg.engine.program.embeddings import Tables
-from fedreg.engine.program.framework import Framework
-from fedreg.engine.program.noise import DeclaredNoise
+from fedreg.engine.program.framework import DeclaredNoise, Framework
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
+from fedreg.engine.program.stages import OnBatch, OnUpdate, Sending, scaled_pixels
 from fedreg.engine.program.validation import (
     all_finite,
     as_arrays,
@@ -26,7 +22,6 @@ from fedreg.engine.program.validation import (
     require_record,
     require_stable,
     scalar,
-    spec_of,
 )
 from fedreg.protocol import (
     Array,
@@ -39,17 +34,11 @@ from fedreg.protocol import (
     StreamingAggregator,
     Tensors,
     Tree,
+    spec_of,
 )
 
 OWN = "client_update"
 """If stages keep anything, a client's state is a dict by role, and this is the update's key."""
-
-
-class _Carrying(NamedTuple):
-    """A carry, with what the stages keep. An engine hands `end` nothing else of a client's."""
-
-    own: Tree
-    kept: dict[str, Tree]
 
 
 class ClientProgram:
@@ -64,63 +53,68 @@ class ClientProgram:
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
         self.attack = AttackProgram(backend, ctx, parts)
-        self.compression = CompressionProgram(backend, ctx, parts)
         self.buffer = BufferProgram(ctx, parts)
-        self._stages = chained(
-            pixel_scaling(ctx.xp),
-            augmenting(ctx, parts),
-            self.compression.stages(),
-            self.attack.stages(),
-            self.buffer.stages(),
-        )
-        self._needs = Needs()
-        is_held = self.attack.colludes or parts.buffer is not None
+        on_batch = [OnBatch(ctx, parts, *each) for each in parts.staged("batch").items()]
+        self._on_batch: list[Callable[[Shared, Tensors], Tensors]] = [*on_batch]
+        self._on_update: list[Callable[[Shared, ClientInputs, Sending], Sending]] = []
+        if self.attack.count:
+            self._on_batch.append(self.attack.poison)
+            self._on_update.append(self.attack.corrupt)
+        if self.buffer.rebased:
+            self._on_update.append(self.buffer.depart)
+        self._stage_states: dict[str, Tree] = {}
+        is_held = self.attack.colludes or parts["buffer"] is not None
         self.streams = isinstance(aggregator, StreamingAggregator) and not is_held
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
-        self._sums_rows = False
-        if (
-            isinstance(aggregator, StreamingAggregator)
-            and self.streams
-            and not self._stages.on_update
-        ):
-            self._sums_rows = aggregator.row_wise()
+        is_changed = self._on_update or parts.staged("update")
+        self._sums_rows = self.streams and not is_changed and parts["aggregator"].row_wise()
+        self.stage_noise = {k: v for stage in on_batch for k, v in stage.noise.items()}
+        """What the stages need for each example of each step, beside a phase's own noise."""
         with parts.blame("client_update", "phases"):
-            self.phases = tuple(
-                replace(phase, noise={**phase.noise, **self._stages.noise})
-                for phase in parts.client_update.phases(ctx)
-            )
+            self.phases = tuple(parts.client_update.phases(ctx))
             self._kinds = [_kinds_in(phase, ctx.kinds) for phase in self.phases]
         with parts.blame("client_update", "noise"):
             self._noise = DeclaredNoise(backend, parts.client_update.noise(ctx, specs))
-        self.noise = self._noise.planned
+        self.noise: dict[str, Mapping[str, Noise]] = {OWN: self._noise.planned}
+        """By role, what to draw for each client and round."""
         with parts.blame("client_update", "init"):
             state = as_arrays(ctx.xp, parts.client_update.init(ctx, weights))
             self.initial_state = self._initial_own = tree.map(np.asarray, state)
         self.keeps_state = bool(tree.leaves(state))
 
-    def declare_update(self, update: Mapping[str, ArraySpec]) -> None:
-        """Tell the stages an update's shapes. That completes `noise` and `initial_state`."""
-        self._needs = needs = self.compression.declare(update)
-        self.noise = {**self.noise, **needs.noise}
-        if needs.kept:
-            self.initial_state, self.keeps_state = {OWN: self._initial_own, **needs.kept}, True
+    def declare_update(self, update: Mapping[str, ArraySpec]) -> int:
+        """Tell the other parts an update's shapes, which completes `noise` and `initial_state`.
+
+        Return the size of an upload.
+        """
+        backend, ctx, parts = self._backend, self._ctx, self._parts
+        with parts.blame("aggregator", "init"):
+            size = int(parts.aggregator.upload_bytes(ctx, update))
+            if isinstance(parts.aggregator, StreamingAggregator):
+                declared = parts.aggregator.client_noise(ctx, update)
+                self._transform_noise = DeclaredNoise(backend, declared)
+        self.noise["aggregator"] = self._transform_noise.planned
+        self.noise["attack"] = self.attack.declare_noise(update)
+        has_deltas = any(ctx.kinds.get(name) != "statistic" for name in update)
+        for place, (role, method) in enumerate(
+            parts.staged("update").items() if has_deltas else ()
+        ):
+            stage = OnUpdate(backend, ctx, parts, role, method, update)
+            self._on_update.insert(place, stage)
+            self.noise[role] = stage.noise
+            size = size if stage.bytes_up is None else stage.bytes_up
+            if tree.leaves(stage.initial_state):
+                self._stage_states[role], self.keeps_state = stage.initial_state, True
+                self.initial_state = {OWN: self._initial_own, **self._stage_states}
+        return size
+
+    def step_noise(self, phase: int) -> dict[str, Noise]:
+        """Return all the noise in the batches of a phase."""
+        return {**self.phases[phase].noise, **self.stage_noise}
 
     def own_state(self, state: Tree) -> Tree:
         """Return the client update's share of a client's state."""
-        return state[OWN] if self._needs.kept else state
-
-    def split(self, carry: Tree) -> tuple[Tree, dict[str, Tree]]:
-        """Return the share of a carry that steps change, which they accept alone, and the rest."""
-        return carry if isinstance(carry, _Carrying) else (carry, {})
-
-    def join(self, own: Tree, kept: dict[str, Tree]) -> Tree:
-        """The inverse of `split`."""
-        return _Carrying(own, kept) if kept else own
-
-    def declare_transform_noise(self, declared: Mapping[str, Noise]) -> Mapping[str, Noise]:
-        """Take what a streaming aggregator declares for each client. Return what to plan."""
-        self._transform_noise = DeclaredNoise(self._backend, declared)
-        return self._transform_noise.planned
+        return state[OWN] if self._stage_states else state
 
     def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
         """Return `shared` with only this client's rows of each table. The methods below get it."""
@@ -133,7 +127,7 @@ class ClientProgram:
         ctx = self._with_noise(shared, inputs)
         with self._parts.blame("client_update", "begin"):
             own = self._parts.client_update.begin(ctx, shared.broadcast, self.own_state(state))
-            return self.join(as_arrays(ctx.xp, own), {k: state[k] for k in self._needs.kept})
+            return as_arrays(ctx.xp, own)
 
     def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
         """Return the next carry. `batch` has the data's columns, the noise, `mask` and `seed`."""
@@ -143,12 +137,11 @@ class ClientProgram:
         """Return the next carry just as the client update gives it."""
         name, kinds = self.phases[phase].name, self._kinds[phase]
         ctx = replace(self._ctx, round=shared.round, phase=name, kinds=kinds)
-        for stage in self._stages.on_batch:
+        batch = scaled_pixels(ctx.xp, batch)
+        for stage in self._on_batch:
             batch = stage(shared, batch)
-        own, kept = self.split(carry)
         with self._parts.blame("client_update", "step"):
-            own = self._parts.client_update.step(ctx, shared.broadcast, own, batch)
-        return self.join(own, kept)
+            return self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
 
     def checked(self, carry: Tree, new: Tree) -> Tree:
         """Return a step's result as arrays, if it is like the carry before it."""
@@ -164,7 +157,7 @@ class ClientProgram:
         ctx = self._with_noise(shared, inputs)
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
-            output = self._parts.client_update.end(ctx, shared.broadcast, self.split(carry)[0])
+            output = self._parts.client_update.end(ctx, shared.broadcast, carry)
             require_record(ClientOutput, output)
             delta, extras, state = as_arrays(xp, (output.delta, output.extras, output.state))
             require_among("the delta", self._sendable, delta)
@@ -177,16 +170,21 @@ class ClientProgram:
             weight = scalar(xp, "the weight", output.weight)
         return tree.map(lambda value: xp.astype(value, xp.float32), update), weight, metrics, state
 
-    def end(self, shared: Shared, carry: Tree, inputs: ClientInputs) -> tuple[Array, Sum, Report]:
-        """Return whether the update is usable, its term of the sum, and the client's report."""
+    def end(
+        self, shared: Shared, before: Tree, carry: Tree, inputs: ClientInputs
+    ) -> tuple[Array, Sum, Report]:
+        """Return whether the update is usable, its term of the sum, and the client's report.
+
+        `before` is the state that `begin` got.
+        """
         xp = self._ctx.xp
         update, weight, metrics, state = self.send(shared, carry, inputs)
         whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
-        kept = self.split(carry)[1]
-        for stage in self._stages.on_update:
-            whole, weight, kept = stage(shared, inputs, Sending(whole, weight, kept))
+        states = {role: before[role] for role in self._stage_states}
+        for stage in self._on_update:
+            whole, weight, states = stage(shared, inputs, Sending(whole, weight, states))
             update = whole
-        state = {OWN: state, **kept} if kept else state
+        state = {OWN: state, **states} if states else state
         # Without such a stage, only the client's own rows of a table need looking at.
         valid = xp.logical_and(all_finite(self._backend, (update, weight, state)), weight >= 0)
         usable = xp.logical_and(valid, weight > 0)
@@ -208,7 +206,7 @@ class ClientProgram:
         """Return an update as a streaming aggregator transforms it."""
         xp, aggregator = self._ctx.xp, self._parts.aggregator
         assert isinstance(aggregator, StreamingAggregator)
-        noise = self._transform_noise.arrays(inputs.transform_noise)
+        noise = self._transform_noise.arrays(inputs.noise["aggregator"])
         ctx = replace(self._ctx, round=shared.round, noise=noise)
         ctx = ctx if staleness is None else replace(ctx, staleness=staleness)
         with self._parts.blame("aggregator", "transform"):
@@ -255,7 +253,7 @@ class ClientProgram:
         return whole if self._sums_rows else term
 
     def _with_noise(self, shared: Shared, inputs: ClientInputs) -> Context:
-        planned = {name: inputs.noise[name] for name in self._noise.planned}
+        planned = inputs.noise[OWN]
         return replace(self._ctx, round=shared.round, noise=self._noise.arrays(planned))
 
 

@@ -26,7 +26,7 @@ def row_wise_tables(
         rows, length = columns[column], len(weights[name])
         if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= length:
             raise ValueError(f"the column {column} must hold row numbers of {name}, below {length}")
-    if not parts.client_update.row_wise() or (parts.buffer and parts.buffer.rebases):
+    if not parts.client_update.row_wise() or (parts["buffer"] and parts["buffer"].rebases):
         return {}
     # A column is renumbered for all its tables or for none.
     whole = {tables[name] for name in ctx.select(tables, "local", "statistic", "local-statistic")}

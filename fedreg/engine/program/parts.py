@@ -12,16 +12,12 @@ import numpy as np
 from fedreg.engine.blame import Blame
 from fedreg.protocol import (
     Aggregator,
-    Attack,
-    Augmentation,
-    Buffer,
     ClientUpdate,
-    Compressor,
-    Mixing,
     Model,
     ServerUpdate,
     Tree,
 )
+from fedreg.protocol.roles import stages
 
 _traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("traced")
 """While a function is traced, a copy of each part whose options are that function's inputs."""
@@ -43,35 +39,15 @@ class Parts:
 
     @property
     def client_update(self) -> ClientUpdate:
-        return self._current("client_update")  # type: ignore[no-any-return]
+        return self["client_update"]  # type: ignore[no-any-return]
 
     @property
     def aggregator(self) -> Aggregator:
-        return self._current("aggregator")  # type: ignore[no-any-return]
+        return self["aggregator"]  # type: ignore[no-any-return]
 
     @property
     def server_update(self) -> ServerUpdate:
-        return self._current("server_update")  # type: ignore[no-any-return]
-
-    @property
-    def attack(self) -> Attack | None:
-        return self._current("attack")  # type: ignore[no-any-return]
-
-    @property
-    def augment(self) -> Augmentation | None:
-        return self._current("augment")  # type: ignore[no-any-return]
-
-    @property
-    def compressor(self) -> Compressor | None:
-        return self._current("compressor")  # type: ignore[no-any-return]
-
-    @property
-    def mixing(self) -> Mixing | None:
-        return self._current("mixing")  # type: ignore[no-any-return]
-
-    @property
-    def buffer(self) -> Buffer | None:
-        return self._current("buffer")  # type: ignore[no-any-return]
+        return self["server_update"]  # type: ignore[no-any-return]
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""
@@ -97,6 +73,11 @@ class Parts:
         del call.__wrapped__  # type: ignore[attr-defined]  # Frameworks would read its signature.
         return call
 
-    def _current(self, role: str) -> Any:
+    def __getitem__(self, role: str) -> Any:
+        """Return the part in a role, or None."""
         part = self.by_role.get(role)
         return _traced.get({}).get(id(part), part)
+
+    def staged(self, on: str) -> dict[str, str]:
+        """Return the roles of its parts that have a stage in one place, each with its method."""
+        return {role: method for role, method in stages(on).items() if role in self.by_role}

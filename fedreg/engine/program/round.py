@@ -1,7 +1,7 @@
 """A whole round as pure functions, with the shapes that an engine needs to compile them."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,23 +14,22 @@ from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
-from fedreg.engine.program.framework import Framework
-from fedreg.engine.program.noise import noise_specs
+from fedreg.engine.program.framework import Framework, noise_specs
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Shared, Sum
 from fedreg.engine.program.server import ServerProgram
-from fedreg.engine.program.validation import as_arrays, spec_of
+from fedreg.engine.program.validation import as_arrays
 from fedreg.protocol import (
     Array,
     ArraySpec,
     Broadcast,
     Cohort,
     Context,
-    Noise,
     ServerUpdate,
     StreamingAggregator,
     Tensors,
     Tree,
+    spec_of,
 )
 
 
@@ -67,29 +66,19 @@ class Program:
             server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
         state = ServerState(global_weights, server_state, ())
         attacks = ArraySpec((), np.dtype(bool)) if self.client.attack.count else ()
-        inputs = ClientInputs(noise_specs(self.client.noise), {}, tables.rows_specs, attacks, {})
+        inputs = ClientInputs(self._noise_specs(), tables.rows_specs, attacks)
         shared = self.shapes(self.open, ctx.round, state)
         own = self.shapes(self.client.narrow, shared, inputs)
-        carry = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
-        update, _, metrics, _ = self.shapes(self.client.send, own, carry, inputs)
-        update = tables.widen_specs(update)
-        self.client.declare_update(update)
-        inputs = inputs._replace(noise=noise_specs(self.client.noise))
         self.carry_spec = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
+        update, _, metrics, _ = self.shapes(self.client.send, own, self.carry_spec, inputs)
+        update = tables.widen_specs(update)
+        self.bytes_up = self.client.declare_update(update)
         self.metric_names = sorted(metrics)
 
         self.server = ServerProgram(backend, ctx, parts, update)
-        self.transform_noise: Mapping[str, Noise] = {}
-        self.runs_when_empty = self.server.runs_when_empty
         with parts.blame("aggregator", "init"):
             zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in update.items()})
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
-            self.bytes_up = int(aggregator.upload_bytes(ctx, update))
-            if isinstance(aggregator, StreamingAggregator):
-                declared = aggregator.client_noise(ctx, update)
-                self.transform_noise = self.client.declare_transform_noise(declared)
-        if self.client.compression.bytes_up is not None:
-            self.bytes_up = self.client.compression.bytes_up
         # A client has the frozen weights from the start.
         sent = shared.broadcast._replace(weights=self.server.unfrozen(shared.broadcast.weights))
         self.sends_anything = bool(update)
@@ -99,14 +88,9 @@ class Program:
         aggregator_state = tree.map(spec_of, state.aggregator)
         self.shared_spec = shared._replace(aggregator_state=aggregator_state)
         self.narrow_spec = own._replace(aggregator_state=aggregator_state)
-        self.attack_noise = self.client.attack.declare_noise(update)
-        self.inputs_spec = inputs._replace(
-            transform_noise=noise_specs(self.transform_noise),
-            attack_noise=noise_specs(self.attack_noise),
-        )
-        _, term, self.report_spec = self.shapes(
-            self.client.end, self.narrow_spec, self.carry_spec, self.inputs_spec
-        )
+        self.inputs_spec = inputs._replace(noise=self._noise_specs())
+        arguments = self.narrow_spec, self.client.initial_state, self.carry_spec, self.inputs_spec
+        _, term, self.report_spec = self.shapes(self.client.end, *arguments)
         self.sum_spec = self.client.sum_spec(term)
 
     def shapes(self, method: Callable[..., Tree], *arguments: Tree) -> Tree:
@@ -131,8 +115,11 @@ class Program:
         shared, total = Shared(round, Broadcast({}), state.aggregator), None
         for place, (update, weight) in enumerate(received):
             noise = {name: each[place] for name, each in arrivals.transform_noise.items()}
-            inputs = ClientInputs({}, noise, {}, (), {})
+            inputs = ClientInputs({"aggregator": noise}, {}, ())
             term = client.term(shared, update, weight, inputs, arrivals.staleness[place])
             total = client.add(total or tree.map(xp.zeros_like, term), True, term, inputs)
         assert total is not None
         return total
+
+    def _noise_specs(self) -> dict[str, Tensors]:
+        return {role: noise_specs(noise) for role, noise in self.client.noise.items()}

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fedreg import tree
-from fedreg.engine.program.framework import Framework
-from fedreg.engine.program.noise import DeclaredNoise
+from fedreg.engine.program.framework import DeclaredNoise, Framework
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, ServerState, Sum
 from fedreg.engine.program.validation import (
@@ -17,7 +16,6 @@ from fedreg.engine.program.validation import (
     require_record,
     require_stable,
     scalar,
-    spec_of,
 )
 from fedreg.protocol import (
     Aggregate,
@@ -31,6 +29,7 @@ from fedreg.protocol import (
     StreamingAggregator,
     Tensors,
     Tree,
+    spec_of,
 )
 
 
@@ -88,7 +87,7 @@ class ServerProgram:
         if isinstance(received, Cohort):
             each = xp.zeros_like(received.weights) if staleness is None else staleness
             seen = replace(ctx, staleness=each)
-            received = self._mixed(seen, received)
+            received = self._staged(seen, received)
         seen = replace(seen, noise=self._noise.arrays(noise))
         combined = self._combine(seen, state.aggregator, received)
         delta = {k: v for k, v in combined.update.items() if not k.startswith(EXTRAS)}
@@ -155,13 +154,13 @@ class ServerProgram:
             return received.updates
         return xp.asarray(float(received.weights.shape[0]))
 
-    def _mixed(self, ctx: Context, cohort: Cohort) -> Cohort:
-        if self._parts.mixing is None or not cohort.updates:
-            return cohort
-        with self._parts.blame("mixing", "mix"):
-            updates = as_arrays(ctx.xp, self._parts.mixing.mix(ctx, cohort))
-            require_like("the updates", cohort.updates, updates)
-        return cohort._replace(updates=updates)
+    def _staged(self, ctx: Context, cohort: Cohort) -> Cohort:
+        for role, method in self._parts.staged("cohort").items() if cohort.updates else ():
+            with self._parts.blame(role, method):
+                updates = as_arrays(ctx.xp, getattr(self._parts[role], method)(ctx, cohort))
+                require_like("the updates", cohort.updates, updates)
+            cohort = cohort._replace(updates=updates)
+        return cohort
 
     def _combine(self, ctx: Context, state: Tree, received: Sum | Cohort) -> Combined:
         aggregator = self._parts.aggregator

@@ -1,32 +1,15 @@
 """Checking what a part returns: its structure, shapes and types. Compiled code has none of it."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from fedreg import tree
 from fedreg.engine.program.framework import Framework
-from fedreg.protocol import Array, ArraySpec, Tree
+from fedreg.protocol import Array, Tree, spec_of
 
 
 class UnstableState(ValueError):
     """A state or a carry changed its structure, shapes or types."""
-
-
-def spec_of(array: Any) -> ArraySpec:
-    """Return the shape and type of an array of any framework."""
-    return ArraySpec(tuple(array.shape), _numpy_dtype(array.dtype))
-
-
-@functools.lru_cache(maxsize=None, typed=True)
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    """A type that NumPy doesn't know goes by the Array API's name, as in `library.float32`."""
-    try:
-        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))  # type: ignore[no-any-return]
-    except TypeError:
-        return np.dtype(str(dtype).rpartition(".")[2])
 
 
 def as_arrays(xp: Any, values: Tree) -> Tree:

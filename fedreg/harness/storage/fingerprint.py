@@ -11,16 +11,18 @@ from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.protocol import Task
 from fedreg.protocol.options import options_of, plain
-from fedreg.protocol.roles import ROLES
 from fedreg.registry import code_hashes, own_modules
+from fedreg.results.migrations import CHANGED_DEFAULTS, keyed_parts
 
 _BY_CONTENT = {"task": ("data", "test_data", "unpooled"), "run": ("init", "devices", "noise_seed")}
 """The options whose effect is in a run's data."""
-_NEW_DEFAULTS = "task", ("holdout", "scaling")
-"""Older runs saved other defaults of these. Any effect shows in the data."""
 UNKEYED = {
     key
-    for role, names in (*_BY_CONTENT.items(), _NEW_DEFAULTS, ("bench", options_of(BenchOptions)))
+    for role, names in (
+        *_BY_CONTENT.items(),
+        ("task", CHANGED_DEFAULTS),
+        ("bench", options_of(BenchOptions)),
+    )
     for name in {*names} - {"eval_every"}
     for key in (name, f"{role}.{name}")
 }
@@ -42,15 +44,12 @@ def key_of(config: RunConfig, seed: int, data: Sequence[Any]) -> str:
     parts: dict[str, Any] = {
         role: [part.name, _values(role, part)]
         for role, part in config.parts.items()
-        if role != "bench"
+        if role not in ("bench", "partition")  # What a partition does shows in the data.
     }
-    for role in (each for each in ROLES.values() if each.was_option):
-        name, values = parts[role.name]
-        if not values:
-            del parts[role.name]
-            parts["run"][1] |= {} if name == role.default else {role.name: repr(name)}
     every = config.bench.eval_every
-    return code_hashes.hash_of([config.algorithm, config.backend, parts, every, seed, data])
+    return code_hashes.hash_of(
+        [config.algorithm, config.backend, keyed_parts(parts), every, seed, data]
+    )
 
 
 def code_of(

@@ -16,7 +16,7 @@ from fedreg.results import frozen_weights
 from fedreg.results.files import CLIENTS, FORMAT, INPUTS, MANIFEST, PERSONAL, PICTURE, WEIGHTS
 from fedreg.results.record import Outcome, RunRecord, Segment, option_of
 from fedreg.saving import safe, sha256_of, unused, write_whole
-from fedreg.simulation import checkpoint
+from fedreg.simulation.storage import checkpoint
 
 CHECKPOINTS_KEPT = 2
 KEY_DIGITS = 12

@@ -13,16 +13,8 @@ from fedreg import tree
 from fedreg.data.clients import Clients, FederatedData, Tested
 from fedreg.protocol import DataSpec
 from fedreg.protocol.arrays_option import digest
+from fedreg.results.migrations import keyed_spec
 from fedreg.saving import naming
-
-_UNSET = (
-    ("baseline", None),
-    ("label_offset", 0),
-    ("vocab_size", 0),
-    ("pad_id", 0),
-    ("has_token_labels", False),
-)
-"""The spec is hashed, so its newer fields are left out while unset, and older runs are found."""
 
 
 class Writer:
@@ -36,7 +28,7 @@ class Writer:
     def save(self, data: FederatedData) -> dict[str, Any]:
         """Write what the folder lacks, and return JSON from which `load` remakes `data`."""
         test = None if data.test is None else self._files(data.test)
-        spec = {k: v for k, v in asdict(data.spec).items() if (k, v) not in _UNSET}
+        spec = keyed_spec(asdict(data.spec))
         stored: dict[str, Any] = {"spec": spec, "train": self._files(data.train), "test": test}
         if data.federation is not None:
             stored["federation"] = self._write(data.federation)

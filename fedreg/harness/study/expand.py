@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from fedreg.config.core_options import DRAWN_DEVICES, require_device
-from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, plugins_options, resolve
+from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, resolve
 from fedreg.config.run_config import RunConfig
-from fedreg.config.settings import Setting, parse_key
+from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
@@ -53,13 +53,8 @@ def expand(
             f"The study has over {MOST_RUNS:,} runs. Use fewer seeds or smaller grids."
         )
     algorithms, done = [entry.algorithm for entry in entries], itertools.count(1)
-    taken = {
-        name
-        for entry, each in zip(entries, grids, strict=True)
-        for name in plugins_options(catalog, catalog.recipe(entry.algorithm), _listed(each))
-    }
     expander = _Expander(
-        study, catalog, algorithms, backends, taken, lambda: on_step(min(next(done), total), total)
+        study, catalog, algorithms, backends, lambda: on_step(min(next(done), total), total)
     )
     used: set[str] = set()
     for entry in entries:
@@ -89,11 +84,10 @@ class _Expander:
         catalog: Catalog,
         algorithms: Sequence[str],
         backends: Sequence[str],
-        taken: Collection[str],
         on_step: Callable[[], object],
     ) -> None:
         self._study, self._catalog = study, catalog
-        self._algorithms, self._backends, self._taken = algorithms, backends, taken
+        self._algorithms, self._backends = algorithms, backends
         self.runs: dict[tuple[Any, ...], Run] = {}
         self._groups: list[tuple[StudyEntry, Settings, dict[str, Any]]] = []
         """By tuning group, its entry, that one's settings, and its own values of the grid."""
@@ -150,7 +144,6 @@ class _Expander:
         default = TASK_FOR_FILES if "data" in settings else recipe.task
         task = choose_task(catalog, self._study.task or default)
         how: dict[str, Any] = {"for_bench": True, "algorithms": self._algorithms, "layers": layers}
-        how["taken"] = self._taken
         try:
             found = resolve(catalog, recipe, backend, task, settings, **how)
         except NotOnBackend as error:
@@ -160,11 +153,6 @@ class _Expander:
         _require_sendable(found.config)
         found.config.parts["bench"].make()  # Which checks its options against each other.
         return found, found.config.misfit(task) or skipped
-
-
-def _listed(settings: Settings) -> list[Setting]:
-    grid = {**settings.grid, **settings.tune}
-    return [parse_key(key, value=value) for key, values in grid.items() for value in values]
 
 
 def _settings_in(grid: Grid) -> list[dict[str, Any]]:
@@ -222,7 +210,7 @@ def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
     used = {("algorithm", run.config.algorithm) for run in runs}
     used |= {("backend", run.backend) for run in runs}
     for run in runs:
-        for role in ("task", *run.config.roles):
+        for role in ("task", "partition", *run.config.roles):
             name = run.config.parts[role].name
             used |= {(ROLES[role].kind, each) for each in (name, *name.split("+"))}
     for plugin in (each for each in catalog.plugins if "file" in (each.origin or ())):
@@ -238,7 +226,7 @@ def _require_sendable(config: RunConfig) -> None:
     objects += [
         key
         for role, part in config.parts.items()
-        if role != "task"  # It stays in this process.
+        if role not in ("task", "partition")  # These stay in this process.
         for key, value in part.values.items()
         if not isinstance(plain(value), str | int | float | None)
     ]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fedreg.config.core_options import RunOptions
+from fedreg.config.core_options import CORE, RunOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId, parse_key
 from fedreg.harness.study.run import Run
@@ -42,9 +42,9 @@ def searches(runs: Sequence[Run], recipe_of: Callable[[str], Recipe]) -> dict[in
                 or (config.is_private and not is_public)
             ):
                 continue
-            options = {name: config.claimants(name) for name in grid}
+            options = {name: config.named(name) for name in grid}
             own = {name: grid[name] for name, each in options.items() if len(each) == 1}
-            fixed = {parse_key(key).name for key in recipe_of(config.algorithm).defaults}
+            fixed = _by_name(recipe_of(config.algorithm).defaults)
             if own and not any(n in fixed or _is_set(config, options[n][0]) for n in own):
                 found[run.tuning_group] = own
     return found
@@ -57,6 +57,10 @@ def _rates_tried(run: Run) -> Grid:
             if key.endswith(RATE):
                 tried.setdefault(parse_key(key).name, {})[value] = None
     return {name: list(values) for name, values in tried.items() if len(values) > 1}
+
+
+def _by_name(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {parse_key(key).name: value for key, value in defaults.items()}
 
 
 def _is_set(config: RunConfig, option: OptionId) -> bool:
@@ -91,12 +95,14 @@ def _needed_samplers(table: Sequence[Run]) -> Iterator[Any]:
     """Yield those that aggregators have chosen, as dp does."""
     for run in (run for run in table if not _chooses_sampler(run)):
         sampler, aggregator = (run.config.parts[role] for role in ("sampling", "aggregator"))
-        if sampler.name.rpartition(":")[2] == aggregator.declaration.defaults.get("sampling"):
+        if sampler.name.rpartition(":")[2] == _by_name(aggregator.declaration.defaults).get(
+            "sampling"
+        ):
             yield sampler
 
 
 def _has_usual_sampler(run: Run, recipe: Recipe) -> bool:
-    if any(parse_key(key).name == "sampling" for key in recipe.defaults):
+    if "sampling" in _by_name(recipe.defaults):
         return False
     is_usual = run.config.parts["sampling"].name == ROLES["sampling"].default
     has_cohorts = run.config.run.mode == "federated" and not run.config.is_asynchronous
@@ -136,7 +142,8 @@ def _cohort(size: Any, population: int) -> int:
 
 
 def _usual_updates(config: RunConfig, population: int) -> int:
-    usual: Mapping[str, Any] = config.parts["task"].declaration.defaults
+    task = config.parts["task"].declaration
+    usual = _by_name({k: v for k, v in task.defaults.items() if parse_key(k).part in (None, *CORE)})
     rounds: int = usual.get("rounds", config.parts["bench"].options["rounds"].default)
     return rounds * _cohort(
         usual.get("clients_per_round", RunOptions.clients_per_round), population

@@ -1,7 +1,6 @@
 """The program that a worker process runs: `python -m fedreg.harness.workers.main SCRATCH DATA`.
 
-It reads requests and writes events as lines of JSON. It may run in another environment than the
-command's, so it imports nothing but NumPy, pluggy, safetensors and its own framework.
+It reads requests and writes events as lines of JSON.
 """
 
 import bdb
@@ -31,19 +30,18 @@ from fedreg.harness.storage import shared_data
 from fedreg.harness.workers import status
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.protocol import Model
-from fedreg.protocol.method_typos import mentions
 from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.plugin import Plugin
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
-from fedreg.simulation import checkpoint, personal_file
-from fedreg.simulation.clock import Devices
-from fedreg.simulation.evaluation import Measurement
-from fedreg.simulation.private_seeds import Seeds
+from fedreg.simulation.privacy.guarantee import Seeds
+from fedreg.simulation.rounds.clock import Devices
 from fedreg.simulation.run import Simulation
-from fedreg.simulation.sharing import SharedPrograms
+from fedreg.simulation.scoring.evaluation import Measurement
+from fedreg.simulation.setup.sharing import SharedPrograms
 from fedreg.simulation.state import State
+from fedreg.simulation.storage import checkpoint, personal_file
 
 ATTACHMENT = "attachment"
 """The file that goes with a request or an event: a checkpoint, samples or weights."""
@@ -131,7 +129,7 @@ def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> No
 
 def _catalog(origins: list[Mapping[str, str]], scratch: Path) -> Catalog:
     plugins = [_plugin(text, scratch) for text in dict.fromkeys(map(json.dumps, origins))]
-    return Catalog(plugins, is_whole=False)
+    return Catalog(plugins)
 
 
 @functools.cache
@@ -229,16 +227,10 @@ def _run(
 
 
 def _own_loss(model: Model) -> str | None:
-    """Name the class that defines what a model reports as its loss, unless it is fedreg's."""
-    for name in ("loss", "measure", "forward"):
-        method = getattr(model, name, None)
-        if (
-            method
-            and not code_hashes.is_fedregs(method)
-            and (name == "loss" or not mentions(method, "measure", "forward"))
-        ):
-            return str(method.__qualname__).rpartition(".")[0].rpartition(".")[2]
-    return None
+    """Name the class that defines what a model reports as its loss, unless that is the usual."""
+    methods = Model.rests_on["has_usual_loss"]
+    owner = next(base for base in type(model).__mro__ if vars(base).keys() & methods)
+    return None if model.has_usual_loss else owner.__name__
 
 
 def _end_process() -> None:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fedreg.config.core_options import BenchOptions
 from fedreg.results.record import Evaluation, Outcome
-from fedreg.simulation.evaluation import Measurement
 from fedreg.simulation.run import Simulation
+from fedreg.simulation.scoring.evaluation import Measurement
 from fedreg.simulation.state import State
 
 DIVERGED_AFTER = 3

@@ -5,10 +5,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from fedreg.notes import Note
 from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, costs_apart, tables_of
-from fedreg.results.notes import Note
 
 PAGE, GAP, CHARACTER = 345, 8, 4.5
 """In points: the article class's line, the space between columns, and about a character."""

@@ -9,6 +9,8 @@ from fedreg_standard.algorithms.fedavg import Carry, advanced, is_plain_sgd
 
 
 class FedAvgClient(fedavg.FedAvgClient):
+    follows_options = True
+
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
         if not is_plain_sgd(self, ctx):
             return super().step(ctx, broadcast, carry, batch)

@@ -10,6 +10,8 @@ from fedreg_standard.algorithms.flars import Carry
 
 
 class FlarsClient(flars.FlarsClient):
+    follows_options = True
+
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if not is_plain_sgd(self, ctx):
             return super().step(ctx, broadcast, carry, batch)

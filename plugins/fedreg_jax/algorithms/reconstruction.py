@@ -8,6 +8,8 @@ from fedreg_standard.algorithms.reconstruction import Carry, Reconstructing
 
 
 class ReconstructionClient(reconstruction.ReconstructionClient):
+    follows_options = True
+
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Carry:
         if not is_plain_sgd(self, ctx) or type(self).rebuild is not Reconstructing.rebuild:
             return super().step(ctx, broadcast, carry, batch)

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 
 from fedreg import tree
-from fedreg.engine import Backend, Program, Stack
+from fedreg.engine import Backend
+from fedreg.engine.executors.stacks import Stack
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Tree
 from fedreg_jax import convolution, precision, sorting
 from fedreg_jax.executors.stacks import DeviceStack
@@ -18,6 +20,7 @@ UNKNOWN_MEMORY = 2 << 30
 class Compiling:
     """The part of an engine that compiles for the back end's first device."""
 
+    has_stacks = True
     backend: Backend
     program: Program
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine import Stack
+from fedreg.engine.executors.stacks import Stack
 from fedreg.protocol import Array, Tree
 
 

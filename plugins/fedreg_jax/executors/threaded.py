@@ -10,17 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine import (
-    Chunk,
-    ClientInputs,
-    Lane,
-    LaneEngine,
-    PhaseShape,
-    Report,
-    Shared,
-    Steps,
-    Sum,
-)
+from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.threaded import Lane, LaneEngine
+from fedreg.engine.plan import ClientInputs, PhaseShape, Steps
+from fedreg.engine.program.records import Report, Shared, Sum
 from fedreg.protocol import Array, Tensors, Tree
 from fedreg_jax import convolution_rules
 from fedreg_jax.executors.compiling import Compiling, build
@@ -33,8 +26,6 @@ A sum that is not added to only lends its memory to the result.
 
 
 class JaxEngine(Compiling, LaneEngine):
-    continues_sum = True
-
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "loop": self._loop}
 
@@ -46,7 +37,7 @@ class JaxEngine(Compiling, LaneEngine):
         )
         values, spent, put = self.run_time_values, self.spent, self.backend.put
 
-        def run(shared: Shared, examples: Tensors, chunk: Chunk, total: Sum | None = None) -> Tree:
+        def run(shared: Shared, examples: Tensors, chunk: Chunk, total: Sum | None) -> Tree:
             if total is not None:
                 return lane(values, shared, examples, chunk, np.True_, total)
             try:
@@ -99,7 +90,7 @@ class JaxEngine(Compiling, LaneEngine):
             for phase, steps in enumerate(chunk.phases):
                 first, last = steps.offsets[index], steps.offsets[index + 1]
                 carry = jax.lax.fori_loop(first, last, functools.partial(step, phase), carry)
-            total, report = self._end(own, carry, inputs, total)
+            total, report = self._end(own, state, carry, inputs, total)
             return total, tree.map(lambda all_, one: all_.at[index].set(one), reports, report)
 
         empty = _kept_if(adds, total), _zeros(self.program.report_spec, self.capacity)
@@ -114,8 +105,9 @@ class JaxEngine(Compiling, LaneEngine):
         def compile(function: Callable[..., Tree], *specs: Tree, donate: int | None = None) -> Any:
             return self._build_lane(self._lower_lane(function, specs, donate))
 
-        begin = compile(self._begin, program.shared_spec, program.client.initial_state, inputs)
-        end = compile(self._end, own, carry, inputs, program.sum_spec, donate=3)
+        state = program.client.initial_state
+        begin = compile(self._begin, program.shared_spec, state, inputs)
+        end = compile(self._end, own, state, carry, inputs, program.sum_spec, donate=4)
         compiled = {}
         for phase, (shape, spec) in enumerate(zip(self.phases, chunk.phases, strict=True)):
             blank = tree.map(lambda each: np.zeros((1, *each.shape[1:]), each.dtype), spec)
@@ -139,7 +131,7 @@ class JaxEngine(Compiling, LaneEngine):
                         width = steps.rows.shape[1] if is_padded else steps.sizes[index]
                         batch = _one_step(steps, index, width)
                         carry = compiled[phase, width](values, own, examples, carry, batch)
-                total, report = end(values, own, carry, inputs, total)
+                total, report = end(values, own, state, carry, inputs, total)
                 reports.append(report)
             return total, stack(*reports, *[report] * (capacity - len(reports)))
 
@@ -157,9 +149,9 @@ class JaxEngine(Compiling, LaneEngine):
         return self.program.client.step(phase, own, carry, batch)
 
     def _end(
-        self, own: Shared, carry: Tree, inputs: ClientInputs, total: Sum
+        self, own: Shared, state: Tree, carry: Tree, inputs: ClientInputs, total: Sum
     ) -> tuple[Sum, Report]:
-        usable, term, report = self.program.client.end(own, carry, inputs)
+        usable, term, report = self.program.client.end(own, state, carry, inputs)
         return self.program.client.add(total, usable, term, inputs), report
 
 

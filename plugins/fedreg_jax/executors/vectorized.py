@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fedreg import tree
-from fedreg.engine import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Array, Tensors, Tree
 from fedreg_jax import convolution
 from fedreg_jax.executors.compiling import Compiling, build

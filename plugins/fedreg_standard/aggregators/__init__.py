@@ -9,7 +9,6 @@ from fedreg_standard.aggregators import (
     geometric_median,
     krum,
     mean,
-    quantize,
 )
 
 BY_NAME = {
@@ -21,7 +20,6 @@ BY_NAME = {
     "centered-clip": centered_clip.CenteredClip,
     "bulyan": bulyan.Bulyan,
     "clip": mean.ClippedMean,
-    "quantize": quantize.QuantizedMean,
     "dp": dp.PrivateMean,
     "adaptive-dp": adaptive_dp.AdaptivePrivateMean,
 }

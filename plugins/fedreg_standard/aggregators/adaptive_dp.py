@@ -15,7 +15,7 @@ from fedreg.protocol import (
     option,
 )
 from fedreg_standard.aggregators.dp import PrivateMean, noisy_mean
-from fedreg_standard.norms import clipped, norm
+from fedreg_standard.optimizers import clipped, norm
 
 COUNT = "fedreg/unclipped"
 """Beside its update, a client sends a half if that was within the norm, and else minus a half."""

@@ -16,13 +16,13 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.norms import clipped
+from fedreg_standard.optimizers import clipped
 
 
 class PrivateMean(StreamingAggregator):
     """Clip each update, add Gaussian noise to the sum, and divide by the expected cohort size."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"sampling": "poisson"}
+    defaults: ClassVar[Mapping[str, Any]] = {"run.sampling": "poisson"}
     runs_when_empty = True
     weighted = False
 
@@ -36,10 +36,10 @@ class PrivateMean(StreamingAggregator):
     )
     max_epsilon: float | None = option(None, "Stop before the round that would exceed it.", above=0)
     target_epsilon: float | None = option(
-        None, "Take the least noise_multiplier that meets it.", above=0, yields=True
+        None, "Take the least noise_multiplier that meets it.", above=0
     )
     target_rounds: int | None = option(
-        None, "The rounds that it must last for; none is all of them.", at_least=1, yields=True
+        None, "The rounds that it must last for; none is all of them.", at_least=1
     )
 
     def privacy(self) -> Privacy:

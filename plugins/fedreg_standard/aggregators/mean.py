@@ -1,7 +1,7 @@
 """The weighted mean, and the same with each update's norm clipped."""
 
 from fedreg.protocol import Array, Context, StreamingAggregator, Tensors, Tree, option
-from fedreg_standard.norms import clipped
+from fedreg_standard.optimizers import clipped
 
 
 class WeightedMean(StreamingAggregator):

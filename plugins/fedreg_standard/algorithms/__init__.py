@@ -1,1 +1,1 @@
-"""The built-in algorithms, one to a file. Each is written against `xp`, for any back end."""
+"""The built-in algorithms. Each is written against `xp`, for any back end."""

@@ -30,6 +30,8 @@ RECIPE = Recipe(
 class DittoClient(LocalSGD):
     """Local SGD, and then SGD on the client's own model, with a pull toward the server's."""
 
+    follows_options = True
+
     mu: float = option(0.1, "The strength of the pull.", at_least=0, run_time=True)
     personal_epochs: int = option(1, "Passes that train the own model, in each round.", at_least=1)
 

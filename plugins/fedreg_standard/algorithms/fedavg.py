@@ -4,8 +4,8 @@
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Literal, NamedTuple
 
 from fedreg import InputError, tree
 from fedreg.protocol import (
@@ -26,11 +26,9 @@ from fedreg.protocol import (
     ServerUpdate,
     Tensors,
     Tree,
-    mentions,
     option,
 )
-from fedreg_standard.norms import clipped
-from fedreg_standard.optimizers import SGD, ClientAdam, Optimizer, schedule_of
+from fedreg_standard.optimizers import SGD, ClientAdam, Optimizer, clipped, schedule_of
 
 RECIPE = Recipe(
     name="fedavg",
@@ -42,8 +40,8 @@ RECIPE = Recipe(
         "Deep Networks from Decentralized Data. AISTATS 2017."
     ),
 )
-FRAMEWORKS = ("fedreg_jax.", "fedreg_tf.", "fedreg_torch.", "fedreg_tff.")
 LOCAL: tuple[Kind, ...] = ("local", "local-statistic")
+"""The kinds of weight that never leave a client, for `ctx.select`."""
 
 
 class Carry(NamedTuple):
@@ -89,28 +87,29 @@ class LocalSGD(ClientUpdate):
         "A client's weight: the examples that it processed, 1, or a function of its metrics.",
     )
     client_optimizer: Literal["sgd", "adam", "adamw"] = option(
-        "sgd", "The clients' optimizer. With adamw, weight_decay shrinks the weights.", yields=True
+        "sgd", "The clients' optimizer. With adamw, weight_decay shrinks the weights."
     )
     gradient_clip: float | None = option(
-        None, "The largest L2 norm of a step's whole gradient.", above=0, yields=True
+        None, "The largest L2 norm of a step's whole gradient.", above=0
     )
 
+    follows_options: ClassVar[bool | None] = True
+    """Whether all its steps heed `weight_decay`, `gradient_clip` and `client_optimizer`.
+
+    `descend` applies those. A subclass with its own `step` must declare this to run with them.
+    """
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {"follows_options": ("step", "descend")}
+
     def obstacle(self, ctx: Context) -> str | None:
-        """A step of a subclass's own may pass over the optimizer, and so over its options."""
-        is_set = {
-            "weight_decay": self.weight_decay,
-            "gradient_clip": _inherited(self, "gradient_clip"),
-            "client_optimizer": _inherited(self, "client_optimizer") != "sgd",
-        }
-        for method in (self.step, self.descend):
-            for name in (name for name, value in is_set.items() if value):
-                is_own = not method.__module__.startswith(("fedreg_standard.", *FRAMEWORKS))
-                if is_own and not mentions(method, "step", "descend", name):
-                    return (
-                        f"The client update's own {method.__name__} never calls LocalSGD.descend, "
-                        f"which applies {name}. Call that, or turn {name} off."
-                    )
+        if (changed := _beyond_plain_sgd(self)) and not self.follows_options:
+            return (
+                f"The client update has its own step, which may pass over {changed[0]}. If every "
+                "step calls LocalSGD.step or descend, give the class follows_options = True."
+            )
         return None
+
+    def weighs_equally(self) -> bool:
+        return self.weighting == "uniform"
 
     def rate(self, ctx: Context) -> Array:
         """Return the round's learning rate."""
@@ -133,12 +132,12 @@ class LocalSGD(ClientUpdate):
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Carry, Tensors]:
         """Return the carry after one step, and the step's gradients."""
-        xp, limit = ctx.xp, _inherited(self, "gradient_clip")
+        xp, limit = ctx.xp, self.gradient_clip
         gradients, forward = self.gradients(ctx, broadcast, carry, batch)
         if limit:
             gradients = clipped(xp, gradients, limit)
         # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
-        if (decay := self.weight_decay) and _inherited(self, "client_optimizer") != "adamw":
+        if (decay := self.weight_decay) and self.client_optimizer != "adamw":
             gradients = {name: g + decay * carry.trained[name] for name, g in gradients.items()}
         optimizer = _optimizer(self, self.rate(ctx))
         moved, state = optimizer.step(xp, carry.trained, gradients, carry.optimizer)
@@ -190,14 +189,8 @@ class LocalSGD(ClientUpdate):
         return ctx.xp.where(examples > 0, weight, 0.0)
 
 
-def _inherited(client: LocalSGD, name: str) -> Any:
-    """Return an option of `LocalSGD`'s, unless an older subclass means something else by it."""
-    ours, theirs = LocalSGD.__dataclass_fields__[name], client.__dataclass_fields__[name]
-    return getattr(client, name) if theirs.metadata == ours.metadata else ours.default
-
-
 def _optimizer(client: LocalSGD, rate: Array) -> SGD | ClientAdam:
-    name = _inherited(client, "client_optimizer")
+    name = client.client_optimizer
     if name == "sgd":
         return SGD(rate, client.client_momentum)
     if client.client_momentum:
@@ -205,15 +198,17 @@ def _optimizer(client: LocalSGD, rate: Array) -> SGD | ClientAdam:
     return ClientAdam(rate, client.weight_decay if name == "adamw" else 0.0)
 
 
-def leaves_plain_sgd(client: LocalSGD) -> bool:
-    """Return whether it has another optimizer, or clips its gradients."""
-    return _inherited(client, "client_optimizer") != "sgd" or bool(
-        _inherited(client, "gradient_clip")
-    )
+def _beyond_plain_sgd(client: LocalSGD) -> list[str]:
+    """Return those of the options that `descend` applies which are set."""
+    plain = {"weight_decay": 0, "gradient_clip": None, "client_optimizer": "sgd"}
+    return [name for name, value in plain.items() if getattr(client, name) != value]
 
 
 class FedAvgClient(LocalSGD):
-    """SGD on the client's data, with a fresh optimizer in each round."""
+    """SGD on the client's data, with a fresh optimizer in each round.
+
+    Unlike `LocalSGD`, it gets only those rows of a model's tables that the client looks up.
+    """
 
     def row_wise(self) -> bool:
         return not self.weight_decay
@@ -226,7 +221,7 @@ def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
     needs the portable step, which calls it.
     """
     return (
-        not (client.client_momentum or client.weight_decay or leaves_plain_sgd(client))
+        not (client.client_momentum or _beyond_plain_sgd(client))
         and not any(phase.frozen for phase in client.phases(ctx))
         and type(ctx.model).gradients is Model.gradients
         and type(client).gradients is LocalSGD.gradients

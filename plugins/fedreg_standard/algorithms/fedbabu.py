@@ -11,7 +11,7 @@ RECIPE = Recipe(
     description="FedAvg under a head that stays as it was drawn, and then fine-tuning.",
     client_update="fedbabu-client",
     evaluation="personal",
-    defaults={"finetune_epochs": 5},
+    defaults={"evaluation.finetune_epochs": 5},
     citation=(
         "Oh, Kim and Yun. FedBABU: Toward Enhanced Representation for Federated Image "
         "Classification. ICLR 2022."

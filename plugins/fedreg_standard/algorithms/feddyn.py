@@ -32,7 +32,6 @@ class FedDynClient(LocalSGD):
     """Local SGD that is pulled toward the server's weights, minus the sum of its own deltas."""
 
     mu: float = option(0.01, "The strength of the pull.", at_least=0, run_time=True)
-    has_own_model = False
 
     weighting: Literal["uniform"] = option("uniform", "The server takes the plain mean.")
 
@@ -54,9 +53,6 @@ class FedDynClient(LocalSGD):
         output = super().end(ctx, broadcast, carry)
         drift = {name: old + output.delta[name] for name, old in carry.extra.items()}
         return output._replace(state={"local": output.state, "drift": drift})
-
-    def own_weights(self, ctx: Context, weights: Tensors, state: Tree) -> Tensors:
-        return dict(state["local"])
 
 
 class FedDynServer(ServerSGD):

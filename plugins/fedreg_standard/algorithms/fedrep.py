@@ -11,7 +11,7 @@ RECIPE = Recipe(
     description="A head for each client, trained in turn with the shared body.",
     client_update="fedrep-client",
     evaluation="personal",
-    defaults={"local": "@head"},
+    defaults={"run.local": "@head"},
     citation=(
         "Collins, Hassani, Mokhtari and Shakkottai. Exploiting Shared Representations for "
         "Personalized Federated Learning. ICML 2021."

@@ -21,6 +21,8 @@ SLICE = 64
 class FedSGDClient(fedavg.FedAvgClient):
     """One step of gradient descent on all of the client's data."""
 
+    follows_options = True
+
     # These are no options, so that setting one for FedAvg can't turn this into FedAvg too.
     batch_size: ClassVar[str] = "all"  # type: ignore[misc]
     epochs: ClassVar[int] = 1  # type: ignore[misc]

@@ -19,8 +19,7 @@ from fedreg.protocol import (
     option,
 )
 from fedreg_standard.algorithms import fedavg
-from fedreg_standard.norms import norm
-from fedreg_standard.optimizers import schedule_of
+from fedreg_standard.optimizers import norm, schedule_of
 
 RECIPE = Recipe(
     name="flars",
@@ -44,6 +43,8 @@ class Carry(NamedTuple):
 
 class FlarsClient(fedavg.FedAvgClient):
     """Local SGD that sends its mean gradient, and each tensor's mean gradient norm."""
+
+    follows_options = True
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Carry:
         zeros = tree.map(ctx.xp.zeros_like, ctx.select(broadcast.weights, "trainable"))

@@ -1,6 +1,6 @@
 """DP-FedAvg-GAN: clients train the discriminator, and the server trains the generator on noise."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from fedreg import InputError, tree
 from fedreg.protocol import (
@@ -23,7 +23,7 @@ from fedreg.protocol import (
     Tree,
     option,
 )
-from fedreg_standard.optimizers import SGD, Adam, Name, schedule_of
+from fedreg_standard.optimizers import SGD, Adam, schedule_of
 
 RECIPE = Recipe(
     name="gan",
@@ -36,6 +36,7 @@ RECIPE = Recipe(
         "Generative Models for Effective ML on Private, Decentralized Datasets. ICLR 2020."
     ),
 )
+Name: TypeAlias = Literal["sgd", "adam"]
 TINY = 1e-10
 """Keeps the gradient of the penalty's square root finite at 0."""
 _ANCHOR_HELP = "Adds this over 2, times the squared distance to the anchor, to a network's loss."
@@ -109,6 +110,9 @@ class GanClient(ClientUpdate):
 
         gradients, value = ctx.grad(loss, discriminator)
         return value, gradients
+
+    def weighs_equally(self) -> bool:
+        return self.weighting == "uniform"
 
     def phases(self, ctx: Context) -> list[Phase]:
         if {"local", "statistic", "local-statistic"} & set(ctx.kinds.values()):

@@ -28,7 +28,6 @@ LEAST_NORM = 1e-8
 class MoonClient(LocalSGD):
     """Local SGD on the loss plus mu times the model-contrastive loss."""
 
-    has_own_model = False
     task_kinds = ("classification", "regression")
     checked_with: ClassVar = {"model": "mlp"}
 
@@ -66,10 +65,6 @@ class MoonClient(LocalSGD):
 
     def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
         return super().end(ctx, broadcast, carry)._replace(state=carry.trained | carry.statistics)
-
-    def own_weights(self, ctx: Context, weights: Tensors, state: Tensors) -> Tensors:
-        """The last model is only a contrast. A client is scored with the server's."""
-        return ctx.select(state, *LOCAL)
 
 
 def _head(ctx: Context) -> list[str]:

@@ -92,6 +92,8 @@ class Reconstructing(ClientUpdate):
 class ReconstructionClient(Reconstructing, fedavg.FedAvgClient):
     """Rebuild the local weights on support batches, then run SGD on the others on query batches."""
 
+    follows_options = True
+
     batch_size = 5
     steps: int | None = option(50, "A cap on the query steps.", at_least=1)
     split: bool | Split = option(

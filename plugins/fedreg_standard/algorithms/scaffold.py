@@ -41,7 +41,7 @@ class Controls(NamedTuple):
 class ScaffoldClient(LocalSGD):
     """Local SGD on the gradient plus the server's control variate, minus the client's own."""
 
-    has_own_model = False
+    follows_options = True
 
     weighting: Literal["uniform"] = option(
         "uniform", "The server's control variate is the plain mean of the clients'."
@@ -82,9 +82,6 @@ class ScaffoldClient(LocalSGD):
             extras={f"control/{name}": value for name, value in change.items()},
             state={"local": output.state, "control": {k: own[k] + change[k] for k in own}},
         )
-
-    def own_weights(self, ctx: Context, weights: Tensors, state: Tree) -> Tensors:
-        return dict(state["local"])
 
 
 class ScaffoldServer(ServerSGD):

@@ -12,7 +12,7 @@ COLOURS = {"generated": "#D55E00", "real": "#0072B2"}
 
 def compare(generated: NDArray[Any], real: NDArray[Any]) -> bytes:
     """Draw the first images in two grids; else a histogram, or the first two values as points."""
-    from matplotlib.figure import Figure  # Slow to import, and absent from some workers.
+    from matplotlib.figure import Figure  # It is slow to import.
 
     figure = Figure(figsize=(8, 4.3), dpi=100, layout="constrained")
     sets = {"generated": generated, "real": real}

@@ -1,6 +1,6 @@
 """The metrics of tasks with labels.
 
-They equal scikit-learn's, which take a second to import and milliseconds for each small client.
+They equal scikit-learn's, which take a second to import and 25 ms for each small client.
 """
 
 from typing import Any, ClassVar
@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.protocol import Metric
+from fedreg.protocol import DataSpec, Metric
+from fedreg_standard.metrics import bigram
 
 
 class Accuracy(Metric):
@@ -65,6 +66,12 @@ class Perplexity(Metric):
 
     better = "lower"
     checked_with: ClassVar = {"vocab_size": 12, "token_labels": True, "model": "lstm", "hidden": 4}
+
+    def baselines(
+        self, data: DataSpec, train: bigram.Columns, test: bigram.Columns
+    ) -> dict[str, float]:
+        is_text = data.has_token_labels and data.vocab_size
+        return bigram.scores(train, test, data.classes) if is_text else {}
 
 
 class Rmse(Metric):

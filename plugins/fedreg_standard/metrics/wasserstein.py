@@ -23,7 +23,7 @@ class WassersteinScorer(DistanceScorer):
         super().__init__(dataset, count)
 
     def distance(self, samples: NDArray[Any]) -> float:
-        from scipy.stats import wasserstein_distance  # Absent from some workers.
+        from scipy.stats import wasserstein_distance  # It is slow to import.
 
         fake, real = (each.reshape(len(each), -1) for each in (samples, self.real))
         width = real.shape[1]

@@ -104,7 +104,10 @@ class Linear(Sequential):
 
 class _WithHiddenLayers(Sequential):
     dropout: float = option(0.0, "Dropout after each hidden dense layer.", at_least=0, below=1)
-    batch_norm: bool = option(False, "Batch norm after each hidden dense layer.", yields=True)
+    batch_norm: bool = option(False, "Batch norm after each hidden dense layer.")
+
+    def draws_randomly(self) -> bool:
+        return self.dropout > 0
 
     def _head(self, hidden: tuple[int, ...], data: DataSpec) -> list[Layer]:
         layers: list[Layer] = []

@@ -158,6 +158,7 @@ class Network(ABC):
 class WrappedModel(Model):
     """A network with the default loss and metrics."""
 
+    has_usual_loss = applies_class_weight = True
     task_kinds = ("classification", "regression")
 
     network: Any = None

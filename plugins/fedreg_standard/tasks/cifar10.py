@@ -37,13 +37,13 @@ class Cifar10(Task):
 
     is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "resnet8",
-        "augment": "crop+flip",
-        "rounds": 300,
-        "eval_every": 20,
-        "clients_per_round": 10,
-        "batch_size": 20,
-        "client_lr": 0.1,
+        "run.model": "resnet8",
+        "run.augment": "crop+flip",
+        "bench.rounds": 300,
+        "bench.eval_every": 20,
+        "run.clients_per_round": 10,
+        "client_update.batch_size": 20,
+        "client_update.client_lr": 0.1,
     }
     clients = 100
 

@@ -23,12 +23,12 @@ class EMNIST(Task):
 
     is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "mlp",
-        "rounds": 500,
-        "eval_every": 50,
-        "clients_per_round": 10,
-        "batch_size": 20,
-        "client_lr": 0.1,
+        "run.model": "mlp",
+        "bench.rounds": 500,
+        "bench.eval_every": 50,
+        "run.clients_per_round": 10,
+        "client_update.batch_size": 20,
+        "client_update.client_lr": 0.1,
     }
 
     subset: Literal["digits_only", "all"] = option(

@@ -50,25 +50,25 @@ class FashionMNIST(Task):
     """70,000 pictures of clothes, 28x28 pixels. Downloaded once, unless a copy is at hand."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "mlp",
-        "rounds": 200,
-        "clients_per_round": 20,
-        "batch_size": 32,
-        "client_lr": 0.1,
-        "flars.client_lr": 0.1,
-        "flars.eeta": 0.03,
-        "reconstruction.batch_size": 32,
-        "reconstruction.client_lr": 0.2,
-        "fedsgd.client_lr": 0.2,
-        "scaffold.client_lr": 0.05,
-        "feddyn.client_lr": 0.03,
-        "feddyn.mu": 0.1,
-        "moon.mu": 0.1,
-        "local-only.client_lr": 0.05,
-        "lg-fedavg.client_lr": 0.02,
-        "fedbn.client_lr": 0.3,
-        "fedbabu.client_lr": 0.3,
-        "fedbabu.finetune_lr": 0.003,
+        "run.model": "mlp",
+        "bench.rounds": 200,
+        "run.clients_per_round": 20,
+        "client_update.batch_size": 32,
+        "client_update.client_lr": 0.1,
+        "flars.client_update.client_lr": 0.1,
+        "flars.server_update.eeta": 0.03,
+        "reconstruction.client_update.batch_size": 32,
+        "reconstruction.client_update.client_lr": 0.2,
+        "fedsgd.client_update.client_lr": 0.2,
+        "scaffold.client_update.client_lr": 0.05,
+        "feddyn.client_update.client_lr": 0.03,
+        "feddyn.client_update.mu": 0.1,
+        "moon.client_update.mu": 0.1,
+        "local-only.client_update.client_lr": 0.05,
+        "lg-fedavg.client_update.client_lr": 0.02,
+        "fedbn.client_update.client_lr": 0.3,
+        "fedbabu.client_update.client_lr": 0.3,
+        "fedbabu.evaluation.finetune_lr": 0.003,
     }
     tuned = tuning.CLASSIFIERS
     search = tuning.CLIENT_RATES
@@ -117,9 +117,9 @@ class FashionMNISTGan(FashionMNIST, Generative):
     """Draw pictures of clothes, 28x28 pixels. Downloaded once, unless a copy is at hand."""
 
     defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
-        "model": "gan-conv",
-        "output": "sigmoid",
-        "client_optimizer": "adam",
-        "client_lr": 0.001,
+        "run.model": "gan-conv",
+        "model.output": "sigmoid",
+        "client_update.client_optimizer": "adam",
+        "client_update.client_lr": 0.001,
     }
     samples = 5000

@@ -19,10 +19,10 @@ class GaussianMixture(Generative):
 
     is_public = True
     defaults: ClassVar[Mapping[str, Any]] = DEFAULTS | {
-        "client_lr": 0.1,
-        "noise_size": 4,
-        "generator_hidden": (32, 32),
-        "discriminator_hidden": (32, 32),
+        "client_update.client_lr": 0.1,
+        "model.noise_size": 4,
+        "model.generator_hidden": (32, 32),
+        "model.discriminator_hidden": (32, 32),
     }
     partition: ClassVar[str] = "iid"  # type: ignore[misc]
     alpha: ClassVar[None] = None  # type: ignore[misc]

@@ -8,11 +8,11 @@ from fedreg_standard.metrics.frechet import FrechetScorer
 from fedreg_standard.metrics.wasserstein import WassersteinScorer
 
 DEFAULTS = {
-    "model": "gan-mlp",
-    "rounds": 2000,
-    "eval_every": 200,
-    "clients_per_round": 4,
-    "gradient_penalty": 1.0,
+    "run.model": "gan-mlp",
+    "bench.rounds": 2000,
+    "bench.eval_every": 200,
+    "run.clients_per_round": 4,
+    "client_update.gradient_penalty": 1.0,
     "dp.clip": 0.01,
 }
 

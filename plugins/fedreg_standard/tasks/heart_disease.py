@@ -33,12 +33,12 @@ class HeartDisease(Task):
     """740 patients of four hospitals, each a client. Downloaded once, unless --data has a copy."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "linear",
-        "rounds": 50,
-        "eval_every": 5,
-        "clients_per_round": "all",
-        "batch_size": 20,
-        "client_lr": 0.2,
+        "run.model": "linear",
+        "bench.rounds": 50,
+        "bench.eval_every": 5,
+        "run.clients_per_round": "all",
+        "client_update.batch_size": 20,
+        "client_update.client_lr": 0.2,
     }
     tuned = ("fedavg",)
     search = tuning.CLIENT_RATES

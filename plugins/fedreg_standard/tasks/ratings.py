@@ -13,19 +13,19 @@ from fedreg.data import read_ratings
 from fedreg.protocol import Arrays, Dataset, Examples, Task, option
 
 PAPER = {
-    "model": "mf",
-    "evaluation": "reconstruction-test",
-    "rounds": 500,
-    "eval_every": 50,
-    "clients_per_round": 100,
-    "batch_size": 5,
-    "steps": 50,
-    "client_lr": 0.05,
+    "run.model": "mf",
+    "run.evaluation": "reconstruction-test",
+    "bench.rounds": 500,
+    "bench.eval_every": 50,
+    "run.clients_per_round": 100,
+    "client_update.batch_size": 5,
+    "client_update.steps": 50,
+    "client_update.client_lr": 0.05,
     "recon_lr": 0.3,
-    "flars.client_lr": 0.25,
-    "flars.server_lr": 30,
+    "flars.client_update.client_lr": 0.25,
+    "flars.server_update.server_lr": 30,
     "flars.recon_lr": 0.1,
-    "reconstruction.client_lr": 0.1,
+    "reconstruction.client_update.client_lr": 0.1,
 }
 """The setting of Singhal et al., with the rates tuned on movielens-small."""
 
@@ -113,22 +113,24 @@ class Ratings(RatingsTask):
     test_data: Path | Arrays | None = None  # type: ignore[assignment]
     decimal: Literal["auto", "point", "comma"] = option("auto", "A text table's decimal mark.")
     header: Literal["auto", "true", "false"] = option(
-        "auto", "Whether it has a header. If not, its columns are user, item, rating.", yields=True
+        "auto", "Whether it has a header. If not, its columns are user, item, rating."
     )
-    encoding: str | None = option(
-        None, "Its encoding. none detects UTF-8, UTF-16 and cp1252.", yields=True
-    )
+    encoding: str | None = option(None, "Its encoding. none detects UTF-8, UTF-16 and cp1252.")
     summary_row: Literal["error", "drop", "keep"] = option(
-        "error", "What to do with a last row that looks like totals.", yields=True
+        "error", "What to do with a last row that looks like totals."
     )
 
     def read_all(self) -> Dataset:
         if self.data is None:
             raise InputError("The task ratings needs a file: add --data FILE.csv.")
-        # A subclass may be older than the options that yield, and mean something else by them.
-        theirs = {n for cls in type(self).__mro__ if cls not in Ratings.__mro__ for n in vars(cls)}
-        names = {"decimal", *{"header", "encoding", "summary_row"} - theirs}
-        dataset = read_ratings(self.data, self.test_data, **{n: getattr(self, n) for n in names})
+        dataset = read_ratings(
+            self.data,
+            self.test_data,
+            decimal=self.decimal,
+            header=self.header,
+            encoding=self.encoding,
+            summary_row=self.summary_row,
+        )
         if dataset.test and len(np.unique(dataset.test.columns["item"])) == dataset.spec.items:
             return replace(dataset, pooled=())
         return replace(dataset, pooled=("the list of items (give test data that has every item)",))

@@ -30,13 +30,13 @@ class Shakespeare(Task):
 
     is_public = True
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "lstm",
-        "rounds": 100,
-        "eval_every": 20,
-        "clients_per_round": 10,
-        "batch_size": 4,
-        "client_lr": 1.0,
-        "gradient_clip": 1.0,
+        "run.model": "lstm",
+        "bench.rounds": 100,
+        "bench.eval_every": 20,
+        "run.clients_per_round": 10,
+        "client_update.batch_size": 4,
+        "client_update.client_lr": 1.0,
+        "client_update.gradient_clip": 1.0,
     }
 
     def read(self) -> Dataset:

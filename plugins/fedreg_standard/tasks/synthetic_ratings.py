@@ -19,13 +19,13 @@ class SyntheticRatings(RatingsTask):
 
     is_public = True
     defaults: ClassVar[Mapping[str, Any]] = PAPER | {
-        "rounds": 200,
-        "eval_every": 10,
-        "clients_per_round": 20,
-        "client_lr": 0.1,
-        "flars.server_lr": 10,
+        "bench.rounds": 200,
+        "bench.eval_every": 10,
+        "run.clients_per_round": 20,
+        "client_update.client_lr": 0.1,
+        "flars.server_update.server_lr": 10,
         "flars.recon_lr": 0.3,
-        "reconstruction.client_lr": 0.25,
+        "reconstruction.client_update.client_lr": 0.25,
     }
 
     users: int = option(500, "Users.", at_least=1, at_most=10**7)

@@ -15,7 +15,7 @@ class Regression(FileTask):
     """Predict a number from your own data, given with --data."""
 
     kind = "regression"
-    defaults: ClassVar[Mapping[str, Any]] = {"model": "mlp", "client_lr": 0.01}
+    defaults: ClassVar[Mapping[str, Any]] = {"run.model": "mlp", "client_update.client_lr": 0.01}
 
 
 class Generation(FileTask, Generative):
@@ -26,9 +26,9 @@ class Text(TextTask):
     """Classify your own texts, given with --data, or without labels predict each next token."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model": "transformer",
-        "rounds": 50,
-        "batch_size": 16,
-        "client_optimizer": "adam",
-        "client_lr": 0.003,
+        "run.model": "transformer",
+        "bench.rounds": 50,
+        "client_update.batch_size": 16,
+        "client_update.client_optimizer": "adam",
+        "client_update.client_lr": 0.003,
     }

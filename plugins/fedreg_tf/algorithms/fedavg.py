@@ -9,6 +9,8 @@ from fedreg_tf import graphs
 
 
 class FedAvgClient(fedavg.FedAvgClient):
+    follows_options = True
+
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
         if not is_plain_sgd(self, ctx):
             return super().step(ctx, broadcast, carry, batch)

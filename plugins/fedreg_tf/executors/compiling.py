@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from fedreg.engine import Backend, Program, Stack
+from fedreg.engine import Backend
+from fedreg.engine.executors.stacks import Stack
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Tree
 from fedreg_tf import graphs, sorting
 from fedreg_tf.executors.stacks import DeviceStack
@@ -21,6 +23,7 @@ def device_name(backend: Backend) -> str:
 class Compiling:
     """The part of an engine that traces graphs for the back end's device."""
 
+    has_stacks = True
     backend: Backend
     program: Program
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine import Stack
+from fedreg.engine.executors.stacks import Stack
 from fedreg.protocol import Tree
 
 

@@ -1,7 +1,6 @@
 """The lane engine in TensorFlow: a chunk of clients is one graph, which XLA may compile."""
 
 import contextlib
-import functools
 import math
 import re
 from collections.abc import Callable
@@ -10,7 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from fedreg import tree
-from fedreg.engine import Chunk, ClientInputs, Lane, LaneEngine, Report, Shared, Steps, Sum
+from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.threaded import Lane, LaneEngine
+from fedreg.engine.plan import ClientInputs, Steps
+from fedreg.engine.program.records import Report, Shared, Sum
 from fedreg.protocol import Array, Tensors, Tree
 from fedreg_tf import graphs
 from fedreg_tf.executors.compiling import Compiling
@@ -31,7 +33,7 @@ class TensorFlowEngine(Compiling, LaneEngine):
 
     def compile_lane(self, chunk: Chunk) -> Lane:
         program, values = self.program, self.run_time_values
-        arguments = values, program.shared_spec, self.examples, chunk
+        arguments = values, program.shared_spec, self.examples, chunk, program.sum_spec
         run = program.parts.taking_values(self._run_chunk)
         is_tiny = self.backend.device == "cpu" and program.allows_padding and self._has_tiny_steps()
 
@@ -43,7 +45,8 @@ class TensorFlowEngine(Compiling, LaneEngine):
             return "graph", self._compile_clients(run, arguments)
 
         self._loop, lane = program.builds.once(("lane", is_tiny), arguments, compile)
-        return functools.partial(lane, values)
+        zero = self._zero
+        return lambda shared, rows, chunk, total: lane(values, shared, rows, chunk, total or zero)
 
     def _has_tiny_steps(self) -> bool:
         specs = self.program.narrow_spec.broadcast.weights.values()
@@ -59,7 +62,7 @@ class TensorFlowEngine(Compiling, LaneEngine):
             carry = client.begin(own, state, inputs)
             for phase, batch in enumerate(batches):
                 carry = client.step(phase, own, carry, batch)
-            return client.end(own, carry, inputs)
+            return client.end(own, state, carry, inputs)
 
         def batches(examples: Tensors, chunk: Chunk) -> list[Tensors]:
             return [_batch(examples, steps, tf.constant(0), True) for steps in chunk.phases]
@@ -71,7 +74,9 @@ class TensorFlowEngine(Compiling, LaneEngine):
         unfit = UNFIT_FOR_XLA if program.parts.model.tables() else f"{UNFIT_FOR_XLA}|{INDEXING}"
         return not any(each.is_stateful or re.search(unfit, each.name) for each in found)
 
-    def _run_chunk(self, shared: Shared, examples: Tensors, chunk: Chunk) -> tuple[Sum, Report]:
+    def _run_chunk(
+        self, shared: Shared, examples: Tensors, chunk: Chunk, total: Sum
+    ) -> tuple[Sum, Report]:
         program, padded = self.program.client, self.program.allows_padding
 
         def client(index: Array, so_far: Tree) -> Tree:
@@ -85,11 +90,10 @@ class TensorFlowEngine(Compiling, LaneEngine):
                     return program.step(phase, own, carry, _batch(examples, steps, at, padded))
 
                 carry = graphs.loop(steps.offsets[index], steps.offsets[index + 1], step, carry)
-            usable, term, report = program.end(own, carry, inputs)
+            usable, term, report = program.end(own, state, carry, inputs)
             reports = tree.map(lambda all_, one: all_.write(index, one), reports, report)
             return program.add(total, usable, term, inputs), reports
 
-        total = tree.map(lambda spec: tf.zeros(spec.shape, spec.dtype), self.program.sum_spec)
         reports = tree.map(
             lambda spec: tf.TensorArray(spec.dtype, self.capacity, element_shape=spec.shape),
             self.program.report_spec,

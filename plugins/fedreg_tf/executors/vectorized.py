@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from fedreg import tree
-from fedreg.engine import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Array, Tree
 from fedreg_tf import graphs
 from fedreg_tf.executors.compiling import Compiling

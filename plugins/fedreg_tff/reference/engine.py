@@ -11,20 +11,14 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from fedreg import tree
-from fedreg.engine import (
-    NotOnBackend,
-    PhaseShape,
-    Plan,
-    Program,
-    RoundOutput,
-    ServerState,
-    Status,
-    Summaries,
-)
+from fedreg.engine import NotOnBackend
+from fedreg.engine.backend import RoundOutput
+from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.engine.program.records import ServerState, Status, Summaries
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Tensors, Tree
 from fedreg_standard import ServerSGD
 from fedreg_standard.aggregators.mean import WeightedMean
-from fedreg_standard.algorithms.fedavg import leaves_plain_sgd
 from fedreg_tff import reference
 from fedreg_tff.engine import OnRuntime
 from fedreg_tff.inputs import Client
@@ -78,7 +72,7 @@ class ReferenceEngine(OnRuntime):
             parts.server_update,
             tff.learning.optimizers.build_sgdm,
         )
-        local = self.feeder.nobody.inputs.noise
+        local = self.feeder.nobody.inputs.noise["client_update"]
         element = self._dataset(0, self.feeder.nobody).element_spec
         arguments = self.program.ctx, self._weights | local, element
         with parts.blame("model", "apply"):
@@ -118,7 +112,7 @@ class ReferenceEngine(OnRuntime):
         fields |= {"x": collections.OrderedDict(columns), "round": np.full_like(sizes, round)}
         update = self.program.parts.client_update
         if isinstance(update, reference.ReferenceReconstruction):
-            for name, start in update.fresh_local(client.inputs.noise).items():
+            for name, start in update.fresh_local(client.inputs.noise["client_update"]).items():
                 fields[models.START + name] = np.broadcast_to(start, (len(sizes), *np.shape(start)))
         return tf.data.Dataset.from_tensor_slices(collections.OrderedDict(sorted(fields.items())))
 
@@ -158,9 +152,9 @@ def _require_plain(program: Program) -> None:
         "another aggregator than mean": type(parts.aggregator) is not WeightedMean,
         "another server update than server-sgd": not is_sgd,
         "an attack": program.client.attack.count,
-        "augment": parts.by_role.get("augment"),
-        "a compressor": parts.compressor,
-        "client_optimizer or gradient_clip": leaves_plain_sgd(client),
+        **dict.fromkeys([*parts.staged("batch"), *parts.staged("update")], True),
+        "client_optimizer or gradient_clip": client.client_optimizer != "sgd"
+        or client.gradient_clip,
         "labels for tokens": program.ctx.data.has_token_labels,
         "weight_decay": client.weight_decay,
         "a schedule": client.client_lr_schedule != "constant"

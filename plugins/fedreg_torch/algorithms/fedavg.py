@@ -9,6 +9,8 @@ from fedreg_torch import autodiff
 
 
 class FedAvgClient(fedavg.FedAvgClient):
+    follows_options = True
+
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
         rate = self.rate(ctx)
         if autodiff.is_vectorizing.get() or not (carry.trained and is_plain_sgd(self, ctx)):

@@ -2,7 +2,8 @@
 
 import torch
 
-from fedreg.engine import Backend, Stack
+from fedreg.engine import Backend
+from fedreg.engine.executors.stacks import Stack
 from fedreg.protocol import Tree
 from fedreg_torch.executors.stacks import DeviceStack
 
@@ -12,6 +13,7 @@ UNKNOWN_MEMORY = 2 << 30
 class OnOneDevice:
     """The part of an engine that knows the back end's device."""
 
+    has_stacks = True
     backend: Backend
 
     def wait(self, arrays: Tree) -> None:

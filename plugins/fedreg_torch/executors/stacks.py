@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine import Backend, Stack
+from fedreg.engine import Backend
+from fedreg.engine.executors.stacks import Stack
 from fedreg.protocol import Array, Tree
 
 

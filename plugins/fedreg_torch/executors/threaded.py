@@ -6,7 +6,12 @@ from typing import Any
 
 import torch
 
-from fedreg.engine import Chunk, EagerEngine, Lane, Plan, RoundOutput, ServerState
+from fedreg.engine import EagerEngine
+from fedreg.engine.backend import RoundOutput
+from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.threaded import Lane
+from fedreg.engine.plan import Plan
+from fedreg.engine.program.records import ServerState
 from fedreg.machine import cores
 from fedreg.protocol import Tree
 from fedreg_torch import operators, precision

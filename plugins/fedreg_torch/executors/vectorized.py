@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from fedreg import tree
-from fedreg.engine import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Array, Tree
 from fedreg_torch import autodiff, precision
 from fedreg_torch.executors.device import OnOneDevice

@@ -1,0 +1,1 @@
+"""The privacy that a run spends, and what voids its guarantee."""

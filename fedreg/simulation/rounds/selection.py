@@ -1,0 +1,105 @@
+"""Calling clients to work: whom the sampler picks, how long each takes, and who will answer."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.simulation.rounds.clock import Clock, later
+from fedreg.simulation.rounds.polling import LOSS_BYTES, Poller
+from fedreg.simulation.rounds.sampling import NOBODY, Sampling
+from fedreg.simulation.setup.build import CompiledRound
+from fedreg.simulation.state import State
+from fedreg.streams import Purpose, Streams
+
+
+@dataclass
+class Poll:
+    """What a sampler's questions have cost, during one of its choices."""
+
+    clients: list[int] = field(default_factory=list)
+    answers: int = 0
+    seconds: float = 0.0
+
+
+class Call(NamedTuple):
+    """Some clients that start together, once any poll has ended."""
+
+    clients: NDArray[Any]
+    seconds: NDArray[Any]
+    """What each would take without a deadline."""
+    is_late: NDArray[Any]
+    answers: NDArray[Any]
+    """Whether each is in time, and doesn't drop out."""
+    poll: Poll
+
+    @property
+    def downloads(self) -> int:
+        """How many clients get the weights. One that was polled has them already."""
+        return len({*self.poll.clients, *self.clients.tolist()})
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Makes one run's calls."""
+
+    training: CompiledRound
+    sampling: Sampling
+    clock: Clock
+    poller: Poller
+    seed: int
+    dropout: float
+
+    def sampled(
+        self,
+        state: State,
+        streams: Streams,
+        round: int,
+        count: int,
+        now: float,
+        busy: NDArray[Any] = NOBODY,
+    ) -> Call:
+        """Let the sampler choose so many clients."""
+        poll = Poll()
+
+        def losses(clients: NDArray[Any]) -> NDArray[Any]:
+            return self._losses(state, clients, poll)
+
+        pool = self.sampling.pool(streams, round, now, busy, losses)
+        is_exact = bool(self.training.program.in_flight)
+        clients = self.sampling.sample(state.sampler, pool, count, is_exact)
+        return self._call(streams, round, clients, poll)
+
+    def chosen(self, streams: Streams, round: int, clients: NDArray[Any]) -> Call:
+        """Call clients that the user has named."""
+        return self._call(streams, round, clients, Poll())
+
+    def _call(self, streams: Streams, round: int, clients: NDArray[Any], poll: Poll) -> Call:
+        program, planner, _ = self.training
+        bytes_down: Any = program.bytes_down
+        if poll.clients:
+            bytes_down = np.where(np.isin(clients, poll.clients), 0, bytes_down)
+        examples = planner.examples_of_each(clients)
+        seconds = self.clock.seconds(clients, bytes_down, examples, program.bytes_up)
+        is_late = self.clock.is_late(seconds)
+        answers = ~is_late & ~drops_out(streams, round, len(clients), self.dropout)
+        return Call(clients, seconds, is_late, answers, poll)
+
+    def _losses(self, state: State, clients: NDArray[Any], poll: Poll) -> NDArray[Any]:
+        bytes_down = np.where(np.isin(clients, poll.clients), 0, self.training.program.bytes_down)
+        seconds = self.clock.seconds(clients, bytes_down, self.poller.sizes[clients], LOSS_BYTES)
+        in_time = ~self.clock.is_late(seconds)
+        poll.clients += clients.tolist()
+        poll.answers += int(in_time.sum())
+        poll.seconds = later(poll.seconds, self.clock.wait(seconds))
+        found = np.full(len(clients), np.nan)
+        found[in_time] = self.poller.losses(state, clients[in_time])
+        return found
+
+
+def drops_out(streams: Streams, round: int, count: int, dropout: float) -> NDArray[Any]:
+    """Return whether each of a cohort fails to answer."""
+    if not dropout:
+        return np.zeros(count, bool)
+    return streams.at(Purpose.CLIENT_DROPOUT, round).random(count) < dropout

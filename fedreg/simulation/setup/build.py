@@ -1,0 +1,244 @@
+"""Building a run from its configuration: its clients, parts, initial weights and compiled round.
+
+Most of this needs no framework, so the harness calls it to find bad input before any run starts.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.config.core_options import RunOptions
+from fedreg.config.run_config import RunConfig
+from fedreg.data.clients import Clients, FederatedData, federate
+from fedreg.engine.backend import Backend, Engine, largest
+from fedreg.engine.blame import Blame
+from fedreg.engine.executors.eager import EagerEngine
+from fedreg.engine.program.builds import Builds
+from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
+from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.round import Program
+from fedreg.errors import InputError
+from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree
+from fedreg.protocol.metric import is_computed
+from fedreg.protocol.model import LOSS_WEIGHT
+from fedreg.protocol.roles import ROLES
+from fedreg.registry.model_function import ModelFunction
+from fedreg.simulation import inference
+from fedreg.simulation.setup.batching import FEWEST_FOR_STATISTICS, Batching
+from fedreg.simulation.setup.planner import Federation, Planner
+from fedreg.simulation.setup.sharing import SharedPrograms, run_time_options
+
+
+def require_seed(seed: Any) -> int:
+    """Return `seed` if it can key the streams."""
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise InputError(f"seed={seed!r} is not valid: expected a whole number, at least 0.")
+    return int(seed)
+
+
+def clients_of(
+    config: RunConfig, task: Task, dataset: Dataset, seed: int, beside_personal: bool = False
+) -> FederatedData:
+    """Return the clients that a run trains and is scored on.
+
+    A run that is compared with a personal one gets the same deal of the test rows.
+    """
+    metric = config.parts.get("metric")
+    if dataset.spec.has_token_labels and metric and is_computed(metric.declaration):
+        raise InputError(f"metric={metric.name} needs one label a row, but each token has one.")
+    if dataset.spec.has_token_labels and config.run.class_weight:
+        raise InputError("class_weight needs one label a row, but each token has one.")
+    is_personal, needs_clients = config.scored_model == "personal", config.needs_test_clients
+    deals = is_personal or (beside_personal and not needs_clients)
+    partition = config.parts["partition"].make()
+    data = federate(
+        task, partition, dataset, require_seed(seed), config.run.mode, needs_clients, deals
+    )
+    if is_personal and data.tested == "other clients":
+        raise InputError(
+            f"{config.algorithm} with evaluation={config.parts['evaluation'].name} scores each "
+            "training client on its own test rows, but the test rows are all of other clients. "
+            "Set holdout=rows, or give test data of the training clients."
+        )
+    return data
+
+
+def cohort_size(options: RunOptions, population: int) -> int:
+    """Return the expected number of clients a round, in a federation of so many."""
+    if options.clients_per_round == "all":
+        return population
+    if options.clients_per_round > population:
+        raise InputError(
+            f"clients_per_round={options.clients_per_round}, but there are only {population} "
+            "clients. Lower it, or set clients_per_round=all."
+        )
+    return options.clients_per_round
+
+
+def context_of(
+    backend: Backend, model: Model, kinds: Mapping[str, Kind], data: DataSpec, population: int
+) -> Context:
+    """Return what a model may know, in training and in prediction. A run adds its own facts."""
+    return Context(
+        xp=backend.xp,
+        device=backend.device,
+        round=backend.put(np.int32(0)),
+        population=population,
+        cohort_size=population,
+        data=data,
+        model=model,
+        kinds=kinds,
+        grad=backend.grad,
+        staleness=backend.put(np.float32(0)),
+        largest=functools.partial(largest, backend),
+        while_loop=backend.while_loop,
+    )
+
+
+def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, blame: Blame) -> Parts:
+    """Make the parts that train."""
+    parts = {}
+    for role in (role for role in config.roles if ROLES[role].trains):
+        with blame(role, "its constructor"):
+            parts[role] = config.parts[role].make()
+    if isinstance(model := parts["model"], ModelFunction):
+        adopter = for_setting_up(backend, config.run)
+        with blame("model", "being made"):
+            parts["model"] = model.build(blame.labels["model"], adopter, config.backend, data, seed)
+    return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
+
+
+class CompiledRound(NamedTuple):
+    """A program with its planner and its engine, for the training clients or the test clients."""
+
+    program: Program
+    planner: Planner
+    engine: Engine
+
+    @property
+    def scoring_width(self) -> int:
+        """The most rows to score at once."""
+        trained = max((shape.width for shape in self.planner.shapes), default=1)
+        return inference.scoring_width(self.program.ctx.data, trained)
+
+    def compile(
+        self, purpose: str, name: str, function: Callable[..., Tree], arguments: Tree
+    ) -> Callable[..., Tree]:
+        """Compile a function of the model, unless an earlier run has. Scoring is not training."""
+        build = functools.partial(self.engine.compile, function, *arguments)
+        return self.program.builds.once((purpose, name), arguments, build, purpose != "scoring")
+
+
+@dataclass(frozen=True)
+class RoundBuilder:
+    """Compiles the rounds of one run."""
+
+    backend: Backend
+    config: RunConfig
+    weights: Tensors
+    seed: int
+    shared: SharedPrograms | None
+    noise_seed: int
+
+    def build(
+        self,
+        ctx: Context,
+        parts: Parts,
+        data: Clients,
+        seed: int,
+        cohorts: Sequence[NDArray[Any]],
+        scores: bool = False,
+        in_flight: int = 0,
+        federation: Federation | None = None,
+        widest: int | None = None,
+    ) -> CompiledRound:
+        """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones.
+
+        A round that `scores` leaves out no row. Asynchronous ones have clients `in_flight`.
+        `federation` is as in `Planner`, and `widest` as in `Batching`.
+        """
+        backend, weights, options = self.backend, self.weights, self.config.run
+        with parts.blame("model", "tables"):
+            indexed = row_wise_tables(ctx, parts, weights, data.columns)
+        own_rows = {
+            column: TableRows(data.columns[column], data.rows, data.offsets)
+            for column in indexed.values()
+        }
+        tables = Tables(backend, indexed, {k: v.width for k, v in own_rows.items()}, weights)
+        builds = Builds({})
+        is_eager = options.execution == "eager"
+        if self.shared and backend.shares_programs and not is_eager:
+            builds = self.shared.builds(
+                self.config, parts.by_role, ctx, self.seed, tables.rows_specs
+            )
+        framework = for_setting_up(backend, options)
+        with backend.eagerly():
+            program = Program(framework, ctx, parts, weights, tables, options.padding, builds)
+        batching = Batching(options.shuffle, widest=widest)
+        if not scores:
+            # A statistic that is a single number is a counter, which no small batch harms.
+            statistics = ctx.select(weights, "statistic", "local-statistic").values()
+            fewest = FEWEST_FOR_STATISTICS if any(map(np.ndim, statistics)) else 1
+            batching = batching._replace(drop_last=options.drop_last, fewest=fewest)
+        with parts.blame("client_update", "phases"):
+            planner = Planner(program, data, own_rows, seed, batching, self.noise_seed, federation)
+        if options.mode != "federated":
+            program.bytes_up = program.bytes_down = 0
+        program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
+        program.in_flight = in_flight
+        columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
+        make = functools.partial(EagerEngine, backend) if is_eager else backend.engine
+        engine = make(program, columns, planner.shapes, options.execution)
+        return CompiledRound(program, planner, engine)
+
+
+def for_setting_up(backend: Backend, options: RunOptions) -> Any:
+    """Return the back end with which to make a run's model and program."""
+    return _Unwatched(backend) if options.execution == "eager" else backend
+
+
+class _Unwatched:
+    """While it calls a part on made-up values, `print` and `breakpoint` do nothing."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def adopt(self, *arguments: Any) -> Any:
+        with _silenced():
+            return self._backend.adopt(*arguments)
+
+    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """This runs it on zeros, since a part that is being debugged may not bear tracing."""
+        with _silenced():
+            return Backend.shapes(self._backend, function, *arguments)
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
+    try:
+        with contextlib.redirect_stdout(None):
+            yield
+    finally:
+        sys.breakpointhook = hook
+
+
+def balanced(clients: Clients, classes: int) -> Clients:
+    """Add a column of n / (classes * n_class), where `classes` counts those that the client has."""
+    sizes = np.diff(clients.offsets)
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    cells = owners * classes + clients.columns["y"][clients.rows]
+    held, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    present = np.bincount(held // classes)
+    factors = np.zeros(len(clients.columns["y"]), np.float32)
+    factors[clients.rows] = sizes[owners] / (present[owners] * counts[places])
+    return replace(clients, columns={**clients.columns, LOSS_WEIGHT: factors})

@@ -1,0 +1,93 @@
+"""Which runs share a compiled program: those that differ only in seed and run-time options."""
+
+import collections
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from fedreg.config.run_config import RunConfig
+from fedreg.engine.program.builds import Builds, Kept
+from fedreg.protocol import ArraySpec, Context
+from fedreg.protocol.augmentation import Chain
+from fedreg.protocol.options import Part, options_of, own_options, values_of
+from fedreg.registry.code_hashes import is_fedregs
+
+MOST_PROGRAMS = 16
+
+
+def run_time_options(by_role: Mapping[str, Part]) -> list[tuple[str, str]]:
+    """Return the role and name of each option that compiled code can take as an input.
+
+    A plugin's class may branch on those that it inherits, so only its own declarations count.
+    """
+    return [
+        (role, name)
+        for role, part in by_role.items()
+        for name, option in options_of(type(part)).items()
+        if option.run_time and role != "model" and isinstance(getattr(part, name), float)
+        if is_fedregs(type(part)) or name in own_options(type(part))
+    ]
+
+
+class SharedPrograms:
+    """The programs that a worker has used last."""
+
+    def __init__(self) -> None:
+        self._kept: collections.OrderedDict[Hashable, Kept] = collections.OrderedDict()
+
+    def builds(
+        self,
+        config: RunConfig,
+        by_role: Mapping[str, Part],
+        ctx: Context,
+        seed: int,
+        tables: Mapping[str, ArraySpec],
+    ) -> Builds:
+        """Return what earlier runs have built for these parts, where it is sure to be the same."""
+        run_time = run_time_options(by_role)
+        # A plugin's part may keep something of its run in Python, such as its initial weights. By
+        # declaring a run-time option it promises not to.
+        declared = {role for role, _ in run_time}
+        for role, part in by_role.items():
+            is_ours = all(map(is_fedregs, part.links if isinstance(part, Chain) else [type(part)]))
+            if not is_ours and role != "model" and (role not in declared or _has_derived(part)):
+                return Builds({})
+        parts = tuple(
+            (
+                role,
+                type(part),
+                repr([v for k, v in values_of(part).items() if (role, k) not in run_time]),
+            )
+            for role, part in by_role.items()
+            if role != "model"
+        )
+        # A user's model may draw constants from the seed, as well as weights.
+        model = config.parts["model"]
+        kinds = model.declaration, type(by_role["model"])
+        of_model = kinds, repr(model.values), None if model.is_built_in else seed
+        facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
+        key: Any = (
+            parts,
+            of_model,
+            repr(
+                (
+                    facts,
+                    ctx.asynchronous,
+                    ctx.expected_answers,
+                    tables,
+                    run_time,
+                    config.run.padding,
+                )
+            ),
+        )
+        self._kept[key] = kept = self._kept.pop(key, {})
+        if len(self._kept) > MOST_PROGRAMS:
+            self._kept.popitem(last=False)
+        return Builds(kept)
+
+
+def _has_derived(part: Part) -> bool:
+    """Return whether it can hold a value beside its options, which may follow from one of them."""
+    members = (each for base in type(part).__mro__ for each in vars(base).values())
+    caches = any(isinstance(each, functools.cached_property) for each in members)
+    return caches or not vars(part).keys() <= options_of(type(part)).keys()

@@ -1,0 +1,1 @@
+"""A run's state and its clients' models, as files."""

@@ -1,0 +1,51 @@
+"""personal.safetensors: the weights that each client's model has in place of the server's."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+from fedreg.protocol import ArraySpec
+from fedreg.results.files import FORMAT
+from fedreg.simulation.scoring.evaluation import Evaluator
+from fedreg.simulation.scoring.personal import FRESH
+from fedreg.simulation.state import State
+from fedreg.simulation.storage import stacked_file
+
+WEIGHTS = "weights/"
+
+
+def save(evaluator: Evaluator, state: State, path: Path) -> None:
+    """Write the models one by one. The clients that are as they started share one row."""
+    models = evaluator.personal
+    owners = {
+        id: client if models.finetunes or models.has_trained(state, client) else FRESH
+        for id, client in evaluator.owners.items()
+    }
+    places = {client: row for row, client in enumerate(dict.fromkeys(owners.values()))}
+    each = ({k: np.asarray(v) for k, v in own.items()} for own in models.each(state, [*places]))
+    first = next(each)
+    stacked = {WEIGHTS + k: ArraySpec((len(places), *v.shape), v.dtype) for k, v in first.items()}
+    index = json.dumps({id: places[client] for id, client in owners.items()})
+    rows = ([own[name] for name in first] for own in itertools.chain([first], each))
+    arrays = {"json": np.frombuffer(index.encode(), np.uint8)}
+    stacked_file.write(path, arrays, stacked, rows, {"format": str(FORMAT)})
+
+
+def index_of(path: Path) -> tuple[dict[str, int], list[str]]:
+    """Return each client's row, and the names of the weights."""
+    with safetensors.safe_open(path, "np") as file:
+        names = [name.removeprefix(WEIGHTS) for name in file.keys() if name != "json"]  # noqa: SIM118
+        return json.loads(file.get_tensor("json").tobytes()), names
+
+
+def read_row(path: Path, names: list[str], row: int) -> dict[str, NDArray[Any]]:
+    """Return one model's weights."""
+    with safetensors.safe_open(path, "np") as file:
+        return {
+            name: np.asarray(file.get_slice(WEIGHTS + name)[row : row + 1][0]) for name in names
+        }
