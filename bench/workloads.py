@@ -79,7 +79,7 @@ WORKLOADS = {
     "mlp": Workload("mlp", 50, 10, PEERS),
     "median": Workload("mlp", 50, 10, aggregator="median"),
     "krum": Workload("mlp", 50, 10, aggregator="krum"),
-    "quantize": Workload("mlp", 50, 10, aggregator="quantize"),
+    "quantize": Workload("mlp", 50, 10, more=(("compressor", "quantize"),)),
     "scaffold": Workload("mlp", 50, 10, ("pfl",), algorithm="scaffold"),
     "topk": Workload("mlp", 50, 10, more=(("compressor", "topk"),)),
     "fedbuff-50": Workload("mlp", 50, 10, algorithm="fedbuff", more=(("buffer_size", 50), UNEQUAL)),

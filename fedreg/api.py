@@ -19,6 +19,7 @@ from fedreg.errors import InputError, suggest
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.trained_model import TrainedModel
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
+from fedreg.protocol.options import options_of
 from fedreg.registry import catalog, registration
 from fedreg.registry.plugin import Plugin
 from fedreg.report import frames
@@ -138,7 +139,8 @@ class Algorithm:
             set() if task_is_final else {"model", "evaluation", "partition"} - settings.keys()
         )
         for key in sorted(settings.keys() - fitting):
-            if not owners_of(known, parse_key(key).name, open_roles):
+            name = parse_key(key).name
+            if name in options_of(Task) or not owners_of(known, name, open_roles):
                 raise unused(known, key, [config])
         return config
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fedreg
+from fedreg.data.clients import federate
 from fedreg.protocol import (
     ClientOutput,
     ClientUpdate,
@@ -20,6 +21,7 @@ from fedreg.protocol import (
     ServerUpdate,
     Task,
 )
+from fedreg.registry import catalog
 from fedreg_standard.tasks.ratings import RatingsTask
 
 
@@ -248,3 +250,8 @@ def small_npz(path="small.npz", **changes):
     arrays = {"x_train": x, "y_train": (x[:, 0] > 0).astype(int)} | changes
     np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
     return Path(path)
+
+
+def federated(task, dataset, seed, **more):
+    partition = catalog.load().find("partition", task.partition).load()()
+    return federate(task, partition, dataset, seed, **more)

@@ -19,7 +19,7 @@ from fedreg.registry import catalog
 PARTS = {
     "median": {"aggregator": "median"},
     "krum": {"aggregator": "krum"},
-    "quantize": {"aggregator": "quantize"},
+    "quantize": {"compressor": "quantize"},
     "scaffold": {"name": "scaffold"},
     "geometric-median": {"aggregator": "geometric-median"},
     "bulyan": {"aggregator": "bulyan"},

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fedreg.config.core_options import CONDITIONS, CORE
 from fedreg.config.run_config import PartConfig, RunConfig
-from fedreg.config.settings import Setting
+from fedreg.config.settings import Setting, parse_key
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import Task
 from fedreg.protocol.options import Part, options_of
@@ -18,7 +18,7 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
     known, prefixes, has_task = set(), set(), False
     for config in configs:
         has_task |= "task" in config.parts
-        known |= {*config.roles, *(name for part in config.parts.values() for name in part.options)}
+        known |= {parse_key(key).name for key in config.options()}
         prefixes |= {config.algorithm, *config.parts, *(p.name for p in config.parts.values())}
     *qualifiers, option = key.split(".")
     for qualifier in qualifiers:

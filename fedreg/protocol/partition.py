@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedreg.protocol.dataset import Examples
-from fedreg.protocol.parts import RunPart
+from fedreg.protocol.options import Part
 
 
-class Partition(RunPart):
+class Partition(Part):
     """Spreads rows over clients. The task's option `partition` chooses one."""
 
     def assign(

@@ -122,7 +122,7 @@ def _rule(run: RunRecord) -> str:
 def _scoring(run: RunRecord) -> Iterator[Note]:
     if run["status"] != "ok":
         return
-    if run["counters"].get("num_attacker_updates") and run.get("clients_file"):
+    if run["counters"].get("num_attacker_updates") and run["clients_file"]:
         yield Note("Scores by client, and those beside a personal model, leave the attackers out.")
     if run["scores"] and run["data"]["test_examples"] and run["scores"][0] not in run["metrics"]:
         yield warning(f"{run['scores'][0]} is undefined for these test rows, so there is no score.")
@@ -218,7 +218,7 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     privacy = run["privacy"]
     if not privacy or "epsilon" not in run["metrics"]:
         return
-    if pooled := "; ".join(run.get("pooled", ())):
+    if pooled := "; ".join(run["pooled"] or ()):
         yield no_guarantee(privacy.get("void", f"all clients' rows went into {pooled}"))
         return
     if "void" in privacy:
@@ -240,7 +240,7 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     )
     if not privacy.get("is_secret"):
         yield Note("The noise follows from the seed, so it simulates privacy, and protects no one.")
-    if "pooled" not in run:
+    if run["pooled"] is None:
         yield Note("These results don't record whether the clients' rows were scaled together.")
     if "target_epsilon" in privacy:
         target, noise = privacy["target_epsilon"], privacy["noise_multiplier"]

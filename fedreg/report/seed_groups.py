@@ -94,9 +94,9 @@ def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[Seed
     tables: dict[tuple[str, str], list[SeedGroup]] = {}
     for (task, metric), rows in groups.items():
         # A model's own loss is another quantity than the usual one.
-        losses = {run.get("own_loss") for each in rows.values() for run in each if run["metrics"]}
+        losses = {run["own_loss"] for each in rows.values() for run in each if run["metrics"]}
         for each in rows.values():
-            loss = next(filter(None, (run.get("own_loss") for run in each)), None)
+            loss = next(filter(None, (run["own_loss"] for run in each)), None)
             if loss and len(losses) > 1:
                 each = [_with_loss_named(run, f"loss of {loss}") for run in each]
             name = next((run["scores"][0] for run in each if run["scores"]), metric)

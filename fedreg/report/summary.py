@@ -11,6 +11,7 @@ from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
 from fedreg.report.seed_groups import groups_by_task
+from fedreg.results.migrations import upgraded
 from fedreg.results.record import RunRecord
 from fedreg.saving import safe
 
@@ -84,7 +85,7 @@ class TaskSummary:
 
 def summaries_of(runs: Sequence[RunRecord]) -> list[TaskSummary]:
     """Return a summary for each task, and for each main metric that was chosen for it."""
-    found, tables = [], groups_by_task(runs)
+    found, tables = [], groups_by_task([upgraded(run) for run in runs])
     for (task, metric), groups in tables.items():
         names, details, rows = labels.names(groups), labels.details(groups), rows_of(groups)
         stem = task if sum(other == task for other, _ in tables) == 1 else f"{task}-{metric}"

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from fedreg.errors import InputError, NewerFormat
-from fedreg.results.migrations import upgraded
 from fedreg.results.record import Environment, RunRecord
 from fedreg.results.scoring import scored
 
@@ -151,7 +150,7 @@ def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
     for name, results in folders.items():
         for run in results.runs:
             placed: RunRecord = {
-                **scored(upgraded(run)),
+                **scored(run),
                 "folder": name,
                 "home": str(results.directory),
             }

@@ -25,7 +25,7 @@ def upgraded(run: RunRecord) -> RunRecord:
         "equal_weights": options.get("weighting") == "uniform",
         "asynchronous": False,
         "own_loss": None,
-        "pooled": [],
+        "pooled": None,
         "clients_file": None,
     }
     if "scored_examples" in metrics:

@@ -170,8 +170,8 @@ class RunRecord(TypedDict):
     counters: dict[str, int]
     timing: Timing
     privacy: PrivacyTerms | None
-    pooled: NotRequired[list[str]]
-    """What was computed from all clients' data, which voids any epsilon, and how to avoid each."""
+    pooled: NotRequired[list[str] | None]
+    """What was computed from all clients' data, which voids any epsilon. None if it is unknown."""
     notes: list[str]
     started: str | None
     machine: Machine

@@ -111,7 +111,7 @@ def value(run: RunRecord, metric: str) -> float | None:
 
 
 def epsilon_of(run: RunRecord, name: str = "epsilon") -> float | None:
-    """Return a private run's epsilon. An older record may hold one that something pooled voids."""
+    """Return a private run's epsilon. Pooled data and a personal score void it."""
     if not run["privacy"] or name not in run["metrics"]:
         return None
     is_personal = name == "epsilon" and "untrained_clients" in run["metrics"]

@@ -111,7 +111,7 @@ class ToySimulation(Simulation):
 
     def evaluate(self, state: State) -> dict[str, float]:
         """Return the metrics on the test clients."""
-        return self.measure(state, 1, {}).metrics
+        return self.measure(state, int("evaluation" not in self.config.parts), {}).metrics
 
     def _start(self, start: int) -> State:
         state, rng = self.initialize(), np.random.default_rng(start)

@@ -98,10 +98,16 @@ def _prepare(
     target = report.target
     for backend in backends:
         try:
-            if target.of.kind == "task":
-                task = choose_task(known, target.of.entry.name)
+            if not target.roles:  # It prepares the data, and so is checked on a real task.
+                is_task = target.of.kind == "task"
+                task = choose_task(known, target.of.entry.name if is_task else target.recipe.task)
                 config, used, _ = resolve(
-                    known, target.recipe, backend, task, settings, for_bench=True
+                    known,
+                    target.recipe,
+                    backend,
+                    task,
+                    {**target.settings, **settings},
+                    for_bench=True,
                 )
                 yield config, set(used), None
             else:

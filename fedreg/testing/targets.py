@@ -80,6 +80,9 @@ def _target(known: Catalog, of: Registered) -> Target:
     declared = of.declaration()
     if of.kind == "task":
         return Target(of, known.recipe(HOSTS[declared.kind]), declared.kind, frozenset())
+    if of.kind == "partition":
+        settings = {"partition": name}
+        return Target(of, known.recipe("fedavg"), "classification", frozenset(), settings)
     role = role_of(of.kind, declared)
     for recipe in _own_recipes(known, of):
         if getattr(recipe, role, None) == name:

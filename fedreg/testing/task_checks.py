@@ -1,4 +1,4 @@
-"""The checks of a task, which run on its own data."""
+"""The checks of a task or a partition, which run on the task's own data."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from fedreg.engine.blame import blame
 from fedreg.registry.catalog import Catalog
 from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.process import Process
+from fedreg.simulation.setup.build import clients_of
 
 
 def shapes(known: Catalog, config: RunConfig, device: str) -> str | None:
@@ -28,12 +29,17 @@ def shapes(known: Catalog, config: RunConfig, device: str) -> str | None:
 def determinism(known: Catalog, config: RunConfig, device: str) -> str | None:
     def arrays(task: LoadedTask) -> list[np.ndarray]:
         dataset = task.dataset
-        return tree.leaves([(e.columns, e.clients) for e in (dataset.train, dataset.test) if e])
+        train = clients_of(config, task.task, dataset, 0).train
+        splits = [(e.columns, e.clients) for e in (dataset.train, dataset.test) if e]
+        return tree.leaves([splits, train.rows, train.offsets])
 
     pairs = zip(arrays(_read(config)), arrays(_read(config)), strict=False)
     if all(one.tobytes() == other.tobytes() for one, other in pairs):
         return None
-    return "Two reads differ. Seed what read draws, as with np.random.default_rng(self.split_seed)."
+    return (
+        "Two reads differ. Seed what read draws, as with np.random.default_rng(self.split_seed). "
+        "A partition must draw from its rng."
+    )
 
 
 def _read(config: RunConfig) -> LoadedTask:

@@ -4,15 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedreg
-from fedreg.data.clients import federate
 from fedreg.data.splits import with_test_data
-from tests.toys import examples, small_npz, task_of
+from tests.toys import examples, federated, small_npz, task_of
 
 ROWS = examples(np.arange(1000), np.arange(1000) % 10)
 
 
 def split(task, seed=0):
-    return federate(task, with_test_data(task, task.dataset), seed)
+    return federated(task, with_test_data(task, task.dataset), seed)
 
 
 def held(clients, column="x"):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from fedreg.data.clients import federate
-from tests.toys import examples, task_of
+from tests.toys import examples, federated, task_of
 
 
 def counts(clients, ids, classes):
@@ -20,7 +19,7 @@ def test_each_row_goes_once_and_each_class_follows_its_training_shares(seed, nam
     train = examples(np.zeros(900), rng.integers(3, size=900))
     test = examples(np.zeros(200), rng.integers(4, size=200), names)  # No training row has class 3.
     task = task_of(train, test, classes=4, clients=7, alpha=0.2)
-    data = federate(task, task.read(), seed, deals=True)
+    data = federated(task, task.read(), seed, deals=True)
     assert sorted(data.test.rows) == list(range(200))
     trained, dealt = (counts(each, data.train.ids, 4) for each in (data.train, data.test))
     trained[:, 3] = trained.sum(axis=1)
@@ -29,7 +28,7 @@ def test_each_row_goes_once_and_each_class_follows_its_training_shares(seed, nam
 
 def test_the_datas_own_test_clients_stay():
     task = task_of(examples([0, 0], [0, 1], [*"ab"]), examples([0, 0], [1, 0], [*"ab"]))
-    test = federate(task, task.read(), 0, deals=True).test
+    test = federated(task, task.read(), 0, deals=True).test
     assert {id: rows.tolist() for id, rows in test.rows_by_id()} == {"a": [0], "b": [1]}
 
 
@@ -37,5 +36,5 @@ def test_numbers_follow_their_ranges():
     y = np.arange(100, dtype=np.float32)
     train = type(examples([0]))({"x": y[:, None], "y": y}, y // 50)
     task = task_of(train, type(train)(train.columns), classes=0)
-    test = federate(task, task.read(), 0, deals=True).test
+    test = federated(task, task.read(), 0, deals=True).test
     assert [rows.tolist() for _, rows in test.rows_by_id()] == [[*range(50)], [*range(50, 100)]]

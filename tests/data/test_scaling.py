@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.data.clients import federate
 from fedreg.data.splits import with_test_data
 from fedreg.protocol import Model
+from tests import toys
 from tests.data.reading import answered
 
 TRAIN = {"client": list("ppqqq"), "a": [1, 3, 10, np.nan, 30], "y": [0, 1, 0, 1, 1]}
@@ -16,7 +16,7 @@ TEST = {"client": list("pqrr"), "a": [4, np.nan, 100, 200], "y": [0, 1, 0, 1]}
 def federated(data, kind="classification", **options):
     task = fedreg.task(kind, data=data, missing="mean", **options)
     dataset = with_test_data(task, task.read())
-    return dataset, federate(task, dataset, 0)
+    return dataset, toys.federated(task, dataset, 0)
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_steps_on_clients_and_on_the_server_get_the_plans_noise(backend):
     plan = process._simulation.training.planner.plan(1, np.array([0]))
     work = plan.work([0])
     real = work.phases[0].noise["z"][..., 0].ravel()[:4]
-    applied = (work.inputs.noise["start"][0] + real.sum()) / 4
+    applied = (work.inputs.noise["client_update"]["start"][0] + real.sum()) / 4
     state, metrics = run(process)
     assert metrics["server_applied"] == pytest.approx(applied, abs=1e-6)
     generated = sum(batch["z"].sum() for batch in plan.server_batches[0])

@@ -46,7 +46,7 @@ def assert_as_sequential(process, backend, *arguments, **options):
         ),
         ("scaffold", {"model": "linear", "aggregator": "median", "attack": "alie"}),
         ("reconstruction", {"task": RATINGS, "model": "mf", "factors": 3}),
-        ("fedavg", {"task": RATINGS, "model": "mf", "factors": 3, "aggregator": "quantize"}),
+        ("fedavg", {"task": RATINGS, "model": "mf", "factors": 3, "compressor": "quantize"}),
     ],
 )
 def test_it_gives_what_one_client_after_another_gives(backend, name, options):

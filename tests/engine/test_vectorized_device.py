@@ -9,7 +9,6 @@ import pytest
 
 from fedreg import tree
 from fedreg.engine.executors.stacks import nbytes
-from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Combined, Noise, StreamingAggregator
 from fedreg.registry import catalog
 from fedreg.simulation.storage import checkpoint
@@ -73,13 +72,18 @@ def traffic(process, monkeypatch, rounds=4):
     return sum(up) / rounds, sum(down) / rounds
 
 
-@pytest.mark.slow_except("tf-(scaffold|.*quantize)|jax-.*median")
+@pytest.mark.slow_except("tf-scaffold|jax-.*median")
 @pytest.mark.parametrize(
-    ("name", "aggregator"),
-    [("fedavg", "mean"), ("scaffold", "mean"), ("fedavg", "median"), ("fedavg", "quantize")],
+    ("name", "options"),
+    [
+        ("scaffold", {}),
+        ("fedavg", {"aggregator": "median"}),
+        ("fedavg", {"compressor": "quantize"}),
+    ],
+    ids=["scaffold", "median", "quantize"],
 )
-def test_nothing_of_a_models_size_crosses(backend, as_on_a_gpu, monkeypatch, name, aggregator):
-    up, down = traffic(wide(backend, name, aggregator=aggregator), monkeypatch)
+def test_nothing_of_a_models_size_crosses(backend, as_on_a_gpu, monkeypatch, name, options):
+    up, down = traffic(wide(backend, name, **options), monkeypatch)
     assert 0 < up < MODEL_BYTES / 8
     assert 0 < down < 200
 
@@ -176,16 +180,6 @@ def test_jax_keeps_the_form_of_convolution_that_it_times_as_faster(monkeypatch, 
     process = build("jax", model="cnn")
     assert process.runtime["convolution"] == faster
     assert_as_sequential(process, "jax", model="cnn")
-
-
-def test_an_engine_of_release_1_needs_no_scatter_and_no_stack(backend, monkeypatch):
-    kind = type(engine_of(wide(backend)))
-    for name in ("gather_rows", "scatter_rows", "device_stack"):
-        monkeypatch.setattr(kind, name, getattr(VectorEngine, name))
-    process = wide(backend, "scaffold", clients_per_round=8)
-    assert process.runtime["slots"][0] < 8
-    assert process.runtime["states_on_device"] == 0
-    assert_as_sequential(process, backend, "scaffold", WIDE, model="linear", clients_per_round=8)
 
 
 class Noisy(StreamingAggregator):

@@ -1,5 +1,7 @@
 """Compressors. A row's last value travels as an extra."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -151,3 +153,23 @@ def test_a_wrong_result_names_the_compressor(quickest):
 
     with pytest.raises(fedreg.PartError, match=r"Forgets failed in compress.*\(update, state\)"):
         sending(quickest, [[1, 2]], compressor=Forgets())
+
+
+def test_quantize_rounds_to_the_neighbouring_levels_without_bias(backend):
+    row = [-1, 5, *[0.5] * 500, *[4.5] * 500, 0.3]
+    process = sending(backend, [row], compressor="quantize", bits=2)
+    start = process.initialize()
+    rounds = np.array([aggregate_of(process, state=replace(start, round=r)) for r in range(20)])
+    assert (rounds[:, [0, 1, -1]] == np.float32([-1, 5, 0.3])).all()
+    low, high = rounds[:, 2:502], rounds[:, 502:1002]
+    assert (set(low.flat), set(high.flat)) == ({-1, 1}, {3, 5})
+    # Each mean is of 10,000 values whose deviation is 0.87, so 0.03 is over three of its own.
+    assert (low.mean(), high.mean()) == approx((0.5, 4.5), abs=0.03)
+    assert (rounds[0] != rounds[1]).any()
+
+
+def test_quantize_is_a_weighted_mean_and_counts_its_true_bytes(backend):
+    process = sending(backend, [[0, 7, 1, 4], [2, 2, 2, 8]], [3, 1], compressor="quantize", bits=3)
+    assert aggregate_of(process) == approx([0.5, 5.75, 1.25, 5])
+    # Nine bits and three bits, each filled up to bytes, and each with two floats for its range.
+    assert run(process)[1]["bytes_up"] == 2 * ((2 + 8) + (1 + 8))

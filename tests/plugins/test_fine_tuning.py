@@ -8,7 +8,6 @@ import safetensors.numpy
 
 import fedreg
 from fedreg.errors import NotOnBackend
-from fedreg.protocol import option
 from fedreg.simulation.storage import checkpoint
 from fedreg_standard import LocalSGD
 from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
@@ -139,19 +138,16 @@ def test_each_weight_counts_its_own_steps_of_adam():
     ).abs().max() == pytest.approx(0.01, 1e-3)
 
 
-class OlderClip(LocalSGD):
-    gradient_clip: float = option(1.0, "It means something else.")
-    client_optimizer = "mine"
-
-
 class OwnStep(LocalSGD):
     def step(self, ctx, broadcast, carry, batch):
         return carry
 
 
-def test_an_older_subclass_keeps_its_own_names_and_one_that_may_pass_them_by_is_skipped():
-    assert moved(OlderClip(client_lr=0.5)) == (4, [])
+def test_an_own_step_is_skipped_under_the_optimizers_options_unless_it_claims_to_follow_them():
     assert moved(OwnStep())[1] == []
-    for options in ({"client_optimizer": "adam"}, {"weight_decay": 0.1}):
-        with pytest.raises(NotOnBackend, match=f"own step never calls .* applies {min(options)}"):
+    for options in ({"client_optimizer": "adam"}, {"weight_decay": 0.1}, {"gradient_clip": 1}):
+        with pytest.raises(NotOnBackend, match=f"may pass over {min(options)}"):
             moved(OwnStep(**options))
+    claiming = type("Claiming", (OwnStep,), {"follows_options": True})
+    assert moved(claiming(weight_decay=0.1))[0] == 0
+    assert type("Later", (claiming,), {"descend": None}).follows_options is None

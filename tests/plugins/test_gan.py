@@ -48,7 +48,9 @@ class Recorded(Plan):
             seeds=np.zeros((len(steps), 2)),
             noise={"noise": np.float32(stacked("noise", 3)), "alpha": np.float32(stacked("alpha"))},
         )
-        return Work((phase,), ClientInputs({}, {}, {}, (), {}))
+        return Work(
+            (phase,), ClientInputs({"client_update": {}, "aggregator": {}, "attack": {}}, {}, ())
+        )
 
 
 @pytest.mark.slow_except("lanes")

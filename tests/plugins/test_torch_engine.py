@@ -124,9 +124,9 @@ def test_on_a_gpu_arrays_are_made_there_and_fetched_from_there(as_on_a_gpu, name
     assert assert_matches(name, "torch", execution=execution).runtime["device"] == "gpu"
 
 
-@pytest.mark.parametrize("aggregator", ["krum", "quantize"])
-def test_on_a_gpu_states_cohorts_and_noise_stay_there(as_on_a_gpu, aggregator):
-    options = {"aggregator": aggregator, "hidden": 300, "dropout": 0.1, "augment": "flip"}
+@pytest.mark.parametrize("part", [{"aggregator": "krum"}, {"compressor": "quantize"}])
+def test_on_a_gpu_states_cohorts_and_noise_stay_there(as_on_a_gpu, part):
+    options = {**part, "hidden": 300, "dropout": 0.1, "augment": "flip"}
     task = random_task([3, 4, 5, 6, 7], shape=(2, 2))
     one, other = (
         run(fedreg.get("scaffold", "torch", execution=each, **options).build(task), 2)[0]

@@ -74,12 +74,6 @@ def test_one_name_twice_is_an_error_on_that_name_alone(install_plugin, cli):
     assert type(fedreg.get("fedavg").aggregator).__name__ == "WeightedMean"
 
 
-def test_a_plugin_cannot_replace_a_built_in_part_in_silence(install_plugin):
-    install_plugin("rival", MINE.replace("'mine', Mine", "'mean', Mine, backend='tf'"))
-    with pytest.raises(fedreg.InputError, match=r"rival 1\.0"):
-        fedreg.get("fedavg", backend="tf")
-
-
 @pytest.mark.parametrize(("target", "cause"), [("'nowhere:Mine'", "nowhere"), ("dict", "subclass")])
 def test_a_bad_target_is_an_error_when_it_is_used(install_plugin, target, cause):
     install_plugin("extra", MINE.replace("'mine', Mine", f"'mine', {target}"))

@@ -63,11 +63,11 @@ def test_registering_again_replaces():
     assert fedreg.get("fedavg", aggregator="mine").aggregator.__doc__ == "second"
 
 
-def test_a_notebook_cannot_spoil_a_name_that_is_taken():
-    cell = {"__name__": "__main__", "fedreg": fedreg, "Mine": StreamingAggregator}
-    with pytest.raises(fedreg.InputError, match="taken: there is the aggregator 'median'"):
-        exec("fedreg.register('median', Mine)", cell)
-    assert type(fedreg.get("fedavg", aggregator="median").aggregator).__name__ == "Median"
+def test_a_notebook_cannot_spoil_an_installed_plugins_name(numpy_backend):
+    cell = {"__name__": "__main__", "fedreg": fedreg, "Mine": fedreg.protocol.Model}
+    with pytest.raises(fedreg.InputError, match="taken: there is the model 'linear'"):
+        exec("fedreg.register('linear', Mine)", cell)
+    assert fedreg.get("fedavg", "numpy", model="linear").backend == "numpy"
 
 
 @pytest.mark.usefixtures("numpy_backend")

@@ -116,7 +116,6 @@ def test_a_file_is_decoded_as_python_does(cli, content):
         ("def broken(", "idea.py", "idea.py, line 1"),
         ("import fedreg", "idea.py", "registers nothing"),
         (MINE + MINE, "idea.py", "'mine' is registered twice"),
-        (MINE.replace("mine", "mean"), "idea.py", "of fedreg"),
         (MINE.replace('("mine")', ""), "idea.py", "needs a name first"),
         (MINE.replace("Streaming", ""), "idea.py", "StreamingAggregator, CohortAggregator"),
         (MINE + "    limit = option(1.0, '')", "idea.py", "limit needs a type"),

@@ -60,7 +60,7 @@ IN_FLIGHT |= {"compressor": "quantize", "error_feedback": True, "sampling": InTu
     ("name", "options"),
     [
         ("scaffold", {"client_dropout": 0.3}),
-        ("fedadam", {"client_lr_schedule": "from:3:0.5", "aggregator": "quantize"}),
+        ("fedadam", {"client_lr_schedule": "from:3:0.5", "compressor": "quantize"}),
         pytest.param(
             "fedbuff",
             IN_FLIGHT | {"client_dropout": 0.3, "aggregator": "centered-clip"},

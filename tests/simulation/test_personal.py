@@ -105,7 +105,7 @@ class OldKeeper(Keeper):
 @pytest.mark.parametrize(
     ("algorithm", "options", "expected"),
     [
-        ("fedavg", {"client_update": Keeper()}, "Each client keeps arrays"),
+        ("fedavg", {"client_update": Keeper(), "evaluation": "personal"}, "This score doesn't use"),
         ("fedavg", {"local": "dense1/*"}, "Each client keeps its own dense1/"),
         ("ditto", {"evaluation": "test-set"}, "Each client keeps its own dense0/"),
         *((name, {}, None) for name in ("ditto", "scaffold", "moon")),
@@ -114,17 +114,18 @@ class OldKeeper(Keeper):
 def test_a_run_says_if_its_score_passes_over_kept_weights(algorithm, options, expected, backend):
     rows = examples([1, 2], [0, 1], [*"ab"])
     notes = fedreg.get(algorithm, backend, hidden=2, **options).build(task_of(rows, rows)).notes
-    found = [note[: len(expected or "")] for note in notes if "this score doesn't use" in note]
+    found = [note[: len(expected or "")] for note in notes if "score doesn't use" in note]
     assert found == ([expected] if expected else [])
 
 
-def test_a_plugins_own_options_keep_their_meaning():
-    own = {"finetune_epochs": 0, "metric": 0, "class_weight": 0}
-    body = {"__annotations__": dict.fromkeys(own, int), **own}
+def test_fine_tuning_implies_the_personal_evaluation_unless_another_part_has_that_option():
+    def evaluation(**options):
+        return fedreg.get("fedavg", **options)._config.options()["evaluation"]
+
+    assert [evaluation(finetune_epochs=n) for n in (0, 1)] == ["test-set", "personal"]
+    body = {"__annotations__": {"finetune_epochs": int}, "finetune_epochs": 0}
     fedreg.register("theirs", type("Theirs", (StreamingAggregator,), body))
-    options = fedreg.get("fedavg", aggregator="theirs", **dict.fromkeys(own, 3))._config.options()
-    assert [options[name] for name in (*own, "evaluation")] == [3, 3, 3, "test-set"]
-    assert fedreg.get("fedavg", finetune_epochs=0)._config.options()["evaluation"] == "test-set"
+    assert evaluation(aggregator="theirs", finetune_epochs=3) == "test-set"
 
 
 def test_a_metric_is_over_all_rows_and_is_missing_for_a_client_with_one_class(backend):

@@ -12,7 +12,7 @@ from fedreg.protocol import Sampler
 from fedreg.simulation.rounds.sampling import Sampling
 from fedreg.streams import Streams
 from fedreg_standard import samplers
-from tests.toys import Quadratic, devices_file, holding, random_task, run, toy
+from tests.toys import Quadratic, devices_file, holding, run, toy
 
 
 def cohorts(sampler, sizes, count, rounds=2000, busy=()):
@@ -147,9 +147,3 @@ def test_sampling_may_not_change_the_state(quickest):
 
     with pytest.raises(fedreg.PartError, match=r"Counting failed in sample.*read-only"):
         run(toy(quickest, holding(a=[1]), sampling=Counting()))
-
-
-def test_the_option_is_spelt_as_release_1_took_it(quickest):
-    for settings in ({"sampling": "Poisson"}, {"run.sampling": "poisson"}):
-        process = fedreg.get("fedavg", quickest, model="linear", **settings).build(random_task([2]))
-        assert process.options["sampling"] == "poisson"

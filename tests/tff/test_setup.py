@@ -62,7 +62,7 @@ def test_a_missing_python_or_another_platform_is_named(cache, monkeypatch):
     [
         ("absent", "is no program"),
         ("false", "doesn't run"),
-        (sys.executable, "lacks: tensorflow_fed"),
+        (sys.executable, "lacks: tensorflow-fed"),
     ],
     ids=["absent", "broken", "without-tff"],
 )
