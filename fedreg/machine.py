@@ -1,46 +1,21 @@
 """The machine that this process runs on: its cores, its GPUs and its software."""
 
 import contextlib
-import math
 import os
 import platform
 import subprocess
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+import joblib  # type: ignore[import-untyped]
 import numpy as np
 
 from fedreg.results.record import Machine
 from fedreg.version import __version__
 
-OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-
 
 def cores() -> int:
-    """Return the number of cores that this process may use. A CPU quota is rounded up."""
-    seen = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([seen or 1, *_quotas()])
-
-
-def _quotas() -> Iterator[int]:
-    """Yield the cores that each cgroup around this process allows, if it has a quota."""
-    for folder in _cgroups():
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # Versions 2 and 1.
-            with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
-                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-                if quota > 0:  # No quota is "max" or -1.
-                    yield math.ceil(quota / period)
-
-
-def _cgroups() -> Iterator[Path]:
-    """Yield the folders of its CPU cgroup and of those above. A container sees only the top one."""
-    with contextlib.suppress(OSError, ValueError):
-        for line in OWN_CGROUPS.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                own = PurePosixPath(path.lstrip("/"))
-                for top in {controllers, "cpu"} if controllers else {""}:
-                    yield from (CGROUPS / top / each for each in (own, *own.parents))
+    """Return the number of cores that this process may use, within a container's CPU quota."""
+    return int(joblib.cpu_count())
 
 
 def describe() -> Machine:
@@ -64,7 +39,7 @@ def gpus() -> dict[str, str]:
         ids = dict(line.split(", ") for line in listed.stdout.splitlines())
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return ids
-    names = [each.strip() for each in visible.split(",")]
+    names = [name.strip() for name in visible.split(",")]
     return {n: ids.get(n, n) for n in names if n in ids or (ids and n.startswith(("GPU-", "MIG-")))}
 
 

@@ -15,7 +15,13 @@ from fedreg.data import cache_folder
 
 VARIABLE = "FEDREG_TFF_PYTHON"
 PYTHON, GLIBC = "3.11", (2, 31)
-PACKAGES = ("tensorflow-federated==0.87.0", "pluggy>=1.5", "safetensors>=0.4.3", "cloudpickle>=3.1")
+PACKAGES = (
+    "tensorflow-federated==0.87.0",
+    "pluggy>=1.5",
+    "safetensors>=0.4.3",
+    "cloudpickle>=3.1",
+    "joblib>=1.3",
+)
 OVERRIDES = ("jax==0.4.30", "jaxlib==0.4.30")
 """TFF pins jaxlib 0.4.14, which is no longer published."""
 INSTEAD = f"Or set {VARIABLE} to a Python that has TFF."
