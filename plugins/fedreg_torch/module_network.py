@@ -1,11 +1,12 @@
 """A `torch.nn.Module` as a pure function of named weights."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
 from fedreg_standard.models.wrapped import Layer, Network, Pass, fits
 from fedreg_torch import autodiff, operators, precision, randomness
 from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
-from fedreg_torch.module_copy import ModuleCopy
 
 
 class ModuleNetwork(Network):
@@ -34,14 +34,14 @@ class ModuleNetwork(Network):
             if isinstance(each, torch.nn.TransformerEncoder):
                 each.use_nested_tensor = False  # It would score padding otherwise than in training.
         self._takes_mask = _takes_mask(module)
-        self._own_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
+        self._module_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         self._form = self._input_form()
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
         self._original = ModuleCopy(module, self.weights, self.tied)
         self._constants = [n for n, _ in module.named_buffers() if self.kinds.get(n) == "frozen"]
-        self._own, self._turn = threading.local(), threading.Lock()
+        self._thread, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
         probe = put((dict(self.weights), self.probe_inputs(), np.zeros(2, np.int32)))
         require_purity(self, *probe)
@@ -100,9 +100,9 @@ class ModuleNetwork(Network):
         x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
-        if self._data.vocab_size and self._own_pad not in (None, self._data.pad_id):
+        if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):
             # The module finds a text's end by its own pad id.
-            x = x.masked_fill(x == self._data.pad_id, self._own_pad)
+            x = x.masked_fill(x == self._data.pad_id, self._module_pad)
         with operators.natively():
             outputs = module(x, **more)
         outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
@@ -190,10 +190,10 @@ class ModuleNetwork(Network):
             with self._turn:
                 yield self._original
             return
-        if not hasattr(self._own, "copy"):
+        if not hasattr(self._thread, "copy"):
             with self._turn:
-                self._own.copy = self._original.copied()
-        yield self._own.copy
+                self._thread.copy = self._original.copied()
+        yield self._thread.copy
 
     def _plain_outputs(self, weights: Tensors, x: Array, seed: Array) -> Array:
         """Run the module for training with its own parameters, which have any hooks."""
@@ -218,6 +218,56 @@ class ModuleNetwork(Network):
             return False
 
 
+class ModuleCopy:
+    """A thread's copy of a module, into which any weights can be put for one call."""
+
+    def __init__(self, module: Any, weights: Collection[str], tied: Mapping[str, str]) -> None:
+        self._module, self._names = module, (weights, tied)
+        self._is_training: bool | None = None
+        self._places: dict[str, list[tuple[dict[str, Array], str]]] = {}
+        for name in (*weights, *tied):
+            path, _, key = name.rpartition(".")
+            owner = module.get_submodule(path)
+            holder = owner._parameters if key in owner._parameters else owner._buffers
+            self._places.setdefault(tied.get(name, name), []).append((holder, key))
+
+    def copied(self) -> "ModuleCopy":
+        """Return a copy that shares the tensors."""
+        tensors = (*self._module.parameters(), *self._module.buffers())
+        return ModuleCopy(copy.deepcopy(self._module, {id(t): t for t in tensors}), *self._names)
+
+    def in_mode(self, is_training: bool) -> Any:
+        """Return the module, in the mode for training or for scoring."""
+        if is_training != self._is_training:
+            self._module.train(is_training)
+            self._is_training = is_training
+        return self._module
+
+    def current(self, name: str) -> Array:
+        """Return what the module holds as a weight now."""
+        holder, key = self._places[name][0]
+        return holder[key]
+
+    @contextlib.contextmanager
+    def holding(self, weights: Tensors) -> Iterator[None]:
+        """Put some weights in place of the module's own, for a block."""
+        before = {name: self.current(name) for name in self._places}
+        try:
+            for name, original in before.items():
+                given = weights[name]
+                self._set(
+                    name, given if given.dtype is original.dtype else given.to(original.dtype)
+                )
+            yield
+        finally:
+            for name, original in before.items():
+                self._set(name, original)
+
+    def _set(self, name: str, value: Array) -> None:
+        for holder, key in self._places[name]:
+            holder[key] = value
+
+
 def _takes_mask(module: Any) -> bool:
     """A wrapper, such as peft's, passes any keywords on to the model inside it."""
     parameters = inspect.signature(module.forward).parameters
@@ -231,12 +281,12 @@ def _weights_of(
     module: Any, statistics: set[str]
 ) -> tuple[dict[str, NDArray[Any]], dict[str, Kind], dict[str, str]]:
     """Return the weights and their kinds, and for each further name of a tied one its first."""
-    held = dict(module.named_parameters(remove_duplicate=False))
-    held |= module.named_buffers(remove_duplicate=False)
+    tensors = dict(module.named_parameters(remove_duplicate=False))
+    tensors |= module.named_buffers(remove_duplicate=False)
     saved = module.state_dict().keys()
     weights, kinds, tied, firsts = {}, dict[str, Kind](), {}, dict[int, str]()
-    for name in dict.fromkeys([*(each for each in saved if each in held), *sorted(statistics)]):
-        tensor = held[name]
+    for name in dict.fromkeys([*(key for key in saved if key in tensors), *sorted(statistics)]):
+        tensor = tensors[name]
         if firsts.setdefault(id(tensor), name) != name:
             tied[name] = firsts[id(tensor)]
             continue

@@ -6,31 +6,37 @@ weights, and so spoil every later client without an error.
 
 import contextlib
 import contextvars
-import dis
 import operator
-import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, has_torch_function
 
 from fedreg.protocol import Array, Tree
 
-_IN_PLACE = {
-    "add_": operator.add,
-    "sub_": operator.sub,
-    "mul_": operator.mul,
-    "div_": operator.truediv,
-    "pow_": operator.pow,
-    "floor_divide_": operator.floordiv,
-    "remainder_": operator.mod,
-    "__iand__": operator.and_,
-    "__ior__": operator.or_,
-    "__ixor__": operator.xor,
-}
-_is_native = contextvars.ContextVar("is_native", default=False)
+_mode = contextvars.ContextVar["Portable | None"]("mode", default=None)
+
+
+def _intercept(name: str) -> None:
+    """Make an operator such as `+=` give a new tensor under `Portable`, and only there.
+
+    The mode can't do it: PyTorch reports `x += y` as `x.add_(y)`, which must go on changing `x`.
+    """
+    in_place, out_of_place = getattr(torch.Tensor, f"__i{name}__"), getattr(operator, f"__{name}__")
+
+    def assign(x: Array, y: Any) -> Array:
+        # PyTorch suspends a mode within its own functions, such as a backward pass.
+        if (mode := _mode.get()) and has_torch_function((x,)):
+            mode.was_needed = True
+            return out_of_place(x, y)
+        return in_place(x, y)
+
+    setattr(torch.Tensor, f"__i{name}__", assign)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+    _intercept(_name)
 
 
 class Portable(TorchFunctionMode):  # type: ignore[misc]
@@ -40,13 +46,20 @@ class Portable(TorchFunctionMode):  # type: ignore[misc]
 
     was_needed = False
 
+    def __enter__(self) -> Self:
+        self._token = _mode.set(self)
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        _mode.reset(self._token)
+
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        name = "" if _is_native.get() else getattr(function, "__name__", "")
-        if name in _IN_PLACE and _is_operator(sys._getframe(1)):
-            function = _IN_PLACE[name]
-        elif name == "__getitem__" and any(map(_runs_backward, _as_tuple(arguments[1]))):
+        name = getattr(function, "__name__", "") if _mode.get() else ""
+        if name == "__getitem__" and any(map(_runs_backward, _as_tuple(arguments[1]))):
             function = _sliced
         elif name == "__array__":
             arguments = arguments[0].cpu(), *arguments[1:]
@@ -78,18 +91,11 @@ def portable(function: Callable[..., Tree]) -> Callable[..., Tree]:
 @contextlib.contextmanager
 def natively() -> Iterator[None]:
     """Leave PyTorch's operators as they are, for a block that runs a user's module."""
-    token = _is_native.set(True)
+    token = _mode.set(None)
     try:
         yield
     finally:
-        _is_native.reset(token)
-
-
-def _is_operator(frame: FrameType) -> bool:
-    """PyTorch reports `x += y` as `x.add_(y)`, which must go on changing `x`."""
-    while frame.f_back and frame.f_globals.get("__name__") in ("torch.overrides", "torch._tensor"):
-        frame = frame.f_back
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
+        _mode.reset(token)
 
 
 def _as_tuple(index: Any) -> tuple[Any, ...]:
@@ -102,7 +108,7 @@ def _runs_backward(index: Any) -> bool:
 
 def _sliced(x: Array, index: Any) -> Array:
     pieces, axis = list(_as_tuple(index)), 0
-    named = sum(each is not None and each is not Ellipsis for each in pieces)
+    named = sum(piece is not None and piece is not Ellipsis for piece in pieces)
     for place, piece in enumerate(pieces):
         if _runs_backward(piece):
             last = x.shape[axis] - 1

@@ -1,5 +1,6 @@
 """What is particular to PyTorch: its operators, its gradients and its devices."""
 
+import operator
 import warnings
 
 import numpy as np
@@ -50,14 +51,35 @@ def test_a_portable_part_that_writes_plus_equals_changes_nothing_in_place(execut
     ]
 
 
-def test_pytorchs_own_in_place_methods_still_are():
+@pytest.mark.parametrize(
+    "name", "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+)
+def test_an_augmented_assignment_makes_a_new_tensor_only_in_a_portable_part(name):
+    assign, start = getattr(operator, f"i{name}"), 6.0 if name == "truediv" else 6
+    x, expected = torch.tensor(start), assign(start, 4)
+    with operators.Portable():
+        assert (assign(x, 4), x) == (expected, start)
+        with operators.natively():
+            in_module = torch.tensor(start)
+            assign(in_module, 4)
+    assign(x, 4)
+    assert (in_module, x) == (expected, expected)
+
+
+def test_pytorchs_in_place_methods_and_a_backward_pass_still_change_their_tensor():
+    def double_the_first(gradient):
+        gradient = gradient.clone()
+        view = gradient[:1]
+        view *= 2
+        return gradient
+
     x = torch.ones(2)
     with operators.Portable():
-        y = x
-        y **= 0
-        y *= 5
         x.add_(1)
-    assert (x.tolist(), y.tolist()) == ([2, 2], [5, 5])
+        y = x.requires_grad_() * 1
+        y.register_hook(double_the_first)
+        (gradient,) = torch.autograd.grad(y.sum(), x)
+    assert (x.tolist(), gradient.tolist()) == ([2, 2], [2, 1])
 
 
 @given(st.tuples(st.slices(4), st.sampled_from([..., None, 1]), st.slices(5)))

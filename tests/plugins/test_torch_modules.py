@@ -299,28 +299,13 @@ def test_a_module_that_does_not_fit_is_refused(make, cause):
 
 
 @pytest.mark.slow
-def test_saved_weights_load_back_predict_alike_and_start_another_run(cli):
+def test_saved_weights_load_back_predict_alike_and_start_another_run():
     x, y = IMAGES.dataset.train.columns.values()
     imports = "import torch\nfrom torch import nn\nfrom torch.nn import functional\n"
     Path("net.py").write_text(imports + inspect.getsource(Net))
-    model = "model=net.py:Net"
-    done = cli(
-        "bench",
-        "-a",
-        "fedavg",
-        "-b",
-        "torch",
-        "--data",
-        small_npz(x_train=x, y_train=y),
-        "--rounds",
-        2,
-        "--set",
-        model,
-        "--set",
-        "clients=2",
-    )
-    assert done.returncode == 0, done.stdout
-    results, module = fedreg.load("fedreg-results"), Net()
+    options = {"model": "net.py:Net", "rounds": 1, "clients": 2}
+    results = fedreg.bench("fedavg", "torch", data=small_npz(x_train=x, y_train=y), **options)
+    module = Net()
     path = results.directory / results.runs[0]["weights"]
     module.load_state_dict(safetensors.torch.load_file(path))
     expected = module.eval()(torch.tensor(x).permute(0, 3, 1, 2).contiguous()).softmax(1).detach()
