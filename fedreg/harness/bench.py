@@ -18,10 +18,10 @@ from fedreg.harness.study import fairness, tuning
 from fedreg.harness.study.expand import expand
 from fedreg.harness.study.run import Run
 from fedreg.harness.study.spec import Study
-from fedreg.harness.workers import dask
+from fedreg.harness.workers.dask import Cluster
 from fedreg.harness.workers.local import LocalWorkers
 from fedreg.harness.workers.process import IN_WORKER
-from fedreg.harness.workers.scheduler import Scheduler
+from fedreg.harness.workers.scheduler import Pool, Scheduler
 from fedreg.registry import catalog, own_modules
 from fedreg.results.files import SavedResults
 from fedreg.results.record import RunRecord, Tuning
@@ -62,9 +62,8 @@ def run_study(
         local = None
         if study.cluster is None:
             count = min(study.jobs, len(runs) + len(trials))
-            local = stack.enter_context(
-                LocalWorkers(count, study.device, temporary, display.say, study.debug)
-            )
+            local = LocalWorkers(count, study.device, temporary, display.say, study.debug)
+            stack.callback(local.close)
         factory = JobFactory(known, study.device, temporary, local.device_of if local else None)
         first = next((run for run in (*trials, *runs) if not run.skipped), None)
         if local and first and not study.debug:
@@ -77,18 +76,13 @@ def run_study(
             raise InputError(f"Nothing can run. {jobs[0].record['error']}")
         require_baseline([job.record for job in jobs])
 
-        cluster = None
-        if study.cluster is not None:
-            cluster = stack.enter_context(dask.connected(study.cluster))
+        pool: Pool = local or Cluster(str(study.cluster), study.device, temporary, display.say)
+        stack.callback(pool.close)
         output = stack.enter_context(output_dir.claim(study.out, display.say))
         writer = ResultsWriter(blank, output, display)
         stack.callback(writer.close, on_saved)
-        scheduler = Scheduler(temporary, functools.partial(RunRecorder, writer, callback))
-        if cluster:
-            stack.enter_context(dask.Pool(cluster, scheduler, study.device, display.say))
-        stack.enter_context(scheduler)
-        for worker in local.workers if local else ():
-            scheduler.add(worker)
+        stack.callback(pool.close)  # No run may go on while the report is written.
+        scheduler = Scheduler(pool, functools.partial(RunRecorder, writer, callback))
 
         tried: dict[int, list[tuple[Run, RunRecord]]] = {}
         while trials:
@@ -102,10 +96,10 @@ def run_study(
         for place, run in enumerate(runs):
             if run.candidates:
                 display.preparing(place, len(runs))
-                key, own = (run.tuning_group, run.backend), tried[run.tuning_group]
-                winner, summary = choices[key] = choices.get(key) or tuning.choose(run, own)
+                key, group = (run.tuning_group, run.backend), tried[run.tuning_group]
+                winner, summary = choices[key] = choices.get(key) or tuning.choose(run, group)
                 winner = replace(run, config=winner.config)
-                jobs[place] = _tuned(winner, summary, jobs[place], own, factory)
+                jobs[place] = _tuned(winner, summary, jobs[place], group, factory)
         scheduler.run(writer.enter("runs", jobs))
         results = writer.results()
         if all(run["status"] == "skipped" for run in results.runs):
@@ -138,8 +132,8 @@ def _prepared(runs: Sequence[Run], factory: JobFactory, display: Display) -> lis
 
 def _varied(study: Study) -> set[str]:
     """Return the keys that tell a study's runs apart."""
-    every = [study.settings, *(entry.settings for entry in study.entries)]
-    keys = {k for each in every for k, v in {**each.grid, **each.tune}.items() if len(v) > 1}
+    levels = [study.settings, *(entry.settings for entry in study.entries)]
+    keys = {k for level in levels for k, v in {**level.grid, **level.tune}.items() if len(v) > 1}
     return keys.union(*(entry.settings.keys() for entry in study.entries if not entry.label))
 
 

@@ -3,7 +3,7 @@
 import copy
 import json
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,8 +57,6 @@ class Job:
     assignment: Assignment | None = None
     """None if the record is already final."""
     fingerprint: Fingerprint = Fingerprint("", "", 0)  # noqa: RUF009
-    files: Sequence[str] = ()
-    """The shared data that the worker needs."""
     scorer: SampleScorer | None = None
     accountant: Accountant | None = None
     place: str = ""
@@ -221,6 +219,7 @@ class JobFactory:
             config.bench.time_limit,
             frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in),
             ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
+            files,
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
         kept = {**data.kept, MODEL: description.of_model(config, run.seed, len(data.ids))}
@@ -228,7 +227,6 @@ class JobFactory:
             record,
             assignment,
             fingerprint,
-            files,
             scorer,
             accountant,
             place,

@@ -1,6 +1,6 @@
 """What the command and a worker process send each other. All of it is plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from fedreg.data.clients import Tested
@@ -53,6 +53,8 @@ class Assignment(NamedTuple):
     """The third-party plugins that the worker loads for it, by identity."""
     third_party_parts: str = ""
     """To name if the worker is lost and can't say which part was at fault."""
+    files: Sequence[str] = ()
+    """The shared data that the worker needs."""
 
 
 class WorkerEvent(NamedTuple):

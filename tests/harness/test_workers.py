@@ -1,6 +1,7 @@
 """Faults inside real worker processes."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import fedreg
 from fedreg.harness.workers import process
-from tests.helpers import eventually
+from tests.helpers import FEDREG, eventually
 from tests.toys import saved_runs, small_npz
 
 TROUBLE = """
@@ -57,7 +58,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes
 
 
 @pytest.fixture(autouse=True)
-def _trouble(install_plugin):
+def _trouble(install_plugin, numpy_backend):
     install_plugin("trouble", TROUBLE)
     small_npz()
 
@@ -72,56 +73,49 @@ def hung_processes_are_gone():
     return not any(map(is_running, Path("pids").read_text().split()))
 
 
-def test_a_part_that_raises_or_crashes_fails_its_own_run_only(cli):
-    done = cli(
-        *COMMAND,
-        "-b",
-        "jax",
-        "--set",
-        "does=raise,crash,exit,misshape,nothing",
-        "--set",
-        "eval_every=1",
-    )
-    raised, crashed, exited, misshapen, fine = saved_runs()
+@pytest.mark.slow
+def test_a_part_that_raises_or_exits_fails_its_own_run_only(cli):
+    done = cli(*COMMAND, "-b", "numpy", "--set", "does=raise,misshape,exit,nothing")
+    raised, misshapen, exited, fine = saved_runs()
     assert done.returncode == 1
-    assert [run["status"] for run in (raised, crashed, fine)] == ["failed", "failed", "ok"]
-    assert (
-        "In round 1, the aggregator 'trouble' (plugin 'trouble' of trouble 1.0)" in raised["error"]
-    )
-    assert "KeyError: 'oops'" in raised["error"]
-    assert "In round 3, the worker process died" in crashed["error"]
-    assert "the aggregator 'trouble' (plugin" in crashed["error"]
+    assert [run["status"] for run in (raised, exited, fine)] == ["failed", "failed", "ok"]
     culprit = "the aggregator 'trouble' (plugin 'trouble' of trouble 1.0)"
+    assert f"In round 1, {culprit}" in raised["error"]
+    assert "KeyError: 'oops'" in raised["error"]
     assert f"In round 1, while {culprit} was in finish, the worker process died" in exited["error"]
     assert f"In round 1, {culprit} failed in finish" in misshapen["error"]
     assert "'dense0/bias': expected float32[2], found float32[1, 2]" in misshapen["error"]
-    assert [row["round"] for row in crashed["history"]] == [1, 2]
-    assert (crashed["metrics"], crashed["weights"]) == ({}, None)
     assert "chatter" not in done.stdout + done.stderr
-    assert "Traceback" in Path("fedreg-results/logs/jax.log").read_text()
+    assert "Traceback" in Path("fedreg-results/logs/numpy.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_crash_in_compiled_code_names_the_runs_plugins_and_keeps_its_history(cli):
+    cli(*COMMAND, "-b", "jax", "--set", "does=crash", "--set", "eval_every=1")
+    (run,) = saved_runs()
+    assert "In round 3, the worker process died" in run["error"]
+    assert "The run used the aggregator 'trouble' (plugin" in run["error"]
+    assert [row["round"] for row in run["history"]] == [1, 2]
+    assert (run["status"], run["metrics"], run["weights"]) == ("failed", {}, None)
 
 
 def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: 17 if Path("pids").exists() else 1)
     monkeypatch.setattr(process, "time", clock)
-    results = fedreg.bench(
-        "fedavg", "jax", data="small.npz", aggregator="trouble", does="hang", time_limit=15
-    )
+    options = {"model": "linear", "aggregator": "trouble", "does": "hang", "time_limit": 15}
+    results = fedreg.bench("fedavg", "numpy", data="small.npz", **options)
     assert not results.ok
-    assert "In round 3, it ran past time_limit=15" in results.runs[0]["error"]
+    assert re.match("In round 3, .*it ran past time_limit=15", results.runs[0]["error"])
     assert eventually(hung_processes_are_gone)
 
 
-@pytest.mark.exhaustive_if("^1$")
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
-    how, tmp_path, numpy_backend
-):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp_path):
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     with subprocess.Popen(
-        [sys.executable, "-m", "fedreg", *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"],
+        [*FEDREG, *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(temporary)},
@@ -143,12 +137,11 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(
     else:
         assert command.returncode == 130
         assert "To go on, run the same command again:\nfedreg bench -a fedavg" in errors
-        assert "cut off after 1 of its 2 runs" in Path("fedreg-results/report.html").read_text()
     assert list(temporary.iterdir()) == []
 
 
 @pytest.mark.slow
-def test_closing_the_terminal_is_a_clean_stop(tmp_path, numpy_backend):
+def test_closing_the_terminal_is_a_clean_stop(tmp_path):
     temporary, (screen, terminal) = tmp_path / "temporary", os.openpty()
     temporary.mkdir()
 
@@ -168,7 +161,7 @@ def test_closing_the_terminal_is_a_clean_stop(tmp_path, numpy_backend):
     assert "cut off after 1 of its 2 runs" in Path("fedreg-results/report.html").read_text()
 
 
-def test_the_command_maps_no_file_of_the_temporary_folder(numpy_backend):
+def test_the_command_maps_no_file_of_the_temporary_folder():
     """Windows can't delete such a file."""
     maps = []
     options = {"data": "small.npz", "model": "linear", "rounds": 1}

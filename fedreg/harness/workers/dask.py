@@ -1,175 +1,254 @@
-"""Workers on a Dask cluster. All passes through Dask's scheduler, so no file system is shared."""
+"""Workers on a Dask cluster. All passes through queues on its scheduler, so no disk is shared.
+
+A study submits one task to each Dask worker, in which the worker's slots ask for runs. A task for
+each run would start the framework and fetch the data each time, and would leave late workers idle:
+Dask steals tasks only from a worker that has more of them than threads.
+"""
 
 import contextlib
 import functools
+import pickle
+import pkgutil
+import queue
+import socket
+import tempfile
 import threading
-import typing
+import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent import futures
+from pathlib import Path
 from typing import Any
 
+from fedreg import machine
 from fedreg.errors import InputError
-from fedreg.harness.workers import dask_lease
-from fedreg.harness.workers.process import POLL_S, WorkerLost, WorkerProcess
-from fedreg.harness.workers.scheduler import Scheduler
+from fedreg.harness.messages import Assignment, WorkerEvent
+from fedreg.harness.workers.process import POLL_S, Stopped, WorkerProcess
+from fedreg.harness.workers.scheduler import BLOCK_BYTES, Slot, blocks
+from fedreg.results.record import Machine
+from fedreg.saving import naming
 
 CONNECT_S = 15
-RENEW_S = 3
-REMOTE_POLL_S = 2
+REMOTE_POLL_S = 1
 PATIENCE_S = 5
+_turn = threading.Lock()
+"""A Dask worker serves one study at a time."""
+
+
+class Cluster:
+    """The pool of every Dask worker that a cluster has or gains."""
+
+    def __init__(self, address: str, device: str, data: Path, say: Callable[[str], None]) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                "--cluster needs Dask. Install fedreg with its extra 'dask'."
+            ) from None
+        try:
+            self._client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from error
+        self._device, self._data, self._say = device, data, say
+        self._requests = distributed.Queue(client=self._client)
+        self._queues = [self._requests]
+        self._inbox: queue.SimpleQueue[bytes | InputError] = queue.SimpleQueue()
+        self._tasks: dict[str, Any] = {}
+        """By the address of their Dask worker."""
+        self._joined: dict[str, tuple[Slot, str, str]] = {}
+        """Each slot with its task's key and its GPU, by the name of its queue."""
+        self._looked_at, self._staffed_at = 0.0, time.monotonic()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def close(self) -> None:
+        """Dask cancels a client's tasks when it goes, whether it is closed or killed."""
+        while self._queues:
+            self._queues.pop().close()
+        self._client.close()
+
+    def slots(self) -> list[Slot]:
+        if (now := time.monotonic()) - self._looked_at > POLL_S:
+            self._looked_at = now
+            self._enlist()
+        keys = {task.key for task in self._tasks.values()}
+        self._joined = {name: entry for name, entry in self._joined.items() if entry[1] in keys}
+        # Several workers of a host may see one GPU. It is the first one's, until that is lost.
+        owners: dict[str, Slot] = {}
+        for name, (slot, _, gpu) in self._joined.items():
+            owners.setdefault(gpu or name, slot)
+        if owners:
+            self._staffed_at = now
+        elif now - self._staffed_at > PATIENCE_S:
+            self._say("Waiting for a free worker of the cluster.")
+        return list(owners.values())
+
+    def receive(self) -> tuple[Slot, WorkerEvent] | None:
+        try:
+            message = self._inbox.get(timeout=POLL_S)
+        except queue.Empty:
+            return None
+        if isinstance(message, InputError):
+            raise message
+        name, request = pickle.loads(message)
+        slot = self._joined[name][0] if name in self._joined else None
+        match request:
+            case ("join", key, gpu, host, description):
+                self._join(name, key, gpu, host, description)
+            case ("read", file, offset) if slot:
+                slot.send(_block(self._data / file, offset))
+            case ("write", number, block) if slot:
+                with naming(slot.attachment), slot.attachment.open("ab" if number else "wb") as out:
+                    out.write(block)
+                slot.send(None)
+            case WorkerEvent() if slot:
+                return slot, request
+        return None
+
+    def _join(self, name: str, key: str, gpu: str, host: str, description: Machine) -> None:
+        from distributed import Queue
+
+        with _reaching_dask():
+            self._queues.append(Queue(name, self._client))
+        # If a worker comes back at its old address, Dask runs its task again.
+        self._joined = {n: entry for n, entry in self._joined.items() if entry[1:] != (key, gpu)}
+        send = functools.partial(_send, self._queues[-1])
+        self._joined[name] = Slot(host, description, self._data / name, send), key, gpu
+
+    def _listen(self) -> None:
+        """Wait without a timeout, since Dask's scheduler logs each one as an error."""
+        try:
+            with _reaching_dask():
+                while True:
+                    self._inbox.put(self._requests.get())
+        except InputError as error:
+            self._inbox.put(error)
+
+    def _enlist(self) -> None:
+        """Submit a task to each worker that has none, and drop the tasks of those that are gone."""
+        with _reaching_dask():
+            workers = self._client.nthreads()
+            self._tasks = {at: task for at, task in self._tasks.items() if at in workers}
+            for address in workers:
+                if (task := self._tasks.get(address)) and task.status == "error":
+                    cause = f"{task.exception()!r}. It needs this version of fedreg"
+                    raise InputError(f"The Dask worker {address} can't be used: {cause}.")
+                if not task or task.done():
+                    self._tasks[address] = self._submit(address)
+
+    def _submit(self, address: str) -> Any:
+        # A task that a Dask worker can't unpickle ends that worker, so it imports fedreg itself.
+        def fedreg(*arguments: str) -> None:
+            pkgutil.resolve_name("fedreg.harness.workers.dask:serve")(*arguments)
+
+        arguments = self._requests.name, self._device
+        return self._client.submit(fedreg, *arguments, workers=[address], pure=False)
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """Yield a client of the scheduler at an address."""
+def _reaching_dask() -> Iterator[None]:
     try:
-        import distributed
-    except ImportError:
-        raise InputError("--cluster needs Dask. Install fedreg with its extra 'dask'.") from None
-    try:
-        client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from error
-    with client:
-        yield client
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        message = f"The Dask scheduler is gone ({error}). The same command goes on from here."
+        raise InputError(message) from error
 
 
-class Pool:
-    """Gives a scheduler the processes of every Dask worker that the cluster has or gains."""
+def _send(replies: Any, reply: Any) -> None:
+    if isinstance(reply, Exception):  # Its class may be one that the cluster lacks.
+        reply = InputError(str(reply))
+    with _reaching_dask():
+        replies.put(pickle.dumps(reply))
+
+
+def _block(path: Path, offset: int) -> bytes:
+    """Return a piece of a file. A run that starts afresh has no checkpoint, and so gets none."""
+    if not path.exists():
+        return b""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(BLOCK_BYTES)
+
+
+def serve(requests: str, device: str) -> None:
+    """On a Dask worker, offer a slot for each GPU, or else one, until this task is cancelled."""
+    from distributed import Queue, get_client, get_worker
+
+    worker, client = get_worker(), get_client()
+    key, address = worker.get_current_task(), worker.address
+    with _turn, tempfile.TemporaryDirectory(dir=worker.local_directory) as folder:
+        gpus = (machine.gpus() if device != "cpu" else {}) or {"": ""}
+        outbox = Queue(requests)
+        slots = [_RemoteSlot(outbox, Queue(), Path(folder), key, *gpu) for gpu in gpus.items()]
+        with contextlib.suppress(Exception):  # The scheduler is gone, or has given this worker up.
+            while key in client.processing([address])[address] and all(s.is_alive() for s in slots):
+                time.sleep(REMOTE_POLL_S)
+        for slot in slots:
+            slot.stop()
+        outbox.close()
+
+
+class _RemoteSlot(threading.Thread):
+    """A slot's end on the cluster. It copies files as a run needs and writes them."""
 
     def __init__(
-        self, client: Any, scheduler: Scheduler, device: str, say: Callable[[str], None]
+        self, requests: Any, replies: Any, data: Path, key: str, visible: str, gpu: str
     ) -> None:
-        self.client, self.scheduler, self.device, self._say = client, scheduler, device, say
-        self.over = threading.Event()
-        self.gpus: dict[str, _LeaseHolder] = {}
-        """Several workers of a host may see one GPU. The first to claim it gets it."""
-        self._holders: dict[str, _LeaseHolder] = {}
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-
-    def __enter__(self) -> None:
-        self._watcher.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.over.set()
-        self._watcher.join(PATIENCE_S)
-        for holder in list(self._holders.values()):
-            holder.join(PATIENCE_S)
-
-    def _watch(self) -> None:
-        idle_s = 0.0
-        try:
-            while not self.over.is_set():
-                workers = self.client.nthreads()
-                for address, holder in list(self._holders.items()):
-                    if address not in workers or not holder.is_alive():
-                        self._holders.pop(address).lost.set()
-                for address in workers.keys() - self._holders.keys():
-                    self._holders[address] = _LeaseHolder(self, address)
-                    self._holders[address].start()
-                idle_s = (
-                    0 if any(each.slots for each in self._holders.values()) else idle_s + 2 * POLL_S
-                )
-                if idle_s == PATIENCE_S:
-                    self.scheduler.post(
-                        lambda: self._say("Waiting for a free worker of the cluster.")
-                    )
-                self.over.wait(2 * POLL_S)
-        except Exception as error:
-            message = f"The Dask scheduler is gone ({error}). The same command goes on from here."
-            self.scheduler.fail(InputError(message))
-
-
-class _LeaseHolder(threading.Thread):
-    """Takes out a lease on one worker, and renews it."""
-
-    def __init__(self, pool: Pool, address: str) -> None:
         super().__init__(daemon=True)
-        self._pool, self._address, self.token = pool, address, uuid.uuid4().hex
-        self.lost = threading.Event()
-        self.slots: set[str] = set()
+        self._requests, self._replies, self._data = requests, replies, data
+        self._process = WorkerProcess(data / uuid.uuid4().hex, data, visible)
+        self._greeting = "join", key, gpu, socket.gethostname(), machine.describe()
+        self.start()
 
     def run(self) -> None:
-        pool, is_held = self._pool, False
+        with contextlib.suppress(Stopped), contextlib.closing(self._process):
+            assignment = self._ask(self._greeting)
+            while True:
+                assignment = self._ask(self._train(assignment))
+
+    def stop(self) -> None:
+        with contextlib.suppress(Exception):
+            self._replies.put(pickle.dumps(Stopped()))
+        self.join()
+        self._replies.close()
+
+    def _train(self, assignment: Assignment) -> WorkerEvent:
+        self._round = 0
         try:
-            task = pool.client.submit(
-                dask_lease.hold,
-                self.token,
-                pool.device,
-                key=f"fedreg-{self.token}",
-                workers=[self._address],
-            )
-            while not pool.over.wait(RENEW_S if is_held else POLL_S) and not self.lost.is_set():
-                if task.status == "error":
-                    cause = f"{task.exception()!r}. It needs this version of fedreg"
-                    pool.scheduler.fail(
-                        InputError(f"The Dask worker {self._address} can't be used: {cause}.")
-                    )
-                    pool.over.wait()
-                with contextlib.suppress(*([] if is_held else [WorkerLost])):
-                    slots = self.ask(dask_lease.renew, self.token, True)
-                    if is_held and not slots:
-                        break
-                    is_held = bool(slots)
-                    self._offer(slots)
-            self.ask(dask_lease.renew, self.token, False)
-        except WorkerLost:
-            pass
-        except Exception as error:
-            pool.scheduler.fail(InputError(f"The Dask cluster can't be used: {error!r}."))
-        finally:
-            self.lost.set()
-            for gpu in self.slots:
-                pool.gpus.pop(gpu, None)
-
-    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function on the worker. Dask would try a dead one for a long time."""
-        answer: futures.Future[Any] = futures.Future()
-
-        def run() -> None:
-            try:
-                found = self._pool.client.run(function, *arguments, workers=[self._address])
-                answer.set_result(found[self._address])
-            except BaseException as error:
-                answer.set_exception(error)
-
-        if not self.lost.is_set():
-            threading.Thread(target=run, daemon=True).start()
-        while not self.lost.is_set():
-            if futures.wait([answer], POLL_S).done:
-                if (error := answer.exception()) is None:
-                    return answer.result()
-                raise WorkerLost(f"The Dask worker {self._address} was lost ({error!r}).")
-        raise WorkerLost(f"The Dask worker {self._address} was lost.")
-
-    def _offer(self, slots: list[str]) -> None:
-        for gpu in (each for each in slots if each not in self.slots):
-            if not gpu or self._pool.gpus.setdefault(gpu, self) is self:
-                self.slots.add(gpu)
-                self._pool.scheduler.add(typing.cast(WorkerProcess, _RemoteWorker(self, gpu)))
-
-
-class _RemoteWorker:
-    """Stands for a `WorkerProcess` on the cluster, and passes each call on to it."""
-
-    def __init__(self, holder: _LeaseHolder, gpu: str) -> None:
-        self._holder, self._gpu = holder, gpu
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._call, method)
-
-    def poll(self) -> Any:
-        return self._call("poll", REMOTE_POLL_S)
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        try:
-            answer = self._holder.ask(
-                dask_lease.call, self._holder.token, self._gpu, method, arguments
-            )
-        except WorkerLost:
-            self._holder.lost.set()
+            for name in assignment.files:
+                if not (self._data / name).exists():
+                    self._fetch(name, self._data / name)
+            self._fetch(self._replies.name, self._process.attachment)
+            return self._process.run(assignment, self._report, REMOTE_POLL_S)
+        except Stopped:
             raise
-        if isinstance(answer, InputError):
-            raise answer
-        return answer
+        except Exception as error:  # Such as a full disk, which fails this run only.
+            self._process.close()
+            cause = f"on {socket.gethostname()}, a worker of the cluster: {error}"
+            return WorkerEvent("error", {"cause": cause}, round=self._round)
+
+    def _fetch(self, name: str, path: Path) -> None:
+        partial = self._process.attachment.with_name("partial")
+        path.unlink(missing_ok=True)
+        with naming(partial), partial.open("wb") as file:
+            while block := self._ask(("read", name, file.tell())):
+                file.write(block)
+        if partial.stat().st_size:
+            partial.replace(path)
+
+    def _report(self, event: WorkerEvent) -> Any:
+        self._round = event.round
+        if event.kind in ("checkpoint", "personal"):
+            for number, block in enumerate(blocks(self._process.attachment)):
+                self._ask(("write", number, block))
+        return self._ask(event)
+
+    def _ask(self, request: Any) -> Any:
+        try:
+            self._requests.put(pickle.dumps((self._replies.name, request)))
+            reply = pickle.loads(self._replies.get())
+        except Exception as error:
+            raise Stopped from error
+        if isinstance(reply, Exception):
+            raise reply
+        return reply

@@ -8,22 +8,18 @@ import pkgutil
 import queue
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from fedreg import machine
-from fedreg.errors import InputError
+from fedreg.errors import InputError, PartError
 from fedreg.harness.messages import Assignment, StartMessage, WorkerEvent
 from fedreg.harness.workers import status
 from fedreg.harness.workers.main import ATTACHMENT
-from fedreg.results.record import Machine
-from fedreg.saving import naming
 
 IN_WORKER = "FEDREG_IN_WORKER"
 POLL_S = 0.25
@@ -34,19 +30,18 @@ _NANNY_ONLY = {"MALLOC_TRIM_THRESHOLD_": "65536", "PYTHONHASHSEED": "6640"}
 _NANNY_THREADS = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-class WorkerLost(Exception):
-    """A worker on another machine can't be reached any more. Its run is not at fault."""
+class Stopped(Exception):
+    """The reply that ends a worker's service, since the study is over."""
 
 
 class WorkerProcess:
-    """Runs one job at a time. The process is reused where that is safe, and otherwise replaced.
-
-    On a cluster these methods are called from afar, so all that passes is plain data.
-    """
+    """Runs one job at a time. The process is reused where that is safe, and otherwise replaced."""
 
     def __init__(self, scratch: Path, data: Path, gpu: str = "") -> None:
         scratch.mkdir()
         self._scratch, self._data = scratch, data
+        self.attachment = scratch / ATTACHMENT
+        """A job starts from the checkpoint in this file, if there is one."""
         # Its temporary files go with the scratch folder, since it is killed and can't remove them.
         self._variables = {IN_WORKER: "1", "TMPDIR": str(scratch)}
         if gpu:
@@ -54,108 +49,43 @@ class WorkerProcess:
         status.clear(scratch)
         self._log_read = 0
         self._process: subprocess.Popen[str] | None = None
-        self._assignment: Assignment  # The latest job, which `begin` sets.
+        self._assignment: Assignment  # The latest job, which `_begin` sets.
         self._requested_at: float | None = None
         """When the worker got its run. None while it is starting."""
         self._device: str | None = None
         """What its back end runs on, once it is ready."""
 
-    def describe(self) -> tuple[str, Machine]:
-        """Return the host's name, and the machine."""
-        return socket.gethostname(), machine.describe()
+    def run(
+        self, assignment: Assignment, report: Callable[[WorkerEvent], Any], seconds: float = POLL_S
+    ) -> WorkerEvent:
+        """See a job through, and return its last event.
 
-    def lacks(self, names: Sequence[str]) -> list[str]:
-        """Return those of some data files that are not here."""
-        return [name for name in names if not (self._data / name).exists()]
-
-    def put(self, name: str, offset: int, block: bytes, is_last: bool) -> None:
-        """Take a piece of a data file."""
-        partial = self._scratch / "partial"
-        with naming(partial), partial.open("ab" if offset else "wb") as file:
-            file.write(block)
-        if is_last:
-            partial.replace(self._data / name)
-
-    def put_checkpoint(self, offset: int, block: bytes) -> None:
-        """Take a piece of the checkpoint that the next job starts from."""
-        path = self._scratch / ATTACHMENT
-        with naming(self._scratch), path.open("ab" if offset else "wb") as file:
-            file.write(block)
-
-    def get_checkpoint(self, offset: int, size: int) -> bytes:
-        """Return a piece of the checkpoint, or other large file, that the worker just wrote."""
-        with (self._scratch / ATTACHMENT).open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
-
-    def begin(self, assignment: Assignment, has_checkpoint: bool) -> None:
-        """Start a job, from `put_checkpoint`'s file if it has one. `poll` then follows it."""
-        # A plugin may have changed the framework's settings, which must not reach another's run.
-        if self._process and not (
-            self._assignment.start["backend"] == assignment.start["backend"]
-            and self._assignment.third_party <= assignment.third_party
-        ):
-            self.stop()
-        self._assignment = assignment
-        status.clear(self._scratch)
-        if not has_checkpoint:
-            (self._scratch / ATTACHMENT).unlink(missing_ok=True)
-        if not self._process:
-            self._start()
-        elif self._device:
-            self._request()
+        `report` gets the others, at least every so many seconds, and returns the replies.
+        """
+        try:
+            self._begin(assignment)
+            while not (event := self._poll(seconds)).is_last:
+                reply = report(event)
+                if event.needs_reply:
+                    self._write(reply)
+            return event
+        except (InputError, PartError) as fault:  # The run's own, such as a scorer that raises.
+            return self._abort(str(fault))
 
     def warm_up(self, start: StartMessage) -> None:
         """Start a back end for jobs to come, without waiting for it."""
-        self.begin(Assignment(start, None), False)
+        self._begin(Assignment(start, None))
 
     def started_device(self, start: StartMessage) -> str:
         """Start a back end, and return the device that it chose. Raise `InputError` if it fails."""
         self.warm_up(start)
         while self._device is None:
-            if (event := self.poll()).kind == "error":
+            if (event := self._poll(POLL_S)).kind == "error":
                 cause = event.fields["cause"]
                 raise InputError(f"The {start['backend']} back end doesn't start: {cause}")
         return self._device
 
-    def poll(self, seconds: float = POLL_S) -> WorkerEvent:
-        """Wait a little for the next event. A worker that dies or runs too long gives an error."""
-        assert self._process is not None
-        # Asked first, so that whatever it wrote before it died is still read.
-        ended = self._process.poll()
-        event = self._read(seconds)
-        limit, since = self._assignment.time_limit, self._requested_at
-        if event.kind == "error" or ended is not None:
-            self._require_room(event)
-        if event.kind == "ready":
-            self._device = event.fields["device"]
-            self._request()
-        elif event.kind == "error" and since is None:
-            return self.abort(event.fields["cause"])
-        elif event.kind == "idle" and ended is not None:
-            how = f"signal: {signal.strsignal(-ended)}" if ended < 0 else f"status {ended}"
-            return self.abort(f"the worker process died ({how}).")
-        elif limit and since and not event.is_last and time.monotonic() - since > limit:
-            return self.abort(f"it ran past time_limit={limit:g} seconds.")
-        return self._with_status(event)
-
-    def reply(self, message: Any) -> None:
-        """Write a line to the worker."""
-        assert self._process is not None and self._process.stdin is not None
-        with contextlib.suppress(OSError):  # If it has died, `poll` says how.
-            print(json.dumps(message), file=self._process.stdin, flush=True)
-
-    def abort(self, cause: str) -> WorkerEvent:
-        """End the worker, and return the error that its run ends with."""
-        _, current_part = status.read(self._scratch)
-        self.stop()
-        if current_part:
-            cause = f"while {current_part}, {cause}"
-        elif self._requested_at and self._assignment.third_party_parts:
-            cause = f"{cause} The run used {self._assignment.third_party_parts}."
-        return self._with_status(WorkerEvent("error", {"cause": cause}))
-
-    def stop(self) -> None:
+    def close(self) -> None:
         """End the worker and every process that it started."""
         process, self._process = self._process, None
         if process is None:
@@ -169,6 +99,56 @@ class WorkerProcess:
             assert process.stdin is not None
             process.stdin.close()
 
+    def _begin(self, assignment: Assignment) -> None:
+        # A plugin may have changed the framework's settings, which must not reach another's run.
+        if self._process and not (
+            self._assignment.start["backend"] == assignment.start["backend"]
+            and self._assignment.third_party <= assignment.third_party
+        ):
+            self.close()
+        self._assignment = assignment
+        status.clear(self._scratch)
+        if not self._process:
+            self._start()
+        elif self._device:
+            self._request()
+
+    def _poll(self, seconds: float) -> WorkerEvent:
+        """Wait a little for the next event. A worker that dies or runs too long gives an error."""
+        assert self._process is not None
+        # Asked first, so that whatever it wrote before it died is still read.
+        ended = self._process.poll()
+        event = self._read(seconds)
+        limit, since = self._assignment.time_limit, self._requested_at
+        if event.kind == "error" or ended is not None:
+            self._require_room(event)
+        if event.kind == "ready":
+            self._device = event.fields["device"]
+            self._request()
+        elif event.kind == "error" and since is None:
+            return self._abort(event.fields["cause"])
+        elif event.kind == "idle" and ended is not None:
+            how = f"signal: {signal.strsignal(-ended)}" if ended < 0 else f"status {ended}"
+            return self._abort(f"the worker process died ({how}).")
+        elif limit and since and not event.is_last and time.monotonic() - since > limit:
+            return self._abort(f"it ran past time_limit={limit:g} seconds.")
+        return self._with_status(event)
+
+    def _write(self, message: Any) -> None:
+        assert self._process is not None and self._process.stdin is not None
+        with contextlib.suppress(OSError):  # If it has died, `_poll` says how.
+            print(json.dumps(message), file=self._process.stdin, flush=True)
+
+    def _abort(self, cause: str) -> WorkerEvent:
+        """End the worker, and return the error that its run ends with."""
+        _, current_part = status.read(self._scratch)
+        self.close()
+        if current_part:
+            cause = f"while {current_part}, {cause}"
+        elif self._requested_at and self._assignment.third_party_parts:
+            cause = f"{cause} The run used {self._assignment.third_party_parts}."
+        return self._with_status(WorkerEvent("error", {"cause": cause}))
+
     def _require_room(self, event: WorkerEvent) -> None:
         """Raise `OSError` if the worker failed for want of room, which is not its run's fault."""
         if "unwritable" in event.fields:
@@ -181,7 +161,7 @@ class WorkerProcess:
         self._process = process = self._launch()
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=_forward, args=(process.stdout, self._lines), daemon=True).start()
-        self.reply(self._assignment.start)
+        self._write(self._assignment.start)
 
     def _launch(self) -> Any:
         python = interpreter(self._assignment.start["python"], lambda line: None)
@@ -201,14 +181,14 @@ class WorkerProcess:
     def _request(self) -> None:
         if self._assignment.request:
             self._requested_at = time.monotonic()
-            self.reply(self._assignment.request)
+            self._write(self._assignment.request)
 
     def _read(self, seconds: float) -> WorkerEvent:
         try:
             kind, fields, is_attached = json.loads(self._lines.get(timeout=seconds))
         except queue.Empty:
             return WorkerEvent("idle", {})
-        attachment = (self._scratch / ATTACHMENT).read_bytes() if is_attached else None
+        attachment = self.attachment.read_bytes() if is_attached else None
         return WorkerEvent(kind, fields, attachment)
 
     def _with_status(self, event: WorkerEvent) -> WorkerEvent:

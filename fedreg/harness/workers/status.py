@@ -28,5 +28,5 @@ def clear(scratch: Path) -> None:
 
 def read(scratch: Path) -> tuple[int, str]:
     """Return the round, and the words for the method, which are empty outside any."""
-    (found,) = np.frombuffer((scratch / FILE).read_bytes(), _FIELDS)
-    return int(found["round"]), found["part"].decode(errors="replace")
+    (row,) = np.frombuffer((scratch / FILE).read_bytes(), _FIELDS)
+    return int(row["round"]), row["part"].decode(errors="replace")
