@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import shutil
 import socket
 import subprocess
@@ -64,13 +65,14 @@ def test_jobs_have_a_gpu_each_and_give_the_same_bits_with_marked_times(two_gpus,
 def test_a_run_fails_when_its_third_worker_is_lost(monkeypatch):
     class Vanishing:
         def __init__(self, *_):
-            self.close = self.receive = lambda: None
+            self.events, self.close = queue.SimpleQueue(), lambda: None
 
         def slots(self):
             return [scheduler.Slot("node", machine.describe(), Path("file"), sent.append)]
 
     sent = []
     monkeypatch.setattr("fedreg.harness.bench.Cluster", Vanishing)
+    monkeypatch.setattr(scheduler, "POLL_S", 0)
     (run,) = bench(cluster="127.0.0.1:1", seeds=1).runs
     assert len(sent) == 3
     assert "3 workers of the cluster went away under it. A Dask worker on node" in run["error"]
@@ -173,7 +175,7 @@ def test_workers_that_see_one_gpu_offer_it_once_and_end_with_the_command(cluster
     monkeypatch.setattr(dask, "_turn", contextlib.nullcontext())  # The workers share a process.
     cluster.scale(2)
     with contextlib.closing(dask.Cluster(cluster.scheduler_address, "auto", Path(), print)) as pool:
-        assert eventually(lambda: (pool.slots(), pool.receive()) and len(pool._joined) == 2)
+        assert eventually(lambda: pool.slots() and len(pool._joined) == 2)
         assert len(pool.slots()) == 1
         assert len(list(Path().rglob("status"))) == 2
     assert eventually(lambda: not any("status" in files for _, _, files in os.walk(".")))
@@ -199,8 +201,8 @@ def test_a_scheduler_that_goes_is_an_error(cluster, monkeypatch):
     cluster.scale(0)
     pool = dask.Cluster(cluster.scheduler_address, "cpu", Path(), print)
     cluster.close()
-    with contextlib.closing(pool), pytest.raises(fedreg.InputError, match="scheduler is gone"):
-        eventually(pool.receive)
+    with contextlib.closing(pool):
+        assert "The Dask scheduler is gone" in str(pool.events.get(timeout=120))
 
 
 def test_a_scheduler_that_is_not_there_is_an_error(monkeypatch):

@@ -24,7 +24,6 @@ from fedreg.errors import InputError
 from fedreg.harness.messages import Assignment, WorkerEvent
 from fedreg.harness.workers.process import POLL_S, Stopped, WorkerProcess
 from fedreg.harness.workers.scheduler import BLOCK_BYTES, Slot, blocks
-from fedreg.results.record import Machine
 from fedreg.saving import naming
 
 CONNECT_S = 15
@@ -51,11 +50,11 @@ class Cluster:
         self._device, self._data, self._say = device, data, say
         self._requests = distributed.Queue(client=self._client)
         self._queues = [self._requests]
-        self._inbox: queue.SimpleQueue[bytes | InputError] = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._tasks: dict[str, Any] = {}
         """By the address of their Dask worker."""
-        self._joined: dict[str, tuple[Slot, str, str]] = {}
-        """Each slot with its task's key and its GPU, by the name of its queue."""
+        self._joined: dict[tuple[str, str], Slot] = {}
+        """By their task's key and their GPU. A task that Dask runs again replaces its slots."""
         self._looked_at, self._staffed_at = 0.0, time.monotonic()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -70,57 +69,43 @@ class Cluster:
             self._looked_at = now
             self._enlist()
         keys = {task.key for task in self._tasks.values()}
-        self._joined = {name: entry for name, entry in self._joined.items() if entry[1] in keys}
         # Several workers of a host may see one GPU. It is the first one's, until that is lost.
         owners: dict[str, Slot] = {}
-        for name, (slot, _, gpu) in self._joined.items():
-            owners.setdefault(gpu or name, slot)
+        for (key, gpu), slot in self._joined.copy().items():
+            if key in keys:
+                owners.setdefault(gpu or key, slot)
         if owners:
             self._staffed_at = now
         elif now - self._staffed_at > PATIENCE_S:
             self._say("Waiting for a free worker of the cluster.")
         return list(owners.values())
 
-    def receive(self) -> tuple[Slot, WorkerEvent] | None:
-        try:
-            message = self._inbox.get(timeout=POLL_S)
-        except queue.Empty:
-            return None
-        if isinstance(message, InputError):
-            raise message
-        name, request = pickle.loads(message)
-        slot = self._joined[name][0] if name in self._joined else None
-        match request:
-            case ("join", key, gpu, host, description):
-                self._join(name, key, gpu, host, description)
-            case ("read", file, offset) if slot:
-                slot.send(_block(self._data / file, offset))
-            case ("write", number, block) if slot:
-                with naming(slot.attachment), slot.attachment.open("ab" if number else "wb") as out:
-                    out.write(block)
-                slot.send(None)
-            case WorkerEvent() if slot:
-                return slot, request
-        return None
-
-    def _join(self, name: str, key: str, gpu: str, host: str, description: Machine) -> None:
+    def _listen(self) -> None:
+        """Let slots join, copy their files, and pass their events on."""
         from distributed import Queue
 
-        with _reaching_dask():
-            self._queues.append(Queue(name, self._client))
-        # If a worker comes back at its old address, Dask runs its task again.
-        self._joined = {n: entry for n, entry in self._joined.items() if entry[1:] != (key, gpu)}
-        send = functools.partial(_send, self._queues[-1])
-        self._joined[name] = Slot(host, description, self._data / name, send), key, gpu
-
-    def _listen(self) -> None:
-        """Wait without a timeout, since Dask's scheduler logs each one as an error."""
+        slots: dict[str, Slot] = {}
         try:
-            with _reaching_dask():
-                while True:
-                    self._inbox.put(self._requests.get())
-        except InputError as error:
-            self._inbox.put(error)
+            while True:
+                with _reaching_dask():  # With no timeout, as Dask would log each as an error.
+                    name, request = pickle.loads(self._requests.get())
+                match request:
+                    case ("join", key, gpu, host, description):
+                        self._queues.append(replies := Queue(name, self._client))
+                        send = functools.partial(_send, replies)
+                        slots[name] = Slot(host, description, self._data / name, send)
+                        self._joined[key, gpu] = slots[name]
+                    case ("read", source, offset):
+                        slots[name].send(_block(self._data / source, offset))
+                    case ("write", number, block):
+                        path = slots[name].attachment
+                        with naming(path), path.open("ab" if number else "wb") as file:
+                            file.write(block)
+                        slots[name].send(None)
+                    case event:
+                        self.events.put((slots[name], event))
+        except Exception as error:
+            self.events.put(error)
 
     def _enlist(self) -> None:
         """Submit a task to each worker that has none, and drop the tasks of those that are gone."""

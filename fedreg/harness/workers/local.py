@@ -13,7 +13,7 @@ from fedreg import machine
 from fedreg.errors import InputError
 from fedreg.harness.messages import StartMessage, WorkerEvent
 from fedreg.harness.workers.main import Command, serve
-from fedreg.harness.workers.process import POLL_S, Stopped, WorkerProcess, interpreter
+from fedreg.harness.workers.process import Stopped, WorkerProcess, interpreter
 from fedreg.harness.workers.scheduler import Slot
 
 SHUTDOWN_S = 10
@@ -32,8 +32,7 @@ class LocalWorkers:
         places = (self._gpus[:count] if count > 1 else []) or [""] * count
         self._workers = [kind(folder / f"worker-{n}", folder, gpu) for n, gpu in enumerate(places)]
         self._devices: dict[str, str] = {}
-        self._events: queue.SimpleQueue[tuple[Slot, WorkerEvent | BaseException]]
-        self._events = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads = dict(map(self._follow, self._workers))
 
     def close(self) -> None:
@@ -47,15 +46,6 @@ class LocalWorkers:
 
     def slots(self) -> list[Slot]:
         return list(self._threads)
-
-    def receive(self) -> tuple[Slot, WorkerEvent] | None:
-        try:
-            slot, event = self._events.get(timeout=POLL_S)
-        except queue.Empty:
-            return None
-        if isinstance(event, BaseException):
-            raise event
-        return slot, event
 
     def start(self, start: StartMessage) -> None:
         """Have the workers import a back end, unless its environment may first have to be made."""
@@ -83,7 +73,7 @@ class LocalWorkers:
 
         def ask(event: WorkerEvent | None) -> Any:
             if event:
-                self._events.put((slot, event))
+                self.events.put((slot, event))
             if isinstance(reply := replies.get(), Exception):
                 raise reply
             return reply
@@ -94,7 +84,7 @@ class LocalWorkers:
                 while True:
                     assignment = ask(worker.run(assignment, ask))
             except BaseException as error:
-                self._events.put((slot, error))
+                self.events.put(error)
 
         thread = threading.Thread(target=follow, daemon=True)
         thread.start()

@@ -4,7 +4,9 @@ It all happens in the caller's thread, so the files, the display and a callback 
 """
 
 import collections
+import contextlib
 import functools
+import queue
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from typing import Any, Protocol
 from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.run_recorder import RunRecorder
+from fedreg.harness.workers.process import POLL_S
 from fedreg.results.record import Machine
 from fedreg.saving import naming
 
@@ -37,11 +40,11 @@ class Slot:
 class Pool(Protocol):
     """This machine's workers, or a cluster's."""
 
+    events: queue.SimpleQueue[tuple[Slot, WorkerEvent] | BaseException]
+    """What its runs report. An exception ends the study."""
+
     def slots(self) -> Sequence[Slot]:
         """Return those that there are now, busy or not."""
-
-    def receive(self) -> tuple[Slot, WorkerEvent] | None:
-        """Wait a little for the next event of a run."""
 
     def close(self) -> None:
         """End all runs, and let the workers go."""
@@ -66,7 +69,12 @@ class Scheduler:
             for slot in slots:
                 if self._waiting and slot not in self._running:
                     self._start(slot, self._waiting.popleft())
-            if report := self._pool.receive():
+            report = None
+            with contextlib.suppress(queue.Empty):
+                report = self._pool.events.get(timeout=POLL_S)
+            if isinstance(report, BaseException):
+                raise report
+            if report and report[0] in self._running:  # Otherwise its worker has been given up.
                 self._record(*report)
 
     def _start(self, slot: Slot, job: Job) -> None:
