@@ -12,7 +12,7 @@ import pytest
 
 from bench import contest, workloads
 from bench.workloads import WORKLOADS
-from fedreg_tff import launcher
+from fedreg_tff import environment
 
 TURNS = 3
 CASES = [
@@ -44,7 +44,7 @@ def python_of(contender):
     if contender in contest.BACKENDS:
         return sys.executable
     if contender == "tff":
-        return launcher.python(print)
+        return environment.python(print)
     return Path(os.environ["PEERS"], contender, "bin/python")
 
 

@@ -15,7 +15,7 @@ from fedreg.protocol import Recipe
 from fedreg.protocol.options import options_of
 from fedreg.protocol.roles import ROLES, part_kinds, recipe_roles
 from fedreg.registry import catalog, discovery
-from fedreg.registry.kinds import words
+from fedreg.registry.registration import words
 
 REFERENCE = Path(__file__).parent / "reference"
 NOTICE = "<!-- `make docs` writes this page from the code. Don't edit it by hand. -->"

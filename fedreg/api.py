@@ -26,8 +26,7 @@ from fedreg.report import frames
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
 from fedreg.results import files
-from fedreg.results.files import SavedResults, merged
-from fedreg.results.finding import find_run
+from fedreg.results.files import SavedResults, find_run, merged
 from fedreg.simulation.loaded_task import load_task, unpooled
 from fedreg.simulation.process import Process
 

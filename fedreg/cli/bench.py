@@ -9,8 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fedreg.cli import stopping
-from fedreg.cli.arguments import Backends, Device, Force, Names, Plugins, grid, split
-from fedreg.cli.output import console
+from fedreg.cli.shared import Backends, Device, Force, Names, Plugins, console, grid, split
 from fedreg.errors import InputError
 from fedreg.printing import printable
 

@@ -8,8 +8,16 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli.arguments import Backends, Device, Names, Plugins, single_values, split
-from fedreg.cli.output import columns, console
+from fedreg.cli.shared import (
+    Backends,
+    Device,
+    Names,
+    Plugins,
+    columns,
+    console,
+    single_values,
+    split,
+)
 
 
 def command(

@@ -7,9 +7,8 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Force, Names, Plugins, single_values
-from fedreg.cli.output import columns, console
 from fedreg.cli.overwriting import require_harmless, write_own
+from fedreg.cli.shared import Force, Names, Plugins, columns, console, single_values
 from fedreg.config.resolve import TASK_FOR_FILES, choose_partition, choose_task, make_task
 from fedreg.data.clients import FederatedData, federate
 from fedreg.data.spread import Spread, spread_of

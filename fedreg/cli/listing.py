@@ -5,13 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from fedreg.cli.arguments import Plugins
-from fedreg.cli.output import columns, console
+from fedreg.cli.shared import Plugins, columns, console
 from fedreg.errors import InputError
 from fedreg.protocol.roles import part_kinds
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.kinds import words
+from fedreg.registry.registration import words
 
 
 def command(

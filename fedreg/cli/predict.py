@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Force, Names, single_values
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
+from fedreg.cli.shared import Force, Names, single_values
 from fedreg.errors import InputError, PartError
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
@@ -20,7 +20,7 @@ from fedreg.prediction.scoring import RowScorer, Scored
 from fedreg.printing import inert, printable
 from fedreg.results import files
 from fedreg.results.damage import naming_damage
-from fedreg.results.finding import find_run
+from fedreg.results.files import find_run
 
 SAMPLES = 1000
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedreg.cli.arguments import Force, Names, single_values
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
+from fedreg.cli.shared import Force, Names, single_values
 from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
 from fedreg.printing import printable

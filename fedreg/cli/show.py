@@ -9,8 +9,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from fedreg.cli.arguments import Plugins
-from fedreg.cli.output import columns, console
+from fedreg.cli.shared import Plugins, columns, console
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import PartConfig
 from fedreg.errors import InputError, suggest
@@ -18,7 +17,7 @@ from fedreg.printing import printable
 from fedreg.protocol.options import plain
 from fedreg.registry import catalog
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.kinds import kinds, words
+from fedreg.registry.registration import kinds, words
 
 
 def command(

@@ -14,7 +14,7 @@ from fedreg.protocol.options import Option, Part, options_of, plain
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import is_fedregs
-from fedreg.registry.kinds import words
+from fedreg.registry.registration import words
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fedreg.protocol import Task
 from fedreg.protocol.options import Part, options_of
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.kinds import words
+from fedreg.registry.registration import words
 
 
 def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputError:

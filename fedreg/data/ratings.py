@@ -16,7 +16,7 @@ from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples
-from fedreg.protocol.arrays_option import Arrays
+from fedreg.protocol.option_types import Arrays
 
 HEADINGS = (
     ("user", "userid", "client", "clientid", "customer", "customerid"),

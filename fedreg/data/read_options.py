@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from fedreg.data import column_names
 from fedreg.protocol import option
-from fedreg.protocol.arrays_option import Arrays
+from fedreg.protocol.option_types import Arrays
 from fedreg.protocol.options import Part, options_of
 
 COLUMN_LISTS = ("drop_columns", "text_columns", "keep_columns")

@@ -16,8 +16,7 @@ from fedreg.harness.run_recorder import FROM_CALLBACK, Callback, RunRecorder
 from fedreg.harness.storage import output_dir, scratch
 from fedreg.harness.study import fairness, tuning
 from fedreg.harness.study.expand import expand
-from fedreg.harness.study.run import Run
-from fedreg.harness.study.spec import Study
+from fedreg.harness.study.spec import Run, Study
 from fedreg.harness.workers.dask import Cluster
 from fedreg.harness.workers.local import LocalWorkers
 from fedreg.harness.workers.process import IN_WORKER

@@ -28,10 +28,10 @@ from fedreg.harness.storage.fingerprint import (
     key_of,
     place_of,
 )
-from fedreg.harness.study.run import Run
+from fedreg.harness.study.spec import Run
 from fedreg.prediction import description
 from fedreg.protocol import Dataset, DataSpec, SampleScorer, Task
-from fedreg.protocol.arrays_option import digest
+from fedreg.protocol.option_types import digest
 from fedreg.protocol.options import values_of
 from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog, Registered

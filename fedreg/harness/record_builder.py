@@ -7,7 +7,7 @@ from typing import Any
 
 from fedreg import machine
 from fedreg.config.run_config import RunConfig
-from fedreg.harness.study.run import Run
+from fedreg.harness.study.spec import Run
 from fedreg.notes import warning
 from fedreg.registry.catalog import Catalog
 from fedreg.results.record import Environment, Outcome, RunRecord

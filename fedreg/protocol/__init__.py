@@ -1,14 +1,12 @@
 """What a plugin's parts are made of."""
 
 from fedreg.notes import Note
-from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.attack import Attack, CohortAttack
-from fedreg.protocol.augmentation import Augmentation
-from fedreg.protocol.buffer import Buffer
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
+from fedreg.protocol.option_types import Arrays, Schedule
 from fedreg.protocol.options import option
 from fedreg.protocol.partition import Partition, random_ranks
 from fedreg.protocol.parts import (
@@ -39,8 +37,7 @@ from fedreg.protocol.records import (
     spec_of,
 )
 from fedreg.protocol.sampler import Feedback, Pool, Sampler
-from fedreg.protocol.schedule import Schedule
-from fedreg.protocol.stages import Compressor, Mixing
+from fedreg.protocol.stages import Augmentation, Buffer, Compressor, Mixing
 from fedreg.protocol.task import SampleScorer, Task, TaskKind
 
 __all__ = [

@@ -17,9 +17,8 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 import numpy as np
 
 from fedreg.errors import InputError, suggest
-from fedreg.protocol.arrays_option import Arrays
 from fedreg.protocol.method_typos import require_right_base
-from fedreg.protocol.schedule import Schedule
+from fedreg.protocol.option_types import Arrays, Schedule
 
 _KEY = "fedreg"
 _OPTIONS = "__fedreg_options__"

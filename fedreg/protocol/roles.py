@@ -10,8 +10,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
 from fedreg.protocol.attack import Attack
-from fedreg.protocol.augmentation import Augmentation, chain_of
-from fedreg.protocol.buffer import Buffer
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
@@ -23,7 +21,7 @@ from fedreg.protocol.parts import (
     StreamingAggregator,
 )
 from fedreg.protocol.sampler import Sampler
-from fedreg.protocol.stages import Compressor, Mixing
+from fedreg.protocol.stages import Augmentation, Buffer, Compressor, Mixing, chain_of
 from fedreg.protocol.task import Task, TaskKind
 
 

@@ -3,13 +3,16 @@
 A role whose row names a `Stage` has its part called there. See `roles.py`.
 """
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, ClassVar, get_type_hints
 
+from fedreg.errors import InputError
 from fedreg.protocol.context import Context
-from fedreg.protocol.options import option
+from fedreg.protocol.options import option, options_of
 from fedreg.protocol.parts import RunPart
-from fedreg.protocol.records import ArraySpec, Cohort, Noise, Tensors, Tree
+from fedreg.protocol.records import Array, ArraySpec, Cohort, Noise, Tensors, Tree
 
 
 class BatchStage(RunPart):
@@ -60,3 +63,88 @@ class Mixing(RunPart):
     def mix(self, ctx: Context, cohort: Cohort) -> Tensors:
         """Return the stacked updates that take the place of `cohort.updates`, in their shapes."""
         raise NotImplementedError
+
+
+class Augmentation(BatchStage):
+    """Changes each batch that a client trains on, on the device. Test rows never meet it."""
+
+    def apply(self, ctx: Context, batch: Tensors) -> Tensors:
+        """Return the columns that it changes, with the shapes and types that they had."""
+        raise NotImplementedError
+
+
+class Chain(Augmentation):
+    """Several augmentations, one after another. It has the options of all of them."""
+
+    links: ClassVar[Sequence[type[Augmentation]]] = ()
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        return [note for link in self._made() for note in link.notes(ctx)]
+
+    def noise(self, ctx: Context) -> Mapping[str, Noise]:
+        return {
+            f"{place}/{name}": each
+            for place, link in enumerate(self._made())
+            for name, each in link.noise(ctx).items()
+        }
+
+    def apply(self, ctx: Context, batch: Tensors) -> Tensors:
+        changed: Tensors = {}
+        for place, link in enumerate(self._made()):
+            noise = {name: ctx.noise[f"{place}/{name}"] for name in link.noise(ctx)}
+            changed |= link.apply(replace(ctx, noise=noise), batch | changed)
+        return changed
+
+    def _made(self) -> list[Any]:
+        made = [link() for link in self.links]
+        for link in made:  # Past the parsing, since a run-time option may be an array here.
+            vars(link).update({name: getattr(self, name) for name in options_of(type(link))})
+        return made
+
+
+def chain_of(links: Sequence[type[Augmentation]]) -> type[Chain]:
+    """Return the part that stands for several, as `crop+flip` does."""
+    options: dict[str, Any] = {}
+    types: dict[str, Any] = {}
+    for link in dict.fromkeys(links):
+        for each in fields(link):
+            if each.name in options:
+                raise InputError(
+                    f"Two of the augmentations have the option {each.name}. Rename one."
+                )
+            options[each.name], types[each.name] = copy.copy(each), get_type_hints(link)[each.name]
+    kinds = [kind for kind in Chain.task_kinds if all(kind in link.task_kinds for link in links)]
+    members = {
+        "links": tuple(links),
+        "task_kinds": kinds,
+        "__annotations__": types,
+        "__module__": __name__,
+        **options,
+    }
+    return type("+".join(link.__name__ for link in links), (Chain,), members)
+
+
+class Buffer(RunPart):
+    """Takes updates as they arrive, and says what a stale one counts for.
+
+    A run that has one is asynchronous: `clients_per_round` clients are always at work, and a round
+    is the server's step on a full buffer.
+    """
+
+    buffer_size: int = option(
+        10, "Arrivals for each of the server's steps.", at_least=1, at_most=1000
+    )
+
+    rebases: ClassVar[bool] = False
+    """Whether a delta is measured from the server's present weights, and not the fetched ones."""
+    weighted: ClassVar[bool] = True
+    """False if `receive` makes all clients count alike."""
+
+    def notes(self, ctx: Context) -> Sequence[str]:
+        updates = "one update" if self.buffer_size == 1 else f"{self.buffer_size:,} updates"
+        alike = "" if self.weighted else " All clients count alike, whatever their weights."
+        return [f"It is asynchronous, so a round is one step of the server, on {updates}.{alike}"]
+
+    def receive(self, ctx: Context, delta: Tensors, weight: Array) -> tuple[Tensors, Array]:
+        """Return the delta and the weight that the aggregator gets, given `ctx.staleness`."""
+        return delta, weight

@@ -11,8 +11,7 @@ import pluggy
 
 from fedreg import hookspecs
 from fedreg.errors import suggest
-from fedreg.registry.kinds import require_name
-from fedreg.registry.registration import Registration
+from fedreg.registry.registration import Registration, require_name
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ import cloudpickle
 
 from fedreg.errors import InputError
 from fedreg.registry import code_hashes, discovery, own_modules, single_file
-from fedreg.registry.kinds import words
 from fedreg.registry.plugin import Plugin
+from fedreg.registry.registration import words
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

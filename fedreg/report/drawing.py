@@ -1,15 +1,42 @@
-"""What a task's figures share: their size, their legend, and each row's look."""
+"""What all figures share: their colours, their size, their legend, and each row's look."""
 
+import contextlib
 import io
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import matplotlib
 from matplotlib.figure import Figure
 
 from fedreg.printing import one_line
-from fedreg.report import palette
 from fedreg.report.summary import TaskSummary
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's, which the colour-blind can tell apart, without their pale yellow."""
+MARKERS = ("o", "s", "^", "D", "v", "P", "*", "<", ">", "h", "p")
+"""Their number has no factor in common with the colours', so 77 pairs differ."""
+DASHES = ("-", "--", ":", "-.")
+HATCHES = ("", "////", "....", "xxxx")
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Draw and save inside this, whatever the user's own settings are."""
+    own = {
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "text.parse_math": False,  # A name may hold a dollar sign.
+        "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+        "svg.hashsalt": "fedreg",
+    }
+    defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
+    with matplotlib.rc_context(defaults | own), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
 
 WIDTH, HEIGHT, LINE = 4.4, 2.9, 0.165
 """In inches: a figure, without its legend, and a line of the legend."""
@@ -51,7 +78,7 @@ def labels_and_backends(summary: TaskSummary) -> tuple[list[str], list[str]]:
 
 def look_of(label: str, labels: Sequence[str]) -> dict[str, Any]:
     """Return a row's colour and marker."""
-    colour, marker = (nth(each, label, labels) for each in (palette.COLOURS, palette.MARKERS))
+    colour, marker = (nth(each, label, labels) for each in (COLOURS, MARKERS))
     return {"color": colour, "marker": marker, "markersize": 4}
 
 

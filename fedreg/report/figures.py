@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from fedreg.printing import one_line
-from fedreg.report import client_figures, palette, partition_plot
+from fedreg.report import client_figures, drawing, partition_plot
 from fedreg.report.drawing import (
     HEIGHT,
     LINE,
@@ -55,7 +55,7 @@ WIDE = 20
 def drawings_of(summary: TaskSummary) -> list[Drawing]:
     """Return the figures that there is anything to draw in."""
     name, found = summary.rows[0].scores[0], []
-    with palette.style():
+    with drawing.style():
         for cost in (each for each in _costs(summary) if _has_curve(summary, name, each)):
             caption = f"{name} against {_AXES[cost].caption}"
             found.append(saved(_AXES[cost].name, caption, _curves(summary, name, cost)))
@@ -93,7 +93,7 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
             continue
         group, style = row.group, look_of(label, labels)
         colour = style["color"]
-        dashes = nth(palette.DASHES, group.first["backend"], backends)
+        dashes = nth(drawing.DASHES, group.first["backend"], backends)
         counted = group.finished if group.values(metric) else []
         if seeds := [_points(run, metric, cost) for run in counted]:
             x, y = np.stack([s[: min(map(len, seeds))] for s in seeds]).T
@@ -120,7 +120,7 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
     keys = list(legend.values())
     if len(backends) > 1:
         keys += [
-            (b, Line2D([], [], color="0.3", ls=nth(palette.DASHES, b, backends))) for b in backends
+            (b, Line2D([], [], color="0.3", ls=nth(drawing.DASHES, b, backends))) for b in backends
         ]
     keys += _faults(
         axes,
@@ -186,7 +186,7 @@ def _speed(summary: TaskSummary) -> Figure:
         place = labels.index(label) - 0.4 + thickness * (backends.index(backend) + 0.5)
         time = group.timing("round_ms").mean
         colour, hatch = (
-            nth(each, backend, backends) for each in (palette.COLOURS, palette.HATCHES)
+            nth(each, backend, backends) for each in (drawing.COLOURS, drawing.HATCHES)
         )
         bars = axes.barh(place, time or 0, thickness, color=colour, hatch=hatch, edgecolor="white")
         mark = "*" if group.is_contended else ""

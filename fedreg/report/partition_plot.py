@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedreg.printing import one_line, short
-from fedreg.report import palette
+from fedreg.report import drawing
 from fedreg.report.drawing import WIDTH, Drawing, saved
 from fedreg.report.labels import partition_of
 from fedreg.report.summary import TaskSummary
@@ -26,7 +26,7 @@ NAMES = ("partition", "partition-2", "partition-3", "partition-4")
 def drawn(spread: SavedSpread, title: str, suffix: str) -> bytes:
     """Return the picture of `fedreg data`, in the format of a file's suffix."""
     content = io.BytesIO()
-    with palette.style():
+    with drawing.style():
         _figure(spread, title, 8).savefig(content, format=suffix[1:].lower())
     return content.getvalue()
 
@@ -53,7 +53,7 @@ def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
     grid: Any = figure.subplots(rows, sharex=True, squeeze=False, height_ratios=[1, 1.6][:rows])
     top, bottom = grid[0, 0], grid[-1, 0]
     width = 0.85 if len(sizes) <= 100 else 1
-    top.bar(range(len(sizes)), sizes, width, color=palette.COLOURS[0])
+    top.bar(range(len(sizes)), sizes, width, color=drawing.COLOURS[0])
     top.set(ylabel="training rows", title=one_line(title))
     top.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     if sizes[0] > 30 * max(1, np.median(sizes)):

@@ -1,14 +1,132 @@
-"""The figures of one row of a table. Every format is made from these."""
+"""The figures of one row of a table, and how far it is from its baseline or another back end."""
 
+import functools
+import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from fedreg.report import baselines
-from fedreg.report.agreement import Agreement, agreements
-from fedreg.report.scored_examples import marks_of
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fedreg.report.scored_examples import examples_of, marks_of
 from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
-from fedreg.results.scoring import COSTS, epsilon_of, reached, yardstick_of
+from fedreg.results.record import BOOKKEEPING, RunRecord
+from fedreg.results.scoring import COSTS, epsilon_of, is_named, reached, yardstick_of
+
+
+class Agreement(NamedTuple):
+    """The largest absolute difference in any weight, over the seeds that two rows share."""
+
+    other: int
+    difference: float
+    pairs: int
+
+
+def agreements(rows: Sequence[SeedGroup]) -> list[Agreement | None]:
+    """Compare each row with the first that computes the same by other code."""
+    firsts: dict[str, int] = {}
+    found: list[Agreement | None] = []
+    for place, row in enumerate(rows):
+        other = firsts.setdefault(_computation(row.first), place) if row.ok else place
+        ours, theirs = row.first, rows[other].first
+        is_apart = (ours["backend"], ours["algorithm"]) != (theirs["backend"], theirs["algorithm"])
+        # Each framework draws its own dropout, so those runs are not the same computation.
+        gaps = _gaps(row, rows[other]) if is_apart and not ours["random"] else []
+        found.append(Agreement(other, max(gaps), len(gaps)) if gaps else None)
+    return found
+
+
+def _computation(run: RunRecord) -> str:
+    options = {k: v for k, v in run["options"].items() if k not in (*BOOKKEEPING, "client_update")}
+    client = run["options"].get("client_update") if "client_update" in run["given"] else None
+    return json.dumps([run["mirrors"] or run["algorithm"], client, options], sort_keys=True)
+
+
+def _gaps(row: SeedGroup, other: SeedGroup) -> list[float]:
+    theirs = {(run["seed"], run["data"].get("sha256")): run for run in other.ok}
+    gaps = []
+    for run in row.ok:
+        if (twin := theirs.get((run["seed"], run["data"].get("sha256")))) is None:
+            continue
+        try:
+            one, two = _weights(run), _weights(twin)
+        except (OSError, KeyError, safetensors.SafetensorError):
+            continue  # results.json may have travelled alone.
+        # A Keras model and a Flax one have other names, and start from other weights.
+        if {k: v.shape for k, v in one.items()} == {k: v.shape for k, v in two.items()}:
+            gaps.append(max(float(np.abs(one[k] - two[k]).max(initial=0)) for k in one))
+    return gaps
+
+
+def _weights(run: RunRecord) -> dict[str, NDArray[Any]]:
+    return safetensors.numpy.load_file(Path(run["home"], run["weights"] or ""))
+
+
+def baselines_of(rows: Sequence[SeedGroup]) -> list[SeedGroup | None]:
+    """Return each row's baseline, which has its back end and scored examples. It may be itself."""
+    comparable: dict[Hashable, list[SeedGroup]] = {}
+    for row, examples in zip(rows, examples_of(rows), strict=True):
+        if row.first["data"]:
+            comparable.setdefault((row.first["backend"], examples), []).append(row)
+    found = {row: baseline for peers in comparable.values() for row, baseline in _among(peers)}
+    return [found.get(row) for row in rows]
+
+
+def _among(peers: Sequence[SeedGroup]) -> list[tuple[SeedGroup, SeedGroup | None]]:
+    """Return each of some comparable rows with its baseline: the most alike that has its name."""
+    first = peers[0].first
+    default = first["label"] or f"{first['algorithm']} {first['aggregator']}"
+
+    @functools.cache
+    def named(name: str) -> _Candidates:
+        found = [each for each in peers if is_named(each.first, name)]
+        # A labelled entry is a contender of its own, even if it has the baseline's algorithm.
+        return _Candidates([each for each in found if each.first["label"] in (None, name)] or found)
+
+    pairs = []
+    for row in peers:
+        candidates = named(row.first["scoring"]["baseline"] or default)
+        is_everyone = len(candidates.conditions) == len(peers)
+        pairs.append((row, peers[0] if is_everyone else candidates.nearest(row)))
+    used = dict.fromkeys(baseline for row, baseline in pairs if baseline not in (row, None))
+    # A row that has the baseline's name, but is no other's baseline, is a contender itself.
+    return [
+        (row, next(iter(used)) if baseline is row and used and row not in used else baseline)
+        for row, baseline in pairs
+    ]
+
+
+class _Candidates:
+    """The rows that have the baseline's name."""
+
+    def __init__(self, rows: Sequence[SeedGroup]) -> None:
+        self.conditions = {row: _conditions(row) for row in rows}
+        self._known = frozenset().union(*self.conditions.values())
+        self._exact = {conditions: row for row, conditions in reversed(self.conditions.items())}
+
+    def nearest(self, row: SeedGroup) -> SeedGroup | None:
+        if row in self.conditions:
+            return row
+        own = _conditions(row) & self._known  # Any other is equally far from them all.
+        return self._exact.get(own) or min(
+            self.conditions, key=lambda each: len(own ^ self.conditions[each]), default=None
+        )
+
+
+def difference(row: SeedGroup, baseline: SeedGroup, metric: str) -> Estimate:
+    """Return the score less the baseline's, over the seeds that both have run."""
+    ours, theirs = row.values(metric), baseline.values(metric)
+    return estimate(score - theirs[seed] for seed, score in ours.items() if seed in theirs)
+
+
+def _conditions(row: SeedGroup) -> frozenset[str]:
+    run = row.first
+    given = (f"{key}={value}" for key, value in run["given"].items())
+    return frozenset([*given, f"from {run.get('folder')}"])
 
 
 @dataclass(frozen=True)
@@ -88,11 +206,11 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
     scores = next((each.first["scores"] for each in groups if each.first["scores"]), ["score"])
     found, places = [], {group: place for place, group in enumerate(groups)}
     for group, baseline, agreement, mark in zip(
-        groups, baselines.baselines_of(groups), agreements(groups), marks_of(groups), strict=True
+        groups, baselines_of(groups), agreements(groups), marks_of(groups), strict=True
     ):
         difference = estimate(())
         if baseline and baseline is not group:
-            difference = baselines.difference(group, baseline, scores[0])
+            difference = difference(group, baseline, scores[0])
         place = places[baseline] if baseline else None
         found.append(RowStats(group, places[group], scores, place, difference, agreement, mark))
     return found

@@ -11,7 +11,7 @@ from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError
 from fedreg.notes import Note, no_guarantee
-from fedreg.protocol.arrays_option import digest
+from fedreg.protocol.option_types import digest
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.privacy.guarantee import accounted, pooled_of, seeds_of
 from fedreg.simulation.rounds.synchronous import SynchronousRounds

@@ -16,13 +16,12 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol.arrays_option import digest
+from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
 from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
-from fedreg.simulation.rounds.polling import Poller
 from fedreg.simulation.rounds.sampling import Sampling
-from fedreg.simulation.rounds.selection import Selection, drops_out
+from fedreg.simulation.rounds.selection import Poller, Selection, drops_out
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
 from fedreg.simulation.scoring.personal import unused_weights_notes

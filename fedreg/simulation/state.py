@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedreg.engine.executors.client_states import on_host
 from fedreg.engine.executors.reports import Parcel
+from fedreg.engine.executors.stacks import on_host
 from fedreg.engine.program.records import ServerState
 from fedreg.protocol import Tensors, Tree
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedreg.errors import InputError, suggest
 from fedreg.registry import catalog
-from fedreg.registry.kinds import kinds, words
+from fedreg.registry.registration import kinds, words
 
 PARTS = (
     *("aggregator", "client-update", "server-update", "sampler", "compressor", "buffer", "mixing"),

@@ -10,7 +10,7 @@ from fedreg.protocol import Recipe, TaskKind
 from fedreg.protocol.roles import recipe_roles, role_of
 from fedreg.registry import catalog, single_file
 from fedreg.registry.catalog import Catalog, Registered, entries_of
-from fedreg.registry.kinds import kinds, words
+from fedreg.registry.registration import kinds, words
 
 HOSTS: dict[TaskKind, str] = {
     "classification": "fedavg",

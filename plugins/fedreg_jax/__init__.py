@@ -1,7 +1,7 @@
 """The JAX back end and the parts written in JAX. Importing this package doesn't import JAX."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.framework_parts import CLIENT_UPDATES, MODELS, SERVER_UPDATES, entries
+from fedreg_standard.framework_parts import models, steps
 
 
 @hookimpl
@@ -12,14 +12,14 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return entries(CLIENT_UPDATES, __name__, "jax")
+    return steps("client_update", "jax")
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return entries(SERVER_UPDATES, __name__, "jax")
+    return steps("server_update", "jax")
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return entries(MODELS, __name__, "jax")
+    return models("jax")

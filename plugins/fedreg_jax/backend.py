@@ -1,8 +1,13 @@
 """JAX as a back end."""
 
 import contextlib
+import functools
+import importlib.metadata
+import logging
+import logging.handlers
 import os
 import platform
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -14,9 +19,8 @@ from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of
-from fedreg_jax import executors, precision, top_k
+from fedreg_jax import executors, precision, sorting
 from fedreg_jax.executors.compiling import abstract
-from fedreg_jax.gpus import find_gpus
 from fedreg_jax.layers import key_of
 from fedreg_standard.models import wrapped
 
@@ -67,7 +71,7 @@ class JaxBackend(Backend):
         return table.at[rows].add(values, mode="promise_in_bounds")
 
     def largest_entries(self, values: Array, count: int) -> Array:
-        return top_k.largest(values, count)
+        return sorting.largest(values, count)
 
     def while_loop(
         self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
@@ -116,3 +120,29 @@ def _cache_compilations() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@functools.cache
+def find_gpus() -> tuple[list[Any], str | None]:
+    """Return the GPUs. If there are none but some were to be expected, also a sentence on why."""
+    logger, kept = logging.getLogger("jax"), logging.handlers.BufferingHandler(capacity=1000)
+    kept.setLevel(logging.WARNING)
+    logger.addHandler(kept)
+    try:
+        jax.devices()
+        causes = [str(r.exc_info[1]) if r.exc_info else r.getMessage() for r in kept.buffer]
+    except RuntimeError as error:
+        causes = [str(error)]
+    finally:
+        logger.removeHandler(kept)
+    try:
+        return jax.local_devices(backend="gpu"), None
+    except RuntimeError:
+        plugins = importlib.metadata.entry_points(group="jax_plugins").names
+    if causes:
+        return [], f"JAX could not start a GPU: {' '.join(causes[0].split()).rstrip('.')}."
+    if any(re.search("cuda|rocm", name) for name in plugins):
+        if platforms := jax.config.jax_platforms:  # type: ignore[attr-defined]
+            return [], f"JAX has its GPU build, but JAX_PLATFORMS is {platforms}."
+        return [], "JAX has its GPU build, but finds no GPU. See whether nvidia-smi lists one."
+    return [], None

@@ -12,7 +12,7 @@ from fedreg_standard import (
     samplers,
     tasks,
 )
-from fedreg_standard.aggregators import nnm
+from fedreg_standard.aggregators import distances
 from fedreg_standard.algorithms import (
     buffers,
     ditto,
@@ -122,7 +122,7 @@ def fedreg_compressors() -> list[Entry]:
 
 @hookimpl
 def fedreg_mixings() -> list[Entry]:
-    return [Entry("nnm", nnm.NearestNeighbours)]
+    return [Entry("nnm", distances.NearestNeighbours)]
 
 
 @hookimpl

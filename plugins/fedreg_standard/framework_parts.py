@@ -1,28 +1,35 @@
 """The parts that the plugin of each framework implements, and where in that plugin they are."""
 
+from collections.abc import Mapping
+
 from fedreg import Entry
 from fedreg_standard.algorithms import fedavg, flars, gan, reconstruction
 from fedreg_standard.models import LAYERED
 
-Table = dict[str, tuple[str, type]]
-"""By a part's name, its place in a framework's package, and the class that declares its options."""
-
-CLIENT_UPDATES: Table = {
-    "local-sgd": ("algorithms.fedavg:FedAvgClient", fedavg.FedAvgClient),
-    "flars-client": ("algorithms.flars:FlarsClient", flars.FlarsClient),
-    "reconstruction-client": (
-        "algorithms.reconstruction:ReconstructionClient",
-        reconstruction.ReconstructionClient,
-    ),
-    "gan-client": ("algorithms.gan:GanClient", gan.GanClient),
+ALGORITHMS: dict[str, dict[str, type]] = {
+    "client_update": {
+        "local-sgd": fedavg.FedAvgClient,
+        "flars-client": flars.FlarsClient,
+        "reconstruction-client": reconstruction.ReconstructionClient,
+        "gan-client": gan.GanClient,
+    },
+    "server_update": {"gan-server": gan.GanServer},
 }
-SERVER_UPDATES: Table = {"gan-server": ("algorithms.gan:GanServer", gan.GanServer)}
-MODELS: Table = {name: (f"layers:MODELS.{base.__name__}", base) for name, base in LAYERED.items()}
+"""By kind and name, the class that declares a part's options. A framework's has the same name."""
 
 
-def entries(table: Table, package: str, backend: str) -> list[Entry]:
-    """Return the entries of one framework's package."""
+def steps(kind: str, backend: str) -> list[Entry]:
+    """Return the entries of the parts in a framework's module `algorithms`."""
+    return _entries(ALGORITHMS[kind], backend, "algorithms:")
+
+
+def models(backend: str) -> list[Entry]:
+    """Return the entries of the models in a framework's module `layers`."""
+    return _entries(LAYERED, backend, "layers:MODELS.")
+
+
+def _entries(parts: Mapping[str, type], backend: str, place: str) -> list[Entry]:
     return [
-        Entry(name, f"{package}.{place}", backend=backend, declaration=declaration)
-        for name, (place, declaration) in table.items()
+        Entry(name, f"fedreg_{backend}.{place}{part.__name__}", backend=backend, declaration=part)
+        for name, part in parts.items()
     ]

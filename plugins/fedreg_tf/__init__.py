@@ -1,7 +1,7 @@
 """The TensorFlow back end and the parts written for it. This module itself imports no framework."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.framework_parts import CLIENT_UPDATES, MODELS, SERVER_UPDATES, entries
+from fedreg_standard.framework_parts import models, steps
 
 
 @hookimpl
@@ -13,14 +13,14 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return entries(CLIENT_UPDATES, __name__, "tf")
+    return steps("client_update", "tf")
 
 
 @hookimpl
 def fedreg_server_updates() -> list[Entry]:
-    return entries(SERVER_UPDATES, __name__, "tf")
+    return steps("server_update", "tf")
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return entries(MODELS, __name__, "tf")
+    return models("tf")

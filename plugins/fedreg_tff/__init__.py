@@ -13,7 +13,7 @@ def fedreg_backends() -> list[BackendEntry]:
         requires=("uv",) if environment.own_python() is None else (),
         install="pip install uv",
         framework="tf",
-        python="fedreg_tff.launcher:python",
+        python="fedreg_tff.environment:python",
     )
     return [entry]
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from fedreg import InputError
-from fedreg_tff.launcher import python
+from fedreg_tff.environment import python
 
 if __name__ == "__main__":
     try:

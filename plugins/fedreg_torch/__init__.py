@@ -1,7 +1,7 @@
 """The PyTorch back end and the parts written for it. This module itself imports no framework."""
 
 from fedreg import BackendEntry, Entry, hookimpl
-from fedreg_standard.framework_parts import CLIENT_UPDATES, MODELS, entries
+from fedreg_standard.framework_parts import models, steps
 
 
 @hookimpl
@@ -17,9 +17,9 @@ def fedreg_backends() -> list[BackendEntry]:
 
 @hookimpl
 def fedreg_client_updates() -> list[Entry]:
-    return entries({"local-sgd": CLIENT_UPDATES["local-sgd"]}, __name__, "torch")
+    return [entry for entry in steps("client_update", "torch") if entry.name == "local-sgd"]
 
 
 @hookimpl
 def fedreg_models() -> list[Entry]:
-    return entries(MODELS, __name__, "torch")
+    return models("torch")

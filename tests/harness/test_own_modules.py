@@ -40,7 +40,7 @@ WAYS = {
     "runpy": "runpy.run_path(str(LIB / 'far_helper.py'))['FACTOR']",
 }
 TASKS = """
-from fedreg_standard.tasks.gaussian_mixture import GaussianMixture
+from fedreg_standard.tasks.generation import GaussianMixture
 
 @fedreg.register("scaled-rows")
 class Rows(Task):

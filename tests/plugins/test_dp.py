@@ -6,7 +6,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Model
-from fedreg_standard.aggregators.adaptive_dp import COUNT, AdaptivePrivateMean
+from fedreg_standard.aggregators.dp import COUNT, AdaptivePrivateMean
 from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
 
 pytestmark = pytest.mark.slow_on("jax", "tf")

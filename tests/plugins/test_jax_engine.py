@@ -6,7 +6,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Combined, StreamingAggregator
-from fedreg_jax import convolution, gpus
+from fedreg_jax import backend, convolution
 from tests.toys import assert_close, holding, random_task, run, toy
 
 
@@ -85,7 +85,7 @@ def broken_cuda(monkeypatch):
         logging.getLogger("jax._src.xla_bridge").error("Plugin error", exc_info=error)
 
     monkeypatch.setattr(jax, "devices", devices)
-    monkeypatch.setattr("fedreg_jax.backend.find_gpus", gpus.find_gpus.__wrapped__)
+    monkeypatch.setattr("fedreg_jax.backend.find_gpus", backend.find_gpus.__wrapped__)
     return "JAX could not start a GPU: cuInit(0) failed: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH."
 
 

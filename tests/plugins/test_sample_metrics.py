@@ -7,7 +7,7 @@ from matplotlib.image import imread
 import fedreg
 from fedreg.data.splits import with_test_data
 from fedreg_standard.metrics import sample_plot
-from fedreg_standard.metrics.frechet import frechet_distance
+from fedreg_standard.metrics.distances import frechet_distance
 
 
 def scorer_of(name, **options):

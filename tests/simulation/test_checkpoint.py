@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg import tree
-from fedreg.engine.executors.client_states import on_host
+from fedreg.engine.executors.stacks import on_host
 from fedreg.protocol import Sampler
 from fedreg.simulation.storage import checkpoint
 from tests.toys import random_task, rated, ratings_task, run

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
-from fedreg_tff import environment, launcher
+from fedreg_tff import environment
 
 UV = f"""#!/bin/sh
 echo "$1" >> calls
@@ -81,7 +81,7 @@ def test_its_python_sees_fedreg_and_the_plugins_but_no_library_beside_them(insta
         "*(bool(u.find_spec(n)) for n in ('fedreg', 'extra', 'numpy')))"
     )
     alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    found = subprocess.check_output([launcher.python(print), "-S", "-c", script], env=alone)
+    found = subprocess.check_output([environment.python(print), "-S", "-c", script], env=alone)
     assert found.split() == b"extra jax standard tf tff torch True True False".split()
 
 

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
-from fedreg.engine.executors.client_states import DeviceStates, HostStates
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_sum
 from fedreg.engine.executors.reports import Outbox, Parcel, Reports, Trained
-from fedreg.engine.executors.stacks import Stack, TimedStack, nbytes
+from fedreg.engine.executors.stacks import DeviceStates, HostStates, Stack, TimedStack, nbytes
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries

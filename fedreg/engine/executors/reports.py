@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.executors.client_states import HostStates
-from fedreg.engine.executors.stacks import Stack
+from fedreg.engine.executors.stacks import HostStates, Stack
 from fedreg.engine.program.records import Report, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Tree

@@ -1,5 +1,6 @@
 """The engine that steps many clients at once, which is what a GPU is fast at."""
 
+import functools
 import math
 import time
 import timeit
@@ -9,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from fedreg import tree
 from fedreg.engine.backend import Backend, Launched, RoundOutput
 from fedreg.engine.executors.base import ChunkEngine, merge, with_frozen
-from fedreg.engine.executors.chunk_program import ChunkProgram
 from fedreg.engine.executors.reports import Trained
-from fedreg.engine.executors.slot_packing import Packed, ScheduledChunk, SlotPacker
+from fedreg.engine.executors.slots import Packed, ScheduledChunk, SlotPacker
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import PhaseShape, Plan
-from fedreg.engine.program.records import ServerState, Shared
+from fedreg.engine.program.records import Report, ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Tensors, Tree
 
@@ -99,13 +100,9 @@ class VectorEngine(ChunkEngine):
         """Return some rows. Each device's share of them lies in its own share of `stacked`."""
         return self.backend.xp.take(stacked, rows, axis=0)
 
+    @abstractmethod
     def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
         """Return `stacked` with such rows replaced. No row is named twice."""
-        xp = self.backend.xp
-        is_named = xp.expand_dims(xp.arange(stacked.shape[0], dtype=xp.int32), axis=1) == rows
-        new = xp.take(values, xp.argmax(xp.astype(is_named, xp.int32), axis=1), axis=0)
-        each = (-1,) + (1,) * (len(stacked.shape) - 1)
-        return xp.where(xp.reshape(xp.any(is_named, axis=1), each), new, stacked)
 
     def describe(self) -> dict[str, Any]:
         found = {
@@ -247,3 +244,61 @@ class VectorEngine(ChunkEngine):
             )
 
         return self.chunk_memory(self._run), rehearse
+
+
+class ChunkProgram:
+    """All the clients begin together and end together. In between, slots take their steps."""
+
+    def __init__(
+        self, engine: VectorEngine, capacity: int, examples: Tensors, chunk: ScheduledChunk
+    ) -> None:
+        self._capacity = capacity
+        self._engine, self._examples, self._chunk = engine, examples, chunk
+        self._xp, self._client = engine.backend.xp, engine.program.client
+
+    def run(self, shared: Shared) -> tuple[Sum, Report]:
+        """Return the chunk's sum, and its clients' reports."""
+        engine, xp, client, chunk = self._engine, self._xp, self._client, self._chunk
+        places = xp.arange(self._capacity, dtype=xp.int32)
+
+        # Each function narrows for itself. Passed on, the shared weights would be copied for all.
+        def begin(_: Array, state: Tree, own: Tree) -> Tree:
+            return client.begin(client.narrow(shared, own), state, own)
+
+        def end(_: Array, state: Tree, carry: Tree, own: Tree) -> Tree:
+            return client.end(client.narrow(shared, own), state, carry, own)
+
+        carries = engine.vectorize(begin, places, chunk.states, chunk.inputs)
+        for phase, schedule in enumerate(chunk.schedules):
+            carries = engine.loop(
+                schedule.ticks, functools.partial(self._tick, phase, shared), carries
+            )
+        usable, terms, reports = engine.vectorize(end, places, chunk.states, carries, chunk.inputs)
+        usable = xp.logical_and(usable, places < chunk.clients)
+        zero = tree.map(
+            lambda spec: xp.zeros(spec.shape, dtype=xp.float32), engine.program.sum_spec
+        )
+        return client.add_all(zero, usable, terms, chunk.inputs), reports
+
+    def _tick(self, phase: int, shared: Shared, tick: Array, carries: Tree) -> Tree:
+        engine, xp, client, chunk = self._engine, self._xp, self._client, self._chunk
+        clients, steps = (xp.take(each, tick, axis=0) for each in chunk.schedules[phase][1:])
+        batches = self._batches(phase, xp.maximum(steps, 0))
+
+        def step(is_busy: Array, batch: Tensors, carry: Tree, own: Tree) -> Tree:
+            new = client.step(phase, client.narrow(shared, own), carry, batch)
+            return tree.map(lambda one, other: xp.where(is_busy, one, other), new, carry)
+
+        if clients.shape[0] == self._capacity:  # Each client has a slot of its own.
+            return engine.vectorize(step, steps >= 0, batches, carries, chunk.inputs)
+        taken = tree.map(lambda each: engine.gather_rows(each, clients), (carries, chunk.inputs))
+        stepped = engine.vectorize(step, steps >= 0, batches, *taken)
+        return tree.map(lambda all_, new: engine.scatter_rows(all_, clients, new), carries, stepped)
+
+    def _batches(self, phase: int, steps: Array) -> Tensors:
+        xp = self._xp
+        take = functools.partial(xp.take, indices=steps, axis=0)
+        rows, sizes, seeds, noise = tree.map(take, self._chunk.phases[phase][1:])
+        mask = xp.arange(rows.shape[1], dtype=xp.int32) < xp.expand_dims(sizes, axis=1)
+        columns = {name: xp.take(each, rows, axis=0) for name, each in self._examples.items()}
+        return {**columns, **noise, "mask": xp.astype(mask, xp.float32), "seed": seeds}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.data.clients import Clients, FederatedData, Tested
 from fedreg.protocol import DataSpec
-from fedreg.protocol.arrays_option import digest
+from fedreg.protocol.option_types import digest
 from fedreg.results.migrations import keyed_spec
 from fedreg.saving import naming
 

@@ -16,12 +16,11 @@ from fedreg.config.suggestions import owners_of, unused
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.harness.study import fairness
-from fedreg.harness.study.run import Candidate, Run
-from fedreg.harness.study.spec import ENTRY, Grid, Settings, Study, StudyEntry
+from fedreg.harness.study.spec import ENTRY, Candidate, Grid, Run, Settings, Study, StudyEntry
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, first_role, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
-from fedreg.registry.kinds import names_or, words
+from fedreg.registry.registration import names_or, words
 
 DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
 FLAG_OF = {

@@ -8,8 +8,7 @@ from typing import Any
 from fedreg.config.core_options import CORE, RunOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId, parse_key
-from fedreg.harness.study.run import Run
-from fedreg.harness.study.spec import Grid
+from fedreg.harness.study.spec import Grid, Run
 from fedreg.protocol import Recipe
 from fedreg.protocol.roles import ROLES
 

@@ -1,11 +1,12 @@
-"""What the user asked for: the flags, a study file, or the flags over a file."""
+"""What the user asked for, in flags or a study file, and each run that it stands for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from fedreg.config.run_config import RunConfig
 from fedreg.errors import InputError
 from fedreg.protocol import Task
 
@@ -117,3 +118,45 @@ class Study:
             "plugins": [*self.plugins, *plugins],
         }
         return replace(self, **given, entries=entries)
+
+
+class Candidate(NamedTuple):
+    """One setting that tuning may choose."""
+
+    setting: Mapping[str, Any]
+    config: RunConfig
+
+
+@dataclass(frozen=True)
+class Run:
+    """One algorithm, with one setting and seed, on one back end."""
+
+    backend: str
+    config: RunConfig
+    seed: int
+    seeds: int
+    label: str | None
+    given: Mapping[str, Any]
+    """The user's settings that it runs with, but for the tuned ones."""
+    skipped: str | None
+    candidates: Sequence[Candidate] = ()
+    """If it is tuned. Then `config` is the first one's."""
+    tuning_group: int = 0
+    """The runs that share a choice among their candidates have one number."""
+    is_trial: bool = False
+    beside_personal: bool = False
+    """Whether any run of its task scores each client with its own model."""
+
+    @property
+    def task(self) -> str:
+        return self.config.parts["task"].name
+
+    @property
+    def configs(self) -> list[RunConfig]:
+        """All that it may come to run with."""
+        return [each.config for each in self.candidates] or [self.config]
+
+    def with_each(self, change: Callable[[RunConfig], RunConfig]) -> "Run":
+        """Return it with a change to its configuration, and to its candidates'."""
+        candidates = [each._replace(config=change(each.config)) for each in self.candidates]
+        return replace(self, config=change(self.config), candidates=candidates)

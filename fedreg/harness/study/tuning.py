@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fedreg.config.settings import OptionId
-from fedreg.harness.study.run import Candidate, Run
+from fedreg.harness.study.spec import Candidate, Run
 from fedreg.results.record import RunRecord, Trial, Tuning
 
 Tried = Mapping[int, Sequence[tuple[Run, RunRecord]]]

@@ -11,8 +11,7 @@ from fedreg.engine.backend import RoundOutput
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import Status, Summaries
 from fedreg.protocol import Feedback
-from fedreg.simulation.rounds.polling import LOSS_BYTES
-from fedreg.simulation.rounds.selection import Call, Selection
+from fedreg.simulation.rounds.selection import LOSS_BYTES, Call, Selection
 from fedreg.simulation.scoring.metrics import by_example, of_each_client
 from fedreg.simulation.state import ClientStates, Flight, State
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fedreg.engine.backend import Launched, RoundOutput
 from fedreg.engine.executors.base import ChunkEngine
-from fedreg.engine.executors.client_states import on_host
-from fedreg.engine.executors.slot_packing import unpacked
+from fedreg.engine.executors.slots import unpacked
+from fedreg.engine.executors.stacks import on_host
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import Status, Summaries

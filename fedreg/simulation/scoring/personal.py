@@ -10,8 +10,7 @@ import numpy as np
 from fedreg import tree
 from fedreg.data.clients import Clients
 from fedreg.data.labels import some
-from fedreg.engine.executors.client_states import on_host
-from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.executors.stacks import nbytes, on_host
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program

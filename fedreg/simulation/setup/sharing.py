@@ -8,8 +8,8 @@ from typing import Any
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.builds import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
-from fedreg.protocol.augmentation import Chain
 from fedreg.protocol.options import Part, options_of, own_options, values_of
+from fedreg.protocol.stages import Chain
 from fedreg.registry.code_hashes import is_fedregs
 
 MOST_PROGRAMS = 16

@@ -11,8 +11,8 @@ import safetensors
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.engine.executors.client_states import on_host
 from fedreg.engine.executors.reports import Parcel
+from fedreg.engine.executors.stacks import on_host
 from fedreg.errors import InputError, NewerFormat
 from fedreg.protocol import ArraySpec, Tree, spec_of
 from fedreg.simulation.run import Simulation

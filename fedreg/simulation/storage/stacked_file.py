@@ -58,7 +58,7 @@ def write(
 
 
 def read(path: Path, is_stacked: Callable[[str], bool]) -> tuple[dict[str, NDArray[Any]], str]:
-    """Return the arrays that aren't stacked, and what `arrays_option.digest` gives for them all."""
+    """Return the arrays that aren't stacked, and what `option_types.digest` gives for them all."""
     arrays, state = {}, hashlib.sha256()
     with safetensors.safe_open(path, "np") as file:
         for name in sorted(file.keys()):

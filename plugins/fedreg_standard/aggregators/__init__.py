@@ -1,25 +1,16 @@
 """The built-in aggregators."""
 
-from fedreg_standard.aggregators import (
-    adaptive_dp,
-    bulyan,
-    centered_clip,
-    coordinatewise,
-    dp,
-    geometric_median,
-    krum,
-    mean,
-)
+from fedreg_standard.aggregators import coordinatewise, distances, dp, mean
 
 BY_NAME = {
     "mean": mean.WeightedMean,
     "median": coordinatewise.Median,
     "trimmed-mean": coordinatewise.TrimmedMean,
-    "krum": krum.Krum,
-    "geometric-median": geometric_median.GeometricMedian,
-    "centered-clip": centered_clip.CenteredClip,
-    "bulyan": bulyan.Bulyan,
+    "krum": distances.Krum,
+    "geometric-median": distances.GeometricMedian,
+    "centered-clip": distances.CenteredClip,
+    "bulyan": distances.Bulyan,
     "clip": mean.ClippedMean,
     "dp": dp.PrivateMean,
-    "adaptive-dp": adaptive_dp.AdaptivePrivateMean,
+    "adaptive-dp": dp.AdaptivePrivateMean,
 }

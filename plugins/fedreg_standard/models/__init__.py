@@ -2,15 +2,15 @@
 
 from types import SimpleNamespace
 
-from fedreg_standard.models import gan, layers, networks, resnets, text
+from fedreg_standard.models import gan, layers, networks, text
 
 LAYERED: dict[str, type[layers.Layered]] = {
     "linear": networks.Linear,
     "mlp": networks.MLP,
     "cnn": networks.CNN,
     "lenet": networks.LeNet,
-    "resnet8": resnets.ResNet8,
-    "resnet18": resnets.ResNet18,
+    "resnet8": networks.ResNet8,
+    "resnet18": networks.ResNet18,
     "lstm": text.LSTM,
     "gan-mlp": gan.GanMLP,
     "gan-conv": gan.GanConv,

@@ -1,4 +1,4 @@
-"""Ratings of items, in which each user is a client."""
+"""The tasks of ratings: the user's own, and made-up ones that need no download."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.data import read_ratings
-from fedreg.protocol import Arrays, Dataset, Examples, Task, option
+from fedreg.protocol import Arrays, Dataset, DataSpec, Examples, Task, option
 
 PAPER = {
     "run.model": "mf",
@@ -134,3 +134,45 @@ class Ratings(RatingsTask):
         if dataset.test and len(np.unique(dataset.test.columns["item"])) == dataset.spec.items:
             return replace(dataset, pooled=())
         return replace(dataset, pooled=("the list of items (give test data that has every item)",))
+
+
+MEAN, RANK, NOISE = 3.5, 3, 0.5
+SIGNAL = 0.9
+"""The standard deviation of the low-rank part, which gives a constant a realistic RMSE."""
+
+
+class SyntheticRatings(RatingsTask):
+    """3.5, plus a matrix of rank 3, plus noise of standard deviation 0.5. Needs no download."""
+
+    is_public = True
+    defaults: ClassVar[Mapping[str, Any]] = PAPER | {
+        "bench.rounds": 200,
+        "bench.eval_every": 10,
+        "run.clients_per_round": 20,
+        "client_update.client_lr": 0.1,
+        "flars.server_update.server_lr": 10,
+        "flars.recon_lr": 0.3,
+        "reconstruction.client_update.client_lr": 0.25,
+    }
+
+    users: int = option(500, "Users.", at_least=1, at_most=10**7)
+    items: int = option(200, "Items.", at_least=1, at_most=10**7)
+    ratings: int = option(30_000, "Ratings, give or take.", at_least=1, at_most=10**8)
+
+    def read_all(self) -> Dataset:
+        if self.data or self.test_data:
+            raise InputError(
+                "synthetic-ratings brings its own data. For your file, use -t ratings."
+            )
+        rng = np.random.default_rng(0)
+        shares = rng.lognormal(sigma=0.6, size=self.users)
+        sizes = np.clip(np.round(self.ratings * shares / shares.sum()), 1, self.items).astype(int)
+        user = np.repeat(np.arange(self.users), sizes)
+        item = np.concatenate([rng.choice(self.items, size, replace=False) for size in sizes])
+        tastes, traits = rng.normal(size=(self.users, RANK)), rng.normal(size=(self.items, RANK))
+        # The first taste is much the same for all users: some items are simply better.
+        tastes[:, 0] = 1 + 0.3 * tastes[:, 0]
+        signal = SIGNAL * (tastes[user] * traits[item]).sum(axis=1) / np.sqrt(RANK)
+        y = MEAN + signal + NOISE * rng.normal(size=len(user))
+        columns = {"item": item.astype(np.int32), "y": y.astype(np.float32)}
+        return Dataset(DataSpec((), items=self.items), Examples(columns, user))

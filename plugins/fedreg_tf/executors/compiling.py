@@ -1,15 +1,17 @@
 """What both engines share: tracing graphs for the device, and its memory."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
+from fedreg import tree
 from fedreg.engine import Backend
 from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Tree
 from fedreg_tf import graphs, sorting
-from fedreg_tf.executors.stacks import DeviceStack
 
 MEMORY = {"cpu": 2 << 30, "gpu": 8 << 30}
 """TensorFlow doesn't tell what a device has. Too high a guess only costs a few more traces."""
@@ -53,3 +55,25 @@ class Compiling:
         """Compile the clients' work, in the run's precision."""
         tf32 = self.program.ctx.precision == "tf32"
         return graphs.compile_on(device_name(self.backend), function, arguments, xla, tf32)
+
+
+class DeviceStack(Stack):
+    def __init__(self, device: str, spec: Tree, rows: int) -> None:
+        self._device = device
+        with tf.device(device):
+            self._arrays = tree.map(
+                lambda s: tf.Variable(tf.zeros((rows, *s.shape), s.dtype)), spec
+            )
+
+    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
+        with tf.device(self._device):
+            for variable, new in zip(tree.leaves(self._arrays), tree.leaves(stacked), strict=True):
+                variable.scatter_nd_update(rows[:, None], new[: len(rows)])
+
+    def read(self, rows: NDArray[Any]) -> Tree:
+        with tf.device(self._device):
+            return tree.map(lambda variable: variable.sparse_read(rows), self._arrays)
+
+    def whole(self) -> Tree:
+        with tf.device(self._device):
+            return tree.map(tf.convert_to_tensor, self._arrays)

@@ -1,11 +1,15 @@
 """What both engines share: the device's memory, and waiting for it."""
 
-import torch
+from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedreg import tree
 from fedreg.engine import Backend
 from fedreg.engine.executors.stacks import Stack
-from fedreg.protocol import Tree
-from fedreg_torch.executors.stacks import DeviceStack
+from fedreg.protocol import Array, Tree
 
 UNKNOWN_MEMORY = 2 << 30
 
@@ -28,3 +32,20 @@ class OnOneDevice:
 
     def device_stack(self, spec: Tree, rows: int) -> Stack:
         return DeviceStack(self.backend, spec, rows)
+
+
+class DeviceStack(Stack):
+    def __init__(self, backend: Backend, spec: Tree, rows: int) -> None:
+        def empty(each: Any) -> Array:
+            return backend.put(np.zeros(0, each.dtype)).new_empty((rows, *each.shape))
+
+        self._put, self._arrays = backend.put, tree.map(empty, spec)
+
+    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
+        places, stacked = self._put((rows, stacked))
+        for array, new in zip(tree.leaves(self._arrays), tree.leaves(stacked), strict=True):
+            array[places] = new[: len(rows)]
+
+    def read(self, rows: NDArray[Any]) -> Tree:
+        places = self._put(rows)
+        return self._put(tree.map(lambda array: array[places], self._arrays))

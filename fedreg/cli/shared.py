@@ -1,14 +1,18 @@
-"""The arguments that several commands take."""
+"""What the commands share: some arguments, and their way of printing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 from typer import Option
 
 from fedreg.config.settings import parse_key
 from fedreg.data.read_options import COLUMN_LISTS
 from fedreg.errors import InputError
+from fedreg.printing import printable
 
 Names = list[str] | None
 Backends = Annotated[
@@ -65,3 +69,29 @@ def _setting(text: str, flag: str) -> tuple[str, list[str]]:
 
 
 Force = Annotated[bool, Option("--force", help="Replace a file that fedreg didn't write.")]
+
+
+WIDTH = 100
+
+
+class _Console(Console):
+    def render_str(self, text: str, **style: Any) -> Text:
+        """Every string passes through here, a table's cells too."""
+        return super().render_str(printable(text), **style)
+
+
+def console() -> Console:
+    """Return a console that obeys no markup or escape code in a name, at most 100 columns wide."""
+    made = _Console(markup=False, emoji=False, highlight=False)
+    made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
+    return made
+
+
+def columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """Return a plain table whose last column wraps."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
