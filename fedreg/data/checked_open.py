@@ -81,14 +81,12 @@ def unpacked_bytes(path: Path, limit: int | None = None) -> bytes:
 
 def text_in(path: Path, encoding: str | None, notes: list[str]) -> str:
     """Return a file's text, without the byte order marks of the files that it was joined from."""
-    import chardet  # Workers may live in an environment without it.
+    import chardet  # It is slow to import, and every command imports this module.
 
     content = unpacked_bytes(path)
     if not (used := encoding):
-        # To chardet, a few escape codes make a short file binary.
-        shown = content.replace(b"\x1b", b" ") or b" "
-        used = chardet.detect(shown, max_bytes=len(shown), include_encodings=ENCODINGS)["encoding"]
-        if not used:
+        guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
+        if not (used := guess["encoding"]):
             raise ValueError(
                 "it holds binary data, or text in none of UTF-8, UTF-16 and Windows-1252. If it is "
                 "text, name its encoding, as in encoding=shift-jis."

@@ -16,7 +16,7 @@ def download(url: str, sha256: str | None, folder: str, mirrors: Sequence[str] =
 
     If its host fails, the `mirrors` are tried, under the same checksum.
     """
-    import pooch  # Workers may live in an environment without it.
+    import pooch  # It is slow to import, and few runs download.
 
     cache, errors = cache_folder(folder), []
     path = cache / url.rsplit("/", 1)[-1]

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 Unit: TypeAlias = Literal["characters", "words", "bytes"]
 """What one token of a text is."""
-READ_AGAIN = ("decimal", "encoding", "header", "missing", "summary_row")
+READ_AGAIN = ("decimal", "encoding", "header", "missing", "separator", "summary_row")
 """The options of reading that apply to new rows too."""
 
 

@@ -13,7 +13,7 @@ from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_of_arrays
 from fedreg.data.formats.tff_sqlite import shards_of_database
-from fedreg.data.read_options import ReadOptions, as_declared
+from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard, divided
 from fedreg.data.split_names import TRAIN
 from fedreg.errors import InputError, Question
@@ -31,7 +31,7 @@ _FOR_TABLES = (
     "time_column",
     "spellings",
 )
-_FOR_TEXT = ("decimal", "header", "encoding", "summary_row")
+_FOR_TEXT = ("decimal", "header", "separator", "encoding", "summary_row")
 
 
 class FileTask(ReadOptions, Task):
@@ -40,37 +40,37 @@ class FileTask(ReadOptions, Task):
     def read(self) -> Dataset:
         if self.data is None:
             raise InputError(f"The task {self.kind} needs your data: add --data PATH.")
-        options, origin = as_declared(self), str(self.data)
+        origin = str(self.data)
         notes: list[str] = []
-        files = files_to_read(options, notes)
-        own, given = ([s for file in each for s in _load(file, options, notes)] for each in files)
+        files = files_to_read(self, notes)
+        own, given = ([s for file in each for s in _load(file, self, notes)] for each in files)
         if not own:
             raise InputError(f"{origin} has no rows.")
         is_arrays = isinstance(own[0].content, dict)
         if any(isinstance(each.content, dict) != is_arrays for each in (*own, *given)):
             raise InputError(f"Only one of {self.data} and {self.test_data} is a table.")
-        _require_use(options, files[0][0].content, is_arrays)
+        _require_use(self, files[0][0].content, is_arrays)
         if is_arrays:
             dataset = dataset_of_arrays(
-                origin, *divided(own, given, notes), self.kind, notes, options.public_classes
+                origin, *divided(own, given, notes), self.kind, notes, self.public_classes
             )
-            dataset = _in_usual_units(origin, dataset, options)
+            dataset = _in_usual_units(origin, dataset, self)
         else:
-            from fedreg.data.table_files import load_tables  # Workers may lack their pyarrow.
+            from fedreg.data.table_files import load_tables  # pyarrow is slow to import.
             from fedreg.data.tables.columns import dataset_of_tables
 
-            train, test = load_tables(own, given, options, notes)
-            dataset = dataset_of_tables(train, test, self.kind, options)
-        if options.scaling == "client" and (not dataset.standardize or self.kind == "generation"):
+            train, test = load_tables(own, given, self, notes)
+            dataset = dataset_of_tables(train, test, self.kind, self)
+        if self.scaling == "client" and (not dataset.standardize or self.kind == "generation"):
             raise InputError(
                 f"scaling=client is for a table's numbers, and a label to predict. For {origin}, "
                 "set scaling=none."
             )
         every = tuple(dict.fromkeys([*notes, *dataset.notes]))
         dataset = replace(
-            dataset, notes=every, scaling="pooled" if options.scaling == "auto" else options.scaling
+            dataset, notes=every, scaling="pooled" if self.scaling == "auto" else self.scaling
         )
-        return shaped(dataset, options.input_shape, options.channels)
+        return shaped(dataset, self.input_shape, self.channels)
 
 
 def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -33,13 +33,20 @@ def read_ratings(
     *,
     decimal: str = "auto",
     header: str = "auto",
+    separator: str = "auto",
     encoding: str | None = None,
     summary_row: str = "error",
 ) -> Dataset:
     """Read the columns user, item and rating. Users are clients; items are numbered in order."""
     notes: list[str] = []
     sources = [p if isinstance(p, Arrays) else Path(p) for p in (path, test_path) if p is not None]
-    options = _Options(decimal=decimal, header=header, encoding=encoding, summary_row=summary_row)  # type: ignore[arg-type]
+    options = _Options(
+        decimal=decimal,  # type: ignore[arg-type]
+        header=header,  # type: ignore[arg-type]
+        separator=separator,
+        encoding=encoding,
+        summary_row=summary_row,  # type: ignore[arg-type]
+    )
     tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)
     order = _order(ids.tolist())
@@ -78,7 +85,7 @@ class _Options(ReadOptions):
 
 
 def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list[Any]:
-    from fedreg.data.table_files import load_table  # They need pyarrow, which some workers lack.
+    from fedreg.data.table_files import load_table  # pyarrow is slow to import.
     from fedreg.data.tables.cells import Cells
 
     table = load_table(source, options, unheaded=UNHEADED)

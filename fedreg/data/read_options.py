@@ -1,6 +1,5 @@
 """The options that say how a user's own data is read."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -8,7 +7,7 @@ from typing import ClassVar, Literal
 from fedreg.data import column_names
 from fedreg.protocol import option
 from fedreg.protocol.arrays_option import Arrays
-from fedreg.protocol.options import Part, options_of
+from fedreg.protocol.options import Part
 
 COLUMN_LISTS = ("drop_columns", "text_columns", "keep_columns")
 """The options that name several columns."""
@@ -46,11 +45,12 @@ class ReadOptions(Part):
     split_column: str | None = option(
         "auto", "The column that says train or test. auto finds one by its values."
     )
-    split_names: bool = option(
-        True, "Whether names such as test.csv tell a folder's splits."
-    )
+    split_names: bool = option(True, "Whether names such as test.csv tell a folder's splits.")
     header: Literal["auto", "true", "false"] = option(
         "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
+    )
+    separator: str = option(
+        "auto", "Between a text table's columns: comma, semicolon, tab, pipe, space, or the sign."
     )
     encoding: str | None = option(
         None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252."
@@ -123,12 +123,3 @@ def adding(options: ReadOptions, option: str, *names: str) -> str:
     """Return the setting that adds columns to a list such as `drop_columns`."""
     spelt = map(column_names.spelt, names)
     return f"{option}={'+'.join(filter(None, [getattr(options, option), *spelt]))}"
-
-
-def as_declared(options: ReadOptions) -> ReadOptions:
-    """Return a copy, with our defaults wherever a subclass has taken a newer option's name."""
-    own, found = copy.copy(options), options_of(type(options))
-    for name, ours in options_of(ReadOptions).items():
-        if ours.yields and not (name in found and found[name].yields):
-            vars(own)[name] = ours.default
-    return own

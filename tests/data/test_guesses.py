@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from fedreg.data import FileTask, checked_open, read_ratings
-from fedreg.protocol import option
+from fedreg.data import checked_open, read_ratings
 from tests.data.reading import (
     advised,
     answered,
@@ -212,7 +211,45 @@ def test_an_encoding_that_is_guessed_is_told_and_can_be_named():
         "はい。",
     )
     assert "names no encoding" in refusal("t.csv", encoding="klingon")
-    assert "\x1b[31ma" in read(write("t.csv", table([1, 2], "\x1b[31ma,label"))).about
+    assert "name its encoding" in refusal(write("t.csv", table([1, 2], "\x1b[31ma,label")))
+    assert "\x1b[31ma" in read("t.csv", encoding="utf-8").about
+
+
+@pytest.mark.parametrize(
+    ("separator", "written"),
+    [("semicolon", ";"), (";", ";"), ("\\t", "\t"), ("space", "  "), ("::", "::"), ("^", "^")],
+)
+def test_the_separator_can_be_named(separator, written):
+    write("t.csv", 'a,b,c;label\n1,5;"u"\n2,5;"v"\n'.replace(";", written))
+    assert rows(read("t.csv", separator=separator).train)[1:] == ([[1.5], [2.5]], [0, 1])
+    assert "nor one of: tab" in refusal("t.csv", separator="tabs")
+
+
+def test_a_table_that_two_marks_cut_evenly_is_asked_about():
+    write("t.csv", "a,a,b;1;u\nb,a,c;2;v\n")
+    doubt, datasets = answered("t.csv", header=False, **LAST)
+    assert "what separates the columns?" in doubt
+    assert {answer: each.class_names for answer, each in datasets.items()} == {
+        "separator=semicolon": ("u", "v"),
+        "separator=comma": ("b;1;u", "c;2;v"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "clients"),
+    [
+        ('a, client, label\n1, "p, ""q""", u\n2, r, v\n', ['p, "q"', "r"]),
+        (' a  client label \r\n 1  "p  q"  u\r\n 2  r       v  \r\n', ["p  q", "r"]),
+        ('a,client,label\n1,5" p,u\n  \n,\n""\n2,7" r,v\n', ['5" p', '7" r']),
+    ],
+)
+def test_padding_is_dropped_but_not_what_is_in_a_cell(text, clients):
+    assert rows(read(write("t.csv", text)).train) == (clients, [[1], [2]], [0, 1])
+
+
+def test_two_unpaired_quotation_marks_swallow_no_rows():
+    write("t.csv", "a,b,label\n" + "1,p,0\n" * 40 + '1,"p,0\n2,"q,1\n')
+    assert "line 43" in refusal("t.csv")
 
 
 def test_ratings_without_a_header_may_have_words_as_ids():
@@ -226,25 +263,6 @@ def test_a_packed_file_is_measured_before_it_is_held(monkeypatch):
     write("t.csv.gz", gzip.compress(table([1] * 1000).encode()))
     monkeypatch.setattr(checked_open, "MOST_BYTES", 1000)
     assert "t.csv.gz, unpacked, takes" in refusal("t.csv.gz")
-
-
-def test_a_task_that_has_its_own_use_for_a_newer_options_name_keeps_it():
-    class Own(FileTask):
-        channels = 3
-        header = ("a", "b")
-        scaling: float = option(2.0, "Its own factor.")
-
-    task = Own(data=write("t.csv", table([1, 2])), scaling=3)
-    assert (task.channels, task.header, task.scaling) == (3, ("a", "b"), 3)
-    assert firsts(task.read().train) == [1, 2]
-
-
-def test_so_does_a_task_of_ratings():
-    class Own(type(fedreg.task("ratings"))):
-        header = ("a", "b")
-        encoding: int = option(8, "Its own number of bits.")
-
-    assert len(Own(data=write("r.csv", "user,item,rating\n1,1,4\n2,1,3\n")).read().train) == 2
 
 
 def test_an_option_for_tables_is_refused_for_arrays():

@@ -1,7 +1,6 @@
 """CSV and other text tables, as people save them: with any separator, titles and gaps."""
 
 import collections
-import contextlib
 import csv
 import io
 import itertools
@@ -20,11 +19,21 @@ from fedreg.data.formats.csv_header import ROW_NAMES, Header, Row, find_header
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
 from fedreg.data.tables.table import Source, Table, made_distinct
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 
-SEPARATORS = ("\t", "::", ";", ",", "|")
+SEPARATORS = {
+    "tab": "\t",
+    "colons": "::",
+    "semicolon": ";",
+    "comma": ",",
+    "pipe": "|",
+    "space": " ",
+}
 HEAD = 30
 """The lines in which a separator, or a header, is looked for."""
+SAMPLE = 1 << 14
+"""Of wide lines, only about so many characters are sniffed."""
+_QUOTED = '"(?:[^"]|"")*"'
 
 
 def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) -> Table:
@@ -32,15 +41,15 @@ def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) ->
     notes: list[str] = []
     with reading(path, "a text"):
         text = text_in(path, options.encoding, notes).encode()
-        separator = _separator(list(itertools.islice(_lines(text), HEAD)), options)
-        text = _with_plain_quotes(text, separator, options)
-        head = list(itertools.islice(_rows(path, text, separator), HEAD))
+        separator = _separator(path, text, options)
+        text, delimiter = _regular(text, separator, options)
+        head = list(itertools.islice(_rows(path, text, delimiter), HEAD))
         header = find_header(path, head, options, unheaded, notes)
-        columns = _columns(path, text, separator, header)
+        columns = _columns(path, text, delimiter, header)
 
     def rows_again(with_blank: bool) -> Iterator[Row]:
         again = text_in(path, options.encoding, []).encode()
-        return _rows(path, _with_plain_quotes(again, separator, options), separator, with_blank)
+        return _rows(path, *_regular(again, separator, options), with_blank)
 
     def where(row: int) -> str:
         # Only a message needs a row's line, so the file is read again for it.
@@ -65,39 +74,71 @@ def _lines(text: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
 
 
-def _separator(head: list[str], options: ReadOptions) -> str:
-    """Return the separator that cuts the most lines alike. A title or a cell may hold any."""
-    unquoted = re.sub('"[^"]*"', "q", "".join(head))
-    lines = [re.sub(" +", " ", line.strip(" ")) for line in unquoted.splitlines()]
+def _separator(path: Path, text: bytes, options: ReadOptions) -> str:
+    """Return the separator that the options name, or else the one that CleverCSV finds."""
+    if options.separator != "auto":
+        named = SEPARATORS.get(options.separator, options.separator.replace("\\t", "\t"))
+        if not re.fullmatch(r"::|[\t -!#-~]", named):
+            raise InputError(
+                f"separator={named} is neither one ASCII sign nor one of: {', '.join(SEPARATORS)}."
+            )
+        return named
+    lines = [line for line in itertools.islice(_lines(text), HEAD) if line.strip()]
+    marks = _candidates(lines, options)
+    if len(marks) < 2:
+        return marks[0] if marks else "\t"
+    import clevercsv  # It is slow to import, and most tables leave it nothing to choose.
 
-    def evidence(separator: str) -> int:
-        counts = collections.Counter(line.count(separator) for line in lines)
-        # One in a line may be a decimal comma, so it counts for less.
-        return max((alike * min(count, 2) for count, alike in counts.items()), default=0)
+    count = max(3, SAMPLE // max(map(len, lines)))
+    sample = "".join(lines[:count]).replace("\0", "")  # Its parser refuses a NUL.
+    dialect = clevercsv.Detector().detect(sample, [mark[0] for mark in marks])
+    separator = dialect and next((m for m in marks if m[0] == dialect.delimiter), "\t")
+    # Without a header, a wrong cut would show in nothing. The last lines are below any title.
+    if not separator or any(m in marks and m != separator for m in _in_every_line(lines[-10:])):
+        answers = {
+            f"it is {m!r}": f"separator={name}" for name, m in SEPARATORS.items() if m in marks
+        }
+        raise Question(f"{path}: what separates the columns?", answers)
+    return separator
 
-    if options.has_free_text:
-        return max(_separators_beside_text(head, options), key=evidence)
-    best = max(SEPARATORS, key=evidence)
-    return " " if evidence(" ") > 2 * evidence(best) else best
 
-
-def _separators_beside_text(head: list[str], options: ReadOptions) -> list[str]:
-    """Sentences are full of commas, so only a header's marks count, or one that all lines have."""
-    lines = [line.strip("\r\n") for line in head if line.strip()] or [""]
+def _candidates(lines: list[str], options: ReadOptions) -> list[str]:
+    """Return the marks that may separate. A cell may hold any, so a header's outweigh the rest."""
     headers = [line for line in lines if options.is_header(re.split("[\t:;,|]", line))]
-    if not headers or options.header == "false":
-        if found := [each for each in "\t;|" if all(each in line for line in lines)]:
-            return found[:1]
-        headers = lines
-    return [each for each in SEPARATORS if each in re.sub('"[^"]*"', "", headers[0])] or ["\t"]
+    headers = [] if options.header == "false" else headers
+    if options.has_free_text and not headers and (marks := _in_every_line(lines)):
+        return marks[:1]
+    unquoted = re.sub(
+        _QUOTED, "", "".join((headers or lines)[: 1 if options.has_free_text else None])
+    )
+    has_words = headers or options.has_free_text
+    return [m for m in SEPARATORS.values() if m in unquoted and not (m == " " and has_words)]
 
 
-def _with_plain_quotes(text: bytes, separator: str, options: ReadOptions) -> bytes:
+def _in_every_line(lines: list[str]) -> list[str]:
+    """Return the marks that all lines have, of those that are rare in numbers and sentences."""
+    return [mark for mark in "\t;|" if all(mark in line for line in lines)]
+
+
+def _regular(text: bytes, separator: str, options: ReadOptions) -> tuple[bytes, str]:
+    """Return the text as Arrow takes it, and its delimiter: one sign, with no padding after it."""
+    if separator == "::":
+        return text.replace(b"::", b"\t"), "\t"
+    if separator == "\t":
+        return _with_plain_quotes(text) if options.has_free_text else text, separator
+    # A quoted cell is matched whole, so that the spaces in it stay.
+    padding = rf'(?<![^{re.escape(separator)}\r\n])(?: *+("(?:[^"]++|"")*+")| +)'
+    if separator == " ":
+        text = re.sub(rf"{padding}| +(?![^\r\n])".encode(), rb"\1", text)
+    elif b' "' in text:
+        text = re.sub(padding.encode(), rb"\1", text)
+    return text, separator
+
+
+def _with_plain_quotes(text: bytes) -> bytes:
     """Where each line is a whole row of a TSV, a text may start with a mark that quotes no cell."""
-    if not options.has_free_text or separator != "\t" or b'"' not in text:
-        return text
     counts = {line.count(b"\t") for line in text.splitlines() if line.strip()}
-    if len(counts) > 1 or counts == {0}:
+    if b'"' not in text or len(counts) > 1 or counts == {0}:
         return text
 
     def quoted(cell: re.Match[bytes]) -> bytes:
@@ -107,15 +148,10 @@ def _with_plain_quotes(text: bytes, separator: str, options: ReadOptions) -> byt
     return re.sub(rb'(?<![^\t\r\n]) *"[^\t\r\n]*', quoted, text)
 
 
-def _rows(path: Path, text: bytes, separator: str, with_blank: bool = False) -> Iterator[Row]:
-    """Yield each row's line number and cells. An empty line is no row."""
+def _rows(path: Path, text: bytes, delimiter: str, with_blank: bool = False) -> Iterator[Row]:
+    """Yield each row's line number, which Arrow doesn't know, and cells. An empty line is none."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    reader = csv.reader(
-        _lines(text.replace(b"::", b"\t") if separator == "::" else text),
-        delimiter="\t" if separator == "::" else separator,
-        skipinitialspace=separator != "\t",
-        strict=True,
-    )
+    reader = csv.reader(_lines(text), delimiter=delimiter, strict=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]) or (cells and with_blank):
@@ -126,55 +162,52 @@ def _rows(path: Path, text: bytes, separator: str, with_blank: bool = False) -> 
         ) from error
 
 
-def _columns(path: Path, text: bytes, separator: str, header: Header) -> list[Any]:
+def _columns(path: Path, text: bytes, delimiter: str, header: Header) -> list[Any]:
     """Return the cells below the header, without blank rows."""
     start = sum(len(line.encode()) for line in itertools.islice(_lines(text), header.line))
-    body, width = pa.py_buffer(text)[start:], len(header.names)
-    if separator == "::":
-        body = pa.py_buffer(text[start:].replace(b"::", b"\t"))
-    delimiter = "\t" if separator == "::" else separator
-    if separator != " " and (text.find(b'"', start) < 0 or _is_well_quoted(body, delimiter)):
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _parsed(body, delimiter, width)
-    # Arrow takes no aligned columns or uneven rows, and names no line at fault.
-    even = io.StringIO()
-    writer = csv.writer(even)
-    for line, row in _rows(path, text, separator):
-        if line > header.line:
-            # A decimal comma between commas would otherwise shift a cell, or halve a number.
-            if len(row) < width or any(row[width:]):
-                raise InputError(
-                    f"{path}, line {line}: {len(row)} cell(s), but {width} are expected. It "
-                    f"starts with {row[0][:40]!r}."
-                )
-            writer.writerow(row[:width])
-    return _parsed(pa.py_buffer(even.getvalue().encode() or b"\n"), ",", width)
-
-
-def _is_well_quoted(body: Any, delimiter: str) -> bool:
-    """Arrow would let an unpaired quotation mark swallow the rows after it."""
-    cell = f'(?:"(?:[^"]|"")*"|[^"{delimiter}\r\n]*)'
-    whole = pa.array([body.to_pybytes()], pa.large_binary())
-    return bool(pc.match_substring_regex(whole, f"^(?:{cell}[{delimiter}\r\n])*{cell}$")[0].as_py())
-
-
-def _parsed(body: Any, delimiter: str, width: int) -> list[Any]:
+    body, width = memoryview(text)[start:], len(header.names)
     names = list(map(str, range(width)))
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(body),
-        # A block has room for many rows however wide they are, or the work would be quadratic.
-        pyarrow.csv.ReadOptions(column_names=names, block_size=min(1 << 30, 4096 * (width + 1000))),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    columns = table.columns
-    del table
+
+    def if_uneven(row: Any) -> str:
+        return "error" if row.text.replace(delimiter, "").replace('""', "").strip() else "skip"
+
+    try:
+        if text.find(b'"', start) >= 0:
+            _require_paired_quotes(body, delimiter)
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            # A block has room for many rows however wide they are, or the work would be quadratic.
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=min(1 << 30, 4096 * (width + 1000))
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=if_uneven
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ).columns
+    except ValueError as error:
+        for line, row in _rows(path, text, delimiter):
+            if line > header.line and len(row) != width:
+                raise InputError(
+                    f"{path}, line {line}: {len(row)} cell(s), but {width} are expected, with "
+                    f"{delimiter!r} as the separator. It starts with {row[0][:40]!r}."
+                ) from error
+        raise
     is_blank = np.ones(len(columns[0]), bool)
     for place, column in enumerate(columns):
         columns[place] = pc.utf8_trim_whitespace(column)
         if is_blank.any():
             is_blank &= np.asarray(pc.equal(columns[place], ""))
     return [column.filter(~is_blank) for column in columns] if is_blank.any() else columns
+
+
+def _require_paired_quotes(body: memoryview, delimiter: str) -> None:
+    """Arrow would let an unpaired quotation mark swallow the rows after it."""
+    ends = rf"\x{ord(delimiter):02x}\r\n"
+    cell = f'(?:{_QUOTED}|[^"{ends}][^{ends}]*|)'
+    whole = pa.array([bytes(body)], pa.large_binary())
+    if not pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py():
+        raise ValueError("a quotation mark is unpaired.")
 
 
 def _named(
@@ -210,21 +243,21 @@ def _without_repeated_headers(table: Table, header: Header, cells: list[Any]) ->
     rows = np.arange(table.rows)
     for column in columns[:3]:
         rows = rows[np.asarray(pc.is_in(pc.utf8_lower(column.take(rows)), pa.array(names)))]
-    kept = np.ones(table.rows, bool)
+    is_data = np.ones(table.rows, bool)
     for row in rows:
-        found = [column[row].as_py().lower() for column in columns]
-        if found != names and sorted(found) == sorted(names):
+        cells = [column[row].as_py().lower() for column in columns]
+        if cells != names and sorted(cells) == sorted(names):
             raise InputError(
                 f"{table.where(row)} repeats the header in another order, so the columns below it "
                 "differ. Put the parts in files of their own, in one folder."
             )
-        kept[row] = found != names
-    if kept.all():
+        is_data[row] = cells != names
+    if is_data.all():
         return table
     table.notes.append(
-        f"Skipped: {(~kept).sum():,} line(s) of {table.origin} that repeat its header."
+        f"Skipped: {(~is_data).sum():,} line(s) of {table.origin} that repeat its header."
     )
-    return table.take(kept)
+    return table.take(is_data)
 
 
 def _require_row_names(table: Table, width: int) -> None:

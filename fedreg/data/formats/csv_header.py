@@ -58,7 +58,7 @@ def find_header(
     if len(unheaded) - 1 <= len(names) <= len(unheaded) and is_layout:
         names = list(unheaded[: len(names)])
         notes.append(f"{path} has no header: its columns are read as {', '.join(names)}.")
-        return Header(names, above, is_written=False)
+        return Header(names + [""] * (len(first) - len(names)), above, is_written=False)
     if options.header == "false":
         if not any(map(is_number, names)) and _words_over_numbers(names, below):
             raise InputError(
@@ -119,12 +119,12 @@ def _is_data(first: list[str], below: list[list[str]], options: ReadOptions) -> 
     if first in counting and options.is_header(first):
         return False
     others = [row for row in below if row[: len(first)] != first or numbers]
-    own = [c for n, c in enumerate(first) if all(row[n : n + 1] != [c] for row in others)]
-    if options.is_header([c for c in own if not (c.isdecimal() and int(c) < len(first))]):
+    unique = [c for n, c in enumerate(first) if all(row[n : n + 1] != [c] for row in others)]
+    if options.is_header([c for c in unique if not (c.isdecimal() and int(c) < len(first))]):
         return False
     if _words_over_numbers(first, others):
         return 2 * numbers >= len(first)
-    return numbers > 0 or 2 * len(own) < len(first)
+    return numbers > 0 or 2 * len(unique) < len(first)
 
 
 def _words_over_numbers(first: list[str], below: list[list[str]]) -> bool:

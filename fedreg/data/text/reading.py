@@ -98,7 +98,7 @@ def _format_of(file: Shard, text_column: str, options: ReadOptions) -> str:
     if format in (detect.NPZ, detect.IDX, detect.LIBSVM):
         raise InputError(f"{file.origin} is in the format {format}, which holds no text.")
     has_columns = text_column != "auto" or options.label_column not in ("auto", None)
-    has_columns = has_columns or options.header != "auto"
+    has_columns = has_columns or options.header != "auto" or options.separator != "auto"
     is_table = has_columns or detect.family_of(file.content) == detect.TABLES
     return _PLAIN if format == detect.TEXT and not is_table else format
 

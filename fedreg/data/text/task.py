@@ -54,7 +54,7 @@ class TextTask(ReadOptions, Task):
         return super().is_header(cells) or any(column_names.key(cell) in wanted for cell in cells)
 
     def read(self) -> Dataset:
-        # Workers may lack the pyarrow that these import.
+        # These need pyarrow, which is slow to import.
         from fedreg.data.text.reading import read_texts
         from fedreg.data.text.rows import dataset_of_texts
 
