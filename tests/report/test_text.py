@@ -1,4 +1,5 @@
 import pytest
+from rich.cells import cell_len
 
 from fedreg.report import summary
 from fedreg.report.formats import text
@@ -61,6 +62,14 @@ def test_dropped_updates_are_shown_even_if_the_run_is_ok():
 def test_names_stay_text():
     name = "=[b]a_&<b>:smile:"
     assert as_text([record(algorithm=name, task=name)]).count(name) == 2
+
+
+def test_wide_characters_keep_the_columns_aligned():
+    runs = [
+        record(algorithm=name) for name in ("fedavg", "連合学習", "e\N{COMBINING ACUTE ACCENT}")
+    ]
+    rows = as_text(runs).splitlines()[3:6]
+    assert len({cell_len(row.partition("0.9000")[0]) for row in rows}) == 1
 
 
 @pytest.mark.parametrize("width", [100, 80, 60])

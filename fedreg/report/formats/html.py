@@ -83,7 +83,7 @@ def as_fragment(summaries: Sequence[TaskSummary]) -> str:
 
 
 def _template(name: str) -> Any:
-    import jinja2
+    import jinja2  # It is slow to import, and only a page needs it.
 
     engine = jinja2.Environment(
         loader=jinja2.PackageLoader("fedreg.report.formats", "."),

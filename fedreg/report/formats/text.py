@@ -2,13 +2,19 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from fedreg.printing import one_line
 from fedreg.report.summary import TaskSummary
 from fedreg.report.tables import Table, costs_apart, tables_of
 
 WIDTH = 100
-_GAP = "  "
+_GAP = 2
 _TIGHT = {
     "back end": "on",
     "ms/round": "ms/rd",
@@ -17,24 +23,33 @@ _TIGHT = {
     "down/round": "down/rd",
     "simulated s": "sim. s",
 }
-_LAYOUTS: Sequence[tuple[str, dict[str, str]]] = (
+_LAYOUTS: Sequence[tuple[int, dict[str, str]]] = (
     (_GAP, {}),
-    (" ", {}),
-    (" ", _TIGHT),
-    (" ", _TIGHT | {"baseline_accuracy": "base acc."}),
-    (" ", _TIGHT | {"baseline_accuracy": "base acc.", "global_accuracy": "global acc."}),
+    (1, {}),
+    (1, _TIGHT),
+    (1, _TIGHT | {"baseline_accuracy": "base acc."}),
+    (1, _TIGHT | {"baseline_accuracy": "base acc.", "global_accuracy": "global acc."}),
 )
 """The gap between columns, and the headings that are shortened. The first that fits is used."""
+
+
+class _Layout(NamedTuple):
+    headings: list[str]
+    gap: int
+    width: int
 
 
 def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
     """Return the tables with their notes. No figure is cut, even if a table is then too wide."""
     blocks = []
     for summary in summaries:
-        if max(map(len, _tables(summary, width))) > width:
+        if any(_layout(table, width).width > width for table in _tables(summary, width)):
             summary = summary.shortened()
-        below = [line for note in summary.notes for line in _wrap(str(note), width)]
-        blocks.append("\n".join([*_wrap(summary.heading, width), *_tables(summary, width), *below]))
+        tables, lines = _tables(summary, width), _wrap(summary.heading, width)
+        lines += [line for table in tables for line in _lines(table, _layout(table, width))]
+        lines += [""] if len(tables) > 1 and summary.notes else []
+        lines += [line for note in summary.notes for line in _wrap(str(note), width)]
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
@@ -49,42 +64,35 @@ def _wrap(text: str, width: int) -> list[str]:
     )
 
 
-def _tables(summary: TaskSummary, width: int) -> list[str]:
+def _tables(summary: TaskSummary, width: int) -> list[Table]:
+    """Return the tables, cut into pieces if they are too wide."""
     main, *others = tables_of(summary)
-    tables = [main]
-    if len(_fitted(main, width)[0]) > width:
-        tables = list(costs_apart(summary, main))
-    for whole in others:
-        with_gaps = [each + len(_GAP) for each in _widths([whole.headings, *whole.body])]
-        tables += whole.pieces(with_gaps, width)
-    found = []
-    for table in tables:
-        lines = _fitted(table, width)
-        found += ["", table.title] if table.title else []
-        found += [lines[0], "─" * len(lines[0]), *lines[1:]]
-    return [*found, ""] if len(tables) > 1 and summary.notes else found
+    tables = [main] if _layout(main, width).width <= width else list(costs_apart(summary, main))
+    for table in others:
+        tables += table.pieces([w + _GAP for w in _widths(table.headings, table)], width)
+    return tables
 
 
-def _fitted(table: Table, width: int) -> list[str]:
-    """Return a table's lines, as tight as the width makes them."""
+def _layout(table: Table, width: int) -> _Layout:
+    """Return the loosest layout that fits, or else the tightest."""
     for gap, short in _LAYOUTS:
-        lines = _aligned(table, [short.get(each, each) for each in table.headings], gap)
-        if len(lines[0]) <= width:
+        headings = [short.get(heading, heading) for heading in table.headings]
+        needed = sum(_widths(headings, table)) + gap * (len(headings) - 1)
+        if needed <= width:
             break
-    return lines
+    return _Layout(headings, gap, needed)
 
 
-def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
-    return [max(map(len, column)) for column in zip(*lines, strict=True)]
+def _widths(headings: Sequence[str], table: Table) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(headings, *table.body, strict=True)]
 
 
-def _aligned(table: Table, headings: Sequence[str], gap: str) -> list[str]:
-    lines = [headings, *table.body]
-    widths = _widths(lines)
-    return [
-        gap.join(
-            cell.ljust(width) if is_text else cell.rjust(width)
-            for cell, width, is_text in zip(line, widths, table.is_text, strict=True)
-        )
-        for line in lines
-    ]
+def _lines(table: Table, layout: _Layout) -> list[str]:
+    grid = rich.table.Table.grid(padding=(0, layout.gap, 0, 0))
+    for is_text in table.is_text:
+        grid.add_column(justify="left" if is_text else "right", no_wrap=True)
+    for row in (layout.headings, *table.body):
+        grid.add_row(*map(Text, row))  # Unlike a string, a Text has no markup.
+    console = Console(width=layout.width, height=1, legacy_windows=False)
+    header, *body = ("".join(s.text for s in line) for line in console.render_lines(grid))
+    return [*(["", table.title] if table.title else []), header, "─" * layout.width, *body]
