@@ -16,6 +16,8 @@ class EncodedColumn(TypedDict):
     """For numbers, what is taken off each of a cell's before it is rounded to float32."""
     categories: NotRequired[list[str]]
     """For text, the values that get a feature each."""
+    spellings: NotRequired[dict[str, str]]
+    """The other spellings that training met, each with its category."""
     buckets: NotRequired[int]
     """For text in a private run, the number of features to which its values are hashed."""
     shape: NotRequired[list[int]]

@@ -39,7 +39,7 @@ def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
 
 
 def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
-    from fedreg.prediction import new_tables  # Workers, which import this module, may lack pyarrow.
+    from fedreg.prediction import new_tables  # It needs pyarrow, which is slow to import.
 
     notes: list[str] = []
     if path.is_file() and detect.family_of(path) == detect.IMAGES:

@@ -1,4 +1,4 @@
-"""Encoding a new table's columns as the training table's were. They are found by their names."""
+"""Finding a new table's columns by their names, for the encoder that training fitted."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,11 @@ from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard
 from fedreg.data.table_files import load_table
-from fedreg.data.tables import features, images
+from fedreg.data.tables import images
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
-from fedreg.data.tables.table import Source, Table, distinct, is_list, text_of
+from fedreg.data.tables.encoder import Encoder, matrix
+from fedreg.data.tables.table import Source, Table, distinct, text_of
 from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
 from fedreg.prediction.description import Inputs
@@ -41,10 +42,8 @@ class _Options(ReadOptions):
 def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
     """Return some images' files as rows. A folder between the top and the classes is a client."""
     table = table_of_images(origin, files)
-    columns, names = (
-        {"x": _images(table, "image", inputs)},
-        np.array([str(f.content) for f in files]),
-    )
+    columns = {"x": _images(table, "image", inputs)}
+    names = np.array([str(file.content) for file in files])
     return Rows(origin, columns, np.zeros(table.rows, bool), clients_in(table, "client"), names)
 
 
@@ -101,28 +100,43 @@ def of_table(
     wanted = [each["name"] for each in encoding["columns"]]
     # Headings such as CD4+ and CD4- differ only in what a loose match passes over.
     keys = collections.Counter(map(column_names.key, encoding["headings"]))
-    found = {
+    matches = {
         name: heading
         for name, heading in column_names.matched(wanted, table.columns).items()
         if heading == name or keys[column_names.key(name)] == 1
     }
-    if lacked := [repr(name) for name in wanted if name not in found]:
+    if lacked := [repr(name) for name in wanted if name not in matches]:
         raise InputError(
             f"{origin} lacks the column(s) {some(lacked, most=20)}, which the model needs. It has: "
             f"{some(list(table.columns), most=20)}."
         )
-    rows = Rows(origin, {}, np.zeros(table.rows, bool), _clients(table, encoding))
-    reader = _Reader(
-        table,
-        _cells(table, options, encoding, "decimal" in settings),
-        options.missing,
-        inputs,
-        rows,
+    clients = _clients(table, encoding)
+    encoder = Encoder(
+        table, _cells(table, options, encoding, "decimal" in settings), options.missing
     )
-    pieces = [reader.read(found[each["name"]], each) for each in encoding["columns"]]
-    rows.columns["x"] = features.matrix(origin, encoding["columns"], pieces)
-    rows.notes[:0] = table.notes
-    return rows
+    pieces = [_piece(encoder, matches[c["name"]], c, inputs) for c in encoding["columns"]]
+    x = matrix(origin, encoding["columns"], pieces)
+    for name, count in encoder.filled.items():
+        table.notes.append(
+            f"Warning: {count:,} missing value(s) of {name!r} take the training mean."
+        )
+    for name, (count, cells) in encoder.unseen.items():
+        table.notes.append(
+            f"Warning: in {count:,} row(s), {name!r} has a value that training never saw, which "
+            f"counts as none of its categories: {some([cell or '(blank)' for cell in cells])}."
+        )
+    return Rows(origin, {"x": x}, ~encoder.is_complete, clients, notes=table.notes)
+
+
+def _piece(encoder: Encoder, name: str, column: EncodedColumn, inputs: Inputs) -> NDArray[Any]:
+    """A text or an image gets the size that the model's input has."""
+    table, (shape, dtype) = encoder.table, inputs["arrays"]["x"]
+    if "tokens" in column:
+        texts = text_of(table, name, table.columns[name]).to_pylist()
+        return padded(Vocabulary(column["unit"], column["tokens"])(texts), shape[0], 0)
+    if "shape" in column and images.holds_images(table.columns[name]):
+        return _images(table, name, inputs)
+    return encoder.encode(name, column, dtype=dtype)
 
 
 def _cells(table: Table, options: ReadOptions, encoding: Encoding, is_told: bool) -> Cells:
@@ -131,62 +145,6 @@ def _cells(table: Table, options: ReadOptions, encoding: Encoding, is_told: bool
     if is_told or (separator and separator in encoding["separators"] and options.decimal != "auto"):
         return Cells(table, options.decimal)
     return Cells(table, "auto", expects_commas=encoding["has_commas"])
-
-
-class _Reader:
-    def __init__(
-        self, table: Table, cells: Cells, missing: str, inputs: Inputs, rows: Rows
-    ) -> None:
-        self._table, self._cells, self._missing = table, cells, missing
-        self._inputs, self._rows = inputs, rows
-
-    def read(self, name: str, column: EncodedColumn) -> NDArray[Any]:
-        """Return one column's values, as `features.matrix` takes them."""
-        if features.is_categorical(column):
-            return self._categories(name, column)
-        cells = self._table.columns[name]
-        if "tokens" in column:
-            texts = text_of(self._table, name, cells).to_pylist()
-            (length,), _ = self._inputs["arrays"]["x"]
-            return padded(Vocabulary(column["unit"], column["tokens"])(texts), length, 0)
-        if images.holds_images(cells):
-            return _images(self._table, name, self._inputs)
-        values: Any = (self._cells.lists if is_list(cells.type) else self._cells.numbers)(name)
-        values = values[:, None] if values.ndim == 1 else values
-        shape = tuple(column["shape"]) if "shape" in column else (len(column["offsets"]),)
-        if values.shape[1:] != shape:
-            problem = f"a cell has the shape {values.shape[1:]}, but in training it had {shape}."
-            raise self._table.fault(0, name, problem)
-        self._note_blanks(name, np.isnan(values).reshape(len(values), -1).any(axis=1), column)
-        if "offsets" in column:
-            return features.shifted(column, values)
-        values, dtype = np.nan_to_num(values), self._inputs["arrays"]["x"][1]
-        # Values that are no pixels keep a type that is then refused.
-        is_kept = dtype != "uint8" or (values == values.astype(np.uint8)).all()
-        return np.asarray(values, dtype if is_kept else np.float32)
-
-    def _note_blanks(self, name: str, blank: NDArray[Any], column: EncodedColumn) -> None:
-        if not blank.any():
-            return
-        if self._missing == "drop":
-            self._rows.skipped |= blank
-        elif self._missing == "mean" and "offsets" in column:
-            self._rows.notes.append(
-                f"Warning: {blank.sum():,} missing value(s) of {name!r} take the training mean."
-            )
-        else:
-            advice = "Set missing=mean to fill such cells, or missing=drop to skip their rows."
-            raise self._table.fault(blank.argmax(), name, f"the value is missing. {advice}")
-
-    def _categories(self, name: str, column: EncodedColumn) -> NDArray[Any]:
-        cells, places = distinct(text_of(self._table, name, self._table.columns[name]))
-        numbers = features.category_numbers(column, cells)
-        if unknown := [cell or "(blank)" for cell, n in zip(cells, numbers, strict=True) if n < 0]:
-            self._rows.notes.append(
-                f"Warning: in {(numbers[places] < 0).sum():,} row(s), {name!r} has a value that "
-                f"training never saw, which counts as none of its categories: {some(unknown)}."
-            )
-        return np.asarray(numbers[places])
 
 
 def _images(table: Table, name: str, inputs: Inputs) -> NDArray[Any]:

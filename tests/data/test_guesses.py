@@ -87,6 +87,16 @@ def test_two_spellings_of_a_class_are_asked_about(other):
     assert classes == {"spellings=same": 2, "spellings=distinct": 3}
 
 
+def test_a_second_spelling_is_encoded_as_its_category_even_beside_an_equal_value():
+    dataset = read(
+        {"a": ["True", "true", "1", "no"], "label": [0, 1, 0, 1]},
+        spellings="same",
+        text_columns="a",
+    )
+    assert dataset.train.columns["x"].argmax(axis=1).tolist() == [1, 1, 0, 2]
+    assert dataset.encoding["columns"][0]["spellings"] == {"true": "True"}
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -97,7 +97,7 @@ def test_faults_in_the_rows_are_named(cli):
     model, rows = results.model(), test[:3].copy()
     for given, message in (
         (rows.drop(columns="dose"), r"lacks the column\(s\) 'dose'"),
-        (rows.assign(age=[1, None, 3]), "row 1, column 'age': the value is missing"),
+        (rows.assign(age=[1, None, 3]), "row 1, column 'age': the cell is blank"),
         (rows.assign(age=["1", "old", "3"]), "'old' is not a number"),
         (np.zeros((3, 5)), "needs named columns: age, dose, smokes"),
     ):

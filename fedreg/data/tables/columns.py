@@ -7,17 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.encoding import READ_AGAIN, Encoding
 from fedreg.data.labels import labelled_dataset, some
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.tables import features, leaks
+from fedreg.data.tables import encoder, leaks
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.encode import ColumnReader, one_spelling
+from fedreg.data.tables.fitting import Fitter, one_spelling
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError, Question
 from fedreg.protocol import Dataset, Examples, TaskKind
-from fedreg.protocol.options import plain
 
 _WIDTH = "the number of features (save the rows as a table)"
 _WITHOUT_TEST_FILE = " To hold out test rows instead, give only the training data to --data."
@@ -47,13 +45,13 @@ def dataset_of_tables(
     for each in splits:
         each.columns.clear()
 
-    reader = ColumnReader(table, options, names, roles.time)
-    columns = {"y": reader.labels(label, kind)} if label else {}
+    fitter = Fitter(table, options, names, roles.time)
+    columns = {"y": fitter.labels(label, kind)} if label else {}
     is_open = test is None and getattr(options, "holdout", "auto") == "auto" and not roles.group
     if is_open and label and column_names.key(client or "") in column_names.SUBJECTS:
         assert client and clients[0] is not None
         leaks.require_varied_labels(origin, client, clients[0], columns["y"])
-    read = reader.features([name for name in table.columns if name != label])
+    read = fitter.features([name for name in table.columns if name != label])
     about |= {name: how for name, (_, how) in read.items()}
     if roles.time and roles.time in read:
         about[roles.time] = f"the time, and {about[roles.time]}"
@@ -61,17 +59,17 @@ def dataset_of_tables(
     pieces = [each for each, _ in map(read.pop, list(read)) if each is not None]
     if not pieces:
         raise InputError(f"{origin} has no column to learn from: all are empty or row numbers.")
-    columns["x"] = features.matrix(origin, reader.encoded, pieces)
-    if not reader.kept.all():
-        notes.append(f"Left out: {(~reader.kept).sum():,} row(s) with a missing value.")
+    columns["x"] = encoder.matrix(origin, fitter.columns, pieces)
+    if not fitter.is_complete.all():
+        notes.append(f"Left out: {(~fitter.is_complete).sum():,} row(s) with a missing value.")
 
     def examples(index: int) -> Examples:
         rows = slice(trained, None) if index else slice(trained)
-        own = {name: each[rows] for name, each in columns.items()}
-        whole = Examples(own, clients[index], groups[index], times[index])
-        return whole if reader.kept[rows].all() else whole.take(reader.kept[rows])
+        sliced = {name: column[rows] for name, column in columns.items()}
+        whole = Examples(sliced, clients[index], groups[index], times[index])
+        return whole if fitter.is_complete[rows].all() else whole.take(fitter.is_complete[rows])
 
-    if not reader.kept[:trained].any():
+    if not fitter.is_complete[:trained].any():
         raise InputError(f"Every row of {origin} has a missing value.")
     given, classes = table.class_names.get(label or "", ()), options.public_classes
     if given and options.is_unpooled and not options.class_names:  # The file's schema lists them.
@@ -80,20 +78,11 @@ def dataset_of_tables(
     dataset = labelled_dataset(origin, examples(0), tested, kind, notes, classes)
     if given and dataset.class_names and set(dataset.class_names) <= {*map(str, range(len(given)))}:
         dataset = replace(dataset, class_names=tuple(given[int(n)] for n in dataset.class_names))
-    texts = [each["name"] for each in reader.encoded if "categories" in each]
+    texts = [each["name"] for each in fitter.columns if "categories" in each]
     categories = f"the categories of {some(texts)} (set unpooled=true)"
-    encoding: Encoding = {
-        "columns": reader.encoded,
-        "headings": names,
-        "label": label,
-        "client": client,
-        "separators": sorted({source.separator for source in table.sources}),
-        "has_commas": reader.has_commas,
-        "sparse": table.sparse,
-        "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
-    }
+    encoding = fitter.encoding(names, label, client)
     pooled = (categories,) * bool(texts) + (_WIDTH,) * bool(table.sparse)
-    numeric = features.numeric_places(reader.encoded)
+    numeric = encoder.numeric_places(fitter.columns)
     return replace(dataset, standardize=numeric, about=about, pooled=pooled, encoding=encoding)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedreg.data import column_names
 from fedreg.data.checked_open import reading, text_in
-from fedreg.data.encoding import READ_AGAIN, Encoding
+from fedreg.data.encoding import Encoding
 from fedreg.data.file_task import files_to_read
 from fedreg.data.formats import detect
 from fedreg.data.formats.leaf import users_in
@@ -22,11 +22,10 @@ from fedreg.data.shards import Shard, divided
 from fedreg.data.split_names import TEST, TRAIN
 from fedreg.data.table_files import load_tables
 from fedreg.data.tables.columns import clients_in
-from fedreg.data.tables.encode import ColumnReader
+from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
 from fedreg.errors import InputError, Question
-from fedreg.protocol.options import plain
 
 _SENT140_FIELDS = 5
 _PLAIN = "plain text"
@@ -210,11 +209,11 @@ def _of_tables(
     groups, times = groups_in(splits, group), [times_in(train, time), None]
     train.columns = {name: train.columns[name] for name in (text, label) if name}
     table = joined(origin, splits)
-    if pa.types.is_nested(held := table.columns[text].type):
-        raise InputError(f"{origin}: the column {text!r} holds {held}. Give each row one text.")
+    if pa.types.is_nested(kind := table.columns[text].type):
+        raise InputError(f"{origin}: the column {text!r} holds {kind}. Give each row one text.")
     texts = np.array(text_of(table, text, table.columns[text]).to_pylist(), object)
-    reader = ColumnReader(table, options, names)
-    labels = reader.labels(label, "classification") if label else None
+    fitter = Fitter(table, options, names)
+    labels = fitter.labels(label, "classification") if label else None
     is_total = re.fullmatch(r"(?i)(grand )?(total|sum|mean|average)s?:?", texts[train.rows - 1])
     if is_total and labels is not None and (labels == labels[train.rows - 1]).sum() == 1:
         raise InputError(f"{table.where(train.rows - 1)} looks like a row of totals. Remove it.")
@@ -240,30 +239,22 @@ def _of_tables(
         raise column_names.which(
             doubt, "label", free[-8:], none="each next token is to be predicted"
         )
-    if not reader.kept.all():
-        notes.append(f"Left out: {(~reader.kept).sum():,} row(s) without a label.")
+    if not fitter.is_complete.all():
+        notes.append(f"Left out: {(~fitter.is_complete).sum():,} row(s) without a label.")
 
     def texts_of(rows: slice, *beside: NDArray[Any] | None) -> Texts:
-        kept = reader.kept[rows]
+        is_labelled = fitter.is_complete[rows]
         return Texts(
-            texts[rows][kept].tolist(),
-            None if labels is None else labels[rows][kept],
-            *(None if each is None else each[kept] for each in beside),
+            texts[rows][is_labelled].tolist(),
+            None if labels is None else labels[rows][is_labelled],
+            *(None if each is None else each[is_labelled] for each in beside),
         )
 
-    encoding: Encoding = {
-        "columns": [{"name": text}],
-        "headings": names,
-        "label": label,
-        "client": client,
-        "separators": [],
-        "has_commas": False,
-        "options": {name: plain(getattr(options, name)) for name in READ_AGAIN},
-    }
-    found = list(
-        map(texts_of, (slice(train.rows), slice(train.rows, None)), clients, groups, times)
-    )
-    return Corpus(origin, found, "classes" if label else None, notes, encoding)
+    encoding = fitter.encoding(names, label, client)
+    encoding["columns"] = [{"name": text}]
+    rows = slice(train.rows), slice(train.rows, None)
+    parts = list(map(texts_of, rows, clients, groups, times))
+    return Corpus(origin, parts, "classes" if label else None, notes, encoding)
 
 
 def _text_column(origin: str, option: str, free: list[str], names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Turning a table's columns into labels and features, with a rule for missing cells."""
+"""Reading a training table's labels, and fitting the encoding of its other columns."""
 
 import re
 import shlex
@@ -11,16 +11,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data.column_names import spelt
-from fedreg.data.encoding import EncodedColumn
+from fedreg.data.encoding import READ_AGAIN, EncodedColumn, Encoding
 from fedreg.data.labels import bare, some
 from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables import images, leaks, numerals
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.features import category_numbers, shifted
+from fedreg.data.tables.encoder import TO_DROP, Encoder
 from fedreg.data.tables.roles import as_times
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError, Question
 from fedreg.protocol import TaskKind
+from fedreg.protocol.options import plain
 
 MOST_CATEGORIES, BUCKETS = 1000, 64
 MOST_FAULTS = 20
@@ -31,26 +32,32 @@ Feature: TypeAlias = tuple[NDArray[Any] | None, str]
 numbers if they have two, and the whole input if they have more."""
 
 
-class ColumnReader:
-    """Reads the label and the features, and keeps track of the rows that are whole."""
+class Fitter(Encoder):
+    """Reads the label, and settles how each other column is encoded."""
 
     def __init__(
         self, table: Table, options: ReadOptions, names: list[str], time: str | None = None
     ) -> None:
-        self._table, self._options, self._cells = table, options, Cells(table, options.decimal)
+        super().__init__(table, Cells(table, options.decimal), options.missing)
+        self._options = options
         self._texts = set(options.listed("text_columns", table.origin, names))
         self._wanted = {*options.listed("keep_columns", table.origin, names), time}
         self._labels: NDArray[Any] | None = None
         self._has_others = False
-        self._filled: dict[str, int] = {}
-        self.kept = np.ones(table.rows, bool)
-        self.encoded: list[EncodedColumn] = []
-        """What it takes to read each feature again, from other rows."""
+        self.columns: list[EncodedColumn] = []
 
-    @property
-    def has_commas(self) -> bool:
-        """Whether the numbers have decimal commas."""
-        return self._cells.has_commas
+    def encoding(self, headings: list[str], label: str | None, client: str | None) -> Encoding:
+        """Return what it takes to encode other rows alike."""
+        return {
+            "columns": self.columns,
+            "headings": headings,
+            "label": label,
+            "client": client,
+            "separators": sorted({source.separator for source in self.table.sources}),
+            "has_commas": self.cells.has_commas,
+            "sparse": self.table.sparse,
+            "options": {name: plain(getattr(self._options, name)) for name in READ_AGAIN},
+        }
 
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""
@@ -59,40 +66,40 @@ class ColumnReader:
         return labels
 
     def _read_labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
-        if is_list(self._table.columns[name].type):
+        if is_list(self.table.columns[name].type):
             raise InputError(
-                f"{self._table.origin}: the column {name!r} holds lists, as multi-label data does. "
+                f"{self.table.origin}: the column {name!r} holds lists, as multi-label data does. "
                 "fedreg predicts one class or number a row, so give each row one label."
             )
-        advice, is_text = " Set missing=drop to leave such rows out.", name in self._texts
+        is_text = name in self._texts
         as_text = (
             f" If it is a class, set {shlex.quote(adding(self._options, 'text_columns', name))}."
         )
         if self._options.has_free_text:  # Such a task has no text_columns.
             as_text = " If it is a class, write all the classes as words."
         if kind != "regression":
-            names, places = self._cells.distinct_ids(name)
+            names, places = self.cells.distinct_ids(name)
             lower = np.char.lower(names)
             votes = np.where(list(map(numerals.is_number, names)), 1, -1) * np.bincount(places)
             is_text |= any(re.fullmatch(r"\d{17,}", each) for each in names)  # No float holds it.
             if is_text or votes[~np.isin(lower, numerals.MISSING)].sum() < 0:
                 missing = [each for each in numerals.MISSING if each not in CLASS_NAMES]
-                self._drop(
-                    name, np.isin(lower, [""] if is_text else missing)[places], advice + as_text
+                self.drop(
+                    name, np.isin(lower, [""] if is_text else missing)[places], TO_DROP + as_text
                 )
-                return one_spelling(self._table, name, names, self._options).take(places)
-        values = self._cells.numbers(name, "" if kind == "regression" else as_text)
+                return one_spelling(self.table, name, names, self._options).take(places)
+        values = self.cells.numbers(name, "" if kind == "regression" else as_text)
         assert values is not None
-        self._drop(name, np.isnan(values), advice)
-        if name in self._table.class_names:  # Hugging Face marks a row that has no label with -1.
+        self.drop(name, np.isnan(values))
+        if name in self.table.class_names:  # Hugging Face marks a row that has no label with -1.
             other = " If no test row has a label, name rows that do with --test-data."
-            self._drop(name, values == -1, advice + other)
+            self.drop(name, values == -1, TO_DROP + other)
         if kind == "regression":
             return values
         if (odd := (np.nan_to_num(values) % 1 != 0) | (np.abs(values) > 2**53)).any():
             cell = str(names[places[odd.argmax()]])
             problem = f"{cell!r} is no class. To predict a number, use -t regression."
-            raise self._table.fault(odd.argmax(), name, problem)
+            raise self.table.fault(odd.argmax(), name, problem)
         return np.array(np.nan_to_num(values), np.int64)
 
     def features(self, names: list[str]) -> dict[str, Feature]:
@@ -110,13 +117,13 @@ class ColumnReader:
                 faults[name] = error
                 if len(faults) == MOST_FAULTS:
                     break
-            del self._table.columns[name]
-            if self._table.rows > 100_000:
+            del self.table.columns[name]
+            if self.table.rows > 100_000:
                 pa.default_memory_pool().release_unused()
         for name, fault in faults.items():
             others = [each for each in faults if each != name]
             raise InputError(f"{fault} These have faults too: {some(others)}.") if others else fault
-        self._table.notes += self._filled_notes()
+        self.table.notes += self._filled_notes()
         return features
 
     def _filled_notes(self) -> list[str]:
@@ -126,39 +133,38 @@ class ColumnReader:
             or (self._options.scaling == "auto" and not self._options.is_unpooled)
             else "their client's"
         )
-        cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self._filled.items()]
+        cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self.filled.items()]
         if len(cells) > 3:
-            counts = some([f"{n:,} of {name!r}" for name, n in self._filled.items()], most=12)
-            cells = [f"{sum(self._filled.values()):,} missing values ({counts})"]
+            counts = some([f"{n:,} of {name!r}" for name, n in self.filled.items()], most=12)
+            cells = [f"{sum(self.filled.values()):,} missing values ({counts})"]
         return [f"{each} take {whose} mean." for each in cells]
 
     def _is_whole_input(self, name: str) -> bool:
-        column = self._table.columns[name]
+        column = self.table.columns[name]
         is_grid = is_list(column.type) and is_list(column.type.value_type)
         return is_grid or images.holds_images(column)
 
     def _input(self, names: list[str]) -> Feature:
-        name, origin = names[0], self._table.origin
+        name, origin = names[0], self.table.origin
         if len(names) > 1:
             raise InputError(
                 f"{origin}: {some(names)} could each be the input. Keep one, as with "
                 f"{shlex.quote(adding(self._options, 'drop_columns', *names[1:]))}."
             )
-        if images.holds_images(self._table.columns[name]):
-            x = images.decoded(self._table, name, self._options.input_shape)
-        else:
-            x = self._cells.lists(name)
+        is_images = images.holds_images(self.table.columns[name])
+        shape = self._options.input_shape
+        x = images.decoded(self.table, name, shape) if is_images else self.cells.lists(name)
+        self.columns.append({"name": name, "shape": list(x.shape[1:])})
+        if not is_images:
             is_pixels = x.min() >= 0 and 127 < x.max() < 256 and not (x % 1).any()
-            x = x.astype(np.uint8 if is_pixels or x.dtype == np.uint8 else np.float32)
-            blank = np.isnan(x).reshape(len(x), -1).any(axis=1)
-            self._drop(name, blank, " Set missing=drop to leave such rows out.")
-        self.encoded.append({"name": name, "shape": list(x.shape[1:])})
+            dtype = "uint8" if is_pixels or x.dtype == np.uint8 else "float32"
+            x = self.encode(name, self.columns[-1], x, dtype)
         scaled = ", divided by 255" if x.dtype == np.uint8 else ""
         return x, f"the input{scaled}: {'x'.join(map(str, x.shape[1:]))}"
 
     def _feature(self, name: str) -> Feature:
-        if is_list(self._table.columns[name].type):
-            return self._numbers(name, self._cells.lists(name))
+        if is_list(self.table.columns[name].type):
+            return self._numbers(name, self.cells.lists(name))
         if name in self._texts:
             return self._categories(name)
         either = (
@@ -166,10 +172,10 @@ class ColumnReader:
             for each in ("text_columns", "drop_columns")
         )
         advice = f" Correct it, or set {' or '.join(either)}."
-        if (values := self._cells.numbers(name, advice, required=False)) is None:
-            if count := self._cells.stray_numbers.get(name):
+        if (values := self.cells.numbers(name, advice, required=False)) is None:
+            if count := self.cells.stray_numbers.get(name):
                 raise Question(
-                    f"{self._table.origin}: {name!r} is mostly text, but has {count:,} number(s).",
+                    f"{self.table.origin}: {name!r} is mostly text, but has {count:,} number(s).",
                     {
                         "they are all categories": adding(self._options, "text_columns", name),
                         "it is of no use": adding(self._options, "drop_columns", name),
@@ -177,37 +183,31 @@ class ColumnReader:
                 )
             return self._categories(name)
         if name not in self._wanted:
-            if leaks.is_row_number(self._table, values):
+            if leaks.is_row_number(self.table, values):
                 return None, "left out, as row numbers"
-            leaks.require_no_serial(self._table, name, values, self._options)
+            leaks.require_no_serial(self.table, name, values, self._options)
             self._require_no_label(name, values)
         return self._numbers(name, values[:, None])
 
     def _require_no_label(self, name: str, values: NDArray[Any]) -> None:
         if self._labels is not None and name not in self._wanted and self._has_others:
-            leaks.require_no_label(self._table.origin, name, values, self._labels, self._options)
+            leaks.require_no_label(self.table.origin, name, values, self._labels, self._options)
 
     def _numbers(self, name: str, values: NDArray[Any]) -> Feature:
         is_unpooled = self._options.is_unpooled
-        if (blank := np.isnan(values)).all() and not is_unpooled:
+        if np.isnan(values).all() and not is_unpooled:
             return None, "left out, as empty"
-        if self._options.missing != "mean":
-            advice = " Set missing=mean to fill such cells, or missing=drop."
-            self._drop(name, blank.any(axis=1), advice)
-        elif blank.any():
-            self._filled[name] = blank.sum()
         low, high = (each.reduce(values).astype(np.float64) for each in (np.fmin, np.fmax))
         how = "numbers" if self._options.scaling == "none" else "numbers, standardized"
         # float32 would blur numbers that are close together and far from 0, such as times.
         may_shift = self._options.scaling != "none" and not is_unpooled
         offsets = np.where((np.abs(low) > 100 * (high - low)) & may_shift, low, 0)
-        self.encoded.append({"name": name, "offsets": offsets.tolist()})
-        return shifted(
-            self.encoded[-1], values
-        ), f"{how}: {np.fmin.reduce(low):g} to {np.fmax.reduce(high):g}"
+        self.columns.append({"name": name, "offsets": offsets.tolist()})
+        span = f"{np.fmin.reduce(low):g} to {np.fmax.reduce(high):g}"
+        return self.encode(name, self.columns[-1], values), f"{how}: {span}"
 
     def _categories(self, name: str) -> Feature:
-        rows, text = self._table.rows, text_of(self._table, name, self._table.columns[name])
+        rows, text = self.table.rows, text_of(self.table, name, self.table.columns[name])
         count, most = pc.count_distinct(text).as_py(), min(MOST_CATEGORIES, max(20, rows / 2))
         is_date = re.match(r"\d{1,4}([-/.])\w{1,3}\1\d", str(pc.max(text)))
         if name in self._wanted:
@@ -218,40 +218,30 @@ class ColumnReader:
             answers = {"it is of no use": adding(self._options, "drop_columns", name)}
             if count <= MOST_CATEGORIES:
                 answers["they are categories"] = adding(self._options, "keep_columns", name)
-            if is_date and as_times(self._table, name) is not None:
+            if is_date and as_times(self.table, name) is not None:
                 answers["it is each row's time"] = f"time_column={spelt(name)}"
             elif count < rows and not is_date:
                 answers["it is each row's subject"] = f"group_column={spelt(name)}"
+            is_prose = " " in str(text[0]) and not is_date
             raise Question(
-                f"{self._table.origin}: the column {name!r} has {count:,} different texts in "
+                f"{self.table.origin}: the column {name!r} has {count:,} different texts in "
                 f"{rows:,} rows, such as {str(text[0])[:40]!r}. Ids, dates and free text are no "
-                "features."
-                + (
-                    " To learn from free text, use -t text."
-                    if " " in str(text[0]) and not is_date
-                    else ""
-                ),
+                f"features.{' To learn from free text, use -t text.' if is_prose else ''}",
                 answers,
             )
         cells, places = distinct(text)
-        normal = np.array([unicodedata.normalize("NFC", each) for each in cells])
-        normal = one_spelling(self._table, name, normal, self._options)
-        names = np.unique(normal).tolist()
+        written = [unicodedata.normalize("NFC", cell) for cell in cells]
+        meant = one_spelling(self.table, name, np.array(written), self._options).tolist()
+        names = sorted(set(meant))
         self._require_no_label(name, places)
         column: EncodedColumn = {"name": name, "categories": names}
+        if spellings := {w: m for w, m in zip(written, meant, strict=True) if w != m}:
+            column["spellings"] = spellings
         how = f"text, one-hot: {len(names):,} values, {some([each or '(blank)' for each in names])}"
         if self._options.is_unpooled:
             column, how = {"name": name, "buckets": BUCKETS}, f"text, hashed: {BUCKETS} features"
-        self.encoded.append(column)
-        return category_numbers(column, normal.tolist()).astype(np.int16)[places], how
-
-    def _drop(self, name: str, blank: NDArray[Any], advice: str) -> None:
-        if blank.any() and self._options.missing != "drop":
-            cell = self._table.columns[name][int(blank.argmax())].as_py()
-            what = f"{repr(cell)[:60]} marks a missing value"
-            what = "the cell is blank" if cell in ("", None) else what
-            raise self._table.fault(blank.argmax(), name, f"{what}.{advice}")
-        self.kept &= ~blank
+        self.columns.append(column)
+        return self.encode(name, column), how
 
 
 def one_spelling(
