@@ -48,16 +48,23 @@ def _numpy(numpy_backend):
     pass
 
 
-@pytest.mark.exhaustive_if("tf")
-@pytest.mark.slow_except("numpy")
+@pytest.fixture
+def shared(tmp_path_factory):
+    """A copy of three runs that are trained once, and their test rows."""
+    folder = tmp_path_factory.getbasetemp() / "runs-to-predict-with"
+    if not folder.exists():
+        shutil.move(trained(["ditto", "local-only", "fedavg"])[0].directory, folder)
+    return fedreg.load(shutil.copytree(folder, "copy")), patients(90, 1)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "on", "options"),
     [
         ("fedavg", "numpy", {}),
         ("ditto", "numpy", {"scaling": "client"}),
         ("local-only", "numpy", {"finetune_epochs": 1, "clients_per_round": 1, "rounds": 1}),
-        ("fedbn", "jax", {"model": "mlp", "batch_norm": True}),
-        ("fedbabu", "tf", {"model": "mlp", "dropout": 0.2}),
+        pytest.param("fedbn", "jax", {"model": "mlp", "batch_norm": True}, marks=pytest.mark.slow),
+        pytest.param("fedbabu", "tf", {"model": "mlp", "dropout": 0.2}, marks=pytest.mark.slow),
     ],
 )
 def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm, on, options):
@@ -80,21 +87,23 @@ def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm
     assert results.model().predict(test).tolist() == found.prediction.tolist()
 
 
-def test_every_form_of_the_rows_gives_the_same_probabilities():
-    results, test = trained()
-    model, rows = results.model(0), test.drop(columns="outcome")[:5]
+def test_every_form_of_the_rows_gives_the_same_probabilities(shared):
+    results, test = shared
+    model, rows = results.model("fedavg"), test.drop(columns="outcome")[:5]
     expected = model.predict_proba(test)[:5]
     rows.to_parquet("rows.parquet")
     rows.rename(columns=str.upper).to_csv("rows.csv", sep=";", decimal=",", encoding="utf-16")
+    rows.to_csv("rows.txt", sep="^", index=False)
+    assert model.predict_proba("rows.txt", separator="^") == approx(expected, abs=1e-6)
     for form in (rows.to_dict("list"), rows.to_dict("records"), "rows.parquet", Path("rows.csv")):
         np.testing.assert_allclose(model.predict_proba(form), expected, atol=1e-6)
     assert model.classes == ("healthy", "sick")
     np.testing.assert_allclose(model.predict_proba(rows.iloc[0].to_dict()), expected[:1], atol=1e-6)
 
 
-def test_faults_in_the_rows_are_named(cli):
-    results, test = trained()
-    model, rows = results.model(), test[:3].copy()
+def test_faults_in_the_rows_are_named(cli, shared):
+    results, test = shared
+    model, rows = results.model("fedavg"), test[:3].copy()
     for given, message in (
         (rows.drop(columns="dose"), r"lacks the column\(s\) 'dose'"),
         (rows.assign(age=[1, None, 3]), "row 1, column 'age': the cell is blank"),
@@ -110,14 +119,15 @@ def test_faults_in_the_rows_are_named(cli):
         filled = model.predict_proba(gap, missing="mean")
     assert filled == approx(model.predict_proba(gap.fillna(mean)))
     gap.to_csv("gap.csv", index=False)
-    done = cli("predict", "moved", "--data", "gap.csv", "--set", "missing=drop")
+    command = "predict", results.directory, "--run", "fedavg", "--data", "gap.csv"
+    done = cli(*command, "--set", "missing=drop")
     assert [line == ",," for line in done.stdout.splitlines()] == [False, False, True, False]
     assert "Warning: 1 row(s) with a missing value have no prediction." in done.stderr
-    assert "overwrite" in cli("predict", "moved", "--data", "gap.csv", "--out", "gap.csv").stderr
+    assert "overwrite" in cli(*command, "--out", "gap.csv").stderr
 
 
-def test_a_personal_model_needs_a_client_that_it_knows():
-    results, test = trained(["ditto", "local-only", "fedavg"])
+def test_a_personal_model_needs_a_client_that_it_knows(shared):
+    results, test = shared
     ditto, alone, fedavg = map(results.model, ("ditto", "local-only", results.runs[2]))
     north = test[test.hospital == "north"]
     unnamed = north.drop(columns="hospital")
@@ -291,23 +301,23 @@ def test_a_folder_of_release_1_says_what_it_lacks(cli):
 
 
 @pytest.mark.parametrize("name", ["weights.safetensors", "inputs.json", "personal.safetensors"])
-def test_a_damaged_or_missing_file_is_named(name):
-    results, test = trained("ditto")
-    path = Path("moved/runs", results.runs[0]["id"], name)
+def test_a_damaged_or_missing_file_is_named(name, shared):
+    results, test = shared
+    path = Path(results.directory, "runs", results.runs[0]["id"], name)
     path.write_bytes(path.read_bytes()[:-1] + b"7")
     with pytest.raises(fedreg.InputError, match=f"{name} is damaged"):
-        results.model().predict(test)
+        results.model(0).predict(test)
     path.unlink()
     with pytest.raises(fedreg.InputError, match=f"{name} is missing"):
-        results.model().predict(test)
+        results.model(0).predict(test)
 
 
-def test_a_later_format_is_refused():
-    results, _ = trained()
-    path = Path("moved/runs", results.runs[0]["id"], "run.json")
+def test_a_later_format_is_refused(shared):
+    results, _ = shared
+    path = Path(results.directory, "runs", results.runs[0]["id"], "run.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     with pytest.raises(fedreg.InputError, match="needs a newer fedreg"):
-        results.model()
+        results.model(0)
 
 
 def model_of(data, algorithm="fedavg", **options):
@@ -355,6 +365,7 @@ def test_a_wholly_blank_row_gets_a_warning_and_lists_and_dates_may_come_from_pyt
         assert len(model.predict(write("gap.csv", "a,b\n1,2\n,\n\n2,1\n,\n"))) == 2
 
 
+@pytest.mark.slow
 def test_a_model_may_use_all_of_the_context_in_prediction_too():
     Path("loopy.py").write_text(
         """
