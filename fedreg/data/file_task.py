@@ -14,8 +14,7 @@ from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_of_arrays
 from fedreg.data.formats.tff_sqlite import shards_of_database
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.shards import Shard, divided
-from fedreg.data.split_names import TRAIN
+from fedreg.data.shards import TRAIN, Shard, divided
 from fedreg.errors import InputError, Question
 from fedreg.protocol import Arrays, Dataset, Task
 from fedreg.protocol.options import options_of

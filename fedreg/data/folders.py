@@ -8,12 +8,10 @@ import urllib.parse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedreg.data import split_names
 from fedreg.data.checked_open import entries_in, require_size
 from fedreg.data.formats import detect, idx
 from fedreg.data.labels import some
-from fedreg.data.shards import Shard
-from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
 from fedreg.errors import InputError, Question
 
 DEEPEST, FEW_IMAGES = 5, 9
@@ -79,8 +77,8 @@ def _walk(
     """Return each file's family. Beside training data, only the folders of splits count."""
     files, folders = entries_in(folder)
     families = {file: detect.family_of(file) for file in files}
-    splits = [each for each in folders if names_splits and split_names.parse(each.name)[0]]
-    has_train = any(split_names.whole(f.name) == TRAIN and not _is_class(f) for f in splits)
+    splits = [each for each in folders if names_splits and parse_split(each.name)[0]]
+    has_train = any(whole_split(f.name) == TRAIN and not _is_class(f) for f in splits)
     is_top = has_train or any(
         family in _PREFERRED and not (names_splits and _is_for_scoring(file))
         for file, family in families.items()
@@ -94,7 +92,7 @@ def _walk(
 
 
 def _is_for_scoring(file: Path) -> bool:
-    return split_names.parse(detect.stem_of(file))[0] in (TEST, VALIDATION)
+    return parse_split(detect.stem_of(file))[0] in (TEST, VALIDATION)
 
 
 def _is_class(folder: Path) -> bool:
@@ -167,15 +165,15 @@ def _constants(folders: tuple[str, ...]) -> dict[str, str]:
 
 def _unsharded(file: Path, path: tuple[str, ...]) -> str:
     """Return the last name of a path, without what only numbers a shard."""
-    if len(path) > 2 and HUB_SHARD.fullmatch(file.name) and split_names.parse(path[-2])[0]:
+    if len(path) > 2 and HUB_SHARD.fullmatch(file.name) and parse_split(path[-2])[0]:
         return ""
     return path[-1] if _CLIENT.match(path[-1]) else _SHARD.sub("", path[-1])
 
 
 def _refuse_unnamed(folder: Path, unnamed: list[Path], paths: list[tuple[str, ...]]) -> None:
     """Beside a file that is named as training data, one that names no split may be for testing."""
-    named = ["/".join(path) for path in paths if split_names.parse(path[-1])[0] == TRAIN]
-    others = [f for f in unnamed if split_names.parse(detect.stem_of(f))[0] != TRAIN]
+    named = ["/".join(path) for path in paths if parse_split(path[-1])[0] == TRAIN]
+    others = [f for f in unnamed if parse_split(detect.stem_of(f))[0] != TRAIN]
     if named and others:
         raise Question(
             f"{folder}: {min(named, key=len)} is named as training data, but the name of "
@@ -225,7 +223,7 @@ def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
     """The innermost folder is the class, and one above it that varies is the client."""
     places = list(dict.fromkeys(file.parent for file in files))
     paths = [place.relative_to(folder).parts for place in places]
-    if not names_splits or all(path and split_names.whole(path[-1]) for path in paths):
+    if not names_splits or all(path and whole_split(path[-1]) for path in paths):
         found = _splits(paths, names_splits)
     else:
         above = _splits([path[:-1] for path in paths], names_splits)
@@ -262,7 +260,7 @@ def _splits(
 ) -> list[tuple[str | None, tuple[str, ...]]]:
     """Return each path's split, and its names without the words for that."""
     names = {name.lower() for path in paths for name in path}
-    parse = functools.cache(lambda name: split_names.parse(name, names))
+    parse = functools.cache(lambda name: parse_split(name, names))
     has_train = any(parse(name)[0] == TRAIN for path in paths for name in path)
 
     def split_of(path: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:

@@ -1,10 +1,33 @@
-"""Pieces of data, and which of them are trained and tested on."""
+"""Pieces of data, the names that give their splits, and which are trained and tested on."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fedreg.data.labels import some
-from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+_SPLITS = {
+    **dict.fromkeys(["train", "training", "trainval", "trn"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], VALIDATION),
+    **dict.fromkeys(["evaluation", "holdout", "heldout", "hold_out", "held_out"], VALIDATION),
+    **dict.fromkeys(["hold-out", "held-out"], VALIDATION),
+    **dict.fromkeys(["test", "testing", "tst", "t10k"], TEST),
+}
+SPLIT_SUFFIXES = {
+    **dict.fromkeys([".train", ".trn", ".tra", ".tr"], TRAIN),
+    **dict.fromkeys([".val", ".valid", ".dev"], VALIDATION),
+    **dict.fromkeys([".test", ".tst", ".tes", ".te", ".t"], TEST),
+}
+"""The endings that UCI's and LIBSVM's files have."""
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_LETTER = r"[^\W\d_]"
+_WORD = re.compile(
+    rf"(?<!{_LETTER})({'|'.join(_SPLITS)})([-_ .\0]?(data|set|dataset|split))?(?!{_LETTER})",
+    re.IGNORECASE,
+)
+_TWINS = ((TRAIN, TEST), (TEST, TRAIN), ("training", TEST), (TEST, "training"))
+_JOINTS = "-_ .\0"
 
 
 class Shard(NamedTuple):
@@ -21,15 +44,40 @@ class Shard(NamedTuple):
     """The columns that its folders give, with names such as `year=2024`."""
 
 
+def parse_split(name: str, others: Collection[str] = ()) -> tuple[str | None, str]:
+    """Return the split that a word of `name` gives, and the rest of the name.
+
+    So `contest` is no split, unless `contrain` is among the `others`, which are in lower case.
+    """
+    words, lower = _CAMEL.sub("\0", name), name.lower()
+    for word, twin in _TWINS:
+        if word in lower and lower.replace(word, twin) in others:
+            words = re.sub(f"(?i){word}(ing)?", "\0\\g<0>\0", words)
+    matches = list(_WORD.finditer(words))
+    if not matches:
+        return None, name
+    before, after = words[: matches[-1].start()], words[matches[-1].end() :].strip(_JOINTS)
+    if after and len({_SPLITS[each[1].casefold()] for each in matches}) > 1:
+        return None, name  # As in train_test_network.
+    rest = f"{before}{after}".strip(_JOINTS).replace("\0", "")
+    return _SPLITS[matches[-1][1].casefold()], rest
+
+
+def whole_split(name: str) -> str | None:
+    """Return the split that `name` gives, if it says nothing else."""
+    split, rest = parse_split(name)
+    return None if rest else split
+
+
 def divided(
-    own: Sequence[Shard], given: Sequence[Shard], notes: list[str]
+    shards: Sequence[Shard], given: Sequence[Shard], notes: list[str]
 ) -> tuple[list[Shard], list[Shard]]:
     """Return the training and the test shards. The latter are of `given`, if that has any."""
 
     def of(shards: Sequence[Shard], *splits: str | None) -> list[Shard]:
         return [each for each in shards if each.split in splits]
 
-    train, others = of(own, TRAIN, None), of(own, TEST, VALIDATION)
+    train, others = of(shards, TRAIN, None), of(shards, TEST, VALIDATION)
     if not train:
         train, others = others, []
         notes.append(
@@ -41,7 +89,7 @@ def divided(
     if test and test[0].split == VALIDATION and not given:
         notes.append(f"The validation rows in {_origins(test)} are used as test rows.")
     used = {(each.origin, each.split) for each in (*train, *test)}
-    unused = [each for each in (*own, *given) if (each.origin, each.split) not in used]
+    unused = [each for each in (*shards, *given) if (each.origin, each.split) not in used]
     for split in dict.fromkeys(each.split for each in unused):
         where = _origins(of(unused, split))
         why = "" if where == _origins(test) else f": the test rows are those of {_origins(test)}"

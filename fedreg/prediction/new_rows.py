@@ -18,8 +18,7 @@ from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import checked_features, role_of
 from fedreg.data.labels import some
-from fedreg.data.shards import Shard
-from fedreg.data.split_names import TEST
+from fedreg.data.shards import TEST, Shard
 from fedreg.errors import InputError
 from fedreg.prediction.description import Inputs
 from fedreg.prediction.rows import Rows

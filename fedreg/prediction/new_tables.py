@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fedreg.data import column_names, ratings
 from fedreg.data.encoding import EncodedColumn, Encoding
 from fedreg.data.formats import detect
-from fedreg.data.formats.images import table_of_images
 from fedreg.data.formats.libsvm import read_libsvm
 from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
@@ -41,7 +40,7 @@ class _Options(ReadOptions):
 
 def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
     """Return some images' files as rows. A folder between the top and the classes is a client."""
-    table = table_of_images(origin, files)
+    table = images.table_of_images(origin, files)
     columns = {"x": _images(table, "image", inputs)}
     names = np.array([str(file.content) for file in files])
     return Rows(origin, columns, np.zeros(table.rows, bool), clients_in(table, "client"), names)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg.data import read_idx
-from fedreg.data.formats.tf_example import parse_example
+from fedreg.data.formats.tff_sqlite import parse_example
 from fedreg_standard.tasks import emnist
 from tests.helpers import rows
 

@@ -11,7 +11,8 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-from fedreg.data import checked_open, split_names
+from fedreg.data import checked_open
+from fedreg.data.shards import whole_split
 from tests.data.reading import (
     advised,
     answered,
@@ -97,7 +98,7 @@ def test_a_name_that_only_resembles_a_split_is_a_clients(name):
     saved(f"d/{name}.csv", [1])
     saved("d/z.csv", [2])
     assert (firsts(read("d").train), read("d").test) == ({name: [1], "z": [2]}, None)
-    assert split_names.whole(name) is None
+    assert whole_split(name) is None
 
 
 def test_a_doubtful_test_file_is_never_trained_on_unless_that_is_asked_for():

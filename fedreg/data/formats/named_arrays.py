@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data import column_names, split_names
+from fedreg.data import column_names
 from fedreg.data.checked_open import require_size
 from fedreg.data.labels import labelled_dataset
-from fedreg.data.shards import Shard
-from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, TaskKind
 
@@ -32,7 +31,7 @@ class Named(NamedTuple):
 
 def role_of(name: str) -> tuple[str | None, str | None]:
     """Return the split that an array's name gives, and whether it is `x`, `y` or `client`."""
-    split, rest = split_names.parse(name)
+    split, rest = parse_split(name)
     return split, _ROLES.get(column_names.key(rest))
 
 

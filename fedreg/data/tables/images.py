@@ -1,9 +1,9 @@
-"""A column whose cells are images' files, such as PNG and JPEG."""
+"""Images as a table's column: the files of a folder, or cells that hold PNG, JPEG and the like."""
 
 import contextlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,23 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fedreg.data.checked_open import require_size
-from fedreg.data.tables.table import Table
+from fedreg.data.shards import Shard
+from fedreg.data.tables.table import Source, Table
 from fedreg.errors import InputError
 
 _GREY = ("1", "L", "LA")
+
+
+def table_of_images(origin: str, files: Sequence[Shard]) -> Table:
+    """Return a row for each file, with the client and the label that its folders give.
+
+    The images stay on the disk until they are decoded.
+    """
+    columns = {"image": pa.chunked_array([pa.nulls(len(files), pa.large_binary())])}
+    for name in ("client", "label"):
+        if getattr(files[0], name) is not None:
+            columns[name] = pa.chunked_array([[getattr(file, name) for file in files]])
+    return Table.of(origin, columns, Source(lambda row: str(files[row].content), is_files=True))
 
 
 def holds_images(column: Any) -> bool:

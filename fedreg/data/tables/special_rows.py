@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedreg.data import column_names, split_names
+from fedreg.data import column_names
 from fedreg.data.labels import some
 from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
-from fedreg.data.shards import Shard
-from fedreg.data.split_names import TEST, TRAIN, VALIDATION
+from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
 from fedreg.data.tables import numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.table import Table, distinct, text_of
@@ -67,7 +66,7 @@ def _split_column(table: Table, options: ReadOptions) -> str | None:
     taken, found = {column_names.key(name) for name in given if name}, []
     for name, column in table.columns.items():
         is_heading = column_names.key(name) in SPLIT_HEADINGS or _flagged_split(name)
-        is_word = column.type == pa.string() and split_names.whole(column[0].as_py() or "")
+        is_word = column.type == pa.string() and whole_split(column[0].as_py() or "")
         if not (is_heading or is_word) or pa.types.is_nested(column.type):
             continue
         if column_names.key(name) in taken or options.is_header([name]):
@@ -99,22 +98,22 @@ def _split_column(table: Table, options: ReadOptions) -> str | None:
 
 def _flagged_split(heading: str) -> str | None:
     """Return the split that a column such as `is_test` marks."""
-    split, rest = split_names.parse(heading)
+    split, rest = parse_split(heading)
     return split if re.split(r"[\W_]", rest.lower())[0] in ("", "is") else None
 
 
 def _is_sure_flag(heading: str) -> bool:
     """A column `test` or `is_valid` of 0 and 1 may well be a feature, but `is_test` is not."""
-    split, rest = split_names.parse(heading)
+    split, rest = parse_split(heading)
     return rest.lower() == "is" and split != VALIDATION
 
 
 def _splits_in(table: Table, name: str) -> tuple[list[str], NDArray[Any], list[str | None]]:
     """Return a column's different cells, each row's place among them, and each one's split."""
     cells, places = distinct(text_of(table, name, table.columns[name]))
-    words = [split_names.parse(cell)[0] for cell in cells]
+    words = [parse_split(cell)[0] for cell in cells]
     if TRAIN not in words:  # Then dev_1 is no split.
-        words = list(map(split_names.whole, cells))
+        words = list(map(whole_split, cells))
     if (marked := _flagged_split(name)) and not any(words):
         meanings = {True: marked, False: TEST if marked == TRAIN else TRAIN, None: None}
         return cells, places, [meanings[_FLAGS.get(cell.lower())] for cell in cells]

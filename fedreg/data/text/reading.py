@@ -18,8 +18,7 @@ from fedreg.data.formats.leaf import users_in
 from fedreg.data.formats.tff_sqlite import read_sqlite
 from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.shards import Shard, divided
-from fedreg.data.split_names import TEST, TRAIN
+from fedreg.data.shards import TEST, TRAIN, Shard, divided
 from fedreg.data.table_files import load_tables
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.fitting import Fitter
