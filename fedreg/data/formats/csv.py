@@ -31,8 +31,8 @@ SEPARATORS = {
 }
 HEAD = 30
 """The lines in which a separator, or a header, is looked for."""
-SAMPLE = 1 << 14
-"""Of wide lines, only about so many characters are sniffed."""
+SAMPLE = 1024
+"""Sniffing is slow, so it gets only two more lines than fit in so many characters."""
 _QUOTED = '"(?:[^"]|"")*"'
 
 
@@ -89,7 +89,7 @@ def _separator(path: Path, text: bytes, options: ReadOptions) -> str:
         return marks[0] if marks else "\t"
     import clevercsv  # It is slow to import, and most tables leave it nothing to choose.
 
-    count = max(3, SAMPLE // max(map(len, lines)))
+    count = 2 + sum(end < SAMPLE for end in itertools.accumulate(map(len, lines)))
     sample = "".join(lines[:count]).replace("\0", "")  # Its parser refuses a NUL.
     dialect = clevercsv.Detector().detect(sample, [mark[0] for mark in marks])
     separator = dialect and next((m for m in marks if m[0] == dialect.delimiter), "\t")
@@ -104,15 +104,19 @@ def _separator(path: Path, text: bytes, options: ReadOptions) -> str:
 
 def _candidates(lines: list[str], options: ReadOptions) -> list[str]:
     """Return the marks that may separate. A cell may hold any, so a header's outweigh the rest."""
-    headers = [line for line in lines if options.is_header(re.split("[\t:;,|]", line))]
-    headers = [] if options.header == "false" else headers
-    if options.has_free_text and not headers and (marks := _in_every_line(lines)):
-        return marks[:1]
-    unquoted = re.sub(
-        _QUOTED, "", "".join((headers or lines)[: 1 if options.has_free_text else None])
-    )
-    has_words = headers or options.has_free_text
-    return [m for m in SEPARATORS.values() if m in unquoted and not (m == " " and has_words)]
+
+    def marks_in(text: str, with_space: bool = False) -> list[str]:
+        unquoted = re.sub(_QUOTED, "", text)
+        return [m for m in SEPARATORS.values() if m in unquoted and (with_space or m != " ")]
+
+    searched = () if options.header == "false" else lines
+    headers = (line for line in searched if options.is_header(re.split("[\t:;,|]", line)))
+    if options.has_free_text:
+        if header := next(headers, None):
+            return marks_in(header)
+        return _in_every_line(lines)[:1] or marks_in("".join(lines[:1]))
+    marks = marks_in("".join(lines), with_space=True)
+    return next(filter(None, map(marks_in, headers)), marks) if len(marks) > 1 else marks
 
 
 def _in_every_line(lines: list[str]) -> list[str]:
@@ -126,11 +130,11 @@ def _regular(text: bytes, separator: str, options: ReadOptions) -> tuple[bytes, 
         return text.replace(b"::", b"\t"), "\t"
     if separator == "\t":
         return _with_plain_quotes(text) if options.has_free_text else text, separator
-    # A quoted cell is matched whole, so that the spaces in it stay.
-    padding = rf'(?<![^{re.escape(separator)}\r\n])(?: *+("(?:[^"]++|"")*+")| +)'
-    if separator == " ":
-        text = re.sub(rf"{padding}| +(?![^\r\n])".encode(), rb"\1", text)
-    elif b' "' in text:
+    if separator == " " and b'"' not in text:
+        return b"\n".join(b" ".join(line.split()) for line in text.splitlines()), separator
+    if b' "' in text or separator == " ":
+        # A quoted cell is matched whole, so that the spaces in it stay.
+        padding = rf'(?<![^{re.escape(separator)}\r\n])(?: *+("(?:[^"]++|"")*+")| +)| +(?![^\r\n])'
         text = re.sub(padding.encode(), rb"\1", text)
     return text, separator
 
