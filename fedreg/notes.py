@@ -43,7 +43,7 @@ class Note(str):
 
 
 def warning(text: str) -> Note:
-    """Return a warning about all rows."""
+    """Return a note which says that a figure may mislead. Its text starts in lower case."""
     return Note(text, "warning")
 
 

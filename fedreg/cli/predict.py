@@ -14,6 +14,7 @@ from typer import Argument, Option
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
 from fedreg.cli.shared import Force, Names, single_values
 from fedreg.errors import InputError, PartError
+from fedreg.notes import warning
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
@@ -102,7 +103,7 @@ def _model(
         if out:
             require_harmless(out, inputs)
         return SavedModel(folder, trust, named)
-    saved = files.load(folder, lambda text: _say(f"Warning: {text}"))
+    saved = files.load(folder, lambda text: _say(warning(f"{text}")))
     with naming_damage({str(folder): saved}):
         if out:
             require_harmless(out, [*inputs, *inputs_of(saved)])

@@ -12,6 +12,7 @@ from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
 from fedreg.cli.shared import Force, Names, single_values
 from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
+from fedreg.notes import warning
 from fedreg.printing import printable
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
@@ -91,7 +92,7 @@ def _write(
 
 
 def _warn(text: str) -> None:
-    print(printable(f"Warning: {text}"), file=sys.stderr)
+    print(printable(warning(f"{text}")), file=sys.stderr)
 
 
 def _scoring(settings: Mapping[str, Any]) -> dict[str, Any]:

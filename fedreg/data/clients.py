@@ -11,6 +11,7 @@ from fedreg.data.encoding import Scaling
 from fedreg.data.scaling import Scale
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError
+from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples, Partition, Task
 from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
@@ -91,7 +92,7 @@ def federate(
         notes.append("A client that the partition leaves without rows takes no part.")
     test = None
     if dataset.test is None or not len(dataset.test):
-        notes.append("Warning: there are no test rows, so there is no score.")
+        notes.append(warning("there are no test rows, so there is no score."))
     elif dataset.test.clients is not None:
         test = _named(dataset.test, 0)
     elif not needs_test_clients:

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 Unit: TypeAlias = Literal["characters", "words", "bytes"]
 """What one token of a text is."""
-READ_AGAIN = ("decimal", "encoding", "header", "missing", "summary_row")
+READ_AGAIN = ("decimal", "encoding", "header", "missing", "separator", "summary_row")
 """The options of reading that apply to new rows too."""
 
 
@@ -16,6 +16,8 @@ class EncodedColumn(TypedDict):
     """For numbers, what is taken off each of a cell's before it is rounded to float32."""
     categories: NotRequired[list[str]]
     """For text, the values that get a feature each."""
+    spellings: NotRequired[dict[str, str]]
+    """The other spellings that training met, each with its category."""
     buckets: NotRequired[int]
     """For text in a private run, the number of features to which its values are hashed."""
     shape: NotRequired[list[int]]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedreg.errors import InputError, Question
+from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples, TaskKind
 
 MOST_CLASSES = 10_000
@@ -65,9 +66,9 @@ def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:
             f"2 to {MOST_CLASSES:,}.{hint}"
         )
     if len(names) > max(20, len(splits[0]) / 10):
-        notes.append(f"Warning: {len(names):,} classes in only {len(splits[0]):,} rows.{hint}")
+        notes.append(warning(f"{len(names):,} classes in only {len(splits[0]):,} rows.{hint}"))
     if len(unseen := np.setdiff1d(names, splits[0])):
-        notes.append(f"Warning: test labels that no training row has: {some(unseen)}.")
+        notes.append(warning(f"test labels that no training row has: {some(unseen)}."))
     if not is_number or not np.array_equal(names, np.arange(len(names))):
         notes.append(f"The labels are numbered in sorted order: {some(names)}.")
     return names

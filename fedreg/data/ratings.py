@@ -15,6 +15,7 @@ from fedreg.data.labels import LARGEST_TARGET
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
 from fedreg.errors import InputError
+from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples
 from fedreg.protocol.option_types import Arrays
 
@@ -33,13 +34,20 @@ def read_ratings(
     *,
     decimal: str = "auto",
     header: str = "auto",
+    separator: str = "auto",
     encoding: str | None = None,
     summary_row: str = "error",
 ) -> Dataset:
     """Read the columns user, item and rating. Users are clients; items are numbered in order."""
     notes: list[str] = []
     sources = [p if isinstance(p, Arrays) else Path(p) for p in (path, test_path) if p is not None]
-    options = _Options(decimal=decimal, header=header, encoding=encoding, summary_row=summary_row)  # type: ignore[arg-type]
+    options = _Options(
+        decimal=decimal,  # type: ignore[arg-type]
+        header=header,  # type: ignore[arg-type]
+        separator=separator,
+        encoding=encoding,
+        summary_row=summary_row,  # type: ignore[arg-type]
+    )
     tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)
     order = _order(ids.tolist())
@@ -53,7 +61,7 @@ def read_ratings(
             notes.append(f"{repeats:,} row(s) of {source} repeat a user and item. All are used.")
     train, *test = splits
     if unrated := len(ids) - len(np.unique(train.columns["item"])):
-        notes.append(f"Warning: {unrated:,} item(s) of the test data have no training rating.")
+        notes.append(warning(f"{unrated:,} item(s) of the test data have no training rating."))
     spec = DataSpec((), items=len(ids))
     dataset = Dataset(spec, train, test[0] if test else None, tuple(dict.fromkeys(notes)))
     known = {name: getattr(options, name) for name in READ_AGAIN}
@@ -78,7 +86,7 @@ class _Options(ReadOptions):
 
 
 def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list[Any]:
-    from fedreg.data.table_files import load_table  # They need pyarrow, which some workers lack.
+    from fedreg.data.table_files import load_table  # pyarrow is slow to import.
     from fedreg.data.tables.cells import Cells
 
     table = load_table(source, options, unheaded=UNHEADED)

@@ -7,6 +7,7 @@ import numpy as np
 from fedreg.data.holdout import with_rows_to_score
 from fedreg.data.scaling import standardized
 from fedreg.data.validation import checked
+from fedreg.notes import warning
 from fedreg.protocol import Dataset, Examples, Task
 from fedreg.protocol.options import options_of
 
@@ -38,9 +39,11 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
             spec = replace(spec, baseline=float(mean))
             if max(abs(mean), scale) > 10:
                 notes.append(
-                    f"Warning: with scaling={dataset.scaling} the labels are not scaled, and they "
-                    f"are about {max(abs(mean), scale):.3g} in size. Give them in units that make "
-                    "them about 1, or lower client_lr."
+                    warning(
+                        f"with scaling={dataset.scaling} the labels are not scaled, and they "
+                        f"are about {max(abs(mean), scale):.3g} in size. Give them in units that "
+                        "make them about 1, or lower client_lr."
+                    )
                 )
     if "x" in dataset.train.columns:
         spec = replace(spec, is_scaled=bool(dataset.train.columns["x"].dtype == np.uint8))

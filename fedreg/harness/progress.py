@@ -16,6 +16,7 @@ from rich.progress import (
 )
 
 from fedreg.harness.jobs import Job
+from fedreg.notes import warning
 from fedreg.printing import printable
 from fedreg.results.record import Evaluation, RunRecord, option_of, written
 
@@ -115,7 +116,7 @@ class Display:
     def abandon(self, job: Job, cause: str) -> None:
         """Note that a run must start again."""
         self._bar.remove_task(self._bars.pop(job))
-        self.say(f"Warning: {cause} Its run goes to another: {self._name(job)}.")
+        self.say(warning(f"{cause} Its run goes to another: {self._name(job)}."))
 
     def end(self, job: Job, record: RunRecord, is_reused: bool) -> None:
         """Note how a run ended."""

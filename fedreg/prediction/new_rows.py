@@ -18,8 +18,7 @@ from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import checked_features, role_of
 from fedreg.data.labels import some
-from fedreg.data.shards import Shard
-from fedreg.data.split_names import TEST
+from fedreg.data.shards import TEST, Shard
 from fedreg.errors import InputError
 from fedreg.prediction.description import Inputs
 from fedreg.prediction.rows import Rows
@@ -39,7 +38,7 @@ def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
 
 
 def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
-    from fedreg.prediction import new_tables  # Workers, which import this module, may lack pyarrow.
+    from fedreg.prediction import new_tables  # It needs pyarrow, which is slow to import.
 
     notes: list[str] = []
     if path.is_file() and detect.family_of(path) == detect.IMAGES:

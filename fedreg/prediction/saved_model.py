@@ -12,6 +12,7 @@ from fedreg.data import own_records
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NewerFormat, NotOnBackend
+from fedreg.notes import warning
 from fedreg.prediction.description import Description, Inputs, Origin, code_of
 from fedreg.protocol import DataSpec, Tensors
 from fedreg.registry import catalog, serialize, single_file
@@ -166,8 +167,10 @@ class SavedModel:
                 continue
             if not found.plugin.is_built_in and found.plugin.source != _source_of(described):
                 self.notes.append(
-                    f"Warning: the model was trained with {_source_of(described)}, and is now from "
-                    f"{found.plugin.source}."
+                    warning(
+                        f"the model was trained with {_source_of(described)}, and is now from "
+                        f"{found.plugin.source}."
+                    )
                 )
             return backend, model, blame
         raise InputError(f"{problem} The run was on {self._run['backend']}.")

@@ -14,6 +14,7 @@ from fedreg.data.encoding import READ_AGAIN, Scaling
 from fedreg.data.labels import some
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError, suggest
+from fedreg.notes import warning
 from fedreg.prediction.new_rows import read_rows
 from fedreg.prediction.rows import Rows
 from fedreg.prediction.saved_model import SavedModel
@@ -90,7 +91,7 @@ class RowScorer:
             )
         if skipped := rows.skipped.sum():
             why = "an item that training lacked" if "item" in columns else "a missing value"
-            rows.notes.append(f"Warning: {skipped:,} row(s) with {why} have no prediction.")
+            rows.notes.append(warning(f"{skipped:,} row(s) with {why} have no prediction."))
         self._note_far_rows(rows)
         return Scored(rows, predictions)
 
@@ -100,8 +101,10 @@ class RowScorer:
             is_far = ((x < span[0] - margin) | (x > span[1] + margin)).any(axis=1) & ~rows.skipped
             if is_far.any():
                 rows.notes.append(
-                    f"Warning: {is_far.sum():,} row(s), such as row {is_far.argmax() + 1:,}, have "
-                    "a value far outside those of training. Are they in the same units?"
+                    warning(
+                        f"{is_far.sum():,} row(s), such as row {is_far.argmax() + 1:,}, have "
+                        "a value far outside those of training. Are they in the same units?"
+                    )
                 )
 
     def _groups(
@@ -160,8 +163,10 @@ class RowScorer:
             )
         if names or is_unsaved:
             rows.notes.append(
-                "Warning: for rows that name no training client, the global model is used, and not "
-                "the personal ones that the run was scored with."
+                warning(
+                    "for rows that name no training client, the global model is used, and not "
+                    "the personal ones that the run was scored with."
+                )
             )
         return saved.weights
 

@@ -1,6 +1,6 @@
 """What a plugin's parts are made of."""
 
-from fedreg.notes import Note
+from fedreg.notes import Note, warning
 from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
@@ -91,4 +91,5 @@ __all__ = [
     "option",
     "random_ranks",
     "spec_of",
+    "warning",
 ]

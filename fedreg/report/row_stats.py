@@ -208,11 +208,11 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
     for group, baseline, agreement, mark in zip(
         groups, baselines_of(groups), agreements(groups), marks_of(groups), strict=True
     ):
-        difference = estimate(())
+        gain = estimate(())
         if baseline and baseline is not group:
-            difference = difference(group, baseline, scores[0])
+            gain = difference(group, baseline, scores[0])
         place = places[baseline] if baseline else None
-        found.append(RowStats(group, places[group], scores, place, difference, agreement, mark))
+        found.append(RowStats(group, places[group], scores, place, gain, agreement, mark))
     return found
 
 

@@ -16,6 +16,7 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
+from fedreg.notes import warning
 from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
@@ -178,7 +179,7 @@ class Simulation:
         """What a reader of the results should know about the engine and the parts."""
         notes = [*self.backend.start_notes, *self.training.engine.notes]
         if self.config.run.execution == "eager":
-            notes.append("Warning: it ran uncompiled, so its times say nothing of its speed.")
+            notes.append(warning("it ran uncompiled, so its times say nothing of its speed."))
         for role in self.config.roles:
             with self.parts.blame(role, "notes"):
                 part = self.parts.by_role.get(role) or self.config.parts[role].make()
@@ -187,8 +188,10 @@ class Simulation:
             notes.append("Without devices, every client takes equally long, whatever its size.")
         if (offset := self.ctx.data.label_offset) and not self.config.parts["model"].is_built_in:
             notes.append(
-                f"Warning: {offset:.17g} was taken off every label. If your model needs the labels "
-                "themselves, as for a relative error, add ctx.data.label_offset to them."
+                warning(
+                    f"{offset:.17g} was taken off every label. If your model needs the labels "
+                    "themselves, as for a relative error, add ctx.data.label_offset to them."
+                )
             )
         notes += local_notes(self.ctx.kinds, self.config.run.local)
         notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]

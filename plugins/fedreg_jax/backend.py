@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of, warning
 from fedreg_jax import executors, precision, sorting
 from fedreg_jax.executors.compiling import abstract
 from fedreg_jax.layers import key_of
@@ -46,7 +46,7 @@ class JaxBackend(Backend):
                 else "JAX finds no GPU. It needs one, and its CUDA build (fedreg's extra 'cuda'). "
                 "To run on the CPU, use --device cpu."
             )
-        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.start_notes = [warning(f"it ran on the CPU. {cause}")] if cause else []
         self.draws_noise = bool(gpus)
         self.device = "gpu" if gpus else "cpu"
         self._device = (gpus or jax.local_devices(backend="cpu"))[0]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import Array, Kind, Tensors
+from fedreg.protocol import Array, Kind, Tensors, warning
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
 from fedreg_jax.rewriting import rewritten
@@ -26,7 +26,7 @@ WHEN_TRAINING = {
     "use_running_average": False,
 }
 """The flags by which modules commonly learn their mode."""
-STILL_STATISTICS = "Warning: training doesn't change the statistics of some batch norms."
+STILL_STATISTICS = warning("training doesn't change the statistics of some batch norms.")
 Watcher: TypeAlias = Callable[[Layer, Any], None]
 """Is told of each call of a module, with its first argument."""
 

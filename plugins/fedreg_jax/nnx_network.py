@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from fedreg.protocol import Array, DataSpec, Tensors
+from fedreg.protocol import Array, DataSpec, Tensors, warning
 from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
 from fedreg_standard.models.wrapped import Layer
 
@@ -18,8 +18,10 @@ class NnxNetwork(FlaxNetwork):
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
         if not got_seed:
             self.notes = [
-                "Warning: the model's function takes no seed, so all seeds may start from the same "
-                "weights. Give it the argument seed, for nnx.Rngs(seed)."
+                warning(
+                    "the model's function takes no seed, so all seeds may start from the same "
+                    "weights. Give it the argument seed, for nnx.Rngs(seed)."
+                )
             ]
         self._graph, self._random, self._state = nnx.split(module, nnx.RngState, ...)
         self.sort(module, _flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
 from fedreg_tf import executors, graphs, xp
 from fedreg_tf.executors.compiling import device_name
@@ -32,7 +32,7 @@ class TensorFlowBackend(Backend):
                 "'tf-cuda')."
             )
             raise InputError(f"{cause or missing} To run on the CPU, use --device cpu.")
-        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.start_notes = [warning(f"it ran on the CPU. {cause}")] if cause else []
         self.draws_noise = bool(self._gpus)
         self.device = "gpu" if self._gpus else "cpu"
         # It reorders a + b + c differently in each graph, so that a seed wouldn't repeat. There is

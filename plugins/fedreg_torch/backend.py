@@ -11,7 +11,7 @@ import torch
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree
+from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
 from fedreg_torch import autodiff, executors, operators, randomness
 from fedreg_torch.layers import TorchLayers
@@ -39,7 +39,7 @@ class TorchBackend(Backend):
         if device == "gpu" and not gpu:
             missing = "PyTorch finds no GPU. It needs one, and its CUDA build."
             raise InputError(f"{cause or missing} To run on the CPU, use --device cpu.")
-        self.start_notes = [f"Warning: it ran on the CPU. {cause}"] if cause else []
+        self.start_notes = [warning(f"it ran on the CPU. {cause}")] if cause else []
         self.device, self.draws_noise = "gpu" if gpu else "cpu", bool(gpu)
         if gpu:
             self.xp = Namespace(gpu)

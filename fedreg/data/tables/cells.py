@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.tables import numerals
 from fedreg.data.tables.table import Table, distinct, is_list, is_numeric, text_of
+from fedreg.notes import warning
 
 SAMPLE_CELLS = 20_000
 LONGEST_ID = 200
@@ -185,8 +186,10 @@ class Cells:
         if (borrowed := is_thousands & (own == 0)[table.source]).any():
             row = borrowed.argmax()
             table.notes.append(
-                f"Warning: {table.where(row)}: {cells[places[row]]!r} is read as {values[row]:g}, "
-                "by the decimal mark of the other files."
+                warning(
+                    f"{table.where(row)}: {cells[places[row]]!r} is read as {values[row]:g}, "
+                    "by the decimal mark of the other files."
+                )
             )
         return values
 

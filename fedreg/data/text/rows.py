@@ -12,6 +12,7 @@ from fedreg.data.labels import labelled_dataset
 from fedreg.data.text.reading import Corpus, Texts
 from fedreg.data.text.tokenizers import UNKNOWN, Tokenizer, Vocabulary, padded
 from fedreg.errors import InputError
+from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples
 
 Encoded = Sequence[Sequence[int]]
@@ -75,7 +76,7 @@ def _classified(
             f"{cut:,} of {len(lengths):,} texts are cut at sequence_length={length} tokens."
         )
     if blank := int((lengths == 0).sum()):
-        notes.append(f"Warning: {blank:,} of {len(lengths):,} texts are blank.")
+        notes.append(warning(f"{blank:,} of {len(lengths):,} texts are blank."))
     length = length if options.is_unpooled else min(length, int(lengths.max()))
     require_size(corpus.origin, 4 * length * len(lengths))
     train, *test = (
@@ -143,11 +144,7 @@ def _vocabulary_notes(vocabulary: Vocabulary, texts: Encoded, classifies: bool) 
     notes = [f"The vocabulary has {len(vocabulary.tokens):,} {vocabulary.unit}."]
     share = sum(ids.count(UNKNOWN) for ids in texts) / max(1, sum(map(len, texts)))
     if share >= 0.01:
-        how = (
-            "" if classifies else " To predict that id counts as right, which flatters the scores."
-        )
-        notes.append(
-            f"{'Warning: ' if how else ''}{share:.0%} of the tokens are not in it, and share one "
-            f"id.{how}"
-        )
+        text = f"{share:.0%} of the tokens are not in it, and share one id."
+        flatters = "To predict that id counts as right, which flatters the scores."
+        notes.append(text if classifies else warning(f"{text} {flatters}"))
     return notes

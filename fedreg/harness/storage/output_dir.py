@@ -9,6 +9,7 @@ import filelock
 
 from fedreg.errors import InputError
 from fedreg.harness.storage.run_cache import RunCache
+from fedreg.notes import warning
 from fedreg.results import files
 from fedreg.saving import naming, safe, unused, write_whole
 
@@ -77,8 +78,10 @@ def claim(path: Path, say: Callable[[str], None]) -> Iterator[OutputDir]:
             if not (path / files.INDEX).exists():
                 then = "To take the saved runs whatever code made them, add --set reuse=any-code."
             say(
-                f"Warning: {path / files.FILE} is cut short or damaged, and is kept as "
-                f"{aside.name}. {then}"
+                warning(
+                    f"{path / files.FILE} is cut short or damaged, and is kept as "
+                    f"{aside.name}. {then}"
+                )
             )
         if not (path / files.FILE).exists() and (earlier := files.rebuilt(path)) and earlier.runs:
             write_whole(path / files.FILE, files.dump(earlier).encode())

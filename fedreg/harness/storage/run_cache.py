@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NotRequired, TypedDict
 
 from fedreg.errors import InputError, NewerFormat
 from fedreg.harness.storage.fingerprint import UNKEYED, Fingerprint
+from fedreg.notes import warning
 from fedreg.registry import code_hashes, own_modules
 from fedreg.results import frozen_weights
 from fedreg.results.files import CLIENTS, FORMAT, INPUTS, MANIFEST, PERSONAL, PICTURE, WEIGHTS
@@ -154,7 +155,7 @@ class RunCache:
                 if damaged is None:
                     self.edited(saved)
                     return saved.outcome()
-                self._say(f"Warning: {damaged} is missing or damaged, so it is made again.")
+                self._say(warning(f"{damaged} is missing or damaged, so it is made again."))
         return None
 
     def edited(self, saved: SavedRun) -> list[str]:
@@ -212,7 +213,7 @@ class RunCache:
             except NewerFormat:
                 raise
             except InputError as error:
-                self._say(f"Warning: {error} The run goes on from before it.")
+                self._say(warning(f"{error} The run goes on from before it."))
             else:
                 return saved, round, file.open("rb")
         return None, 0, None
@@ -249,7 +250,7 @@ class RunCache:
         except FileNotFoundError:
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:
-            self._say(f"Warning: {file} is damaged ({type(error).__name__}), so it is not used.")
+            self._say(warning(f"{file} is damaged ({type(error).__name__}), so it is not used."))
             return None
         return SavedRun(folder, manifest)
 

@@ -17,6 +17,7 @@ from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend, PartError
 from fedreg.harness.study import fairness
 from fedreg.harness.study.spec import ENTRY, Candidate, Grid, Run, Settings, Study, StudyEntry
+from fedreg.notes import warning
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, first_role, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
@@ -217,7 +218,7 @@ def _idle_files(catalog: Catalog, runs: Sequence[Run]) -> Iterator[str]:
         if used.isdisjoint(names):
             kind, name = min(names, key=lambda each: each[0] != "algorithm")
             flag = FLAG_OF.get(kind) or f"--set {first_role(kind).name}="
-            yield f"Warning: no run uses {plugin.package}. For its {words(kind)}, add {flag}{name}."
+            yield warning(f"no run uses {plugin.package}. For its {words(kind)}, add {flag}{name}.")
 
 
 def _require_sendable(config: RunConfig) -> None:

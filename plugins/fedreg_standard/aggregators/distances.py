@@ -19,6 +19,7 @@ from fedreg.protocol import (
     Tensors,
     Tree,
     option,
+    warning,
 )
 
 
@@ -75,7 +76,7 @@ class Krum(CohortAggregator):
 
     def notes(self, ctx: Context) -> Sequence[str]:
         if ctx.cohort_size <= 2 * faulty(self.f, ctx.cohort_size) + 2:
-            return ["Warning: Krum's guarantee needs more than 2f + 2 clients a round."]
+            return [warning("Krum's guarantee needs more than 2f + 2 clients a round.")]
         return ()
 
     def combine(self, ctx: Context, state: Tree, cohort: Cohort) -> Combined:
@@ -179,7 +180,7 @@ class NearestNeighbours(Mixing):
 
     def notes(self, ctx: Context) -> list[str]:
         if ctx.cohort_size <= 2 * faulty(self.f, ctx.cohort_size):
-            return ["Warning: the guarantee of nnm needs more than 2f clients a round."]
+            return [warning("the guarantee of nnm needs more than 2f clients a round.")]
         return []
 
     def mix(self, ctx: Context, cohort: Cohort) -> Tensors:

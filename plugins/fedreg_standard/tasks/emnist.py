@@ -9,7 +9,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.data import FileTask, download
-from fedreg.protocol import Dataset, Task, option
+from fedreg.protocol import Dataset, Task, option, warning
 from fedreg_standard.tasks.fashion_mnist import FashionMNISTGan
 from fedreg_standard.tasks.generation import Generative
 
@@ -49,8 +49,8 @@ class EMNIST(Task):
             np.subtract(1, pixels, out=pixels)  # The file has 1 for the background.
         # No checksum is published, so this is all that vouches for the file.
         found, expected = len(np.unique(dataset.train.clients)), WRITERS[self.subset]
-        warning = f"Warning: {path} has {found:,} writers, but EMNIST has {expected:,}."
-        return replace(dataset, notes=(warning,) if found != expected else ())
+        note = warning(f"{path} has {found:,} writers, but EMNIST has {expected:,}.")
+        return replace(dataset, notes=(note,) if found != expected else ())
 
 
 class EMNISTGan(EMNIST, Generative):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from fedreg import InputError
 from fedreg.data import download, read_idx
-from fedreg.protocol import Dataset, Task
+from fedreg.protocol import Dataset, Task, warning
 from fedreg_standard.tasks.fashion_mnist import FashionMNIST, copy_of, dataset_of, is_fashion
 
 URL = "https://storage.googleapis.com/cvdf-datasets/mnist"
@@ -39,6 +39,6 @@ class MNIST(Task):
                 raise InputError(f"{path} is Fashion-MNIST's. Use -t fashion-mnist.")
             if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
                 notes.append(
-                    f"Warning: {path} is not the published .gz file, so it may not be MNIST's."
+                    warning(f"{path} is not the published .gz file, so it may not be MNIST's.")
                 )
         return replace(dataset_of(arrays), notes=tuple(notes))

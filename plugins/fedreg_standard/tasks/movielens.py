@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from fedreg import InputError
 from fedreg.data import download, read_ratings
-from fedreg.protocol import Dataset
+from fedreg.protocol import Dataset, warning
 from fedreg_standard.tasks.ratings import RatingsTask
 
 URL = "https://files.grouplens.org/datasets/movielens"
@@ -47,7 +47,7 @@ class MovieLens(RatingsTask):
             dataset = read_ratings(path / file if path.is_dir() else path)
         if len(dataset.train) == ratings:
             return dataset
-        note = f"Warning: {path} has {len(dataset.train):,} ratings, but {name} has {ratings:,}."
+        note = warning(f"{path} has {len(dataset.train):,} ratings, but {name} has {ratings:,}.")
         return replace(dataset, notes=(*dataset.notes, note))
 
 

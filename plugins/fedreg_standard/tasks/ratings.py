@@ -112,6 +112,7 @@ class Ratings(RatingsTask):
     data: Path | Arrays | None = None  # type: ignore[assignment]
     test_data: Path | Arrays | None = None  # type: ignore[assignment]
     decimal: Literal["auto", "point", "comma"] = option("auto", "A text table's decimal mark.")
+    separator: str = option("auto", "What separates its columns, such as comma or tab.")
     header: Literal["auto", "true", "false"] = option(
         "auto", "Whether it has a header. If not, its columns are user, item, rating."
     )
@@ -127,6 +128,7 @@ class Ratings(RatingsTask):
             self.data,
             self.test_data,
             decimal=self.decimal,
+            separator=self.separator,
             header=self.header,
             encoding=self.encoding,
             summary_row=self.summary_row,

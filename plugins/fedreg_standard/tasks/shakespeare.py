@@ -12,7 +12,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.data import TextTask, Tokenizer, download
-from fedreg.protocol import Arrays, Dataset, Task
+from fedreg.protocol import Arrays, Dataset, Task, warning
 
 URL = "https://storage.googleapis.com/tff-datasets-public/shakespeare.sqlite.lzma"
 SHA256 = "d3d11fceb9e105439ac6f4d52af6efafed5a2a1e1eb24c5bd2dd54ced242f5c4"
@@ -52,8 +52,10 @@ class Shakespeare(Task):
         labels = dataset.train.columns["y"]
         if (share := np.mean(labels[labels >= 0] == 1)) >= 0.01:
             notes.append(
-                f"Warning: {share:.0%} of the characters are not ASCII's, and count as one, which "
-                "flatters the scores. For such text, use -t text."
+                warning(
+                    f"{share:.0%} of the characters are not ASCII's, and count as one, which "
+                    "flatters the scores. For such text, use -t text."
+                )
             )
         return replace(dataset, notes=(*notes, *(n for n in dataset.notes if n.startswith("Left"))))
 
