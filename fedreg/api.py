@@ -21,7 +21,7 @@ from fedreg.prediction.trained_model import TrainedModel
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
 from fedreg.protocol.options import options_of
 from fedreg.registry import catalog, registration
-from fedreg.registry.plugin import Plugin
+from fedreg.registry.discovery import Plugin
 from fedreg.report import frames
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of

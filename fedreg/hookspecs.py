@@ -10,6 +10,8 @@ from fedreg.protocol.roles import part_kinds
 
 hookspec = pluggy.HookspecMarker("fedreg")
 hookimpl = pluggy.HookimplMarker("fedreg")
+"""Marks a plugin's hook, such as `fedreg_entries`, which returns entries of any kinds."""
+ANY_KIND = "fedreg_entries"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class BackendEntry:
     """
 
 
-def hooks() -> dict[str, tuple[str, type[Any]]]:
+def hooks() -> dict[str, tuple[str, Any]]:
     """Return, by its name, what each hook registers, and the record that it returns a list of."""
     records = {"algorithm": Recipe, **dict.fromkeys(part_kinds(), Entry), "backend": BackendEntry}
     return {f"fedreg_{kind}s": (kind, record) for kind, record in records.items()}
@@ -55,4 +57,6 @@ def hooks() -> dict[str, tuple[str, type[Any]]]:
 
 def specifications() -> type:
     """Return the hooks as pluggy takes them. None has an argument."""
-    return type("Hooks", (), {name: staticmethod(hookspec(lambda: None)) for name in hooks()})
+    return type(
+        "Hooks", (), {name: staticmethod(hookspec(lambda: None)) for name in (*hooks(), ANY_KIND)}
+    )

@@ -1,9 +1,9 @@
 """The options that belong to fedreg itself, and to no plugin's part."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from fedreg.config.settings import OptionId
 from fedreg.errors import InputError
@@ -138,19 +138,12 @@ WITH_A_FLAG = {
 """The bare names that stay fedreg's even if a part has such an option, so that their flags work."""
 
 
-class Condition(NamedTuple):
-    """What another option of the same part must be, for an option to have any effect."""
-
-    decider: str
-    holds: Callable[[Any], bool]
-    example: str
-
-
-_DRAWN = Condition("devices", lambda value: value == "lognormal", "lognormal")
-CONDITIONS = {
-    OptionId("run", "deadline"): Condition("devices", bool, "lognormal, or a file of devices"),
-    **{OptionId("run", name): _DRAWN for name in DRAWN_DEVICES},
-}
+def idle_without(options: Mapping[str, Any], name: str) -> str | None:
+    """Return the setting that an option of the run needs to have any effect, if that is lacking."""
+    if name in DRAWN_DEVICES and options.get("devices") != "lognormal":
+        return "devices=lognormal"
+    is_idle = name == "deadline" and not options.get("devices")
+    return "devices=lognormal, or a file of devices" if is_idle else None
 
 
 def require_device(device: str) -> str:

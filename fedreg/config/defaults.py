@@ -1,16 +1,20 @@
-"""The defaults that a task, an algorithm and an aggregator give to other parts' options."""
+"""The defaults that a task, an algorithm and an aggregator give to other parts' options.
+
+A run takes a task's tuned rates by its parts, and not by its name: see `Kin`.
+"""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from fedreg.config import kinship
 from fedreg.config.core_options import CORE
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Author, OptionId, Setting, parse_settings
 from fedreg.errors import InputError
-from fedreg.protocol import Recipe
-from fedreg.protocol.options import options_of, plain
+from fedreg.protocol import Recipe, Task
+from fedreg.protocol.options import claims_of, options_of, plain
 from fedreg.protocol.roles import recipe_roles
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import is_fedregs
@@ -45,9 +49,7 @@ def of_kin(config: RunConfig, task: PartConfig, kin: str) -> list[Setting]:
         each
         for each in parse_settings(task.declaration.defaults, [kin], author)
         if each.algorithm
-        and any(
-            o.role in (*kinship.ROLES, "evaluation") for o in config.named(each.name, each.part)
-        )
+        and any(o.role in (*TUNED_ROLES, "evaluation") for o in config.named(each.name, each.part))
     ]
 
 
@@ -132,3 +134,78 @@ def _is_left_alone(part: PartConfig, name: str) -> bool:
 def _has_built_in_defaults(part: PartConfig) -> bool:
     owner = next(base for base in part.declaration.__mro__ if "defaults" in vars(base))
     return is_fedregs(owner)
+
+
+TUNED_ROLES = ("client_update", "server_update")
+"""Those whose parts have the rates."""
+_WITHOUT_ARITHMETIC = {
+    "notes",
+    "obstacle",
+    "row_wise",
+    "weighs_equally",
+    "task_kinds",
+    "checked_with",
+}
+
+
+class Kin(NamedTuple):
+    """An algorithm that a task has defaults for."""
+
+    name: str
+    """As the task writes it."""
+    parts: tuple[type, ...]
+    defaults: Mapping[str, Any]
+
+    def is_same_as(self, config: RunConfig) -> bool:
+        """Return whether a run's parts compute just what this one's do."""
+        return self.parts == tuple(
+            _arithmetic(config.parts[role].declaration) for role in TUNED_ROLES
+        )
+
+
+def nearest(
+    catalog: Catalog, config: RunConfig, task: PartConfig, settings: Sequence[Setting]
+) -> Kin | None:
+    """Return the algorithm whose parts are the nearest bases of a run's, if there is one.
+
+    Among those with the same parts, the recipes' defaults decide, such as the local weights.
+    """
+    ours = [config.parts[role].declaration for role in TUNED_ROLES]
+    values = {each.name: str(each.value) for each in settings}
+
+    def likeness(kin: Kin) -> tuple[int, int]:
+        theirs = parse_settings(kin.defaults, ())
+        shared = [1 if values.get(each.name) == str(each.value) else -1 for each in theirs]
+        return sum(len(part.__mro__) for part in kin.parts), sum(shared)
+
+    declared: Any = task.declaration
+    bases = (k for k in _known(catalog, declared) if all(map(issubclass, ours, k.parts)))
+    return max(bases, key=likeness, default=None)
+
+
+@functools.lru_cache(maxsize=8)
+def _known(catalog: Catalog, task: type[Task]) -> list[Kin]:
+    found = []
+    named = (key.partition(".")[0] for key in task.defaults if "." in key)
+    # FedAvg's are the defaults for all, so it keeps its equals from taking a variant's.
+    for name in dict.fromkeys(["fedavg", *task.tuned, *named]):
+        with contextlib.suppress(InputError):  # It may be a part's name, or not be installed.
+            recipe: Recipe = catalog.recipe(catalog.built_in_name("algorithm", name))
+            parts = (catalog.find(role, getattr(recipe, role)) for role in TUNED_ROLES)
+            classes = tuple(_arithmetic(part.declaration()) for part in parts)
+            found.append(Kin(name, classes, recipe.defaults))
+    return found
+
+
+def _arithmetic(part: type[Any]) -> type:
+    """Return the first of a class and its bases that has a say in what is computed."""
+    for base in part.__mro__:
+        own = (
+            vars(base).keys()
+            - options_of(part).keys()
+            - claims_of(part).keys()
+            - _WITHOUT_ARITHMETIC
+        )
+        if any(not name.startswith(("__", "_abc_")) for name in own):
+            return base
+    return part

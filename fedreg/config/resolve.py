@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fedreg.config import defaults, kinship
-from fedreg.config.core_options import CONDITIONS, CORE, WITH_A_FLAG
+from fedreg.config import defaults
+from fedreg.config.core_options import CORE, WITH_A_FLAG, idle_without
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import OptionId, Setting, parse_settings
 from fedreg.config.suggestions import partitions_with, require_known_default
@@ -79,7 +79,7 @@ def resolve(
         config = config.with_part("bench", PartConfig("bench", CORE["bench"]))
         config = config.with_part("task", task)
     config = config.with_part("partition", choose_partition(catalog, task, users))
-    kin = kinship.nearest(catalog, config, task, [*special, *users])
+    kin = defaults.nearest(catalog, config, task, [*special, *users])
     inherited = defaults.of_kin(config, task, kin.name) if kin else []
     preset = _weakest_first(config, recipe, general, [*inherited, *special])
     is_swapped = any(each.name in swappable() for each in users)
@@ -284,9 +284,8 @@ def _with_users(
 
 def _is_idle(catalog: Catalog, config: RunConfig, option: OptionId) -> bool:
     """Return whether another option has a value under which this one does nothing."""
-    if option in CONDITIONS:
-        decider, holds, _ = CONDITIONS[option]
-        return not holds(config.parts[option.role].value(decider))
+    if option.role == "run":
+        return bool(idle_without(config.parts["run"].values, option.name))
     is_unread = option.role == "task" and option.name not in config.parts["partition"].options
     return is_unread and bool(partitions_with(catalog, option.name))
 

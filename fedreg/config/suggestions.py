@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedreg.config.core_options import CONDITIONS, CORE
+from fedreg.config.core_options import CORE, idle_without
 from fedreg.config.run_config import PartConfig, RunConfig
 from fedreg.config.settings import Setting, parse_key
 from fedreg.errors import InputError, suggest
@@ -25,9 +25,8 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
         if qualifier not in prefixes:
             hint = suggest(qualifier, prefixes)
             return InputError(f"In {key!r}, {qualifier!r} is no algorithm or part here. {hint}")
-    for (role, name), (decider, _, example) in CONDITIONS.items():
-        if option == name and option in known and qualifiers in ([], [role]):
-            return InputError(f"{option} does nothing without {decider}={example}.")
+    if qualifiers in ([], ["run"]) and (needed := idle_without({}, option)):
+        return InputError(f"{option} does nothing without {needed}.")
     if option in known and (readers := partitions_with(catalog, option)):
         return InputError(f"{option} does nothing without partition={readers[-1]}.")
     if option in ROLES and (base := ROLES[option].needs):

@@ -11,8 +11,7 @@ from fedreg.errors import InputError
 from fedreg.harness.jobs import Job, JobFactory
 from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import environment_of
-from fedreg.harness.results_writer import ResultsWriter
-from fedreg.harness.run_recorder import FROM_CALLBACK, Callback, RunRecorder
+from fedreg.harness.recording import FROM_CALLBACK, Callback, ResultsWriter, RunRecorder
 from fedreg.harness.storage import output_dir, scratch
 from fedreg.harness.study import fairness, tuning
 from fedreg.harness.study.expand import expand

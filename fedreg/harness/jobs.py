@@ -35,8 +35,8 @@ from fedreg.protocol.option_types import digest
 from fedreg.protocol.options import values_of
 from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog, Registered
+from fedreg.registry.discovery import Plugin
 from fedreg.registry.model_function import ModelFunction
-from fedreg.registry.plugin import Plugin
 from fedreg.results.files import INPUTS, MODEL, PARTITION
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable

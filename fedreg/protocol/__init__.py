@@ -13,10 +13,10 @@ from fedreg.protocol.parts import (
     Aggregator,
     ClientUpdate,
     CohortAggregator,
+    Recipe,
     ServerUpdate,
     StreamingAggregator,
 )
-from fedreg.protocol.recipe import Recipe
 from fedreg.protocol.records import (
     Aggregate,
     Array,

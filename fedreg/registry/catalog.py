@@ -16,7 +16,7 @@ from fedreg.hookspecs import Entry
 from fedreg.protocol import Recipe
 from fedreg.protocol.roles import ROLES, first_role, recipe_roles, swappable
 from fedreg.registry import discovery, single_file
-from fedreg.registry.plugin import Plugin
+from fedreg.registry.discovery import Plugin
 from fedreg.registry.registration import bases, names_or, words
 
 DEFAULT_BACKENDS = ("jax", "tf")

@@ -67,6 +67,15 @@ class Registration:
 made: dict[tuple[str, str, str, str | None], Registration] = {}
 
 
+def kind_of(part: Any) -> str:
+    """Return the kind of a class, which its base tells."""
+    for kind, wanted in bases().items():
+        if isinstance(part, type) and issubclass(part, wanted):
+            return kind
+    names = ", ".join(base.__name__ for each in bases().values() for base in each)
+    raise InputError(f"Can't register {part!r}: it must be a subclass of one of {names}.")
+
+
 def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Registration:
     """Return the registration of a recipe, a class, an instance or a model's function."""
     scope = caller.f_globals
@@ -80,15 +89,12 @@ def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Re
         part = type(type(part).__name__, (type(part),), body | {INSTANCE_OF: type(part)})
     elif inspect.isfunction(part):
         part = model_of(part)
-    kinds = [k for k, each in bases().items() if isinstance(part, type) and issubclass(part, each)]
-    if not kinds:
-        names = ", ".join(base.__name__ for each in bases().values() for base in each)
-        raise InputError(f"Can't register {part!r}: it must be a subclass of one of {names}.")
-    require_name(kinds[0], name)
-    if kinds[0] == "backend":
-        return Registration("backend", BackendEntry(name, part, framework=backend), *where)
+    kind = kind_of(part)
+    require_name(kind, name)
+    if kind == "backend":
+        return Registration(kind, BackendEntry(name, part, framework=backend), *where)
     options_of(part)  # Now, while its annotations can be looked up.
-    return Registration(kinds[0], Entry(name, part, backend=backend), *where)
+    return Registration(kind, Entry(name, part, backend=backend), *where)
 
 
 def add(new: Registration) -> None:

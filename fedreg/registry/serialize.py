@@ -15,7 +15,7 @@ import cloudpickle
 
 from fedreg.errors import InputError
 from fedreg.registry import code_hashes, discovery, own_modules, single_file
-from fedreg.registry.plugin import Plugin
+from fedreg.registry.discovery import Plugin
 from fedreg.registry.registration import words
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

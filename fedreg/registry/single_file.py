@@ -21,8 +21,8 @@ from typing import Any
 from fedreg.errors import InputError, suggest
 from fedreg.hookspecs import Entry
 from fedreg.registry import code_hashes, own_modules, registration
+from fedreg.registry.discovery import Plugin, cause_of, loaded
 from fedreg.registry.model_function import deferred
-from fedreg.registry.plugin import Plugin, cause_of, loaded
 from fedreg.registry.registration import Registration
 
 Origin = Mapping[str, str]

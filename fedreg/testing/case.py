@@ -1,7 +1,7 @@
 """One target on one back end: the runs that the checks look at."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -15,10 +15,11 @@ from fedreg.engine.plan import Plan, Work
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
 from fedreg.protocol.model import BATCH_NORM
-from fedreg.registry.catalog import Catalog
+from fedreg.protocol.options import claims_of
+from fedreg.protocol.roles import ROLES
+from fedreg.registry.catalog import Catalog, Registered
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.state import State
-from fedreg.testing import spies
 from fedreg.testing.targets import Target
 from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS
 
@@ -230,7 +231,7 @@ class Case:
     @functools.cached_property
     def process(self) -> ToySimulation:
         """The target as it is."""
-        return self.build(spies.watched(self.config, self.changed))
+        return self.build(watched(self.config, self.changed))
 
     @functools.cached_property
     def synchronous(self) -> ToySimulation:
@@ -248,3 +249,39 @@ def _vector(weights: Tree) -> NDArray[Any]:
     return np.concatenate(
         [[], *(np.ravel(each) for each in tree.leaves(weights))], dtype=np.float64
     )
+
+
+def overriding(config: RunConfig, role: str, methods: Mapping[str, Any]) -> RunConfig:
+    """Return `config` with some methods of one part replaced."""
+    chosen = config.parts[role]
+    part = type(config.parts[role].make())
+    claims = {name: getattr(part, name) for name in claims_of(part)}
+    source: Any = type(part.__name__, (part,), {**claims, **methods})
+    if isinstance(chosen.source, Registered):
+        source = replace(chosen.source, entry=replace(chosen.source.entry, target=source))
+    return config.with_part(role, replace(chosen, source=source))
+
+
+def watched(config: RunConfig, changed: list[str]) -> RunConfig:
+    """Return `config` with parts that note in `changed` each method that alters its arguments."""
+    for role in config.roles:
+        part, methods = type(config.parts[role].make()), {}
+        for name in ROLES[role].traced.split():
+            method = getattr(part, name, None)
+            # The engine takes short cuts for the protocol's own defaults.
+            if method and not getattr(method, "__module__", "").startswith("fedreg.protocol."):
+                methods[name] = _watching(method, f"{name} of {config.labels[role]}", changed)
+        config = overriding(config, role, methods)
+    return config
+
+
+def _watching(method: Callable[..., Any], label: str, changed: list[str]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def watch(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        before = tree.map(lambda leaf: leaf, (arguments, keywords))
+        result = method(self, *arguments, **keywords)
+        if tree.map(id, before) != tree.map(id, (arguments, keywords)):
+            changed.append(label)
+        return result
+
+    return watch

@@ -12,8 +12,7 @@ from fedreg.protocol import StreamingAggregator
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.streams import Streams
-from fedreg.testing import spies
-from fedreg.testing.case import ROUNDS, SYNCHRONOUS, Case, needs_batch_norm
+from fedreg.testing.case import ROUNDS, SYNCHRONOUS, Case, needs_batch_norm, overriding
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, POPULATION, SEED, WithStatistic
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
@@ -200,7 +199,7 @@ def tables(case: Case) -> str | None:
         by_rows = case.build(config)
     except NotOnBackend:  # It can't act on the model of ratings.
         raise NotApplicable from None
-    whole = spies.overriding(config, "client_update", {"row_wise": lambda self: False})
+    whole = overriding(config, "client_update", {"row_wise": lambda self: False})
     difference = by_rows.difference(case.build(whole))
     return difference and (
         f"Giving each client only its rows of a table changes the result: {difference}. Return "

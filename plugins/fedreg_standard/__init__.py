@@ -1,5 +1,7 @@
 """The parts that need no framework. Only the names in `__all__` are public."""
 
+from collections.abc import Mapping
+
 from fedreg import Entry, hookimpl
 from fedreg.protocol import Recipe
 from fedreg_standard import (
@@ -63,101 +65,45 @@ __all__ = [
 ]
 
 
+_BY_NAME = {
+    "local-sgd": fedavg.FedAvgClient,
+    "flars-client": flars.FlarsClient,
+    "reconstruction-client": reconstruction.ReconstructionClient,
+    "gan-client": gan.GanClient,
+    "fedsgd-client": fedsgd.FedSGDClient,
+    "fedprox-client": fedprox.FedProxClient,
+    "scaffold-client": scaffold.ScaffoldClient,
+    "feddyn-client": feddyn.FedDynClient,
+    "moon-client": moon.MoonClient,
+    "fedrep-client": fedrep.FedRepClient,
+    "fedbabu-client": fedbabu.FedBabuClient,
+    "ditto-client": ditto.DittoClient,
+    "test-set": evaluation.TestSet,
+    "personal": evaluation.Personal,
+    "reconstruction-test": reconstruction.ReconstructionTest,
+    "server-sgd": ServerSGD,
+    "server-adam": fedopt.ServerAdam,
+    "server-yogi": fedopt.ServerYogi,
+    "server-adagrad": fedopt.ServerAdagrad,
+    "scaffold-server": scaffold.ScaffoldServer,
+    "feddyn-server": feddyn.FedDynServer,
+    "flars-server": flars.FlarsServer,
+    "gan-server": gan.GanServer,
+    "nnm": distances.NearestNeighbours,
+    "fedbuff-buffer": buffers.FedBuffBuffer,
+    "fedasync-buffer": buffers.FedAsyncBuffer,
+    "mf": factorization.MatrixFactorization,
+    "transformer": text.Transformer,
+    "crop": augmentations.Crop,
+    "flip": augmentations.Flip,
+}
+
+
 @hookimpl
-def fedreg_algorithms() -> list[Recipe]:
+def fedreg_entries() -> list[Recipe | Entry]:
     shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
     recipes = [module.RECIPE for module in (*shared, fedrep, fedbabu, ditto)]
-    return [*recipes, *local_weights.RECIPES, *fedopt.RECIPES, buffers.FEDBUFF, buffers.FEDASYNC]
-
-
-@hookimpl
-def fedreg_client_updates() -> list[Entry]:
-    return [
-        Entry("local-sgd", fedavg.FedAvgClient),
-        Entry("flars-client", flars.FlarsClient),
-        Entry("reconstruction-client", reconstruction.ReconstructionClient),
-        Entry("gan-client", gan.GanClient),
-        Entry("fedsgd-client", fedsgd.FedSGDClient),
-        Entry("fedprox-client", fedprox.FedProxClient),
-        Entry("scaffold-client", scaffold.ScaffoldClient),
-        Entry("feddyn-client", feddyn.FedDynClient),
-        Entry("moon-client", moon.MoonClient),
-        Entry("fedrep-client", fedrep.FedRepClient),
-        Entry("fedbabu-client", fedbabu.FedBabuClient),
-        Entry("ditto-client", ditto.DittoClient),
-        Entry("test-set", evaluation.TestSet),
-        Entry("personal", evaluation.Personal),
-        Entry("reconstruction-test", reconstruction.ReconstructionTest),
-    ]
-
-
-@hookimpl
-def fedreg_aggregators() -> list[Entry]:
-    return [Entry(name, aggregator) for name, aggregator in aggregators.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_server_updates() -> list[Entry]:
-    return [
-        Entry("server-sgd", ServerSGD),
-        Entry("server-adam", fedopt.ServerAdam),
-        Entry("server-yogi", fedopt.ServerYogi),
-        Entry("server-adagrad", fedopt.ServerAdagrad),
-        Entry("scaffold-server", scaffold.ScaffoldServer),
-        Entry("feddyn-server", feddyn.FedDynServer),
-        Entry("flars-server", flars.FlarsServer),
-        Entry("gan-server", gan.GanServer),
-    ]
-
-
-@hookimpl
-def fedreg_samplers() -> list[Entry]:
-    return [Entry(name, sampler) for name, sampler in samplers.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_compressors() -> list[Entry]:
-    return [Entry(name, compressor) for name, compressor in compressors.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_mixings() -> list[Entry]:
-    return [Entry("nnm", distances.NearestNeighbours)]
-
-
-@hookimpl
-def fedreg_buffers() -> list[Entry]:
-    return [
-        Entry("fedbuff-buffer", buffers.FedBuffBuffer),
-        Entry("fedasync-buffer", buffers.FedAsyncBuffer),
-    ]
-
-
-@hookimpl
-def fedreg_attacks() -> list[Entry]:
-    return [Entry(name, attack) for name, attack in attacks.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_metrics() -> list[Entry]:
-    return [Entry(name, metric) for name, metric in supervised.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_models() -> list[Entry]:
-    return [Entry("mf", factorization.MatrixFactorization), Entry("transformer", text.Transformer)]
-
-
-@hookimpl
-def fedreg_augmentations() -> list[Entry]:
-    return [Entry("crop", augmentations.Crop), Entry("flip", augmentations.Flip)]
-
-
-@hookimpl
-def fedreg_tasks() -> list[Entry]:
-    return [Entry(name, task) for name, task in tasks.BY_NAME.items()]
-
-
-@hookimpl
-def fedreg_partitions() -> list[Entry]:
-    return [Entry(name, partition) for name, partition in partitions.BY_NAME.items()]
+    recipes += [*local_weights.RECIPES, *fedopt.RECIPES, buffers.FEDBUFF, buffers.FEDASYNC]
+    modules = aggregators, attacks, compressors, partitions, samplers, supervised, tasks
+    tables: list[Mapping[str, type]] = [_BY_NAME, *(module.BY_NAME for module in modules)]
+    return [*recipes, *(Entry(name, part) for table in tables for name, part in table.items())]

@@ -13,7 +13,7 @@ from fedreg.engine import Backend
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
 from fedreg_tf import executors, graphs, xp
-from fedreg_tf.executors.compiling import device_name
+from fedreg_tf.executors import device_name
 from fedreg_tf.layers import TensorFlowLayers
 
 

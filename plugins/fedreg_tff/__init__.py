@@ -6,7 +6,7 @@ from fedreg_tff import environment, reference
 
 
 @hookimpl
-def fedreg_backends() -> list[BackendEntry]:
+def fedreg_entries() -> list[Recipe | Entry | BackendEntry]:
     entry = BackendEntry(
         "tff",
         "fedreg_tff.backend:FederatedBackend",
@@ -15,14 +15,5 @@ def fedreg_backends() -> list[BackendEntry]:
         framework="tf",
         python="fedreg_tff.environment:python",
     )
-    return [entry]
-
-
-@hookimpl
-def fedreg_algorithms() -> list[Recipe]:
-    return reference.RECIPES
-
-
-@hookimpl
-def fedreg_client_updates() -> list[Entry]:
-    return [Entry(name, part, backend="tff") for name, part in reference.CLIENT_UPDATES.items()]
+    clients = [Entry(name, part, backend="tff") for name, part in reference.CLIENT_UPDATES.items()]
+    return [entry, *reference.RECIPES, *clients]

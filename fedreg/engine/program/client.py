@@ -8,12 +8,11 @@ import numpy as np
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.arrivals import BufferProgram
-from fedreg.engine.program.attack import AttackProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import DeclaredNoise, Framework
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
-from fedreg.engine.program.stages import OnBatch, OnUpdate, Sending, scaled_pixels
+from fedreg.engine.program.stages import AttackProgram, OnBatch, OnUpdate, Sending, scaled_pixels
 from fedreg.engine.program.validation import (
     all_finite,
     as_arrays,

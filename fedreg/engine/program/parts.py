@@ -1,14 +1,16 @@
-"""The parts of one run, as objects."""
+"""The parts of one run, as objects, and what has been compiled for them, for later runs to use."""
 
 import contextvars
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from fedreg import tree
 from fedreg.engine.blame import Blame
 from fedreg.protocol import (
     Aggregator,
@@ -16,6 +18,7 @@ from fedreg.protocol import (
     Model,
     ServerUpdate,
     Tree,
+    spec_of,
 )
 from fedreg.protocol.roles import stages
 
@@ -81,3 +84,35 @@ class Parts:
     def staged(self, on: str) -> dict[str, str]:
         """Return the roles of its parts that have a stage in one place, each with its method."""
         return {role: method for role, method in stages(on).items() if role in self.by_role}
+
+
+T = TypeVar("T")
+Kept: TypeAlias = dict[Hashable, tuple[Any, float, set[Hashable]]]
+"""Each thing that was built, the seconds that it took, and the keys of what it built on the way."""
+
+
+class Builds:
+    """One run's view of them."""
+
+    def __init__(self, kept: Kept) -> None:
+        self._kept, self._used = kept, set[Hashable]()
+        self.saved_s = 0.0
+        """The seconds that other runs have spent on what this one trains with."""
+
+    def once(
+        self, name: Hashable, arguments: Tree, build: Callable[[], T], trains: bool = True
+    ) -> T:
+        """Return `build()`, or its earlier result for this name and arguments of these shapes.
+
+        The name must hold all else that the result depends on, apart from the program. The result
+        must not refer to an engine, or it would keep that run's data in memory.
+        """
+        key = name, repr(tree.map(spec_of, arguments))
+        if key not in self._kept:
+            started, before = time.perf_counter(), set(self._used)
+            self._kept[key] = build(), time.perf_counter() - started, self._used - before
+        elif trains and key not in self._used:
+            self.saved_s += self._kept[key][1]
+        built: T = self._kept[key][0]
+        self._used |= {key, *self._kept[key][2]}
+        return built

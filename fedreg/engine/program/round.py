@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.arrivals import Arrivals
-from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework, noise_specs
-from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.records import ServerState, Shared, Sum
 from fedreg.engine.program.server import ServerProgram
 from fedreg.engine.program.validation import as_arrays

@@ -32,7 +32,7 @@ from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.protocol import Model
 from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.plugin import Plugin
+from fedreg.registry.discovery import Plugin
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
 from fedreg.simulation.privacy.guarantee import Seeds

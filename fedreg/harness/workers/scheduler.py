@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
-from fedreg.harness.run_recorder import RunRecorder
+from fedreg.harness.recording import RunRecorder
 from fedreg.harness.workers.process import POLL_S
 from fedreg.results.record import Machine
 from fedreg.saving import naming

@@ -19,9 +19,8 @@ from fedreg.data.clients import Clients, FederatedData, federate
 from fedreg.engine.backend import Backend, Engine, largest
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.eager import EagerEngine
-from fedreg.engine.program.builds import Builds
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
-from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from fedreg.config.run_config import RunConfig
-from fedreg.engine.program.builds import Builds, Kept
+from fedreg.engine.program.parts import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
 from fedreg.protocol.options import Part, options_of, own_options, values_of
 from fedreg.protocol.stages import Chain

@@ -1,16 +1,16 @@
 """The built-in aggregators."""
 
-from fedreg_standard.aggregators import coordinatewise, distances, dp, mean
+from fedreg_standard.aggregators import averages, distances, dp
 
 BY_NAME = {
-    "mean": mean.WeightedMean,
-    "median": coordinatewise.Median,
-    "trimmed-mean": coordinatewise.TrimmedMean,
+    "mean": averages.WeightedMean,
+    "median": averages.Median,
+    "trimmed-mean": averages.TrimmedMean,
     "krum": distances.Krum,
     "geometric-median": distances.GeometricMedian,
     "centered-clip": distances.CenteredClip,
     "bulyan": distances.Bulyan,
-    "clip": mean.ClippedMean,
+    "clip": averages.ClippedMean,
     "dp": dp.PrivateMean,
     "adaptive-dp": dp.AdaptivePrivateMean,
 }

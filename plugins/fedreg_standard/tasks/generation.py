@@ -7,7 +7,7 @@ import numpy as np
 
 from fedreg import InputError
 from fedreg.protocol import Dataset, DataSpec, Examples, SampleScorer, Task, option
-from fedreg_standard.metrics.distances import FrechetScorer, WassersteinScorer
+from fedreg_standard.metrics.samples import FrechetScorer, WassersteinScorer
 
 DEFAULTS = {
     "run.model": "gan-mlp",

@@ -18,7 +18,7 @@ from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Tensors, Tree
 from fedreg_standard import ServerSGD
-from fedreg_standard.aggregators.mean import WeightedMean
+from fedreg_standard.aggregators.averages import WeightedMean
 from fedreg_tff import reference
 from fedreg_tff.engine import OnRuntime
 from fedreg_tff.inputs import Client

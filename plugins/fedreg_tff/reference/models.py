@@ -55,28 +55,20 @@ class _Variables:
     def input_spec(self) -> Any:
         return self._input_spec
 
-    def _of(self, kind: Any) -> list[Any]:
-        return list(self._ctx.select(self._variables, kind).values())
+
+def _of(*kinds: str) -> Any:
+    return property(lambda self: list(self._ctx.select(self._variables, *kinds).values()))
 
 
 class Averaged(_Variables, _models.VariableModel):  # type: ignore[misc, name-defined]
     """For `build_weighted_fed_avg`."""
 
+    trainable_variables, non_trainable_variables = _of("trainable"), _of("frozen")
+    local_variables = property(lambda self: [self._sums])
+
     def __init__(self, ctx: Context, weights: Tensors, input_spec: Any, loss: Loss) -> None:
         super().__init__(ctx, weights, input_spec, loss)
         self._sums = tf.Variable(lambda: tf.zeros(2), trainable=False)
-
-    @property
-    def trainable_variables(self) -> list[Any]:
-        return self._of("trainable")
-
-    @property
-    def non_trainable_variables(self) -> list[Any]:
-        return self._of("frozen")
-
-    @property
-    def local_variables(self) -> list[Any]:
-        return [self._sums]
 
     def forward_pass(self, batch_input: Any, training: bool = True) -> Any:
         loss, size = self._loss(self._variables, batch_input), batch_input["size"]
@@ -99,21 +91,8 @@ class Averaged(_Variables, _models.VariableModel):  # type: ignore[misc, name-de
 class Reconstructed(_Variables, _models.ReconstructionModel):  # type: ignore[misc, name-defined]
     """For `build_fed_recon`. It predicts its own loss, which `predicted_loss` passes on."""
 
-    @property
-    def global_trainable_variables(self) -> list[Any]:
-        return self._of("trainable")
-
-    @property
-    def global_non_trainable_variables(self) -> list[Any]:
-        return self._of("frozen")
-
-    @property
-    def local_trainable_variables(self) -> list[Any]:
-        return self._of("local")
-
-    @property
-    def local_non_trainable_variables(self) -> list[Any]:
-        return []
+    global_trainable_variables, global_non_trainable_variables = _of("trainable"), _of("frozen")
+    local_trainable_variables, local_non_trainable_variables = _of("local"), _of()
 
     def forward_pass(self, batch_input: Any, training: bool = True) -> Any:
         loss, size = self._loss(self._variables, batch_input), batch_input["size"]

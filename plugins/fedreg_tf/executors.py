@@ -1,21 +1,93 @@
-"""The lane engine in TensorFlow: a chunk of clients is one graph, which XLA may compile."""
+"""The lane engine and the vectorized engine in TensorFlow, and their stacks on the device."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from fedreg import tree
+from fedreg.engine import Backend
+from fedreg.engine.executors.choosing import choose_engine
 from fedreg.engine.executors.packing import Chunk
+from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.executors.threaded import Lane, LaneEngine
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import ClientInputs, Steps
 from fedreg.engine.program.records import Report, Shared, Sum
+from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_tf import graphs
-from fedreg_tf.executors.compiling import Compiling
+from fedreg_tf import graphs, sorting
+
+MEMORY = {"cpu": 2 << 30, "gpu": 8 << 30}
+"""TensorFlow doesn't tell what a device has. Too high a guess only costs a few more traces."""
+
+
+def device_name(backend: Backend) -> str:
+    """Return TensorFlow's name for the back end's device."""
+    return f"/{backend.device.upper()}:0"
+
+
+class Compiling:
+    """The part of an engine that traces graphs for the back end's device."""
+
+    has_stacks = True
+    backend: Backend
+    program: Program
+
+    def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:
+        if self.backend.device == "cpu":
+            return self.compile_for_host(function, *arguments)
+        return graphs.compile_on(device_name(self.backend), function, arguments)
+
+    def compile_for_host(
+        self, function: Callable[..., Tree], *arguments: Tree
+    ) -> Callable[..., Tree]:
+        return graphs.compile_on("/CPU:0", sorting.with_networks(function), arguments)
+
+    def wait(self, arrays: Tree) -> None:
+        if self.backend.device == "gpu":
+            tf.test.experimental.sync_devices()
+
+    def memory(self) -> int:
+        return MEMORY[self.backend.device]
+
+    def device_stack(self, spec: Tree, rows: int) -> Stack:
+        return DeviceStack(device_name(self.backend), spec, rows)
+
+    def _compile_clients(
+        self, function: Callable[..., Tree], arguments: Tree, xla: bool = False
+    ) -> Callable[..., Tree]:
+        """Compile the clients' work, in the run's precision."""
+        tf32 = self.program.ctx.precision == "tf32"
+        return graphs.compile_on(device_name(self.backend), function, arguments, xla, tf32)
+
+
+class DeviceStack(Stack):
+    def __init__(self, device: str, spec: Tree, rows: int) -> None:
+        self._device = device
+        with tf.device(device):
+            self._arrays = tree.map(
+                lambda s: tf.Variable(tf.zeros((rows, *s.shape), s.dtype)), spec
+            )
+
+    def write(self, rows: NDArray[Any], stacked: Tree) -> None:
+        with tf.device(self._device):
+            for variable, new in zip(tree.leaves(self._arrays), tree.leaves(stacked), strict=True):
+                variable.scatter_nd_update(rows[:, None], new[: len(rows)])
+
+    def read(self, rows: NDArray[Any]) -> Tree:
+        with tf.device(self._device):
+            return tree.map(lambda variable: variable.sparse_read(rows), self._arrays)
+
+    def whole(self) -> Tree:
+        with tf.device(self._device):
+            return tree.map(tf.convert_to_tensor, self._arrays)
+
 
 TINY_STEP = 1_000_000
 """Up to so many weights times examples, a step's time goes to dispatching, which XLA saves."""
@@ -111,3 +183,43 @@ def _batch(examples: Tensors, steps: Steps, index: Array, padded: bool) -> Tenso
         mask = tf.ones_like(rows, tf.float32)
     columns = {name: tf.gather(column, rows) for name, column in examples.items()}
     return {**columns, **noise, "mask": mask, "seed": seed}
+
+
+class TensorFlowVectorEngine(Compiling, VectorEngine):
+    def vectorize(self, function: Callable[..., Tree], *stacked: Tree) -> Tree:
+        results = []
+
+        def flat(leaves: list[Array]) -> list[Array]:
+            results.append(function(*tree.unflatten(stacked, leaves)))
+            return tree.leaves(results[-1])
+
+        leaves, token = tree.leaves(stacked), graphs.is_vectorizing.set(True)
+        # What it can't vectorize, it logs with a traceback before it raises.
+        logger = tf.get_logger()
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            found = tf.vectorized_map(flat, leaves, fallback_to_while_loop=False, warn=False)
+        finally:
+            graphs.is_vectorizing.reset(token)
+            logger.disabled = was_disabled
+        count, shapes = leaves[0].shape[0], (each.shape for each in tree.leaves(results[-1]))
+        shaped = [tf.ensure_shape(x, (count, *s)) for x, s in zip(found, shapes, strict=True)]
+        return tree.unflatten(results[-1], shaped)
+
+    def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+        return graphs.loop(tf.constant(0), count, body, carry)
+
+    def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
+        return self._compile_clients(function, specs)
+
+    def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
+        return tf.tensor_scatter_nd_update(stacked, rows[:, None], values)
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+engine: Any = functools.partialmethod(
+    choose_engine, vectorized=TensorFlowVectorEngine, lanes=TensorFlowEngine
+)
+"""The back end's method of that name."""

@@ -1,9 +1,43 @@
-"""The coordinate-wise median and trimmed mean (Yin et al., 2018)."""
+"""Averages: the weighted and the clipped mean, and the coordinate-wise median and trimmed mean.
+
+The last two are those of Yin et al. (2018).
+"""
 
 import math
 from collections.abc import Sequence
 
-from fedreg.protocol import Cohort, CohortAggregator, Combined, Context, Tree, option
+from fedreg.protocol import (
+    Array,
+    Cohort,
+    CohortAggregator,
+    Combined,
+    Context,
+    StreamingAggregator,
+    Tensors,
+    Tree,
+    option,
+)
+from fedreg_standard.optimizers import clipped
+
+
+class WeightedMean(StreamingAggregator):
+    """The mean of the updates, weighted as the clients say."""
+
+    weighted = True
+
+
+class ClippedMean(WeightedMean):
+    """The weighted mean of updates that are scaled to a bounded norm."""
+
+    clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0, run_time=True)
+
+    def row_wise(self) -> bool:
+        return True
+
+    def transform(
+        self, ctx: Context, state: Tree, update: Tensors, weight: Array
+    ) -> tuple[Tensors, Array]:
+        return clipped(ctx.xp, update, self.clip), weight
 
 
 class _MiddleMean(CohortAggregator):
