@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from fedreg.cli import app
-from fedreg.cli.show import spelt
+from fedreg.cli.lookup import spelt
 from fedreg.config.core_options import CORE
 from fedreg.protocol import Recipe
 from fedreg.protocol.options import options_of

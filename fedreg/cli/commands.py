@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli import bench, check, data, listing, new, predict, report, show
+from fedreg.cli import authoring, bench, data, lookup, predict, report
 from fedreg.errors import InputError
 from fedreg.harness.storage import scratch
 from fedreg.printing import printable
@@ -18,14 +18,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("list")(listing.command)
-app.command("show")(show.command)
+app.command("list")(lookup.list_all)
+app.command("show")(lookup.show)
 app.command("bench")(bench.command)
 app.command("report")(report.command)
 app.command("predict")(predict.command)
 app.command("data")(data.command)
-app.command("new")(new.command)
-app.command("check")(check.command)
+app.command("new")(authoring.new)
+app.command("check")(authoring.check)
 
 
 def _print_version(wanted: bool) -> None:

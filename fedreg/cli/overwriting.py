@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.errors import InputError
 from fedreg.results import files
 from fedreg.results.record import is_key_for
@@ -23,13 +23,13 @@ def write_own(out: Path, content: bytes, force: bool) -> None:
     """Write a file. Unless forced, it replaces only what fedreg wrote, and nobody has changed."""
     if not force and out.is_file():
         old = out.read_bytes()
-        if old not in (b"", content) and own_records.recalled("written", old) is None:
+        if old not in (b"", content) and cache.recalled("written", old) is None:
             raise InputError(
                 f"fedreg didn't write {out}, or it has been edited since. Choose another --out, or "
                 "add --force."
             )
     write_whole(out, content)
-    own_records.remember("written", content)
+    cache.remember("written", content)
 
 
 def require_harmless(out: Path, inputs: Iterable[Path]) -> None:

@@ -20,8 +20,7 @@ from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
 from fedreg.printing import inert, printable
 from fedreg.results import files
-from fedreg.results.damage import naming_damage
-from fedreg.results.files import find_run
+from fedreg.results.files import find_run, naming_damage
 
 SAMPLES = 1000
 

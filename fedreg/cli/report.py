@@ -17,7 +17,7 @@ from fedreg.printing import printable
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
 from fedreg.results import files
-from fedreg.results.damage import naming_damage
+from fedreg.results.files import naming_damage
 from fedreg.results.record import SCORING
 from fedreg.results.scoring import require_baseline, rescored
 

@@ -1,6 +1,6 @@
 """Readers for tasks to build on."""
 
-from fedreg.data.downloads import cache_folder, download
+from fedreg.data.cache import cache_folder, download
 from fedreg.data.file_task import FileTask
 from fedreg.data.formats.idx import read_idx
 from fedreg.data.ratings import read_ratings

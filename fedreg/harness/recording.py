@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.errors import InputError, PartError
 from fedreg.harness import tensorboard
 from fedreg.harness.jobs import Job
@@ -177,7 +177,7 @@ class RunRecorder:
                 if content:
                     self._saved.save_file(name, content)
             if self.job.scales:
-                own_records.remember("scales", weights, self.job.scales)
+                cache.remember("scales", weights, self.job.scales)
             self._add_modules(event)
             outcome = self._saved.finish(outcome, self.is_contended)
             for path in self._output.cache.edited(self._saved):

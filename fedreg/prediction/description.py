@@ -9,7 +9,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.data.clients import FederatedData
 from fedreg.data.encoding import Encoding
 from fedreg.data.labels import class_names_of
@@ -113,7 +113,7 @@ def of_model(config: RunConfig, seed: int, clients: int) -> bytes:
         "run": {"backend": config.backend, "seed": seed, "clients": clients},
     }
     if source := described["source"]:
-        own_records.remember("trained", code_of(source))
+        cache.remember("trained", code_of(source))
     return json.dumps(described).encode()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedreg.config.core_options import RunOptions
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, NewerFormat, NotOnBackend
@@ -93,7 +93,7 @@ class SavedModel:
         code = code_of(source) if source else b""
         if code in (code_of(single_file.read(path)) for path in named):
             return
-        if not code or own_records.recalled("trained", code) is None:
+        if not code or cache.recalled("trained", code) is None:
             raise InputError(
                 f"The model of the run {self.id} is Python code in {self._folder / files.MODEL}, "
                 "which you haven't trained here. If you trust whoever did, add --trust, or in "

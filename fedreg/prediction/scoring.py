@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.data.encoding import READ_AGAIN, Scaling
 from fedreg.data.labels import some
 from fedreg.data.scaling import Scale
@@ -175,7 +175,7 @@ class RowScorer:
         """A private run's scales are known only to the user who trained it."""
         scaling = self._inputs["encoding"].get("scaling")
         if scaling and "rescales" in scaling:
-            own = own_records.recalled("scales", self._saved.checked(WEIGHTS).read_bytes())
+            own = cache.recalled("scales", self._saved.checked(WEIGHTS).read_bytes())
             return json.loads(own) if own else scaling
         return scaling
 

@@ -1,14 +1,12 @@
 """What a plugin's parts are made of."""
 
 from fedreg.notes import Note, warning
-from fedreg.protocol.attack import Attack, CohortAttack
 from fedreg.protocol.context import Context
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
 from fedreg.protocol.option_types import Arrays, Schedule
 from fedreg.protocol.options import option
-from fedreg.protocol.partition import Partition, random_ranks
 from fedreg.protocol.parts import (
     Aggregator,
     ClientUpdate,
@@ -37,8 +35,8 @@ from fedreg.protocol.records import (
     spec_of,
 )
 from fedreg.protocol.sampler import Feedback, Pool, Sampler
-from fedreg.protocol.stages import Augmentation, Buffer, Compressor, Mixing
-from fedreg.protocol.task import SampleScorer, Task, TaskKind
+from fedreg.protocol.stages import Attack, Augmentation, Buffer, CohortAttack, Compressor, Mixing
+from fedreg.protocol.task import Partition, SampleScorer, Task, TaskKind, random_ranks
 
 __all__ = [
     "AdversarialModel",

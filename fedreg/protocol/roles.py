@@ -9,11 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
-from fedreg.protocol.attack import Attack
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
-from fedreg.protocol.partition import Partition
 from fedreg.protocol.parts import (
     ClientUpdate,
     CohortAggregator,
@@ -21,8 +19,8 @@ from fedreg.protocol.parts import (
     StreamingAggregator,
 )
 from fedreg.protocol.sampler import Sampler
-from fedreg.protocol.stages import Augmentation, Buffer, Compressor, Mixing, chain_of
-from fedreg.protocol.task import Task, TaskKind
+from fedreg.protocol.stages import Attack, Augmentation, Buffer, Compressor, Mixing, chain_of
+from fedreg.protocol.task import Partition, Task, TaskKind
 
 
 class Stage(NamedTuple):

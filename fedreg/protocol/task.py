@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fedreg.protocol.dataset import Dataset
+from fedreg.protocol.dataset import Dataset, Examples
 from fedreg.protocol.options import Part, option
 
 TaskKind: TypeAlias = Literal["classification", "regression", "ratings", "generation"]
@@ -110,3 +111,30 @@ class Task(Part):
     def dataset(self) -> Dataset:
         """The result of `read`, which runs once."""
         return self.read()
+
+
+class Partition(Part):
+    """Spreads rows over clients. The task's option `partition` chooses one."""
+
+    def assign(
+        self, examples: Examples, clients: int, min_size: int, rng: np.random.Generator
+    ) -> ArrayLike:
+        """Return each row's client, as a number below `clients`. Each needs `min_size` rows.
+
+        The column `y` is there if each row has one label.
+        """
+        raise NotImplementedError
+
+    def describe(self, examples: Examples) -> Mapping[str, Any]:
+        """Return what the record's `data` says of it, beside its name under `partition`."""
+        return {}
+
+
+def random_ranks(owners: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    """Number each client's rows 0, 1, 2... in a random order."""
+    shuffled = rng.permutation(len(owners))
+    order = shuffled[np.argsort(owners[shuffled], kind="stable")]
+    sizes = np.bincount(owners)
+    ranks = np.empty(len(owners), np.int64)
+    ranks[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks

@@ -21,7 +21,7 @@ from fedreg.report.drawing import (
     nth,
     saved,
 )
-from fedreg.report.scored_examples import DAGGER
+from fedreg.report.seed_groups import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord
 from fedreg.results.scoring import costs

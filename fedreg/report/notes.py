@@ -10,8 +10,7 @@ from fedreg.report import mishaps
 from fedreg.report.client_stats import ClientStats, client_notes
 from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
-from fedreg.report.scored_examples import explained
-from fedreg.report.seed_groups import SeedGroup
+from fedreg.report.seed_groups import SeedGroup, explained
 from fedreg.results.record import (
     RunRecord,
     Trial,

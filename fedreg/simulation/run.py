@@ -21,8 +21,7 @@ from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
 from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
-from fedreg.simulation.rounds.sampling import Sampling
-from fedreg.simulation.rounds.selection import Poller, Selection, drops_out
+from fedreg.simulation.rounds.selection import Poller, Sampling, Selection, drops_out
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
 from fedreg.simulation.scoring.personal import unused_weights_notes

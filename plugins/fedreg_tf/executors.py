@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine import Backend
-from fedreg.engine.executors.choosing import choose_engine
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.executors.threaded import Lane, LaneEngine
-from fedreg.engine.executors.vectorized import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine, choose_engine
 from fedreg.engine.plan import ClientInputs, Steps
 from fedreg.engine.program.records import Report, Shared, Sum
 from fedreg.engine.program.round import Program

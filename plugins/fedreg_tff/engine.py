@@ -16,8 +16,7 @@ from fedreg.engine.program.records import ServerState, Status, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Tensors, Tree
 from fedreg_tf import graphs
-from fedreg_tff import structs
-from fedreg_tff.inputs import Client, Feeder, Server
+from fedreg_tff.inputs import Client, Feeder, Server, restored, struct, zeros
 from fedreg_tff.lowering import Lowering, Outcome, Sizes
 from fedreg_tff.runtime import Runtime
 
@@ -65,15 +64,15 @@ class LoweredEngine(OnRuntime):
     def export(self, plan_of: Callable[[int], Plan], ids: Sequence[str]) -> LoweredProcess:
         def inputs(round: int) -> RoundInputs:
             plan = plan_of(round)
-            clients = list(map(structs.struct, self.feeder.clients(plan)))
+            clients = list(map(struct, self.feeder.clients(plan)))
             cohort = [ids[each] for each in plan.clients] or [""]
-            return RoundInputs(structs.struct(self.feeder.server(plan)), clients, cohort)
+            return RoundInputs(struct(self.feeder.server(plan)), clients, cohort)
 
         if self.program.client.attack.colludes:
             raise InputError("Under a colluding attack each round may need another TFF process.")
         process, _ = self._process(self._sizes(np.zeros(self.program.cohort_size, bool)))
         process.inputs, process.context = inputs, self.runtime.installed
-        process.initial_client_state = structs.struct(self.program.client.initial_state)
+        process.initial_client_state = struct(self.program.client.initial_state)
         return process
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
@@ -114,7 +113,7 @@ class LoweredEngine(OnRuntime):
             initialize, next, outcome = self._lowering.process(sizes)
             self._processes[sizes] = LoweredProcess(initialize, next), outcome
             # TFF compiles a computation when it is first called.
-            blank = structs.zeros(self.feeder.server_spec), [self.feeder.nobody]
+            blank = zeros(self.feeder.server_spec), [self.feeder.nobody]
             self._next(sizes, program.initial_state, *blank, [program.client.initial_state])
             self.compile_s += time.perf_counter() - started
         return self._processes[sizes]
@@ -128,14 +127,14 @@ class LoweredEngine(OnRuntime):
         client_states: Sequence[Tree],
     ) -> tuple[ServerState, Outcome, NDArray[Any], list[Tree]]:
         process, like = self._process(sizes)
-        at_server = (structs.struct(tree.map(np.asarray, each)) for each in (state, server))
-        at_clients = (list(map(structs.struct, each)) for each in (clients, client_states))
+        at_server = (struct(tree.map(np.asarray, each)) for each in (state, server))
+        at_clients = (list(map(struct, each)) for each in (clients, client_states))
         with self.runtime.installed():
             new, outcome, summaries, states = process.next(*at_server, *at_clients)
         fresh = self.program.client.initial_state
         return (
-            structs.restored(state, new),
-            structs.restored(like, outcome),
+            restored(state, new),
+            restored(like, outcome),
             np.stack(summaries),
-            [structs.restored(fresh, each) for each in states],
+            [restored(fresh, each) for each in states],
         )

@@ -1,17 +1,19 @@
-"""A round's plan as the arguments of a TFF computation."""
+"""A round's plan as the arguments of a TFF computation, and fedreg's trees as TFF's structures."""
 
+import collections
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_federated as tff
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
 from fedreg.engine.program.round import Program
-from fedreg.protocol import Array, ArraySpec, Noise, Tensors
-from fedreg_tff import structs
+from fedreg.protocol import Array, ArraySpec, Noise, Tensors, Tree
+from fedreg_tf import graphs
 
 _INT, _FLOAT = np.dtype(np.int32), np.dtype(np.float32)
 
@@ -56,14 +58,14 @@ class Feeder:
             step = Batches(
                 data | specs(program.client.step_noise(phase), shape.width), scalar, seed
             )
-            phases.append(tree.map(structs.ragged, step))
+            phases.append(tree.map(ragged, step))
         self.client_spec = Client(scalar, phases, program.inputs_spec)
         batches = [
             [specs({**p.noise, "mask": Noise(())}, p.batch_size) | {"seed": seed}] * p.steps
             for p in program.server.phases
         ]
         self.server_spec = Server(scalar, specs(program.server.noise), batches)
-        self.nobody: Client = structs.zeros(self.client_spec)._replace(number=np.int32(-1))
+        self.nobody: Client = zeros(self.client_spec)._replace(number=np.int32(-1))
         """TFF refuses a round without clients, so this one, whose update is ignored, stands in."""
 
     def server(self, plan: Plan) -> Server:
@@ -97,3 +99,58 @@ def batch_of(step: Batches) -> Tensors:
     """Return one step's batch, without its padding."""
     columns = {name: column[: step.sizes] for name, column in step.columns.items()}
     return {**columns, "mask": tf.ones([step.sizes]), "seed": step.seeds}
+
+
+def struct(values: Tree, leaf: Callable[[Any], Any] = lambda each: each) -> Any:
+    """Return a tree with named fields where it has any, less the empty ones."""
+    if isinstance(values, Mapping):
+        named = {str(key): values[key] for key in sorted(values)}
+    elif hasattr(values, "_asdict"):
+        named = values._asdict()
+    elif isinstance(values, tuple | list):
+        return tuple(struct(each, leaf) for each in values)
+    else:
+        return leaf(values)
+    return collections.OrderedDict((k, struct(v, leaf)) for k, v in named.items() if tree.leaves(v))
+
+
+def restored(like: Tree, value: Any) -> Tree:
+    """The inverse of `struct`."""
+    return tree.unflatten(like, _leaves(value))
+
+
+def type_of(specs: Tree) -> Any:
+    """Return the TFF type of `struct` of a tree with these arrays or specs."""
+    return tff.to_type(struct(specs, lambda each: tff.TensorType(each.dtype, list(each.shape))))
+
+
+def ragged(spec: Any) -> ArraySpec:
+    """Return the spec of any number of such arrays, stacked."""
+    return ArraySpec((None, *spec.shape), spec.dtype)  # type: ignore[arg-type]
+
+
+def zeros(specs: Tree) -> Tree:
+    """Return arrays of zeros. An axis of any length has none."""
+    return tree.map(lambda s: np.zeros([n or 0 for n in s.shape], s.dtype), specs)
+
+
+def computation(function: Callable[..., Tree], *specs: Tree) -> tuple[Any, Tree]:
+    """Return a function of trees as a TFF computation, and the specs of its result."""
+    # TFF traces in a TensorFlow 1 graph, where a part's `a == b` would silently be False.
+    graph, results = graphs.trace(function, specs)
+
+    def call(arguments: Any = ()) -> Any:
+        return struct(tree.unflatten(results, graph(*_leaves(arguments))))
+
+    if not specs:
+        return tff.tensorflow.computation(lambda: call()), results
+    parameter = type_of(specs if len(specs) > 1 else specs[0])
+    return tff.tensorflow.computation(lambda whole: call(whole), parameter), results
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | tuple | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(each)
+    else:
+        yield value

@@ -14,9 +14,8 @@ from fedreg.engine.program.records import ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Cohort, Tensors, Tree
 from fedreg_tf import graphs
-from fedreg_tff import structs
-from fedreg_tff.inputs import Batches, Client, Feeder, Server, batch_of
-from fedreg_tff.structs import computation
+from fedreg_tff import inputs
+from fedreg_tff.inputs import Batches, Client, Feeder, Server, batch_of, computation
 
 
 class Sizes(NamedTuple):
@@ -87,8 +86,8 @@ class Lowering:
 
         at_server = (self._state, feeder.server_spec)
         at_clients = (feeder.client_spec, self._program.client.initial_state)
-        types = [tff.FederatedType(structs.type_of(each), tff.SERVER) for each in at_server]
-        types += [tff.FederatedType(structs.type_of(each), tff.CLIENTS) for each in at_clients]
+        types = [tff.FederatedType(inputs.type_of(each), tff.SERVER) for each in at_server]
+        types += [tff.FederatedType(inputs.type_of(each), tff.CLIENTS) for each in at_clients]
         initialize = tff.federated_computation(
             lambda: tff.federated_eval(self._initial, tff.SERVER)
         )
@@ -133,9 +132,7 @@ class Lowering:
             return tree.map(lambda each: tf.gather(each, rows), padded), fits
 
         sent = self._sent
-        none = tff.tensorflow.computation(
-            lambda: structs.struct(structs.zeros(sent), _of_any_length)
-        )
+        none = tff.tensorflow.computation(lambda: inputs.struct(inputs.zeros(sent), _of_any_length))
         joining, _ = computation(join, sent, sent)
         reporting, received = computation(report, sent)
         return lambda value: tff.federated_aggregate(

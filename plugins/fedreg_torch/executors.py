@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine import Backend, EagerEngine
 from fedreg.engine.backend import RoundOutput
-from fedreg.engine.executors.choosing import choose_engine
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.executors.threaded import Lane
-from fedreg.engine.executors.vectorized import VectorEngine
+from fedreg.engine.executors.vectorized import VectorEngine, choose_engine
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import ServerState
 from fedreg.machine import cores

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.cache import unpacked
 from fedreg.data.checked_open import reading, require_size
-from fedreg.data.downloads import unpacked
 from fedreg.data.formats.named_arrays import shards_of_arrays
 from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import textwrap
 import time
 import timeit
 from abc import abstractmethod
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine.backend import Backend, Launched, RoundOutput
+from fedreg.engine.backend import Backend, Engine, Launched, RoundOutput
 from fedreg.engine.executors.base import ChunkEngine, merge, with_frozen
 from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.slots import Packed, ScheduledChunk, SlotPacker
 from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.executors.threaded import LaneEngine
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
@@ -302,3 +304,30 @@ class ChunkProgram:
         mask = xp.arange(rows.shape[1], dtype=xp.int32) < xp.expand_dims(sizes, axis=1)
         columns = {name: xp.take(each, rows, axis=0) for name, each in self._examples.items()}
         return {**columns, **noise, "mask": xp.astype(mask, xp.float32), "seed": seeds}
+
+
+def choose_engine(
+    backend: Backend,
+    program: Program,
+    examples: Tensors,
+    phases: Sequence[PhaseShape],
+    execution: str,
+    *,
+    vectorized: type[VectorEngine],
+    lanes: type[LaneEngine],
+) -> Engine:
+    """Return the engine that `execution` names. What can't be vectorized runs in lanes."""
+    reason = None
+    if execution == "vectorized" or (execution == "auto" and backend.device == "gpu"):
+        reason = "its batches can't be padded"
+        try:
+            if program.allows_padding:
+                return vectorized(backend, program, examples, phases)
+        except Exception as error:  # If a part is at fault, the lanes will say so.
+            reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+    engine = lanes(backend, program, examples, phases, execution)
+    if reason:
+        engine.notes = [
+            f"It is not vectorized, but runs as {engine.describe()['execution']}: {reason}."
+        ]
+    return engine

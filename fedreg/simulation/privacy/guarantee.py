@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId
-from fedreg.data import own_records
+from fedreg.data import cache
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import CohortAttack, Task
@@ -146,7 +146,7 @@ def seeds_of(config: RunConfig, task: Task, seed: int, identity: Callable[[], st
     if not is_secret(config, task):
         public = seed + ((config.run.noise_seed or 0) << 64)
         return Seeds(public, public)
-    secret = own_records.secret()
+    secret = cache.secret()
 
     def derived(text: str) -> int:
         return int.from_bytes(hmac.digest(secret, text.encode(), "sha256")[: SEED_BITS // 8])

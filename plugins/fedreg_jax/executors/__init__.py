@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from fedreg.engine.executors.choosing import choose_engine
+from fedreg.engine.executors.vectorized import choose_engine
 from fedreg_jax.executors.threaded import JaxEngine
 from fedreg_jax.executors.vectorized import JaxVectorEngine
 

@@ -1,13 +1,15 @@
-"""`fedreg check`."""
+"""`fedreg new` and `fedreg check`, for the authors of plugins."""
 
 import contextlib
 import os
 import sys
 import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fedreg import template
 from fedreg.cli.shared import (
     Backends,
     Device,
@@ -20,7 +22,20 @@ from fedreg.cli.shared import (
 )
 
 
-def command(
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of what is new.")],
+    part: Annotated[
+        str,
+        typer.Option(metavar="KIND", help=f"The part to start from: {', '.join(template.PARTS)}."),
+    ] = "aggregator",
+) -> None:
+    """Make the folder NAME, with a plugin package that installs and passes its checks."""
+    source = template.create(name, part, Path(name))
+    print(f"Your part is in {source}. Next:\n")
+    print(textwrap.indent(template.commands(name, part, f"./{name}"), "    "))
+
+
+def check(
     target: Annotated[
         str,
         typer.Argument(metavar="NAME|FILE.py", help="A name from fedreg list, or a plugin's file."),
