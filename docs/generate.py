@@ -12,7 +12,7 @@ from fedreg.cli import app
 from fedreg.cli.lookup import spelt
 from fedreg.config.core_options import CORE
 from fedreg.protocol import Recipe
-from fedreg.protocol.options import options_of
+from fedreg.protocol.options import Part, options_of
 from fedreg.protocol.roles import ROLES, part_kinds, recipe_roles
 from fedreg.registry import catalog, discovery
 from fedreg.registry.registration import words
@@ -112,8 +112,7 @@ def api():
     yield "# Python API"
     yield (
         "These names are public, and [keep working](../development.md#compatibility) in later "
-        "releases. So do the members of `Program` that "
-        "[a back end calls](../how-to/plugins.md#add-a-back-end). Everything else is private."
+        "releases. Everything else is private."
     )
     public = {m: pkgutil.resolve_name(m).__all__ for m in PUBLIC.split()}
     everyone = {name for names in public.values() for name in names}
@@ -178,8 +177,22 @@ def members_of(module, node, public):
                 member = ast.AnnAssign(member.target, member.annotation, default, simple=1)
         is_override = not (text or isinstance(member, ast.AnnAssign) or "enum.IntEnum" in bases)
         if (name == "__init__" or not name.startswith("_")) and not is_override:
-            members[name] = [f"`{signature(member)}`", text]
+            members[name] = [f"`{signature(member)}`", text or inherited(module, node, name)]
     return bases, members
+
+
+def inherited(module, node, name):
+    """Return the description of an option, or that of a base's member of the same name."""
+    declared = getattr(importlib.import_module(module), node.name)
+    if issubclass(declared, Part) and name in options_of(declared):
+        return options_of(declared)[name].help
+    if any(name in options_of(base) for base in declared.__mro__ if issubclass(base, Part)):
+        return "This is fixed here, and is no option."
+    for base in (each for each in declared.__mro__[1:] if each.__module__.startswith("fedreg")):
+        for found, _, text in statements(definition(base.__module__, base.__name__)[1].body):
+            if found == name and text:
+                return text
+    return ""
 
 
 def signature(node):

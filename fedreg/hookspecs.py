@@ -16,28 +16,30 @@ ANY_KIND = "fedreg_entries"
 
 @dataclass(frozen=True)
 class Entry:
-    """A part under a name.
-
-    `target` is its class, or `"module:Class"` to put off the import until it is needed. A part that
-    is written in a framework names its `backend`. It may also name a `declaration`: a base class
-    that holds its options and imports no framework, so that options are checked without one.
-    """
+    """A part under a name."""
 
     name: str
+    """What users call it."""
     target: type[Any] | str
+    """Its class, or `"module:Class"` to put off the import until it is needed."""
     _: KW_ONLY
     backend: str | None = None
+    """The one back end that it is written for, if it calls a framework."""
     declaration: type[Any] | None = None
+    """A base class that holds its options and imports no framework, to check options with."""
 
 
 @dataclass(frozen=True)
 class BackendEntry:
-    """A back end under a name. It counts as installed if the modules in `requires` are."""
+    """A back end under a name."""
 
     name: str
+    """What `-b` calls it."""
     target: type[Any] | str
+    """Its subclass of `Backend`, or `"module:Class"`."""
     _: KW_ONLY
     requires: tuple[str, ...] = ()
+    """The modules without which it counts as not installed."""
     install: str = ""
     """The command that installs what it requires."""
     framework: str | None = None

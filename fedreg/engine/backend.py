@@ -46,6 +46,7 @@ class Engine(ABC):
     is_deferred: bool = False
     """Whether `launch` returns before the round is done. Then no client keeps a state."""
     notes: Sequence[str] = ()
+    """What each run's reader should know of it."""
 
     @abstractmethod
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:

@@ -1,9 +1,17 @@
-"""What the command and a worker process send each other. All of it is plain data."""
+"""What the command and a worker process tell each other, in messages and in a file of status.
+
+The file says which round and which part's method the worker is in. Sending those would disturb a
+short round's time, and a crash would lose them.
+"""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
+import numpy as np
+
 from fedreg.data.clients import Tested
+from fedreg.saving import naming
 
 
 class StartMessage(TypedDict):
@@ -87,3 +95,25 @@ class WorkerEvent(NamedTuple):
     def needs_reply(self) -> bool:
         """Whether the worker waits, with its clock stopped, until the command has answered."""
         return self.kind in ("begun", "evaluation", "checkpoint", "personal")
+
+
+STATUS_FILE = "status"
+_STATUS = np.dtype([("round", np.int64), ("part", "S2040")])
+
+
+def mapped_status(scratch: Path) -> Any:
+    """Map the file into the worker's memory. Windows can't delete it until that process ends."""
+    return np.asarray(np.memmap(scratch / STATUS_FILE, _STATUS, "r+", shape=(1,)))
+
+
+def clear_status(scratch: Path) -> None:
+    """Write the file without ever shortening it, since a worker may have it mapped."""
+    path = scratch / STATUS_FILE
+    with naming(path), path.open("r+b" if path.exists() else "wb") as file:
+        file.write(bytes(_STATUS.itemsize))
+
+
+def read_status(scratch: Path) -> tuple[int, str]:
+    """Return the round, and the words for the method, which are empty outside any."""
+    (row,) = np.frombuffer((scratch / STATUS_FILE).read_bytes(), _STATUS)
+    return int(row["round"]), row["part"].decode(errors="replace")

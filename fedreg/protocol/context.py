@@ -23,6 +23,7 @@ class Context:
     cohort_size: int
     """The expected number of clients a round. In asynchronous rounds it is the buffer's size."""
     data: DataSpec
+    """What a model must know of the data."""
     model: Any
     """The run's `Model`."""
     kinds: Mapping[str, Kind]

@@ -12,6 +12,7 @@ class DataSpec:
     """What a model must know of the data."""
 
     input_shape: tuple[int, ...]
+    """The shape of one row of `x`."""
     classes: int = 0
     """0 if the label is no class, as in regression."""
     items: int = 0
@@ -46,13 +47,12 @@ class DataSpec:
 
 @dataclass(frozen=True)
 class Examples:
-    """Columns with one row an example, and each row's client if the data names one.
-
-    The columns reach a step under their names. A uint8 `x` arrives as float32, divided by 255.
-    """
+    """Some rows of data."""
 
     columns: Mapping[str, NDArray[Any]]
+    """They reach a step under their names. A uint8 `x` arrives as float32, divided by 255."""
     clients: NDArray[Any] | None = None
+    """Each row's client, if the data names one."""
     groups: NDArray[Any] | None = None
     """Each row's subject, such as a patient. No subject is both trained and tested on."""
     times: NDArray[Any] | None = None
@@ -70,17 +70,22 @@ class Examples:
 
 @dataclass(frozen=True)
 class Dataset:
-    """A task's data as read. `notes` tell the user what was assumed on the way."""
+    """A task's data as read."""
 
     spec: DataSpec
+    """What a model must know of it."""
     train: Examples
+    """The rows to train on."""
     test: Examples | None = None
+    """The rows to score on. With None, fedreg holds some out."""
     notes: tuple[str, ...] = ()
+    """Sentences that tell the user what was assumed on the way."""
     standardize: tuple[int, ...] | None = None
     """The places in a flat `x` to standardize on the training rows. NaN there becomes the mean."""
     about: Mapping[str, str] = field(default_factory=dict)
     """How each column was read, for `fedreg data`."""
     class_names: tuple[str, ...] = ()
+    """Each class's name, in the order of their numbers."""
     scaling: Literal["pooled", "client", "none"] = "pooled"
     """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
     pooled: tuple[str, ...] = ()

@@ -20,6 +20,7 @@ class Metric(RunPart):
 
     task_kinds: ClassVar[Sequence[TaskKind]] = ("classification",)
     better: ClassVar[Literal["higher", "lower"]] = "higher"
+    """Which way it improves."""
     bounds: ClassVar[tuple[float, float] | None] = None
     """Its least and its greatest value, if it has those. A `target` beyond them is refused."""
     ranks: ClassVar[bool] = False

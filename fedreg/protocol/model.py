@@ -25,7 +25,9 @@ class Forward(NamedTuple):
     """What a forward pass gives beside its loss."""
 
     statistics: Tensors
+    """The new value of each statistic, such as batch norm's."""
     metrics: dict[str, Mean]
+    """The loss and the other metrics of the batch."""
 
 
 class Model(RunPart):

@@ -214,14 +214,22 @@ class Recipe:
     """An algorithm: its parts by name, which are FedAvg's by default, and the options it sets."""
 
     name: str
+    """What `-a` calls it."""
     description: str = ""
+    """One sentence, for `fedreg list`."""
     client_update: str = "local-sgd"
+    """What each client does."""
     aggregator: str = "mean"
+    """How the updates are combined."""
     server_update: str = "server-sgd"
+    """What the server does with the result."""
     evaluation: str | None = None
     """A client update that runs on the test clients for its metrics. None leaves it to the task."""
     task: str = "digits"
+    """The task that it runs on if none is named."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Values of its parts' options, by keys such as `client_update.epochs`."""
     citation: str = ""
+    """The paper to cite."""
     mirrors: str | None = None
     """An algorithm that this implements anew. It takes that one's settings and is set beside it."""

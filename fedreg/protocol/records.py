@@ -15,6 +15,7 @@ Tree: TypeAlias = Any
 Tensors: TypeAlias = dict[str, Array]
 """Arrays by name, such as weights (`dense0/kernel`) or a batch (`x`, `y`, `mask`, `seed`)."""
 Kind: TypeAlias = Literal["trainable", "statistic", "frozen", "local", "local-statistic"]
+"""How a weight is treated. The reference on the protocol has the table."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class ArraySpec:
     """An array's shape and type, without its values."""
 
     shape: tuple[int, ...]
+    """The length of each axis."""
     dtype: np.dtype[Any]
+    """NumPy's name for the type."""
 
     @property
     def nbytes(self) -> int:
@@ -45,10 +48,12 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class Noise:
-    """A random float32 input, drawn for the round's plan: standard normal, or uniform on [0, 1)."""
+    """A random float32 input, drawn for the round's plan."""
 
     shape: tuple[int, ...] = ()
+    """The shape of one draw."""
     distribution: Literal["normal", "uniform"] = "normal"
+    """`normal` is the standard one, and `uniform` is on [0, 1)."""
 
 
 @dataclass(frozen=True)
@@ -56,19 +61,23 @@ class Phase:
     """A run of steps on a client, and the examples that each step sees.
 
     The client's examples are put in order once a round and cut into batches, of which the last may
-    be short. `select`, given the number of batches, picks those of this phase. They are repeated
-    `epochs` times (None: without end) and cut to `steps`. `noise` is drawn for every example of
-    every step, and arrives in the batch. The weights in `frozen` have that kind in `ctx.kinds`
-    during these steps, so `LocalSGD` leaves them as they are.
+    be short.
     """
 
     name: str
+    """What `ctx.phase` and the counters call it."""
     batch_size: int | None
+    """The examples in a batch. None is all of them."""
     epochs: int | None = 1
+    """How often the batches are repeated. None is without end."""
     steps: int | None = None
+    """A cap on the steps."""
     select: Callable[[int], Sequence[int]] | None = None
+    """Given the number of batches, picks this phase's."""
     noise: Mapping[str, Noise] = field(default_factory=dict)
+    """Arrays to draw for every example of every step, which arrive in the batch."""
     frozen: Collection[str] = ()
+    """Weights that have that kind in `ctx.kinds` meanwhile, so that `LocalSGD` leaves them."""
 
     def __post_init__(self) -> None:
         if self.epochs is None and self.steps is None:
@@ -80,9 +89,13 @@ class ServerPhase:
     """A run of steps on the server, whose batches hold noise and no data."""
 
     name: str
+    """What `ctx.phase` and the counters call it."""
     batch_size: int
+    """The draws of noise in a batch."""
     steps: int
+    """The steps in each round."""
     noise: Mapping[str, Noise] = field(default_factory=dict)
+    """Arrays to draw, which arrive in the batch."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +103,13 @@ class Privacy:
     """Each round, Gaussian noise of `noise_multiplier` times the bound on one update's L2 norm."""
 
     noise_multiplier: float
+    """The noise's standard deviation, over the bound on an update's norm."""
     delta: float = 1e-5
+    """The delta at which epsilon is given."""
     accountant: Literal["rdp", "pld"] = "rdp"
+    """`pld` is tighter, and needs Poisson sampling."""
     max_epsilon: float | None = None
+    """A run stops before the round that would exceed it."""
     target_epsilon: float | None = None
     """fedreg sets the option that `noise_option` names to the least that meets this."""
     target_rounds: int | None = None
@@ -105,47 +122,64 @@ class Mean(NamedTuple):
     """A metric as a sum and a count, which are added over steps and clients and divided last."""
 
     total: Array
+    """The sum of the values."""
     examples: Array
+    """How many there are."""
 
 
 class Broadcast(NamedTuple):
     """What the server sends to each client."""
 
     weights: Tensors
+    """The weights that clients start from."""
     extras: Tree = ()
+    """Any other arrays that they get."""
 
 
 class ClientOutput(NamedTuple):
-    """What a client's round ends with. `delta` and `extras` are sent; `state` stays."""
+    """What a client's round ends with."""
 
     delta: Tensors
+    """The new weights minus the broadcast ones. It may leave some out."""
     weight: Array
+    """How much the update counts. With 0 it is ignored."""
     metrics: Mapping[str, Mean] = {}
+    """The training metrics, such as `loss`."""
     extras: Mapping[str, Array] = {}
+    """Any other arrays to send."""
     state: Tree = ()
+    """What the client keeps for its next round."""
 
 
 class Cohort(NamedTuple):
     """A round's usable updates, stacked along a first axis in the order of `clients`."""
 
     updates: Tensors
+    """By name, a stack with a row for each client."""
     weights: Array
+    """How much each update counts."""
     clients: Array
+    """Each one's index in the population."""
 
 
 class Combined(NamedTuple):
-    """An aggregator's result: one update with the clients' names and shapes, and its next state."""
+    """An aggregator's result."""
 
     update: Tensors
+    """One update, with the clients' names and shapes."""
     state: Tree = ()
+    """The aggregator's next state."""
     metrics: Mapping[str, Array] = {}
+    """Scalars for the history, where their names start with `aggregator_`."""
 
 
 class Aggregate(NamedTuple):
     """The combined update as the server gets it: the trainable weights' delta, and the extras."""
 
     delta: Tensors
+    """The change of each trainable weight."""
     extras: Tensors
+    """The clients' other arrays, combined in the same way."""
     updates: Array
     """How many went into it, as a float. Under privacy that is secret, so it is the expected."""
 
@@ -154,5 +188,8 @@ class ServerOutput(NamedTuple):
     """The weights that the server changed, and its next state."""
 
     weights: Tensors
+    """The new value of each weight that changed."""
     state: Tree = ()
+    """The server update's next state."""
     metrics: Mapping[str, Array] = {}
+    """Scalars for the history, where their names start with `server_`."""

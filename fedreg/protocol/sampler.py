@@ -62,6 +62,7 @@ class Feedback:
     """What the server has learnt of its clients in one round."""
 
     round: int
+    """The round, counted from 1."""
     clients: NDArray[Any]
     """Those that answered. Each array below has an entry for each of them."""
     metrics: Mapping[str, NDArray[Any]]

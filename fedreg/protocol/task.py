@@ -13,6 +13,7 @@ from fedreg.protocol.dataset import Dataset, Examples
 from fedreg.protocol.options import Part, option
 
 TaskKind: TypeAlias = Literal["classification", "regression", "ratings", "generation"]
+"""What is learnt from a task."""
 SUPERVISED: tuple[TaskKind, ...] = ("classification", "regression", "ratings")
 
 
@@ -35,6 +36,7 @@ class Task(Part):
     """Data to learn from. Scores are compared within a task only."""
 
     kind: ClassVar[TaskKind] = "classification"
+    """What is learnt from it."""
     defaults: ClassVar[Mapping[str, Any]] = {"run.model": "mlp"}
     """Options tuned for this task. `ALGORITHM.OPTION` applies to one algorithm.
 

@@ -53,19 +53,6 @@ def files_of_package(module: str) -> list[Path]:
     return [file, *(file.parent / path for path in neighbours(file.parent, text_of(file)))]
 
 
-def of_own_modules(names: Iterable[str]) -> dict[str, str]:
-    """Hash those of some names that are modules, and neither fedreg's nor a library's."""
-    found: dict[str, str] = {}
-    for name in {each.partition(".")[0] for each in names} - _NOT_OWN:
-        with contextlib.suppress(ImportError, ValueError):
-            spec = importlib.util.find_spec(name) if name.isidentifier() else None
-            # Any folder passes for a package without a file, so that counts only if it is imported.
-            if spec and (spec.origin or name in sys.modules):
-                place = Path(spec.origin or next(iter(spec.submodule_search_locations or [""])))
-                found |= {} if set(place.parts) & INSTALLED else {name: of_package(name)}
-    return found
-
-
 def of_file(file: Path) -> str:
     """Hash a module, and the neighbours that it imports."""
     text = text_of(file)

@@ -53,15 +53,10 @@ def _code_of(plugin: Plugin) -> str:
 
 
 def _code_in_memory(plugin: Plugin) -> str:
-    """Hash the values and the code that a plugin's pickle holds, and the modules that it names."""
-    names = {plugin.name}
+    """Hash the values and the code that a plugin's pickle holds. Workers hash what it imports."""
     by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
 
     class Hashing(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: Any) -> None:
-            if isinstance(value, str):
-                names.add(value)
-
         def reducer_override(self, value: Any) -> Any:
             # cloudpickle gives each of these that it copies a random id, so they are spelt out.
             if isinstance(value, TypeVar):
@@ -73,8 +68,7 @@ def _code_in_memory(plugin: Plugin) -> str:
 
     content = io.BytesIO()
     Hashing(content).dump(plugin)
-    pickled = hashlib.sha256(content.getvalue()).hexdigest()
-    return code_hashes.hash_of([pickled, code_hashes.of_own_modules(names)])
+    return hashlib.sha256(content.getvalue()).hexdigest()
 
 
 def _is_copied(cls: type, by_value: set[str]) -> bool:

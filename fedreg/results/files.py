@@ -38,8 +38,11 @@ class SavedResults:
     """A comparison's results. `runs`, `trials` and `environment` are just as in results.json."""
 
     directory: Path
+    """The folder that they are in."""
     environment: Environment
+    """The command and the machine that made them."""
     runs: list[RunRecord]
+    """The record of each run."""
     planned: int
     """How many runs the comparison has. `runs` is shorter if it was cut off."""
     trials: list[RunRecord] = field(default_factory=list)

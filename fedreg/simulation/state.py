@@ -100,15 +100,21 @@ class State:
     """All that a run keeps between rounds. `next` returns a new one, and keeps the old whole."""
 
     round: int
+    """How many rounds have run."""
     weights: Tensors
+    """The server's weights, by name."""
     server: Tree
+    """The server update's state."""
     aggregator: Tree
+    """The aggregator's state."""
     clients: Mapping[str, Tree]
     """By id, the state of each client that keeps one and has trained, as NumPy arrays."""
     counters: Mapping[str, int]
+    """The totals so far, such as `bytes_up`."""
     simulated_s: float = 0.0
     """The time on the simulated clock, in a run with `devices`."""
     sampler: Tree = ()
+    """The sampler's state."""
     in_flight: tuple[Flight, ...] = ()
     """In asynchronous rounds, the clients that are at work. Only fedreg looks inside these."""
 

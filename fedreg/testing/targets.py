@@ -1,5 +1,6 @@
 """From a name or a file to what is checked: algorithms, and parts in a host algorithm."""
 
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +13,7 @@ from fedreg.registry import catalog, single_file
 from fedreg.registry.catalog import Catalog, Registered, entries_of
 from fedreg.registry.registration import kinds, words
 
-HOSTS: dict[TaskKind, str] = {
-    "classification": "fedavg",
-    "regression": "fedavg",
-    "ratings": "fedavg",
-    "generation": "gan",
-}
+KINDS: tuple[TaskKind, ...] = typing.get_args(TaskKind)
 
 
 @dataclass(frozen=True)
@@ -74,23 +70,28 @@ def _named(known: Catalog, name: str) -> list[Registered]:
 def _target(known: Catalog, of: Registered) -> Target:
     name = known.name_of(of)
     if of.kind in ("algorithm", "backend"):
-        recipe = known.recipe(name if of.kind == "algorithm" else "fedavg")
+        recipe = known.recipe(name) if of.kind == "algorithm" else _host(known, "classification")
         roles = frozenset(role.name for role in recipe_roles())
         return Target(of, recipe, _kind_of(known, recipe), roles)
     declared = of.declaration()
     if of.kind == "task":
-        return Target(of, known.recipe(HOSTS[declared.kind]), declared.kind, frozenset())
+        return Target(of, _host(known, declared.kind), declared.kind, frozenset())
     if of.kind == "partition":
         settings = {"partition": name}
-        return Target(of, known.recipe("fedavg"), "classification", frozenset(), settings)
+        return Target(of, _host(known, "classification"), "classification", frozenset(), settings)
     role = role_of(of.kind, declared)
     for recipe in _own_recipes(known, of):
         if getattr(recipe, role, None) == name:
             return Target(of, recipe, _kind_of(known, recipe), frozenset([role]))
-    if not (fitting := [kind for kind in HOSTS if kind in declared.task_kinds]):
-        raise InputError(f"The task_kinds of {of} must hold one of {', '.join(HOSTS)}.")
+    if not (fitting := [kind for kind in KINDS if kind in declared.task_kinds]):
+        raise InputError(f"The task_kinds of {of} must hold one of {', '.join(KINDS)}.")
     settings = {role: name, **declared.checked_with}
-    return Target(of, known.recipe(HOSTS[fitting[0]]), fitting[0], frozenset([role]), settings)
+    return Target(of, _host(known, fitting[0]), fitting[0], frozenset([role]), settings)
+
+
+def _host(known: Catalog, kind: TaskKind) -> Recipe:
+    name = "gan" if kind == "generation" else "fedavg"
+    return known.recipe(known.built_in_name("algorithm", name))
 
 
 def _own_recipes(known: Catalog, of: Registered) -> Iterator[Recipe]:

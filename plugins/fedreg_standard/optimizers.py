@@ -17,7 +17,9 @@ class SGD:
     """v = momentum * v + g; w -= rate * v."""
 
     rate: Array
+    """The learning rate."""
     momentum: float = 0.0
+    """The decay of v."""
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
         return tree.map(xp.zeros_like, weights) if self.momentum else {}
@@ -37,10 +39,15 @@ class Adam:
     """Adam (Kingma and Ba, 2015), with the bias correction folded into the rate."""
 
     rate: Array
+    """The learning rate."""
     beta1: float
+    """The decay of the mean gradient."""
     beta2: float
+    """The decay of the mean square."""
     epsilon: float = 1e-7
+    """Added to the root of the mean square."""
     initial_square: float = 0.0
+    """The mean square before the first step."""
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
         zeros = tree.map(xp.zeros_like, weights)
@@ -115,8 +122,11 @@ class Adagrad:
     """s += g^2; w -= rate * g / sqrt(s + epsilon)."""
 
     rate: Array
+    """The learning rate."""
     epsilon: float
+    """Added to s, under the root."""
     initial_square: float
+    """s before the first step."""
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
         return {name: xp.zeros_like(w) + self.initial_square for name, w in weights.items()}

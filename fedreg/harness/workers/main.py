@@ -25,9 +25,12 @@ import safetensors.numpy
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
 from fedreg.errors import InputError, NotOnBackend, PartError
-from fedreg.harness.messages import RunRequest, StartMessage
+from fedreg.harness.messages import (
+    RunRequest,
+    StartMessage,
+    mapped_status,
+)
 from fedreg.harness.storage import shared_data
-from fedreg.harness.workers import status
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.protocol import Model
 from fedreg.registry import code_hashes, own_modules, serialize
@@ -159,7 +162,7 @@ def _run(
     data: Path,
 ) -> tuple[Outcome, list[str]]:
     """Return how the run ended, and the names of its frozen weights."""
-    attachment, now = scratch / ATTACHMENT, status.mapped(scratch)
+    attachment, now = scratch / ATTACHMENT, mapped_status(scratch)
     if request["init"]:
         request["config"]["parts"]["run"]["values"]["init"] = data / request["init"]
     config = RunConfig.from_json(known, request["config"])

@@ -17,8 +17,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from fedreg.errors import InputError, PartError
-from fedreg.harness.messages import Assignment, StartMessage, WorkerEvent
-from fedreg.harness.workers import status
+from fedreg.harness.messages import (
+    Assignment,
+    StartMessage,
+    WorkerEvent,
+    clear_status,
+    read_status,
+)
 from fedreg.harness.workers.main import ATTACHMENT
 
 IN_WORKER = "FEDREG_IN_WORKER"
@@ -46,7 +51,7 @@ class WorkerProcess:
         self._variables = {IN_WORKER: "1", "TMPDIR": str(scratch)}
         if gpu:
             self._variables["CUDA_VISIBLE_DEVICES"] = gpu
-        status.clear(scratch)
+        clear_status(scratch)
         self._log_read = 0
         self._process: subprocess.Popen[str] | None = None
         self._assignment: Assignment  # The latest job, which `_begin` sets.
@@ -107,7 +112,7 @@ class WorkerProcess:
         ):
             self.close()
         self._assignment = assignment
-        status.clear(self._scratch)
+        clear_status(self._scratch)
         if not self._process:
             self._start()
         elif self._device:
@@ -141,7 +146,7 @@ class WorkerProcess:
 
     def _abort(self, cause: str) -> WorkerEvent:
         """End the worker, and return the error that its run ends with."""
-        _, current_part = status.read(self._scratch)
+        _, current_part = read_status(self._scratch)
         self.close()
         if current_part:
             cause = f"while {current_part}, {cause}"
@@ -197,7 +202,7 @@ class WorkerProcess:
             file.seek(self._log_read)
             log = file.read()
         self._log_read += len(log)
-        return event._replace(round=status.read(self._scratch)[0], log=log)
+        return event._replace(round=read_status(self._scratch)[0], log=log)
 
 
 def interpreter(python: str | None, say: Callable[[str], None]) -> str:

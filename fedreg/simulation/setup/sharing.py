@@ -3,7 +3,6 @@
 import collections
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.parts import Builds, Kept
@@ -52,34 +51,18 @@ class SharedPrograms:
             is_ours = all(map(is_fedregs, part.links if isinstance(part, Chain) else [type(part)]))
             if not is_ours and role != "model" and (role not in declared or _has_derived(part)):
                 return Builds({})
-        parts = tuple(
-            (
-                role,
-                type(part),
-                repr([v for k, v in values_of(part).items() if (role, k) not in run_time]),
-            )
+        classes = tuple((role, type(part)) for role, part in by_role.items())
+        constants = [
+            {k: v for k, v in values_of(part).items() if (role, k) not in run_time}
             for role, part in by_role.items()
             if role != "model"
-        )
+        ]
         # A user's model may draw constants from the seed, as well as weights.
         model = config.parts["model"]
-        kinds = model.declaration, type(by_role["model"])
-        of_model = kinds, repr(model.values), None if model.is_built_in else seed
+        of_model = model.values, None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
-        key: Any = (
-            parts,
-            of_model,
-            repr(
-                (
-                    facts,
-                    ctx.asynchronous,
-                    ctx.expected_answers,
-                    tables,
-                    run_time,
-                    config.run.padding,
-                )
-            ),
-        )
+        how = ctx.asynchronous, ctx.expected_answers, tables, run_time, config.run.padding
+        key: Any = classes, model.declaration, repr((constants, of_model, facts, how))
         self._kept[key] = kept = self._kept.pop(key, {})
         if len(self._kept) > MOST_PROGRAMS:
             self._kept.popitem(last=False)

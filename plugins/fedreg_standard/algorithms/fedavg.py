@@ -48,9 +48,13 @@ class Carry(NamedTuple):
     """What a client changes as it trains."""
 
     trained: Tensors
+    """The weights that have gradients."""
     statistics: Tensors
+    """The statistics, such as batch norm's."""
     optimizer: Tree
+    """The optimizer's state."""
     metrics: dict[str, Mean]
+    """The sums of the metrics so far."""
     extra: Tree = ()
     """For a subclass to use."""
 
