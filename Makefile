@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 
 # The tests start hundreds of processes, each of which would compile fedreg again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-exhaustive test-all docs bench wheels check
+.PHONY: run test test-slow test-all docs bench wheels check
 
 run: .venv/.ready
 	$(BIN)/fedreg bench
@@ -15,10 +15,7 @@ test: .venv/.ready
 	$(PYTEST) -m 'not slow and not install and not tff'
 
 test-slow: .venv/.ready
-	$(PYTEST) -m 'slow and not exhaustive'
-
-test-exhaustive: .venv/.ready
-	$(PYTEST) -m exhaustive
+	$(PYTEST) -m slow
 
 test-all: .venv/.ready
 	$(PYTEST)

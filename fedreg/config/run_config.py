@@ -159,13 +159,13 @@ class RunConfig:
         if not self.declared(option).follows:
             return False
         leader = ROLES[option.role].leader
-        if ROLES[leader].prepares_data:  # The task may be made apart, and hands it over then.
-            return True
         return option.role != leader and option.name in self.parts[leader].options
 
     def named(self, name: str, part: str | None = None) -> list[OptionId]:
         """Return the options of a name: those of a part, or without one all that don't follow."""
         found = [OptionId(role, name) for role, each in self.parts.items() if name in each.options]
+        # What a partition follows is set on the task alone, which hands it over.
+        found = [o for o in found if o.role != "partition" or not self.declared(o).follows]
         if part:
             return [each for each in found if part in (each.role, self.parts[each.role].name)]
         return [each for each in found if not self.follows(each)]
@@ -179,10 +179,9 @@ class RunConfig:
         """Return every option's value as results show it: under its bare name, if it has that."""
         flat = {role: self.parts[role].name for role in self.roles}
         for role, part in self.parts.items():
-            for name, option in part.options.items():
-                if not (role == "partition" and option.follows):  # The task's stands for it.
-                    is_alone = self.claimants(name) == [(role, name)]
-                    flat[name if is_alone else f"{role}.{name}"] = plain(part.value(name))
+            for name in (name for name in part.options if self.named(name, role)):
+                is_alone = self.claimants(name) == [(role, name)]
+                flat[name if is_alone else f"{role}.{name}"] = plain(part.value(name))
         return flat
 
     def misfit(self, task: PartConfig) -> str | None:

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.program.parts import Builds, Kept

@@ -13,6 +13,7 @@ class MatrixFactorization(Model):
     """A rating is the product of the user's local vector and the item's global one."""
 
     task_kinds = ("ratings",)
+    has_usual_loss = True
     is_smooth = True
 
     factors: int = option(50, "The length of each vector.", at_least=1)
