@@ -20,8 +20,11 @@ from fedreg.data import cache_folder
 VARIABLE = "FEDREG_TFF_PYTHON"
 PYTHON, GLIBC = "3.11", (2, 31)
 TFF = "tensorflow-federated==0.87.0"
-OVERRIDES = ("jax==0.4.30", "jaxlib==0.4.30", "pyarrow<22")
-"""TFF pins jaxlib 0.4.14, which is no longer published, and a NumPy too old for a new pyarrow."""
+OVERRIDES = ("jax==0.4.30", "jaxlib==0.4.30", "packaging>=23", "pyarrow<22")
+"""TFF pins jaxlib 0.4.14, which is no longer published.
+
+It also pins a `packaging` too old for CleverCSV, and a NumPy too old for a new pyarrow.
+"""
 INSTEAD = f"Or set {VARIABLE} to a Python that has TFF."
 
 
