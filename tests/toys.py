@@ -1,13 +1,16 @@
 """Tiny tasks and parts, whose results can be worked out by hand. They run on every back end."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import fedreg
+from fedreg import tree
 from fedreg.data.clients import federate
+from fedreg.engine.executors.stacks import on_host
+from fedreg.engine.plan import ClientInputs, Plan, Steps, Work
 from fedreg.protocol import (
     ClientOutput,
     ClientUpdate,
@@ -22,6 +25,7 @@ from fedreg.protocol import (
     Task,
 )
 from fedreg.registry import catalog
+from fedreg_standard.tasks.generation import Generative
 from fedreg_standard.tasks.ratings import RatingsTask
 
 
@@ -198,13 +202,49 @@ def assert_close(found, expected, tolerance=1e-5):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance, err_msg=name)
 
 
+def softmax_sgd(weights, x, y, batch_size, epochs, lr, momentum, decay, steps=None):
+    """Softmax regression in NumPy, with no padding anywhere."""
+    w = np.vstack([weights["dense0/kernel"], weights["dense0/bias"]]).astype(float)
+    x, velocity = np.hstack([x, np.ones((len(x), 1))]), 0
+    for start in (list(range(0, len(x), batch_size)) * epochs)[:steps]:
+        rows, labels = x[start : start + batch_size], y[start : start + batch_size]
+        chances = np.exp(rows @ w) / np.exp(rows @ w).sum(axis=1, keepdims=True)
+        gradient = rows.T @ (chances - np.eye(w.shape[1])[labels]) / len(rows) + decay * w
+        velocity = momentum * velocity + gradient
+        w = w - lr * velocity
+    return {"dense0/kernel": w[:-1], "dense0/bias": w[-1]}
+
+
+def faulty(base, **methods):
+    return type("Faulty", (base,), methods)()
+
+
+def everything(state):
+    """Return all that a state holds, to the bit."""
+    arrays = tree.leaves([state.weights, state.server, state.aggregator, state.clients])
+    arrays += tree.leaves(
+        [state.sampler, [[*map(on_host, f.parcel or ())] for f in state.in_flight]]
+    )
+    clock = state.simulated_s, state.in_flight
+    return state.round, state.counters, clock, [np.asarray(each).tobytes() for each in arrays]
+
+
+def racing(backend, task=None, buffer="fedbuff-buffer", **options):
+    """`fast` arrives at 1, 2, 3 and so on, and `slow` at 2.5, 5 and so on."""
+    devices = devices_file({"fast": 1, "slow": 2.5})
+    task = task or holding(fast=[1], slow=[10])
+    return toy(backend, task, buffer=buffer, devices=devices, **options)
+
+
 def devices_file(speeds, rates=""):
     """Write each client's seconds an example. `rates` are everyone's, as in `,8,16`."""
-    pytest.importorskip("pyarrow")  # TFF's environment lacks it: the parent reads the file.
     header = "client,seconds_per_example" + ",up_mbps,down_mbps" * bool(rates)
     lines = (f"{client},{speed}{rates}" for client, speed in speeds.items())
     Path("devices.csv").write_text("\n".join([header, *lines]))
     return "devices.csv"
+
+
+REFERENCES = sorted(path.stem for path in Path(__file__).parent.glob("reference/*.json"))
 
 
 def reference(name):
@@ -213,6 +253,8 @@ def reference(name):
 
 def assert_matches(name, backend, prefix="", **options):
     """Compare the weights after each round with those of a reference file. Return the process."""
+    if name == "gan":
+        return _assert_gan_matches(backend, **options)
     case = reference(name) if isinstance(name, str) else name
     data = case["data"]
     if "rating" in data:
@@ -234,6 +276,71 @@ def assert_matches(name, backend, prefix="", **options):
     if "test_loss_by_client" in case:
         losses = [each["loss"] for each in process.evaluate_clients(state).values()]
         np.testing.assert_allclose(losses, case["test_loss_by_client"], rtol=0, atol=1e-5)
+    return process
+
+
+SMALL_GAN = {"noise_size": 3, "generator_hidden": 5, "discriminator_hidden": 5, "leak": 0}
+
+
+def generation_task(x, clients):
+    class Given(Generative):
+        holdout = "none"
+
+        def read(self):
+            return Dataset(DataSpec(np.shape(x)[1:]), Examples({"x": np.float32(x)}, clients))
+
+    return Given()
+
+
+@dataclass(frozen=True)
+class Recorded(Plan):
+    """The reference's own batches. Each step has the numbers of its real rows."""
+
+    batches: list
+
+    def work(self, members):
+        steps = [step for member in members for step in self.batches[member]]
+
+        def stacked(name, *shape):
+            return np.stack([np.resize(step[name], (4, *shape)) for step in steps])
+
+        phase = Steps(
+            offsets=2 * np.arange(len(members) + 1),
+            rows=stacked("rows"),
+            sizes=np.array([len(step["rows"]) for step in steps]),
+            seeds=np.zeros((len(steps), 2)),
+            noise={"noise": np.float32(stacked("noise", 3)), "alpha": np.float32(stacked("alpha"))},
+        )
+        return Work(
+            (phase,), ClientInputs({"client_update": {}, "aggregator": {}, "attack": {}}, {}, ())
+        )
+
+
+def _assert_gan_matches(backend, execution="lanes"):
+    """Its reference file has the noise too, which a plan of its own hands to the engine."""
+    case, real = reference("gan"), []
+    for inputs in case["inputs_per_round"]:
+        for step in (step for client in inputs["client_steps"] for step in client):
+            step["rows"] = len(real) + np.arange(len(step["real"]))
+            real += step["real"]
+    options = {"batch_size": 4, "steps": 2, "generator_optimizer": "sgd", "init": case["init"]}
+    options["generator_steps"] = len(case["inputs_per_round"][0]["server_noise"])
+    algorithm = fedreg.get(
+        "gan", backend, execution=execution, **SMALL_GAN | options | case["options"]
+    )
+    process = algorithm.build(generation_task(real, np.arange(len(real)) % 2))
+    assert process.runtime["execution"] in (execution, "tff")
+    state = process.initialize()
+    for inputs, expected in zip(case["inputs_per_round"], case["weights_after_round"], strict=True):
+        rest = {"mask": np.ones(4, np.float32), "seed": np.zeros(2, np.int32)}
+        server = [[{"noise": np.float32(noise), **rest} for noise in inputs["server_noise"]]]
+        steps = np.full((2, 1), 2)
+        cohort, honest, batches = np.arange(2), np.zeros(2, bool), inputs["client_steps"]
+        plan = Recorded(state.round + 1, cohort, steps, {}, server, honest, batches)
+        driver = process._simulation.driver
+        planned = driver.plan(state, plan.round, cohort)._replace(plan=plan)
+        state, _ = driver.follow(state, planned)
+        assert_close(state.weights, expected)
     return process
 
 

@@ -41,18 +41,14 @@ TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 def references(backend, execution, device):
     """Match every reference file, at the tests' tolerance."""
     from tests import toys
-    from tests.plugins import test_gan
 
     # After this, `auto` is that device.
     started = catalog.load().find("backend", backend).load()(device, owns_process=True)
     found, wrong = started.describe(), {}
-    names = sorted(path.stem for path in Path(toys.__file__).parent.glob("reference/*.json"))
+    names = toys.REFERENCES
     for name in names:
         try:
-            if name == "gan":
-                test_gan.test_matches_the_reference(backend, execution)
-            else:
-                toys.assert_matches(name, backend, execution=execution)
+            toys.assert_matches(name, backend, execution=execution)
         except Exception as error:
             wrong[name] = f"{type(error).__name__}: {error}"
     if wrong:
