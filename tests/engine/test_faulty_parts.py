@@ -2,11 +2,7 @@ import pytest
 
 import fedreg
 from fedreg.protocol import ClientOutput, Combined, ServerOutput, ServerUpdate, StreamingAggregator
-from tests.toys import OneWeight, SendMean, holding, run, toy
-
-
-def faulty(base, **methods):
-    return type("Faulty", (base,), methods)()
+from tests.toys import OneWeight, SendMean, faulty, holding, run, toy
 
 
 def with_end(**output):
@@ -52,27 +48,19 @@ CASES = {
 
 
 @pytest.mark.parametrize("message", CASES)
-def test_a_fault_names_the_part_the_method_and_the_cause(backend, message):
+def test_a_fault_names_the_part_the_method_and_the_cause(quickest, message):
     role, part = CASES[message]
     with pytest.raises(
         fedreg.PartError, match=f"the {role.replace('_', ' ')} Faulty failed in {message}"
     ):
-        run(toy(backend, holding(a=[1]), **{role: part}))
+        run(toy(quickest, holding(a=[1]), **{role: part}))
 
 
-def test_a_models_fault_is_not_laid_on_the_client_that_called_it(backend):
-    model = faulty(OneWeight, apply=lambda self, *_: 1 / 0)
-    with pytest.raises(
-        fedreg.PartError, match=r"the model Faulty failed in .*Zero.*parts.py, line"
-    ):
-        fedreg.get("fedavg", backend, model=model).build(holding(a=[1, 2]))
-
-
-def test_a_loss_that_would_broadcast_against_the_mask_is_refused(backend):
+def test_a_loss_that_would_broadcast_against_the_mask_is_refused(quickest):
     model = faulty(
         OneWeight,
         apply=lambda self, ctx, weights, batch, training: (batch["x"] * weights["w"], {}),
         loss=lambda self, ctx, outputs, batch: outputs,
     )
     with pytest.raises(fedreg.PartError, match="loss must be one value an example"):
-        fedreg.get("fedavg", backend, model=model).build(holding(a=[1, 2]))
+        fedreg.get("fedavg", quickest, model=model).build(holding(a=[1, 2]))

@@ -1,72 +1,33 @@
-"""The vectorized engine, on a CPU. The reference files are matched in each algorithm's tests."""
+"""What the vectorized engine decides on the host. The back ends' contract has the rest."""
 
-import os
-import subprocess
-import sys
+import threading
 
 import numpy as np
 import pytest
 
 import fedreg
 from fedreg.config.core_options import BenchOptions
-from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
-from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
-from tests.toys import assert_close, random_task, rated, ratings_task, run
-
-pytestmark = pytest.mark.slow_on("jax")
-
-TASK = random_task([1, 9, 4, 23, 2, 7, 12], shape=(8, 8))
-RATINGS = ratings_task(rated(np.arange(60) % 4, np.arange(60) % 9, np.arange(60) % 5))
+from tests.backends.runs import assert_as_sequential, build, engine_of, wide
+from tests.toys import assert_close, holding, random_task, run, toy
 
 
-def build(backend, name="fedavg", task=TASK, execution="vectorized", **options):
-    options = {"batch_size": 4, "clients_per_round": 3} | options
-    return fedreg.get(name, backend, execution=execution, **options).build(task)
-
-
-def assert_as_sequential(process, backend, *arguments, **options):
-    state, metrics = process.run(process.initialize(), 3)
-    expected, last = run(build(backend, *arguments, execution="sequential", **options), 3)
-    assert_close(state.weights, expected.weights)
-    assert_close(metrics[-1], last, 1e-4)
-    assert (state.counters, sorted(state.clients)) == (expected.counters, sorted(expected.clients))
-
-
-@pytest.mark.slow_except("tf-scaffold|jax-fedadam")
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("fedavg", {"model": "cnn", "client_momentum": 0.5}),
-        ("fedavg", {"hidden": 4, "dropout": 0.5, "attack": "nan", "attackers": 0.6}),
-        (
-            "fedadam",
-            {"model": "linear", "aggregator": "dp", "clients_per_round": 1, "noise_seed": 0},
-        ),
-        ("scaffold", {"model": "linear", "aggregator": "median", "attack": "alie"}),
-        ("reconstruction", {"task": RATINGS, "model": "mf", "factors": 3}),
-        ("fedavg", {"task": RATINGS, "model": "mf", "factors": 3, "compressor": "quantize"}),
-    ],
-)
-def test_it_gives_what_one_client_after_another_gives(backend, name, options):
-    process = build(backend, name, **options)
-    assert (process.runtime["execution"], process.notes) == ("vectorized", [])
-    assert_as_sequential(process, backend, name, **options)
-
-
-def test_data_that_does_not_fit_the_device_goes_by_chunk(backend, monkeypatch):
-    engine = type(build(backend, model="linear")._simulation.training.engine)
+def test_data_that_does_not_fit_the_device_goes_by_chunk(quickest, monkeypatch):
+    engine = type(build(quickest, model="linear")._simulation.training.engine)
     monkeypatch.setattr(engine, "memory", lambda self: 14_000)
-    process = build(backend, model="linear")
+    process = build(quickest, model="linear")
     assert (process.runtime["data_on_device"], process.runtime["chunk"]) == (False, 2)
-    assert_as_sequential(process, backend, model="linear")
+    assert_as_sequential(process, quickest, model="linear")
 
 
-@pytest.mark.slow
-def test_the_vectorized_harness_runs_ahead_between_evaluations_with_the_same_history():
+def test_the_harness_runs_ahead_between_evaluations_with_the_same_history(quickest):
     def history(execution):
-        process, progress, saved = build("jax", model="linear", execution=execution), Progress(), []
+        process, progress, saved = (
+            build(quickest, model="linear", execution=execution),
+            Progress(),
+            [],
+        )
         tell = Listeners(
             on_round=started.append,
             measure=process.evaluate,
@@ -84,39 +45,8 @@ def test_the_vectorized_harness_runs_ahead_between_evaluations_with_the_same_his
     assert ahead == pytest.approx(history("sequential"), rel=1e-5)
 
 
-def test_out_of_memory_means_a_smaller_chunk(backend, monkeypatch):
-    room, compile_chunk = [4], VectorEngine.compile_chunk
-
-    def exhausted():
-        if backend == "jax":
-            return RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        if backend == "torch":
-            return sys.modules["torch"].OutOfMemoryError()
-        return sys.modules["tensorflow"].errors.ResourceExhaustedError(None, None, "OOM")
-
-    def limited(self, function, *specs):
-        compiled = compile_chunk(self, function, *specs)
-
-        def call(shared, examples, chunk):
-            if len(chunk.phases[0].offsets) - 1 > room[0]:
-                raise exhausted()
-            return compiled(shared, examples, chunk)
-
-        return call
-
-    options = {"model": "linear", "clients_per_round": 7}
-    engine = type(build(backend, **options)._simulation.training.engine)
-    monkeypatch.setattr(engine, "compile_chunk", limited)
-    monkeypatch.setattr(engine, "chunk_memory", VectorEngine.chunk_memory)
-    process = build(backend, **options)
-    assert process.runtime["chunk"] == 3
-    room[0] = 1
-    assert_as_sequential(process, backend, **options)
-    assert process.runtime["chunk"] == 1
-
-
-def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backend, monkeypatch):
-    process, events = build(backend, model="linear"), []
+def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(quickest, monkeypatch):
+    process, events = build(quickest, model="linear"), []
     state, _ = process.next(process.initialize())
     engine, compiled = process._simulation.training.engine, process.compile_s
 
@@ -131,54 +61,51 @@ def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(backe
     assert (events, process.compile_s) == (["launch"] * 6 + ["wait"] * 6, compiled)
 
 
-def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(backend):
-    process = build(backend, model=WithStatistic())
+def test_what_cannot_be_vectorized_runs_in_lanes_and_says_so(quickest):
+    process = build(quickest, model=WithStatistic())
     assert process.runtime["execution"] == "lanes"
     in_lanes, _ = process.notes
     assert in_lanes == "It is not vectorized, but runs as lanes: its batches can't be padded."
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    ("name", "backend"),
-    [("fedavg", "torch"), ("flars", "tf"), ("reconstruction", "jax"), ("gan", "torch")],
-)
-def test_the_four_algorithms_pass_their_checks(backend, name):
-    (report,) = examine(name, [backend], {"execution": "vectorized"})
-    assert report.failures() == []
-    assert "determinism" in report.problems[backend]
+def test_unequal_clients_waste_few_steps_and_the_run_records_it(quickest):
+    sizes = np.ceil(20 * np.random.default_rng(0).lognormal(sigma=0.6, size=600)).astype(int)
+    process = build(quickest, task=random_task(sizes), model="linear", clients_per_round=100)
+    _, metrics = process.run(process.initialize(), 10)
+    assert process.runtime["useful_step_share"] >= 0.8
+    assert process.runtime["slots"][0] >= 24
+    assert {each["updates"] for each in metrics} == {100}
 
 
-SHARDED = """
-import jax
-from tests.engine.test_vectorized import *
-
-for name in ("fedavg", "scaffold"):
-    options = {"model": "linear", "clients_per_round": 6}
-    process = build("jax", name, **options)
-    assert (process.runtime["devices"], process.runtime["chunk"]) == (4, 8), process.notes
-    assert_as_sequential(process, "jax", name, **options)
-    assert 0 <= process.evaluate(run(process)[0])["accuracy"] <= 1
-
-engine, seen = process._simulation.training.engine, []
-def spy(x):
-    doubled = engine.vectorize(lambda row: 2 * row, x)
-    jax.debug.inspect_array_sharding(doubled, callback=seen.append)
-    return doubled.sum()
-assert engine.compile_chunk(spy, np.ones((8, 3), np.float32))(np.ones((8, 3), np.float32)) == 48
-assert [each.shard_shape((8, 3)) for each in seen] == [(2, 3)], seen
-"""
+def test_the_useful_share_counts_idle_slots(quickest):
+    task = holding(a=[1] * 10, b=[2] * 8)
+    process = toy(quickest, task, batch_size=1, execution="vectorized")
+    assert float(run(process)[0].weights["w"]) == pytest.approx(26 / 18)
+    assert (process.runtime["slots"], process.runtime["useful_step_share"]) == ([2], 18 / 20)
 
 
-@pytest.mark.slow
-def test_jax_spreads_a_chunk_over_its_devices(request):
-    pytest.importorskip("jax", minversion="0.6")
-    variables = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
-    done = subprocess.run(
-        [sys.executable, "-c", SHARDED],
-        cwd=request.config.rootpath,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
+def test_the_next_round_is_planned_while_this_one_trains(quickest, monkeypatch):
+    process, planned = wide(quickest), [threading.Event() for _ in range(5)]
+    engine = engine_of(process)
+
+    def pack_ahead(plan, original=engine.pack_ahead):
+        planned[plan.round].set()
+        return original(plan)
+
+    def launch(state, states, plan, original=engine.launch):
+        assert plan.round == 4 or planned[plan.round + 1].wait(120)
+        return original(state, states, plan)
+
+    monkeypatch.setattr(engine, "pack_ahead", pack_ahead)
+    monkeypatch.setattr(engine, "launch", launch)
+    ahead, _ = process.run(process.initialize(), 4)
+    monkeypatch.undo()
+    assert_close(ahead.weights, run(process, 4)[0].weights, 0)
+
+
+def test_a_chunk_is_sized_from_its_compiled_program(quickest, monkeypatch):
+    kind = type(engine_of(wide(quickest)))
+    monkeypatch.setattr(kind, "memory", lambda self: 10**8)
+    monkeypatch.setattr(kind, "chunk_memory", lambda self, _: 2 * 10**7 * self._packer.capacity)
+    # Three clients would fit, and ten then make four chunks.
+    assert wide(quickest, clients_per_round=10).runtime["chunk"] == 3

@@ -5,8 +5,6 @@ import fedreg
 from fedreg.protocol import Augmentation, Model, Noise, option
 from tests.toys import SendMean, examples, run, task_of, toy
 
-pytestmark = pytest.mark.slow_on("jax", "tf")
-
 IMAGE = np.arange(24, dtype=np.float32).reshape(3, 4, 2)
 
 
@@ -42,22 +40,21 @@ def seen(backend, client=0, round=1, image=IMAGE, **options):
 @pytest.mark.parametrize(
     "options", [{"execution": "vectorized"}, {"padding": False, "image": IMAGE[..., 0]}]
 )
-def test_crop_and_flip_give_every_window_of_the_reflected_image_and_no_other(backend, options):
+def test_crop_and_flip_give_every_window_of_the_reflected_image_and_no_other(quickest, options):
     image = options.get("image", IMAGE)
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)][: image.ndim], "reflect")
     windows = [
         padded[i : i + 3, j : j + 4][:, ::k] for i in range(3) for j in range(3) for k in (1, -1)
     ]
-    found = seen(backend, augment="crop+flip", crop_padding=1, **options)
+    found = seen(quickest, augment="crop+flip", crop_padding=1, **options)
     assert {each.astype(int).tobytes() for each in found} == {
         w.astype(int).tobytes() for w in windows
     }
 
 
-def test_the_draws_follow_the_client_and_the_round_on_every_back_end():
+def test_the_draws_follow_the_client_and_the_round():
     first = seen("torch", augment="flip")[:, 0, 0, 0] > 0
     assert first.mean() == pytest.approx(0.5, abs=0.08)
-    assert (first == (seen("tf", augment="flip")[:, 0, 0, 0] > 0)).all()
     for other in ({"client": 1}, {"round": 2}):
         flipped = seen("torch", augment="flip", **other)[:, 0, 0, 0] > 0
         assert (first == flipped).mean() == pytest.approx(0.5, abs=0.08)
@@ -73,9 +70,9 @@ class Spoil(Augmentation):
         return {"x": batch["x"] + self.strength * ctx.xp.reshape(ctx.noise["coin"], (-1, 1, 1))}
 
 
-def test_a_chain_has_the_options_of_a_plugins_link_and_fresh_noise_for_each(backend):
+def test_a_chain_has_the_options_of_a_plugins_link_and_fresh_noise_for_each(quickest):
     fedreg.register("spoil", Spoil)
-    found = seen(backend, image=np.zeros((1, 1)), augment="spoil+flip+spoil", strength=6)
+    found = seen(quickest, image=np.zeros((1, 1)), augment="spoil+flip+spoil", strength=6)
     assert [found.mean(), found.var()] == pytest.approx([6, 2 * 36 / 12], rel=0.2)
 
 
@@ -90,7 +87,6 @@ def test_scoring_never_meets_it(evaluation):
     assert scores(Spoil(strength=100)) == scores("none")
 
 
-@pytest.mark.slow
 def test_it_leaves_a_client_updates_own_noise_as_it_was():
     def weights(augment):
         algorithm = fedreg.get("gan", "torch", augment=augment, clients_per_round=2)

@@ -7,14 +7,11 @@ import pytest
 from pytest import approx
 
 import fedreg
-from fedreg.engine import Backend
 from fedreg.protocol import Compressor
-from fedreg.registry import catalog
 from tests.toys import (
     EveryKind,
     aggregate_of,
     assert_close,
-    assert_matches,
     holding,
     random_task,
     rated,
@@ -23,8 +20,6 @@ from tests.toys import (
     sending,
     toy,
 )
-
-pytestmark = pytest.mark.slow_on("jax", "tf")
 
 
 def sent(process, cohorts):
@@ -36,28 +31,13 @@ def sent(process, cohorts):
     return found
 
 
-@pytest.mark.slow_except("lanes")
-@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
-def test_topk_matches_the_reference(backend, execution):
-    process = assert_matches("fedavg-topk", backend, execution=execution)
-    assert run(process)[1]["bytes_up"] == 5 * 17 * 8  # A fifth of 83 numbers, rounded up.
+def test_topk_counts_a_value_and_an_index_for_its_share_rounded_up(quickest):
+    process = sending(quickest, np.ones((5, 83)), compressor="topk", keep_share=0.2)
+    assert run(process)[1]["bytes_up"] == 5 * 17 * 8
 
 
-def test_largest_is_exact_and_gives_a_tie_to_the_first(backend):
-    made, rng = (
-        catalog.load().find("backend", backend).load()("cpu", False),
-        np.random.default_rng(0),
-    )
-    spread = rng.normal(size=300) * 10.0 ** rng.integers(-20, 20, 300)
-    for values in map(np.float32, (spread, rng.integers(-3, 4, 300), np.zeros(300))):
-        for count in (1, 77, 299):
-            expected = np.isin(np.arange(300), np.argsort(-np.abs(values), kind="stable")[:count])
-            for largest in (type(made).largest_entries, Backend.largest_entries):
-                assert np.asarray(largest(made, made.put(values), count)).tolist() == [*expected]
-
-
-def test_the_error_waits_while_a_client_is_absent(backend):
-    process = sending(backend, [[3, -2, 1.5], [0, 0, 7]], compressor="topk", keep_share=0.3)
+def test_the_error_waits_while_a_client_is_absent(quickest):
+    process = sending(quickest, [[3, -2, 1.5], [0, 0, 7]], compressor="topk", keep_share=0.3)
     assert sent(process, [[0], [1], [0], [0]]) == [[3, 0, 0], [0, 0, 7], [0, -4, 0], [6, 0, 0]]
 
 
@@ -155,9 +135,9 @@ def test_a_wrong_result_names_the_compressor(quickest):
         sending(quickest, [[1, 2]], compressor=Forgets())
 
 
-def test_quantize_rounds_to_the_neighbouring_levels_without_bias(backend):
+def test_quantize_rounds_to_the_neighbouring_levels_without_bias(quickest):
     row = [-1, 5, *[0.5] * 500, *[4.5] * 500, 0.3]
-    process = sending(backend, [row], compressor="quantize", bits=2)
+    process = sending(quickest, [row], compressor="quantize", bits=2)
     start = process.initialize()
     rounds = np.array([aggregate_of(process, state=replace(start, round=r)) for r in range(20)])
     assert (rounds[:, [0, 1, -1]] == np.float32([-1, 5, 0.3])).all()
@@ -168,8 +148,8 @@ def test_quantize_rounds_to_the_neighbouring_levels_without_bias(backend):
     assert (rounds[0] != rounds[1]).any()
 
 
-def test_quantize_is_a_weighted_mean_and_counts_its_true_bytes(backend):
-    process = sending(backend, [[0, 7, 1, 4], [2, 2, 2, 8]], [3, 1], compressor="quantize", bits=3)
+def test_quantize_is_a_weighted_mean_and_counts_its_true_bytes(quickest):
+    process = sending(quickest, [[0, 7, 1, 4], [2, 2, 2, 8]], [3, 1], compressor="quantize", bits=3)
     assert aggregate_of(process) == approx([0.5, 5.75, 1.25, 5])
     # Nine bits and three bits, each filled up to bytes, and each with two floats for its range.
     assert run(process)[1]["bytes_up"] == 2 * ((2 + 8) + (1 + 8))

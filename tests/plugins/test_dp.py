@@ -7,20 +7,12 @@ import pytest
 import fedreg
 from fedreg.protocol import Model
 from fedreg_standard.aggregators.dp import COUNT, AdaptivePrivateMean
-from tests.toys import EveryKind, SendMean, assert_matches, holding, run, toy
-
-pytestmark = pytest.mark.slow_on("jax", "tf")
+from tests.toys import EveryKind, SendMean, holding, run, toy
 
 
-@pytest.mark.slow_except("lanes")
-@pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
-def test_clipping_matches_tensorflow_federated(backend, execution):
-    assert_matches("fedavg-dp-clip", backend, execution=execution)
-
-
-def test_updates_are_clipped_unweighted_and_divided_by_the_expected_cohort(backend):
+def test_updates_are_clipped_unweighted_and_divided_by_the_expected_cohort(quickest):
     task = holding(big=[-9], small=[0.5] * 7, zero=[0], broken=[np.nan])
-    process = toy(backend, task, aggregator="dp", clip=2, noise_multiplier=0)
+    process = toy(quickest, task, aggregator="dp", clip=2, noise_multiplier=0)
     state, metrics = run(process)
     assert (float(state.weights["w"]), metrics["dropped"]) == ((-2 + 0.5 + 0) / 4, 1)
     assert process.options["sampling"] == "poisson"
@@ -32,9 +24,9 @@ class WithExtra(SendMean):
         return super().end(ctx, broadcast, carry)._replace(extras={"more": 4.0})
 
 
-def test_extras_count_toward_the_norm(backend):
+def test_extras_count_toward_the_norm(quickest):
     options = {"aggregator": "dp", "clip": 1, "noise_multiplier": 0, "client_update": WithExtra()}
-    state, _ = run(toy(backend, holding(a=[3]), **options))
+    state, _ = run(toy(quickest, holding(a=[3]), **options))
     assert float(state.weights["w"]) == pytest.approx(3 / 5)
 
 
@@ -48,10 +40,10 @@ class SendZeros(SendMean):
         return super().end(ctx, broadcast, carry)._replace(delta=broadcast.weights)
 
 
-def test_an_empty_round_gets_fresh_noise_of_the_right_size(backend):
+def test_an_empty_round_gets_fresh_noise_of_the_right_size(quickest):
     options = {"aggregator": "dp", "clip": 2, "noise_multiplier": 3, "clients_per_round": 2}
     task = holding(a=[0], b=[0], c=[0])
-    process = toy(backend, task, model=Wide(), client_update=SendZeros(), noise_seed=0, **options)
+    process = toy(quickest, task, model=Wide(), client_update=SendZeros(), noise_seed=0, **options)
     first, _ = process.next(process.initialize(), [])
     second, _ = process.next(first, [])
     one, both = np.asarray(first.weights["w"]), np.asarray(second.weights["w"])
@@ -59,13 +51,9 @@ def test_an_empty_round_gets_fresh_noise_of_the_right_size(backend):
     assert both.std() == pytest.approx(3 * math.sqrt(2), abs=0.08)
 
 
-def test_a_model_with_statistics_is_refused(backend):
+def test_a_model_with_statistics_is_refused(quickest):
     with pytest.raises(fedreg.InputError, match="statistic"):
-        fedreg.get("fedavg", backend, model=EveryKind(), aggregator="dp").build(holding(a=[1, 2]))
-
-
-def test_adaptive_clipping_matches_tensorflow_federated(backend):
-    assert_matches("fedavg-adaptive-dp", backend)
+        fedreg.get("fedavg", quickest, model=EveryKind(), aggregator="dp").build(holding(a=[1, 2]))
 
 
 @pytest.mark.parametrize(

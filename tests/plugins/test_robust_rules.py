@@ -8,8 +8,6 @@ import fedreg
 from fedreg.protocol import CohortAggregator, Combined
 from tests.toys import aggregate_of, run, sending
 
-pytestmark = pytest.mark.slow_on("jax", "tf")
-
 ROWS = [(1, 2), (2, 1), (0, 0), (3, 3), (1.5, -1), (-2, 4), (50, -40)]
 SIZES = [9, 1, 1, 1, 1, 1, 1]
 
@@ -21,8 +19,8 @@ def weiszfeld(rows):
     return point
 
 
-def test_the_geometric_median(backend):
-    process = sending(backend, ROWS, SIZES, aggregator="geometric-median")
+def test_the_geometric_median(quickest):
+    process = sending(quickest, ROWS, SIZES, aggregator="geometric-median")
     assert aggregate_of(process) == approx([1.692678, 1.033366], abs=1e-5)
     assert aggregate_of(process, [3]) == [3, 3]
 
@@ -51,14 +49,14 @@ def test_the_geometric_median_at_an_update(quickest, rows, expected):
     assert found == approx(expected, abs=1e-4)
 
 
-def test_centered_clip_keeps_its_centre(backend):
-    process = sending(backend, ROWS, SIZES, aggregator="centered-clip", clip=2)
+def test_centered_clip_keeps_its_centre(quickest):
+    process = sending(quickest, ROWS, SIZES, aggregator="centered-clip", clip=2)
     assert aggregate_of(process) == approx([0.894972, 0.519566], abs=1e-5)
     assert aggregate_of(process, state=run(process)[0]) == approx([1.248955, 0.764041], abs=1e-5)
 
 
-def test_bulyan(backend):
-    process = sending(backend, ROWS, SIZES, aggregator="bulyan", f=1)
+def test_bulyan(quickest):
+    process = sending(quickest, ROWS, SIZES, aggregator="bulyan", f=1)
     assert aggregate_of(process) == approx([1.5, 1.0])
     assert aggregate_of(process, [0, 1, 2]) == approx([1, 1])  # Too few to withstand anyone.
 
@@ -86,8 +84,8 @@ class Rows(CohortAggregator):
         return Combined({"w": w[0], "extras/tail": tail[0]}, metrics=metrics)
 
 
-def test_nnm_comes_before_any_rule_on_the_whole_cohort(backend):
-    _, metrics = run(sending(backend, ROWS, SIZES, aggregator=Rows(), mixing="nnm", f=1))
+def test_nnm_comes_before_any_rule_on_the_whole_cohort(quickest):
+    _, metrics = run(sending(quickest, ROWS, SIZES, aggregator=Rows(), mixing="nnm", f=1))
     mixed = [metrics[f"aggregator_{n}{axis}"] for n in range(7) for axis in (0, 1)]
     assert mixed == approx([0.916667, 1.5] * 6 + [9.583333, -5.833333], abs=1e-5)
 

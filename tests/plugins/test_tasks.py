@@ -16,7 +16,6 @@ from fedreg_standard.tasks import (
     cifar10,
     fashion_mnist,
     heart_disease,
-    mnist,
     movielens,
     shakespeare,
 )
@@ -147,12 +146,14 @@ def test_heart_disease_is_downloaded_cleaned_split_and_checked(server, monkeypat
 
 
 def test_mnist_is_downloaded_and_a_copy_that_cannot_be_vouched_for_is_told(server, monkeypatch):
-    for name in mnist.FILES:
+    for name in fashion_mnist.MNIST_FILES:
         sizes = [2, 28, 28] if "images" in name else [2]
         content = bytes([0, 0, 8, len(sizes)]) + np.array(sizes, ">u4").tobytes()
         Path(name).write_bytes(content := content + b"\7" * np.prod(sizes))
-        monkeypatch.setitem(mnist.FILES, name, server.publish(f"{name}.gz", gzip.compress(content)))
-    monkeypatch.setattr(mnist, "URL", server.url)
+        monkeypatch.setitem(
+            fashion_mnist.MNIST_FILES, name, server.publish(f"{name}.gz", gzip.compress(content))
+        )
+    monkeypatch.setattr(fashion_mnist, "MNIST_URL", server.url)
     dataset = fedreg.task("mnist").read()
     assert (dataset.test.columns["y"].tolist(), dataset.notes) == ([7, 7], ())
     assert "may not be MNIST's" in fedreg.task("mnist", data=".").read().notes[0]

@@ -7,8 +7,6 @@ import fedreg
 from fedreg.protocol import Dataset, DataSpec, Examples, Model, Task
 from tests.toys import assert_close, run, token_task
 
-pytestmark = pytest.mark.slow_on("jax", "tf")
-
 
 class Table(Model):
     """A row of logits for each token."""
@@ -38,8 +36,8 @@ TASK = texts([[2, 1, 2], [2, -1, -1]], [[2, 1, 1], [1, -1, -1], [2, 1, -1]])
 
 
 @pytest.mark.parametrize("evaluation", ["test-set", "personal"])
-def test_the_scores_are_by_token(backend, evaluation):
-    process = fedreg.get("fedavg", backend, model=Table(), evaluation=evaluation).build(TASK)
+def test_the_scores_are_by_token(quickest, evaluation):
+    process = fedreg.get("fedavg", quickest, model=Table(), evaluation=evaluation).build(TASK)
     scores = process.evaluate(process.initialize())
     # Four of six labels are 1, at 1/2, and the others have 1/4. Training has three 2s and a 1.
     expected = {
@@ -55,24 +53,24 @@ def test_the_scores_are_by_token(backend, evaluation):
 
 
 @pytest.mark.parametrize("name", ["fedavg", "fedsgd"])
-def test_a_round_of_single_steps_is_a_step_on_all_the_tokens(backend, name):
-    state, _ = run(fedreg.get(name, backend, model=Table(), client_lr=1).build(TASK))
+def test_a_round_of_single_steps_is_a_step_on_all_the_tokens(quickest, name):
+    state, _ = run(fedreg.get(name, quickest, model=Table(), client_lr=1).build(TASK))
     chances = np.array([1, 2, 1]) / 4
     gradient = np.array([[0, 0, 0], 3 * (chances - [0, 0, 1]), chances - [0, 1, 0]]) / 4
     assert_close(state.weights, {"logits": np.log([1, 2, 1]) - gradient})
 
 
-def test_flars_sends_the_mean_gradient_of_a_token(backend):
+def test_flars_sends_the_mean_gradient_of_a_token(quickest):
     options = {"model": Table(), "server_momentum": 0, "eeta": 1e9, "client_lr": 1}
-    flars, _ = run(fedreg.get("flars", backend, **options).build(TASK))
-    fedavg, _ = run(fedreg.get("fedavg", backend, model=Table(), client_lr=1).build(TASK))
+    flars, _ = run(fedreg.get("flars", quickest, **options).build(TASK))
+    fedavg, _ = run(fedreg.get("fedavg", quickest, model=Table(), client_lr=1).build(TASK))
     assert_close(flars.weights, fedavg.weights)
 
 
-def test_flipped_labels_leave_the_padding_unlabelled(backend):
-    attacked = fedreg.get("fedavg", backend, model=Table(), attack="label-flip", attackers=1)
+def test_flipped_labels_leave_the_padding_unlabelled(quickest):
+    attacked = fedreg.get("fedavg", quickest, model=Table(), attack="label-flip", attackers=1)
     flipped = texts([[0, 1, 0], [0, -1, -1]], [[0, 0, 0]])
-    expected, _ = run(fedreg.get("fedavg", backend, model=Table()).build(flipped))
+    expected, _ = run(fedreg.get("fedavg", quickest, model=Table()).build(flipped))
     assert_close(run(attacked.build(TASK))[0].weights, expected.weights)
 
 

@@ -52,9 +52,9 @@ def new_role(monkeypatch):
     ("part", "on", "expected"),
     [(Shift, "batch", [12, 13]), (Scale, "update", [4, 6]), (Negate, "cohort", [-2, -3])],
 )
-def test_its_part_is_called(backend, new_role, part, on, expected):
+def test_its_part_is_called(quickest, new_role, part, on, expected):
     new_role(part, on)
-    process = sending(backend, [[1, 2], [2, 3], [7, 7]], aggregator="median", extra="mine")
+    process = sending(quickest, [[1, 2], [2, 3], [7, 7]], aggregator="median", extra="mine")
     assert aggregate_of(process) == pytest.approx(expected)
 
 

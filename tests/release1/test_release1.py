@@ -44,11 +44,9 @@ def assert_as_in_release_1(case, backend, **options):
     assert_close({name: found[name] for name in expected}, expected)
 
 
-@pytest.mark.exhaustive_if("^(jax|tf)-(?!mlp|local|gan|.*ratings)")
-@pytest.mark.slow_except("tf-local|jax-(gan|mlp)")
 @pytest.mark.parametrize("case", UNCHANGED)
-def test_a_seed_gives_the_same_weights(case, backend):
-    assert_as_in_release_1(case, backend)
+def test_a_seed_gives_the_same_weights(case, quickest):
+    assert_as_in_release_1(case, quickest)
 
 
 @pytest.mark.parametrize("case", [each for each in UNCHANGED if each not in NOT_ON_NUMPY])
@@ -56,18 +54,13 @@ def test_its_back_end_still_runs_the_built_in_parts(case, numpy_backend):
     assert_as_in_release_1(case, numpy_backend)
 
 
-@pytest.mark.exhaustive_if("jax")
-@pytest.mark.slow_except("numpy|ditto-tf")
-@pytest.mark.parametrize("backend", ["numpy", "jax", "tf"])
 @pytest.mark.parametrize("case", cases.THIRD_PARTY)
-def test_its_plugin_gives_the_same_weights(
-    case, backend, numpy_backend, install_plugin, monkeypatch
-):
+def test_its_plugin_gives_the_same_weights(case, numpy_backend, install_plugin, monkeypatch):
     *names, options = cases.THIRD_PARTY[case]
     with_roles = {f"{ROLES[name]}.{name}": value for name, value in options.items()}
     monkeypatch.setitem(cases.THIRD_PARTY, case, (*names, with_roles))
     install_plugin("every_kind", (HERE / "every_kind.py").read_text())
-    assert_as_in_release_1(case, backend)
+    assert_as_in_release_1(case, numpy_backend)
 
 
 @pytest.fixture

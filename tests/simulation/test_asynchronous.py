@@ -16,32 +16,18 @@ from fedreg.protocol import (
     CohortAggregator,
     CohortAttack,
     Combined,
-    ServerOutput,
-    ServerUpdate,
-    StreamingAggregator,
 )
 from tests.toys import (
     EveryKind,
     Quadratic,
     SendMean,
     assert_close,
-    assert_matches,
-    devices_file,
     holding,
+    racing,
     random_task,
     run,
     toy,
 )
-
-pytestmark = [pytest.mark.slow_on("jax", "tf"), pytest.mark.not_on("tff")]
-ONLY_TORCH = pytest.mark.not_on("jax", "tf")
-
-
-def racing(backend, task=None, buffer="fedbuff-buffer", **options):
-    """`fast` arrives at 1, 2, 3 and so on, and `slow` at 2.5, 5 and so on."""
-    devices = devices_file({"fast": 1, "slow": 2.5})
-    task = task or holding(fast=[1], slow=[10])
-    return toy(backend, task, buffer=buffer, devices=devices, **options)
 
 
 def path(process, rounds):
@@ -52,16 +38,8 @@ def path(process, rounds):
     return {name: [each.get(name) for each in found] for name in found[-1]}
 
 
-@pytest.mark.slow_except("lanes")
-@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
-def test_fedbuff_and_its_clock_match_the_reference(backend, execution):
-    process = assert_matches("fedbuff", backend, execution=execution)
-    assert process.runtime.get("updates_on_device", 5) == 5
-
-
-@ONLY_TORCH
-def test_arrivals_count_alike_and_a_tie_goes_by_client_order(backend):
-    found = path(racing(backend, buffer_size=2), 4)
+def test_arrivals_count_alike_and_a_tie_goes_by_client_order(quickest):
+    found = path(racing(quickest, buffer_size=2), 4)
     # At 5, fast fills the third buffer, and slow opens the fourth.
     steps = [1, (10 / sqrt(2) + 1) / 2, 1, (10 / sqrt(3) + 1) / 2]
     assert found["w"] == approx(np.cumsum(steps).tolist())
@@ -70,43 +48,15 @@ def test_arrivals_count_alike_and_a_tie_goes_by_client_order(backend):
     assert (found["bytes_down"], found["bytes_up"]) == ([12, 8, 8, 8], [8] * 4)
 
 
-def test_fedasync_mixes_in_the_clients_model_and_not_its_delta(backend):
+def test_fedasync_mixes_in_the_clients_model_and_not_its_delta(quickest):
     options = {"client_update": "local-sgd", "client_lr": 1, "model": Quadratic()}
-    found = path(racing(backend, buffer="fedasync-buffer", mixing_rate=0.5, **options), 4)
+    found = path(racing(quickest, buffer="fedasync-buffer", mixing_rate=0.5, **options), 4)
     w, expected = 0, []
     # One step at the rate 1 ends at the client's own number.
     for trained, staleness in ((1, 0), (1, 0), (10, 2), (1, 1)):
         share = 0.5 / sqrt(1 + staleness)
         expected.append(w := (1 - share) * w + share * trained)
     assert found["w"] == approx(expected)
-
-
-class Streaming(StreamingAggregator):
-    def transform(self, ctx, state, update, weight):
-        return {"w": 10 * ctx.staleness}, weight
-
-    def finish(self, ctx, state, total, weight):
-        return Combined(total, metrics={"seen": total["w"]})
-
-
-class Whole(CohortAggregator):
-    def combine(self, ctx, state, cohort):
-        seen = 10 * ctx.staleness[0] + 100 * ctx.staleness[1]
-        return Combined({"w": cohort.updates["w"][0]}, metrics={"seen": seen})
-
-
-class Telling(ServerUpdate):
-    def apply(self, ctx, weights, state, aggregate):
-        return ServerOutput({}, metrics={"seen": ctx.staleness})
-
-
-@pytest.mark.parametrize("aggregator", [Streaming(), Whole()], ids=["streaming", "whole"])
-def test_parts_see_the_staleness_which_is_0_in_synchronous_rounds(backend, aggregator):
-    parts = {"aggregator": aggregator, "server_update": Telling()}
-    found = path(racing(backend, buffer_size=2, **parts), 4)
-    assert (found["aggregator_seen"], found["server_seen"]) == ([0, 10, 0, 20], [0, 0.5, 0, 1])
-    found = path(racing(backend, buffer="none", **parts), 1)
-    assert (found["aggregator_seen"], found["server_seen"]) == ([0], [0])
 
 
 class Counting(SendMean):
@@ -126,11 +76,10 @@ class Counting(SendMean):
         return output._replace(delta={"w": rounds + 0 * output.delta["w"]}, state=rounds)
 
 
-@ONLY_TORCH
 @pytest.mark.parametrize("execution", ["lanes", "vectorized"])
-def test_a_client_goes_on_from_its_state_which_shows_only_once_it_has_arrived(backend, execution):
+def test_a_client_goes_on_from_its_state_which_shows_only_once_it_has_arrived(quickest, execution):
     options = {"client_update": Counting(), "execution": execution}
-    process = racing(backend, buffer=Buffer(buffer_size=5), **options)
+    process = racing(quickest, buffer=Buffer(buffer_size=5), **options)
     state, _ = run(process)
     assert float(state.weights["w"]) == approx((1 + 2 + 1 + 3 + 4) / 5)
     assert state.clients == {"fast": 4, "slow": 1}  # slow is at work again.
@@ -140,40 +89,36 @@ def test_a_client_goes_on_from_its_state_which_shows_only_once_it_has_arrived(ba
     )
 
 
-@ONLY_TORCH
-def test_a_client_that_starts_twice_from_the_same_weights_gets_other_batches(backend):
+def test_a_client_that_starts_twice_from_the_same_weights_gets_other_batches(quickest):
     class First(CohortAggregator):
         def combine(self, ctx, state, cohort):
             rows = cohort.updates["w"]
             return Combined({"w": rows[0]}, metrics={"spread": ctx.xp.std(rows)})
 
     options = {"client_update": "local-sgd", "model": Quadratic(), "batch_size": 1, "steps": 1}
-    process = toy(backend, holding(a=range(50)), buffer=Buffer(), aggregator=First(), **options)
+    process = toy(quickest, holding(a=range(50)), buffer=Buffer(), aggregator=First(), **options)
     assert run(process)[1]["aggregator_spread"] > 0.5
 
 
-@ONLY_TORCH
-def test_a_stale_statistic_is_mixed_in_and_stays_positive(backend):
+def test_a_stale_statistic_is_mixed_in_and_stays_positive(quickest):
     task = holding(**{f"c{n}": [0.0, 0.2] for n in range(8)})
     options = {"model": EveryKind(), "client_update": "local-sgd", "buffer_size": 1}
-    process = toy(backend, task, buffer="fedbuff-buffer", **options)
+    process = toy(quickest, task, buffer="fedbuff-buffer", **options)
     # All 8 fetch a variance of 1 and find 0.01. Their deltas would add up to about -4.
     state, _ = run(process, 8)
     assert float(state.weights["variance"]) == approx(0.01, rel=1e-4)
 
 
-@ONLY_TORCH
-def test_a_late_client_is_replaced_at_the_deadline_and_a_broken_one_is_dropped(backend):
-    state, metrics = run(racing(backend, buffer_size=5, deadline=2))
+def test_a_late_client_is_replaced_at_the_deadline_and_a_broken_one_is_dropped(quickest):
+    state, metrics = run(racing(quickest, buffer_size=5, deadline=2))
     assert (float(state.weights["w"]), metrics["simulated_s"], metrics["absent"]) == (1, 5, 2)
-    state, metrics = run(racing(backend, holding(fast=[1], slow=[np.nan]), buffer_size=3))
+    state, metrics = run(racing(quickest, holding(fast=[1], slow=[np.nan]), buffer_size=3))
     assert (float(state.weights["w"]), metrics["updates"], metrics["dropped"]) == (1, 2, 1)
 
 
-@ONLY_TORCH
 @pytest.mark.parametrize("options", [{"deadline": 0.5}, {"client_dropout": 1}])
-def test_a_round_in_which_nobody_answers_comes_to_an_end(backend, options):
-    state, metrics = run(racing(backend, buffer_size=1, **options))
+def test_a_round_in_which_nobody_answers_comes_to_an_end(quickest, options):
+    state, metrics = run(racing(quickest, buffer_size=1, **options))
     assert (metrics["absent"], state.counters["num_empty_rounds"]) == (100, 1)
 
 
@@ -183,33 +128,31 @@ class Doubling(CohortAttack):
 
 
 @pytest.mark.parametrize("rebases", [False, True])
-def test_colluders_see_the_deltas_in_the_buffer(backend, rebases):
+def test_colluders_see_the_deltas_in_the_buffer(quickest, rebases):
     buffer = type("Plain", (Buffer,), {"rebases": rebases})(buffer_size=3)
     options = {"attack": Doubling(attackers=0.5), "buffer": buffer, "init": {"w": 100.0}}
-    process = racing(backend, **options)
+    process = racing(quickest, **options)
     expected = {"fast": (20 + 20 + 10) / 3, "slow": (1 + 1 + 2) / 3}[process.attacker_ids[0]]
     assert float(run(process)[0].weights["w"]) == approx(100 + expected)
 
 
-@ONLY_TORCH
 @pytest.mark.parametrize("options", [{"attack": "alie", "attackers": 0.5}, {"aggregator": "krum"}])
-def test_a_buffer_of_one_skips_the_parts_that_need_several(backend, options):
+def test_a_buffer_of_one_skips_the_parts_that_need_several(quickest, options):
     with pytest.raises(NotOnBackend, match="one update"):
-        racing(backend, buffer_size=1, **options)
+        racing(quickest, buffer_size=1, **options)
 
 
-@ONLY_TORCH
-def test_without_devices_a_small_client_sends_no_more_than_a_large_one(backend):
+def test_without_devices_a_small_client_sends_no_more_than_a_large_one(quickest):
     options = {"model": Quadratic(), "buffer_size": 2, "clients_per_round": 2}
-    process = fedreg.get("fedbuff", backend, **options).build(holding(a=[1], b=[2] * 99))
+    process = fedreg.get("fedbuff", quickest, **options).build(holding(a=[1], b=[2] * 99))
     state, _ = process.run(process.initialize(), 5)
     assert state.counters["num_train_examples"] == 5 * (1 + 99)
 
 
-@ONLY_TORCH
-def test_only_the_updates_in_flight_are_kept(backend):
+@pytest.mark.slow
+def test_only_the_updates_in_flight_are_kept(quickest):
     options = {"model": "linear", "clients_per_round": 4, "buffer_size": 2, "devices": "lognormal"}
-    process = fedreg.get("fedbuff", backend, **options).build(random_task([3] * 12))
+    process = fedreg.get("fedbuff", quickest, **options).build(random_task([3] * 12))
     state, seen = process.initialize(), {}
     for _ in range(30):
         state, _ = process.next(state)
@@ -221,20 +164,18 @@ def test_only_the_updates_in_flight_are_kept(backend):
     assert sum(each() is not None for each in seen.values()) == len(state.in_flight) == 3
 
 
-@ONLY_TORCH
-def test_with_one_client_at_work_and_a_buffer_of_one_it_is_fedavg(backend):
+def test_with_one_client_at_work_and_a_buffer_of_one_it_is_fedavg(quickest):
     options = {"model": "linear", "clients_per_round": 1, "compressor": "topk", "keep_share": 0.5}
     one, other = (
-        run(fedreg.get(name, backend, **options, **more).build(random_task([3, 5, 4])), 5)[0]
+        run(fedreg.get(name, quickest, **options, **more).build(random_task([3, 5, 4])), 5)[0]
         for name, more in (("scaffold", {}), ("scaffold", {"buffer": Buffer(buffer_size=1)}))
     )
     assert_close(one.weights, other.weights, 1e-6)
 
 
-@ONLY_TORCH
-def test_what_it_cannot_do_is_refused(backend):
+def test_what_it_cannot_do_is_refused(quickest):
     with pytest.raises(fedreg.InputError, match="Set sampling=fixed"):
-        racing(backend, sampling="poisson")
-    process = racing(backend)
+        racing(quickest, sampling="poisson")
+    process = racing(quickest)
     with pytest.raises(fedreg.InputError, match="leave out client_ids"):
         process.next(process.initialize(), ["fast"])

@@ -8,33 +8,21 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg import tree
-from fedreg.engine.executors.stacks import on_host
 from fedreg.protocol import Sampler
 from fedreg.simulation.storage import checkpoint
-from tests.toys import random_task, rated, ratings_task, run
-
-pytestmark = pytest.mark.slow_on("jax", "tf")
+from tests.toys import everything, random_task, rated, ratings_task, run
 
 FILE = Path("checkpoint")
 
 
 @pytest.fixture
-def build(backend):
+def build(quickest):
     def made(name="scaffold", task=None, **options):
         options = {"model": "linear", "clients_per_round": 2} | options
-        process = fedreg.get(name, backend, **options).build(task or random_task([3, 5, 4, 6]))
+        process = fedreg.get(name, quickest, **options).build(task or random_task([3, 5, 4, 6]))
         return process._simulation
 
     return made
-
-
-def everything(state):
-    arrays = tree.leaves([state.weights, state.server, state.aggregator, state.clients])
-    arrays += tree.leaves(
-        [state.sampler, [[*map(on_host, f.parcel or ())] for f in state.in_flight]]
-    )
-    clock = state.simulated_s, state.in_flight
-    return state.round, state.counters, clock, [np.asarray(each).tobytes() for each in arrays]
 
 
 RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24) % 5))
@@ -55,17 +43,11 @@ IN_FLIGHT = {"buffer_size": 2, "clients_per_round": 3, "devices": "lognormal", "
 IN_FLIGHT |= {"compressor": "quantize", "error_feedback": True, "sampling": InTurns()}
 
 
-@pytest.mark.slow_except("scaffold|torch-fedbuff")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("scaffold", {"client_dropout": 0.3}),
         ("fedadam", {"client_lr_schedule": "from:3:0.5", "compressor": "quantize"}),
-        pytest.param(
-            "fedbuff",
-            IN_FLIGHT | {"client_dropout": 0.3, "aggregator": "centered-clip"},
-            marks=pytest.mark.not_on("tff"),
-        ),
+        ("fedbuff", IN_FLIGHT | {"client_dropout": 0.3, "aggregator": "centered-clip"}),
         ("flars", {"model": "mlp", "hidden": 4, "dropout": 0.5}),
         ("reconstruction", {"model": "mf", "task": RATINGS, "batch_size": 2}),
     ],

@@ -43,9 +43,9 @@ class Split(SendMean):
         return [Phase(str(index), 5, epochs=2, select=half) for index, half in enumerate(halves)]
 
 
-def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phases(backend):
+def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phases(quickest):
     drawing = toy(
-        backend, holding(a=[0] * 40, b=[0] * 40), client_update=Split()
+        quickest, holding(a=[0] * 40, b=[0] * 40), client_update=Split()
     )._simulation.training.planner
 
     def rows(round, *clients):
@@ -62,7 +62,6 @@ def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phase
     assert support.tolist() == rows(1, 1, 0)[0][2:].tolist()
 
 
-@pytest.mark.slow_on("tf")
 @pytest.mark.parametrize(
     ("algorithm", "options", "cause"),
     [
@@ -72,10 +71,10 @@ def test_shuffling_changes_with_epoch_round_and_client_but_never_mixes_two_phase
         ("gan", {"generator_steps": 10**8}, "100,000,000 steps"),
     ],
 )
-def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause, backend):
+def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause, quickest):
     task = "gaussian-mixture" if algorithm == "gan" else holding(a=[0] * 400)
     with pytest.raises(fedreg.InputError, match=f"{cause}.*limit is 100,000,000"):
-        fedreg.get(algorithm, backend, clients_per_round=1, **options).build(task)
+        fedreg.get(algorithm, quickest, clients_per_round=1, **options).build(task)
 
 
 def test_the_limit_on_a_plan_spares_a_hundred_epochs_of_any_data(monkeypatch):

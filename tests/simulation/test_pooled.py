@@ -14,7 +14,6 @@ from fedreg_standard.models.factorization import MatrixFactorization
 from tests.helpers import outcomes
 from tests.toys import run
 
-pytest.importorskip("pyarrow")  # TFF's environment reads no tables.
 pytestmark = pytest.mark.usefixtures("numpy_backend")
 
 WARNING = "Warning: all clients' rows went into "
@@ -121,10 +120,9 @@ def ratings(*more, **options):
 
 
 def factorized(task, model="mf"):
-    return private(task, "tf", model=model, batch_size=1)
+    return private(task, "torch", model=model, batch_size=1)
 
 
-@pytest.mark.slow
 def test_the_items_are_named_until_the_test_data_has_them_all():
     assert disclosed(factorized(ratings("z,0,5", "z,0,5", min_item_ratings=11))) == (
         "the list of items (give test data that has every item); "
@@ -137,7 +135,6 @@ def test_the_items_are_named_until_the_test_data_has_them_all():
     assert np.linalg.norm(clipped_sum(added) - clipped_sum(without)) <= 1.01 * CLIP
 
 
-@pytest.mark.slow
 def test_a_model_of_ones_own_may_train_with_the_mean_rating():
     task = fedreg.task("synthetic-ratings", users=10, items=5, ratings=30)
     assert disclosed(factorized(task)) == ""
@@ -203,6 +200,7 @@ def test_a_subclass_with_other_noise_must_declare_its_own_privacy():
     assert "epsilon" not in " ".join(notes(Declared()))
 
 
+@pytest.mark.slow
 def test_a_table_shares_its_secret_cohorts_and_what_prediction_needs_shows_no_client(
     cli, monkeypatch
 ):
@@ -242,6 +240,7 @@ def test_a_table_shares_its_secret_cohorts_and_what_prediction_needs_shows_no_cl
     assert "scaled by its own rows" in cli("predict", "given/model", "--data", new).stderr
 
 
+@pytest.mark.slow
 def test_a_run_that_is_tuned_on_the_users_rows_has_no_epsilon():
     options = {"aggregator": "dp", "model": "linear", "rounds": 1, "tune": {"clip": [0.1, 1]}}
     (tuned,) = fedreg.bench("fedavg", "numpy", table(), **options).runs

@@ -4,12 +4,10 @@ import math
 import pytest
 
 import fedreg
-from fedreg.protocol import Privacy
+from fedreg.protocol import Combined, Privacy, StreamingAggregator
 from fedreg.simulation.privacy.accounting import Accountant
 from fedreg_standard.samplers import Poisson
 from tests.toys import holding, run, toy
-
-pytest.importorskip("dp_accounting")
 
 
 @pytest.mark.parametrize(("kind", "epsilon"), [("rdp", 1.214), ("pld", 0.718)])
@@ -46,16 +44,18 @@ def test_accounting_logs_nothing(caplog):
     assert caplog.text == ""
 
 
-def test_a_process_accounts_chosen_cohorts_without_sampling_and_keeps_its_limit(backend):
+def test_a_process_accounts_chosen_cohorts_without_sampling_and_keeps_its_limit(quickest):
     task = holding(**{f"c{index}": [1] for index in range(20)})
-    process = toy(backend, task, aggregator="dp", clients_per_round=2)
+    process = toy(quickest, task, aggregator="dp", clients_per_round=2, noise_seed=0)
     sampled, chosen = (process.next(process.initialize(), ids)[0] for ids in (None, ["c0"]))
     assert process.evaluate(sampled)["epsilon"] == Accountant(Privacy(1), 20, 2, True).epsilon(1)
     unsampled = Accountant(Privacy(1), 20, 20, True).epsilon(1)
     assert process.evaluate(chosen)["epsilon"] == pytest.approx(unsampled)
 
     limit = Accountant(Privacy(1), 20, 2, True).epsilon(3)
-    process = toy(backend, task, aggregator="dp", clients_per_round=2, max_epsilon=limit)
+    process = toy(
+        quickest, task, aggregator="dp", clients_per_round=2, noise_seed=0, max_epsilon=limit
+    )
     state, _ = run(process, 3)
     with pytest.raises(fedreg.InputError, match="Round 4 would exceed"):
         process.next(state)
@@ -65,7 +65,9 @@ def test_a_process_accounts_chosen_cohorts_without_sampling_and_keeps_its_limit(
 
 def private(backend, **options):
     task = holding(**{f"c{index}": [1] for index in range(20)})
-    return toy(backend, task, **{"aggregator": "dp", "clients_per_round": 2} | options)
+    return toy(
+        backend, task, **{"aggregator": "dp", "clients_per_round": 2, "noise_seed": 0} | options
+    )
 
 
 @pytest.mark.parametrize("aggregator", ["dp", "adaptive-dp"])
@@ -77,6 +79,31 @@ def test_a_target_takes_the_least_noise_and_ends_with_its_rounds(quickest, aggre
     assert process.evaluate(state)["epsilon"] <= 3 < less
     with pytest.raises(fedreg.InputError, match="Round 5 would exceed target_epsilon"):
         process.next(state)
+
+
+class WithSigma(StreamingAggregator):
+    """Its multiplier has another name, and is its result."""
+
+    runs_when_empty = True
+    sigma: float = 1.0
+
+    def privacy(self):
+        return Privacy(self.sigma, target_epsilon=3, target_rounds=4, noise_option="sigma")
+
+    def finish(self, ctx, state, total, weight):
+        return Combined({"w": 0 * total["w"] + self.sigma})
+
+
+def test_a_target_sets_the_option_that_the_aggregator_names(quickest):
+    fedreg.register("with-sigma", WithSigma)
+    options = {"aggregator": "with-sigma", "sampling": "poisson"}
+    process = private(quickest, **options)
+    sigma = float(process.next(process.initialize())[0].weights["w"])
+    spent, more = (Accountant(Privacy(sigma * x), 20, 2, True).epsilon(4) for x in (1.0001, 0.999))
+    assert spent <= 3 < more
+    assert process.options["sigma"] == pytest.approx(sigma)
+    with pytest.raises(fedreg.InputError, match="target_epsilon chooses sigma"):
+        private(quickest, sigma=2, **options)
 
 
 class Anyone(Poisson):

@@ -7,23 +7,21 @@ import fedreg
 from fedreg.simulation.state import State
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
-pytestmark = pytest.mark.slow_on("jax", "tf")
-
 ALWAYS_CLASS_0 = {"dense0/kernel": [[0, 0]], "dense0/bias": [1, 0]}
 
 
-def test_scores_by_example_and_by_client_have_different_names(backend):
+def test_scores_by_example_and_by_client_have_different_names(quickest):
     test = examples([0] * 100, [0] + [1] * 99, ["a"] + ["b"] * 99)
-    process = fedreg.get("fedavg", backend, model="linear", init=ALWAYS_CLASS_0).build(
+    process = fedreg.get("fedavg", quickest, model="linear", init=ALWAYS_CLASS_0).build(
         task_of(test, test)
     )
     scores = process.evaluate(process.initialize())
     assert (scores["accuracy"], scores["accuracy_by_client"]) == (0.01, 0.5)
 
 
-def test_every_test_row_counts_once_across_blocks_and_short_batches(backend):
+def test_every_test_row_counts_once_across_blocks_and_short_batches(quickest):
     test = examples([0] * 1100, [1] * 1099 + [0])
-    process = fedreg.get("fedavg", backend, model="linear", init=ALWAYS_CLASS_0).build(
+    process = fedreg.get("fedavg", quickest, model="linear", init=ALWAYS_CLASS_0).build(
         task_of(test, test)
     )
     loss = (1099 * np.log(1 + np.e) + np.log(1 + 1 / np.e)) / 1100
@@ -37,17 +35,17 @@ def test_every_test_row_counts_once_across_blocks_and_short_batches(backend):
     }
 
 
-def test_an_empty_test_set_gives_no_metric(backend):
+def test_an_empty_test_set_gives_no_metric(quickest):
     task = task_of(examples([1, 2], [0, 1], [0, 0]), examples([]))
-    process = fedreg.get("fedavg", backend, model="linear").build(task)
+    process = fedreg.get("fedavg", quickest, model="linear").build(task)
     assert process.evaluate(run(process)[0]) == {}
 
 
-def test_next_leaves_the_old_state_whole_and_repeats_itself(backend):
+def test_next_leaves_the_old_state_whole_and_repeats_itself(quickest):
     options = {"hidden": 4, "server_momentum": 0.9, "clients_per_round": 2, "batch_size": 2}
-    process = fedreg.get("fedavg", backend, **options).build(random_task([5, 6, 7, 8]))
+    process = fedreg.get("fedavg", quickest, **options).build(random_task([5, 6, 7, 8]))
     state, _ = run(process, 2)
-    before = {name: np.array(value) for name, value in state.weights.items()}
+    before = {name: np.asarray(value).copy() for name, value in state.weights.items()}
     one, _ = process.next(state)
     process.evaluate(one)
     assert_close(process.next(state)[0].weights, one.weights, 0)
@@ -55,8 +53,8 @@ def test_next_leaves_the_old_state_whole_and_repeats_itself(backend):
     assert (state.round, one.round, state.counters["num_rounds"]) == (2, 3, 2)
 
 
-def test_client_ids_are_the_datas_own_and_never_positions(backend):
-    process = toy(backend, task_of(examples([10, 20, 30], clients=[3, 1, 2])))
+def test_client_ids_are_the_datas_own_and_never_positions(quickest):
+    process = toy(quickest, task_of(examples([10, 20, 30], clients=[3, 1, 2])))
     assert process.client_ids == ("1", "2", "3")
     assert float(process.next(process.initialize(), [1])[0].weights["w"]) == 20
     for ids, message in (
@@ -68,27 +66,27 @@ def test_client_ids_are_the_datas_own_and_never_positions(backend):
             process.next(process.initialize(), ids)
 
 
-def test_a_default_cohort_shrinks_to_the_population_but_a_chosen_one_is_an_error(backend):
+def test_a_default_cohort_shrinks_to_the_population_but_a_chosen_one_is_an_error(quickest):
     task = holding(a=[1], b=[2])
     assert (
-        fedreg.get("fedavg", backend, model="linear").build(task).options["clients_per_round"] == 2
+        fedreg.get("fedavg", quickest, model="linear").build(task).options["clients_per_round"] == 2
     )
     with pytest.raises(fedreg.InputError, match="only 2 clients"):
-        toy(backend, task, clients_per_round=10)
+        toy(quickest, task, clients_per_round=10)
 
 
-def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(backend):
+def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(quickest):
     task = holding(**{name: [1] for name in "abcdefgh"})
-    state, _ = run(toy(backend, task, sampling="poisson", clients_per_round=1), 60)
+    state, _ = run(toy(quickest, task, sampling="poisson", clients_per_round=1), 60)
     empty = state.counters["num_empty_rounds"]
     assert 10 < empty < 32  # 60 * (7/8)^8 is about 21.
     assert float(state.weights["w"]) == 60 - empty
 
 
 @pytest.mark.parametrize("seed", [-1, 0.5, "0", None])
-def test_a_bad_seed_is_refused(backend, seed):
+def test_a_bad_seed_is_refused(quickest, seed):
     with pytest.raises(fedreg.InputError, match="seed="):
-        toy(backend, holding(a=[1]), seed=seed)
+        toy(quickest, holding(a=[1]), seed=seed)
 
 
 def test_the_class_of_a_state_can_be_inspected():

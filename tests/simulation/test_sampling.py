@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+from fedreg.simulation.rounds.sampling import Sampling
 from pytest import approx
 
 import fedreg
 from fedreg.engine.blame import Blame
 from fedreg.protocol import Sampler
-from fedreg.simulation.rounds.sampling import Sampling
 from fedreg.streams import Streams
 from fedreg_standard import samplers
 from tests.toys import Quadratic, devices_file, holding, run, toy
@@ -49,10 +49,9 @@ def choosing(backend, task, **options):
     return toy(backend, task, sampling="power-of-choice", **options)
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_power_of_choice_trains_the_highest_loss_at_the_present_weights(backend):
+def test_power_of_choice_trains_the_highest_loss_at_the_present_weights(quickest):
     task = holding(a=[1, 3], b=[-4], c=[5], broken=[np.nan])
-    process = choosing(backend, task, clients_per_round=1, candidates=4)
+    process = choosing(quickest, task, clients_per_round=1, candidates=4)
     state, weights = process.initialize(), []
     for _ in range(3):
         state, metrics = process.next(state)

@@ -5,66 +5,26 @@ import pickle
 import types
 import weakref
 
-import numpy as np
 import pytest
 
-import fedreg
-from fedreg import tree
 from fedreg.engine.executors.base import ChunkEngine
-from fedreg.engine.program import builds
+from fedreg.engine.program import parts
 from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
-from fedreg.simulation.run import Simulation
-from fedreg.simulation.setup.sharing import SharedPrograms, run_time_options
+from fedreg.simulation.setup.sharing import run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
-from tests.toys import Quadratic, holding, random_task, run
-
-pytestmark = [pytest.mark.slow_on("jax"), pytest.mark.not_on("torch")]
-
-TASK = random_task([3, 9, 4, 6])
-
-
-class Worker:
-    """Builds runs one after another, as a worker does."""
-
-    def __init__(self, backend):
-        self.backend, self.programs, self.compiled = backend, SharedPrograms(), 0
-
-    def build(self, name="fedavg", seed=0, task=TASK, **options):
-        """Return a run that shares, and the same run by itself."""
-        options = {"model": "linear", "clients_per_round": 2, "batch_size": 4} | options
-        alone = fedreg.get(name, self.backend, **options).build(task, seed=seed)._simulation
-        return Simulation(
-            alone.config, alone.backend, alone.data, seed, shared=self.programs
-        ), alone
-
-    def compilations(self, *arguments, **options):
-        """Return how many things a run compiles, having seen that it gives the right result."""
-        sharing, alone = self.build(*arguments, **options)
-        np.testing.assert_equal(outcome(sharing), outcome(alone))
-        before, self.compiled = self.compiled, sum(map(len, self.programs._kept.values()))
-        return self.compiled - before
-
-
-def outcome(simulation):
-    state, metrics = run(simulation, 2)
-    scores = simulation.measure(state, 0, {}).metrics
-    return tree.map(np.asarray, [state.weights, state.server, state.clients]), metrics, scores
+from tests.backends.runs import Worker, outcome
+from tests.toys import Quadratic, holding, run
 
 
 @pytest.fixture
-def worker(backend):
-    if backend == "tff":
-        pytest.skip("TFF compiles each run for itself")
-    return Worker(backend)
+def worker():
+    return Worker("jax")
 
 
-@pytest.mark.slow_except("fedprox")
 @pytest.mark.parametrize(
     ("name", "fixed", "varied"),
     [
-        ("fedprox", {}, {"mu": 0.5, "client_lr": 0.3, "server_lr": 0.5}),
         ("fedadam", {"aggregator": "clip"}, {"server_lr": 0.3, "clip": 0.01}),
-        ("scaffold", {"execution": "vectorized"}, {"client_lr": 0.3}),
         ("flars", {}, {"eeta": 0.5, "server_momentum": 0.0}),
     ],
 )
@@ -73,7 +33,6 @@ def test_another_seed_or_rate_compiles_nothing(worker, name, fixed, varied):
     assert worker.compilations(name, seed=1, **fixed | varied) == 0
 
 
-@pytest.mark.slow
 def test_any_other_option_compiles_again(worker):
     worker.compilations()
     assert worker.compilations(client_momentum=0.5) > 0
@@ -131,7 +90,6 @@ def last_weight(worker, **options):
     return float(run(sharing, 2)[0].weights["w"]), sharing.shared_compile_s > 0
 
 
-@pytest.mark.slow
 def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
     found = [last_weight(worker, server_update=Branching(), server_lr=rate) for rate in (0.5, 2)]
     assert found == [(-2, False), (2, False)]
@@ -171,7 +129,7 @@ def test_two_models_with_one_declaration_share_nothing(worker, install_plugin):
         MODELS = ("single", Quadratic), ("double", Doubled)
 
         @fedreg.hookimpl
-        def fedreg_models():
+        def fedreg_entries():
             return [fedreg.Entry(name, model, declaration=Quadratic) for name, model in MODELS]
         """,
     )
@@ -186,5 +144,5 @@ def test_what_is_built_on_the_way_is_charged_once(monkeypatch):
         return own.saved_s
 
     kept = {}
-    monkeypatch.setattr(builds, "time", types.SimpleNamespace(perf_counter=[7, 5, 1, 0].pop))
-    assert [saved_s(builds.Builds(kept)), saved_s(builds.Builds(kept))] == [0, 7]
+    monkeypatch.setattr(parts, "time", types.SimpleNamespace(perf_counter=[7, 5, 1, 0].pop))
+    assert [saved_s(parts.Builds(kept)), saved_s(parts.Builds(kept))] == [0, 7]

@@ -54,8 +54,7 @@ def test_its_own_algorithms_refuse_what_they_would_ignore(options):
         fedreg.get("tff-fedavg", "tff", **options).build(random_task([3]))
 
 
-def test_it_runs_a_compressor_but_no_asynchronous_rounds():
-    assert_matches("fedavg-topk", "tff")
+def test_it_has_no_asynchronous_rounds():
     with pytest.raises(fedreg.InputError, match="no asynchronous rounds"):
         fedreg.get("fedbuff", "tff", model="linear").build(random_task([3]))
 

@@ -1,15 +1,26 @@
-"""The ResNets and the models for text, against the same networks in PyTorch's own layers."""
+"""The built-in networks, against the same networks in PyTorch's own layers."""
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
-from torch.nn import functional
 
 import fedreg
 from tests.toys import assert_close, random_task, token_task
 
-pytestmark = pytest.mark.slow_except("^torch")
+torch = pytest.importorskip("torch")  # TFF's environment lacks it.
+nn, functional = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.slow
+
+
+def convolutional(w, x, pooled):
+    """`pooled` names the convolutions that a pool follows."""
+    x = x.double().reshape(*x.shape[:3], -1).permute(0, 3, 1, 2)
+    for name in ("conv0", "conv1"):
+        x = functional.conv2d(x, w[f"{name}/kernel"].permute(3, 2, 0, 1), w[f"{name}/bias"]).relu()
+        x = functional.max_pool2d(x, 2) if name in pooled else x
+    x = x.permute(0, 2, 3, 1).flatten(1)
+    for index in range(len(w) // 2 - 3):
+        x = (x @ w[f"dense{index}/kernel"] + w[f"dense{index}/bias"]).relu()
+    return x
 
 
 def resnet(w, x):
@@ -74,12 +85,26 @@ def assert_one_step(process, task, features_of):
     start, train = process.initialize(), task.dataset.train
     w = {k: torch.tensor(np.array(v, float), requires_grad=True) for k, v in start.weights.items()}
     x, y = (torch.tensor(each[train.clients == 0]) for each in train.columns.values())
-    logits = features_of(w, x) @ w["dense0/kernel"] + w["dense0/bias"]
+    head = max(name for name in w if name.startswith("dense")).partition("/")[0]
+    logits = features_of(w, x) @ w[f"{head}/kernel"] + w[f"{head}/bias"]
     loss = functional.cross_entropy(logits.flatten(0, -2), y.flatten().long(), ignore_index=-1)
     loss.backward()
     state, metrics = process.next(start, [0])
     assert metrics["train_loss"] == pytest.approx(loss.item(), abs=1e-5)
     assert_close(state.weights, {k: (v - 0.1 * v.grad).detach() for k, v in w.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "pooled", "execution"),
+    [("cnn", ["conv1"], "vectorized"), ("lenet", ["conv0", "conv1"], "lanes")],
+)
+def test_the_plain_convolutional_ones_on_odd_sized_images(backend, name, pooled, execution):
+    task = random_task([3, 4], shape=(19, 21, 3))
+    x = task.dataset.train.columns["x"]
+    x[:, :9] = x[:, :, 13:] = 0  # On a black background, ReLU and the pool have ties.
+    process = fedreg.get("fedavg", backend, model=name, execution=execution).build(task)
+    assert_one_step(process, task, lambda w, x: convolutional(w, x, pooled))
+    assert process.runtime["execution"] == execution
 
 
 @pytest.mark.parametrize("execution", ["lanes", "vectorized"])
@@ -90,9 +115,6 @@ def test_resnet8(backend, execution):
     assert process.runtime["execution"] == execution
 
 
-@pytest.mark.exhaustive_if("tf")
-@pytest.mark.slow
-@pytest.mark.not_on("jax")  # It has only resnet8's layers, and takes long to compile.
 def test_resnet18(backend):
     task = random_task([2], shape=(8, 8, 3))
     process = fedreg.get("fedavg", backend, model="resnet18").build(task)

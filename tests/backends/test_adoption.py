@@ -50,6 +50,7 @@ def test_a_step_that_is_not_plain_pytorchs_or_does_not_repeat_is_refused(make, m
         built(make)
 
 
+@pytest.mark.slow
 def test_a_flax_module_that_does_not_repeat_is_refused():
     linen = pytest.importorskip("flax.linen")
 

@@ -18,6 +18,8 @@ import fedreg
 import fedreg.testing
 from tests.toys import assert_close, examples, random_task, run, saved_runs, small_npz, task_of
 
+pytestmark = pytest.mark.slow
+
 
 class KerasCounter(keras.Layer):
     def build(self, shape):
@@ -76,7 +78,6 @@ NORMS = {
 }
 
 
-@pytest.mark.slow_except("nnx")
 @pytest.mark.parametrize("library", NORMS)
 def test_statistics_skip_the_server_optimizer_and_frozen_weights_and_counters_survive(library):
     backend, make, names = NORMS[library]
@@ -139,7 +140,6 @@ DROPOUTS = {
 }
 
 
-@pytest.mark.slow_except("keras$|nnx")
 @pytest.mark.parametrize("library", DROPOUTS)
 def test_dropout_is_reseeded_for_each_round_and_client_and_off_in_evaluation(library):
     backend, make = DROPOUTS[library]
@@ -160,7 +160,6 @@ def test_dropout_is_reseeded_for_each_round_and_client_and_off_in_evaluation(lib
     assert any("takes no seed" in note for note in process.notes) == (library == "nnx")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("library", NORMS)
 def test_names_are_the_same_on_every_build_and_the_weights_follow_the_seed(library):
     backend, make, _ = NORMS[library]
@@ -196,7 +195,6 @@ def trained(backend, model, **options):
     return state.weights | process.evaluate(state)
 
 
-@pytest.mark.slow_except("0")
 @pytest.mark.parametrize(
     "last",
     [
@@ -211,7 +209,6 @@ def test_a_keras_layer_equals_the_built_in_one_whatever_its_last_activation(last
     assert_close(found, trained("tf", "linear"))
 
 
-@pytest.mark.slow
 def test_a_flax_softmax_equals_the_built_in_layer():
     class Net(nn.Module):
         @nn.compact
@@ -253,7 +250,6 @@ def test_a_flax_batch_norm_that_never_trains_is_pointed_out():
     assert "batch norms" in norm and "frozen" in frozen
 
 
-@pytest.mark.slow
 def test_a_model_of_ids_is_checked_on_ids_and_refuses_bytes():
     @fedreg.register("embedded", backend="tf")
     def make(classes):
@@ -295,7 +291,6 @@ def test_a_model_that_does_not_fit_is_refused(layers_of, cause):
         )
 
 
-@pytest.mark.slow
 def test_a_flax_model_from_a_file_is_skipped_on_tf_and_a_faulty_one_is_named(cli):
     Path("nets.py").write_text(
         "import flax.linen as nn\ndef make(classes): return nn.Dense(classes)\ndef bad(): 1 / 0"
@@ -308,19 +303,3 @@ def test_a_flax_model_from_a_file_is_skipped_on_tf_and_a_faulty_one_is_named(cli
     assert "is a Dense of flax, which the tf back end can't run" in skipped["error"]
     assert "the model 'nets.py:bad' (plugin 'nets' of nets.py" in failed["error"]
     assert "ZeroDivisionError" in failed["error"]
-
-
-@pytest.mark.parametrize(
-    ("model", "cause"),
-    [
-        ("nets.py:mkae", "Did you mean 'make'"),
-        ("nets.py", "must be FILE.py:FUNCTION"),
-        ("none.py:make", "none.py: no such file"),
-        ("typo.py:make", "line 1"),
-    ],
-)
-def test_a_bad_reference_is_refused_before_any_run(cli, model, cause):
-    Path("nets.py").write_text("def make(): ...")
-    Path("typo.py").write_text("def make(")
-    done = cli("bench", "-a", "fedavg", "--set", f"model={model}")
-    assert (done.returncode, cause in done.stderr) == (2, True)

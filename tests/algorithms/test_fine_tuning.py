@@ -10,9 +10,7 @@ import fedreg
 from fedreg.errors import NotOnBackend
 from fedreg.simulation.storage import checkpoint
 from fedreg_standard import LocalSGD
-from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
-
-pytestmark = pytest.mark.slow_on("jax", "tf")
+from tests.toys import Quadratic, assert_close, holding, random_task, run, toy
 
 TASK = random_task([5, 9, 3])
 
@@ -21,14 +19,9 @@ def built(backend, name="fedavg", **options):
     return fedreg.get(name, backend, **{"hidden": 6, "batch_size": 4} | options).build(TASK)
 
 
-@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
-def test_the_clients_adam_matches_pytorchs(backend, execution):
-    assert_matches("fedavg-client-adam", backend, execution=execution)
-
-
 @pytest.mark.parametrize(("execution", "frozen"), [("lanes", "dense0/*"), ("vectorized", "@body")])
-def test_frozen_weights_are_held_once_and_count_in_no_bytes(backend, execution, frozen):
-    process = built(backend, frozen=frozen, execution=execution, weight_decay=0.1)
+def test_frozen_weights_are_held_once_and_count_in_no_bytes(quickest, execution, frozen):
+    process = built(quickest, frozen=frozen, execution=execution, weight_decay=0.1)
     start = process.initialize()
     state, metrics = process.run(start, 2)
     for name, weight in start.weights.items():

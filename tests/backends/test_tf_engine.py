@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import fedreg
-from fedreg_tf import dropout, sorting, xp
-from fedreg_tf.executors import threaded
+from fedreg_standard import LocalSGD
+from fedreg_tf import dropout, executors, sorting, xp
 from fedreg_tf.layers import MODELS
 from tests.toys import assert_close, assert_matches, random_task, run
 
@@ -37,11 +37,10 @@ class Drawing(MODELS.Linear):
 
 @pytest.fixture
 def however_few_steps(monkeypatch):
-    monkeypatch.setattr(threaded, "MANY_STEPS", 0)
+    monkeypatch.setattr(executors, "MANY_STEPS", 0)
 
 
-@pytest.mark.slow_except("reconstruction")
-@pytest.mark.parametrize("name", ["fedavg", "fedprox", "reconstruction"])
+@pytest.mark.parametrize("name", ["fedprox", "reconstruction"])
 def test_compiled_lanes_match_tensorflow_federated(however_few_steps, name):
     assert assert_matches(name, "tf").runtime["loop"] == "compiled"
 
@@ -59,7 +58,6 @@ def test_many_tiny_steps_are_compiled_and_a_diverged_client_is_still_dropped():
     assert_close(state.weights, run(sliced)[0].weights)
 
 
-@pytest.mark.slow_except("model[02]")
 @pytest.mark.parametrize("model", [Asserting(), NotForXla(), LookingUp(), Drawing(), "cnn"])
 def test_what_xla_would_skip_refuse_change_or_slow_down_stays_a_graph(however_few_steps, model):
     process = fedreg.get("fedavg", "tf", model=model).build(random_task([3, 4], shape=(6, 6)))
@@ -100,3 +98,17 @@ def test_the_servers_sort_is_a_network_with_numpys_order_and_a_sorts_gradient(sh
     np.testing.assert_array_equal(graph(x)[1], x == x.min(axis, keepdims=True))
     x.flat[::11] = np.resize([np.nan, np.inf, -np.inf, -np.nan, 1], len(x.flat[::11]))
     np.testing.assert_array_equal(graph(x)[0], np.sort(x, axis))
+
+
+@pytest.mark.slow
+def test_a_chain_of_additions_gives_the_same_bits_on_every_build():
+    class Chained(LocalSGD):
+        def gradients(self, ctx, broadcast, carry, batch):
+            slopes, forward = super().gradients(ctx, broadcast, carry, batch)
+            start, now = broadcast.weights, carry.trained
+            pulled = {k: g - 0.01 * start[k] + 0.1 * (now[k] - start[k]) for k, g in slopes.items()}
+            return pulled, forward
+
+    algorithm = fedreg.get("fedavg", "tf", model="linear", client_update=Chained(), batch_size=2)
+    ends = [run(algorithm.build(random_task([40] * 4, (64,))), 3)[0] for _ in range(6)]
+    assert len({np.asarray(end.weights["dense0/kernel"]).tobytes() for end in ends}) == 1

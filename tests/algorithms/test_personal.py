@@ -7,16 +7,7 @@ from pytest import approx
 import fedreg
 from fedreg.errors import NotOnBackend
 from fedreg.protocol import Model
-from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
-
-REFERENCES = ["ditto", "fedper", "fedrep", "moon", "feddyn", "fedavg-finetune"]
-
-
-@pytest.mark.slow_except("torch-.*-lanes|tf-ditto-lanes|jax-fedavg-finetune-vectorized")
-@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
-@pytest.mark.parametrize("name", REFERENCES)
-def test_the_weights_and_each_clients_test_loss_match_the_reference(name, execution, backend):
-    assert_matches(name, backend, execution=execution)
+from tests.toys import assert_close, examples, random_task, run, task_of
 
 
 class Product(Model):
@@ -49,26 +40,23 @@ def products(process, state):
 # One step takes a's body and head to 1.4 and 2.2, and b's to 0.6 and 1.8.
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_in_local_only_nothing_is_sent(backend):
-    process = by_hand("local-only", backend)
+def test_in_local_only_nothing_is_sent(quickest):
+    process = by_hand("local-only", quickest)
     state, metrics = run(process)
     assert (state.weights, metrics["bytes_up"], metrics["bytes_down"]) == ({}, 0, 0)
     assert products(process, state) == approx([1.4 * 2.2, 0.6 * 1.8])
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_lg_fedavg_averages_the_head_alone(backend):
-    process = by_hand("lg-fedavg", backend)
+def test_lg_fedavg_averages_the_head_alone(quickest):
+    process = by_hand("lg-fedavg", quickest)
     state, metrics = run(process)
     head = (2.2 + 2 * 1.8) / 3
     assert_close(state.weights, {"head/w": head})
     assert (products(process, state), metrics["bytes_up"]) == (approx([1.4 * head, 0.6 * head]), 8)
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_fedbabu_trains_the_body_and_then_finetunes_both(backend):
-    process = by_hand("fedbabu", backend, finetune_epochs=1, finetune_lr=0.01)
+def test_fedbabu_trains_the_body_and_then_finetunes_both(quickest):
+    process = by_hand("fedbabu", quickest, finetune_epochs=1, finetune_lr=0.01)
     state, metrics = run(process)
     body = (1.4 + 2 * 0.6) / 3
     assert_close(state.weights, {"body/w": body, "head/w": 2})
@@ -78,16 +66,14 @@ def test_fedbabu_trains_the_body_and_then_finetunes_both(backend):
     assert process.evaluate(state)["global_loss"] == approx((2 * body) ** 2 / 2)
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_feddyn_takes_the_mean_drift_over_all_clients_and_not_over_the_cohort(backend):
-    process = by_hand("feddyn", backend)
+def test_feddyn_takes_the_mean_drift_over_all_clients_and_not_over_the_cohort(quickest):
+    process = by_hand("feddyn", quickest)
     state, _ = process.next(process.initialize(), ["a"])
     assert_close(state.weights, {"body/w": 1.4 + 0.4 / 2, "head/w": 2.2 + 0.2 / 2})
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_a_client_that_never_trained_has_the_initial_weights_and_is_counted(backend):
-    process = by_hand("fedper", backend)
+def test_a_client_that_never_trained_has_the_initial_weights_and_is_counted(quickest):
+    process = by_hand("fedper", quickest)
     state, _ = process.next(process.initialize(), ["a"])
     assert products(process, state) == approx([1.4 * 2.2, 1.4 * 2])
     assert process.evaluate(state)["untrained_clients"] == 1
@@ -101,11 +87,10 @@ ONE_UNIT = {
 }
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_fedbn_keeps_each_clients_own_statistics(backend):
+def test_fedbn_keeps_each_clients_own_statistics(quickest):
     rows = examples([1, 3, 10, 30], [0, 1, 0, 1], [*"aabb"])
     options = {"hidden": 1, "batch_norm": True, "client_lr": 0, "init": ONE_UNIT}
-    process = fedreg.get("fedbn", backend, **options).build(task_of(rows, rows))
+    process = fedreg.get("fedbn", quickest, **options).build(task_of(rows, rows))
     state, _ = run(process)
     assert state.weights.keys() == ONE_UNIT.keys()
     # The moving means go a tenth of the way from 0 and 1, to the batch's mean and variance.
@@ -117,11 +102,10 @@ def test_fedbn_keeps_each_clients_own_statistics(backend):
         assert process.evaluate_clients(state)[id]["loss"] == approx(loss, rel=1e-5)
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_batch_norm_never_trains_on_a_tiny_last_batch(backend):
+def test_batch_norm_never_trains_on_a_tiny_last_batch(quickest):
     rows = examples([1, 3, 1, 3, 100], [0, 1, 0, 1, 0], [*"aaaaa"])
     fixed = {"hidden": 1, "batch_norm": True, "client_lr": 0, "batch_size": 4, "shuffle": False}
-    fedbn = fedreg.get("fedbn", backend, init=ONE_UNIT, **fixed, drop_last=False)
+    fedbn = fedreg.get("fedbn", quickest, init=ONE_UNIT, **fixed, drop_last=False)
     process = fedbn.build(task_of(rows, rows))
     state, _ = run(process)
     assert state.clients["a"]["norm0/mean"] == approx([0.2])
@@ -143,7 +127,7 @@ def test_a_model_without_the_layer_is_refused(algorithm, options, message):
 
 def test_local_names_another_head_and_a_note_says_what_a_group_stands_for():
     def built(**options):
-        return fedreg.get("fedper", "tf", **options).build(random_task([3, 4]))
+        return fedreg.get("fedper", "torch", **options).build(random_task([3, 4]))
 
     assert "The local weights are dense2/kernel, dense2/bias." in built().notes
     assert [*built(local="dense1/*+dense2/*").initialize().weights] == [
@@ -176,16 +160,14 @@ def test_a_method_that_cannot_act_is_skipped(algorithm, options, reason):
         fedreg.get(algorithm, "torch", **options).build(random_task([3, 4]))
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_moon_stays_finite_where_all_features_are_zero(backend):
+def test_moon_stays_finite_where_all_features_are_zero(quickest):
     init = {"dense0/kernel": np.zeros((4, 2)), "dense0/bias": -np.ones(2)}
     init |= {"dense1/kernel": np.ones((2, 3)), "dense1/bias": np.zeros(3)}
     options = {"hidden": 2, "init": init, "temperature": 0.001}
-    _, metrics = run(fedreg.get("moon", backend, **options).build(random_task([3, 4])), 2)
+    _, metrics = run(fedreg.get("moon", quickest, **options).build(random_task([3, 4])), 2)
     assert (metrics["updates"], metrics["dropped"]) == (2, 0)
 
 
-@pytest.mark.slow_on("jax", "tf")
-def test_local_only_runs_under_an_aggregator_that_compares_updates(backend):
-    process = fedreg.get("local-only", backend, model="linear", aggregator="krum")
+def test_local_only_runs_under_an_aggregator_that_compares_updates(quickest):
+    process = fedreg.get("local-only", quickest, model="linear", aggregator="krum")
     assert run(process.build(random_task([2] * 6)))[1]["updates"] == 6

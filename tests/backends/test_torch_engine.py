@@ -1,5 +1,6 @@
 """What is particular to PyTorch: its operators, its gradients and its devices."""
 
+import functools
 import operator
 import warnings
 
@@ -114,14 +115,17 @@ def test_hashed_numbers_are_independent_between_seeds_and_draws():
     assert len(np.unique(drawn)) > 0.99 * drawn.size
 
 
-def test_a_round_leaves_the_users_number_of_threads_as_it_was():
-    before = torch.get_num_threads()
-    run(fedreg.get("fedavg", "torch", model="linear").build(random_task([3, 4, 5])))
-    assert torch.get_num_threads() == before
+def test_a_round_leaves_the_users_number_of_threads_as_it_was(request, one_torch_thread):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    for execution in ("lanes", "sequential"):
+        algorithm = fedreg.get("fedavg", "torch", model="linear", execution=execution)
+        run(algorithm.build(random_task([3, 4, 5])))
+        assert torch.get_num_threads() == 3
 
 
 @pytest.fixture
-def as_on_a_gpu(monkeypatch):
+def as_on_a_gpu(monkeypatch, one_torch_thread):
     """The CPU stands in. A tensor that is made without a device, or that NumPy reads, fails."""
 
     def numpy(self, *_, original=torch.Tensor.numpy):

@@ -1,4 +1,7 @@
 import logging
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 import fedreg
 from fedreg.protocol import Combined, StreamingAggregator
 from fedreg_jax import backend, convolution
+from tests.backends.runs import assert_as_sequential, build, engine_of
 from tests.toys import assert_close, holding, random_task, run, toy
 
 
@@ -29,7 +33,6 @@ def test_the_first_round_compiles_only_what_is_counted(caplog):
     assert process.compile_s > before
 
 
-@pytest.mark.slow_except("scaffold")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -98,3 +101,63 @@ def test_a_gpu_that_fails_to_start_is_told_of_with_its_cause(broken_cuda):
     with pytest.raises(fedreg.InputError) as raised:
         algorithm.build(task, device="gpu")
     assert str(raised.value) == f"{broken_cuda} To run on the CPU, use --device cpu."
+
+
+SHARDED = """
+import jax
+import numpy as np
+from tests.backends.runs import assert_as_sequential, build
+from tests.toys import run
+
+for name in ("fedavg", "scaffold"):
+    options = {"model": "linear", "clients_per_round": 6}
+    process = build("jax", name, **options)
+    assert (process.runtime["devices"], process.runtime["chunk"]) == (4, 8), process.notes
+    assert_as_sequential(process, "jax", name, **options)
+    assert 0 <= process.evaluate(run(process)[0])["accuracy"] <= 1
+
+engine, seen = process._simulation.training.engine, []
+def spy(x):
+    doubled = engine.vectorize(lambda row: 2 * row, x)
+    jax.debug.inspect_array_sharding(doubled, callback=seen.append)
+    return doubled.sum()
+assert engine.compile_chunk(spy, np.ones((8, 3), np.float32))(np.ones((8, 3), np.float32)) == 48
+assert [each.shard_shape((8, 3)) for each in seen] == [(2, 3)], seen
+"""
+
+
+@pytest.mark.slow
+def test_a_chunk_is_spread_over_the_devices(request):
+    variables = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    done = subprocess.run(
+        [sys.executable, "-c", SHARDED],
+        cwd=request.config.rootpath,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_a_chunks_memory_counts_its_activations():
+    def needed(batch_size):
+        task = random_task([batch_size] * 3, shape=(2,))
+        engine = engine_of(build("jax", task=task, hidden=200, batch_size=batch_size))
+        return engine.chunk_memory(engine._run)
+
+    assert needed(500) - needed(4) > 3 * 496 * 200 * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("faster", ["native", "products"])
+def test_the_form_of_convolution_that_is_timed_as_faster_is_kept(monkeypatch, faster):
+    from fedreg_jax.executors.vectorized import JaxVectorEngine
+
+    forms = ["native", "products"]
+    times = iter([[1.0 + (form != faster)] for form in forms])
+    monkeypatch.setattr(JaxVectorEngine, "chunk_forms", forms)
+    monkeypatch.setattr("timeit.repeat", lambda *_, **__: next(times))
+    process = build("jax", model="cnn")
+    assert process.runtime["convolution"] == faster
+    assert_as_sequential(process, "jax", model="cnn")

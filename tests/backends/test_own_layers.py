@@ -10,6 +10,8 @@ from keras import layers
 import fedreg
 from tests.toys import assert_close, examples, reference, run, task_of
 
+pytestmark = pytest.mark.slow
+
 # In each, the head is made first and its name sorts first, and batch norm isn't named like one.
 
 
@@ -51,7 +53,6 @@ def built(kind, case, algorithm, normalizes=False, **options):
     return fedreg.get(algorithm, backend, model=lambda: make(normalizes), **options).build(task)
 
 
-@pytest.mark.slow_except("fedrep-linen")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["moon", "fedrep", "ditto"])
 def test_they_match_the_reference(name, kind):
@@ -68,7 +69,6 @@ def test_they_match_the_reference(name, kind):
     np.testing.assert_allclose(losses, case["test_loss_by_client"], atol=1e-5)
 
 
-@pytest.mark.slow_except("keras")
 @pytest.mark.parametrize("kind", KINDS)
 def test_fedbn_finds_batch_norm_by_its_kind(kind):
     process = built(kind, reference("ditto"), "fedbn", normalizes=True, batch_size=1000)
@@ -109,8 +109,7 @@ class LinenOuter(nn.Module):
         return x @ after if self.shape else x * after
 
 
-@pytest.mark.slow_on("jax")
-@pytest.mark.not_on("torch")
+@pytest.mark.parametrize("backend", ["jax", "tf"])
 def test_an_outer_modules_weight_after_the_last_layer_joins_the_head_or_is_refused(backend):
     def process(algorithm, shape):
         outer, rows = (

@@ -18,34 +18,24 @@ def build(backend, **options):
     return algorithm.build(task_of(rows, rows))
 
 
-@pytest.mark.slow_except("lanes")
-@pytest.mark.parametrize("execution", ["lanes", "vectorized"])
+SEEN = {"float32": X, "tf32": 1 + 2**-7 + 2**-10, "bfloat16": 1 + 2**-7}
+
+
 @pytest.mark.parametrize(
-    ("backend", "precision", "seen"),
-    [
-        ("jax", "tf32", 1 + 2**-7 + 2**-10),
-        ("jax", "bfloat16", 1 + 2**-7),
-        ("tf", "bfloat16", 1 + 2**-7),
-        ("torch", "bfloat16", 1 + 2**-7),
-    ],
+    ("precision", "execution"),
+    [("float32", "lanes"), ("tf32", "lanes"), ("bfloat16", "lanes"), ("bfloat16", "vectorized")],
 )
-def test_a_step_sees_rounded_inputs_and_the_score_does_not(backend, precision, seen, execution):
-    process = build(backend, precision=precision, execution=execution)
+def test_a_step_sees_rounded_inputs_and_the_score_does_not(backend, precision, execution):
+    has = {"jax": [*SEEN], "tff": ["float32"]}.get(backend, ["float32", "bfloat16"])
+    if precision not in has:
+        message = rf"precision={precision} on a CPU\. It has {' and '.join(has)}"
+        with pytest.raises(NotOnBackend, match=message):
+            build(backend, precision=precision)
+        return
+    chosen = {} if precision == "float32" else {"precision": precision}
+    process, seen = build(backend, execution=execution, **chosen), SEEN[precision]
     state, _ = run(process)
     # Both classes start at 1/2, so the step is half the input.
     assert np.asarray(state.weights["dense0/kernel"]).tolist() == [[seen / 2, -seen / 2]]
     assert process.evaluate(state)["loss"] == pytest.approx(np.log1p(np.exp(-seen * X - 1)), 2e-6)
     assert process.runtime["precision"] == precision
-
-
-def test_the_default_is_float32(backend):
-    process = build(backend)
-    assert np.asarray(run(process)[0].weights["dense0/kernel"]).tolist() == [[X / 2, -X / 2]]
-    assert process.runtime["precision"] == "float32"
-
-
-def test_a_back_end_that_lacks_one_says_so():
-    with pytest.raises(
-        NotOnBackend, match=r"precision=tf32 on a CPU\. It has float32 and bfloat16"
-    ):
-        build("tf", precision="tf32")

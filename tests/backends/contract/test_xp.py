@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pytest
+
+from fedreg.engine import Backend
+from fedreg.registry import catalog
 
 X = np.array([[1.5, -2.5, 0.25], [4.0, 0.0, 0.25]], np.float32)
 COUNTS = np.array([2, 0, 1, 2], np.int32)
@@ -43,20 +45,32 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "arguments", "keywords"), CASES, ids=[c[0] for c in CASES])
-def test_agrees_with_numpy(xp, name, arguments, keywords):
-    expected = getattr(np, NUMPY_NAMES.get(name, name))(*arguments, **keywords)
-    converted = [xp.asarray(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    found = np.asarray(getattr(xp, name)(*converted, **keywords))
-    assert (found.shape, found.dtype.kind) == (expected.shape, expected.dtype.kind)
-    assert found.dtype.itemsize <= 4
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+def test_it_agrees_with_numpy(xp):
+    for name, arguments, keywords in CASES:
+        expected = getattr(np, NUMPY_NAMES.get(name, name))(*arguments, **keywords)
+        converted = [xp.asarray(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        found = np.asarray(getattr(xp, name)(*converted, **keywords))
+        case = f"{name}{arguments} {keywords}"
+        assert (found.shape, found.dtype.kind) == (expected.shape, expected.dtype.kind), case
+        assert found.dtype.itemsize <= 4, case
+        np.testing.assert_allclose(found, expected, rtol=1e-6, err_msg=case)
 
 
 def test_the_manual_lists_what_is_tested(xp):
-    manual = (Path(__file__).parents[2] / "docs/reference/protocol.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/protocol.md").read_text()
     table = manual.partition("## xp")[2].partition("\n## ")[0]
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", table, re.M))))
     constants = {"float32", "int32", "bool", "inf", "nan", "pi", "astype"}
     assert listed == {case[0] for case in CASES} | constants
     assert all(hasattr(xp, name) for name in listed)
+
+
+def test_largest_is_exact_and_gives_a_tie_to_the_first(backend):
+    made = catalog.load().find("backend", backend).load()("cpu", False)
+    rng = np.random.default_rng(0)
+    spread = rng.normal(size=300) * 10.0 ** rng.integers(-20, 20, 300)
+    for values in map(np.float32, (spread, rng.integers(-3, 4, 300), np.zeros(300))):
+        for count in (1, 77, 299):
+            expected = np.isin(np.arange(300), np.argsort(-np.abs(values), kind="stable")[:count])
+            for largest in (type(made).largest_entries, Backend.largest_entries):
+                assert np.asarray(largest(made, made.put(values), count)).tolist() == [*expected]

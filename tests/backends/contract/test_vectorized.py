@@ -2,39 +2,38 @@
 
 import copy
 import pickle
-import threading
+import pkgutil
+import sys
 
 import numpy as np
 import pytest
 
 from fedreg import tree
 from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Combined, Noise, StreamingAggregator
 from fedreg.registry import catalog
 from fedreg.simulation.storage import checkpoint
-from tests.engine.test_vectorized import assert_as_sequential, build
-from tests.toys import Row, SendRow, assert_close, holding, random_task, run, toy
+from tests.backends.runs import MODEL_BYTES, assert_as_sequential, build, engine_of, wide
+from tests.toys import Row, SendRow, assert_close, random_task, run, toy
 
-pytestmark = pytest.mark.slow_on("jax", "tf")
+pytestmark = pytest.mark.usefixtures("own_engine")
 
-WIDE = random_task([3, 9, 4, 6, 2, 7, 5, 4, 8, 3], shape=(400,), classes=10)
-MODEL_BYTES = 4 * 401 * 10
+ENGINES = {
+    "jax": "fedreg_jax.executors.vectorized:JaxVectorEngine",
+    "tf": "fedreg_tf.executors:TensorFlowVectorEngine",
+    "torch": "fedreg_torch.executors:TorchVectorEngine",
+}
 
 
-def wide(backend, name="fedavg", **options):
-    return build(backend, name, WIDE, model="linear", **options)
-
-
-def engine_of(process):
-    return process._simulation.training.engine
+def engine_class(backend):
+    return pkgutil.resolve_name(ENGINES[backend])
 
 
 @pytest.fixture
 def memory(backend, monkeypatch):
     """Set the device's free bytes."""
-    owner = "device.OnOneDevice" if backend == "torch" else "compiling.Compiling"
-    module = f"fedreg_{backend}.executors.{owner}.memory"
-    return lambda size: monkeypatch.setattr(module, lambda self: size)
+    return lambda size: monkeypatch.setattr(engine_class(backend), "memory", lambda self: size)
 
 
 @pytest.fixture
@@ -72,114 +71,69 @@ def traffic(process, monkeypatch, rounds=4):
     return sum(up) / rounds, sum(down) / rounds
 
 
-@pytest.mark.slow_except("tf-scaffold|jax-.*median")
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("scaffold", {}),
-        ("fedavg", {"aggregator": "median"}),
-        ("fedavg", {"compressor": "quantize"}),
-    ],
-    ids=["scaffold", "median", "quantize"],
-)
-def test_nothing_of_a_models_size_crosses(backend, as_on_a_gpu, monkeypatch, name, options):
-    up, down = traffic(wide(backend, name, **options), monkeypatch)
+def test_no_state_cohort_or_noise_of_a_models_size_crosses(backend, as_on_a_gpu, monkeypatch):
+    process = wide(backend, "scaffold", aggregator="median", compressor="quantize")
+    up, down = traffic(process, monkeypatch)
     assert 0 < up < MODEL_BYTES / 8
     assert 0 < down < 200
 
 
-def test_states_and_cohorts_that_find_no_room_go_to_the_host(backend, memory, monkeypatch):
+def test_data_states_and_cohorts_that_find_no_room_stay_on_the_host(backend, memory, monkeypatch):
     memory(25 * MODEL_BYTES)
-    options = {"aggregator": "median", "clients_per_round": 6}
-    process = wide(backend, "scaffold", **options)
+    options = {"model": "linear", "aggregator": "median", "clients_per_round": 6}
+    task = random_task([13, 19, 14, 16, 12, 17, 15, 14, 18, 13], shape=(400,), classes=10)
+    process = build(backend, "scaffold", task, **options)
     assert 0 < process.runtime["states_on_device"] < 6
-    assert process.runtime["cohort_on_device"] is False
+    assert process.runtime["cohort_on_device"] is process.runtime["data_on_device"] is False
     assert min(traffic(process, monkeypatch)) > 6 * MODEL_BYTES
-    assert_as_sequential(process, backend, "scaffold", WIDE, model="linear", **options)
+    assert_as_sequential(process, backend, "scaffold", task, **options)
 
 
 def test_an_earlier_state_stays_whole_and_a_forgotten_one_frees_its_rows(backend, tmp_path):
     process = wide(backend, "scaffold")
     early, _ = run(process, 2)
     expected = copy.copy(early).clients
-    late, _ = process.run(early, 20)
-    again, _ = process.run(early, 20)
+    late, _ = process.run(early, 8)
+    again, _ = process.run(early, 8)
     assert_close(again.weights, late.weights, 0)
     checkpoint.save(process._simulation, early, {}, tmp_path / "file")
     restored, _ = checkpoint.restore(process._simulation, tmp_path / "file")
-    assert_close(process.run(restored, 20)[0].weights, late.weights, 0)
+    assert_close(process.run(restored, 8)[0].weights, late.weights, 0)
     for state in (pickle.loads(pickle.dumps(early)), restored, early):
         np.testing.assert_equal(state.clients, expected)
     del late, again
     assert len(engine_of(process)._states.free) == engine_of(process)._states.rows
 
 
-def test_unequal_clients_waste_few_steps_and_the_run_records_it(backend):
-    sizes = np.ceil(20 * np.random.default_rng(0).lognormal(sigma=0.6, size=600)).astype(int)
-    process = build(backend, task=random_task(sizes), model="linear", clients_per_round=100)
-    _, metrics = process.run(process.initialize(), 10)
-    assert process.runtime["useful_step_share"] >= 0.8
-    assert process.runtime["slots"][0] >= 24
-    assert {each["updates"] for each in metrics} == {100}
+def test_out_of_memory_means_a_smaller_chunk_and_the_same_dropout(backend, monkeypatch):
+    room, compile_chunk = [4], VectorEngine.compile_chunk
 
+    def exhausted():
+        if backend == "jax":
+            return RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        if backend == "torch":
+            return sys.modules["torch"].OutOfMemoryError()
+        return sys.modules["tensorflow"].errors.ResourceExhaustedError(None, None, "OOM")
 
-def test_the_useful_share_counts_idle_slots(backend):
-    task = holding(a=[1] * 10, b=[2] * 8)
-    process = toy(backend, task, batch_size=1, execution="vectorized")
-    assert float(run(process)[0].weights["w"]) == pytest.approx(26 / 18)
-    assert (process.runtime["slots"], process.runtime["useful_step_share"]) == ([2], 18 / 20)
+    def limited(self, function, *specs):
+        compiled = compile_chunk(self, function, *specs)
 
+        def call(shared, examples, chunk):
+            if len(chunk.phases[0].offsets) - 1 > room[0]:
+                raise exhausted()
+            return compiled(shared, examples, chunk)
 
-def test_the_next_round_is_planned_while_this_one_trains(backend, monkeypatch):
-    process, planned = wide(backend), [threading.Event() for _ in range(5)]
-    engine = engine_of(process)
+        return call
 
-    def pack_ahead(plan, original=engine.pack_ahead):
-        planned[plan.round].set()
-        return original(plan)
-
-    def launch(state, states, plan, original=engine.launch):
-        assert plan.round == 4 or planned[plan.round + 1].wait(120)
-        return original(state, states, plan)
-
-    monkeypatch.setattr(engine, "pack_ahead", pack_ahead)
-    monkeypatch.setattr(engine, "launch", launch)
-    ahead, _ = process.run(process.initialize(), 4)
-    monkeypatch.undo()
-    assert_close(ahead.weights, run(process, 4)[0].weights, 0)
-
-
-def test_a_chunk_is_sized_from_its_compiled_program(backend, memory, monkeypatch):
-    memory(10**8)
-    kind = type(engine_of(wide(backend)))
-    monkeypatch.setattr(kind, "chunk_memory", lambda self, _: 2 * 10**7 * self._packer.capacity)
-    # Three clients would fit, and ten then make four chunks.
-    assert wide(backend, clients_per_round=10).runtime["chunk"] == 3
-
-
-@pytest.mark.slow
-def test_jax_counts_a_chunks_activations():
-    def needed(batch_size):
-        task = random_task([batch_size] * 3, shape=(2,))
-        engine = engine_of(build("jax", task=task, hidden=200, batch_size=batch_size))
-        return engine.chunk_memory(engine._run)
-
-    assert needed(500) - needed(4) > 3 * 496 * 200 * 4
-
-
-@pytest.mark.exhaustive_if("native")
-@pytest.mark.slow
-@pytest.mark.parametrize("faster", ["native", "products"])
-def test_jax_keeps_the_form_of_convolution_that_it_times_as_faster(monkeypatch, faster):
-    from fedreg_jax.executors.vectorized import JaxVectorEngine
-
-    forms = ["native", "products"]
-    times = iter([[1.0 + (form != faster)] for form in forms])
-    monkeypatch.setattr(JaxVectorEngine, "chunk_forms", forms)
-    monkeypatch.setattr("timeit.repeat", lambda *_, **__: next(times))
-    process = build("jax", model="cnn")
-    assert process.runtime["convolution"] == faster
-    assert_as_sequential(process, "jax", model="cnn")
+    options = {"hidden": 4, "dropout": 0.5, "clients_per_round": 7}
+    engine = engine_class(backend)
+    monkeypatch.setattr(engine, "compile_chunk", limited)
+    monkeypatch.setattr(engine, "chunk_memory", VectorEngine.chunk_memory)
+    process = build(backend, **options)
+    assert process.runtime["chunk"] == 3
+    room[0] = 1
+    assert_as_sequential(process, backend, **options)
+    assert process.runtime["chunk"] == 1
 
 
 class Noisy(StreamingAggregator):

@@ -98,8 +98,7 @@ NETWORKS = {
 }
 
 
-@pytest.mark.exhaustive_if("-16$")
-@pytest.mark.slow_except("pooled-3")
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [3, 16])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_form_of_convolution_has_the_same_value_and_gradients(name, channels):

@@ -6,16 +6,7 @@ import pytest
 import fedreg
 from fedreg.protocol import Aggregate
 from fedreg_standard.algorithms.flars import FlarsServer
-from tests.toys import assert_close, assert_matches, examples, random_task, run, task_of
-
-pytestmark = pytest.mark.slow_on("jax")
-
-
-@pytest.mark.slow_except("lanes")
-@pytest.mark.parametrize("execution", ["lanes", "sequential", "vectorized"])
-@pytest.mark.parametrize("name", ["flars", "flars-nesterov"])
-def test_matches_the_reference(backend, name, execution):
-    assert_matches(name, backend, execution=execution)
+from tests.toys import assert_close, examples, random_task, run, task_of
 
 
 def server_step(w, g, n, private=False, **options):
@@ -48,17 +39,17 @@ def test_a_noised_norm_is_at_least_that_of_the_mean_gradient(norm, private):
     assert output.metrics["rate/w"] == pytest.approx(0.01 * 2 / 10)
 
 
-def test_a_zero_bias_moves_at_the_full_rate_and_the_rates_are_reported(backend):
-    process = fedreg.get("flars", backend, model="linear").build(random_task([5, 9]))
+def test_a_zero_bias_moves_at_the_full_rate_and_the_rates_are_reported(quickest):
+    process = fedreg.get("flars", quickest, model="linear").build(random_task([5, 9]))
     state, metrics = run(process)
     assert metrics["server_rate/dense0/bias"] == 1
     assert 0 < metrics["server_rate/dense0/kernel"] < 1
     assert np.all(np.asarray(state.weights["dense0/bias"]) != 0)
 
 
-def test_an_infinite_update_twice_changes_nothing(backend):
+def test_an_infinite_update_twice_changes_nothing(quickest):
     task = task_of(examples([np.inf, 1], [0, 1], clients=["bad", "good"]))
-    process = fedreg.get("flars", backend, hidden=3).build(task)
+    process = fedreg.get("flars", quickest, hidden=3).build(task)
     state = start = process.next(process.initialize(), ["good"])[0]
     for _ in range(2):
         state, metrics = process.next(state, ["bad"])
@@ -67,8 +58,8 @@ def test_an_infinite_update_twice_changes_nothing(backend):
     assert_close(state.server, start.server, 0)
 
 
-def test_the_server_names_the_client_update_that_it_needs(backend):
-    algorithm = fedreg.get("flars", backend, client_update="local-sgd", hidden=2)
+def test_the_server_names_the_client_update_that_it_needs(quickest):
+    algorithm = fedreg.get("flars", quickest, client_update="local-sgd", hidden=2)
     process = algorithm.build(random_task([3]))
     with pytest.raises(fedreg.InputError, match="flars-client"):
         run(process)

@@ -24,11 +24,11 @@ for cohort, rounds in ((10, 50), (10, 200), (1000, 1)):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak resident size")
-def test_memory_levels_off_in_rounds_and_in_cohort_size(backend):
-    if backend == "tff":
-        pytest.skip("TFF holds all of a round's updates at once")
+def test_memory_levels_off_in_rounds_and_in_cohort_size(own_engine):
     # The model has 0.7 MB. Keeping one a round would add 145 MB, and one a client 725 MB.
-    done = subprocess.run([sys.executable, "-c", SCRIPT, backend], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, own_engine], capture_output=True, check=True
+    )
     early, late, large_cohort = map(int, done.stdout.split())
     assert late - early < 60
     assert large_cohort - late < 200

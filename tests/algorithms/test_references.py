@@ -1,0 +1,16 @@
+"""Every reference file: the weights after each round, and any clock or clients' test losses."""
+
+import pytest
+
+from tests.toys import REFERENCES, assert_matches
+
+
+def test_no_file_is_missing():
+    assert len(REFERENCES) >= 23
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_it_matches(reference_backend, name):
+    if (reference_backend, name) == ("tff", "fedbuff"):
+        pytest.skip("TFF has no asynchronous rounds")
+    assert_matches(name, reference_backend)
