@@ -50,16 +50,13 @@ class FileTask(ReadOptions, Task):
             raise InputError(f"Only one of {self.data} and {self.test_data} is a table.")
         _require_use(self, files[0][0].content, is_arrays)
         if is_arrays:
-            dataset = dataset_of_arrays(
-                origin, *divided(own, given, notes), self.kind, notes, self.public_classes
-            )
+            dataset = dataset_of_arrays(*divided(own, given, notes), self.kind, self, notes)
             dataset = _in_usual_units(origin, dataset, self)
         else:
             from fedreg.data.table_files import load_tables  # pyarrow is slow to import.
             from fedreg.data.tables.columns import dataset_of_tables
 
-            train, test = load_tables(own, given, self, notes)
-            dataset = dataset_of_tables(train, test, self.kind, self)
+            dataset = dataset_of_tables(load_tables(own, given, self, notes), self.kind, self)
         if self.scaling == "client" and (not dataset.standardize or self.kind == "generation"):
             raise InputError(
                 f"scaling=client is for a table's numbers, and a label to predict. For {origin}, "

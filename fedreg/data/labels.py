@@ -18,37 +18,30 @@ LARGEST_TARGET = 1e15
 
 
 def labelled_dataset(
-    origin: str,
-    train: Examples,
-    test: Examples | None,
-    kind: TaskKind,
-    notes: list[str],
-    classes: Sequence[str] | None = None,
+    origin: str, splits: list[Examples], kind: TaskKind, notes: list[str], classes: list[str] | None
 ) -> Dataset:
-    """Return the data set, with its classes numbered from 0: those that occur, or `classes`."""
-    shape = train.columns["x"].shape[1:]
-    if "y" not in train.columns:
-        return Dataset(DataSpec(shape), train, test, tuple(notes))
-    splits = [split.columns["y"] for split in (train, test) if split is not None and len(split)]
+    """Return the data set of the training rows and any test rows.
+
+    Its classes are numbered from 0: those that occur, or `classes`.
+    """
+    labels = [split.columns["y"] for split in splits if "y" in split.columns and len(split)]
+    names: Any = ()
     if kind == "regression":
-        if max(np.abs(each).max() for each in splits) > LARGEST_TARGET:
+        if max(np.abs(y).max() for y in labels) > LARGEST_TARGET:
             raise InputError(f"{origin}: a label is beyond {LARGEST_TARGET:g}. Scale them down.")
-        return Dataset(DataSpec(shape), train, test, tuple(notes))
-    names = _classes(origin, splits, notes) if classes is None else _given(origin, splits, classes)
-    if len(splits) > 1 and kind == "classification":
-        _refuse_other_spellings(origin, *splits)
+    elif labels:
+        names = _given(origin, labels, classes) if classes else _classes(origin, labels, notes)
+        if len(labels) > 1 and kind == "classification":
+            _refuse_other_spellings(origin, *labels)
+        splits = [_numbered(split, names) for split in splits]
+    train, test = splits[0], splits[1] if len(splits) > 1 else None
+    spec = DataSpec(train.columns["x"].shape[1:], len(names))
+    return Dataset(spec, train, test, tuple(notes), class_names=tuple(map(str, names)))
 
-    def numbered(split: Examples) -> Examples:
-        labels = np.searchsorted(names, split.columns["y"].astype(names.dtype)).astype(np.int32)
-        return replace(split, columns={**split.columns, "y": labels})
 
-    return Dataset(
-        DataSpec(shape, len(names)),
-        numbered(train),
-        None if test is None else numbered(test),
-        tuple(notes),
-        class_names=tuple(map(str, names)),
-    )
+def _numbered(split: Examples, names: Any) -> Examples:
+    labels = np.searchsorted(names, split.columns["y"].astype(names.dtype)).astype(np.int32)
+    return replace(split, columns={**split.columns, "y": labels})
 
 
 def class_names_of(dataset: Dataset) -> list[str]:

@@ -25,8 +25,8 @@ MOST_NOTES = 4
 
 def load_tables(
     own: Sequence[Shard], given: Sequence[Shard], options: ReadOptions, notes: list[str]
-) -> tuple[Table, Table | None]:
-    """Return the training rows of `own`, and the test rows of `given` or else of `own`."""
+) -> list[Table]:
+    """Return the training rows of `own`, and any test rows of `given` or else of `own`."""
     sparse = [each.content for each in (*own, *given) if each.format == detect.LIBSVM]
     tables = read_libsvm(sparse, options.encoding, notes) if sparse else []
     ready = dict(zip(sparse, tables, strict=True))
@@ -42,8 +42,7 @@ def load_tables(
         return split_by_column(_of_files(origin, shards, tables), options)
 
     both = loaded(own, options.data), loaded(given, options.test_data or options.data)
-    (train, *_), test = divided(*both, notes)
-    return train.content, test[0].content if test else None
+    return [split[0].content for split in divided(*both, notes) if split]
 
 
 def load_table(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedreg.data import column_names
 from fedreg.data.checked_open import require_size
 from fedreg.data.labels import labelled_dataset
+from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, TaskKind
@@ -74,17 +75,12 @@ def _refuse_misspelling(path: str, name: str, missing: list[str]) -> None:
 
 
 def dataset_of_arrays(
-    origin: str,
-    train: Sequence[Shard],
-    test: Sequence[Shard],
-    kind: TaskKind,
-    notes: list[str],
-    classes: Sequence[str] | None = None,
+    train: list[Shard], test: list[Shard], kind: TaskKind, options: ReadOptions, notes: list[str]
 ) -> Dataset:
     """Return the examples of some shards, joined."""
     labels = [each.content["y"].values.ravel() for each in train if "y" in each.content]
     has_labels = kind != "generation" or len(np.unique(np.concatenate(labels or [[]]))) > 1
-    shards = [*train, *test]
+    origin, shards = str(options.data), [*train, *test]
     require_size(origin, sum(a.values.nbytes for each in shards for a in each.content.values()))
     read = [_examples(each, kind if has_labels else None, notes) for each in shards]
     for shard, examples in zip(shards, read, strict=True):
@@ -101,8 +97,8 @@ def dataset_of_arrays(
             f"{train[0].content['x'].name} is uint8, so it is divided by 255 (its largest "
             f"value is {x.max()}). If these are not pixels, save them as floats."
         )
-    tested = _joined(origin, test, read[len(train) :]) if test else None
-    return labelled_dataset(origin, trained, tested, kind, notes, classes)
+    tested = [_joined(origin, test, read[len(train) :])] if test else []
+    return labelled_dataset(origin, [trained, *tested], kind, notes, options.public_classes)
 
 
 def _joined(origin: str, shards: Sequence[Shard], read: Sequence[Examples]) -> Examples:

@@ -15,17 +15,16 @@ from fedreg.data.tables.fitting import Fitter, one_spelling
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError, Question
-from fedreg.protocol import Dataset, Examples, TaskKind
+from fedreg.protocol import Dataset, TaskKind
 
 _WIDTH = "the number of features (save the rows as a table)"
 _WITHOUT_TEST_FILE = " To hold out test rows instead, give only the training data to --data."
 
 
-def dataset_of_tables(
-    train: Table, test: Table | None, kind: TaskKind, options: ReadOptions
-) -> Dataset:
-    """Return the examples in some tables, which are emptied on the way to save memory."""
-    origin, names, splits = train.origin, list(train.columns), [train, *([test] if test else [])]
+def dataset_of_tables(splits: list[Table], kind: TaskKind, options: ReadOptions) -> Dataset:
+    """Return the examples in a training and any test table, which are emptied to save memory."""
+    train, test = splits[0], splits[1] if len(splits) > 1 else None
+    origin, names = train.origin, list(train.columns)
     roles = roles_of(train, kind, options, test is not None)
     about, label, client = dict.fromkeys(names, "") | roles.others, roles.label, roles.client
     clients = [clients_in(each, client, options) for each in splits]
@@ -62,20 +61,13 @@ def dataset_of_tables(
     columns["x"] = encoder.matrix(origin, fitter.columns, pieces)
     if not fitter.is_complete.all():
         notes.append(f"Left out: {(~fitter.is_complete).sum():,} row(s) with a missing value.")
-
-    def examples(index: int) -> Examples:
-        rows = slice(trained, None) if index else slice(trained)
-        sliced = {name: column[rows] for name, column in columns.items()}
-        whole = Examples(sliced, clients[index], groups[index], times[index])
-        return whole if fitter.is_complete[rows].all() else whole.take(fitter.is_complete[rows])
-
     if not fitter.is_complete[:trained].any():
         raise InputError(f"Every row of {origin} has a missing value.")
     given, classes = table.class_names.get(label or "", ()), options.public_classes
     if given and options.is_unpooled and not options.class_names:  # The file's schema lists them.
         classes = list(map(str, range(len(given))))
-    tested = examples(1) if test else None
-    dataset = labelled_dataset(origin, examples(0), tested, kind, notes, classes)
+    examples = fitter.examples(columns, trained, clients, groups, times)
+    dataset = labelled_dataset(origin, examples, kind, notes, classes)
     if given and dataset.class_names and set(dataset.class_names) <= {*map(str, range(len(given)))}:
         dataset = replace(dataset, class_names=tuple(given[int(n)] for n in dataset.class_names))
     texts = [each["name"] for each in fitter.columns if "categories" in each]

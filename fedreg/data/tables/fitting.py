@@ -20,7 +20,7 @@ from fedreg.data.tables.encoder import TO_DROP, Encoder
 from fedreg.data.tables.roles import as_times
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError, Question
-from fedreg.protocol import TaskKind
+from fedreg.protocol import Examples, TaskKind
 from fedreg.protocol.options import plain
 
 MOST_CATEGORIES, BUCKETS = 1000, 64
@@ -58,6 +58,18 @@ class Fitter(Encoder):
             "sparse": self.table.sparse,
             "options": {name: plain(getattr(self._options, name)) for name in READ_AGAIN},
         }
+
+    def examples(self, columns: dict[str, Any], trained: int, *beside: list[Any]) -> list[Examples]:
+        """Return the complete rows among the first `trained`, and among any test rows after them.
+
+        `beside` are each split's clients, groups and times.
+        """
+        splits = []
+        for rows, *fields in zip((slice(trained), slice(trained, None)), *beside, strict=False):
+            split = Examples({name: column[rows] for name, column in columns.items()}, *fields)
+            is_complete = self.is_complete[rows]
+            splits.append(split if is_complete.all() else split.take(is_complete))
+        return splits
 
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""

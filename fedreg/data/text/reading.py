@@ -1,13 +1,12 @@
 """Finding the texts, and any labels and clients, in tables, plain files, LEAF's JSON and SQLite."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from fedreg.data import column_names
 from fedreg.data.checked_open import reading, text_in
@@ -25,19 +24,10 @@ from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
 from fedreg.errors import InputError, Question
+from fedreg.protocol import Examples
 
 _SENT140_FIELDS = 5
 _PLAIN = "plain text"
-
-
-class Texts(NamedTuple):
-    """The training or the test texts."""
-
-    texts: list[str]
-    labels: NDArray[Any] | None
-    clients: NDArray[Any] | None
-    groups: NDArray[Any] | None = None
-    times: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,8 +35,8 @@ class Corpus:
     """All that was read."""
 
     origin: str
-    splits: list[Texts]
-    """The training texts, and any test texts."""
+    splits: list[Examples]
+    """The training texts and any test texts, as objects in `x`. Any labels are in `y`."""
     labels: Literal["classes", "continuations"] | None
     """What the labels are, if there are any."""
     notes: list[str]
@@ -59,8 +49,7 @@ def read_texts(options: ReadOptions, text_column: str) -> Corpus:
     files = files_to_read(options, notes)
     formats = {_format_of(each, text_column, options) for split in files for each in split}
     if not formats & {_PLAIN, detect.LEAF, detect.SQLITE}:
-        train, test = load_tables(files[0], files[1], options, notes)
-        return _of_tables([train, *([test] if test else [])], options, text_column, notes)
+        return _of_tables(load_tables(*files, options, notes), options, text_column, notes)
     if len(formats) > 1:
         raise InputError(f"The data mixes the formats {' and '.join(sorted(formats))}.")
     (format,) = formats
@@ -78,12 +67,9 @@ def read_texts(options: ReadOptions, text_column: str) -> Corpus:
     if not own:
         raise InputError(f"{options.data} has no rows.")
     splits = [_joined(each) for each in divided(own, given, notes) if each]
-    if format == detect.LEAF and options.label_column:
-        labels = _meaning_of_y(splits[0])
-        splits = splits if labels == "continuations" else _with_classes(str(options.data), splits)
-        return Corpus(str(options.data), splits, labels, notes, {})
-    splits = [each._replace(labels=None) for each in splits]
-    return Corpus(str(options.data), splits, None, notes, {})
+    labels = _meaning_of_y(splits[0]) if "y" in splits[0].columns else None
+    splits = _with_classes(str(options.data), splits) if labels == "classes" else splits
+    return Corpus(str(options.data), splits, labels, notes, {})
 
 
 def _format_of(file: Shard, text_column: str, options: ReadOptions) -> str:
@@ -141,21 +127,22 @@ def _loaded(
         if options.label_column == "auto":
             _require_no_table(path, text.split("\n", 100)[:100], options)
         clients = np.array([file.client]) if file.client else None
-        return [file._replace(content=Texts([text], None, clients))]
+        return [file._replace(content=Examples({"x": np.array([text], object)}, clients))]
     if format == detect.LEAF:
         rows = [(user, *row) for user, xs, ys in users_in(path) for row in zip(xs, ys, strict=True)]
-        texts = [_leaf_text(path, user, x) for user, x, _ in rows]
-        labels = np.fromiter((y for _, _, y in rows), object, len(rows))
+        columns = {"x": np.array([_leaf_text(path, user, x) for user, x, _ in rows], object)}
+        if options.label_column:
+            columns["y"] = np.fromiter((y for _, _, y in rows), object, len(rows))
         clients = np.array([user for user, _, _ in rows])
-        return [file._replace(content=Texts(texts, labels, clients))] if rows else []
-    found = []
+        return [file._replace(content=Examples(columns, clients))] if rows else []
+    shards = []
     for split, each in zip((TRAIN, TEST), read_sqlite(path, options.subset, notes), strict=False):
         names = [name for name, column in each.columns.items() if column.dtype == object]
         column = each.columns[_text_column(file.origin, text_column, names, names)]
         with reading(path, "a TFF SQLite"):
-            texts = [b" ".join(row).decode() for row in column]
-        found.append(Shard(file.origin, Texts(texts, None, each.clients), split))
-    return found
+            texts = np.array([b" ".join(row).decode() for row in column], object)
+        shards.append(Shard(file.origin, Examples({"x": texts}, each.clients), split))
+    return shards
 
 
 def _leaf_text(path: Path, user: str, x: Any) -> str:
@@ -167,33 +154,33 @@ def _leaf_text(path: Path, user: str, x: Any) -> str:
     return text
 
 
-def _meaning_of_y(train: Texts) -> Literal["classes", "continuations"]:
+def _meaning_of_y(train: Examples) -> Literal["classes", "continuations"]:
     """In LEAF's Shakespeare, texts of one length each have the character that comes next."""
-    assert train.labels is not None
-    lengths = {len(text) for text in train.texts}
-    is_next = all(isinstance(y, str) and len(y) == 1 for y in train.labels)
-    is_next = is_next and len(lengths) == 1 and not "".join(train.labels).isdigit()
+    texts, labels = train.columns["x"], train.columns["y"]
+    lengths = {len(text) for text in texts}
+    is_next = all(isinstance(y, str) and len(y) == 1 for y in labels)
+    is_next = is_next and len(lengths) == 1 and not "".join(labels).isdigit()
     is_shifted = all(
         isinstance(y, str) and len(y) == len(x) > 1 and x[1:] == y[:-1]
-        for x, y in zip(train.texts, train.labels, strict=True)
+        for x, y in zip(texts, labels, strict=True)
     )
     return "continuations" if is_next or is_shifted else "classes"
 
 
-def _with_classes(origin: str, splits: list[Texts]) -> list[Texts]:
-    labels = [each.labels.tolist() for each in splits if each.labels is not None]
+def _with_classes(origin: str, splits: list[Examples]) -> list[Examples]:
+    labels = [split.columns["y"].tolist() for split in splits]
     if (kinds := {type(y) for each in labels for y in each}) not in ({int}, {str}, {bool}):
         found = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise InputError(f"{origin}: each y must be a whole number, or each a text, not {found}.")
-    return [each._replace(labels=np.array(y)) for each, y in zip(splits, labels, strict=True)]
+    pairs = zip(splits, map(np.array, labels), strict=True)
+    return [replace(split, columns={**split.columns, "y": y}) for split, y in pairs]
 
 
-def _joined(shards: list[Shard]) -> Texts:
-    def column(pieces: list[Any]) -> NDArray[Any] | None:
-        return None if any(each is None for each in pieces) else np.concatenate(pieces)
-
-    texts, labels, clients, *_ = zip(*(each.content for each in shards), strict=True)
-    return Texts([text for each in texts for text in each], column([*labels]), column([*clients]))
+def _joined(shards: list[Shard]) -> Examples:
+    read = [shard.content for shard in shards]
+    columns = {name: np.concatenate([e.columns[name] for e in read]) for name in read[0].columns}
+    ids = [examples.clients for examples in read if examples.clients is not None]
+    return Examples(columns, np.concatenate(ids) if len(ids) == len(read) else None)
 
 
 def _of_tables(
@@ -229,31 +216,19 @@ def _of_tables(
     if unused := [name for name in names if name not in used.values()]:
         said.append(f"unused ({some(unused)})")
     notes += [f"Read from {origin}: {'; '.join(said)}.", *table.notes]
-    if (
-        options.label_column == "auto"
-        and not label
-        and (free := [n for n in unused if n not in roles])
-    ):
+    free = [name for name in unused if name not in roles]
+    if options.label_column == "auto" and not label and free:
         doubt = f"{origin}: which column is the label?"
         raise column_names.which(
             doubt, "label", free[-8:], none="each next token is to be predicted"
         )
     if not fitter.is_complete.all():
         notes.append(f"Left out: {(~fitter.is_complete).sum():,} row(s) without a label.")
-
-    def texts_of(rows: slice, *beside: NDArray[Any] | None) -> Texts:
-        is_labelled = fitter.is_complete[rows]
-        return Texts(
-            texts[rows][is_labelled].tolist(),
-            None if labels is None else labels[rows][is_labelled],
-            *(None if each is None else each[is_labelled] for each in beside),
-        )
-
     encoding = fitter.encoding(names, label, client)
     encoding["columns"] = [{"name": text}]
-    rows = slice(train.rows), slice(train.rows, None)
-    parts = list(map(texts_of, rows, clients, groups, times))
-    return Corpus(origin, parts, "classes" if label else None, notes, encoding)
+    columns = {"x": texts, "y": labels} if label else {"x": texts}
+    examples = fitter.examples(columns, train.rows, clients, groups, times)
+    return Corpus(origin, examples, "classes" if label else None, notes, encoding)
 
 
 def _text_column(origin: str, option: str, free: list[str], names: list[str]) -> str:
