@@ -13,6 +13,7 @@ from fedreg.data import column_names
 from fedreg.data.encoding import READ_AGAIN
 from fedreg.data.labels import LARGEST_TARGET
 from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import Shard
 from fedreg.data.tables import numerals
 from fedreg.errors import InputError
 from fedreg.notes import warning
@@ -89,7 +90,7 @@ def _read(source: Path | Arrays, options: ReadOptions, notes: list[str]) -> list
     from fedreg.data.table_files import load_table  # pyarrow is slow to import.
     from fedreg.data.tables.cells import Cells
 
-    table = load_table(source, options, unheaded=UNHEADED)
+    table = load_table(Shard(str(source), source), options, UNHEADED)
     if not options.is_header(list(table.columns)):
         raise InputError(
             f"{source} needs a header with the columns user, item and rating, but has: "

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedreg.data import column_names
 from fedreg.data.formats import arrow, detect
 from fedreg.data.formats.csv import read_text
 from fedreg.data.formats.libsvm import read_libsvm
@@ -15,7 +14,7 @@ from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard, divided
 from fedreg.data.tables.images import table_of_images
 from fedreg.data.tables.special_rows import split_by_column, without_summary_row
-from fedreg.data.tables.table import Table, joined, table_of
+from fedreg.data.tables.table import Table, headings_like, joined, table_of
 from fedreg.errors import InputError
 from fedreg.protocol import Arrays, Examples
 
@@ -37,7 +36,7 @@ def load_tables(
         origin = shards[0].origin if len(shards) == 1 else str(source)
         if shards[0].format == detect.IMAGES:
             return [Shard(origin, table_of_images(origin, shards))]
-        tables = [ready.get(s.content) or load_table(s.content, options, s.format) for s in shards]
+        tables = [ready.get(s.content) or load_table(s, options) for s in shards]
         tables = [t.with_constants(s.constants or {}) for t, s in zip(tables, shards, strict=True)]
         return split_by_column(_of_files(origin, shards, tables), options)
 
@@ -45,16 +44,12 @@ def load_tables(
     return [split[0].content for split in divided(*both, notes) if split]
 
 
-def load_table(
-    data: Path | Arrays,
-    options: ReadOptions,
-    format: str | None = None,
-    unheaded: Sequence[str] = (),
-) -> Table:
+def load_table(file: Shard, options: ReadOptions, unheaded: Sequence[str] = ()) -> Table:
     """Return the table in one file, or in some columns."""
+    data = file.content
     if isinstance(data, Arrays):
         return table_of(str(data), data.by_name)
-    format = format or detect.format_of(data)
+    format = file.format or detect.format_of(data)
     if format == detect.PARQUET:
         return arrow.read_parquet(data)
     if format == detect.ARROW:
@@ -71,11 +66,7 @@ def _of_files(origin: str, files: Sequence[Shard], tables: Sequence[Table]) -> T
     hint = ""
     if any(len(each.columns) == 1 for each in tables):
         hint = " Labels in a file of their own aren't read. Add them to the features, as a column."
-    matched = column_names.matched(widest.columns, tables[0].columns)
-    if lacked := [name for name in widest.columns if name not in matched]:
-        raise InputError(
-            f"{tables[0].origin} lacks the column {lacked[0]!r} of {widest.origin}.{hint}"
-        )
+    headings_like(widest, tables[0], hint)
     table = joined(origin, tables, hint)
     plain = [note for note in table.notes if not note.startswith("Warning")]
     if more := set(plain[MOST_NOTES:]):

@@ -46,18 +46,15 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     else:
         files = files_of(path, False, notes)
     if files[0].format == detect.IMAGES:
-        return _as_trained(
-            replace(new_tables.of_images(str(path), files, inputs), notes=notes), inputs
-        )
+        rows = new_tables.of_images(str(path), files, inputs)
+        return _as_trained(replace(rows, notes=notes), inputs)
     pieces = []
     for file in files:
         format = detect.format_of(file.content)
         if format in (detect.NPZ, detect.IDX, detect.LEAF, detect.SQLITE):
             pieces.append(_of_arrays(file.origin, _arrays_in(file.content, format), inputs))
         else:
-            pieces.append(
-                new_tables.of_table(file.content, format, inputs, options, file.constants)
-            )
+            pieces.append(new_tables.of_table(file._replace(format=format), inputs, options))
     pieces = [_as_trained(each, inputs) for each in pieces]
     if inputs["clients"] == "made":  # A file's name has nothing to do with a partition's ids.
         files = [each._replace(client=None) for each in files]
@@ -72,10 +69,7 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
     ]
     return Rows(
         str(folder),
-        {
-            name: np.concatenate([each.columns[name] for each in pieces])
-            for name in pieces[0].columns
-        },
+        {name: np.concatenate([p.columns[name] for p in pieces]) for name in pieces[0].columns},
         np.concatenate([each.skipped for each in pieces]),
         np.concatenate(clients) if any(each[0] for each in clients) else None,
         np.repeat([each.origin for each in files], list(map(len, pieces))),
@@ -101,7 +95,7 @@ def _of_columns(given: Arrays, inputs: Inputs, options: Mapping[str, Any]) -> Ro
     if inputs["kind"] != "ratings" and (is_whole or not table):
         return _of_arrays("The data", columns, inputs)
     given.by_name = {name: _cells(each) for name, each in columns.items()}
-    return new_tables.of_table(given, None, inputs, options)
+    return new_tables.of_table(Shard("The data", given), inputs, options)
 
 
 def _cells(values: NDArray[Any]) -> NDArray[Any]:

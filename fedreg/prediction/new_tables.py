@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,19 +46,9 @@ def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
     return Rows(origin, columns, np.zeros(table.rows, bool), clients_in(table, "client"), names)
 
 
-def of_table(
-    data: Path | Arrays,
-    format: str | None,
-    inputs: Inputs,
-    settings: Mapping[str, Any],
-    constants: Mapping[str, str] | None = None,
-) -> Rows:
-    """Return the rows of one table. `settings` override the options that the run read with.
-
-    `constants` are the columns that its folders give.
-    """
-    encoding = inputs["encoding"]
-    origin = str(data) if isinstance(data, Path) else "The data"
+def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
+    """Return the rows of one table. `settings` override the options that the run read with."""
+    origin, encoding = file.origin, inputs["encoding"]
     if "columns" not in encoding and inputs["kind"] != "ratings":
         shape = inputs["arrays"].get("x", ((),))[0]
         raise InputError(
@@ -75,13 +64,12 @@ def of_table(
         has_free_text=bool(inputs["spec"].get("vocab_size")),
     )
     if inputs["kind"] == "ratings":
-        return _ratings(load_table(data, options, format, ratings.UNHEADED), inputs)
-    if format == detect.LIBSVM:
-        assert isinstance(data, Path)
-        (table,) = read_libsvm([data], options.encoding, [], encoding.get("sparse"))
+        return _ratings(load_table(file, options, ratings.UNHEADED), inputs)
+    if file.format == detect.LIBSVM:
+        (table,) = read_libsvm([file.content], options.encoding, [], encoding.get("sparse"))
     else:
-        table = load_table(data, options, format).with_constants(constants or {})
-    if isinstance(data, Arrays):
+        table = load_table(file, options).with_constants(file.constants or {})
+    if isinstance(file.content, Arrays):
         table.sources = [Source(lambda row: f"{origin}, row {row}")]
     elif gaps := table.sources[0].gaps():
         table.notes.append(
@@ -90,7 +78,7 @@ def of_table(
                 "predictions are out of step with the file's lines."
             )
         )
-    if format == detect.TEXT and options.header == "false":
+    if file.format == detect.TEXT and options.header == "false":
         _name_by_place(table, encoding)
         if options.has_free_text and (label := encoding["label"]) in table.columns:
             labels, _ = distinct(text_of(table, str(label), table.columns[str(label)]))

@@ -140,15 +140,20 @@ def made_distinct(origin: str, names: Sequence[str], notes: list[str]) -> list[s
     return distinct
 
 
+def headings_like(model: Table, table: Table, advice: str) -> dict[str, str]:
+    """Return a table's heading for each column of `model`, all of which it must have."""
+    headings = column_names.matched(model.columns, table.columns)
+    if lacked := [name for name in model.columns if name not in headings]:
+        raise InputError(
+            f"{table.origin} lacks the column {lacked[0]!r} of {model.origin}.{advice}"
+        )
+    return headings
+
+
 def joined(origin: str, tables: Sequence[Table], advice: str = "") -> Table:
     """Return the rows of several tables, in the columns of the first."""
     first, columns = tables[0], {}
-    matched = [column_names.matched(first.columns, table.columns) for table in tables]
-    for table, own in zip(tables, matched, strict=True):
-        if lacked := [name for name in first.columns if name not in own]:
-            raise InputError(
-                f"{table.origin} lacks the column {lacked[0]!r} of {first.origin}.{advice}"
-            )
+    matched = [headings_like(first, table, advice) for table in tables]
     for name in first.columns:
         pieces = [table.columns[own[name]] for table, own in zip(tables, matched, strict=True)]
         if len({piece.type for piece in pieces}) > 1:
