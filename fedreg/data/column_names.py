@@ -20,6 +20,7 @@ _PEOPLE = ("patient", "subject", "participant", "person", "user", "speaker", "cu
 SUBJECTS = (*(who + id for who in _PEOPLE for id in ("", "id", "no", "nr", "nbr", "number")), "mrn")
 TIMES = (("timestamp", "datetime", "date"),)
 PERHAPS_TIMES = ("time", "t", "ts", "second", "minute", "hour", "day", "week", "month", "year")
+PERHAPS_IDS = ("no", "nr", "number", "code", "key")
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 TEXTS = ("text",), ("sentence", "content", "review", "message", "tweet", "comment", "snippets")
 """The obvious names, the surest first."""
@@ -103,10 +104,4 @@ def is_index(heading: str) -> bool:
 
 def may_be_id(heading: str) -> bool:
     """Return whether a heading may be that of ids, if its whole numbers all differ."""
-    return re.split(r"[\W_]+", heading.lower().rstrip("."))[-1] in (
-        "no",
-        "nr",
-        "number",
-        "code",
-        "key",
-    )
+    return re.split(r"[\W_]+", heading.lower().rstrip("."))[-1] in PERHAPS_IDS

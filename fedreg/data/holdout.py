@@ -169,9 +169,7 @@ def hashes(examples: Examples) -> NDArray[Any]:
         )
     for column in inputs if len(examples) else ():
         flat = column.reshape(len(column), -1)
-        factors = rng.integers(2**63, size=flat.shape[1], dtype=np.uint64) * np.uint64(
-            2
-        ) + np.uint64(1)
+        factors = 2 * rng.integers(2**63, size=flat.shape[1], dtype=np.uint64) + 1
         step = max(1, BLOCK_VALUES // max(1, flat.shape[1]))
         for start in range(0, len(flat), step):
             block = flat[start : start + step]

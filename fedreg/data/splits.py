@@ -87,10 +87,9 @@ def checked(dataset: Dataset) -> Dataset:
 
 def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
     columns = {name: _narrowed(np.asarray(column)) for name, column in examples.columns.items()}
-    lengths = {name: len(column) for name, column in columns.items()}
-    beside = {"clients": examples.clients, "groups": examples.groups, "times": examples.times}
-    beside = {name: np.asarray(each) for name, each in beside.items() if each is not None}
-    lengths |= {name: len(each) for name, each in beside.items() if each is not None}
+    fields = {"clients": examples.clients, "groups": examples.groups, "times": examples.times}
+    beside = {name: np.asarray(values) for name, values in fields.items() if values is not None}
+    lengths = {name: len(values) for name, values in (columns | beside).items()}
     if len(set(lengths.values())) != 1:
         raise ValueError(f"the {which} data's columns must have one length, not {lengths}")
     if len(examples) and "x" in columns and columns["x"].shape[1:] != tuple(spec.input_shape):
@@ -100,15 +99,13 @@ def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
         _require_token_labels(which, columns)
     for name, count in (("y", spec.classes), ("item", spec.items), ("x", spec.vocab_size)):
         column, least = columns.get(name, np.zeros(0)), -(name == "y" and spec.has_token_labels)
-        is_numbered = count and column.size
-        if is_numbered and (
-            column.dtype.kind not in "iu" or column.min() < least or column.max() >= count
-        ):
+        if not count or not column.size:
+            continue
+        if column.dtype.kind not in "iu" or column.min() < least or column.max() >= count:
             raise ValueError(
                 f"the {which} data's {name} must be whole numbers from {least} to {count - 1}"
             )
-        if is_numbered:
-            columns[name] = column.astype(np.int32, copy=False)
+        columns[name] = column.astype(np.int32, copy=False)
     return Examples(columns, **beside)
 
 

@@ -52,11 +52,9 @@ class TrainedModel:
         predictions = self._predictions(rows, client, options)
         if not self.classes:
             return predictions
-        found, is_skipped = (
-            np.array(self.classes)[predictions.argmax(1)],
-            np.isnan(predictions[:, 0]),
-        )
-        return np.where(is_skipped, np.array(None), found) if is_skipped.any() else found
+        labels = np.array(self.classes)[predictions.argmax(1)]
+        is_skipped = np.isnan(predictions[:, 0])
+        return np.where(is_skipped, np.array(None), labels) if is_skipped.any() else labels
 
     def predict_proba(
         self, rows: Any, client: str | int | None = None, **options: Any

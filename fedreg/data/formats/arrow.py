@@ -41,11 +41,8 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
     notes: list[str] = []
     with _reading(path, "a JSON Lines"):
         content = _with_long_ids_as_text(_with_nulls(text_in(path, encoding, notes))).encode()
-        # In one block, an error's row is counted from the file's start, and no line is too long.
-        whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
         try:
-            stored = pyarrow.json.read_json(pa.BufferReader(content), whole)
-            table = _table(path, _with_text_kept(stored, content))
+            table = _table(path, _parsed(content))
         except pa.ArrowInvalid:
             _require_objects(path, content.decode())
             raise
@@ -53,16 +50,17 @@ def read_json_lines(path: Path, encoding: str | None) -> Table:
     return table
 
 
-def _with_text_kept(stored: Any, content: bytes) -> Any:
-    """Arrow takes the texts that look like dates for times, and would write them otherwise."""
+def _parsed(content: bytes) -> Any:
+    # In one block, an error's row is counted from the file's start, and no line is too long.
+    whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
+    stored = pyarrow.json.read_json(pa.BufferReader(content), whole)
+    # Arrow takes the texts that look like dates for times, and would write them otherwise.
     dates = [(each.name, pa.string()) for each in stored.schema if pa.types.is_timestamp(each.type)]
     if not dates:
         return stored
-    whole = pyarrow.json.ReadOptions(block_size=min(len(content) + 1, 1 << 30))
     as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(dates))
-    return pyarrow.json.read_json(pa.BufferReader(content), whole, as_text).select(
-        stored.column_names
-    )
+    again = pyarrow.json.read_json(pa.BufferReader(content), whole, as_text)
+    return again.select(stored.column_names)
 
 
 def _with_long_ids_as_text(text: str) -> str:

@@ -84,9 +84,7 @@ class Fitter(Encoder):
                 "fedreg predicts one class or number a row, so give each row one label."
             )
         is_text = name in self._texts
-        as_text = (
-            f" If it is a class, set {shlex.quote(adding(self._options, 'text_columns', name))}."
-        )
+        as_text = f" If it is a class, set {self._flag('text_columns', name)}."
         if self._options.has_free_text:  # Such a task has no text_columns.
             as_text = " If it is a class, write all the classes as words."
         if kind != "regression":
@@ -139,12 +137,9 @@ class Fitter(Encoder):
         return features
 
     def _filled_notes(self) -> list[str]:
-        whose = (
-            "the training rows'"
-            if self._options.scaling == "pooled"
-            or (self._options.scaling == "auto" and not self._options.is_unpooled)
-            else "their client's"
-        )
+        scaling, is_unpooled = self._options.scaling, self._options.is_unpooled
+        is_pooled = scaling == "pooled" or (scaling == "auto" and not is_unpooled)
+        whose = "the training rows'" if is_pooled else "their client's"
         cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self.filled.items()]
         if len(cells) > 3:
             counts = some([f"{n:,} of {name!r}" for name, n in self.filled.items()], most=12)
@@ -161,7 +156,7 @@ class Fitter(Encoder):
         if len(names) > 1:
             raise InputError(
                 f"{origin}: {some(names)} could each be the input. Keep one, as with "
-                f"{shlex.quote(adding(self._options, 'drop_columns', *names[1:]))}."
+                f"{self._flag('drop_columns', *names[1:])}."
             )
         is_images = images.holds_images(self.table.columns[name])
         shape = self._options.input_shape
@@ -179,10 +174,7 @@ class Fitter(Encoder):
             return self._numbers(name, self.cells.lists(name))
         if name in self._texts:
             return self._categories(name)
-        either = (
-            shlex.quote(adding(self._options, each, name))
-            for each in ("text_columns", "drop_columns")
-        )
+        either = self._flag("text_columns", name), self._flag("drop_columns", name)
         advice = f" Correct it, or set {' or '.join(either)}."
         if (values := self.cells.numbers(name, advice, required=False)) is None:
             if count := self.cells.stray_numbers.get(name):
@@ -200,6 +192,9 @@ class Fitter(Encoder):
             leaks.require_no_serial(self.table, name, values, self._options)
             self._require_no_label(name, values)
         return self._numbers(name, values[:, None])
+
+    def _flag(self, option: str, *names: str) -> str:
+        return shlex.quote(adding(self._options, option, *names))
 
     def _require_no_label(self, name: str, values: NDArray[Any]) -> None:
         if self._labels is not None and name not in self._wanted and self._has_others:

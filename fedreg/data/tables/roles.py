@@ -49,11 +49,8 @@ def roles_of(table: Table, kind: TaskKind, options: ReadOptions, is_split: bool 
         return "+".join(column_names.named(origin, f"{role}_column", p, names) for p in parts)
 
     client, group, time = map(named, ("client", "group", "time"))
-    roles |= {
-        name: role
-        for name, role in ((table.split_column, "the split"), (client, "the client"))
-        if name
-    }
+    for name, role in ((table.split_column, "the split"), (client, "the client")):
+        roles |= {name: role} if name else {}
     free = [name for name in names if name not in (*roles, group, time)]
     if label := _label(table, free, kind, options):
         roles[label] = "the label"
@@ -179,12 +176,8 @@ def _client(table: Table, free: list[str]) -> str | None:
         return column_names.obvious(table.origin, CLIENTS, likely, "client")
     assert table.clients is not None
     for name in (name for name in likely if key(name) not in SUBJECTS):
-        own = _numbered(table, name)
-        if (
-            not files
-            == own.max() + 1
-            == _pairs(own, np.unique(table.clients, return_inverse=True)[1])
-        ):
+        ids, owners = _numbered(table, name), np.unique(table.clients, return_inverse=True)[1]
+        if not files == ids.max() + 1 == _pairs(ids, owners):
             doubt = f"{table.origin}: what gives the clients?"
             raise column_names.which(doubt, "client", [name], none="it is the files' names")
     return None

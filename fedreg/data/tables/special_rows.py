@@ -156,9 +156,8 @@ def _sums_up(table: Table, word: str, options: ReadOptions) -> bool:
     cells, fits = Cells(table, options.decimal), []
     for name in list(table.columns)[:50]:
         with contextlib.suppress(InputError):
-            values = (
-                cells.numbers(name) if numerals.is_number(table.columns[name][-1].as_py()) else None
-            )
+            is_number = numerals.is_number(table.columns[name][-1].as_py())
+            values = cells.numbers(name) if is_number else None
             if values is not None and len(above := values[:-1][~np.isnan(values[:-1])]) > 1:
                 summaries = [above.mean(), above.sum()] if word == "all" else [above.mean()]
                 fits.append(np.abs(values[-1] - summaries).min() <= above.std() / 10)
