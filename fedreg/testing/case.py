@@ -194,16 +194,14 @@ class Case:
     def resolve(self, task_kind: Any, **changes: Any) -> tuple[RunConfig, set[str]]:
         """Return the config on a toy problem, and the keys of the settings that fit it."""
         toy, settings = PartConfig("toy", TOYS[task_kind]), self._settings | changes
-        recipe = self.target.recipe
-        config, used, _ = resolve(self._known, recipe, self.backend, toy, settings, for_bench=True)
+        on_toy = functools.partial(resolve, self._known, self.target.recipe, self.backend, toy)
+        config, used, _ = on_toy(settings, for_bench=True)
         asks = config.parts["client_update"].declaration.checked_with.get("model") == "mlp"
         needs_body = asks or config.scored_model == "personal"
         if needs_body and config.parts["model"].name == "linear" and "model" not in settings:
             # A model that is all head would leave most of such an algorithm untried.
             deeper = {"model": "mlp", "batch_norm": needs_batch_norm(config)}
-            config, used, _ = resolve(
-                self._known, recipe, self.backend, toy, deeper | settings, for_bench=True
-            )
+            config, used, _ = on_toy(deeper | settings, for_bench=True)
         if reason := config.misfit(toy):
             raise InputError(reason)
         return config.for_population(POPULATION), set(used)

@@ -16,7 +16,10 @@ from fedreg.testing.case import ROUNDS, SYNCHRONOUS, Case, needs_batch_norm, ove
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, POPULATION, SEED, WithStatistic
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
+ON_BATCHES = {name for name, role in ROLES.items() if role.sees_batches}
 ON_UPDATES = {"client_update", "compressor", "buffer", "mixing", "aggregator", "server_update"}
+IN_ROUNDS = ROLES.keys() - {"metric", "sampling"}
+"""No update passes through the other two."""
 
 
 class NotApplicable(Exception):
@@ -77,8 +80,6 @@ def inputs(case: Case) -> str | None:
 
 
 def padding(case: Case) -> str | None:
-    if not any(ROLES[role].sees_batches for role in case.target.roles):
-        raise NotApplicable
     difference = case.difference(case.changing(padding=False))
     return difference and (
         f"Padding a short batch changes the result: {difference}. Multiply each example's share "
@@ -87,8 +88,6 @@ def padding(case: Case) -> str | None:
 
 
 def zero_weight(case: Case) -> str | None:
-    if case.target.roles == {"compressor"}:
-        raise NotApplicable  # To it, such a client's update is a zero delta, as in `degenerate`.
     without, beside = (case.synchronous.rounds(1, c) for c in (ORDINARY, [*ORDINARY, EMPTY]))
     if beside.metrics["dropped"] > without.metrics["dropped"]:
         return (
@@ -137,8 +136,6 @@ def non_finite(case: Case) -> str | None:
 
 
 def degenerate(case: Case) -> str | None:
-    if not case.target.roles & ON_UPDATES:
-        raise NotApplicable
     extremes = {"there is one client": case.synchronous.rounds(2, [LONE])}
     if "client_lr" in case.config.options() and case.target.roles != {"client_update"}:
         extremes["every delta is zero"] = case.changing(client_lr=0).rounds(2)
@@ -154,8 +151,6 @@ def degenerate(case: Case) -> str | None:
 
 
 def statistics(case: Case) -> str | None:
-    if not case.target.roles & {"client_update", "server_update"}:
-        raise NotApplicable
     try:
         process = case.changing(
             model=WithStatistic(), aggregator="mean", attack="none", **SYNCHRONOUS
@@ -229,8 +224,6 @@ def learning(case: Case) -> str | None:
 
 
 def effect(case: Case) -> str | None:
-    if "attack" not in case.target.roles:
-        raise NotApplicable
     if case.difference(case.changing(attackers=0)):
         return None
     return (
@@ -240,9 +233,7 @@ def effect(case: Case) -> str | None:
 
 
 def direction(case: Case) -> str | None:
-    if "metric" not in case.target.roles or not is_computed(
-        case.config.parts["metric"].declaration
-    ):
+    if not is_computed(case.config.parts["metric"].declaration):
         raise NotApplicable
     metric, classes = case.config.parts["metric"].make(), case.process.data.spec.classes
     labels: Any = np.arange(30) % (classes or 5)
@@ -260,8 +251,6 @@ def direction(case: Case) -> str | None:
 
 
 def idle(case: Case) -> str | None:
-    if "sampling" not in case.target.roles:
-        raise NotApplicable
     sampling, state = case.process.sampling, case.trajectory.end
     for client in range(POPULATION):
         busy = np.delete(np.arange(POPULATION), client)
@@ -271,8 +260,6 @@ def idle(case: Case) -> str | None:
 
 
 def upload(case: Case) -> str | None:
-    if "compressor" not in case.target.roles:
-        raise NotApplicable
     size = case.process.training.program.bytes_up
     whole = case.changing(**{"run.compressor": "none"}).training.program.bytes_up
     if 0 < size <= whole:
@@ -301,24 +288,21 @@ def agreement(case: Case, first: Case) -> str | None:
     )
 
 
-CHECKS: dict[str, Callable[[Case], str | None]] = {
-    "determinism": determinism,
-    "inputs": inputs,
-    "padding": padding,
-    "zero-weight": zero_weight,
-    "weights": weights,
-    "non-finite": non_finite,
-    "degenerate": degenerate,
-    "statistics": statistics,
-    "tables": tables,
-    "learning": learning,
-    "effect": effect,
-    "direction": direction,
-    "idle": idle,
-    "upload": upload,
+CHECKS: dict[str, tuple[Callable[[Case], str | None], set[str]]] = {
+    "determinism": (determinism, set(ROLES)),
+    "inputs": (inputs, IN_ROUNDS),
+    "padding": (padding, ON_BATCHES),
+    # To a compressor, an empty client's update is a zero delta, as in `degenerate`.
+    "zero-weight": (zero_weight, IN_ROUNDS - {"compressor"}),
+    "weights": (weights, {"aggregator"}),
+    "non-finite": (non_finite, IN_ROUNDS),
+    "degenerate": (degenerate, ON_UPDATES),
+    "statistics": (statistics, {"client_update", "server_update"}),
+    "tables": (tables, IN_ROUNDS),
+    "learning": (learning, IN_ROUNDS | {"sampling"}),
+    "effect": (effect, {"attack"}),
+    "direction": (direction, {"metric"}),
+    "idle": (idle, {"sampling"}),
+    "upload": (upload, {"compressor"}),
 }
-ONLY = {
-    frozenset(["metric"]): ("determinism", "direction"),
-    frozenset(["sampling"]): ("determinism", "learning", "idle"),
-}
-"""The checks of those parts that no update passes through."""
+"""Each check, and the roles of which a target needs one to get it."""

@@ -1,20 +1,19 @@
 """Running every check on every target and back end."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedreg.config.core_options import require_device
-from fedreg.config.resolve import choose_task, resolve
-from fedreg.config.run_config import RunConfig
 from fedreg.config.suggestions import unused
 from fedreg.errors import InputError, NotOnBackend, shortened
-from fedreg.registry.catalog import Catalog
 from fedreg.testing import checks, targets, task_checks
 from fedreg.testing.case import Case
 from fedreg.testing.targets import Target
+from fedreg.testing.task_checks import TaskCase
 
 
 @dataclass
@@ -59,19 +58,25 @@ def examine(
     known, found = targets.find(name, plugins)
     usable, _ = known.usable_backends(backends)
     own = [each.of.entry.name for each in found if each.of.kind == "backend"]
+
+    def cases_of(report: CheckReport) -> Iterator[Case | TaskCase]:
+        target = report.target
+        for backend in _backends(target, usable, own, backends):
+            try:
+                yield (Case if target.roles else TaskCase)(known, target, backend, settings, device)
+            except NotOnBackend as error:
+                report.skipped.append(str(error))
+
     reports = [CheckReport(target) for target in found]
-    runs = [
-        list(_prepare(known, each, _backends(each.target, usable, own, backends), settings, device))
-        for each in reports
-    ]
-    used = {key for each in runs for _, keys, _ in each for key in keys}
-    if any(runs) and (idle := sorted(settings.keys() - used)):
-        raise unused(known, idle[0], [config for each in runs for config, _, _ in each])
+    by_report = [list(cases_of(report)) for report in reports]
+    cases = list(itertools.chain(*by_report))
+    if cases and (idle := sorted(settings.keys() - {key for case in cases for key in case.used})):
+        raise unused(known, idle[0], [case.config for case in cases])
     if device == "gpu":  # A missing one is no fault of a part's.
-        for backend in dict.fromkeys(config.backend for each in runs for config, _, _ in each):
+        for backend in dict.fromkeys(case.backend for case in cases):
             known.find("backend", backend).load()(device, owns_process=False)
-    for report, each in zip(reports, runs, strict=True):
-        _run(known, report, each, device)
+    for report, its_cases in zip(reports, by_report, strict=True):
+        _run(report, its_cases)
         if report is reports[-1] and not any(one.problems for one in reports):
             raise InputError(f"Nothing can be checked. {' '.join(report.skipped)}")
         yield report
@@ -85,45 +90,13 @@ def _backends(
     return list(usable if named else dict.fromkeys([*usable, *own]))
 
 
-Prepared = tuple[RunConfig, set[str], Case | None]
-
-
-def _prepare(
-    known: Catalog,
-    report: CheckReport,
-    backends: Sequence[str],
-    settings: Mapping[str, Any],
-    device: str,
-) -> Iterator[Prepared]:
-    target = report.target
-    for backend in backends:
-        try:
-            if not target.roles:  # It prepares the data, and so is checked on a real task.
-                is_task = target.of.kind == "task"
-                task = choose_task(known, target.of.entry.name if is_task else target.recipe.task)
-                config, used, _ = resolve(
-                    known,
-                    target.recipe,
-                    backend,
-                    task,
-                    {**target.settings, **settings},
-                    for_bench=True,
-                )
-                yield config, set(used), None
-            else:
-                case = Case(known, target, backend, settings, device)
-                yield case.config, case.used, case
-        except NotOnBackend as error:
-            report.skipped.append(str(error))
-
-
-def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: str) -> None:
+def _run(report: CheckReport, cases: Sequence[Case | TaskCase]) -> None:
     first = None
-    for config, _, case in runs:
-        backend = config.backend
-        if case is None:
+    for case in cases:
+        backend = case.backend
+        if isinstance(case, TaskCase):
             for name, of_task in task_checks.CHECKS.items():
-                report.run(backend, name, functools.partial(of_task, known, config, device))
+                report.run(backend, name, functools.partial(of_task, case))
                 if report.problems[backend][name]:
                     break
             continue
@@ -135,8 +108,8 @@ def _run(known: Catalog, report: CheckReport, runs: Sequence[Prepared], device: 
         report.problems[backend] = dict([failure]) if failure else {"shapes": None, "state": None}
         if failure:
             continue
-        for name, check in checks.CHECKS.items():
-            if name in checks.ONLY.get(case.target.roles, checks.CHECKS):
+        for name, (check, roles) in checks.CHECKS.items():
+            if roles & case.target.roles:
                 report.run(backend, name, functools.partial(check, case))
         if first:
             report.run(backend, "agreement", functools.partial(checks.agreement, case, first))
