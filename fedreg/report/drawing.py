@@ -60,41 +60,42 @@ def saved(name: str, caption: str, figure: Figure) -> Drawing:
     return Drawing(name, caption, svg.getvalue(), pdf.getvalue())
 
 
-def nth(choices: Sequence[str], item: str, items: Sequence[str]) -> str:
-    """Return the colour, marker or dashes of one of some items."""
-    return choices[items.index(item) % len(choices)]
+class Plot:
+    """A figure of a task's rows, in which a label or a back end always has the same look."""
 
+    def __init__(self, summary: TaskSummary) -> None:
+        pairs = zip(summary.marked_labels, summary.rows, strict=True)
+        self.rows = [(label, row) for label, row in pairs if row.group.first["data"]]
+        """Those that ran."""
+        self.labels = list(dict.fromkeys(label for label, _ in self.rows))
+        self.backends = list(dict.fromkeys(row.group.first["backend"] for _, row in self.rows))
+        self._figure = Figure(layout="constrained")
+        self.axes = self._figure.subplots()
 
-def labels_and_backends(summary: TaskSummary) -> tuple[list[str], list[str]]:
-    """Return those of the rows that ran, each once."""
-    shown = [
-        (n, row)
-        for n, row in zip(summary.marked_labels, summary.rows, strict=True)
-        if row.group.first["data"]
-    ]
-    backends = (row.group.first["backend"] for _, row in shown)
-    return list(dict.fromkeys(label for label, _ in shown)), list(dict.fromkeys(backends))
+    def look_of(self, label: str) -> dict[str, Any]:
+        """Return a row's colour and marker."""
+        place = self.labels.index(label)
+        colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
+        return {"color": colour, "marker": marker, "markersize": 4}
 
+    def of_backend(self, choices: Sequence[str], backend: str) -> str:
+        """Return a back end's colour, dashes or hatches."""
+        return choices[self.backends.index(backend) % len(choices)]
 
-def look_of(label: str, labels: Sequence[str]) -> dict[str, Any]:
-    """Return a row's colour and marker."""
-    colour, marker = (nth(each, label, labels) for each in (COLOURS, MARKERS))
-    return {"color": colour, "marker": marker, "markersize": 4}
-
-
-def add_legend(figure: Figure, keys: Sequence[tuple[str, Any]], height: float) -> None:
-    """Put a legend below a figure, which is `height` inches tall without it."""
-    texts = [textwrap.fill(one_line(text), 62) for text, _ in keys]
-    columns = max(1, min(3, 66 // (max(map(len, texts)) + 8)))
-    rows = -(-sum(text.count("\n") + 1 for text in texts) // columns)
-    figure.set_size_inches(WIDTH, height + LINE * rows)
-    legend = figure.legend(
-        [handle for _, handle in keys],
-        ["."] * len(keys),  # A label that starts with an underscore would be left out.
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        fontsize=8,
-    )
-    for shown, text in zip(legend.get_texts(), texts, strict=True):
-        shown.set_text(text)
+    def with_legend(self, keys: Sequence[tuple[str, Any]], height: float = HEIGHT) -> Figure:
+        """Return the figure with a legend below. It is `height` inches tall without that."""
+        texts = [textwrap.fill(one_line(text), 62) for text, _ in keys]
+        columns = max(1, min(3, 66 // (max(map(len, texts)) + 8)))
+        rows = -(-sum(text.count("\n") + 1 for text in texts) // columns)
+        self._figure.set_size_inches(WIDTH, height + LINE * rows)
+        legend = self._figure.legend(
+            [handle for _, handle in keys],
+            ["."] * len(keys),  # A label that starts with an underscore would be left out.
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=8,
+        )
+        for shown, text in zip(legend.get_texts(), texts, strict=True):
+            shown.set_text(text)
+        return self._figure

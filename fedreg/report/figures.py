@@ -13,16 +13,7 @@ from numpy.typing import NDArray
 from fedreg.printing import one_line, short
 from fedreg.report import drawing, partition_plot
 from fedreg.report.client_stats import ClientStats, named_clients
-from fedreg.report.drawing import (
-    HEIGHT,
-    LINE,
-    Drawing,
-    add_legend,
-    labels_and_backends,
-    look_of,
-    nth,
-    saved,
-)
+from fedreg.report.drawing import COLOURS, DASHES, HATCHES, LINE, Drawing, Plot, saved
 from fedreg.report.seed_groups import DAGGER
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import RunRecord
@@ -61,11 +52,10 @@ def _first_rows(summary: TaskSummary, values: Callable[[ClientStats], BySeed]) -
 
 def _by_name(summary: TaskSummary, rows: Mapping[str, BySeed], name: str, has_zero: bool) -> Figure:
     """Draw each client's mean, on a line from its lowest seed to its highest."""
-    (labels, _), ids = labels_and_backends(summary), list(named_clients(summary.clients))
-    figure, keys = Figure(layout="constrained"), []
-    axes = figure.subplots()
+    plot, ids = Plot(summary), list(named_clients(summary.clients))
+    axes, keys = plot.axes, []
     for place, (label, seeds) in enumerate(rows.items()):
-        look, shift = look_of(label, labels), 0.7 * ((place + 0.5) / len(rows) - 0.5)
+        look, shift = plot.look_of(label), 0.7 * ((place + 0.5) / len(rows) - 0.5)
         found = {n + shift: [s[id] for s in seeds if id in s] for n, id in enumerate(ids)}
         heights, values = zip(*(each for each in found.items() if each[1]), strict=True)
         axes.hlines(heights, list(map(min, values)), list(map(max, values)), look["color"], lw=1)
@@ -77,19 +67,18 @@ def _by_name(summary: TaskSummary, rows: Mapping[str, BySeed], name: str, has_ze
     axes.set_yticks(range(len(ids)), [short(each, 20) for each in ids])
     axes.set(xlabel=name, ylim=(len(ids) - 0.5, -0.5))
     axes.locator_params("x", nbins=4)
-    add_legend(figure, keys, max(2.0, 0.7 + len(ids) * max(0.22, 0.09 * len(rows))))
-    return figure
+    return plot.with_legend(keys, max(2.0, 0.7 + len(ids) * max(0.22, 0.09 * len(rows))))
 
 
 def _distribution(
     summary: TaskSummary, rows: Mapping[str, BySeed], name: str, has_zero: bool
 ) -> Figure:
     """Draw all the seeds' clients, in the order of their values."""
-    (labels, _), figure, keys = labels_and_backends(summary), Figure(layout="constrained"), []
-    axes = figure.subplots()
+    plot = Plot(summary)
+    axes, keys = plot.axes, []
     for label, seeds in rows.items():
         values = np.sort([value for seed in seeds for value in seed.values()])
-        shares, look = (np.arange(len(values)) + 0.5) / len(values), look_of(label, labels)
+        shares, look = (np.arange(len(values)) + 0.5) / len(values), plot.look_of(label)
         (line,) = axes.plot(shares, values, lw=1.3, markevery=1 + len(values) // 8, **look)
         keys.append((label, line))
     if has_zero:
@@ -98,8 +87,7 @@ def _distribution(
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
-    add_legend(figure, keys, HEIGHT)
-    return figure
+    return plot.with_legend(keys)
 
 
 class _Axis(NamedTuple):
@@ -161,25 +149,20 @@ def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
 
 
 def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
-    (labels, backends), figure = labels_and_backends(summary), Figure(layout="constrained")
-    axes, legend, faults, ends = figure.subplots(), {}, [], []
-    for label, row in zip(summary.marked_labels, summary.rows, strict=True):
-        if not row.group.first["data"] or (cost == "simulated_s" and not row.simulated_s.n):
+    plot = Plot(summary)
+    axes, legend, faults, ends = plot.axes, {}, [], []
+    for label, row in plot.rows:
+        if cost == "simulated_s" and not row.simulated_s.n:
             continue
-        group, style = row.group, look_of(label, labels)
-        colour = style["color"]
-        dashes = nth(drawing.DASHES, group.first["backend"], backends)
+        group, style = row.group, plot.look_of(label)
+        colour, dashes = style["color"], plot.of_backend(DASHES, group.first["backend"])
         counted = group.finished if group.values(metric) else []
         if seeds := [_points(run, metric, cost) for run in counted]:
             x, y = np.stack([s[: min(map(len, seeds))] for s in seeds]).T
-            every = len(seeds[0]) // 6
-            axes.fill_between(
-                x.mean(axis=1), y.min(axis=1), y.max(axis=1), color=colour, alpha=0.18, lw=0
-            )
-            axes.plot(
-                x.mean(axis=1), y.mean(axis=1), ls=dashes, lw=1.3, markevery=1 + every, **style
-            )
-            ends += x.mean(axis=1)[-1:].tolist()
+            spent, every = x.mean(axis=1), 1 + len(seeds[0]) // 6
+            axes.fill_between(spent, y.min(axis=1), y.max(axis=1), color=colour, alpha=0.18, lw=0)
+            axes.plot(spent, y.mean(axis=1), ls=dashes, lw=1.3, markevery=every, **style)
+            ends += spent[-1:].tolist()
             if len(x) == 1:  # A band needs two evaluations.
                 axes.vlines(x.mean(), y.min(), y.max(), color=colour, alpha=0.3, lw=6)
         faults += [(_points(run, metric, cost), colour) for run in group.runs if not counted]
@@ -193,15 +176,10 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
     if low > 0 and high > 30 * low and is_falling:
         axes.set_yscale("log")
     keys = list(legend.values())
-    if len(backends) > 1:
-        keys += [
-            (b, Line2D([], [], color="0.3", ls=nth(drawing.DASHES, b, backends))) for b in backends
-        ]
-    keys += _faults(
-        axes,
-        [each for each in faults if len(each[0])],
-        is_falling or not summary.rows[0].group.first["better"],
-    )
+    for backend in plot.backends if len(plot.backends) > 1 else ():
+        keys.append((backend, Line2D([], [], color="0.3", ls=plot.of_backend(DASHES, backend))))
+    may_blow_up = is_falling or not summary.rows[0].group.first["better"]
+    keys += _faults(axes, [fault for fault in faults if len(fault[0])], may_blow_up)
     targets = {row.group.first["scoring"]["target"] for row in summary.rows}
     for target in (each for each in targets if each is not None and is_score):
         keys.append(
@@ -218,8 +196,7 @@ def _curves(summary: TaskSummary, metric: str, cost: str) -> Figure:
         axes.yaxis.set_minor_formatter("")
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
-    add_legend(figure, keys, HEIGHT)
-    return figure
+    return plot.with_legend(keys)
 
 
 def _scale_costs(axes: Any, cost: str, ends: list[float]) -> None:
@@ -252,17 +229,14 @@ def _faults(
 
 
 def _speed(summary: TaskSummary) -> Figure:
-    (labels, backends), figure = labels_and_backends(summary), Figure(layout="constrained")
-    axes, keys, thickness = figure.subplots(), {}, 0.8 / len(backends)
-    for label, row in zip(summary.marked_labels, summary.rows, strict=True):
+    plot = Plot(summary)
+    axes, labels, backends = plot.axes, plot.labels, plot.backends
+    keys, thickness = {}, 0.8 / len(backends)
+    for label, row in plot.rows:
         group, backend = row.group, row.group.first["backend"]
-        if not group.first["data"]:
-            continue
         place = labels.index(label) - 0.4 + thickness * (backends.index(backend) + 0.5)
         time = group.timing("round_ms").mean
-        colour, hatch = (
-            nth(each, backend, backends) for each in (drawing.COLOURS, drawing.HATCHES)
-        )
+        colour, hatch = plot.of_backend(COLOURS, backend), plot.of_backend(HATCHES, backend)
         bars = axes.barh(place, time or 0, thickness, color=colour, hatch=hatch, edgecolor="white")
         mark = "*" if group.is_contended else ""
         text = group.first["status"] if time is None else f"{time:,.1f}{mark}"
@@ -275,5 +249,4 @@ def _speed(summary: TaskSummary) -> Figure:
     is_contended = any(row.group.is_contended for row in summary.rows)
     axes.set_xlabel("ms a round (* shared its machine)" if is_contended else "ms a round")
     lines = max(len(backends) + 1, *(name.count("\n") + 1.5 for name in names))
-    add_legend(figure, list(keys.items()), 0.8 + LINE * lines * len(labels))
-    return figure
+    return plot.with_legend(list(keys.items()), 0.8 + LINE * lines * len(labels))
