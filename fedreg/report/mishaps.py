@@ -33,9 +33,8 @@ def divergence(label: str, run: RunRecord) -> Iterator[Note]:
 
 def no_better_than_a_yardstick(row: RowStats) -> Iterator[Note]:
     """Warn of each mean in the table that a model without training reaches too."""
-    for name, baseline, better, model in filter(
-        None, (yardstick_of(s, row.group.finished) for s in row.scores)
-    ):
+    yardsticks = (yardstick_of(name, row.group.finished) for name in row.scores)
+    for name, baseline, better, model in filter(None, yardsticks):
         score, constant = (row.group.metric(each).mean for each in (name, baseline))
         if score is None or constant is None:
             continue

@@ -11,12 +11,7 @@ from fedreg.report.client_stats import ClientStats, client_notes
 from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import SeedGroup, explained
-from fedreg.results.record import (
-    RunRecord,
-    Trial,
-    option_of,
-    written,
-)
+from fedreg.results.record import RunRecord, Trial, option_of, written
 
 WEAK_EPSILON = 10
 HARDWARE = ("processor", "cores", "device_name", "platform")
@@ -28,18 +23,17 @@ def notes_of(
 ) -> list[Note]:
     """Return the notes on one task's rows, each once. One about only some rows names them."""
     groups = [row.group for row in rows]
-    runs = [(place, run) for place, group in enumerate(groups) for run in group.runs]
-
-    ran_as = (
-        label for label, g in zip(labels, groups, strict=True) if g.first["status"] != "skipped"
-    )
-    counts = collections.Counter(ran_as)
+    pairs = list(zip(labels, groups, strict=True))
+    counts = collections.Counter(label for label, g in pairs if g.first["status"] != "skipped")
 
     def named(notes: Iterable[Note]) -> list[Note]:
         return [_with_names(note, groups, labels, counts) for note in each_once(notes)]
 
+    def of_rows(find: Callable[[RowStats], Iterable[Note]]) -> list[Note]:
+        return named(note.about(row.place) for row in rows for note in find(row))
+
     def of_runs(find: Callable[[RunRecord], Iterable[Note]]) -> list[Note]:
-        return named(note.about(place) for place, run in runs for note in find(run))
+        return of_rows(lambda row: (note for run in row.group.runs for note in find(run)))
 
     notes = [*map(Note, legend(groups))]
     if any(len(group.finished) > 1 for group in groups):
@@ -49,22 +43,12 @@ def notes_of(
     notes += [*_weighting(groups), *of_runs(_scoring), *_comparability(groups)]
     if len({len(g.first["tuning"]["trials"]) for g in groups if g.first["tuning"]}) > 1:
         notes.append(warning("the rows were not all tuned over the same number of settings."))
-    notes += of_runs(_cut_off)
-    notes += named(note.about(n) for n, row in enumerate(rows) for note in mishaps.stragglers(row))
+    notes += [*of_runs(_cut_off), *of_rows(mishaps.stragglers)]
     notes += named(explained(groups, [row.mark for row in rows]))
-    notes += named(
-        note.about(place)
-        for place, (row, stats) in enumerate(zip(rows, clients, strict=True))
-        for note in client_notes(row, stats)
-    )
-    notes += [*of_runs(_coverage), *of_runs(_privacy)]
-    notes += named(
-        note.about(place)
-        for place, row in enumerate(rows)
-        for note in mishaps.no_better_than_a_yardstick(row)
-    )
-    ran = {run["algorithm"] for _, run in runs if run["status"] == "ok"}
-    for place, (label, group) in enumerate(zip(labels, groups, strict=True)):
+    notes += of_rows(lambda row: client_notes(row, clients[row.place]))
+    notes += [*of_runs(_coverage), *of_runs(_privacy), *of_rows(mishaps.no_better_than_a_yardstick)]
+    ran = {run["algorithm"] for group in groups for run in group.ok}
+    for place, (label, group) in enumerate(pairs):
         # These have their row's label in their own words.
         own = [*_tuning(label, group), *_unrun(label, group)]
         own += [note for run in group.runs for note in _budget(label, run)]

@@ -116,8 +116,10 @@ class _Candidates:
         )
 
 
-def difference(row: SeedGroup, baseline: SeedGroup, metric: str) -> Estimate:
-    """Return the score less the baseline's, over the seeds that both have run."""
+def difference(row: SeedGroup, baseline: SeedGroup | None, metric: str) -> Estimate:
+    """Return the score less that of another row, over the seeds that both have run."""
+    if baseline is None or baseline is row:
+        return estimate(())
     ours, theirs = row.values(metric), baseline.values(metric)
     return estimate(score - theirs[seed] for seed, score in ours.items() if seed in theirs)
 
@@ -207,9 +209,7 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
     for group, baseline, agreement, mark in zip(
         groups, baselines_of(groups), agreements(groups), marks_of(groups), strict=True
     ):
-        gain = estimate(())
-        if baseline and baseline is not group:
-            gain = difference(group, baseline, scores[0])
+        gain = difference(group, baseline, scores[0])
         place = places[baseline] if baseline else None
         found.append(RowStats(group, places[group], scores, place, gain, agreement, mark))
     return found

@@ -130,7 +130,7 @@ def _table(
 
 
 def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
-    group, mark = row.group, _mark(row)
+    group, mark, clock = row.group, _mark(row), row.simulated_s._replace(interval=None)
     beside = {name: _beside(name, group.metric(name).mean) for name in summary.metrics[1:]}
     # A row without a mean says why.
     status = next((run["status"] for run in group.runs if run["status"] != "ok"), MISSING)
@@ -144,11 +144,7 @@ def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         "up/round": _size(row.a_round("bytes_up")),
         "down/round": _size(row.a_round("bytes_down")),
         **({"down once": _size(row.frozen_bytes)} if summary.has_frozen else {}),
-        **(
-            {"simulated s": _duration(row.simulated_s._replace(interval=None))}
-            if summary.has_clock
-            else {}
-        ),
+        **({"simulated s": _duration(clock)} if summary.has_clock else {}),
         "device": row.device or MISSING,
         "ok": f"{len(group.ok)}/{group.seeds}",
     }
@@ -157,11 +153,10 @@ def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
 def _paired(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     is_wanted = row.group.seeds > 1 or row.group.first["scoring"]["baseline"]
     if is_wanted and row.baseline is not None and summary.rows[row.baseline] is not row:
-        difference = row.difference
         yield {
             "baseline": row.baseline,
-            "difference": _score(difference, "+"),
-            "pairs": f"{difference.n}/{row.group.seeds}",
+            "difference": _score(row.difference, "+"),
+            "pairs": f"{row.difference.n}/{row.group.seeds}",
         }
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,18 +26,16 @@ def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
     runs, sections = merged(folders), []
     for summary in summaries_of(runs):
         drawings = drawings_of(summary)
-        for name, suffix in itertools.product(
-            {*NAMES} - {d.name for d in drawings}, ("svg", "pdf")
-        ):
-            (out / FIGURES / f"{summary.stem}-{name}.{suffix}").unlink(missing_ok=True)
-        for each in drawings:
-            write_whole(out / FIGURES / f"{summary.stem}-{each.name}.svg", each.svg)
-            write_whole(out / FIGURES / f"{summary.stem}-{each.name}.pdf", each.pdf)
+        for name in {*NAMES} - {drawing.name for drawing in drawings}:
+            for suffix in ("svg", "pdf"):
+                (out / FIGURES / f"{summary.stem}-{name}.{suffix}").unlink(missing_ok=True)
+        for drawing in drawings:
+            write_whole(out / FIGURES / f"{summary.stem}-{drawing.name}.svg", drawing.svg)
+            write_whole(out / FIGURES / f"{summary.stem}-{drawing.name}.pdf", drawing.pdf)
         tables = [*tables_of(summary, with_trials=True), agreement_table(summary)]
         sections.append(
             {
                 "summary": summary,
-                "stem": summary.stem,
                 "tables": [table for table in tables if table.body],
                 "drawings": drawings,
                 "samples": list(_samples(summary)),

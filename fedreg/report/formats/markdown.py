@@ -17,11 +17,8 @@ def as_markdown(summaries: Sequence[TaskSummary]) -> str:
             rule = "|" + "".join(":--|" if each else "--:|" for each in table.is_text)
             blocks += [f"**{_escaped(table.title)}**"] if table.title else []
             blocks.append("\n".join([_line(table.headings), rule, *map(_line, table.body)]))
-        blocks += (
-            ["\n".join(f"- {_escaped(str(note))}" for note in summary.notes)]
-            if summary.notes
-            else []
-        )
+        if summary.notes:
+            blocks.append("\n".join(f"- {_escaped(str(note))}" for note in summary.notes))
     return "\n\n".join(blocks)
 
 
