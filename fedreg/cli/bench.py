@@ -1,7 +1,6 @@
 """`fedreg bench`."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +8,8 @@ import typer
 from typer import Argument, Option
 
 from fedreg.cli import stopping
-from fedreg.cli.shared import Backends, Device, Force, Names, Plugins, console, grid, split
+from fedreg.cli.shared import Backends, Device, Force, Names, Plugins, console, grid, say, split
 from fedreg.errors import InputError
-from fedreg.printing import printable
 
 
 def command(
@@ -131,7 +129,7 @@ def command(
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""
         advice = f"To go on, run the same command again{but}:\n{line}"
-        print(printable("Stopped." if debug else f"Stopped.{kept} {advice}"), file=sys.stderr)
+        say("Stopped." if debug else f"Stopped.{kept} {advice}")
         raise typer.Exit(stopping.STATUS) from None
     lines = [f"Report: {out / html.FILE}"]
     lines += [

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fedreg.cli import authoring, bench, data, lookup, predict, report
+from fedreg.cli.shared import say
 from fedreg.errors import InputError
 from fedreg.harness.storage import scratch
 from fedreg.printing import printable
@@ -53,7 +54,7 @@ def run(arguments: list[str]) -> None:
     try:
         app(arguments, prog_name="fedreg", obj=arguments)
     except InputError as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(2)
     finally:
         warnings.formatwarning = plain

@@ -105,10 +105,7 @@ def _facts(dataset: Dataset, data: FederatedData, spread: Spread) -> Iterator[li
         yield ["classes", f"{present:,}{outputs}: {', '.join(listed[:12])}{more}"]
     elif spread.counts is not None:
         labels = data.train.columns["y"]
-        mean, deviation = (
-            dataset.spec.label_offset + labels.mean(dtype=float),
-            labels.std(dtype=float),
-        )
+        mean, deviation = spec.label_offset + labels.mean(dtype=float), labels.std(dtype=float)
         yield ["label", f"mean {mean:.4g}, standard deviation {deviation:.4g}"]
     yield ["clients", f"{len(sizes):,} ({partition_of(summary)})"]
     yield ["rows a client", f"{sizes.min():,} to {sizes.max():,}, median {np.median(sizes):,g}"]

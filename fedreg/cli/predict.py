@@ -2,7 +2,6 @@
 
 import csv
 import io
-import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,9 +11,8 @@ import numpy as np
 from typer import Argument, Option
 
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
-from fedreg.cli.shared import Force, Names, single_values
+from fedreg.cli.shared import Force, Names, say, single_values, warn
 from fedreg.errors import InputError, PartError
-from fedreg.notes import warning
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
@@ -70,7 +68,8 @@ def command(
         model = _model(folder, run, out, [data] if data else [], trust, plugins or ())
         if data:
             scored = RowScorer(model).score(data, client, single_values(settings or ()))
-            _say(*dict.fromkeys(scored.rows.notes))
+            for note in dict.fromkeys(scored.rows.notes):
+                say(note)
             content = _as_csv(_predicted(scored, model.inputs["class_names"]))
         else:
             drawn = samples_of(model, SAMPLES if samples is None else samples, seed)
@@ -102,7 +101,7 @@ def _model(
         if out:
             require_harmless(out, inputs)
         return SavedModel(folder, trust, named)
-    saved = files.load(folder, lambda text: _say(warning(f"{text}")))
+    saved = files.load(folder, warn)
     with naming_damage({str(folder): saved}):
         if out:
             require_harmless(out, [*inputs, *inputs_of(saved)])
@@ -147,8 +146,3 @@ def _as_npz(columns: Mapping[str, Any]) -> bytes:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, values)
     return content.getvalue()
-
-
-def _say(*notes: str) -> None:
-    for note in notes:
-        print(printable(note), file=sys.stderr)

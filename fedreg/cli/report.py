@@ -1,6 +1,5 @@
 """`fedreg report`."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
-from fedreg.cli.shared import Force, Names, single_values
+from fedreg.cli.shared import Force, Names, single_values, warn
 from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
-from fedreg.notes import warning
 from fedreg.printing import printable
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.summary import summaries_of
@@ -54,7 +52,7 @@ def command(
     if format not in ("html", *TEXT_FORMATS):
         raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
     scoring = _scoring(single_values(settings or ()))
-    saved = {str(path): files.load(path, _warn) for path in paths}
+    saved = {str(path): files.load(path, warn) for path in paths}
     with naming_damage(saved):
         folders = {
             name: replace(each, runs=[rescored(run, scoring) for run in each.runs])
@@ -86,13 +84,9 @@ def _write(
         raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
     for name, each in folders.items():
         if len(each.runs) < each.planned:
-            _warn(f"{name} has {len(each.runs)} of its {each.planned} runs.")
+            warn(f"{name} has {len(each.runs)} of its {each.planned} runs.")
     if not out:
         print(text)
-
-
-def _warn(text: str) -> None:
-    print(printable(warning(f"{text}")), file=sys.stderr)
 
 
 def _scoring(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the commands share: some arguments, and their way of printing."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from typer import Option
 from fedreg.config.settings import parse_key
 from fedreg.data.read_options import COLUMN_LISTS
 from fedreg.errors import InputError
+from fedreg.notes import warning
 from fedreg.printing import printable
 
 Names = list[str] | None
@@ -72,6 +74,16 @@ Force = Annotated[bool, Option("--force", help="Replace a file that fedreg didn'
 
 
 WIDTH = 100
+
+
+def say(text: str) -> None:
+    """Print to standard error, which leaves the output to the results."""
+    print(printable(text), file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    """Print a warning there."""
+    say(warning(text))
 
 
 class _Console(Console):
