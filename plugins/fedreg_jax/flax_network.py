@@ -36,12 +36,7 @@ class FlaxNetwork(Network):
 
     @abstractmethod
     def run(
-        self,
-        weights: Tensors,
-        x: Array,
-        key: Array | None,
-        watch: Watcher | None = None,
-        more: Mapping[str, bool] = {},
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None, /, **more: bool
     ) -> tuple[Array, Tensors]:
         """Return the outputs, and all that is no parameter. What didn't change is not copied.
 
@@ -74,7 +69,7 @@ class FlaxNetwork(Network):
         changed: set[str] = set()
 
         def trace(weights: Tensors, x: Array, key: Array) -> Array:
-            outputs, after = self.run(weights, x, key, more=more)
+            outputs, after = self.run(weights, x, key, None, **more)
             changed.update(name for name in after if after[name] is not weights.get(name))
             return outputs
 
@@ -115,7 +110,7 @@ class FlaxNetwork(Network):
         return {name: jnp.asarray(value) for name, value in weights.items()}
 
     def probe(self, x: NDArray[Any]) -> Any:
-        return jax.jit(lambda weights: self.run(weights, jnp.asarray(x), None)[0])(self.weights)
+        return jax.jit(lambda w: self.run(w, jnp.asarray(x), None, None)[0])(self.weights)
 
 
 def _draws(graph: Any) -> bool:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -30,16 +29,11 @@ class LinenNetwork(FlaxNetwork):
         self.sort(module, {name: flat[path] for name, path in self._paths.items()}, parameters)
 
     def run(
-        self,
-        weights: Tensors,
-        x: Array,
-        key: Array | None,
-        watch: Watcher | None = None,
-        more: Mapping[str, bool] = {},
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None, /, **more: bool
     ) -> tuple[Array, Tensors]:
         if watch:
             with linen.intercept_methods(functools.partial(self._intercept, watch)):
-                return self.run(weights, x, key, more=more)
+                return self.run(weights, x, key, None, **more)
         variables = traverse_util.unflatten_dict({p: weights[k] for k, p in self._paths.items()})
         module, flags = self._in_mode(key is not None)
         flags |= more

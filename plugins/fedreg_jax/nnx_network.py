@@ -1,7 +1,6 @@
 """A module of Flax's NNX, as a pure function of named weights."""
 
 import inspect
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -27,12 +26,7 @@ class NnxNetwork(FlaxNetwork):
         self.sort(module, _flat(self._state), _flat(nnx.state(module, nnx.Param)).keys())
 
     def run(
-        self,
-        weights: Tensors,
-        x: Array,
-        key: Array | None,
-        watch: Watcher | None = None,
-        more: Mapping[str, bool] = {},
+        self, weights: Tensors, x: Array, key: Array | None, watch: Watcher | None, /, **more: bool
     ) -> tuple[Array, Tensors]:
         values = [weights[name] for name in _flat(self._state)]
         state = jax.tree.unflatten(jax.tree.structure(self._state), values)

@@ -112,11 +112,8 @@ class ModuleNetwork(Network):
     def _input_form(self) -> Callable[[Array], Array]:
         """Return the first way of giving a batch that the module takes. Lazy layers get built."""
         data, x = self._data, self._put(self.probe_inputs())
-        own, flat = (
-            functools.partial(_shaped, each)
-            for each in (data.input_shape, (math.prod(data.input_shape),))
-        )
-        forms: list[Callable[[Array], Array]] = [own, flat]
+        shapes = data.input_shape, (math.prod(data.input_shape),)
+        forms: list[Callable[[Array], Array]] = [functools.partial(_shaped, s) for s in shapes]
         if len(data.input_shape) in (2, 3):
             # Two axes may as well be a sequence, and a dense layer takes an extra one in silence.
             convolves = any(isinstance(each, torch.nn.Conv2d) for each in self._module.modules())
@@ -255,9 +252,8 @@ class ModuleCopy:
         try:
             for name, original in before.items():
                 given = weights[name]
-                self._set(
-                    name, given if given.dtype is original.dtype else given.to(original.dtype)
-                )
+                given = given if given.dtype is original.dtype else given.to(original.dtype)
+                self._set(name, given)
             yield
         finally:
             for name, original in before.items():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,12 @@ from fedreg import InputError
 from fedreg.protocol import Array, Context, Model, Tensors
 
 
+class Layer:
+    """One step of a network, as plain data."""
+
+
 @dataclass(frozen=True)
-class Dense:
+class Dense(Layer):
     """Flattens its input. The kernel is (inputs, units)."""
 
     name: str
@@ -21,7 +25,7 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Conv:
+class Conv(Layer):
     """`padding` zeros go on each side. The kernel is (size, size, channels, filters)."""
 
     name: str
@@ -33,50 +37,50 @@ class Conv:
 
 
 @dataclass(frozen=True)
-class MaxPool:
+class MaxPool(Layer):
     """Over 2x2 squares. An odd last row or column is left out."""
 
 
 @dataclass(frozen=True)
-class Relu:
+class Relu(Layer):
     """max(x, leak * x)."""
 
     leak: float = 0.0
 
 
 @dataclass(frozen=True)
-class Sigmoid:
+class Sigmoid(Layer):
     """1 / (1 + exp(-x))."""
 
 
 @dataclass(frozen=True)
-class Reshape:
+class Reshape(Layer):
     """Gives each example a shape."""
 
     shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class DepthToSpace:
+class DepthToSpace(Layer):
     """Doubles an image's sides: each pixel's channels, in quarters, become a 2x2 square."""
 
 
 @dataclass(frozen=True)
-class Dropout:
+class Dropout(Layer):
     """While training, zeroes a share of the values and scales up the rest."""
 
     rate: float
 
 
 @dataclass(frozen=True)
-class BatchNorm:
+class BatchNorm(Layer):
     """Over all axes but the last. It has statistics, so `run` leaves it to `normalized`."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class GroupNorm:
+class GroupNorm(Layer):
     """Each example by itself, over its pixels and over each group of neighbouring channels."""
 
     name: str
@@ -84,41 +88,26 @@ class GroupNorm:
 
 
 @dataclass(frozen=True)
-class MeanPool:
+class MeanPool(Layer):
     """Over all of an image's pixels."""
 
 
 @dataclass(frozen=True)
-class Residual:
+class Residual(Layer):
     """The sum of what two lists of layers make of the same input. Neither has dropout."""
 
-    body: tuple["Layer", ...]
-    skip: tuple["Layer", ...] = ()
+    body: tuple[Layer, ...]
+    skip: tuple[Layer, ...] = ()
 
 
 @dataclass(frozen=True)
-class Lstm:
+class Lstm(Layer):
     """Gives its state after each place of a sequence. `lstm_step` has its gates' order."""
 
     name: str
     units: int
 
 
-Layer: TypeAlias = (
-    Dense
-    | Conv
-    | MaxPool
-    | MeanPool
-    | Relu
-    | Sigmoid
-    | Reshape
-    | DepthToSpace
-    | Dropout
-    | BatchNorm
-    | GroupNorm
-    | Residual
-    | Lstm
-)
 LSTM_WEIGHTS = "kernel", "recurrent", "bias"
 MOMENTUM, EPSILON = 0.9, 1e-5
 

@@ -140,7 +140,7 @@ class CNN(_WithHiddenLayers):
     """3x3 convolutions of 32 and 64 filters, a 2x2 max-pool, and a dense layer of 128."""
 
     def layers(self, data: DataSpec) -> list[Layer]:
-        body: list[Layer] = [Conv("conv0", 32, 3), Relu(), Conv("conv1", 64, 3), MaxPool(), Relu()]
+        body = [Conv("conv0", 32, 3), Relu(), Conv("conv1", 64, 3), MaxPool(), Relu()]
         return body + self._head((128,), data)
 
 
@@ -148,8 +148,8 @@ class LeNet(_WithHiddenLayers):
     """5x5 convolutions of 6 and 16 filters, each max-pooled, and dense layers of 120 and 84."""
 
     def layers(self, data: DataSpec) -> list[Layer]:
-        first: list[Layer] = [Conv("conv0", 6, 5), MaxPool(), Relu()]
-        second: list[Layer] = [Conv("conv1", 16, 5), MaxPool(), Relu()]
+        first = [Conv("conv0", 6, 5), MaxPool(), Relu()]
+        second = [Conv("conv1", 16, 5), MaxPool(), Relu()]
         return first + second + self._head((120, 84), data)
 
 

@@ -188,10 +188,8 @@ class WrappedModel(Model):
         return self._measured(ctx, self._run(ctx, weights, batch, training), batch)
 
     def weight_groups(self, kinds: Mapping[str, Kind]) -> dict[str, Sequence[str]]:
-        head, norms = (
-            self.network.head,
-            [each for each in self.network.layers() if each.is_batch_norm],
-        )
+        head = self.network.head
+        norms = [layer for layer in self.network.layers() if layer.is_batch_norm]
         return {
             "head": head.weights if head else (),
             "batch-norm": [name for layer in norms for name in layer.weights],
