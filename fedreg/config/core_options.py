@@ -45,9 +45,7 @@ class RunOptions(Part):
         0.01, "The median device's time to process one example.", above=0, at_most=1e6
     )
     up_mbps: float | None = option(
-        5.0,
-        "The median device's upload rate; with none it takes no time.",
-        at_least=1e-6,
+        5.0, "The median device's upload rate; with none it takes no time.", at_least=1e-6
     )
     down_mbps: float | None = option(
         20.0, "The median device's download rate, likewise.", at_least=1e-6

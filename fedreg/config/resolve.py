@@ -148,11 +148,7 @@ def _weakest_first(
 
 
 def _choose(
-    catalog: Catalog,
-    config: RunConfig,
-    role: Role,
-    task: PartConfig,
-    settings: Sequence[Setting],
+    catalog: Catalog, config: RunConfig, role: Role, task: PartConfig, settings: Sequence[Setting]
 ) -> PartConfig | None:
     """Return the part that the strongest setting puts in a role, if the run has one."""
     if task.declaration.kind in role.absent_in:

@@ -76,8 +76,7 @@ class ReadOptions(Part):
         "The column of each row's time, so that the latest are held out. auto is an obvious name.",
     )
     class_names: str | None = option(
-        None,
-        "All the classes, joined by +. A private run needs them, unless they are 0 and 1.",
+        None, "All the classes, joined by +. A private run needs them, unless they are 0 and 1."
     )
     spellings: Literal["auto", "same", "distinct"] = option(
         "auto", "Whether values such as No and no are the same. auto asks."

@@ -16,6 +16,7 @@ from fedreg.data.tables.images import table_of_images
 from fedreg.data.tables.special_rows import split_by_column, without_summary_row
 from fedreg.data.tables.table import Table, headings_like, joined, table_of
 from fedreg.errors import InputError
+from fedreg.notes import Note
 from fedreg.protocol import Arrays, Examples
 
 MOST_NOTES = 4
@@ -68,7 +69,7 @@ def _of_files(origin: str, files: Sequence[Shard], tables: Sequence[Table]) -> T
         hint = " Labels in a file of their own aren't read. Add them to the features, as a column."
     headings_like(widest, tables[0], hint)
     table = joined(origin, tables, hint)
-    plain = [note for note in table.notes if not note.startswith("Warning")]
+    plain = [note for note in table.notes if Note.parse(note).severity == "info"]
     if more := set(plain[MOST_NOTES:]):
         table.notes = [note for note in table.notes if note not in more]
         table.notes.append(f"There are {len(more):,} more such notes about the files in {origin}.")

@@ -55,6 +55,10 @@ class ChunkEngine(Engine):
     def wait(self, arrays: Tree) -> None:
         """Return when the arrays have been computed."""
 
+    def memory(self) -> int:
+        """Return the bytes that one device has free. Only an engine with stacks is asked."""
+        raise NotImplementedError
+
     def device_stack(self, spec: Tree, rows: int) -> Stack:
         """Return a `Stack` on the device."""
         raise NotImplementedError
@@ -211,11 +215,7 @@ class ChunkEngine(Engine):
         return RoundOutput(new, summaries, client_states, served, rejected, values)
 
     def _serve(
-        self,
-        call: Callable[..., Tree],
-        state: ServerState,
-        received: Received,
-        plan: Plan,
+        self, call: Callable[..., Tree], state: ServerState, received: Received, plan: Plan
     ) -> tuple[ServerState, Array, Tensors]:
         program, server, round = self.program, self.program.server, np.int32(plan.round)
 

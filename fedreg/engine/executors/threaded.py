@@ -78,10 +78,6 @@ class LaneEngine(ChunkEngine):
     def compile_lane(self, chunk: Chunk) -> Lane:
         """Compile now all that a chunk of this shape can need. The result runs on many threads."""
 
-    def memory(self) -> int:
-        """Return the bytes that the device has free. Only an engine with stacks is asked."""
-        raise NotImplementedError
-
     def describe(self) -> dict[str, Any]:
         found = {"execution": self._execution, "threads": self.lanes}
         return found | (self._placement() if self.backend.device == "gpu" else {})

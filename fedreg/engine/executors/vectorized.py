@@ -79,10 +79,6 @@ class VectorEngine(ChunkEngine):
         """Return the carry after `body(index, carry)` for each index below `count`."""
 
     @abstractmethod
-    def memory(self) -> int:
-        """Return the bytes that one device can be expected to have free."""
-
-    @abstractmethod
     def is_out_of_memory(self, error: Exception) -> bool:
         """Return whether a smaller chunk could help."""
 

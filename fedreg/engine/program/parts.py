@@ -12,14 +12,7 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.blame import Blame
-from fedreg.protocol import (
-    Aggregator,
-    ClientUpdate,
-    Model,
-    ServerUpdate,
-    Tree,
-    spec_of,
-)
+from fedreg.protocol import Aggregator, ClientUpdate, Model, ServerUpdate, Tree, spec_of
 from fedreg.protocol.roles import stages
 
 _traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("traced")

@@ -9,13 +9,7 @@ from numpy.typing import NDArray
 
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError
-from fedreg.protocol import (
-    AdversarialModel,
-    Array,
-    Context,
-    SampleScorer,
-    Tensors,
-)
+from fedreg.protocol import AdversarialModel, Array, Context, SampleScorer, Tensors
 from fedreg.simulation.setup.build import CompiledRound
 from fedreg.streams import Purpose, Streams
 
