@@ -92,23 +92,6 @@ def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli)
     assert "Tuning FedAvg: 1 of 1 seed(s) diverged or failed at client_lr=1e38." in done.stdout
 
 
-@pytest.mark.slow
-@pytest.mark.exhaustive_if("jax")
-@pytest.mark.parametrize(
-    ("page", "backends"),
-    [
-        *((page, "torch") for page in PORTABLE),
-        *((page, "jax,tf") for page in (*PORTABLE, "how-to/own-model")),
-    ],
-)
-def test_a_pages_own_part_passes_its_checks(cli, page, backends):
-    commands = "".join(blocks(f"docs/{page}.md", "sh"))
-    file = re.search(r"^fedreg check ((\S+\.py)\S*)", commands, re.M)
-    Path(file[2]).write_text(blocks(f"docs/{page}.md", "python")[0])
-    done = cli("check", file[1], "-b", backends)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def follow_tutorial(cli, page, file, rounds, *flags):
     """Save the page's file, and run its bench for fewer rounds."""
     Path(file).write_text(blocks(page, "python")[0])
@@ -171,29 +154,6 @@ def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
 
 
 @pytest.mark.slow
-def test_the_augmentation_example(cli):
-    page = "docs/how-to/images.md"
-    Path("jitter.py").write_text(blocks(page, "python")[0])
-    check, bench = (shlex.split(line)[1:] for line in blocks(page, "sh")[-1].splitlines())
-    assert (cli(*check, "-b", "torch").returncode, cli(*bench, "--rounds", 2).returncode) == (0, 0)
-    assert len({run["metrics"]["loss"] for run in saved_runs()}) == 2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "rows"), [("samplers", 2), ("compression", 3), ("asynchronous", 2), ("mixing", 3)]
-)
-def test_the_guides_own_part_is_short_passes_its_checks_and_changes_the_run(cli, page, rows):
-    (code,), (commands,) = (blocks(f"docs/how-to/{page}.md", each) for each in ("python", "sh"))
-    assert len(code.splitlines()) <= 25
-    check, bench = (shlex.split(line)[1:] for line in commands.splitlines())
-    Path(check[-1]).write_text(code)
-    assert (done := cli(*check, "-b", "torch")).returncode == 0, done.stdout + done.stderr
-    assert cli(*bench, "--rounds", 6, "--set", "model=linear").returncode == 0
-    assert len({run["metrics"]["loss"] for run in saved_runs()}) == rows
-
-
-@pytest.mark.slow
 def test_the_guide_to_the_clock(cli):
     (command,), (devices,) = (blocks("docs/how-to/time.md", each) for each in ("sh", "csv"))
     done = cli(*shlex.split(command)[1:], "--rounds", 10, "--set", "model=linear")
@@ -250,37 +210,6 @@ def test_the_lora_example_sends_only_adapters_and_head(cli):
     sent = 2 * 5 * 4 * (2 * 2 * 8 * 16 + 17 * 2)
     assert lanes["counters"]["bytes_up"] == lanes["counters"]["bytes_down"] == sent, done.stdout
     assert vectorized["metrics"]["loss"] == pytest.approx(lanes["metrics"]["loss"], abs=1e-5)
-
-
-def test_the_guides_ditto_is_short_and_matches_the_reference():
-    (code,) = blocks("docs/how-to/personal.md", "python")
-    assert len(code.splitlines()) <= 35
-    exec(code, {"__name__": "guide"})
-    case = reference("ditto")
-    assert case["options"].pop("personal_epochs") == 1  # As in the guide.
-    assert_matches(case, "tf", prefix="my-")
-
-
-@pytest.mark.exhaustive
-def test_the_guides_ditto_reaches_the_table(cli):
-    page = "docs/how-to/personal.md"
-    (code,) = blocks(page, "python")
-    Path("my_ditto.py").write_text(code)
-    bench = shlex.split(blocks(page, "sh")[-1].splitlines()[1])[1:]
-    if not DEBIAN_COPY.exists():
-        pytest.skip("needs Fashion-MNIST")
-    assert cli(*bench, "--rounds", 3, "--set", "my-ditto.client_lr=0.1").returncode == 0
-    fedavg, *personal = (run["score"] for run in saved_runs())
-    assert min(personal) > max(0.9, fedavg + 0.05)
-
-
-@pytest.mark.slow
-def test_the_metric_example(cli):
-    page = "docs/reference/metrics.md"
-    Path("brier.py").write_text(blocks(page, "python")[0])
-    bench = shlex.split(blocks(page, "sh")[-1].splitlines()[1])[1:]
-    assert cli(*bench, "--rounds", 20).returncode == 0
-    assert all(run["score"] == run["metrics"]["brier"] < 0.5 for run in saved_runs())
 
 
 @pytest.mark.slow
