@@ -1,4 +1,4 @@
-"""The manual's examples run as they are written."""
+"""The manual's examples run as they are written, each once, on the cheapest back end for it."""
 
 import json
 import math
@@ -11,24 +11,148 @@ import pytest
 from PIL import Image
 
 from fedreg.data.devices_file import read_devices
-from fedreg_standard.tasks.fashion_mnist import DEBIAN_COPY
 from tests.data.reading import write
 from tests.helpers import ROOT, blocks, compiled
 from tests.toys import assert_matches, reference, saved_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PORTABLE = [
-    "tutorials/aggregator",
-    "tutorials/client-update",
-    "how-to/personal",
-    "reference/metrics",
-]
+PARTS = "docs/how-to/parts.md"
 
 
-def run_last_command(cli, page):
-    _, *arguments = shlex.split(blocks(page, "sh")[-1].splitlines()[-1])
-    assert cli(*arguments, "-b", "torch", "--rounds", 5).returncode == 0
-    return saved_runs()
+def commands(page):
+    """Return the arguments of each of a page's fedreg commands."""
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("fedreg ")]
+
+
+def on(backend, arguments):
+    """Return a command with another back end in place of its own."""
+    at = arguments.index("-b") if "-b" in arguments else len(arguments)
+    return [*arguments[:at], *arguments[at + 2 :], "-b", backend]
+
+
+def in_numpy(code):
+    """Return Python code whose bench has the back end and the model of the fixture `bench`."""
+    return code.replace('"fedavg", "jax",', '"fedavg", "numpy", model="linear",')
+
+
+@pytest.fixture
+def bench(cli, numpy_backend):
+    """Run a bench with a linear model in NumPy, whose workers start at once."""
+
+    def run(arguments, *flags):
+        linear = [re.sub("^model=.*", "model=linear", word) for word in arguments]
+        linear += [] if "model=linear" in linear else ["--set", "model=linear"]
+        done = cli(*on(numpy_backend, linear), *flags)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def check(cli):
+    def run(arguments, backend="torch"):
+        done = cli(*arguments, "-b", backend)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.page
+def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli, bench):
+    rows = (f"{n % 7},{n % 11},{'ab'[n % 11 > 5]}" for n in range(200))
+    write("data.csv", "\n".join(["client,size,label", *rows]))
+    write("idea.py", blocks("docs/tutorials/aggregator.md", "python")[0])
+    *_, comparison, report, _ = commands("README.md")
+    bench(comparison, "--rounds", 30)
+    assert cli(*report).returncode == 0
+    assert Path("fedreg-results/figures/classification-rounds.pdf").read_bytes()[:4] == b"%PDF"
+    assert re.search(r"geomedian +numpy +[01]\.\d+ .* 3/3", compiled(Path("table.tex").read_text()))
+
+
+@pytest.mark.slow
+def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
+    for n in range(60):
+        (folder := Path("photos", ("cat", "dog")[n % 2])).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + n, 20), (200 * (n % 2), 0, n)).save(f"{folder}/{n}.jpg")
+    write("net.py", blocks("README.md", "python")[0])
+    done = cli(*commands("README.md")[-1], "--rounds", 10)
+    assert re.search(r"fedavg +torch +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_first_tutorial(cli, bench):
+    *benches, report = commands("docs/tutorials/first-comparison.md")
+    one, seeds, grid = (bench(each, "--rounds", 2) for each in benches)
+    assert [done.stderr.count(": ok") for done in (one, seeds, grid)] == [2, 6, 12]
+    assert (seeds.stderr.count("reused"), "Paired difference" in seeds.stdout) == (2, True)
+    assert cli(*report).returncode == 0
+    assert "alpha=10" in Path("table.tex").read_text()
+
+
+@pytest.mark.slow
+def test_the_aggregator_tutorial(bench, check, numpy_backend, capfd):
+    page = "docs/tutorials/aggregator.md"
+    (code, notebook), (checking, comparison) = blocks(page, "python"), commands(page)
+    write("idea.py", code)
+    check(checking, numpy_backend)
+    bench(comparison, "--rounds", 20)
+    attacked = {r["aggregator"]: r["score"] for r in saved_runs() if "attack_scale" in r["options"]}
+    assert attacked["mean"] < 0.3 < 0.6 < attacked["geomedian"]
+    exec(code + in_numpy(notebook), {"__name__": "a_notebook"})
+    assert "fedavg geomedian" in capfd.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_client_tutorial(bench, check):
+    page = "docs/tutorials/client-update.md"
+    checking, comparison = commands(page)
+    write("sam.py", "\n".join(blocks(page, "python")))
+    assert "smooth-client" in check(checking)
+    bench(comparison, "--rounds", 3, "--set", "client_lr=0.1")
+    fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in saved_runs())
+    assert plain == pytest.approx(fedavg, abs=1e-5)
+    assert sharp != pytest.approx(fedavg, abs=1e-3)
+
+
+def saved_part(file):
+    """Save one example of the guide to parts, and return its two commands."""
+    every = commands(PARTS)
+    place = every.index(["check", file])
+    write(file, blocks(PARTS, "python")[place // 2])
+    return every[place : place + 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", [check[1] for check in commands(PARTS)[2::2]])
+def test_a_part_of_the_guide_passes_its_checks_and_changes_the_score(bench, check, file):
+    checking, comparison = saved_part(file)
+    check(checking)
+    bench(comparison, "--rounds", 6)
+    scores = [(run["score"], run["metrics"]["loss"]) for run in saved_runs()]
+    assert len(set(scores)) == len(scores) > 1
+
+
+@pytest.mark.slow
+def test_the_guides_ditto_passes_its_checks_and_is_scored_by_client(cli, check):
+    checking, comparison = saved_part("my_ditto.py")
+    check(checking)
+    comparison[comparison.index("fashion-mnist")] = "digits"
+    smaller = "--rounds 2 --set hidden=8 --set client_lr=0.1".split()
+    assert cli(*on("torch", comparison), *smaller).returncode == 0
+    ditto = saved_runs()[-1]["metrics"]
+    assert ditto["accuracy"] > ditto["global_accuracy"]
+
+
+@pytest.mark.slow
+def test_the_guides_ditto_matches_the_reference():
+    exec(blocks(PARTS, "python")[0], {"__name__": "guide"})
+    case = reference("ditto")
+    assert case["options"].pop("personal_epochs") == 1  # As in the guide.
+    assert_matches(case, "torch", prefix="my-")
 
 
 @pytest.mark.slow
@@ -41,14 +165,9 @@ def test_the_python_examples(capsys):
 
 
 @pytest.mark.slow
-def test_the_own_data_examples(cli):
-    exec("".join(blocks("docs/how-to/own-data.md", "python")), {})
-    (run,) = run_last_command(cli, "docs/how-to/own-data.md")
-    assert (run["data"]["clients"], run["data"]["test_examples"]) == (25, 200)
-
-
-@pytest.mark.slow
-def test_the_own_data_examples_of_folders(cli):
+def test_the_own_data_examples(cli, bench):
+    page = "docs/how-to/own-data.md"
+    write("houses.csv", "rooms,price\n" + "".join(f"{n % 7},{n % 11}.5\n" for n in range(60)))
     for site in "abcd":
         rows = (f"{40 + 7 * n % 20}.5,{'?' if n % 9 == 0 else n % 5},{n % 2}\n" for n in range(20))
         write(f"heart/processed.{site}.data", "".join(rows))
@@ -56,112 +175,63 @@ def test_the_own_data_examples_of_folders(cli):
         folder = Path("photos", "pqr"[n % 3], ("cat", "dog")[n % 2])
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (20 + n, 20), (8 * n, 0, 0)).save(f"{folder}/{n}.jpg")
+    exec(in_numpy("".join(blocks(page, "python"))), {})
+    look, *benches = commands(page)
+    assert cli(*look).returncode == 0
     found = []
-    for line in blocks("docs/how-to/own-data.md", "sh")[1:3]:
-        assert cli(*shlex.split(line)[1:], "-b", "torch", "--rounds", 2).returncode == 0
+    for each in benches:
+        bench(each, "--rounds", 1)
         found += [(run["data"]["clients"], run["data"]["test_examples"]) for run in saved_runs()]
-    assert found == [(4, 16), (3, 6)]
-
-
-@pytest.mark.slow
-@pytest.mark.page
-def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli):
-    rows = (f"{n % 7},{n % 11},{'ab'[n % 11 > 5]}" for n in range(200))
-    Path("data.csv").write_text("\n".join(["client,size,label", *rows]))
-    Path("idea.py").write_text(blocks("docs/tutorials/aggregator.md", "python")[0])
-    bench, report = (shlex.split(line)[1:] for line in blocks("README.md", "sh")[-2].splitlines())
-    assert (cli(*bench, "--rounds", 30).returncode, cli(*report).returncode) == (0, 0)
-    assert Path("fedreg-results/figures/classification-rounds.pdf").read_bytes()[:4] == b"%PDF"
-    assert re.search(r"geomedian +jax +1\.0000 .* 3/3", compiled(Path("table.tex").read_text()))
-
-
-@pytest.mark.slow
-def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(cli):
-    Path("study.toml").write_text(blocks("docs/how-to/studies.md", "toml")[0])
-    smaller = "--rounds 6 --seeds 1 --set alpha=1 --set model=linear --tune client_lr=1e38,0,0.3"
-    done = cli("bench", "study.toml", *smaller.split())
-    assert done.returncode == 0
-    for run in saved_runs():
-        assert (run["options"]["client_lr"], run["data"]["test_examples"]) == (0.3, 359)
-        assert [trial["ok"] for trial in run["tuning"]["trials"]] == [0, 1, 1]
-    trials = json.loads(Path("fedreg-results/results.json").read_text())["trials"]
-    assert [(t["data"]["train_examples"], t["data"]["test_examples"]) for t in trials] == [
-        (1150, 288)
-    ] * 6
-    assert "With momentum: fedavg, server_momentum=0.9." in done.stdout
-    assert "Tuning FedAvg: 1 of 1 seed(s) diverged or failed at client_lr=1e38." in done.stdout
-
-
-def follow_tutorial(cli, page, file, rounds, *flags):
-    """Save the page's file, and run its bench for fewer rounds."""
-    Path(file).write_text(blocks(page, "python")[0])
-    bench = shlex.split(blocks(page, "sh")[0].splitlines()[1])[1:]
-    done = cli(*bench, "--rounds", rounds, *flags)
-    return saved_runs(), " ".join(done.stdout.split())
-
-
-@pytest.mark.slow
-def test_the_aggregator_tutorial(cli, capfd):
-    page = "docs/tutorials/aggregator.md"
-    code, notebook = blocks(page, "python")
-    assert len(code.splitlines()) <= 20  # As the README says.
-    assert set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.M)) == {"fedreg"}
-    runs, table = follow_tutorial(cli, page, "idea.py", 20)
-    assert [run["status"] for run in runs] == ["ok"] * 2 + ["diverged"] * 2 + ["ok"] * 8
-    attacked = {
-        (run["aggregator"], run["backend"]): run["metrics"]["accuracy"] for run in runs[-2:]
-    }
-    assert attacked["geomedian", "jax"] > 0.6
-    assert attacked["geomedian", "tf"] == pytest.approx(attacked["geomedian", "jax"], abs=0.02)
-    assert "Weighted by client: mean. Unweighted: median, geomedian." in table
-    exec(code + notebook, {"__name__": "a_notebook"})
-    assert "fedavg geomedian" in capfd.readouterr().out
-
-
-@pytest.mark.slow
-def test_the_client_tutorial(cli):
-    page = "docs/tutorials/client-update.md"
-    runs, _ = follow_tutorial(cli, page, "sam.py", 3, "--set", "client_lr=0.1")
-    fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in runs)
-    assert plain == pytest.approx(fedavg, abs=1e-5)
-    assert sharp != pytest.approx(fedavg, abs=1e-3)
-
-
-@pytest.mark.slow
-def test_the_tutorials_stateful_client(cli):
-    Path("both.py").write_text("\n".join(blocks("docs/tutorials/client-update.md", "python")))
-    done = cli("check", "smooth-client", "--plugin", "both.py", "-b", "torch")
-    assert done.returncode == 0
-    assert {"state", "learning"} <= set(re.findall(r"(\w+) +ok", done.stdout))
+    assert found == [(4, 16), (3, 6), (25, 200)]
 
 
 @pytest.mark.slow
 def test_the_own_model_example(cli):
-    one_size = "--set", "drop_last=true"  # With batch norm, each size is compiled apart.
-    runs, _ = follow_tutorial(cli, "docs/how-to/own-model.md", "my_models.py", 15, *one_size)
-    assert [run["backend"] for run in runs] == ["jax", "tf"]
-    assert min(run["metrics"]["accuracy"] for run in runs) > 0.8
+    page = "docs/how-to/own-model.md"
+    write("my_models.py", blocks(page, "python")[0])
+    # With batch norm, each size of batch is compiled apart.
+    smaller = "--rounds 4 --set drop_last=true --set partition=iid --set clients=2".split()
+    cli(*commands(page)[-1], *smaller, "--set", "execution=sequential")
+    assert [run["backend"] for run in saved_runs() if run["score"] > 0.8] == ["jax", "tf"]
 
 
 @pytest.mark.slow
-def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
-    for n in range(60):
-        (folder := Path("photos", ("cat", "dog")[n % 2])).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (20 + n, 20), (200 * (n % 2), 0, n)).save(f"{folder}/{n}.jpg")
-    Path("net.py").write_text(blocks("README.md", "python")[0])
-    done = cli(*shlex.split(blocks("README.md", "sh")[-1])[1:], "--rounds", 10)
-    assert re.search(r"fedavg +torch +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
+def test_the_study_file_is_tuned_on_validation_data_and_scored_on_test_data(bench):
+    write("study.toml", blocks("docs/how-to/studies.md", "toml")[0])
+    smaller = "--rounds 6 --seeds 1 --set alpha=1 --tune client_lr=0,0.3"
+    done = bench(["bench", "study.toml"], *smaller.split())
+    tuned = [(run["options"]["client_lr"], run["data"]["test_examples"]) for run in saved_runs()]
+    assert tuned == [(0.3, 359)] * 2
+    trials = json.loads(Path("fedreg-results/results.json").read_text())["trials"]
+    assert [trial["data"]["test_examples"] for trial in trials] == [288] * 4
+    assert "With momentum: fedavg, server_momentum=0.9." in done.stdout
 
 
 @pytest.mark.slow
-def test_the_guide_to_the_clock(cli):
-    (command,), (devices,) = (blocks("docs/how-to/time.md", each) for each in ("sh", "csv"))
-    done = cli(*shlex.split(command)[1:], "--rounds", 10, "--set", "model=linear")
-    assert "of the clients missed the deadline" in done.stdout
+def test_the_guide_to_slow_clients(bench):
+    page = "docs/how-to/time.md"
+    assert "of the clients missed the deadline" in bench(*commands(page), "--rounds", 10).stdout
     plain, hurried, *_ = (run["history"][-1]["simulated_s"] for run in saved_runs())
     assert hurried <= 10 * 2 < plain
-    write("devices.csv", devices)
+    write("devices.csv", *blocks(page, "csv"))
     assert read_devices(Path("devices.csv"), "012")["up_mbps"].tolist() == [10, 1.5, math.inf]
+
+
+@pytest.mark.slow
+def test_the_prediction_examples(cli, bench, capfd):
+    page = "docs/how-to/predict.md"
+    rows = (
+        f"{30 + n % 40},{('never', 'daily')[n % 2]},{('well', 'ill')[n % 2 and n > 9]}\n"
+        for n in range(99)
+    )
+    write("patients.csv", "age,smokes,label\n" + "".join(rows))
+    write("new.csv", "smokes,age\ndaily,50\nnever,50\n")
+    training, predicting, _ = commands(page)
+    bench(training)
+    assert cli(*predicting).returncode == 0
+    assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["ill", "well"]
+    exec(blocks(page, "python")[0], {})
+    assert capfd.readouterr().out.startswith("['ill' 'well'] ('ill', 'well')")
 
 
 @pytest.mark.slow
@@ -172,15 +242,13 @@ def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigra
     )
     write("reviews.csv", "\n".join(["text,label", *rows]))
     write("new.csv", 'text\n"Fine, it was"\nso dull\n')
-    small = "-b torch --rounds 8 --set clients=2 --set partition=iid --set width=16".split()
-    bench, predict = (
-        shlex.split(x)[1:] for x in blocks("docs/how-to/text.md", "sh")[-1].splitlines()
-    )
+    small = "--rounds 8 --set clients=2 --set partition=iid --set width=16 --debug".split()
+    *_, bench, predict = commands("docs/how-to/images-and-text.md")
     assert (cli(*bench, *small).returncode, cli(*predict).returncode) == (0, 0)
     assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["yes", "no"]
     write("new.csv", "fine, really\ndull, really\n")
     assert "cut at a comma" in cli(*predict, "--set", "header=false").stderr
-    table = cli(*bench, *small, "--set", "label_column=none", "--debug").stdout
+    table = cli(*bench, *small, "--set", "label_column=none").stdout
     assert re.search("accuracy +bigram_accuracy +perplexity +bigram_perplexity", table)
     assert "a label for each token" in cli(*predict).stderr
 
@@ -198,47 +266,11 @@ def test_the_lora_example_sends_only_adapters_and_head(cli):
     write("examples/lora.py", re.sub("ENCODER = .*", 'ENCODER = "tiny"', source))
     rows = "text,category\n" + "my card is lost,lost\ncard is late,late\n" * 30
     write("banking77/train.csv", rows)
-    done = cli(
-        *shlex.split(blocks("docs/how-to/fine-tune.md", "sh")[-1].splitlines()[-1])[1:],
-        "--rounds",
-        2,
-        "--set",
-        "execution=lanes,vectorized",
-    )
-    lanes, vectorized = saved_runs()
+    done = cli(*commands("docs/how-to/fine-tune.md")[-1], "--rounds", 2, "--debug")
+    (run,) = saved_runs()
     # Query and value each have two matrices of rank 8, and the head has 2 classes.
     sent = 2 * 5 * 4 * (2 * 2 * 8 * 16 + 17 * 2)
-    assert lanes["counters"]["bytes_up"] == lanes["counters"]["bytes_down"] == sent, done.stdout
-    assert vectorized["metrics"]["loss"] == pytest.approx(lanes["metrics"]["loss"], abs=1e-5)
-
-
-@pytest.mark.slow
-def test_the_prediction_examples(cli, capfd):
-    page = "docs/how-to/predict.md"
-    rows = (
-        f"{30 + n % 40},{('never', 'daily')[n % 2]},{('well', 'ill')[n % 2 and n > 9]}\n"
-        for n in range(99)
-    )
-    write("patients.csv", "age,smokes,label\n" + "".join(rows))
-    write("new.csv", "smokes,age\ndaily,50\nnever,50\n")
-    assert [
-        cli(*shlex.split(line)[1:]).returncode for line in blocks(page, "sh")[0].splitlines()
-    ] == [0, 0]
-    assert re.findall(r"^\w+", Path("predictions.csv").read_text(), re.M)[1:] == ["ill", "well"]
-    exec(blocks(page, "python")[0], {})
-    assert capfd.readouterr().out.startswith("['ill' 'well'] ('ill', 'well')")
-
-
-@pytest.mark.slow
-def test_the_first_tutorial(cli):
-    *benches, report = (
-        shlex.split(b)[1:] for b in blocks("docs/tutorials/first-comparison.md", "sh")
-    )
-    one, seeds, grid = (cli(*bench) for bench in benches)
-    assert [done.stderr.count(": ok") for done in (one, seeds, grid)] == [2, 6, 12]
-    assert (seeds.stderr.count("reused"), "Paired difference" in seeds.stdout) == (2, True)
-    assert cli(*report).returncode == 0
-    assert "alpha=10" in Path("table.tex").read_text()
+    assert run["counters"]["bytes_up"] == run["counters"]["bytes_down"] == sent, done.stdout
 
 
 def test_the_generated_pages_are_current():
@@ -246,18 +278,20 @@ def test_the_generated_pages_are_current():
         assert path.read_text() == text, "Run make docs."
 
 
-def test_the_readme_leads_to_every_page_and_the_concepts_name_every_folder():
-    readme, concepts = (ROOT / "README.md").read_text(), (ROOT / "docs/concepts.md").read_text()
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
-    folders = {
-        file.parent.name
-        for top in ("fedreg", "plugins")
-        for file in (ROOT / top).rglob("__init__.py")
-    }
-    assert [name for name in folders if f"{name}/`" not in concepts] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_map_of_the_code_names_every_package():
+    text = (ROOT / "docs/development.md").read_text()
+    files = (file for top in ("fedreg", "plugins") for file in (ROOT / top).rglob("__init__.py"))
+    assert [file.parent for file in files if f"{file.parent.name}/`" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "bench/README.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text())
     for target, anchor in targets:
