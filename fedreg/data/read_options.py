@@ -50,7 +50,7 @@ class ReadOptions(Part):
         "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
     )
     separator: str = option(
-        "auto", "Between a text table's columns: comma, semicolon, tab, pipe, space, or the sign."
+        "auto", "Between columns of text: comma, semicolon, tab, pipe, space, colons or the sign."
     )
     encoding: str | None = option(
         None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252."

@@ -2,12 +2,12 @@ import io
 
 import numpy as np
 import pytest
+from fedreg_standard.metrics.distances import frechet_distance
 from matplotlib.image import imread
 
 import fedreg
 from fedreg.data.splits import with_test_data
 from fedreg_standard.metrics import sample_plot
-from fedreg_standard.metrics.distances import frechet_distance
 
 
 def scorer_of(name, **options):
