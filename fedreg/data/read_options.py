@@ -50,7 +50,7 @@ class ReadOptions(Part):
         "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
     )
     separator: str = option(
-        "auto", "Between a text table's columns: comma, semicolon, tab, pipe, space, or the sign."
+        "auto", "Between columns of text: comma, semicolon, tab, pipe, space, colons or the sign."
     )
     encoding: str | None = option(
         None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252."
@@ -76,8 +76,7 @@ class ReadOptions(Part):
         "The column of each row's time, so that the latest are held out. auto is an obvious name.",
     )
     class_names: str | None = option(
-        None,
-        "All the classes, joined by +. A private run needs them, unless they are 0 and 1.",
+        None, "All the classes, joined by +. A private run needs them, unless they are 0 and 1."
     )
     spellings: Literal["auto", "same", "distinct"] = option(
         "auto", "Whether values such as No and no are the same. auto asks."

@@ -20,7 +20,7 @@ from fedreg.data.tables.encoder import TO_DROP, Encoder
 from fedreg.data.tables.roles import as_times
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError, Question
-from fedreg.protocol import TaskKind
+from fedreg.protocol import Examples, TaskKind
 from fedreg.protocol.options import plain
 
 MOST_CATEGORIES, BUCKETS = 1000, 64
@@ -59,6 +59,18 @@ class Fitter(Encoder):
             "options": {name: plain(getattr(self._options, name)) for name in READ_AGAIN},
         }
 
+    def examples(self, columns: dict[str, Any], trained: int, *beside: list[Any]) -> list[Examples]:
+        """Return the complete rows among the first `trained`, and among any test rows after them.
+
+        `beside` are each split's clients, groups and times.
+        """
+        splits = []
+        for rows, *fields in zip((slice(trained), slice(trained, None)), *beside, strict=False):
+            split = Examples({name: column[rows] for name, column in columns.items()}, *fields)
+            is_complete = self.is_complete[rows]
+            splits.append(split if is_complete.all() else split.take(is_complete))
+        return splits
+
     def labels(self, name: str, kind: TaskKind) -> NDArray[Any]:
         """Return the labels: numbers in regression, and otherwise whole numbers or text."""
         labels = self._read_labels(name, kind)
@@ -72,9 +84,7 @@ class Fitter(Encoder):
                 "fedreg predicts one class or number a row, so give each row one label."
             )
         is_text = name in self._texts
-        as_text = (
-            f" If it is a class, set {shlex.quote(adding(self._options, 'text_columns', name))}."
-        )
+        as_text = f" If it is a class, set {self._flag('text_columns', name)}."
         if self._options.has_free_text:  # Such a task has no text_columns.
             as_text = " If it is a class, write all the classes as words."
         if kind != "regression":
@@ -127,12 +137,9 @@ class Fitter(Encoder):
         return features
 
     def _filled_notes(self) -> list[str]:
-        whose = (
-            "the training rows'"
-            if self._options.scaling == "pooled"
-            or (self._options.scaling == "auto" and not self._options.is_unpooled)
-            else "their client's"
-        )
+        scaling, is_unpooled = self._options.scaling, self._options.is_unpooled
+        is_pooled = scaling == "pooled" or (scaling == "auto" and not is_unpooled)
+        whose = "the training rows'" if is_pooled else "their client's"
         cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self.filled.items()]
         if len(cells) > 3:
             counts = some([f"{n:,} of {name!r}" for name, n in self.filled.items()], most=12)
@@ -149,7 +156,7 @@ class Fitter(Encoder):
         if len(names) > 1:
             raise InputError(
                 f"{origin}: {some(names)} could each be the input. Keep one, as with "
-                f"{shlex.quote(adding(self._options, 'drop_columns', *names[1:]))}."
+                f"{self._flag('drop_columns', *names[1:])}."
             )
         is_images = images.holds_images(self.table.columns[name])
         shape = self._options.input_shape
@@ -167,10 +174,7 @@ class Fitter(Encoder):
             return self._numbers(name, self.cells.lists(name))
         if name in self._texts:
             return self._categories(name)
-        either = (
-            shlex.quote(adding(self._options, each, name))
-            for each in ("text_columns", "drop_columns")
-        )
+        either = self._flag("text_columns", name), self._flag("drop_columns", name)
         advice = f" Correct it, or set {' or '.join(either)}."
         if (values := self.cells.numbers(name, advice, required=False)) is None:
             if count := self.cells.stray_numbers.get(name):
@@ -188,6 +192,9 @@ class Fitter(Encoder):
             leaks.require_no_serial(self.table, name, values, self._options)
             self._require_no_label(name, values)
         return self._numbers(name, values[:, None])
+
+    def _flag(self, option: str, *names: str) -> str:
+        return shlex.quote(adding(self._options, option, *names))
 
     def _require_no_label(self, name: str, values: NDArray[Any]) -> None:
         if self._labels is not None and name not in self._wanted and self._has_others:
