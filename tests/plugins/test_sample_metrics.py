@@ -2,12 +2,11 @@ import io
 
 import numpy as np
 import pytest
-from fedreg_standard.metrics.distances import frechet_distance
 from matplotlib.image import imread
 
 import fedreg
 from fedreg.data.splits import with_test_data
-from fedreg_standard.metrics import sample_plot
+from fedreg_standard.metrics.samples import compare, frechet_distance
 
 
 def scorer_of(name, **options):
@@ -54,7 +53,7 @@ def test_a_constant_or_a_single_class_is_far_from_the_digits():
 @pytest.mark.parametrize("shape", [(1,), (5,), (4, 6), (4, 6, 1), (4, 6, 3), (4, 6, 2)])
 def test_any_shape_has_a_picture_that_shows_its_samples(shape):
     real, one, other = np.random.default_rng(0).random((3, 9, *shape))
-    first, second = (imread(io.BytesIO(sample_plot.compare(each, real))) for each in (one, other))
+    first, second = (imread(io.BytesIO(compare(each, real))) for each in (one, other))
     assert first.shape == second.shape == (430, 800, 4)
     assert (first != second).any()
     if len(shape) > 1 and shape[-1] != 2:  # Images: only the left grid, the generated one, differs.
