@@ -8,9 +8,28 @@ import pytest
 import fedreg
 from fedreg.config.core_options import BenchOptions
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
+from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
 from tests.backends.runs import assert_as_sequential, build, engine_of, wide
 from tests.toys import assert_close, holding, random_task, run, toy
+
+
+def test_a_private_round_without_clients_gets_its_noise(quickest):
+    options = {"model": "linear", "aggregator": "dp", "noise_seed": 0}
+    found, expected = (
+        process.next(process.initialize(), [])[0].weights
+        for process in (build(quickest, execution=e, **options) for e in ("vectorized", "lanes"))
+    )
+    assert_close(found, expected, 1e-7)
+    assert np.asarray(found["dense0/bias"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fedavg", "flars", "reconstruction", "gan"])
+def test_the_four_algorithms_pass_their_checks(quickest, name):
+    (report,) = examine(name, [quickest], {"execution": "vectorized"})
+    assert report.failures() == []
+    assert "determinism" in report.problems[quickest]
 
 
 def test_data_that_does_not_fit_the_device_goes_by_chunk(quickest, monkeypatch):

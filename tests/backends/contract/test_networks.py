@@ -83,7 +83,9 @@ def transformer(w, ids, is_causal):
 def assert_one_step(process, task, features_of):
     """The first client's rows are one batch, so a round is one step of gradient descent."""
     start, train = process.initialize(), task.dataset.train
-    w = {k: torch.tensor(np.array(v, float), requires_grad=True) for k, v in start.weights.items()}
+    w = {
+        k: torch.tensor(np.asarray(v, float), requires_grad=True) for k, v in start.weights.items()
+    }
     x, y = (torch.tensor(each[train.clients == 0]) for each in train.columns.values())
     head = max(name for name in w if name.startswith("dense")).partition("/")[0]
     logits = features_of(w, x) @ w[f"{head}/kernel"] + w[f"{head}/bias"]
