@@ -3,6 +3,7 @@ import gc
 import hashlib
 import http.server
 import importlib.util
+import inspect
 import math
 import os
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fedreg.registry import catalog, discovery, registration
+from fedreg.registry import catalog, discovery, own_modules, registration, single_file
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -38,16 +39,31 @@ def pytest_configure(config):
     gc.set_threshold(100_000, 20, 100)  # Three frameworks make each collection slow.
 
 
+def pytest_runtest_setup():
+    """A worker collects garbage after each run, and needn't visit what earlier tests imported."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compiling_quickly():
-    """Toys gain nothing from fast machine code. Workers still compile as they do for users."""
+    """Toys gain nothing from fast machine code. Worker processes compile as for users."""
     if jax := sys.modules.get("jax"):
         jax.config.update("jax_disable_most_optimizations", True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _watching_no_modules():
+    """Here they would be those of all the tests, and the audit hook would slow each later one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(own_modules, "watch", lambda: None)
+        patch.setattr(own_modules, "libraries", list)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _with_older_emitters(monkeypatch):
-    """XLA's older code generator takes half the time. Workers keep the usual one."""
+    """XLA's older code generator takes half the time. Worker processes keep the usual one."""
     if "jax" in sys.modules:
         lowered = sys.modules["jax"].stages.Lowered
         more, compile = quick_options(), lowered.compile
@@ -83,11 +99,18 @@ def xp(backend):
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr(registration, "made", dict(registration.made))
+    monkeypatch.setattr(single_file, "_folders", set())
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDREG_CACHE", str(tmp_path / "cache"))
     if "tff" in BACKENDS or request.node.get_closest_marker("tff"):
         monkeypatch.setenv("FEDREG_CACHE", str(CACHE))
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:  # Another test may write a module of the same name.
+        file = inspect.getattr_static(sys.modules[name], "__file__", None)
+        if str(file).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture(autouse=True)
@@ -97,9 +120,45 @@ def _without_the_page(request, monkeypatch):
         monkeypatch.setattr("fedreg.report.formats.html.write_own_page", lambda *_: None)
 
 
+@pytest.fixture(autouse=True)
+def _worker_in_a_thread(request, monkeypatch):
+    """A study's one worker is a thread of this process, which has its framework imported."""
+    has_own_python = "tff" in BACKENDS or request.node.get_closest_marker("tff")
+    if has_own_python or "worker_processes" in request.fixturenames:
+        yield
+        return
+    from fedreg.harness.workers import local, main
+
+    class InThread(local.LocalWorkers):
+        def __init__(self, count, device, folder, say, debug):
+            super().__init__(count, device, folder, say, debug=count == 1)
+
+        def start(self, start):
+            """A thread must not import its back end while the command imports its readers."""
+
+    def serve(*arguments, **keywords):
+        main._programs = main.SharedPrograms()  # As in a new process.
+        main.serve(*arguments, **keywords)
+
+    monkeypatch.setattr(local, "serve", serve)
+    monkeypatch.setattr("fedreg.harness.bench.LocalWorkers", InThread)
+    yield
+    for thread in threading.enumerate():
+        if thread.name == "fedreg-worker":
+            thread.join(60)
+
+
+@pytest.fixture
+def worker_processes():
+    """Ask for workers as users have them, which several jobs at once and a cluster always get.
+
+    Only a process can crash or be killed, has its own imports, and records the user's modules.
+    """
+
+
 @pytest.fixture
 def cli(capfd, monkeypatch):
-    """Run the command in this process. Its workers are real."""
+    """Run the command in this process."""
     pytest.importorskip("typer")  # The oldest environment has only what a worker needs.
     from fedreg.cli import main
 
@@ -147,7 +206,7 @@ def install_plugin(tmp_path, monkeypatch):
 
 @pytest.fixture
 def numpy_backend(install_plugin):
-    """Install a back end whose workers start at once. Its one model is `linear`."""
+    """Install a back end that imports no framework and compiles nothing. Its model is `linear`."""
     source = Path(__file__).parent / "numpy_backend.py"
     install_plugin("numpy_backend", source.read_text())
     return "numpy"

@@ -44,6 +44,8 @@ class Old(StreamingAggregator):
         return []
 """
 
+pytestmark = pytest.mark.usefixtures("worker_processes")
+
 
 def ok_runs(*arguments, **options):
     runs = fedreg.bench(*arguments, progress=False, **options).runs
@@ -69,7 +71,7 @@ def test_the_four_algorithms_agree_on_both_back_ends():
 
 def test_a_private_convolutional_run_is_vectorized_on_both_back_ends():
     options = {"model": "cnn", "aggregator": "dp", "execution": "vectorized", "rounds": 1}
-    runs = ok_runs("fedavg", ["jax", "tf"], **options)
+    runs = ok_runs("fedavg", ["jax", "tf"], noise_seed=0, **options)
     assert [run["runtime"]["execution"] for run in runs] == ["vectorized"] * 2
     assert runs[0]["metrics"]["epsilon"] > 0
 
