@@ -1,4 +1,4 @@
-"""Devices, compression and privacy budgets in a study, on a back end of release 1."""
+"""Devices, compression and privacy budgets in a study."""
 
 from pathlib import Path
 
@@ -13,10 +13,10 @@ pytestmark = pytest.mark.usefixtures("numpy_backend")
 def bench(name="fedavg", **options):
     options = {"data": small_npz(), "model": "linear", "rounds": 4, "eval_every": 2} | options
     options = {"clients": 4, "partition": "iid", "clients_per_round": 2} | options
+    options |= {"noise_seed": 0} if options.get("aggregator") == "dp" else {}
     return fedreg.bench(name, "numpy", progress=False, **options)
 
 
-@pytest.mark.slow
 def test_a_file_of_devices_counts_by_its_content():
     (first,) = bench(devices=devices_file(dict.fromkeys(range(4), 0.5)), compressor="sign").runs
     assert [row["simulated_s"] for row in first["history"]] == [2 * 6, 4 * 6]  # 12 rows each.

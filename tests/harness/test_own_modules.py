@@ -66,7 +66,7 @@ class OwnScore(GaussianMixture):
         return Scorer()
 """
 
-pytestmark = pytest.mark.usefixtures("numpy_backend")
+pytestmark = pytest.mark.usefixtures("numpy_backend", "worker_processes")
 
 
 def write(plugin=None, factor=1):
@@ -117,7 +117,6 @@ def test_a_module_that_changes_during_a_run_is_pointed_out_and_not_trusted(way):
     assert (seen, run["notes"]) == ([1, 2], [])
 
 
-@pytest.mark.slow
 def test_a_copy_of_a_project_is_not_judged_by_the_originals_modules(monkeypatch):
     write(AGGREGATOR.format(WAYS["lazy"]))
     bench()
@@ -128,7 +127,6 @@ def test_a_copy_of_a_project_is_not_judged_by_the_originals_modules(monkeypatch)
     assert bench()[1] == [1, 2]
 
 
-@pytest.mark.slow
 def test_a_baseline_is_reused_when_only_anothers_module_changed():
     write(AGGREGATOR.format(WAYS["lazy"]))
     bench(aggregator=["far", "mean"])
@@ -136,10 +134,9 @@ def test_a_baseline_is_reused_when_only_anothers_module_changed():
     assert bench(aggregator=["far", "mean"])[1] == [1, 2]
 
 
-@pytest.mark.exhaustive_if("jax")
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "flags", ["-t scaled-rows -a fedavg -b numpy", "-t own-score -a gan -b jax"]
+    "flags", ["-t scaled-rows -a fedavg -b numpy", "-t own-score -a gan -b torch"]
 )
 def test_what_a_task_imports_in_the_command_counts(flags):
     def run():
@@ -167,31 +164,8 @@ def test_a_plugin_without_helpers_is_reused_from_another_folder():
     assert ": ok, reused" in run("plugins", "idea.py", "../o")
 
 
-READS = """
-import json, pathlib, fedreg
-from fedreg.protocol import StreamingAggregator, option
-{top}
-@fedreg.register("far")
-class Far(StreamingAggregator):
-    table: pathlib.Path = option(pathlib.Path("{default}"), "A file or a folder.")
-    def finish(self, ctx, state, total, weight):
-        return super().finish(ctx, state, {{k: {factor} * v for k, v in total.items()}}, weight)
-"""
-
-
-@pytest.mark.slow_except("json")
-@pytest.mark.parametrize(
-    ("top", "default", "factor"),
-    [
-        ("FACTOR = json.load(open('lib/far.txt'))", "none", "FACTOR"),
-        # Arrow opens a file without Python's knowing.
-        ("import pyarrow", "lib/far.txt", "int(pyarrow.OSFile(str(self.table)).read())"),
-        ("import pyarrow", "lib", "int(pyarrow.OSFile(str(self.table / 'far.txt')).read())"),
-    ],
-)
-def test_a_changed_file_that_a_plugin_opens_or_an_option_names_is_run_again(top, default, factor):
-    write()
-    Path("plugins/idea.py").write_text(READS.format(top=top, default=default, factor=factor))
+def test_a_changed_file_that_a_plugin_opens_is_run_again():
+    write("FACTOR = int(open('lib/far.txt').read())" + AGGREGATOR.format("FACTOR"))
     Path("lib/far.txt").write_text("1")
     first, _ = bench()
     assert bench() == (first, [])
@@ -201,10 +175,7 @@ def test_a_changed_file_that_a_plugin_opens_or_an_option_names_is_run_again(top,
 
 def test_another_version_of_an_imported_library_is_run_again(install_plugin, tmp_path):
     install_plugin("far_library", "")
-    write()
-    Path("plugins/idea.py").write_text(
-        READS.format(top="import far_library", default="none", factor=1)
-    )
+    write("import far_library" + AGGREGATOR.format(1))
     manifest = json.loads(Path("fedreg-results/runs", bench()[0]["id"], "run.json").read_text())
     assert manifest["modules"]["library far_library"] == "1.0"
     metadata = tmp_path / "site/far_library-1.0.dist-info/METADATA"

@@ -15,7 +15,7 @@ import pytest
 import fedreg
 from fedreg import machine
 from fedreg.harness.workers import dask, process, scheduler, status
-from fedreg.simulation import checkpoint
+from fedreg.simulation.storage import checkpoint
 from tests.helpers import SCALED, eventually, outcomes
 from tests.toys import small_npz
 
@@ -50,6 +50,7 @@ def two_gpus(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("worker_processes")
 def test_jobs_have_a_gpu_each_and_give_the_same_bits_with_marked_times(two_gpus, capfd):
     assert machine.gpus() == {"2": "GPU-c", "0": "GPU-a"}
     alone, both = (bench(out=str(jobs), jobs=jobs, seeds=3, **two_gpus) for jobs in (1, 3))
@@ -73,7 +74,7 @@ def test_a_run_fails_when_its_third_worker_is_lost(monkeypatch):
     sent = []
     monkeypatch.setattr("fedreg.harness.bench.Cluster", Vanishing)
     monkeypatch.setattr(scheduler, "POLL_S", 0)
-    (run,) = bench(cluster="127.0.0.1:1", seeds=1).runs
+    (run,) = bench(cluster="mocked", seeds=1).runs
     assert len(sent) == 3
     assert "3 workers of the cluster went away under it. A Dask worker on node" in run["error"]
 
@@ -117,6 +118,7 @@ def start_worker(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("worker_processes")
 def test_a_lost_workers_run_goes_on_elsewhere_and_no_file_is_shared(
     cluster, start_worker, capfd, monkeypatch
 ):
@@ -214,6 +216,12 @@ def test_a_scheduler_that_is_not_there_is_an_error(monkeypatch):
         with pytest.raises(fedreg.InputError, match=f"Can't reach a Dask scheduler at {address}"):
             bench(cluster=address)
     assert not Path("fedreg-results").exists()
+
+
+def test_jobs_and_a_cluster_exclude_each_other(cli, monkeypatch):
+    monkeypatch.delattr("fedreg.harness.bench.Cluster")
+    done = cli("bench", "--jobs", 2, "--cluster", "mocked")
+    assert (done.returncode, "jobs or a cluster, not both" in done.stderr) == (2, True)
 
 
 def test_what_a_nanny_sets_is_dropped_and_what_the_user_set_is_kept():

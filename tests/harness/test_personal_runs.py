@@ -43,14 +43,12 @@ def test_beside_a_personal_row_every_row_gets_the_same_deal(bench):
     assert right / ditto["data"]["test_examples"] == approx(ditto["score"])
 
 
-@pytest.mark.exhaustive_if("torch")
-@pytest.mark.slow_except("numpy")
 @pytest.mark.parametrize(
     ("algorithm", "backend", "options"),
     [
         ("ditto", "numpy", {"finetune_epochs": 1}),
-        ("fedbn", "torch", {"model": "mlp", "batch_norm": True, "dropout": 0.3}),
-        ("fedrep", "jax", {"model": "mlp", "execution": "vectorized"}),
+        ("fedbn", "torch", {"model": "mlp", "hidden": "8x8", "batch_norm": True, "dropout": 0.3}),
+        ("fedrep", "torch", {"model": "mlp", "hidden": "8x8", "execution": "vectorized"}),
     ],
 )
 def test_a_personal_run_resumes_bit_identically(bench, algorithm, backend, options):
@@ -116,7 +114,6 @@ def test_the_results_come_as_data_frames_and_in_a_notebook(bench):
     assert '<td class="text">ditto mu=0.5</td>' in results._repr_html_()
 
 
-@pytest.mark.slow
 def test_tensorboard_gets_each_evaluation_once_also_of_a_resumed_or_reused_run(cli, numpy_backend):
     def logged(*flags):
         command = "bench -a fedavg -b numpy --set model=linear --set eval_every=1 --out out --data"

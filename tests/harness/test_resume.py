@@ -22,19 +22,16 @@ from tests.toys import assert_close, saved_runs, small_npz
 OUT = Path("fedreg-results")
 STORED = Path(__file__).parents[1] / "release1/format-1"
 KILLED = """
+backends = "numpy"
 rounds = 40
 set = { checkpoint_every = 1, eval_every = 15, clients_per_round = 3 }
 entry = [
-    { algorithm = "fedavg", aggregator = "dp", set = { model = "linear" } },
+    { algorithm = "fedavg", aggregator = "dp", set = { model = "linear", noise_seed = 0 } },
     { algorithm = "fedadam", set = { server_lr_schedule = "from:5:0.5", model = "linear" } },
     { algorithm = "fedavg", set = { server_momentum = 0.9, model = "linear" } },
     { algorithm = "fedbuff", set = { buffer_size = 2, compressor = "topk", model = "linear" } },
+]
 """
-KILLED_TOO = {
-    "numpy": "",
-    "jax": '{ algorithm = "reconstruction" }, { algorithm = "gan", set = { samples = 100 } }',
-}
-
 
 pytestmark = pytest.mark.usefixtures("numpy_backend")
 
@@ -50,10 +47,8 @@ def bench(name="scaffold", **options):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive_if("jax")
-@pytest.mark.parametrize("backend", KILLED_TOO)
-def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one(backend):
-    Path("killed.toml").write_text(f"backends = [{backend!r}]{KILLED}{KILLED_TOO[backend]}]")
+def test_a_study_that_is_killed_again_and_again_ends_as_an_unbroken_one():
+    Path("killed.toml").write_text(KILLED)
     assert fedreg.bench(study="killed.toml", out="unbroken", progress=False).ok
     rng, line = random.Random(0), [*FEDREG, "bench", "killed.toml"]
     for run in saved_runs("unbroken"):
@@ -83,7 +78,25 @@ def test_more_rounds_continue_a_finished_run_and_nothing_is_lost():
     assert len(list(OUT.glob("results-*.json"))) == 3
 
 
-@pytest.mark.slow
+RATINGS = {"user": np.arange(60) % 6, "item": np.arange(60) // 6, "rating": np.arange(60) % 5}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("reconstruction", {"task": "ratings", "data": RATINGS, "recon_steps": 2}),
+        ("gan", {"samples": 100}),
+    ],
+)
+def test_a_run_that_is_scored_in_its_own_way_goes_on_as_an_unbroken_one(name, options):
+    common = {"eval_every": 1, "clients_per_round": 2, "steps": 2} | options
+    fedreg.bench(name, "torch", rounds=1, **common)
+    (run,) = fedreg.bench(name, "torch", rounds=2, **common).runs
+    fedreg.bench(name, "torch", rounds=2, out="unbroken", **common)
+    assert [each["after_round"] for each in run["stints"]] == [0, 1]
+    assert outcomes() == outcomes("unbroken")
+
+
 def test_a_run_that_went_on_on_another_device_says_so():
     bench(rounds=2)
     (manifest,) = OUT.glob("runs/*/run.json")
@@ -107,7 +120,6 @@ fedreg.register("linear", numpy_backend.Linear, backend="sometimes")
 """
 
 
-@pytest.mark.slow
 def test_a_run_is_reused_by_the_device_that_it_used(monkeypatch):
     def ran(device):
         options = {"model": "linear", "rounds": 1, "plugins": "sometimes.py", "device": device}
@@ -124,6 +136,7 @@ def test_a_run_is_reused_by_the_device_that_it_used(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("worker_processes")
 def test_nothing_stale_is_reused_and_failed_runs_run_again(capfd):
     Path("idea.py").write_text(SCALED)
     np.savez("w.npz", **{"dense0/kernel": np.zeros((3, 2)), "dense0/bias": np.zeros(2)})
@@ -179,7 +192,29 @@ for name in ("own", "scaled"):
     assert codes("1")[0] != first[0]
 
 
-@pytest.mark.slow
+READS = """
+import pathlib, fedreg
+from fedreg.protocol import StreamingAggregator, option
+
+@fedreg.register("reads")
+class Reads(StreamingAggregator):
+    table: pathlib.Path = option(pathlib.Path("{}"), "A file or a folder.")
+"""
+
+
+@pytest.mark.parametrize("default", ["lib/table.txt", "lib"])
+def test_a_file_or_a_folder_that_an_option_names_counts_by_its_content(default):
+    """The part may open it without Python's knowing, as Arrow does."""
+
+    def is_run(content):
+        Path("lib/table.txt").write_text(content)
+        return bool(bench("fedavg", aggregator="reads", plugins="idea.py", rounds=1)[1])
+
+    Path("lib").mkdir()
+    Path("idea.py").write_text(READS.format(default))
+    assert [is_run("1"), is_run("1"), is_run("0")] == [True, False, True]
+
+
 def test_any_code_does_not_take_a_run_whose_default_was_another():
     for default in (1.0, 0.0):
         own = f"    gain: float = {default}\n    def finish"
@@ -201,7 +236,6 @@ def test_damaged_files_are_named_and_the_last_good_checkpoint_is_used(capfd):
     assert outcomes() == expected
 
 
-@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_good_checkpoint_survives(monkeypatch):
     def write_whole(path, content, write=run_cache.write_whole):
         if path.name == "checkpoint-4.safetensors":

@@ -80,7 +80,7 @@ def test_a_full_temporary_folder_is_named(temporary, monkeypatch):
     assert_names_the_temporary_folder(temporary, "No space left")
 
 
-@pytest.mark.usefixtures("numpy_backend")
+@pytest.mark.usefixtures("numpy_backend", "worker_processes")
 def test_a_worker_without_room_for_its_checkpoint_stops_the_study(temporary):
     pytest.importorskip("resource")
     Path("tight.py").write_text(TIGHT)

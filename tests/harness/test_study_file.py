@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -104,26 +103,48 @@ def test_a_bad_study_names_the_cause(text, message):
         summary(study(text))
 
 
-keys = "algorithms backends task seeds jobs out plugins rounds data set tune entry device".split()
-values = [
-    "1",
-    '"jax"',
-    '""',
-    "[]",
-    "[1, [2]]",
-    "{ a = 1 }",
-    "[{ algorithm = 1 }]",
-    "2020-01-01",
-    "nan",
-]
+VALUES = ["1", '"jax"', '""', "[]", "[1, [2]]", "{ a = 1 }", "[{ algorithm = 1 }]"]
+VALUES += ["2020-01-01", "nan"]
+KEYS = {
+    "algorithms": ([], "algorithms takes text|Unknown algorithm 'jax'|at least one algorithm"),
+    "backends": (['"jax"'], "backends takes text|at least one back end"),
+    "task": ([], "task takes text|Unknown task 'jax'"),
+    "device": ([], "device takes text|Unknown device 'jax'"),
+    "seeds": (["1"], "seeds=.* expected a count"),
+    "jobs": (["1"], "jobs=.* expected a count"),
+    "out": (['"jax"'], "out takes text"),
+    "plugins": (["[]"], "plugins takes text|jax: no such file"),
+    "rounds": (["1"], "rounds=.* expected a whole number|rounds is an empty list"),
+    "data": (['"jax"', *VALUES[5:7]], "data=.* or a path|data is an empty list"),
+    "set": ([], "set must be a table|Unknown option 'a'"),
+    "tune": ([], "tune must be a table|Unknown option 'a'|a is both set and tuned"),
+    "entry": (["[]"], "in double brackets|entry 1: algorithm takes text"),
+}
+"""For each key, which of the values it takes, and what it says to the others."""
 
 
-@given(st.dictionaries(st.sampled_from(keys), st.sampled_from(values), max_size=3))
-def test_any_values_give_runs_or_a_clear_error(pairs):
-    try:
-        assert expand(study("\n".join(f"{k} = {v}" for k, v in pairs.items())), catalog.load())[0]
-    except InputError as error:
-        assert re.fullmatch(r"[^\n]{15,}", str(error))  # One line, in words.
+def assert_runs_or_names_a_bad_key(pairs):
+    def runs():
+        asked = study("\n".join(f"{key} = {value}" for key, value in pairs.items()))
+        return expand(asked, catalog.load(asked.plugins))[0]
+
+    if causes := [KEYS[key][1] for key, value in pairs.items() if value not in KEYS[key][0]]:
+        with pytest.raises(InputError, match="|".join(causes)) as caught:
+            runs()
+        assert "\n" not in str(caught.value)
+    else:
+        assert runs()
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_a_value_of_the_wrong_kind_is_refused_by_its_key(key):
+    for value in VALUES:
+        assert_runs_or_names_a_bad_key({key: value})
+
+
+@given(st.dictionaries(st.sampled_from([*KEYS]), st.sampled_from(VALUES), max_size=3))
+def test_among_several_keys_a_bad_one_is_named(pairs):
+    assert_runs_or_names_a_bad_key(pairs)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""A worker's start-up time, which each library that it imports adds to."""
+
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ print(*{name.partition(".")[0] for name in sys.modules})
 """
 
 
-def test_a_worker_needs_none_of_the_parents_libraries():
+def test_a_worker_starts_without_importing_the_commands_slow_libraries():
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
     )

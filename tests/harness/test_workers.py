@@ -13,7 +13,7 @@ import pytest
 
 import fedreg
 from fedreg.harness.workers import process
-from tests.helpers import FEDREG, eventually
+from tests.helpers import WITHOUT_PAGE, eventually
 from tests.toys import saved_runs, small_npz
 
 TROUBLE = """
@@ -58,9 +58,22 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks processes
 
 
 @pytest.fixture(autouse=True)
-def _trouble(install_plugin, numpy_backend):
+def _trouble(install_plugin, numpy_backend, worker_processes):
     install_plugin("trouble", TROUBLE)
     small_npz()
+
+
+def started_after(code):
+    """Return the command line of a study whose second run hangs, in a Python that runs `code`."""
+    # A shell's background job ignores SIGINT, as nohup does SIGHUP, and its children would too.
+    script = f"""
+import os, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+{code}
+import fedreg.__main__
+"""
+    return [sys.executable, "-c", script, *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"]
 
 
 def hung_processes_are_gone():
@@ -73,7 +86,6 @@ def hung_processes_are_gone():
     return not any(map(is_running, Path("pids").read_text().split()))
 
 
-@pytest.mark.slow
 def test_a_part_that_raises_or_exits_fails_its_own_run_only(cli):
     done = cli(*COMMAND, "-b", "numpy", "--set", "does=raise,misshape,exit,nothing")
     raised, misshapen, exited, fine = saved_runs()
@@ -115,12 +127,10 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     with subprocess.Popen(
-        [*FEDREG, *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"],
+        started_after(WITHOUT_PAGE),
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(temporary)},
-        # A shell's background job ignores SIGINT, as nohup does SIGHUP, and its children would too.
-        preexec_fn=lambda: [signal.signal(n, signal.SIG_DFL) for n in (1, 2)],
     ) as command:
         try:
             assert eventually(Path("pids").exists)
@@ -144,14 +154,11 @@ def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp
 def test_closing_the_terminal_is_a_clean_stop(tmp_path):
     temporary, (screen, terminal) = tmp_path / "temporary", os.openpty()
     temporary.mkdir()
-
-    def log_in():
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
-        os.login_tty(terminal)
-
-    line = [sys.executable, "-m", "fedreg", *COMMAND, "-b", "numpy", "--set", "does=nothing,hang"]
+    line = started_after("os.login_tty(0)")
     variables = os.environ | {"TMPDIR": str(temporary), "TERM": "xterm"}
-    with subprocess.Popen(line, env=variables, preexec_fn=log_in) as command:
+    with subprocess.Popen(
+        line, env=variables, stdin=terminal, stdout=terminal, stderr=terminal
+    ) as command:
         os.close(terminal)
         try:
             assert eventually(lambda: os.read(screen, 1 << 16) and Path("pids").exists())

@@ -75,7 +75,6 @@ def test_a_built_in_model_is_no_way_to_smuggle_source_in(is_embedded):
     assert not Path("ran").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
