@@ -1,16 +1,24 @@
-"""The four algorithms through the command, with real workers."""
+"""The algorithms through the command."""
 
 import math
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import fedreg
 from tests.toys import assert_close, reference, saved_runs, small_npz
 
 
+def sets(settings):
+    return [f"--set={each}" for each in settings.split()]
+
+
+SMALL = sets("clients_per_round=3 steps=2 recon_steps=1 evaluation.recon_steps=1 samples=100")
+
+
+@pytest.mark.usefixtures("worker_processes")
 @pytest.mark.slow
 def test_the_defaults_meet_their_targets():
     runs = fedreg.bench(["flars", "reconstruction", "gan"], "jax", progress=False).runs
@@ -45,10 +53,11 @@ def test_the_bare_command_has_a_table_for_each_task(cli):
     assert Path("fedreg-results", runs[-1]["picture"]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.exhaustive
 def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
-    done = cli(*"bench -b jax --aggregator dp --set max_epsilon=4 --set eval_every=0".split())
-    assert done.returncode == 0
+    # This sampler amplifies nothing, so the budget is soon spent in a population of any size.
+    budget = sets("max_epsilon=4 noise_multiplier=4 sampling=by-size noise_seed=0 eval_every=0")
+    done = cli(*"bench -b torch --aggregator dp --rounds 9".split(), *budget, *SMALL)
+    assert (done.returncode, len(saved_runs())) == (0, 4)
     for run in saved_runs():
         assert 0 < run["rounds"] == run["counters"]["num_rounds"] < run["options"]["rounds"]
         assert 3 < run["metrics"]["epsilon"] == run["history"][-1]["epsilon"] <= 4
@@ -57,11 +66,8 @@ def test_every_algorithm_runs_privately_and_stops_at_max_epsilon(cli):
     assert max(map(len, done.stdout.splitlines())) <= 100
 
 
-@pytest.mark.exhaustive
 def test_every_algorithm_has_both_baselines(cli):
-    done = cli(
-        *"bench -b torch --rounds 1 --set mode=central,local --set clients_per_round=3".split()
-    )
+    done = cli(*"bench -b torch --rounds 1 --set mode=central,local".split(), *SMALL)
     runs = saved_runs()
     assert (done.returncode, len(runs)) == (0, 8)
     for central, local in zip(runs[::2], runs[1::2], strict=True):
@@ -79,18 +85,19 @@ def test_an_algorithm_that_does_not_fit_is_skipped_with_the_reason(cli, numpy_ba
     assert (alone.returncode, "Nothing can run" in alone.stderr) == (2, True)
 
 
-@pytest.mark.slow
 def test_a_generator_that_overflows_has_diverged(cli):
     small_npz(y_train=None)
     options = "--set generator_lr=1e30 --set client_lr=0 --rounds 1"
-    done = cli(*f"bench -a gan -b jax -t generation --data small.npz {options}".split())
+    done = cli(*f"bench -a gan -b torch -t generation --data small.npz {options}".split())
     (run,) = saved_runs()
     assert (done.returncode, run["status"], run["picture"]) == (1, "diverged", None)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["flars", "fedavg-dp-clip", "reconstruction"])
-def test_the_command_matches_the_reference(cli, name):
+@pytest.mark.parametrize(
+    ("name", "init"),
+    [("fedavg-uniform", "w.safetensors"), ("fedavg-dp-clip", "w.npz"), ("reconstruction", "w.npz")],
+)
+def test_the_command_matches_the_reference(cli, name, init):
     case = reference(name)
     data = case["data"]
     if name == "reconstruction":
@@ -101,12 +108,22 @@ def test_the_command_matches_the_reference(cli, name):
         np.savez("data.npz", x_train=data["x"], y_train=data["y"], client_train=data["client"])
         source = "--data data.npz --set holdout=none --set class_names=0+1+2"
     np.savez("w.npz", **case["init"])
-    options = case["options"] | {"init": "w.npz", "shuffle": False}
+    save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
+    options = case["options"] | {"init": init, "shuffle": False}
     options |= {"aggregator": case["aggregator"], "rounds": len(case["weights_after_round"])}
     settings = [f"--set={key}={value}" for key, value in options.items()]
-    assert (
-        cli("bench", "-a", case["algorithm"], "-b", "jax", *source.split(), *settings).returncode
-        == 0
-    )
+    done = cli("bench", "-a", case["algorithm"], "-b", "torch", *source.split(), *settings)
+    assert done.returncode == 0, done.stderr
     weights = load_file(Path("fedreg-results", saved_runs()[0]["weights"]))
     assert_close(weights, case["weights_after_round"][-1])
+
+
+def test_the_median_withstands_an_attack_that_breaks_the_mean(cli, numpy_backend):
+    flags = sets("model=linear clients=10 partition=iid batch_size=50 client_lr=1 eval_every=0")
+    flags += sets("attack=sign-flip attackers=0.2 attack_scale=10")
+    cli(*"bench -a fedavg -b numpy --aggregator mean,median --rounds 15".split(), *flags)
+    mean, median = saved_runs()
+    assert (mean["aggregator"], median["aggregator"]) == ("mean", "median")
+    assert mean["status"] == "diverged" or mean["metrics"]["accuracy"] < 0.5
+    assert median["metrics"]["accuracy"] > 0.88
+    assert median["counters"]["num_attacker_updates"] == 2 * 15

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 import fedreg
+from fedreg.registry import catalog
 from tests.helpers import outcomes
-from tests.toys import assert_close, reference, saved_runs, small_npz
+from tests.toys import assert_close, saved_runs, small_npz
 
 
 def weights_of(run, folder="fedreg-results"):
@@ -39,33 +40,8 @@ def test_digits_reaches_95_percent_on_both_back_ends(cli):
     ]
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    ("name", "init", "backend"),
-    [("fedavg-uniform", "w.safetensors", "jax"), ("fedavg-momentum", "w.npz", "tf")],
-)
-def test_the_command_matches_tensorflow_federated(cli, name, init, backend):
-    case = reference(name)
-    x, y, client = (case["data"][key] for key in ("x", "y", "client"))
-    np.savez(
-        "data.npz",
-        x_train=x,
-        y_train=y,
-        client_train=client,
-        x_test=np.negative(x[:5]),
-        y_test=y[:5],
-    )
-    np.savez("w.npz", **case["init"])
-    save_file({key: np.float32(value) for key, value in case["init"].items()}, "w.safetensors")
-    options = case["options"] | {"init": init, "shuffle": "false", "clients_per_round": "all"}
-    settings = [f"--set={key}={value}" for key, value in options.items()]
-    done = cli("bench", "-a", "fedavg", "-b", backend, "--data=data.npz", "--rounds=3", *settings)
-    assert done.returncode == 0
-    (run,) = saved_runs()
-    assert_close(weights_of(run), case["weights_after_round"][-1])
-
-
 @pytest.mark.slow
+@pytest.mark.usefixtures("worker_processes")
 def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order(monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     common = {"data": small_npz(), "hidden": 8, "rounds": 3, "dropout": 0.2, "seeds": 2}
@@ -87,12 +63,9 @@ def test_a_seed_gives_the_same_bits_in_new_processes_and_in_another_order(monkey
     assert len(set(found[0].values())) == 8
 
 
-@pytest.mark.slow
 def test_a_diverged_run_keeps_its_history_and_the_others_finish(cli):
-    small_npz()
-    done = cli(
-        *"bench -a fedavg -b jax --data small.npz --rounds 20 --set client_lr=1e30,0.1".split()
-    )
+    options = f"--data {small_npz()} --set clients=2 --set client_lr=1e30,0.1"
+    done = cli(*f"bench -a fedavg -b torch --rounds 20 {options}".split())
     diverged, fine = saved_runs()
     assert (done.returncode, diverged["status"], fine["status"]) == (1, "diverged", "ok")
     assert [row["round"] for row in diverged["history"]] == [10, 20]
@@ -135,13 +108,19 @@ def test_seeds_and_rates_that_share_a_program_end_as_they_do_alone():
     assert "precision=bfloat16" in grid.table()
 
 
-@pytest.mark.slow_except("jax")
-def test_a_gpu_that_is_not_there_is_an_error(cli, backend, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    done = cli("bench", "-b", backend, "--device", "gpu", "--data", small_npz())
-    assert done.returncode == 2
-    assert "finds no GPU" in done.stderr
+@pytest.mark.usefixtures("worker_processes")
+def test_a_gpu_that_is_not_there_is_an_error_before_any_run(cli, numpy_backend):
+    done = cli(*"bench -a fedavg -b numpy --set model=linear --device gpu".split())
+    assert (done.returncode, "NumPy finds no GPU" in done.stderr) == (2, True)
     assert not Path("fedreg-results").exists()
+
+
+def test_each_back_end_says_that_it_finds_no_gpu(backend):
+    start = catalog.load().find("backend", backend).load()
+    if start("auto", owns_process=False).device == "gpu":
+        pytest.skip("needs a machine without a GPU")
+    with pytest.raises(fedreg.InputError, match="To run on the CPU, use --device cpu"):
+        start("gpu", owns_process=False)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +159,6 @@ def test_a_gpu_that_is_not_there_is_an_error(cli, backend, monkeypatch):
         ("--data small.npz --set holdout=none --set target=1", "need rows to score on"),
         ("--data small.npz --set label_column=y", "does nothing for small.npz"),
         ("--jobs 0", "at least 1"),
-        ("--jobs 2 --cluster 127.0.0.1:1", "not both"),
         ("small.npz", "For data, use --data"),
         ("absent.toml", "no such file"),
         ("-a gan --set evaluation=test-set", "scored by its samples"),

@@ -24,6 +24,8 @@ class Nosy(LocalSGD):
         return super().end(ctx, broadcast, carry)
 """
 
+pytestmark = pytest.mark.usefixtures("worker_processes")  # The flag alone must make it a thread.
+
 
 @pytest.fixture
 def command():
@@ -32,7 +34,6 @@ def command():
     return ["bench", *flags.split(), "--set", "model=linear", "--data", str(small_npz())]
 
 
-@pytest.mark.slow_on("jax", "tf")
 def test_print_shows_real_values_from_this_process_every_time(cli, command, backend):
     for _ in range(2):
         done = cli(*command, "-b", backend)
@@ -42,7 +43,7 @@ def test_print_shows_real_values_from_this_process_every_time(cli, command, back
     assert "it ran uncompiled" in done.stdout
 
 
-@pytest.mark.slow_on("jax", "tf")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fedavg-momentum", "reconstruction"])
 def test_the_result_is_that_of_compiled_code(backend, name):
     assert_matches(name, backend, execution="eager")

@@ -2,8 +2,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
 
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
@@ -25,7 +23,6 @@ def test_list_as_json(cli):
     }
 
 
-@pytest.mark.slow
 def test_everything_listed_can_be_shown_within_100_columns(cli):
     listing = json.loads(cli("list", "--json").stdout)
     for name in (each["name"] for kind in listing.keys() - {"plugins"} for each in listing[kind]):
@@ -48,19 +45,15 @@ def test_show_suggests_the_nearest_name(cli):
     )
 
 
-@pytest.mark.slow_except("^fedreg")
-@pytest.mark.parametrize(
-    "code",
-    [
-        "fedreg.algorithms(); fedreg.get('fedavg', backend='tf').aggregator",
-        "fedreg.cli.app(['list'], standalone_mode=False)",
-        "fedreg.cli.app(['show', 'fedavg'], standalone_mode=False)",
-        "assert fedreg.bench('gan', 'jax', rounds=1).ok",
-    ],
-)
-def test_no_framework_is_imported_outside_a_worker(code):
-    frameworks = {"jax", "tensorflow", "flax", "keras", "torch"}
-    check = f"sys.exit(sorted({frameworks} & sys.modules.keys()) or 0)"
-    script = f"import sys, fedreg, fedreg.cli; {code}; {check}"
+def test_a_worker_process_runs_on_jax_and_no_framework_is_imported_outside_it():
+    script = """
+import sys, fedreg, fedreg.cli
+fedreg.algorithms()
+fedreg.get("fedavg", backend="tf").aggregator
+fedreg.cli.app(["list"], standalone_mode=False)
+fedreg.cli.app(["show", "fedavg"], standalone_mode=False)
+assert fedreg.bench("gan", "jax", rounds=1).ok
+assert not {"jax", "tensorflow", "flax", "keras", "torch"} & sys.modules.keys()
+"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

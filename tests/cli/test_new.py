@@ -6,7 +6,7 @@ import pytest
 from fedreg.template import PARTS
 
 
-@pytest.mark.slow_except("client-update")
+@pytest.mark.slow
 @pytest.mark.parametrize("part", PARTS)
 def test_the_package_is_listed_and_passes_its_own_tests(cli, install_plugin, monkeypatch, part):
     monkeypatch.setattr("fedreg.registry.catalog.DEFAULT_BACKENDS", ["torch"])

@@ -55,6 +55,7 @@ def test_names_stay_text_in_latex(cli, awkward):
         assert expected in text
 
 
+@pytest.mark.slow
 def test_the_page_holds_all_that_it_shows_and_names_stay_text(cli, awkward):
     assert cli("report", "out").stdout == "Report: out/report.html\n"
     page = Path("out/report.html").read_text()

@@ -78,9 +78,11 @@ def test_out_cannot_overwrite_results_runs_or_input(cli):
     for out in places.split():
         done = cli("report", "o", "--format", "csv", "--out", out)
         assert (done.returncode, "would overwrite" in done.stderr) == (2, True), out
-    assert cli("report", "o", "--out", "linked").returncode == 2
+    done = cli("report", "o", "--out", "linked")
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
     assert {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()} == before
-    assert cli("report", "o", "--out", "rows.csv", "--force").returncode == 2
+    done = cli("report", "o", "--out", "rows.csv", "--force")
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
 
 
 @pytest.mark.page

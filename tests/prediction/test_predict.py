@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ import fedreg
 from tests.data.reading import write
 from tests.helpers import ROOT
 from tests.toys import small_npz
+
+pytestmark = pytest.mark.usefixtures("numpy_backend")
 
 
 def patients(count, seed):
@@ -43,9 +46,9 @@ def trained(algorithm="fedavg", backend="numpy", **options):
     return fedreg.load(shutil.move("out", "moved")), test
 
 
-@pytest.fixture(autouse=True)
-def _numpy(numpy_backend):
-    pass
+def loss_of(model, test):
+    sick = model.predict_proba(test)[:, 1]
+    return -np.log(np.where(test.outcome == "sick", sick, 1 - sick)).mean()
 
 
 @pytest.fixture
@@ -63,8 +66,8 @@ def shared(tmp_path_factory):
         ("fedavg", "numpy", {}),
         ("ditto", "numpy", {"scaling": "client"}),
         ("local-only", "numpy", {"finetune_epochs": 1, "clients_per_round": 1, "rounds": 1}),
-        pytest.param("fedbn", "jax", {"model": "mlp", "batch_norm": True}, marks=pytest.mark.slow),
-        pytest.param("fedbabu", "tf", {"model": "mlp", "dropout": 0.2}, marks=pytest.mark.slow),
+        ("fedbn", "torch", {"model": "mlp", "batch_norm": True}),
+        ("fedbabu", "torch", {"model": "mlp", "dropout": 0.2}),
     ],
 )
 def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm, on, options):
@@ -85,6 +88,13 @@ def test_the_test_file_in_another_order_gives_the_runs_own_scores(cli, algorithm
     area = np.average(areas, weights=[*map(len, parts)])
     assert area == approx(run["metrics"]["auroc"], abs=1e-12)
     assert results.model().predict(test).tolist() == found.prediction.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on", ["jax", "tf"])
+def test_a_compiled_back_end_predicts_with_each_clients_statistics_and_no_dropout(on):
+    results, test = trained("fedbn", on, model="mlp", hidden=8, batch_norm=True, dropout=0.2)
+    assert loss_of(results.model(), test) == approx(results.runs[0]["metrics"]["loss"], rel=1e-5)
 
 
 def test_every_form_of_the_rows_gives_the_same_probabilities(shared):
@@ -144,7 +154,6 @@ def test_a_personal_model_needs_a_client_that_it_knows(shared):
         results.model()
 
 
-@pytest.mark.slow
 def test_personal_weights_that_were_not_saved_are_added_without_training():
     options = {"data": small_npz(), "model": "linear", "rounds": 2, "out": "out"}
     without = fedreg.bench("local-only", "numpy", save_personal=False, **options)
@@ -155,7 +164,6 @@ def test_personal_weights_that_were_not_saved_are_added_without_training():
     assert saved.model().predict(np.zeros((1, 3)), client=0).dtype == int
 
 
-@pytest.mark.slow
 def test_the_same_numbers_in_other_units_dont_reuse_the_old_scale():
     def model(unit):
         data = {"length": unit * np.arange(20.0) % (7 * unit), "label": ["a", "b"] * 10}
@@ -272,16 +280,14 @@ def make(backend, classes):
     )
     results, test = trained("fedper", on, model="mine.py:make")
     Path("mine.py").unlink()
-    write("layers_of_mine.py", "WIDTH = 6\n")
-    sick = results.model().predict_proba(test)[:, 1]
-    loss = -np.log(np.where(test.outcome == "sick", sick, 1 - sick)).mean()
-    assert loss == approx(results.runs[0]["metrics"]["loss"], rel=1e-5)
+    write("layers_of_mine.py", "WIDTH = 60\n")
+    del sys.modules["layers_of_mine"]
+    assert loss_of(results.model(), test) == approx(results.runs[0]["metrics"]["loss"], rel=1e-5)
 
 
-@pytest.mark.slow
 def test_a_generators_samples_are_in_the_tables_own_units(cli):
     table = patients(200, 0)[["age", "dose", "smokes"]]
-    results = fedreg.bench("gan", "jax", "generation", data=table, rounds=5, out="out")
+    results = fedreg.bench("gan", "torch", "generation", data=table, rounds=5, out="out")
     assert cli("predict", "out", "--samples", 300, "--out", "drawn.csv").returncode == 0
     drawn, model = pd.read_csv("drawn.csv"), results.model()
     assert (list(drawn), len(drawn)) == (["age", "dose", "smokes"], 300)
@@ -365,7 +371,6 @@ def test_a_wholly_blank_row_gets_a_warning_and_lists_and_dates_may_come_from_pyt
         assert len(model.predict(write("gap.csv", "a,b\n1,2\n,\n\n2,1\n,\n"))) == 2
 
 
-@pytest.mark.slow
 def test_a_model_may_use_all_of_the_context_in_prediction_too():
     Path("loopy.py").write_text(
         """

@@ -36,8 +36,8 @@ class Helped(fedreg_standard.LocalSGD):
 BENCH = "bench -a fedavg -b numpy --set model=linear --plugin idea.py".split()
 
 
-@pytest.mark.page
 @pytest.mark.slow
+@pytest.mark.page
 def test_options_with_the_cores_names_keep_their_own_defaults_and_are_reported(cli, numpy_backend):
     Path("idea.py").write_text(NAMESAKES)
     done = cli(*BENCH, "--aggregator", "mine", "--rounds", 2, "--set", "client_update=helped")

@@ -93,6 +93,7 @@ def test_a_plugin_that_another_imports_first_keeps_its_parts(install_plugin, cli
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("worker_processes")
 def test_a_plugins_side_effects_reach_no_other_run(install_plugin):
     meddle = """
 import os, sys

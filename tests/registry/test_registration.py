@@ -48,7 +48,7 @@ def test_a_scripts_part_reaches_the_workers_with_what_it_refers_to(main):
     assert still > mean
 
 
-@pytest.mark.usefixtures("numpy_backend")
+@pytest.mark.usefixtures("numpy_backend", "worker_processes")
 def test_an_instance_brings_its_options_even_a_function():
     fedreg.register("silent", LocalSGD(epochs=3, weighting=lambda metrics: 0.0))
     results = fedreg.bench("fedavg", "numpy", data=small_npz(), client_update="silent", **OPTIONS)
@@ -78,7 +78,7 @@ def test_a_part_that_cannot_be_sent_is_an_error_only_where_it_is_used():
     assert fedreg.bench("fedavg", "numpy", data=small_npz(), **OPTIONS).ok
 
 
-@pytest.mark.usefixtures("numpy_backend")
+@pytest.mark.usefixtures("numpy_backend", "worker_processes")
 def test_a_worker_never_starts_a_study(cli):
     source = SCRIPT.replace("from helper import scaled", "").replace('["mean", "mine"]', '"mine"')
     Path("both.py").write_text(source.replace("scaled(update, self.factor * ONE)", "update"))

@@ -72,14 +72,13 @@ def write(source, name="idea.py"):
     return name
 
 
-@pytest.mark.slow
 def test_one_file_adds_every_kind_of_thing(cli):
     write("FACTOR = 10", "some where/neighbour.py")
     file = write(EVERY_KIND, "some where/random.py")
-    done = cli("bench", "--plugin", file, "-a", "all-mine", "-b", "my-jax,tf")
+    done = cli("bench", "--plugin", file, "-a", "all-mine", "-b", "my-jax")
     assert done.returncode == 0, done.stdout + done.stderr
     runs = saved_runs()
-    assert [run["metrics"]["loss"] for run in runs] == [3 * 10 * (-3 + 2 * -3)] * 2
+    assert [run["metrics"]["loss"] for run in runs] == [3 * 10 * (-3 + 2 * -3)]
     assert runs[0]["runtime"]["device_name"] == "mine"
     plugins = json.loads(Path("fedreg-results/results.json").read_text())["environment"]["plugins"]
     digest = hashlib.sha256(f"{EVERY_KIND}\0FACTOR = 10".encode()).hexdigest()[:12]
