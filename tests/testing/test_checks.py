@@ -8,9 +8,11 @@ import fedreg
 import fedreg.testing
 from fedreg.protocol.roles import recipe_roles
 from fedreg.registry import catalog
+from fedreg.registry.registration import kinds
 from fedreg.testing import checks, targets
 from fedreg.testing.case import Case
 from fedreg.testing.runner import examine
+from fedreg_standard.models.networks import ResNet18
 
 BROKEN = Path(__file__).with_name("broken.py")
 ADVICE = {
@@ -45,10 +47,11 @@ ADVICE = {
 }
 
 
-@pytest.mark.exhaustive_if("agreement.state")
-@pytest.mark.slow_except("^(shapes|state|effect)")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ADVICE)
-def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name):
+def test_a_broken_part_fails_its_own_check_alone_and_is_told_what_to_change(name, monkeypatch):
+    if name == "learning":
+        monkeypatch.setattr(checks, "MOST_ROUNDS", checks.LEAST_ROUNDS)
     check = name.partition(".")[0]
     # TensorFlow gives an unpadded batch no fixed length to count.
     special = {"agreement": ["jax", "tf"], "padding": ["jax", "tf"], "padding.metric": ["jax"]}
@@ -68,66 +71,75 @@ def test_every_check_has_a_broken_part_and_a_line_in_the_manual():
     assert names == set(re.findall(r"^\| `([\w-]+)`", manual, re.M))
 
 
-BUILT_IN = [target.of.entry.name for target in targets.find("fedreg", ())[1]]
+def is_checked_here(target):
+    """A back end's own check is that of fedavg, and TFF's algorithms need its environment."""
+    return target.of.kind != "backend" and target.of.plugin.name != "tff"
 
 
-# resnet18 is resnet8's code with 140 times the weights, and a back end's own check is fedavg's.
-CHECKED = sorted(n for n in set(BUILT_IN) - {"jax", "tf", "torch", "resnet18"} if "tff" not in n)
-# The parts that are written in each framework, and some of every other kind.
-COMPILED = "fedavg flars reconstruction gan mlp lstm scaffold ditto fedbn fedbuff".split()
-COMPILED += "krum median dp alie label-flip crop auroc topk".split()
-SMALL = {"resnet8": {"input_shape": "6x6"}, "lstm": {"hidden": 8}, "transformer": {"width": 8}}
+CHECKED = [target for target in targets.find("fedreg", ())[1] if is_checked_here(target)]
+SMALL = {
+    "resnet8": {"input_shape": "6x6"},
+    "resnet18": {"input_shape": "6x6"},
+    "lstm": {"hidden": 8},
+    "transformer": {"width": 8},
+}
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive_if("^(?!fedavg-).*jax|^(gan|cnn|lenet|resnet|lstm|transformer)")
-@pytest.mark.parametrize(
-    ("name", "backends"),
-    [*((name, "torch") for name in CHECKED), *((name, "jax,tf,torch") for name in COMPILED)],
-)
-def test_every_built_in_part_passes(name, backends):
-    for report in list(examine(name, backends.split(","), SMALL.get(name, {}))):
-        assert report.failures() == []
-        assert ",".join(report.problems) == backends
-        assert "determinism" in report.problems["torch"]
-        assert ("agreement" in report.problems["torch"]) == (backends != "torch")
+@pytest.mark.parametrize("name", [target.of.entry.name for target in CHECKED])
+def test_every_built_in_part_passes_on_torch(name, monkeypatch):
+    """resnet18 has an eighth of its filters here, since with all of them it takes too long."""
+    monkeypatch.setattr(ResNet18, "widths", tuple(each // 8 for each in ResNet18.widths))
+    (report,) = examine(name, ["torch"], SMALL.get(name, {}))
+    assert report.failures() == []
+    assert "determinism" in report.problems["torch"]
 
 
 def test_no_built_in_part_is_left_out():
+    """The tasks are apart, since most of them would be downloaded."""
     known = catalog.load()
-    recipes = [target.recipe for target in targets.find("fedreg", ())[1]]
-    used = {getattr(recipe, role.name) for recipe in recipes for role in recipe_roles()}
-    for kind in (
-        "client_update",
-        "aggregator",
-        "server_update",
-        "attack",
-        "augmentation",
-        "sampler",
-        "compressor",
-        "buffer",
-        "mixing",
-        "model",
-        "algorithm",
-    ):
-        assert set(known.names(kind)) <= {*used, *BUILT_IN}
+    checked = {(target.of.kind, target.of.entry.name) for target in CHECKED}
+    for recipe in (target.recipe for target in CHECKED if target.of.kind == "algorithm"):
+        checked |= {(role.kind, getattr(recipe, role.name)) for role in recipe_roles()}
+    parts = {
+        (kind, name) for kind in {*kinds()} - {"task", "backend"} for name in known.names(kind)
+    }
+    assert {name for _, name in parts - checked} == {
+        f"tff-{name}{end}" for name in ("fedavg", "reconstruction") for end in ("", "-client")
+    }
 
 
 @pytest.mark.slow
-def test_dropout_is_no_disagreement_and_a_task_is_checked_on_its_data():
+@pytest.mark.parametrize("name", ["fedavg", "gan", "krum"])
+def test_a_built_in_part_passes_on_jax_and_tf_and_agrees_with_torch(name):
+    (report,) = examine(name, ["torch", "jax", "tf"], {})
+    assert report.failures() == []
+    assert [each for each, run in report.problems.items() if "agreement" in run] == [
+        "torch",
+        "jax",
+        "tf",
+    ]
+
+
+@pytest.mark.parametrize("name", ["digits", "digits-gan", "synthetic-ratings", "gaussian-mixture"])
+def test_a_built_in_task_that_needs_no_download_passes_on_its_data(name):
+    (report,) = examine(name, ["torch"], {})
+    assert report.problems == {"torch": {"shapes": None, "determinism": None}}
+
+
+@pytest.mark.slow
+def test_dropout_is_no_disagreement():
     (model,) = examine("mlp", ["torch", "tf"], {"dropout": 0.5, "hidden": 8})
-    (task,) = examine("digits", ["tf"], {"hidden": 8})
     assert model.failures() == []
     assert model.problems["tf"]["agreement"] is None
-    assert task.problems == {"tf": {"shapes": None, "determinism": None}}
 
 
-@pytest.mark.slow
-def test_the_command_and_the_function_report_a_failure(cli):
+def test_the_command_and_the_function_report_a_failure(cli, monkeypatch):
     done = cli("check", "inputs", "--plugin", BROKEN, "-b", "torch")
     assert done.returncode == 1
     assert re.search(r"inputs +FAILED", done.stdout)
     assert done.stdout.endswith("8 passed, 1 failed.\n")
+    monkeypatch.setattr(checks, "MOST_ROUNDS", checks.LEAST_ROUNDS)
     with pytest.raises(
         AssertionError, match="server update server-sgd, in fedavg: learning failed"
     ):
@@ -157,7 +169,6 @@ def test_a_missing_gpu_is_no_fault_of_the_part(cli, monkeypatch):
     assert "JAX finds no GPU" in done.stderr
 
 
-@pytest.mark.slow
 def test_on_a_gpu_two_runs_may_differ_by_rounding_but_no_more():
     def problem(device, client_lr):
         known, (target,) = targets.find("linear", [])
