@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from fedreg.data.validation import checked
 
 import fedreg
+from fedreg.data.splits import checked
 from fedreg.protocol import Dataset, DataSpec, Examples
 from tests.toys import examples, task_of
 
