@@ -14,7 +14,8 @@ import pytest
 
 import fedreg
 from fedreg import machine
-from fedreg.harness.workers import dask, process, scheduler, status
+from fedreg.harness import messages
+from fedreg.harness.workers import dask, process, scheduler
 from fedreg.simulation.storage import checkpoint
 from tests.helpers import SCALED, eventually, outcomes
 from tests.toys import small_npz
@@ -137,7 +138,9 @@ def test_a_lost_workers_run_goes_on_elsewhere_and_no_file_is_shared(
 
     def replace_the_worker(run, row):
         if row["round"] == 4 and first.poll() is None:
-            assert [status.read(file.parent)[0] for file in Path("first").rglob("status")] == [4]
+            assert [
+                messages.read_status(file.parent)[0] for file in Path("first").rglob("status")
+            ] == [4]
             first.kill()
             first.wait()
             start_worker("second")
