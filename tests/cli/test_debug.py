@@ -34,6 +34,7 @@ def command():
     return ["bench", *flags.split(), "--set", "model=linear", "--data", str(small_npz())]
 
 
+@pytest.mark.slow
 def test_print_shows_real_values_from_this_process_every_time(cli, command, backend):
     for _ in range(2):
         done = cli(*command, "-b", backend)

@@ -117,6 +117,7 @@ def test_a_module_that_changes_during_a_run_is_pointed_out_and_not_trusted(way):
     assert (seen, run["notes"]) == ([1, 2], [])
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_project_is_not_judged_by_the_originals_modules(monkeypatch):
     write(AGGREGATOR.format(WAYS["lazy"]))
     bench()
@@ -127,6 +128,7 @@ def test_a_copy_of_a_project_is_not_judged_by_the_originals_modules(monkeypatch)
     assert bench()[1] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_baseline_is_reused_when_only_anothers_module_changed():
     write(AGGREGATOR.format(WAYS["lazy"]))
     bench(aggregator=["far", "mean"])
@@ -164,6 +166,18 @@ def test_a_plugin_without_helpers_is_reused_from_another_folder():
     assert ": ok, reused" in run("plugins", "idea.py", "../o")
 
 
+@pytest.mark.slow
+def test_what_a_part_of_a_script_imports_counts():
+    def loss():
+        return float(subprocess.check_output([sys.executable, "plugins/idea.py"]).split()[-1])
+
+    call = "fedreg.bench('fedavg', 'numpy', aggregator='far', model='linear', rounds=1)"
+    write(AGGREGATOR.format(WAYS["lazy"]) + f"print({call}.runs[0]['metrics']['loss'])")
+    first = loss()
+    write(factor=-1.5)
+    assert loss() > first
+
+
 def test_a_changed_file_that_a_plugin_opens_is_run_again():
     write("FACTOR = int(open('lib/far.txt').read())" + AGGREGATOR.format("FACTOR"))
     Path("lib/far.txt").write_text("1")
@@ -173,6 +187,7 @@ def test_a_changed_file_that_a_plugin_opens_is_run_again():
     assert bench()[0]["metrics"]["loss"] > first["metrics"]["loss"]
 
 
+@pytest.mark.slow
 def test_another_version_of_an_imported_library_is_run_again(install_plugin, tmp_path):
     install_plugin("far_library", "")
     write("import far_library" + AGGREGATOR.format(1))

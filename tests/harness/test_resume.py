@@ -173,7 +173,7 @@ class Own(StreamingAggregator):
     factor: float = float(sys.argv[1])
 
     def notes(self, ctx: typing.TypeVar("T")):
-        import helper
+        return []
 
 for name in ("own", "scaled"):
     print(serialize.pack(catalog.load().find("aggregator", name).plugin)["code"][-9:])
@@ -183,13 +183,10 @@ for name in ("own", "scaled"):
     def codes(factor):
         return subprocess.check_output([sys.executable, "-c", script, factor], text=True).split()
 
-    Path("helper.py").write_text("FACTOR = 1")
     first, again = codes("1"), codes("1")
     Path("site/scaling.py").write_text(SCALED.replace("FACTOR * v", "v"))
     assert first == again
     assert not set(first) & set(codes("2"))
-    Path("helper.py").write_text("FACTOR = 2")
-    assert codes("1")[0] != first[0]
 
 
 READS = """

@@ -78,6 +78,7 @@ def test_no_state_cohort_or_noise_of_a_models_size_crosses(backend, as_on_a_gpu,
     assert 0 < down < 200
 
 
+@pytest.mark.slow
 def test_data_states_and_cohorts_that_find_no_room_stay_on_the_host(backend, memory, monkeypatch):
     memory(25 * MODEL_BYTES)
     options = {"model": "linear", "aggregator": "median", "clients_per_round": 6}
@@ -105,6 +106,7 @@ def test_an_earlier_state_stays_whole_and_a_forgotten_one_frees_its_rows(backend
     assert len(engine_of(process)._states.free) == engine_of(process)._states.rows
 
 
+@pytest.mark.slow
 def test_out_of_memory_means_a_smaller_chunk_and_the_same_dropout(backend, monkeypatch):
     room, compile_chunk = [4], VectorEngine.compile_chunk
 
