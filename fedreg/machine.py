@@ -6,7 +6,6 @@ import platform
 import subprocess
 from pathlib import Path
 
-import joblib  # type: ignore[import-untyped]
 import numpy as np
 
 from fedreg.results.record import Machine
@@ -15,6 +14,8 @@ from fedreg.version import __version__
 
 def cores() -> int:
     """Return the number of cores that this process may use, within a container's CPU quota."""
+    import joblib  # type: ignore[import-untyped]  # Slow, and few commands need it.
+
     return int(joblib.cpu_count())
 
 
