@@ -13,7 +13,7 @@ from fedreg.protocol.metric import is_computed
 from fedreg.protocol.options import Option, Part, options_of, plain
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
-from fedreg.registry.code_hashes import is_fedregs
+from fedreg.registry.code_hashes import foreign_classes
 from fedreg.registry.registration import words
 
 
@@ -53,7 +53,7 @@ class PartConfig:
 
     def has_own_default(self, option: str) -> bool:
         """Return whether a third party's subclass has given an inherited option another default."""
-        foreign = (base for base in self.declaration.__mro__ if not is_fedregs(base))
+        foreign = foreign_classes(self.declaration)
         return self.options[option].overrides_task and any(option in vars(b) for b in foreign)
 
     def declared(self) -> Any:

@@ -102,3 +102,8 @@ def text_of(file: Path) -> str:
 def is_fedregs(code: Any) -> bool:
     """Return whether a class or a function is from the core or from a built-in plugin."""
     return str(getattr(code, "__module__", "")).partition(".")[0] in ("fedreg", *BUILT_IN)
+
+
+def foreign_classes(cls: type) -> list[type]:
+    """Return the third parties' classes among a class and its bases, the most derived first."""
+    return [base for base in cls.__mro__[:-1] if not is_fedregs(base)]

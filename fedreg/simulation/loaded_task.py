@@ -10,7 +10,7 @@ from fedreg.data.read_options import ReadOptions
 from fedreg.data.splits import with_test_data
 from fedreg.engine.blame import blame
 from fedreg.protocol import Dataset, SampleScorer, Task
-from fedreg.registry.code_hashes import is_fedregs
+from fedreg.registry.code_hashes import foreign_classes
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def load_task(task: Task, label: str, *, keep: bool = False) -> LoadedTask:
 
 
 def _has_own_reader(task: Task) -> bool:
-    foreign = (each for each in type(task).__mro__ if not is_fedregs(each))
+    foreign = foreign_classes(type(task))
     return any(name.startswith("read") for each in foreign for name in vars(each))
 
 

@@ -101,6 +101,14 @@ def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
         assert last_weight(worker, aggregator=Outside()) == (2 * FOUND[0], False)
 
 
+def test_a_plugins_part_stays_a_plugins_when_fedreg_subclasses_it():
+    def wrapped(part):
+        return {"server": type("Watched", (part,), {"__module__": "fedreg.testing.case"})()}
+
+    assert run_time_options(wrapped(Branching)) == []
+    assert run_time_options(wrapped(Declaring)) == [("server", "stride")]
+
+
 def test_a_subclass_from_a_notebook_inherits_no_run_time_option():
     cloudpickle = pytest.importorskip("cloudpickle")
 

@@ -190,3 +190,10 @@ def test_checking_nothing_is_no_pass():
     )
     with pytest.raises(fedreg.InputError, match=r"Nothing can be checked.*written for jax"):
         fedreg.testing.check("two.py", "tf")
+
+
+@pytest.mark.slow
+def test_the_example_plugin_passes_where_parts_are_compiled(cli):
+    example = Path(__file__).parents[2] / "plugins/example/fedreg_fednova.py"
+    done = cli("check", example, "-b", "jax")
+    assert done.returncode == 0, done.stdout + done.stderr

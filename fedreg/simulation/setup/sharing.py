@@ -10,7 +10,7 @@ from fedreg.engine.program.parts import Builds, Kept
 from fedreg.protocol import ArraySpec, Context
 from fedreg.protocol.options import Part, options_of, own_options, values_of
 from fedreg.protocol.stages import Chain
-from fedreg.registry.code_hashes import is_fedregs
+from fedreg.registry.code_hashes import foreign_classes
 
 MOST_PROGRAMS = 16
 
@@ -25,7 +25,7 @@ def run_time_options(by_role: Mapping[str, Part]) -> list[tuple[str, str]]:
         for role, part in by_role.items()
         for name, option in options_of(type(part)).items()
         if option.run_time and role != "model" and isinstance(getattr(part, name), float)
-        if is_fedregs(type(part)) or name in own_options(type(part))
+        if all(name in own_options(own) for own in foreign_classes(type(part))[:1])
     ]
 
 
@@ -49,7 +49,8 @@ class SharedPrograms:
         # declaring a run-time option it promises not to.
         declared = {role for role, _ in run_time}
         for role, part in by_role.items():
-            is_ours = all(map(is_fedregs, part.links if isinstance(part, Chain) else [type(part)]))
+            links = part.links if isinstance(part, Chain) else [type(part)]
+            is_ours = not any(map(foreign_classes, links))
             if not is_ours and role != "model" and (role not in declared or _has_derived(part)):
                 return Builds({})
         classes = tuple((role, type(part)) for role, part in by_role.items())
