@@ -15,7 +15,7 @@ from fedreg.config.resolve import choose_task, make_task, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
-from fedreg.errors import InputError, suggest
+from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, suggest
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.trained_model import TrainedModel
 from fedreg.protocol import Aggregator, Arrays, ClientUpdate, Recipe, ServerUpdate, Task
@@ -122,8 +122,21 @@ class Algorithm:
         made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
         made = unpooled(made) if config.is_private else made
         loaded = load_task(made, f"the task {type(made).__name__}", keep=True)
-        backend = self._catalog.find("backend", self.backend).load()
-        return Process(config, loaded, backend(require_device(device), owns_process=False), seed)
+
+        def process(config: RunConfig) -> Process:
+            backend = self._catalog.find("backend", config.backend).load()
+            started = backend(require_device(device), owns_process=False)
+            return Process(config, loaded, started, seed)
+
+        try:
+            return process(config)
+        except BelongsElsewhere as error:
+            reason, home = str(error), error.home
+        try:
+            config = Algorithm(self.name, home, self._settings)._resolve(task, task_is_final=True)
+        except InputError as error:
+            raise NotOnBackend(f"{reason} {error}") from error
+        return process(config.noting(reason))
 
     def _resolve(self, task: Task | str, task_is_final: bool) -> RunConfig:
         known, settings = self._catalog, self._settings

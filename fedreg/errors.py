@@ -17,6 +17,14 @@ class NotOnBackend(InputError):
     """A run can't be done, as when a part has no form for its back end. A study skips that run."""
 
 
+class BelongsElsewhere(NotOnBackend):
+    """A user's network can't run on this back end, but can on its own framework's, its `home`."""
+
+    def __init__(self, reason: str, home: str) -> None:
+        super().__init__(reason)
+        self.home = home
+
+
 class Question(InputError):
     """Some data can be read in several ways, which would give other results."""
 

@@ -44,6 +44,8 @@ class BackendEntry:
     """The command that installs what it requires."""
     framework: str | None = None
     """Another back end, whose parts it runs where it has none of its own."""
+    guests: tuple[str, ...] = ()
+    """Other back ends, whose users' networks it can run too. See `Backend.guest`."""
     python: str | None = None
     """`"module:function"`, if its worker needs another environment.
 

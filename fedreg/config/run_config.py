@@ -150,6 +150,10 @@ class RunConfig:
         role, name = option
         return self.with_part(role, self.parts[role].with_value(name, value, is_users))
 
+    def noting(self, note: str) -> "RunConfig":
+        """Return it with one more note for its reader."""
+        return replace(self, notes=(*self.notes, note))
+
     def declared(self, option: OptionId) -> Option:
         """Return an option's declaration."""
         return self.parts[option.role].options[option.name]

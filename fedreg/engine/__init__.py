@@ -1,7 +1,7 @@
 """What a back end is made of. Only the names in `__all__` are public."""
 
-from fedreg.engine.backend import Backend
+from fedreg.engine.backend import Backend, Guest
 from fedreg.engine.executors.eager import EagerEngine
 from fedreg.errors import NotOnBackend
 
-__all__ = ["Backend", "EagerEngine", "NotOnBackend"]
+__all__ = ["Backend", "EagerEngine", "Guest", "NotOnBackend"]

@@ -70,6 +70,15 @@ class Engine(ABC):
         raise InputError("This back end can't export these parts as a process of its framework.")
 
 
+class Guest(NamedTuple):
+    """What a back end knows of a user's network that is of another framework."""
+
+    home: str
+    """The name of that framework's back end."""
+    has_channels_first: bool
+    """As in that back end."""
+
+
 class Backend(ABC):
     """A framework on one device."""
 
@@ -135,8 +144,17 @@ class Backend(ABC):
         """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.
 
         `seed` is for its initial weights, and `got_seed` says if the function that made it took it.
+        For a `guest` that it can't run, it raises `NotOnBackend`, with a reason that starts "it".
         """
         return None
+
+    def guest(self, network: Any) -> Guest | None:
+        """Describe a network of another framework, if `adopt` takes that framework's too."""
+        return None
+
+    def is_faster_at_home(self, model: Model) -> bool:
+        """Return whether a guest that it has adopted would train faster on its own back end."""
+        return False
 
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
         """Seed the framework's global random numbers in a block, which makes a user's network."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedreg.errors import InputError
+from fedreg.harness import placement
 from fedreg.harness.jobs import Job, JobFactory
 from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import environment_of
@@ -51,7 +52,7 @@ def run_study(
         display = stack.enter_context(Display(0, _varied(study), progress, study.debug))
         checking = functools.partial(display.preparing, what="Checking settings")
         runs, notes = expand(study, known, checking)
-        blank = SavedResults(study.out, environment_of(known, command, study.text), [], len(runs))
+        environment = environment_of(known, command, study.text)
         display.expect(len(runs))
         for note in notes:
             display.say(note)
@@ -66,18 +67,17 @@ def run_study(
         first = next((run for run in (*trials, *runs) if not run.skipped), None)
         if local and first and not study.debug:
             local.start(factory.start(first.backend))
-        runs = fairness.with_equal_updates(runs, factory.population)
-        trials = tuning.trials_of(runs, {})
-        jobs = _prepared(runs, factory, display)
-        trial_jobs = _prepared(trials, factory, display)
-        if all(job.record["status"] == "skipped" for job in (*jobs, *trial_jobs)):
-            raise InputError(f"Nothing can run. {jobs[0].record['error']}")
-        require_baseline([job.record for job in jobs])
+        runs, trials, jobs, trial_jobs = _planned(runs, factory, display)
 
         pool: Pool = local or Cluster(str(study.cluster), study.device, temporary, display.say)
         stack.callback(pool.close)
         output = stack.enter_context(output_dir.claim(study.out, display.say))
-        writer = ResultsWriter(blank, output, display)
+        planned = zip([*trials, *runs], [*trial_jobs, *jobs], strict=True)
+        if answers := placement.inquire(known, planned, pool, output):
+            moved = placement.placed(study, known, answers, display.say)
+            display.expect(len(moved) - len(runs))
+            runs, trials, jobs, trial_jobs = _planned(moved, factory, display)
+        writer = ResultsWriter(SavedResults(study.out, environment, [], len(runs)), output, display)
         stack.callback(writer.close, on_saved)
         stack.callback(pool.close)  # No run may go on while the report is written.
         scheduler = Scheduler(pool, functools.partial(RunRecorder, writer, callback))
@@ -118,6 +118,19 @@ def _writing(out: Path) -> Iterator[None]:
         raise InputError(
             f"Can't write {error.filename or out}: {error.strerror or error}."
         ) from error
+
+
+def _planned(
+    runs: list[Run], factory: JobFactory, display: Display
+) -> tuple[list[Run], list[Run], list[Job], list[Job]]:
+    """Return the runs and their first trials, and then the jobs of each."""
+    runs = fairness.with_equal_updates(runs, factory.population)
+    trials = tuning.trials_of(runs, {})
+    jobs, trial_jobs = (_prepared(each, factory, display) for each in (runs, trials))
+    if all(job.record["status"] == "skipped" for job in (*jobs, *trial_jobs)):
+        raise InputError(f"Nothing can run. {jobs[0].record['error']}")
+    require_baseline([job.record for job in jobs])
+    return runs, trials, jobs, trial_jobs
 
 
 def _prepared(runs: Sequence[Run], factory: JobFactory, display: Display) -> list[Job]:

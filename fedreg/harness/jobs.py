@@ -214,6 +214,7 @@ class JobFactory:
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
             beside_personal=run.beside_personal,
             seeds=guarantee.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
+            is_inquiry=False,
         )
         assignment = Assignment(
             start,

@@ -48,6 +48,8 @@ class RunRequest(TypedDict):
     beside_personal: bool
     seeds: tuple[int, int]
     """As in `Seeds`. They may be secret, so they are never saved."""
+    is_inquiry: bool
+    """If so, the worker only makes the model, and answers where it can run."""
 
 
 class Assignment(NamedTuple):

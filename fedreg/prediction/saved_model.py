@@ -11,7 +11,7 @@ from fedreg.config.core_options import RunOptions
 from fedreg.data import cache
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
-from fedreg.errors import InputError, NewerFormat, NotOnBackend
+from fedreg.errors import BelongsElsewhere, InputError, NewerFormat, NotOnBackend
 from fedreg.notes import warning
 from fedreg.prediction.description import Description, Inputs, Origin, code_of
 from fedreg.protocol import DataSpec, Tensors
@@ -150,7 +150,9 @@ class SavedModel:
         known, described, name = catalog.load(), self.description, self.description["name"]
         is_ours = described["plugin"]["package"] == "fedreg"
         problem = InputError("No back end is installed.")
-        for backend_name in self._backends(known):
+        waiting = self._backends(known)
+        while waiting:
+            backend_name = waiting.pop(0)
             try:
                 meant = known.built_in_name("model", name) if is_ours else name
                 found = models.find("model", meant, backend_name)
@@ -164,6 +166,8 @@ class SavedModel:
                         )
             except NotOnBackend as error:
                 problem = error
+                if isinstance(error, BelongsElsewhere) and not known.missing(error.home):
+                    waiting.insert(0, error.home)
                 continue
             if not found.plugin.is_built_in and found.plugin.source != _source_of(described):
                 self.notes.append(

@@ -41,8 +41,7 @@ class RowScorer:
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved, self._inputs, self._id, ctx = saved, saved.inputs, saved.id, saved.ctx
-        has_statistics = ctx.select(ctx.kinds, "statistic", "local-statistic")
-        pads = saved.description["padding"] and not has_statistics
+        pads = saved.description["padding"] and ctx.model.allows_padding(ctx.kinds)
         uncompiled = saved.backend.uncompiled  # It isn't worth compiling for one use.
         self._inference = Inference(
             ctx,

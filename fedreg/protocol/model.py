@@ -55,6 +55,16 @@ class Model(RunPart):
         """Return whether training uses the framework's own random numbers, as dropout does."""
         return False
 
+    def allows_padding(self, kinds: Mapping[str, Kind]) -> bool:
+        """Return whether a batch's padding changes neither its real rows' outputs nor a statistic.
+
+        By default that is so without statistics. A batch norm that heeds the mask can say so here.
+        """
+        return not any(kind.endswith("statistic") for kind in kinds.values())
+
+    def check_rows(self, columns: Mapping[str, NDArray[Any]]) -> None:
+        """Raise `InputError` if it can't take some of a run's rows, such as an id out of range."""
+
     def init(self, data: DataSpec, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Draw the initial weights from `rng`. Raise `InputError` if the data doesn't fit."""
         raise NotImplementedError

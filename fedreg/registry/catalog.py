@@ -17,6 +17,7 @@ from fedreg.protocol import Recipe
 from fedreg.protocol.roles import ROLES, first_role, recipe_roles, swappable
 from fedreg.registry import discovery, single_file
 from fedreg.registry.discovery import Plugin
+from fedreg.registry.model_function import ModelFunction
 from fedreg.registry.registration import bases, names_or, words
 
 DEFAULT_BACKENDS = ("jax", "tf")
@@ -179,6 +180,10 @@ class Catalog:
             for form in forms:
                 if form.backend == wanted:
                     return form
+        guests = self.find("backend", backend).entry.guests
+        for form in forms:
+            if form.backend in guests and issubclass(form.known_class or object, ModelFunction):
+                return form
         only = ", ".join(str(form.backend) for form in forms)
         raise NotOnBackend(f"The {words(kind)} {name!r} is written for {only}, not for {backend}.")
 

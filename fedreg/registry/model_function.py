@@ -4,12 +4,12 @@ import contextlib
 import inspect
 import random
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fedreg.engine.backend import Backend
-from fedreg.errors import InputError, NotOnBackend
+from fedreg.engine.backend import Backend, Guest
+from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend
 from fedreg.protocol import DataSpec, Model
 from fedreg.streams import Purpose, Streams
 
@@ -25,30 +25,70 @@ class ModelFunction(Model):
 
     def build(self, label: str, backend: Backend, name: str, data: DataSpec, seed: int) -> Model:
         """Call the function, and return its result as a model of the back end `name`."""
+        return self.make(backend, name, data, seed).adopted(label, backend, name, data)
+
+    def make(self, backend: Backend, name: str, data: DataSpec, seed: int) -> "Made":
+        """Call the function. Only its result shows which framework's habits it expects."""
         seed = int(Streams(seed).at(Purpose.WEIGHTS).integers(2**31))
-        shape = data.image_shape
-        if backend.has_channels_first and len(shape) == 3:
-            shape = (shape[2], *shape[:2])
-        values = shape, data.outputs, data.outputs, data.vocab_size or None, name, seed
-        given = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if v is not None}
-        with _seeded(seed), backend.seeded(seed):
-            make = type(self).function()
-            arguments = {k: v for k, v in given.items() if k in _wanted(make)}
-            made = make(**arguments)
-            if made is None:
-                raise TypeError("it returned None, not a model")
-            model = (
-                made
-                if isinstance(made, Model)
-                else backend.adopt(made, data, seed, "seed" in arguments)
-            )
+
+        def call(channels_first: bool) -> Made:
+            shape = data.image_shape
+            shape = (shape[2], *shape[:2]) if channels_first and len(shape) == 3 else shape
+            values = shape, data.outputs, data.outputs, data.vocab_size or None, name, seed
+            given = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if v is not None}
+            with _seeded(seed), backend.seeded(seed):
+                make = type(self).function()
+                arguments = {k: v for k, v in given.items() if k in _wanted(make)}
+                if (network := make(**arguments)) is None:
+                    raise TypeError("it returned None, not a model")
+            return Made(network, backend.guest(network), seed, "seed" in arguments, make.__module__)
+
+        own = backend.has_channels_first
+        try:
+            made = call(own)
+        except Exception as error:
+            if len(data.image_shape) != 3 or type(backend).guest is Backend.guest:
+                raise
+            try:
+                made = call(not own)
+            except Exception as other:
+                if str(other) != str(error):
+                    both = f"{error} (and with the channels of input_shape first: {other})"
+                    raise ValueError(both) from other
+                raise
+            if not made.guest:
+                raise
+        # The first call may have imported the guest's framework, which could then not be seeded.
+        return call(made.guest.has_channels_first) if made.guest else made
+
+
+class Made(NamedTuple):
+    """What a user's function has returned."""
+
+    network: Any
+    guest: Guest | None
+    seed: int
+    got_seed: bool
+    module: str
+    """The function's."""
+
+    def adopted(self, label: str, backend: Backend, name: str, data: DataSpec) -> Model:
+        """Return it as a model of the back end `name`."""
+        network, label = self.network, label[0].upper() + label[1:]
+        if isinstance(network, Model):
+            return network
+        try:
+            with _seeded(self.seed), backend.seeded(self.seed):  # A lazy layer draws only now.
+                model = backend.adopt(network, data, self.seed, self.got_seed)
+        except NotOnBackend as error:
+            if not self.guest:
+                raise
+            reason = f"{label} runs on {self.guest.home}, and not on {name}, since {error}."
+            raise BelongsElsewhere(reason, self.guest.home) from error
         if model is None:
-            kind = next(
-                (each for each in type(made).__mro__ if each.__module__ != make.__module__), object
-            )
-            library = kind.__module__.partition(".")[0]
+            kind = next((k for k in type(network).__mro__ if k.__module__ != self.module), object)
             raise NotOnBackend(
-                f"{label[0].upper()}{label[1:]} is a {kind.__name__} of {library}, which the "
+                f"{label} is a {kind.__name__} of {kind.__module__.partition('.')[0]}, which the "
                 f"{name} back end can't run. Choose that library's back end with -b."
             )
         return model

@@ -70,15 +70,19 @@ class Simulation:
         assert data.train.ids is not None
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
-        self.parts = parts = build.parts_of(config, backend, data.spec, self._seed, self._blame)
+        self._adoption = build.adoption(config, backend, data.spec, self._seed, self._blame, shared)
+        self.parts = parts = build.parts_of(config, backend, self._adoption.model, self._blame)
         self._weights, kinds, self._init_notes = initial_weights(
             parts.model,
             self._blame,
             data.spec,
             config.run,
             seed,
-            lambda other: build.parts_of(config, backend, data.spec, other, self._blame).model,
+            lambda other: build.adoption(config, backend, data.spec, other, self._blame).model,
         )
+        with self._blame("model", "check_rows"):
+            for split in filter(None, (data.train, data.test)):
+                parts.model.check_rows(split.columns)
         precision = config.run.precision
         if precision != "float32" and config.run.execution == "eager":
             raise NotOnBackend(f"execution=eager has only float32, not precision={precision}.")
@@ -153,7 +157,7 @@ class Simulation:
     @property
     def shared_compile_s(self) -> float:
         """Seconds that earlier runs have spent on what this one trains with."""
-        return self.training.program.builds.saved_s
+        return self.training.program.builds.saved_s + self._adoption.saved_s
 
     @property
     def plans_ahead(self) -> bool:
@@ -165,6 +169,7 @@ class Simulation:
         """The device, precision, versions, execution mode and threads."""
         backend = self.backend
         found = {"device": backend.device, **backend.describe(), **self.training.engine.describe()}
+        found |= self._adoption.facts
         if "runs_ahead" in found:
             found["runs_ahead"] = found["runs_ahead"] and self.plans_ahead
         if frozen := nbytes(self.ctx.select(self._weights, "frozen")):

@@ -8,6 +8,8 @@ from fedreg_standard.framework_parts import entries
 def fedreg_entries() -> list[Entry | BackendEntry]:
     target = "fedreg_jax.backend:JaxBackend"
     return [
-        BackendEntry("jax", target, requires=("jax",), install="pip install jax"),
+        BackendEntry(
+            "jax", target, requires=("jax",), install="pip install jax", guests=("torch",)
+        ),
         *entries("jax"),
     ]

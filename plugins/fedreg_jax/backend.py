@@ -17,7 +17,7 @@ import jax.numpy as jnp
 
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
-from fedreg.engine import Backend
+from fedreg.engine import Backend, Guest
 from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of, warning
 from fedreg_jax import executors, precision, sorting
 from fedreg_jax.executors.compiling import abstract
@@ -47,6 +47,7 @@ class JaxBackend(Backend):
                 "To run on the CPU, use --device cpu."
             )
         self.start_notes = [warning(f"it ran on the CPU. {cause}")] if cause else []
+        self._versions = {"jax": jax.__version__}
         self.draws_noise = bool(gpus)
         self.device = "gpu" if gpus else "cpu"
         self._device = (gpus or jax.local_devices(backend="cpu"))[0]
@@ -55,7 +56,7 @@ class JaxBackend(Backend):
         return {
             "device_name": self._device.device_kind,
             "precision": "float32",
-            "versions": {"jax": jax.__version__},
+            "versions": dict(self._versions),
         }
 
     def put(self, arrays: Tree) -> Tree:
@@ -88,7 +89,22 @@ class JaxBackend(Backend):
             from fedreg_jax.nnx_network import NnxNetwork
 
             return wrapped.wrap(NnxNetwork(network, data, got_seed), data)
+        if self.guest(network):
+            from fedreg_jax.exported.network import adopt
+
+            self._versions["torch"] = str(sys.modules["torch"].__version__)
+            return adopt(network, data)
         return None
+
+    def guest(self, network: Any) -> Guest | None:
+        return Guest("torch", True) if _is_module_of("torch.nn", network) else None
+
+    def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        if "torch" not in sys.modules:
+            return contextlib.nullcontext()
+        from fedreg_torch.randomness import globally_seeded
+
+        return globally_seeded(seed, sys.modules["torch"].device("cpu"))
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         is_gpu = self.device == "gpu"  # Its default is TF32.

@@ -1,5 +1,6 @@
 """What Linen and NNX modules share, as pure functions of named weights."""
 
+import functools
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -60,6 +61,7 @@ class FlaxNetwork(Network):
         kinds: dict[str, Kind] = dict.fromkeys(weights, "frozen")
         kinds |= dict.fromkeys(changed, "statistic")
         kinds |= dict.fromkeys(parameters, "trainable")
+        self._gathers = "gather" in str(graph)
         self.weights, self.kinds = jax.tree.map(np.asarray, weights), kinds
         if any(name.endswith("/var") and kind == "frozen" for name, kind in kinds.items()):
             self.notes = [*self.notes, STILL_STATISTICS]
@@ -94,6 +96,9 @@ class FlaxNetwork(Network):
         statistics = {k: v for k, v in after.items() if self.kinds[k] == "statistic"}
         return Pass(outputs, statistics, tapped=tapped)
 
+    def looks_up(self) -> bool:
+        return self._gathers
+
     def eagerly(self) -> Any:
         return jax.ensure_compile_time_eval()
 
@@ -110,7 +115,11 @@ class FlaxNetwork(Network):
         return {name: jnp.asarray(value) for name, value in weights.items()}
 
     def probe(self, x: NDArray[Any]) -> Any:
-        return jax.jit(lambda w: self.run(w, jnp.asarray(x), None, None)[0])(self.weights)
+        return self._scored(self.weights, x)
+
+    @functools.cached_property
+    def _scored(self) -> Callable[..., Any]:
+        return jax.jit(lambda weights, x: self.run(weights, x, None, None)[0])
 
 
 def _draws(graph: Any) -> bool:

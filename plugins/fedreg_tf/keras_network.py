@@ -39,7 +39,8 @@ class KerasNetwork(Network):
         self._model, self.input_shape = model, _input_shape(model, data)
         self.vocab_size = data.vocab_size
         x = self.probe_inputs()
-        self.probe(x)  # Builds it, if it isn't yet.
+        self._outputs(tf.constant(x), False)  # Builds it, if it isn't yet.
+        self._looks_up = any(isinstance(each, keras.layers.Embedding) for each in self._layers())
         with _Recording() as scope:
             model(x, training=True)
         self._variables = _named_weights(model)
@@ -99,7 +100,12 @@ class KerasNetwork(Network):
         ]
 
     def probe(self, x: NDArray[Any]) -> Any:
-        return self._outputs(tf.constant(x), False)
+        # On a GPU, an index that is out of range would read zeros.
+        with tf.device("CPU") if self._looks_up else contextlib.nullcontext():
+            return self._outputs(tf.constant(x), False)
+
+    def looks_up(self) -> bool:
+        return self._looks_up
 
     def _layers(self) -> list[Any]:
         return list(self._model._flatten_layers())

@@ -50,13 +50,25 @@ class ModuleNetwork(Network):
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
     ) -> Pass:
+        with self._borrowed() as borrowed, self._drawing_from(seed):
+            return self._pass(borrowed, weights, x, seed is not None, tap)
+
+    def plainly(self) -> Callable[[Tensors, Array, bool, Hashable], Pass]:
+        """Return a call of a copy that draws as PyTorch does. The third argument is the mode."""
+        return functools.partial(
+            self._pass, self._original.copied() if self._is_copied else self._original
+        )
+
+    def _pass(
+        self, borrowed: "ModuleCopy", weights: Tensors, x: Array, is_training: bool, tap: Hashable
+    ) -> Pass:
         # A module changes these in place.
         changing = {k: weights[k].clone() for k, v in self.kinds.items() if v == "statistic"}
-        with self._borrowed() as borrowed, borrowed.holding({**weights, **changing}):
-            module = borrowed.in_mode(seed is not None)
+        with borrowed.holding({**weights, **changing}):
+            module = borrowed.in_mode(is_training)
             tapped = [] if tap is None else [module.get_submodule(tap)]
             marks = {name: _mark(borrowed.current(name)) for name in self._constants}
-            with _calls(tapped) as calls, self._drawing_from(seed):
+            with _calls(tapped) as calls:
                 outputs = self._outputs(module, self._put(x) if isinstance(x, np.ndarray) else x)
             for name, mark in marks.items():
                 if _mark(borrowed.current(name)) != mark:

@@ -20,9 +20,13 @@ _global_generator = threading.RLock()
 def uniform(shape: Sequence[int], seed: Array, draw: int) -> Array:
     """Return numbers on [0, 1), as a hash of their places. A generator can't be vectorized."""
     places = torch.arange(math.prod(shape), dtype=torch.int32, device=seed.device)
-    first, second = _mixed(_mixed(seed) + draw).unbind()
-    bits = _mixed(_mixed(places ^ first) + second)
-    return (_shifted(bits, 8).float() / 2**24).reshape(tuple(shape))
+    return hashed(places, seed, draw).reshape(tuple(shape))
+
+
+def hashed(places: Array, seed: Array, draw: int) -> Array:
+    """Return a number on [0, 1) for each int32. It takes JAX's arrays as well as PyTorch's."""
+    first, second = _mixed(_mixed(seed) + draw)
+    return _shifted(_mixed(_mixed(places ^ first) + second), 8) / 2**24
 
 
 def normal(shape: Sequence[int], seed: Array, draw: int) -> Array:

@@ -53,8 +53,8 @@ class Program:
         xp, aggregator = ctx.xp, parts.aggregator
         weights = backend.put(weights)
         self.cohort_size = ctx.cohort_size
-        self.allows_padding = padding and not ctx.select(ctx.kinds, "statistic", "local-statistic")
-        """False for a model with statistics, since a mask doesn't protect batch norm."""
+        with parts.blame("model", "allows_padding"):
+            self.allows_padding = padding and parts.model.allows_padding(ctx.kinds)
         self.sums = isinstance(aggregator, StreamingAggregator)
         """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""
         self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast

@@ -24,7 +24,8 @@ import safetensors.numpy
 
 from fedreg.config.run_config import RunConfig
 from fedreg.engine.backend import Backend
-from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.engine.blame import Blame
+from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, PartError
 from fedreg.harness.messages import (
     RunRequest,
     StartMessage,
@@ -42,6 +43,7 @@ from fedreg.simulation.privacy.guarantee import Seeds
 from fedreg.simulation.rounds.clock import Devices
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement
+from fedreg.simulation.setup.build import adoption
 from fedreg.simulation.setup.sharing import SharedPrograms
 from fedreg.simulation.state import State
 from fedreg.simulation.storage import checkpoint, personal_file
@@ -112,6 +114,9 @@ def serve(command: Command, scratch: Path, data: Path, owns_process: bool) -> No
         request: RunRequest = command.receive()
         try:
             known = _catalog([start["plugin"], *request["plugins"]], scratch)
+            if request["is_inquiry"]:
+                command.send("done", **_inquire(known, request, backend, data))
+                continue
             outcome, frozen = _run(known, request, backend, command, scratch, data)
             modules = _modules(scratch, known)
             command.send("done", is_attached=True, outcome=outcome, modules=modules, frozen=frozen)
@@ -151,6 +156,21 @@ def _modules(scratch: Path, known: Catalog) -> dict[str, str]:
     # A framework writes code of its own into the temporary folder.
     files = own_modules.joined(e for e in loaded if not Path(e[0]).is_relative_to(scratch))
     return files | dict.fromkeys(own_modules.libraries() if has_plugins else (), "")
+
+
+def _inquire(
+    known: Catalog, request: RunRequest, backend: Backend, data: Path
+) -> Mapping[str, Any]:
+    """Return what `Adoption.facts` has of a run's model, or its home and what keeps it there."""
+    config = RunConfig.from_json(known, request["config"])
+    spec, blame = (
+        shared_data.load(request["data"], data, request["tested"]).spec,
+        Blame(config.labels),
+    )
+    try:
+        return adoption(config, backend, spec, request["seed"], blame, _programs).facts
+    except BelongsElsewhere as error:
+        return {"home": error.home, "obstacle": str(error)}
 
 
 def _run(

@@ -132,6 +132,8 @@ class WorkerProcess:
             self._request()
         elif event.kind == "error" and since is None:
             return self._abort(event.fields["cause"])
+        elif event.kind == "error" and self._device == "gpu":
+            self.close()  # After an error of CUDA's, all that the process asks of it would fail.
         elif event.kind == "idle" and ended is not None:
             how = f"signal: {signal.strsignal(-ended)}" if ended < 0 else f"status {ended}"
             return self._abort(f"the worker process died ({how}).")

@@ -8,14 +8,13 @@ import contextlib
 import functools
 import queue
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
-from fedreg.harness.recording import RunRecorder
 from fedreg.harness.workers.process import POLL_S
 from fedreg.results.record import Machine
 from fedreg.saving import naming
@@ -50,13 +49,28 @@ class Pool(Protocol):
         """End all runs, and let the workers go."""
 
 
+class Recorder(Protocol):
+    """What follows one try at a job. `RunRecorder` describes each member."""
+
+    job: Job
+    checkpoint: Any
+    round: int
+    is_contended: bool
+
+    def on_event(self, event: WorkerEvent, large_file: Iterable[bytes]) -> Any: ...
+
+    def end(self, event: WorkerEvent) -> None: ...
+
+    def abandon(self, cause: str) -> None: ...
+
+
 class Scheduler:
     """The jobs that wait for a slot, and those that are under way."""
 
-    def __init__(self, pool: Pool, begin: Callable[[Job, Machine], RunRecorder]) -> None:
+    def __init__(self, pool: Pool, begin: Callable[[Job, Machine], Recorder]) -> None:
         self._pool, self._begin = pool, begin
         self._waiting: collections.deque[Job] = collections.deque()
-        self._running: dict[Slot, RunRecorder] = {}
+        self._running: dict[Slot, Recorder] = {}
         self._losses: collections.Counter[Job] = collections.Counter()
 
     def run(self, jobs: Sequence[Job]) -> None:

@@ -100,16 +100,52 @@ def context_of(
     )
 
 
-def parts_of(config: RunConfig, backend: Backend, data: DataSpec, seed: int, blame: Blame) -> Parts:
+class Adoption(NamedTuple):
+    """A run's model, and where it is from."""
+
+    model: Model
+    facts: Mapping[str, Any]
+    """For the record. For a `Guest`, they are its `home`, and whether it is `faster_at_home`."""
+    saved_s: float = 0.0
+    """The seconds that an earlier run has spent on it."""
+
+
+def adoption(
+    config: RunConfig,
+    backend: Backend,
+    data: DataSpec,
+    seed: int,
+    blame: Blame,
+    shared: SharedPrograms | None = None,
+) -> Adoption:
+    """Make a run's model. `shared` keeps a user's network, which takes long to examine."""
+    with blame("model", "its constructor"):
+        model = config.parts["model"].make()
+    if not isinstance(model, ModelFunction):
+        return Adoption(model, {})
+
+    def adopt() -> Adoption:
+        adopter = for_setting_up(backend, config.run)
+        with blame("model", "being made"):
+            made = model.make(backend, config.backend, data, seed)
+            found = made.adopted(blame.labels["model"], adopter, config.backend, data)
+        if not made.guest:
+            return Adoption(found, {})
+        is_faster = backend.is_faster_at_home(found)
+        return Adoption(found, {"home": made.guest.home, "faster_at_home": is_faster})
+
+    if not (shared and backend.shares_programs):
+        return adopt()
+    builds = shared.under((type(model), seed, repr(data)))
+    return builds.once("model", (), adopt)._replace(saved_s=builds.saved_s)
+
+
+def parts_of(config: RunConfig, backend: Backend, model: Model, blame: Blame) -> Parts:
     """Make the parts that train."""
     parts = {}
     for role in (role for role in config.roles if ROLES[role].trains):
         with blame(role, "its constructor"):
-            parts[role] = config.parts[role].make()
-    if isinstance(model := parts["model"], ModelFunction):
-        adopter = for_setting_up(backend, config.run)
-        with blame("model", "being made"):
-            parts["model"] = model.build(blame.labels["model"], adopter, config.backend, data, seed)
+            parts[role] = model if role == "model" else config.parts[role].make()
     return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
 
 

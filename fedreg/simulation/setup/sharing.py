@@ -64,7 +64,10 @@ class SharedPrograms:
         of_model = model.values, None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
         how = ctx.asynchronous, ctx.expected_answers, tables, run_time, config.run.padding
-        key: Any = classes, model.declaration, repr((constants, of_model, facts, how))
+        return self.under((classes, model.declaration, repr((constants, of_model, facts, how))))
+
+    def under(self, key: Any) -> Builds:
+        """Return what has been built under a key."""
         self._kept[key] = kept = self._kept.pop(key, {})
         if len(self._kept) > MOST_PROGRAMS:
             self._kept.popitem(last=False)

@@ -113,19 +113,32 @@ MOMENTUM, EPSILON = 0.9, 1e-5
 
 
 def normalized(
-    xp: Any, name: str, weights: Tensors, x: Array, training: bool
+    xp: Any, name: str, weights: Tensors, x: Array, mask: Array | None
 ) -> tuple[Array, Tensors]:
-    """Apply a `BatchNorm`. Also return its new statistics, if it is training."""
+    """Apply a `BatchNorm`. With a batch's mask it trains, and also returns its new statistics."""
     mean, variance = weights[f"{name}/mean"], weights[f"{name}/variance"]
     statistics = {}
-    if training:
-        axes = tuple(range(len(x.shape) - 1))
-        old, mean = {f"{name}/mean": mean, f"{name}/variance": variance}, xp.mean(x, axis=axes)
-        variance = xp.mean(xp.square(x - mean), axis=axes)
+    if mask is not None:
+        old = {f"{name}/mean": mean, f"{name}/variance": variance}
+        mean, variance, _ = moments(xp, x, mask)
         for (key, before), now in zip(old.items(), (mean, variance), strict=True):
             statistics[key] = MOMENTUM * before + (1 - MOMENTUM) * now
     scale = weights[f"{name}/scale"] / xp.sqrt(variance + EPSILON)
     return (x - mean) * scale + weights[f"{name}/bias"], statistics
+
+
+def moments(xp: Any, x: Array, mask: Array) -> tuple[Array, Array, Array]:
+    """Return each channel's mean and variance over the real rows, and how many values it has.
+
+    The channels are the last axis.
+    """
+    if x.shape[0] not in (None, mask.shape[0]):
+        raise ValueError(f"the batch has {x.shape[0]} rows, but its mask has {mask.shape[0]}")
+    axes = tuple(range(len(x.shape) - 1))
+    is_real = xp.reshape(xp.astype(mask > 0, xp.float32), (-1, *[1] * len(axes)))
+    count = xp.sum(is_real) * math.prod(x.shape[1:-1])
+    mean = xp.sum(x * is_real, axis=axes) / count
+    return mean, xp.sum(xp.square(x - mean) * is_real, axis=axes) / count, count
 
 
 def lstm_step(
@@ -138,17 +151,20 @@ def lstm_step(
     return sigmoid(show) * xp.tanh(cell), cell
 
 
-def _group_norm(xp: Any, x: Array, groups: int, scale: Array, bias: Array) -> Array:
-    channels = x.shape[3]
+def group_norm(
+    xp: Any, x: Array, groups: int, scale: Array, bias: Array, epsilon: float = EPSILON
+) -> Array:
+    """Apply a `GroupNorm` to rows whose channels are the last axis."""
+    pixels, channels = tuple(range(1, len(x.shape) - 1)), x.shape[-1]
 
     def group_means(values: Array) -> Array:
         """Return each channel's. Pixels go first, since a sum along them is the faster."""
-        by_group = xp.reshape(xp.mean(values, axis=(1, 2)), (-1, groups, channels // groups))
+        by_group = xp.reshape(xp.mean(values, axis=pixels), (-1, groups, channels // groups))
         spread = xp.mean(by_group, axis=2, keepdims=True) + xp.zeros_like(by_group)
-        return xp.reshape(spread, (-1, 1, 1, channels))
+        return xp.reshape(spread, (-1, *[1] * len(pixels), channels))
 
     centered = x - group_means(x)
-    return centered * (scale / xp.sqrt(group_means(centered * centered) + EPSILON)) + bias
+    return centered * (scale / xp.sqrt(group_means(centered * centered) + epsilon)) + bias
 
 
 class Layered(Model):
@@ -169,7 +185,7 @@ class Layered(Model):
                 return ctx.xp.mean(x, axis=(1, 2))
             case GroupNorm(name, groups):
                 scale, bias = weights[f"{name}/scale"], weights[f"{name}/bias"]
-                return _group_norm(ctx.xp, x, groups, scale, bias)
+                return group_norm(ctx.xp, x, groups, scale, bias)
         return x  # Dropout that is off, or a pool that the convolution before it has done.
 
 

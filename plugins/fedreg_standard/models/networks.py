@@ -4,7 +4,7 @@ The residual networks (He et al., 2016) are for small images, with group norm (W
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -80,17 +80,21 @@ class Sequential(WithHead, Layered):
     def kind(self, name: str) -> Kind:
         return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
 
+    def allows_padding(self, kinds: Mapping[str, Kind]) -> bool:
+        return type(self).apply is WithHead.apply or super().allows_padding(kinds)
+
     def _run(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Tensors, Array]:
         *body, head = Reshape(ctx.data.image_shape), *self.layers(ctx.data)
         x, seed = batch["x"], batch["seed"] if training else None
+        mask = batch["mask"] if training else None
         statistics: Tensors = {}
         waiting: list[Layer] = []
         for layer in body:
             if isinstance(layer, BatchNorm):
                 x, waiting = self.run(ctx, waiting, weights, x, seed), []
-                x, new = normalized(ctx.xp, layer.name, weights, x, training)
+                x, new = normalized(ctx.xp, layer.name, weights, x, mask)
                 # Dropout goes by a layer's place in its stretch, so each stretch needs its seed.
                 statistics, seed = statistics | new, None if seed is None else seed + (1 << 20)
             else:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import re
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -55,12 +56,20 @@ class Network(ABC):
     """In a weight's name, this stands between a layer and what is inside it."""
     vocab_size = 0
     """As in `DataSpec`."""
+    heeds_mask = False
+    """Whether it is known to leave a batch's padding out of its statistics."""
 
     @abstractmethod
     def __call__(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
     ) -> Pass:
         """Run it: for training if there is a seed. `tap` names a layer whose input is wanted."""
+
+    def masked(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable, mask: Array
+    ) -> Pass:
+        """Run it on a batch that may be padded. Only a network that `heeds_mask` looks at that."""
+        return self(weights, x, seed, tap)
 
     @abstractmethod
     def layers(self) -> Sequence[Layer]:
@@ -69,6 +78,13 @@ class Network(ABC):
     @abstractmethod
     def probe(self, x: NDArray[Any]) -> Any:
         """Return its outputs at the initial weights, now."""
+
+    def looks_up(self) -> bool:
+        """Return whether compiled code may use its inputs as indices, and not check their range.
+
+        `probe` must then raise, or give NaN, for an index that is out of range.
+        """
+        return False
 
     @abstractmethod
     def eagerly(self) -> AbstractContextManager[Any]:
@@ -92,6 +108,15 @@ class Network(ABC):
         if self.vocab_size:
             return rng.integers(self.vocab_size, size=shape, dtype=np.int32)
         return rng.random(shape, np.float32)
+
+    def unzeroed(self, rng: np.random.Generator) -> Tensors:
+        """Return the weights. One of zeros, as an adapter has, would hide others, and is drawn."""
+        return {
+            k: v
+            if v.any() or v.dtype.kind != "f" or self.kinds[k] != "trainable"
+            else rng.normal(0, 0.1, v.shape).astype(v.dtype)
+            for k, v in self.weights.items()
+        }
 
     @functools.cached_property
     def head(self) -> Layer | None:
@@ -137,13 +162,7 @@ class Network(ABC):
     def _sways(self, names: Sequence[str], layer: Layer | None = None) -> bool:
         """Return whether some weights have a say in a layer's input, or else in the outputs."""
         x, rng = self.probe_inputs(), np.random.default_rng(0)
-        # A weight of zeros, as an adapter starts with, would hide those before it.
-        old = {
-            k: v
-            if v.any() or v.dtype.kind != "f" or self.kinds[k] != "trainable"
-            else rng.normal(0, 0.1, v.shape).astype(v.dtype)
-            for k, v in self.weights.items()
-        }
+        old = self.unzeroed(rng)
         nudged = {k: (old[k] + rng.random(old[k].shape)).astype(old[k].dtype) for k in names}
         with self.eagerly():
             passes = [
@@ -163,6 +182,7 @@ class WrappedModel(Model):
 
     network: Any = None
     gives_probabilities: bool = False
+    mixes_rows: bool = False
 
     def notes(self, ctx: Context) -> Sequence[str]:
         return list(self.network.notes)
@@ -173,6 +193,14 @@ class WrappedModel(Model):
     def kind(self, name: str) -> Kind:
         kind: Kind = self.network.kinds[name]
         return kind
+
+    def allows_padding(self, kinds: Mapping[str, Kind]) -> bool:
+        return self.network.heeds_mask or (super().allows_padding(kinds) and not self.mixes_rows)
+
+    def check_rows(self, columns: Mapping[str, NDArray[Any]]) -> None:
+        x = columns["x"]
+        if x.dtype != np.uint8 and len(x) and self.network.looks_up():
+            _require_in_range(self.network, x)
 
     def weight_aliases(self) -> Mapping[str, str]:
         return dict(self.network.tied)
@@ -218,8 +246,9 @@ class WrappedModel(Model):
     ) -> Pass:
         xp = ctx.xp
         x = xp.reshape(batch["x"], (-1, *self.network.input_shape))
+        seed = batch["seed"] if training else None
         with self.network.in_precision(ctx.precision):
-            found: Pass = self.network(weights, x, batch["seed"] if training else None, tap)
+            found: Pass = self.network.masked(weights, x, seed, tap, batch.get("mask"))
         outputs = xp.astype(found.outputs, xp.float32)
         statistics = {k: xp.astype(v, weights[k].dtype) for k, v in found.statistics.items()}
         logits = xp.log(outputs + TINY) if self.gives_probabilities else outputs
@@ -258,25 +287,52 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
     )
     if is_softmax and not data.classes:
         raise InputError("The model always gives 1. For regression, take its softmax away.")
-    _require_repeating(network)
+    mixes_rows = _mixes_rows(network)
     if data.vocab_size:
         _require_blind_to_padding(network, data)
-    return WrappedModel(network=network, gives_probabilities=bool(is_softmax))
+    return WrappedModel(
+        network=network, gives_probabilities=bool(is_softmax), mixes_rows=mixes_rows
+    )
 
 
-def _require_repeating(network: Network) -> None:
-    """Refuse a network whose training step depends on more than its weights, batch and seed."""
+def _mixes_rows(network: Network) -> bool:
+    """Return whether a row's output depends on the others, as under any kind of batch norm.
+
+    Refuse a network whose training step depends on more than its weights, batch and seed.
+    """
+    x = network.probe_inputs()
     with network.eagerly():
-        given = network.placed({"x": network.probe_inputs(), "seed": np.zeros(2, np.int32)})
-        weights = network.placed(dict(network.weights))
-        one, other = (
-            network.on_host(network(weights, given["x"], given["seed"]).outputs) for _ in range(2)
+        padded = np.concatenate([x[:2], x[:1].repeat(len(x) - 2, axis=0)])
+        given = network.placed({"x": x, "padded": padded, "seed": np.zeros(2, np.int32)})
+        weights = network.placed(network.unzeroed(np.random.default_rng(0)))
+        one, again, other = (
+            network.on_host(network(weights, given[name], given["seed"]).outputs)
+            for name in ("x", "x", "padded")
         )
-    if not _agree(one, other):
+    if not _agree(one, again):
         raise InputError(
             "The model gives other outputs when a training step is repeated, so it keeps a state "
             "that isn't among its weights, or draws random numbers from outside its framework."
         )
+    return not _agree(one[:2], other[:2])
+
+
+def _require_in_range(network: Network, x: NDArray[Any]) -> None:
+    """Try the rows that hold each column's least and greatest value."""
+    flat, size = x.reshape(len(x), -1), len(network.probe_inputs())
+    ends = (flat.min(axis=1)[:, None], flat.max(axis=1)[:, None]) if network.vocab_size else [flat]
+    rows = np.unique([[each.argmin(axis=0), each.argmax(axis=0)] for each in ends])
+    for batch in np.resize(rows, (math.ceil(len(rows) / size), size)):
+        try:
+            outputs = network.probe(x[batch].reshape(size, *network.input_shape))
+            cause = None if np.isfinite(outputs).all() else "its outputs are not finite"
+        except Exception as error:
+            cause = textwrap.shorten(str(error), 300).rstrip(".")
+        if cause:
+            raise InputError(
+                f"The model fails on rows with values from {flat[batch].min():g} to "
+                f"{flat[batch].max():g}: {cause}. An embedding needs a row for every id."
+            )
 
 
 def _require_blind_to_padding(network: Network, data: DataSpec) -> None:

@@ -1,0 +1,108 @@
+"""A PyTorch module as a pure function of named weights, in JAX."""
+
+import contextlib
+import functools
+import textwrap
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedreg import InputError, tree
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg_jax import convolution_rules
+from fedreg_jax.exported.comparison import require_agreement
+from fedreg_jax.exported.graph import Graph
+from fedreg_jax.exported.values import Unsupported
+from fedreg_jax.rewriting import rewritten
+from fedreg_standard.models import wrapped
+from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_torch.module_network import ModuleNetwork
+
+_exporting = threading.Lock()
+
+
+def adopt(module: Any, data: DataSpec) -> Model:
+    """Return a module as a model. Raise `Unsupported` unless it is the same here as in PyTorch."""
+    original = ModuleNetwork(module, data, _on_cpu)
+    model = wrapped.wrap(original, data)
+    network = ExportedNetwork(original)
+    try:
+        require_agreement(network, original, data)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise Unsupported(f"fails on JAX, with {cause.rstrip('.')}") from error
+    return wrapped.WrappedModel(network=network, gives_probabilities=model.gives_probabilities)
+
+
+class ExportedNetwork(Network):
+    """It has a graph for each mode and size of batch. The original answers all questions."""
+
+    separator = ModuleNetwork.separator
+    heeds_mask = True
+
+    def __init__(self, original: ModuleNetwork) -> None:
+        self._original, self._graphs = original, dict[Hashable, Graph]()
+        self.weights, self.kinds, self.tied = original.weights, original.kinds, original.tied
+        self.input_shape, self.vocab_size = original.input_shape, original.vocab_size
+
+    def __call__(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable = None
+    ) -> Pass:
+        return self.masked(weights, x, seed, tap, None)
+
+    def masked(
+        self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable, mask: Array
+    ) -> Pass:
+        graph = self.graph(len(x), x.dtype, seed is not None, tap)
+        mask = jnp.ones(len(x)) if mask is None else mask
+        seed = jnp.zeros(2, jnp.int32) if seed is None else seed
+        run = functools.partial(graph, mask=mask, seed=seed)
+        rules = convolution_rules.of_a_model()
+        own = {name: weights[name] for name in self.weights}
+        outputs, statistics, tapped = (rewritten(run, *rules) if rules else run)(own, x)
+        return Pass(outputs, statistics, tapped=tapped)
+
+    def graph(self, rows: int, dtype: Any, is_training: bool, tap: Hashable = None) -> Graph:
+        """Return the function from the weights and a batch to the outputs, statistics and tap."""
+        key = rows, np.dtype(dtype), is_training, tap
+        with _exporting:
+            if key not in self._graphs:
+                call = self._original.plainly()
+
+                def function(weights: Tensors, x: Array) -> Tree:
+                    found = call(weights, x, is_training, tap)
+                    tapped = found.tapped if isinstance(found.tapped, torch.Tensor) else None
+                    return found.outputs, found.statistics, tapped
+
+                x = np.zeros((rows, *self.input_shape), dtype)
+                self._graphs[key] = Graph(function, *_on_cpu((dict(self.weights), x)))
+        return self._graphs[key]
+
+    @functools.cached_property
+    def head(self) -> Layer | None:
+        return self._original.head
+
+    def layers(self) -> Sequence[Layer]:
+        return self._original.layers()
+
+    def probe(self, x: NDArray[Any]) -> Any:
+        return self._original.probe(x)
+
+    def looks_up(self) -> bool:
+        targets = {str(node.target) for graph in self._graphs.values() for node in graph.nodes}
+        return any(word in each for each in targets for word in ("embedding", "index", "gather"))
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.ensure_compile_time_eval()
+
+
+def _on_cpu(arrays: Tree) -> Tree:
+    return tree.map(torch.as_tensor, arrays)
