@@ -7,8 +7,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from bench.contest import BACKENDS
-from bench.workloads import KERNELS, PEERS, WORKLOADS
+from bench.workloads import KERNELS, OURS, PEERS, WORKLOADS
 
 _SECONDS = collections.defaultdict(list)
 """Each turn's mean, by workload and contender."""
@@ -38,17 +37,17 @@ def flops_a_second(size=2000):
 def comparison(name, contender):
     """Return how many times faster it is than its rival, or dearer than the plain workload.
 
-    jax's rival is the fastest peer, tf's is TFF, and torch's is pfl.
+    jax's rival is the fastest peer, tf's is TFF, and that of torch and module is pfl.
     """
     workload, own = WORKLOADS[name], _SECONDS[name, contender]
     plain = name if name == "recon" else workload.model
     if name != plain and not workload.is_own:
         found, wording = [(plain, contender)], "{:.2f}x the time of {}, by turn {}"
     else:
-        peers = {"tf": ("tff",), "torch": ("pfl",)}.get(contender, PEERS)
+        peers = {"tf": ("tff",), "torch": ("pfl",), "module": ("pfl",)}.get(contender, PEERS)
         found, wording = [(plain, peer) for peer in peers], "{:.2f}x the speed of {}, by turn {}"
     found = [key for key in found if key in _SECONDS]
-    if contender not in BACKENDS or not found:
+    if contender not in OURS or not found:
         return ""
     other = min(found, key=lambda key: fmean(_SECONDS[key]))
     pair = (own, _SECONDS[other]) if other[1] == contender else (_SECONDS[other], own)

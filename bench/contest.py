@@ -11,7 +11,6 @@ from pathlib import Path
 from bench import workloads
 
 HERE = Path(__file__).parent
-BACKENDS = "jax", "tf", "torch"
 
 
 class Contender:
@@ -32,7 +31,7 @@ class Contender:
 
 @contextlib.contextmanager
 def started(name, case, python=sys.executable, log=None):
-    script = HERE / f"contenders/with_{'fedreg' if name in BACKENDS else name}.py"
+    script = HERE / f"contenders/with_{'fedreg' if name in workloads.OURS else name}.py"
     command = [python, script, json.dumps(case | {"backend": name})]
     ours, theirs = os.pipe()
     process = subprocess.Popen(

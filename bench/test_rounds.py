@@ -19,7 +19,8 @@ CASES = [
     (name, turn, contender)
     for turn in range(TURNS)
     for name, workload in WORKLOADS.items()
-    for contender in (*contest.BACKENDS, *workload.peers)
+    for contender in (*workload.ours, *workload.peers)
+    if workload.timed_rounds
 ]
 
 
@@ -41,7 +42,7 @@ def least_accuracy(name, contender):
 
 
 def python_of(contender):
-    if contender in contest.BACKENDS:
+    if contender in workloads.OURS:
         return sys.executable
     if contender == "tff":
         return environment.python(print)

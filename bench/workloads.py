@@ -13,6 +13,8 @@ import fedreg
 from fedreg.protocol import Dataset, Examples
 from fedreg.streams import Purpose, Streams
 
+BACKENDS = "jax", "tf", "torch"
+OURS = *BACKENDS, "module"
 CLIENTS = 600
 FEDAVG = {"batch_size": 20, "epochs": 1, "client_lr": 0.05}
 RECON = {
@@ -55,6 +57,7 @@ class Workload(NamedTuple):
     model: str
     clients_per_round: int
     timed_rounds: int
+    """On a CPU. With none, the workload is only for a GPU."""
     peers: tuple[str, ...] = ()
     is_own: bool = False
     """Whether fedreg gets the model as a user writes it, in Flax, Keras or PyTorch."""
@@ -64,6 +67,8 @@ class Workload(NamedTuple):
     """Further options of fedreg's."""
     server_steps: int = 1
     """So many rounds are timed as one, so that every workload of the mlp has 50 updates."""
+    ours: tuple[str, ...] = BACKENDS
+    """fedreg's contenders. `module` is the PyTorch module on the back end `jax`."""
 
     @property
     def flops(self):
@@ -77,6 +82,8 @@ UNEQUAL = "devices", "lognormal"
 WORKLOADS = {
     "linear": Workload("linear", 100, 10, PEERS),
     "mlp": Workload("mlp", 50, 10, PEERS),
+    "own-mlp": Workload("mlp", 50, 10, is_own=True, ours=("torch", "module")),
+    "batch-norm": Workload("mlp", 50, 10, more=(("batch_norm", True),)),
     "median": Workload("mlp", 50, 10, aggregator="median"),
     "krum": Workload("mlp", 50, 10, aggregator="krum"),
     "quantize": Workload("mlp", 50, 10, more=(("compressor", "quantize"),)),
@@ -86,8 +93,9 @@ WORKLOADS = {
     "fedbuff-10": Workload("mlp", 50, 10, algorithm="fedbuff", more=(UNEQUAL,), server_steps=5),
     "fedavg-10": Workload("mlp", 10, 10, server_steps=5),
     "cnn": Workload("cnn", 10, 5, ("fedjax", "pfl", "tff")),  # DrJAX takes a minute a round.
-    "own-cnn": Workload("cnn", 10, 5, is_own=True),
-    "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True),
+    "own-cnn": Workload("cnn", 10, 5, is_own=True, ours=OURS),
+    "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True, ours=OURS),
+    "resnet18": Workload("resnet18", 10, 0, ("pfl",), is_own=True, ours=("torch", "module")),
     "recon": Workload("mf", 100, 10, ("tff",), algorithm="reconstruction"),
 }
 

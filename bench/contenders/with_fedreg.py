@@ -29,19 +29,21 @@ def in_keras(name):
     return name.replace("_norm/scale", "_norm/gamma").replace("_norm/bias", "_norm/beta")
 
 
-backend, model, weights = CASE["backend"], CASE["model"], WEIGHTS
+name, model, weights = CASE["backend"], CASE["model"], WEIGHTS
+backend = "jax" if name == "module" else name
 # The process-wide settings of a `fedreg bench` worker.
 catalog.load().find("backend", backend).load()(CASE["device"], owns_process=True)
 if CASE["is_own"]:
-    library = {"jax": "flax", "tf": "keras", "torch": "torch"}[backend]
+    library = {"jax": "flax", "tf": "keras"}.get(name, "torch")
     models = importlib.import_module(f"{library}_models")
     if backend == "tf":
         weights = {in_keras(k): v for k, v in WEIGHTS.items()}
-    if backend == "torch":
+    if library == "torch":
         weights = models.state_dict(model, WEIGHTS)
     model = getattr(models, model)
 algorithm = fedreg.get(CASE["algorithm"], backend, model=model, init=weights, **OPTIONS)
 process = algorithm.build(Ratings() if model == "mf" else Images(), device=CASE["device"])
+assert name != "module" or "home" in process.runtime, process.notes
 state, metrics, ran = process.initialize(), [], []
 
 

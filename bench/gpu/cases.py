@@ -58,6 +58,9 @@ def cases():
     )
     ours = [
         *map(Case, first),
+        *(Case(name, contender="module") for name in "own-mlp own-cnn resnet resnet18".split()),
+        Case("batch-norm"),
+        Case("resnet18", contender="torch", execution="sequential"),
         *(Case(name, contender="pfl", processes=4) for name in ("mlp", "cnn", "resnet")),
         *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),
         *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),

@@ -5,8 +5,9 @@ Images are (count, height, width, channels), and kernels (size, size, channels, 
 
 import contextlib
 import contextvars
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -55,18 +56,21 @@ def gains_by_fusing(kernel: tuple[int, ...]) -> bool:
     return kernel[0] == 3 or kernel[2] < WINOGRAD_CHANNELS
 
 
+def shifted(x: Array, window: Sequence[int], strides: Sequence[int]) -> list[Array]:
+    """Return, for each place in a window, the pixels that it meets as the window slides."""
+    count, height, width, channels = x.shape
+    height, width = height - window[0] + 1, width - window[1] + 1
+    return [
+        jax.lax.slice(x, (0, i, j, 0), (count, i + height, j + width, channels), (1, *strides, 1))
+        for i in range(window[0])
+        for j in range(window[1])
+    ]
+
+
 def convolve(x: Array, kernel: Array, stride: int) -> Array:
     """Return the convolution, without padding."""
     size, _, _, filters = kernel.shape
-    count, height, width = len(x), x.shape[1] - size + 1, x.shape[2] - size + 1
-    windows = [
-        jax.lax.slice(
-            x, (0, i, j, 0), (count, i + height, j + width, x.shape[3]), (1, stride, stride, 1)
-        )
-        for i in range(size)
-        for j in range(size)
-    ]
-    patches = jnp.concatenate(windows, axis=-1)
+    patches = jnp.concatenate(shifted(x, (size, size), (stride, stride)), axis=-1)
     # XLA's compiler for GPUs can crash as it tries to fuse a product with the reshapes around it.
     apart = stored if form.get() == "products" else lambda array: array
     products = apart(apart(patches.reshape(-1, patches.shape[-1])) @ kernel.reshape(-1, filters))
@@ -84,15 +88,6 @@ def convolve_and_pool(x: Array, kernel: Array) -> Array:
     return method(x, kernel, height, width)
 
 
-def pool(x: Array) -> Array:
-    """Return the maximum of each 2x2 square. XLA's own has a slow gradient on a CPU."""
-    count, height, width, channels = x.shape
-    height, width = height // 2, width // 2
-    squares = x[:, : 2 * height, : 2 * width].reshape(count, height, 2, width, 2, channels)
-    corners = stored(squares.transpose(2, 4, 0, 1, 3, 5)).reshape(4, -1, channels)
-    return stored(_largest(corners, True)).reshape(count, height, width, channels)
-
-
 def _by_squares(x: Array, kernel: Array, height: int, width: int) -> Array:
     """Find all four corners in one product. Channels are few, so the batch is the inner axis."""
     (count, _, line, channels), (size, _, _, filters) = x.shape, kernel.shape
@@ -100,8 +95,8 @@ def _by_squares(x: Array, kernel: Array, height: int, width: int) -> Array:
     rows = (channels * pixels + np.arange(channels)[:, None]).ravel()
     patches = _take(stored(x).reshape(count, -1).T, rows).reshape(-1, height * width * count)
     sides = [((0, 0), (i, 1 - i), (j, 1 - j), (0, 0)) for i in range(2) for j in range(2)]
-    shifted = jnp.stack([jnp.pad(kernel.transpose(3, 0, 1, 2), each) for each in sides])
-    corners = (shifted.reshape(4 * filters, -1) @ patches).reshape(4, filters, -1)
+    moved = jnp.stack([jnp.pad(kernel.transpose(3, 0, 1, 2), each) for each in sides])
+    corners = (moved.reshape(4 * filters, -1) @ patches).reshape(4, filters, -1)
     pooled = stored(_largest(stored(corners), True))
     return stored(pooled.reshape(filters, height, width, count).transpose(3, 1, 2, 0))
 
@@ -140,6 +135,21 @@ def _follow_the_first_largest(primals: Any, tangents: Any) -> tuple[Array, Array
     first = jnp.where(a == top, 0.0, jnp.where(b == top, 1.0, jnp.where(c == top, 2.0, 3.0)))
     is_first = stored(first) == np.arange(4, dtype=np.float32)[:, None, None]
     return top, jnp.where(is_first, tangents[0], 0).sum(axis=0)
+
+
+@jax.custom_jvp
+def first_largest(*arrays: Array) -> Array:
+    """Return the largest of some arrays. Of equal values, the first gets the gradient."""
+    return functools.reduce(jnp.maximum, arrays)
+
+
+@first_largest.defjvp
+def _follow_the_first(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    top, first = first_largest(*primals), jnp.zeros_like(primals[0])
+    for place in reversed(range(len(primals))):
+        first = jnp.where(primals[place] == top, place, first)
+    first = stored(first)
+    return top, sum(jnp.where(first == place, each, 0) for place, each in enumerate(tangents))
 
 
 def _grid(down: int, across: int, line: int) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """Finding the convolutions and pools of a traced function, and choosing a fast form for each."""
 
-import functools
+import math
 from typing import Any
 
 import jax
@@ -9,28 +9,27 @@ import numpy as np
 
 from fedreg.protocol import Array
 from fedreg_jax import convolution
+from fedreg_jax.convolution_layout import CHANNELS_LAST, is_dense
 from fedreg_jax.rewriting import Equation, Rule, Source, Swap, computes, stored
 
-CHANNELS_LAST = jax.lax.conv_dimension_numbers((1,) * 4, (1,) * 4, ("NHWC", "HWIO", "NHWC"))
-FEW_FILTERS = 16
-"""With no more, XLA's time on a CPU goes to gathering pixels, and not to multiplying them."""
+FEW_PIXELS = 16
+"""Of a result. With no more, a convolution's time on a CPU goes to moving its kernel about."""
+LARGEST_WINDOW = 49
+"""Up to so many shifted copies of an image are faster on a CPU than XLA's own windows."""
 
 
 def of_a_model() -> list[Rule]:
     """Return the rules that give a model the present `convolution.form`."""
-    rules: dict[str, list[Rule]] = {"native": [], "products": [as_products], "fused": [pooled]}
+    rules: dict[str, list[Rule]] = {
+        "native": [],
+        "products": [as_products, by_shifts],
+        "fused": [pooled, on_few_pixels, of_one_pixel, by_shifts],
+    }
     return rules[convolution.form.get()]
 
 
-def is_slow_in_a_loop(lowered: str) -> bool:
-    """Return whether a lowered program has a convolution that `channels_last` didn't reach."""
-    lines = [line for line in lowered.splitlines() if "stablehlo.convolution" in line]
-    fast = "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]", "batch_group_count = 1 :"
-    return not all(mark in line for line in lines for mark in fast)
-
-
 def pooled(equation: Equation, source: Source) -> Swap | None:
-    """Before differentiating: speed up a 2x2 max-pool, with any convolution that leads to it."""
+    """Before differentiating: do a 2x2 max-pool at once with the convolution before it."""
     if not _is_pool(equation):
         return None
     absorbed, bias, x = [], [], equation.invars[0]
@@ -42,9 +41,9 @@ def pooled(equation: Equation, source: Source) -> Swap | None:
         absorbed, (x, *bias) = [*absorbed, before], before.invars
     before = source(x)
     if not (before and _is_plain(before) and before.params["window_strides"] == (1, 1)):
-        return Swap(convolution.pool, equation.invars)
+        return None
     if not convolution.gains_by_fusing(before.invars[1].aval.shape):
-        return Swap(convolution.pool, equation.invars)
+        return None
     padding = before.params["padding"]
 
     def fused(x: Array, kernel: Array, *bias: Array) -> Array:
@@ -66,42 +65,60 @@ def as_products(equation: Equation, source: Source) -> Swap | None:
     return Swap(convolve, equation.invars) if stride == other else None
 
 
-def channels_last(equation: Equation, source: Source) -> Swap | None:
-    """After differentiating: give a convolution the one layout that is fast on a CPU.
+def of_one_pixel(equation: Equation, source: Source) -> Swap | None:
+    """Before differentiating: turn a convolution with a 1x1 kernel into a matrix product."""
+    is_one = _is_plain(equation) and equation.invars[1].aval.shape[0] == 1
+    return as_products(equation, source) if is_one else None
 
-    XLA does that by itself only outside loops, and is many times slower inside one.
-    """
-    if equation.primitive.name != "conv_general_dilated" or equation.invars[0].aval.ndim != 4:
+
+def on_few_pixels(equation: Equation, source: Source) -> Swap | None:
+    """Before differentiating: multiply a small image's patches by a kernel in PyTorch's order."""
+    if not _is_plain(equation) or math.prod(equation.outvars[0].aval.shape[1:3]) > FEW_PIXELS:
         return None
-    return Swap(functools.partial(_in_layout, **equation.params), equation.invars)
+    before, how = source(equation.invars[1]), equation.params
+    if not (before and before.params.get("permutation") == (2, 3, 1, 0)):
+        return None
+
+    def convolve(x: Array, kernel: Array) -> Array:
+        windows = convolution.shifted(
+            _padded(x, how["padding"]), kernel.shape[2:], how["window_strides"]
+        )
+        patches = stored(jnp.stack(windows, -1).reshape(-1, kernel[0].size))
+        products = stored(patches @ kernel.reshape(len(kernel), -1).T)
+        return products.reshape(equation.outvars[0].aval.shape)
+
+    return Swap(convolve, [equation.invars[0], *before.invars], [before])
 
 
-def _in_layout(x: Array, kernel: Array, *, dimension_numbers: Any, **how: Any) -> Array:
-    x_order, kernel_order, result_order = (
-        np.array(theirs)[np.argsort(ours)]
-        for theirs, ours in zip(dimension_numbers, CHANNELS_LAST, strict=True)
-    )
-    # Without the barriers, XLA would fold the transposes back into the convolution.
-    x, kernel = stored((x.transpose(x_order), kernel.transpose(kernel_order)))
-    result = _convolve(x, kernel, **how)
-    return stored(result).transpose(np.argsort(result_order))
+def by_shifts(equation: Equation, source: Source) -> Swap | None:
+    """Before differentiating: do a pool or a depthwise convolution on an image's shifted copies."""
+    name, how = equation.primitive.name, equation.params
 
+    def depthwise(x: Array, kernel: Array) -> Array:
+        padded = stored(_padded(x, how["padding"]))
+        windows = convolution.shifted(padded, kernel.shape[:2], how["window_strides"])
+        return stored(sum(map(jnp.multiply, windows, kernel.reshape(len(windows), -1))))
 
-def _convolve(x: Array, kernel: Array, **how: Any) -> Array:
-    """With few filters, find two neighbouring outputs at once, from a kernel that covers both."""
-    native = functools.partial(jax.lax.conv_general_dilated, dimension_numbers=CHANNELS_LAST)
-    (count, _, line, _), (_, size, _, filters) = x.shape, kernel.shape
-    is_narrow = filters <= FEW_FILTERS and 1 < size <= line // 2
-    if not (is_narrow and _is_dense(how) and how["window_strides"] == (1, 1)):
-        return native(x, kernel, **how)
-    rows, (left, right) = how["padding"]
-    width = left + line + right - size + 1
-    both = jnp.concatenate(
-        [jnp.pad(kernel, ((0, 0), (j, 1 - j), (0, 0), (0, 0))) for j in (0, 1)], 3
-    )
-    how |= {"window_strides": (1, 2), "padding": (rows, (left, right + width % 2))}
-    pairs = stored(native(x, stored(both), **how))
-    return pairs.reshape(count, pairs.shape[1], -1, filters)[:, :, :width]
+    def pool(x: Array) -> Array:
+        is_max = name == "reduce_window_max"
+        padded = stored(_padded(x, how["padding"][1:3], -np.inf if is_max else 0))
+        windows = convolution.shifted(
+            padded, how["window_dimensions"][1:3], how["window_strides"][1:3]
+        )
+        return stored(convolution.first_largest(*windows) if is_max else sum(windows))
+
+    if name == "conv_general_dilated" and how["dimension_numbers"] == CHANNELS_LAST:
+        *window, channels, filters = equation.invars[1].aval.shape
+        is_depthwise = channels == 1 < filters == how["feature_group_count"]
+        if is_depthwise and is_dense(how | {"feature_group_count": 1}):
+            return Swap(depthwise, equation.invars) if math.prod(window) <= LARGEST_WINDOW else None
+    if name in ("reduce_window_max", "reduce_window_sum") and len(how["padding"]) == 4:
+        window, dilations = how["window_dimensions"], how["base_dilation"] + how["window_dilation"]
+        is_spatial = {*window[::3], *how["window_strides"][::3], *dilations} == {1}
+        is_float = equation.invars[0].aval.dtype == np.float32 and equation.outvars[0].aval.size
+        if is_spatial and is_float and not np.any(how["padding"][::3]):
+            return Swap(pool, equation.invars) if math.prod(window) <= LARGEST_WINDOW else None
+    return None
 
 
 def _is_pool(equation: Equation) -> bool:
@@ -128,19 +145,12 @@ def _is_plain(equation: Equation) -> bool:
     return bool(
         equation.primitive.name == "conv_general_dilated"
         and equation.params["dimension_numbers"] == CHANNELS_LAST
-        and _is_dense(equation.params)
+        and is_dense(equation.params)
         and all(each.aval.dtype == np.float32 for each in (*equation.invars, *equation.outvars))
         and equation.invars[1].aval.shape[0] == equation.invars[1].aval.shape[1]
     )
 
 
-def _is_dense(how: dict[str, Any]) -> bool:
-    return bool(
-        how["lhs_dilation"] == how["rhs_dilation"] == (1, 1)
-        and how["feature_group_count"] == how["batch_group_count"] == 1
-    )
-
-
-def _padded(x: Array, padding: Any) -> Array:
+def _padded(x: Array, padding: Any, value: float = 0) -> Array:
     sides = [(0, 0, 0), *((before, after, 0) for before, after in padding), (0, 0, 0)]
-    return jax.lax.pad(x, np.float32(0), sides)
+    return jax.lax.pad(x, np.array(value, x.dtype), sides)

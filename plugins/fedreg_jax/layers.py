@@ -93,7 +93,8 @@ def _max_pool(x: Array) -> Array:
 
 def _lstm(x: Array, kernel: Array, recurrent: Array, bias: Array) -> Array:
     def step(before: tuple[Array, Array], inputs: Array) -> tuple[tuple[Array, Array], Array]:
-        after = declared.lstm_step(jnp, jax.nn.sigmoid, inputs + before[0] @ recurrent, before[1])
+        gates = jnp.split(inputs + before[0] @ recurrent, 4, axis=1)
+        after = declared.lstm_step(jnp, jax.nn.sigmoid, gates, before[1])
         return after, after[0]
 
     zeros = jnp.zeros((len(x), len(recurrent)), x.dtype)

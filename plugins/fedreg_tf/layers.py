@@ -93,9 +93,8 @@ def _lstm(
     bias: Array,
 ) -> Array:
     def step(before: tuple[Array, Array], inputs: Array) -> tuple[Array, Array]:
-        return declared.lstm_step(
-            tf, tf.sigmoid, inputs + multiply(before[0], recurrent), before[1]
-        )
+        gates = tf.split(inputs + multiply(before[0], recurrent), 4, axis=1)
+        return declared.lstm_step(tf, tf.sigmoid, gates, before[1])
 
     inputs = multiply(tf.transpose(x, (1, 0, 2)), kernel) + bias
     zeros = tf.zeros_like(inputs[0, :, : recurrent.shape[0]])

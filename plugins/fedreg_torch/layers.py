@@ -87,6 +87,7 @@ def _lstm(x: Array, kernel: Array, recurrent: Array, bias: Array) -> Array:
         return torch.lstm(x, states, weights, train=True, batch_first=True, **how)[0]
     outputs, cell = [], state
     for inputs in (x @ kernel + bias).unbind(1):
-        state, cell = declared.lstm_step(torch, torch.sigmoid, inputs + state @ recurrent, cell)
+        gates = (inputs + state @ recurrent).chunk(4, 1)
+        state, cell = declared.lstm_step(torch, torch.sigmoid, gates, cell)
         outputs.append(state)
     return torch.stack(outputs, 1)

@@ -231,7 +231,7 @@ def attention(
 
 
 def lstm_cell(inputs: Array, recurrent: Array, state: Array, cell: Array) -> Sequence[Array]:
-    return lstm_step(jnp, jax.nn.sigmoid, inputs + recurrent, cell)
+    return lstm_step(jnp, jax.nn.sigmoid, jnp.split(inputs + recurrent, 4, axis=1), cell)
 
 
 def gru_cell(inputs: Array, recurrent: Array, state: Array) -> Sequence[Array]:

@@ -134,19 +134,23 @@ def moments(xp: Any, x: Array, mask: Array) -> tuple[Array, Array, Array]:
     """
     if x.shape[0] not in (None, mask.shape[0]):
         raise ValueError(f"the batch has {x.shape[0]} rows, but its mask has {mask.shape[0]}")
-    axes = tuple(range(len(x.shape) - 1))
-    is_real = xp.reshape(xp.astype(mask > 0, xp.float32), (-1, *[1] * len(axes)))
+    pixels = tuple(range(1, len(x.shape) - 1))
+    is_real = xp.expand_dims(xp.astype(mask > 0, xp.float32), axis=1)
     count = xp.sum(is_real) * math.prod(x.shape[1:-1])
-    mean = xp.sum(x * is_real, axis=axes) / count
-    return mean, xp.sum(xp.square(x - mean) * is_real, axis=axes) / count, count
+
+    def mean_of(values: Array) -> Array:
+        by_row = xp.sum(values, axis=pixels) if pixels else values
+        return xp.sum(by_row * is_real, axis=0) / count
+
+    mean = mean_of(x)
+    return mean, mean_of(xp.square(x - mean)), count
 
 
 def lstm_step(
-    xp: Any, sigmoid: Callable[[Array], Array], gates: Array, cell: Array
+    xp: Any, sigmoid: Callable[[Array], Array], gates: Sequence[Array], cell: Array
 ) -> tuple[Array, Array]:
     """Return the next state and cell. The gates are for input, forgetting, content and output."""
-    units = cell.shape[1]
-    enter, keep, content, show = (gates[:, n * units : (n + 1) * units] for n in range(4))
+    enter, keep, content, show = gates
     cell = sigmoid(keep) * cell + sigmoid(enter) * xp.tanh(content)
     return sigmoid(show) * xp.tanh(cell), cell
 
