@@ -9,7 +9,7 @@ import numpy as np
 
 from fedreg.protocol import Array
 from fedreg_jax import convolution
-from fedreg_jax.convolution_layout import CHANNELS_LAST, is_dense
+from fedreg_jax.layouts import CHANNELS_LAST, is_dense
 from fedreg_jax.rewriting import Equation, Rule, Source, Swap, computes, stored
 
 FEW_PIXELS = 16

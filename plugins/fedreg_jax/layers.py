@@ -11,9 +11,6 @@ from fedreg_jax import convolution
 from fedreg_standard.models import in_framework
 from fedreg_standard.models import layers as declared
 
-FEW_UNITS = 16
-"""On a CPU, the gradient of a kernel this narrow is twice as fast if it is stored transposed."""
-
 
 class JaxLayers(declared.Layered):
     def run(
@@ -31,8 +28,6 @@ class JaxLayers(declared.Layered):
             match layer:
                 case declared.Dense(name):
                     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
-                    if ctx.device == "cpu" and kernel.shape[1] <= FEW_UNITS < kernel.shape[0]:
-                        kernel = jax.lax.optimization_barrier(kernel.T).T
                     x = x.reshape(len(x), -1) @ kernel + bias
                 case declared.Conv(name, _, _, stride, padding):
                     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))

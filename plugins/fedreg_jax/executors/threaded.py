@@ -15,7 +15,7 @@ from fedreg.engine.executors.threaded import Lane, LaneEngine
 from fedreg.engine.plan import ClientInputs, PhaseShape, Steps
 from fedreg.engine.program.records import Report, Shared, Sum
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_jax import convolution_layout
+from fedreg_jax import layouts
 from fedreg_jax.executors.compiling import Compiling, build
 
 Compiled: TypeAlias = Callable[[Tree, Shared, Tensors, Chunk, Array, Sum], tuple[Sum, Report]]
@@ -53,7 +53,7 @@ class JaxEngine(Compiling, LaneEngine):
         if program.allows_padding:
             arguments = program.shared_spec, self.examples, chunk, np.True_, program.sum_spec
             lowered = self._lower_lane(self._run_chunk, arguments, donate=4)
-            if device != "cpu" or not convolution_layout.is_slow_in_a_loop(lowered.as_text()):
+            if device != "cpu" or not layouts.is_slow_in_a_loop(lowered.as_text()):
                 return "compiled", self._build_lane(lowered)
         return "stepwise", self._compile_stepwise(chunk)
 
@@ -66,7 +66,7 @@ class JaxEngine(Compiling, LaneEngine):
             self.program.parts.taking_values(function),
             (self.run_time_values, *arguments),
             "fused" if is_cpu else "native",
-            [convolution_layout.channels_last],
+            [layouts.channels_last, layouts.wide_gradients],
             () if donate is None else [1 + donate],
         )
 

@@ -1,4 +1,4 @@
-"""Rules for after differentiating, which give each convolution a shape that XLA is fast at."""
+"""Rules for after differentiating. They give convolutions and products their fastest shapes."""
 
 import functools
 import math
@@ -34,6 +34,20 @@ def channels_last(equation: Equation, source: Source) -> Swap | None:
     if equation.primitive.name != "conv_general_dilated" or equation.invars[0].aval.ndim != 4:
         return None
     return Swap(functools.partial(_in_layout, **equation.params), equation.invars)
+
+
+def wide_gradients(equation: Equation, source: Source) -> Swap | None:
+    """After differentiating: find the gradient of a layer of few units with the units first.
+
+    JAX states it so, but XLA would turn it about, and then take twice as long on a CPU.
+    """
+    how, over_rows = equation.params, (((0,), (0,)), ((), ()))
+    if equation.primitive.name != "dot_general" or how["dimension_numbers"] != over_rows:
+        return None
+    shape = equation.outvars[0].aval.shape
+    if not (len(shape) == 2 and shape[0] <= FEW_FILTERS < shape[1]):
+        return None
+    return Swap(lambda *two: stored(equation.primitive.bind(*two, **how)), equation.invars)
 
 
 def by_batch_groups(equation: Equation, source: Source) -> Swap | None:
