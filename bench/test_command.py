@@ -7,7 +7,7 @@ import sys
 import time
 
 FEDREG = sys.executable, "-m", "fedreg"
-STUDY = "-a fedavg,fedadam,fedprox -b jax --seeds 3 --tune client_lr=0.03,0.1,0.3"
+STUDY = "-a fedavg,fedadam,fedprox -b jax --seeds 3 --rounds 50 --tune client_lr=0.03,0.1,0.3"
 
 
 def seconds(*command):
@@ -23,14 +23,14 @@ def test_one_round(tmp_path, say):
             seconds(
                 *FEDREG, *"bench -a fedavg -b jax --rounds 1 --out".split(), tmp_path / str(turn)
             ),
-            seconds(*FEDREG, "list") + seconds(sys.executable, "-c", "import jax"),
+            seconds(*FEDREG, "list"),
         )
         for turn in range(6)
     ]
     bench, floor = map(statistics.median, zip(*turns[1:], strict=True))
     say(
         f"A one-round fedreg bench takes {bench:.2f} s, which is {bench / floor:.2f}x the "
-        f"{floor:.2f} s of fedreg list and import jax."
+        f"{floor:.2f} s of fedreg list."
     )
     assert (tmp_path / "5/report.html").exists()
 

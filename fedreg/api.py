@@ -226,7 +226,7 @@ def bench(
     from fedreg.harness.bench import run_study  # It is slow to import, and no worker needs it.
     from fedreg.harness.study.spec import Settings
     from fedreg.harness.study.toml import read_study
-    from fedreg.report.formats.html import require_own_page, write_own_page
+    from fedreg.report.formats.html import get_ready, require_own_page, write_own_page
 
     if not (tune is None or isinstance(tune, Mapping)):
         raise InputError("tune takes a dict, such as {'client_lr': [0.03, 0.1]}.")
@@ -252,7 +252,9 @@ def bench(
     given = {key: value for key, value in given.items() if value is not None}
     if not force:
         require_own_page(asked.out)
-    saved = run_study(asked, _call(given | options), progress, write_own_page, callback)
+    saved = run_study(
+        asked, _call(given | options), progress, write_own_page, callback, meanwhile=get_ready
+    )
     return Results(**vars(saved))
 
 

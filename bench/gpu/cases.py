@@ -53,13 +53,12 @@ class Case(NamedTuple):
 
 
 def cases():
-    first = (
-        "mlp linear scaffold median recon cnn resnet quantize krum own-cnn topk fedbuff-50".split()
-    )
+    first = "linear scaffold median recon resnet quantize krum own-cnn topk fedbuff-50".split()
     ours = [
-        *map(Case, first),
-        *(Case(name, contender="module") for name in "own-mlp own-cnn resnet resnet18".split()),
+        *map(Case, ("mlp", "cnn")),
+        *(Case(name, contender="module") for name in "own-mlp own-cnn resnet18 resnet".split()),
         Case("batch-norm"),
+        *map(Case, first),
         Case("resnet18", contender="torch", execution="sequential"),
         *(Case(name, contender="pfl", processes=4) for name in ("mlp", "cnn", "resnet")),
         *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),

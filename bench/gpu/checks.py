@@ -16,6 +16,13 @@ import fedreg
 from bench.synthetic import Images
 from fedreg.registry import catalog
 
+
+def resnet8(input_shape):
+    from bench.contenders import torch_models
+
+    return torch_models.resnet8(input_shape)
+
+
 PARTS = {
     "median": {"aggregator": "median"},
     "krum": {"aggregator": "krum"},
@@ -26,6 +33,7 @@ PARTS = {
 }
 CONVOLUTIONS = {
     "native": {"model": "cnn"},
+    "buffered": {"model": "cnn"},
     "products": {"model": "cnn"},
     "tf32": {"model": "cnn", "precision": "tf32"},
     "bfloat16": {"model": "cnn", "precision": "bfloat16"},
@@ -34,6 +42,7 @@ DEEP = {
     "resnet8": {"model": "resnet8", "augment": "crop+flip"},
     "bfloat16": CONVOLUTIONS["bfloat16"],
 }
+MODULES = {"resnet8": {"model": resnet8}, "buffered": {"model": resnet8}}
 TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 """Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 
@@ -58,7 +67,7 @@ def references(backend, execution, device):
 
 def beside_the_cpu(backend, cases, device):
     """Compare one vectorized round on the device with the CPU's lanes in float32."""
-    from fedreg_jax.executors.vectorized import JaxVectorEngine
+    from fedreg_jax.executors.vectorized import ChunkForm, JaxVectorEngine
 
     def moved(device, name="fedavg", **options):
         task = Images(population=20, rows_each=10, side=12)
@@ -75,7 +84,8 @@ def beside_the_cpu(backend, cases, device):
 
     gaps = {}
     for case, options in cases.items():
-        JaxVectorEngine.chunk_forms = ["products" if case == "products" else "native"]
+        form = "products" if case == "products" else "native"
+        JaxVectorEngine.chunk_forms = [ChunkForm(form, case in ("products", "buffered"))]
         expected = on_the_cpu(**options | {"precision": "float32"})
         found = moved(device, **options, execution="vectorized")
         gaps[case] = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
@@ -114,6 +124,7 @@ CHECKS = {
     "command": command,
     "parts": functools.partial(beside_the_cpu, "jax", PARTS),
     "convolutions": functools.partial(beside_the_cpu, "jax", CONVOLUTIONS),
+    "modules": functools.partial(beside_the_cpu, "jax", MODULES),
     "torch parts": functools.partial(beside_the_cpu, "torch", PARTS | DEEP),
 }
 

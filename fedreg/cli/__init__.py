@@ -1,11 +1,16 @@
 """The `fedreg` command. This file imports next to nothing, so that an early Ctrl-C is caught."""
 
+import atexit
+import gc
 import os
 import sys
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, and exit: with 0, with 1 if a run went wrong, or with 2 for bad input."""
+    if arguments is None:  # The process is ours. Imports and figures make many objects that stay.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         from fedreg.cli import stopping
 

@@ -124,7 +124,14 @@ def command(
 
     try:
         with stopping.cleanly():
-            finished = run_study(asked, line, True, html.write_own_page, on_finished=print_table)
+            finished = run_study(
+                asked,
+                line,
+                True,
+                html.write_own_page,
+                on_finished=print_table,
+                meanwhile=html.get_ready,
+            )
     except KeyboardInterrupt:
         kept = f" Finished runs and checkpoints are in {out}." if (out / "runs").exists() else ""
         but = ", without reuse=none" if "none" in asked.settings.grid.get("reuse", ()) else ""

@@ -34,11 +34,13 @@ def run_study(
     on_saved: Callable[[SavedResults], object],
     callback: Callback | None = None,
     on_finished: Callable[[SavedResults], object] = lambda results: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> SavedResults:
     """Run a study. Bad input raises `InputError` before any run; a run's fault is in its record.
 
     `on_saved` gets whatever was saved, even if the study is cut off, while its folder is locked.
-    Before that, `on_finished` gets the results of a study that has come to its end.
+    Before that, `on_finished` gets the results of a study that has come to its end. `meanwhile`
+    is as in `Scheduler`.
     """
     if os.environ.get(IN_WORKER):
         raise InputError(
@@ -80,7 +82,7 @@ def run_study(
         writer = ResultsWriter(SavedResults(study.out, environment, [], len(runs)), output, display)
         stack.callback(writer.close, on_saved)
         stack.callback(pool.close)  # No run may go on while the report is written.
-        scheduler = Scheduler(pool, functools.partial(RunRecorder, writer, callback))
+        scheduler = Scheduler(pool, functools.partial(RunRecorder, writer, callback), meanwhile)
 
         tried: dict[int, list[tuple[Run, RunRecord]]] = {}
         while trials:

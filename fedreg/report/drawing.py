@@ -60,6 +60,14 @@ def saved(name: str, caption: str, figure: Figure) -> Drawing:
     return Drawing(name, caption, svg.getvalue(), pdf.getvalue())
 
 
+def warm_up() -> None:
+    """Have matplotlib load its fonts and both formats."""
+    with style():
+        figure = Figure()
+        figure.text(0, 0, "0")
+        saved("", "", figure)
+
+
 class Plot:
     """A figure of a task's rows, in which a label or a back end always has the same look."""
 

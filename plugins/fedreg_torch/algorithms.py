@@ -21,8 +21,11 @@ class FedAvgClient(fedavg.FedAvgClient):
             loss, forward = ctx.model.forward(ctx, weights, batch, training=True)
         gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         with torch.no_grad():
-            # One call and one pass over the memory, where `w - rate * g` takes two for each weight.
-            moved = torch._foreach_add(list(carry.trained.values()), gradients, alpha=-float(rate))
+            old = list(carry.trained.values())
+            if isinstance(rate, torch.Tensor) and not rate.is_cpu:  # Reading it would be a wait.
+                moved = torch._foreach_sub(old, torch._foreach_mul(gradients, rate))
+            else:  # One pass over the memory, where `w - rate * g` takes two for each weight.
+                moved = torch._foreach_add(old, gradients, alpha=-float(rate))
             statistics = {name: value.detach() for name, value in forward.statistics.items()}
             forward = forward._replace(statistics=statistics)
             return advanced(carry, dict(zip(trained, moved, strict=True)), forward)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ from fedreg.protocol import Array, Tree
 from fedreg_torch import autodiff, operators, precision
 
 UNKNOWN_MEMORY = 2 << 30
+_NO_MEMORY = "STATUS_[A-Z_]*ALLOC(ATION)?_FAILED|CUDA error: out of memory"
 
 
 class OnOneDevice:
@@ -137,16 +139,22 @@ class TorchVectorEngine(OnOneDevice, VectorEngine):
         return tree.unflatten(results[-1], found)
 
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+        # `scatter_rows` writes in place, and a carry may start as a view of the server's weights.
+        carry = tree.map(lambda each: each.clone(memory_format=torch.contiguous_format), carry)
         for index in self.backend.xp.arange(int(count)):
             carry = body(index, carry)
         return carry
 
     def scatter_rows(self, stacked: Array, rows: Array, values: Array) -> Array:
-        return stacked.index_copy(0, rows.long(), values)
+        return stacked.index_copy_(0, rows.long(), values)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         # A part's error wraps what was raised in its method.
-        return any(isinstance(each, torch.OutOfMemoryError) for each in (error, error.__cause__))
+        # cuBLAS and cuDNN have no error of their own for it.
+        return any(
+            isinstance(each, torch.OutOfMemoryError) or re.search(_NO_MEMORY, str(each))
+            for each in (error, error.__cause__)
+        )
 
 
 engine: Any = functools.partialmethod(

@@ -152,10 +152,10 @@ def test_a_chunks_memory_counts_its_activations():
 @pytest.mark.slow
 @pytest.mark.parametrize("faster", ["native", "products"])
 def test_the_form_of_convolution_that_is_timed_as_faster_is_kept(monkeypatch, faster):
-    from fedreg_jax.executors.vectorized import JaxVectorEngine
+    from fedreg_jax.executors.vectorized import ChunkForm, JaxVectorEngine
 
-    forms = ["native", "products"]
-    times = iter([[1.0 + (form != faster)] for form in forms])
+    forms = [ChunkForm("native", False), ChunkForm("products", False)]
+    times = iter([[1.0 + (form.convolution != faster)] for form in forms])
     monkeypatch.setattr(JaxVectorEngine, "chunk_forms", forms)
     monkeypatch.setattr("timeit.repeat", lambda *_, **__: next(times))
     process = build("jax", model="cnn")

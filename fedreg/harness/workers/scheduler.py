@@ -67,8 +67,14 @@ class Recorder(Protocol):
 class Scheduler:
     """The jobs that wait for a slot, and those that are under way."""
 
-    def __init__(self, pool: Pool, begin: Callable[[Job, Machine], Recorder]) -> None:
-        self._pool, self._begin = pool, begin
+    def __init__(
+        self,
+        pool: Pool,
+        begin: Callable[[Job, Machine], Recorder],
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`meanwhile` is called once, while the first runs are set up. No round starts in it."""
+        self._pool, self._begin, self._meanwhile = pool, begin, functools.cache(meanwhile)
         self._waiting: collections.deque[Job] = collections.deque()
         self._running: dict[Slot, Recorder] = {}
         self._losses: collections.Counter[Job] = collections.Counter()
@@ -83,6 +89,7 @@ class Scheduler:
             for slot in slots:
                 if self._waiting and slot not in self._running:
                     self._start(slot, self._waiting.popleft())
+            self._meanwhile()
             report = None
             with contextlib.suppress(queue.Empty):
                 report = self._pool.events.get(timeout=POLL_S)

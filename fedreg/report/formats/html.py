@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,14 @@ def write_page(folders: Mapping[str, SavedResults], out: Path) -> Path:
     return out / FILE
 
 
+def get_ready() -> None:
+    """Load what `write_page` needs, for a caller that would otherwise be waiting."""
+    from fedreg.report.drawing import warm_up
+
+    warm_up()
+    _template("page.html")
+
+
 def require_own_page(out: Path) -> None:
     """Refuse a folder in which `write_page` would replace what fedreg didn't write."""
 
@@ -79,6 +88,7 @@ def as_fragment(summaries: Sequence[TaskSummary]) -> str:
     return printable(_template("notebook.html").render(sections=sections))
 
 
+@functools.cache
 def _template(name: str) -> Any:
     import jinja2  # It is slow to import, and only a page needs it.
 

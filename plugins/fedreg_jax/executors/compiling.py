@@ -18,6 +18,9 @@ from fedreg_jax import convolution, precision, sorting
 from fedreg_jax.rewriting import Rule, rewritten
 
 UNKNOWN_MEMORY = 2 << 30
+_USUALLY_BUFFERED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION"
+BUFFERED = {"xla_gpu_enable_command_buffer": f"{_USUALLY_BUFFERED},WHILE,CONVOLUTION"}
+"""XLA leaves the last two out of its command buffers, so the host would wait after each step."""
 
 
 class Compiling:
@@ -66,14 +69,16 @@ class Compiling:
             return _lower(device, function, arguments, rules, asked, donate, sharding)
 
 
-def build(device: str, lowered: Any, may_split: bool = True) -> Callable[..., Tree]:
-    """Compile what has been lowered."""
+def build(
+    device: str, lowered: Any, may_split: bool = True, is_buffered: bool = False
+) -> Callable[..., Tree]:
+    """Compile what has been lowered. A GPU runs a buffered program without waiting for the host."""
     # On a CPU this pass would drop optimization barriers before they could stop a fusion.
     passes = ["cse_barrier_expander"]
     # With a lane on every core, splitting an operation across threads costs more than it gains.
     passes += [] if may_split else ["cpu-parallel-task-assigner"]
-    options = {"xla_disable_hlo_passes": ",".join(passes)}
-    built: Callable[..., Tree] = lowered.compile(options if device == "cpu" else None)
+    options = {"xla_disable_hlo_passes": ",".join(passes)} if device == "cpu" else {}
+    built: Callable[..., Tree] = lowered.compile(options | (BUFFERED if is_buffered else {}))
     return built
 
 
@@ -96,8 +101,8 @@ def _lower(
     donate: Sequence[int] = (),
     sharding: Any = None,
 ) -> Any:
-    if device == "cpu":
-        function = rewritten(function, sorting.by_network, *rules)
+    if rules := [sorting.by_network, *rules] if device == "cpu" else rules:
+        function = rewritten(function, *rules)
     sharding = sharding or jax.device_put(0, _first(device)).sharding
     # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
     with jax.default_matmul_precision(precision.MATMUL[asked] if device == "gpu" else None):

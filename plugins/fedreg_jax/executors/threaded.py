@@ -66,7 +66,7 @@ class JaxEngine(Compiling, LaneEngine):
             self.program.parts.taking_values(function),
             (self.run_time_values, *arguments),
             "fused" if is_cpu else "native",
-            [layouts.channels_last, layouts.wide_gradients],
+            [layouts.channels_last, layouts.wide_gradients] if is_cpu else [],
             () if donate is None else [1 + donate],
         )
 

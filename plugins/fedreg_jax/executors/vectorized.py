@@ -2,10 +2,9 @@
 
 import functools
 import re
-import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fedreg import tree
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_jax import convolution
+from fedreg_jax import convolution, layouts
 from fedreg_jax.executors.compiling import Compiling, build
 from fedreg_jax.layers import JaxLayers
 from fedreg_standard.models.wrapped import WrappedModel
@@ -34,7 +33,17 @@ class _Spread:
         return self.on_first(self.compiled(*jax.device_put(arguments, self.on_all)))
 
 
+class ChunkForm(NamedTuple):
+    """One way to compile a chunk."""
+
+    convolution: convolution.Form
+    is_buffered: bool
+    """Whether its loops and convolutions go into a GPU's command buffer too."""
+
+
 class JaxVectorEngine(Compiling, VectorEngine):
+    chunk_form: ChunkForm
+
     @functools.cached_property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(jax.local_devices(backend=self.backend.device)), ("clients",))
@@ -50,14 +59,19 @@ class JaxVectorEngine(Compiling, VectorEngine):
         return jax.lax.fori_loop(0, count, body, carry)
 
     @functools.cached_property
-    def chunk_forms(self) -> Sequence[convolution.Form]:  # type: ignore[override]
+    def chunk_forms(self) -> Sequence[ChunkForm]:  # type: ignore[override]
         """On a GPU each slot's own kernel makes a grouped convolution, which may be slow."""
         if self.backend.device == "cpu":
-            return ["products"]
-        return ["native", "products"] if self._convolves else ["native"]
+            return [ChunkForm("products", False)]
+        forms = [ChunkForm("native", False), ChunkForm("native", True)]
+        return [*forms, ChunkForm("products", True)] if self._convolves else forms
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | ({"convolution": self.chunk_form} if self._convolves else {})
+        found, form = super().describe(), self.chunk_form
+        found |= {"convolution": form.convolution} if self._convolves else {}
+        return found | (
+            {"command_buffer": form.is_buffered} if self.backend.device == "gpu" else {}
+        )
 
     def is_out_of_memory(self, error: Exception) -> bool:
         # XLA, CUDA, cuBLAS and cuDNN each have their own words for it.
@@ -73,10 +87,10 @@ class JaxVectorEngine(Compiling, VectorEngine):
 
     def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
         on_all = self._sharding() if self.devices > 1 else None
-        form = typing.cast(convolution.Form, self.chunk_form)
-        compiled = build(
-            self.backend.device, self._lower_clients(function, specs, form, sharding=on_all)
-        )
+        form = self.chunk_form
+        rules = [layouts.by_batch_groups] if form.convolution == "native" else []
+        lowered = self._lower_clients(function, specs, form.convolution, rules, sharding=on_all)
+        compiled = build(self.backend.device, lowered, is_buffered=form.is_buffered)
         return _Spread(compiled, on_all, self.backend.put) if on_all else compiled
 
     def chunk_memory(self, compiled: Any) -> int:

@@ -60,7 +60,7 @@ class Graph:
         def uniform(shape: tuple[int, ...]) -> Array:
             if seed is None:
                 return jnp.full(shape, UNIFORM)
-            places = jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
+            places = jnp.arange(np.prod(shape, dtype=int), dtype=jnp.int32).reshape(shape)
             return randomness.hashed(places, seed, next(draws))
 
         def keeps(shape: tuple[int, ...], share: Any) -> Array:
@@ -135,7 +135,7 @@ def _filled_in(argument: Any, values: dict[Any, Any]) -> Any:
 
 
 def _dtype(tensor: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(jnp.dtype(str(tensor.dtype).removeprefix("torch.")))
+    return jnp.dtype(str(tensor.dtype).removeprefix("torch.").replace("64", "32"))
 
 
 def _like(node: Any, tensor: Any, value: Any) -> Any:
