@@ -118,6 +118,7 @@ def _without_the_page(request, monkeypatch):
     """Its figures take seconds, so only the tests marked `page` draw them."""
     if importlib.util.find_spec("matplotlib") and not request.node.get_closest_marker("page"):
         monkeypatch.setattr("fedreg.report.formats.html.write_own_page", lambda *_: None)
+        monkeypatch.setattr("fedreg.report.formats.html.get_ready", lambda: None)
 
 
 @pytest.fixture(autouse=True)

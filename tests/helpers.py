@@ -12,7 +12,9 @@ import pytest
 from tests.toys import saved_runs
 
 ROOT = Path(__file__).parents[1]
-WITHOUT_PAGE = "from fedreg.report.formats import html; html.write_own_page = lambda *_: None"
+WITHOUT_PAGE = (
+    "from fedreg.report.formats import html; html.write_own_page = html.get_ready = lambda *_: None"
+)
 FEDREG = [sys.executable, "-c", f"{WITHOUT_PAGE}; import fedreg.__main__"]
 """The command in a new process, without the figures, which take seconds."""
 SCALED = """

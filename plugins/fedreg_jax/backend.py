@@ -99,6 +99,9 @@ class JaxBackend(Backend):
     def guest(self, network: Any) -> Guest | None:
         return Guest("torch", True) if _is_module_of("torch.nn", network) else None
 
+    def is_faster_at_home(self, model: Any) -> bool:
+        return self.device == "cpu" and bool(model.network.is_faster_in_pytorch())
+
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
         if "torch" not in sys.modules:
             return contextlib.nullcontext()

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg.protocol import CohortAggregator, Combined
+from fedreg_jax import convolution, layouts, precision, sorting
 from fedreg_jax import convolution_rules as rules
-from fedreg_jax import precision, sorting
 from fedreg_jax.rewriting import rewritten
 from fedreg_standard import sorting_network
 from tests.toys import aggregate_of, assert_close, random_task, run, sending
@@ -92,6 +92,14 @@ NETWORKS = {
     "strided": lambda x, k: pool(conv(x, k, 2)),
     "dilated": lambda x, k: pool(conv(x, k, rhs_dilation=(2, 2))),
     "grouped": lambda x, k: conv(jnp.tile(x, 2), k, feature_group_count=2),
+    "depthwise": lambda x, k: conv(x, k[..., :1].swapaxes(2, 3), 2, feature_group_count=k.shape[2]),
+    "one pixel": lambda x, k: conv(x, k[:1, :1], 2),
+    "wide strides": lambda x, k: conv(x, jnp.tile(k, (2, 2, 1, 1))[1:, 1:], 3, ((0, 1), (3, 2))),
+    "few pixels": lambda x, k: conv(x[:, :4, :5], k.transpose(3, 2, 0, 1).transpose(2, 3, 1, 0), 2),
+    "overlapping pools": lambda x, k: nn.avg_pool(
+        nn.max_pool(nn.relu(conv(x, k)), (3, 2), (2, 1), "SAME"), (2, 3), (1, 2), "SAME"
+    ),
+    "in bands": lambda x, k: conv(jnp.tile(x, (1, 4, 1, 1))[:, :32], k, len(k[0, 0]) // 16 + 1),
     "recomputed": jax.checkpoint(lambda x, k: jnp.sin(pool(conv(x, k)))),
     "two results": lambda x, k: pool(halves(conv(x, k))[0]),
     "in a loop": lambda x, k: jax.lax.map(jax.jit(lambda x: pool(conv(x, k))), jnp.stack([x, -x])),
@@ -101,17 +109,28 @@ NETWORKS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("channels", [3, 16])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_each_form_of_convolution_has_the_same_value_and_gradients(name, channels):
+def test_each_form_of_convolution_has_the_same_value_and_gradients(monkeypatch, name, channels):
+    monkeypatch.setattr(layouts, "BAND_BYTES", 64)
+
     def outcome(network, *after):
         gradients = jax.value_and_grad(lambda x, k: jnp.sin(network(x, k)).sum(), (0, 1))
         return jax.tree.leaves(jax.jit(rewritten(gradients, *after))(x, kernel))
 
     x, kernel, plain = normal(2, 9, 10, channels), normal(3, 3, channels, 4) / 5, NETWORKS[name]
     expected = outcome(plain)
-    for rule in (rules.pooled, rules.as_products):
-        found = outcome(rewritten(plain, rule), rules.channels_last)
+    for form in ("fused", "products"):
+        with convolution.in_form(form):
+            found = outcome(rewritten(plain, *rules.of_a_model()), layouts.channels_last)
         for one, other in zip(found, expected, strict=True):
             np.testing.assert_allclose(one, other, atol=3e-4)
+
+
+def test_the_gradients_of_all_clients_kernels_are_one_convolution_by_batch_groups():
+    gradients = jax.vmap(jax.grad(lambda k, x: jnp.sin(conv(x, k, 2)).sum()))
+    arguments = normal(5, 3, 3, 2, 4), normal(5, 6, 7, 8, 2)
+    grouped = rewritten(gradients, layouts.by_batch_groups)
+    assert "batch_group_count=5" in text(grouped, *arguments)
+    np.testing.assert_allclose(*(jax.jit(f)(*arguments) for f in (grouped, gradients)), atol=1e-4)
 
 
 def test_the_rules_replace_what_they_are_for():

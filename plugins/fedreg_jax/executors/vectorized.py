@@ -18,6 +18,8 @@ from fedreg_jax.executors.compiling import Compiling, build
 from fedreg_jax.layers import JaxLayers
 from fedreg_standard.models.wrapped import WrappedModel
 
+MOST_KERNELS = 10
+"""With more, compiling them as products too takes a minute, and much more memory."""
 _SAFE: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 
@@ -64,11 +66,11 @@ class JaxVectorEngine(Compiling, VectorEngine):
         if self.backend.device == "cpu":
             return [ChunkForm("products", False)]
         forms = [ChunkForm("native", False), ChunkForm("native", True)]
-        return [*forms, ChunkForm("products", True)] if self._convolves else forms
+        return [*forms, ChunkForm("products", True)] if 0 < self._kernels <= MOST_KERNELS else forms
 
     def describe(self) -> dict[str, Any]:
         found, form = super().describe(), self.chunk_form
-        found |= {"convolution": form.convolution} if self._convolves else {}
+        found |= {"convolution": form.convolution} if self._kernels else {}
         return found | (
             {"command_buffer": form.is_buffered} if self.backend.device == "gpu" else {}
         )
@@ -120,11 +122,11 @@ class JaxVectorEngine(Compiling, VectorEngine):
         return jax.lax.collapse(self.vectorize(function, *shares), 0, 2)
 
     @functools.cached_property
-    def _convolves(self) -> bool:
-        """Whether the model has a kernel, and is of a sort that heeds `convolution.form`."""
+    def _kernels(self) -> int:
+        """The model's convolutions, if it is of a sort that heeds `convolution.form`."""
         weights = self.program.initial_state.weights.values()
         heeds = isinstance(self.program.parts.model, JaxLayers | WrappedModel)
-        return heeds and any(len(each.shape) == 4 for each in weights)
+        return heeds * sum(len(each.shape) == 4 for each in weights)
 
     def _sharding(self, *axes: str) -> Any:
         return NamedSharding(self._mesh, PartitionSpec(*axes))

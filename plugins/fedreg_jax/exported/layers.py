@@ -78,7 +78,9 @@ def max_pool(
     dilation: Sizes = (1,),
     ceil_mode: bool = False,
 ) -> Array:
-    return _windows(jax.lax.max, -np.inf, x, call.shape, size, stride, padding, dilation)
+    if max(dilation) > 1:
+        raise Unsupported("has a max-pool with dilation, whose gradient JAX lacks")
+    return _windows(jax.lax.max, -np.inf, x, call.shape, size, stride, padding)
 
 
 def avg_pool(
@@ -92,7 +94,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Array:
     def sums(x: Array, padding: Sizes) -> Array:
-        return _windows(jax.lax.add, 0.0, x, call.shape, size, stride, padding, (1,))
+        return _windows(jax.lax.add, 0.0, x, call.shape, size, stride, padding)
 
     counted = np.array(_each(padding, x.ndim - 2)) * count_include_pad
     with jax.ensure_compile_time_eval():
@@ -150,7 +152,7 @@ def batch_norm(
         if rest and len(x) > 1:
             raise Unsupported("has a batch norm whose first axis is not the batch's")
         mean, variance, count = moments(jnp, x, call.mask.repeat(each) if each else jnp.ones(1))
-        now = mean, variance * count / (count - 1)
+        now = jax.lax.stop_gradient((mean, variance * count / (count - 1)))
         new = [
             None if old is None else (1 - momentum) * old + momentum * value
             for old, value in zip(new, now, strict=True)
@@ -283,15 +285,15 @@ def _windows(
     combine: Callable[..., Array], blank: float, x: Array, sides: Sizes, size: Sizes, *more: Sizes
 ) -> Array:
     """Combine each window's values. The padding at the far end is whatever gives these sides."""
-    size, stride, padding, dilation = (_each(e or size, len(sides)) for e in (size, *more))
+    size, stride, padding = (_each(e or size, len(sides)) for e in (size, *more))
     ends = [
-        (before, max(0, (new - 1) * step + (count - 1) * gap + 1 - old - before))
-        for old, new, count, step, before, gap in zip(
-            x.shape[1:-1], sides, size, stride, padding, dilation, strict=True
+        (before, max(0, (new - 1) * step + count - old - before))
+        for old, new, count, step, before in zip(
+            x.shape[1:-1], sides, size, stride, padding, strict=True
         )
     ]
-    shape, steps, pads = (1, *size, 1), (1, *stride, 1), [(0, 0), *ends, (0, 0)]
-    return jax.lax.reduce_window(x, blank, combine, shape, steps, pads, None, (1, *dilation, 1))
+    pads = [(0, 0), *ends, (0, 0)]
+    return jax.lax.reduce_window(x, blank, combine, (1, *size, 1), (1, *stride, 1), pads)
 
 
 def _affine(x: Array, scale: Array, bias: Array) -> Array:

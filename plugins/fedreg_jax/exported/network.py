@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import textwrap
 import threading
 from collections.abc import Hashable, Sequence
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from fedreg import InputError, tree
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
 from fedreg_jax import convolution_rules
-from fedreg_jax.exported.comparison import require_agreement
+from fedreg_jax.exported.comparison import ROWS, require_agreement
 from fedreg_jax.exported.graph import Graph
 from fedreg_jax.exported.values import Unsupported
 from fedreg_jax.rewriting import rewritten
@@ -24,6 +25,8 @@ from fedreg_standard.models import wrapped
 from fedreg_standard.models.wrapped import Layer, Network, Pass
 from fedreg_torch.module_network import ModuleNetwork
 
+MOST_PRODUCTS = 15_000_000
+"""For one example, in convolutions and recurrent layers. Beyond, PyTorch is faster on a CPU."""
 _exporting = threading.Lock()
 
 
@@ -99,6 +102,23 @@ class ExportedNetwork(Network):
     def looks_up(self) -> bool:
         targets = {str(node.target) for graph in self._graphs.values() for node in graph.nodes}
         return any(word in each for each in targets for word in ("embedding", "index", "gather"))
+
+    def is_faster_in_pytorch(self) -> bool:
+        """Return whether a CPU's time goes to what PyTorch has the better kernels for."""
+        products = 0
+        for node in next(iter(self._graphs.values())).nodes:
+            given = torch.fx.node.map_arg(node.args, lambda each: each.meta.get("val"))
+            if "convolution" in str(node.target):
+                kernel, groups = given[1].shape, given[-1]
+                if groups > 1 and kernel[:2] != (
+                    groups,
+                    1,
+                ):  # Only a depthwise one has a fast form.
+                    return True
+                products += node.meta["val"].numel() * math.prod(kernel[1:])
+            elif str(node.target).endswith(".input"):
+                products += math.prod(given[0].shape[:2]) * sum(each.numel() for each in given[2])
+        return bool(products > MOST_PRODUCTS * ROWS)
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         return jax.ensure_compile_time_eval()

@@ -324,7 +324,7 @@ def _require_in_range(network: Network, x: NDArray[Any]) -> None:
     rows = np.unique([[each.argmin(axis=0), each.argmax(axis=0)] for each in ends])
     for batch in np.resize(rows, (math.ceil(len(rows) / size), size)):
         try:
-            outputs = network.probe(x[batch].reshape(size, *network.input_shape))
+            outputs = np.asarray(network.probe(x[batch].reshape(size, *network.input_shape)))
             cause = None if np.isfinite(outputs).all() else "its outputs are not finite"
         except Exception as error:
             cause = textwrap.shorten(str(error), 300).rstrip(".")
