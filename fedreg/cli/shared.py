@@ -20,7 +20,10 @@ Names = list[str] | None
 Backends = Annotated[
     Names,
     Option(
-        "--backend", "-b", metavar="NAME,..", help="Back ends. Default: jax, and tf if installed."
+        "--backend",
+        "-b",
+        metavar="NAME,..",
+        help="Back ends. Default: jax, and tf if installed; for a PyTorch module, the faster of jax and torch.",
     ),
 ]
 Device = Annotated[

@@ -242,8 +242,12 @@ class ModuleCopy:
 
     def copied(self) -> "ModuleCopy":
         """Return a copy that shares the tensors."""
-        tensors = (*self._module.parameters(), *self._module.buffers())
-        return ModuleCopy(copy.deepcopy(self._module, {id(t): t for t in tensors}), *self._names)
+        module = self._module
+        shared = {id(each): each for each in (*module.parameters(), *module.buffers())}
+        # What a pass has left behind, as weight norm does, can't be copied with its gradient.
+        left = (value for each in module.modules() for value in vars(each).values())
+        shared |= {id(t): t.detach() for t in left if torch.is_tensor(t) and not t.is_leaf}
+        return ModuleCopy(copy.deepcopy(module, shared), *self._names)
 
     def in_mode(self, is_training: bool) -> Any:
         """Return the module, in the mode for training or for scoring."""

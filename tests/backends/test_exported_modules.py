@@ -124,7 +124,7 @@ def test_an_operation_that_is_a_hundredth_off_is_found(monkeypatch, operation, s
 
 def test_what_is_computed_without_gradients_has_none():
     def make():
-        return nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)), Rescaling())
+        return nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 3)), Rescaling())
 
     ours, theirs = (built(make, ROWS, each, client_lr=0.3) for each in ("jax", "torch"))
     assert "home" in ours.runtime
@@ -201,5 +201,6 @@ def test_a_module_that_jax_lacks_runs_once_on_torch(bench, backends, statuses):
 
 def test_a_module_that_pytorch_trains_faster_runs_there_unless_jax_is_named(bench, monkeypatch):
     monkeypatch.setattr("fedreg_jax.exported.network.MOST_PRODUCTS", 600)  # It has 648.
+    monkeypatch.setattr("fedreg_jax.convolution_rules.FEW_PIXELS", 1)
     found = [bench(each, model="nets.py:plain").runs for each in ("jax", None)]
     assert [[run["backend"] for run in runs] for runs in found] == [["jax"], ["torch"]]

@@ -104,7 +104,12 @@ CASES = {
             *(f(x, 2.0) for f in (aten.add.Scalar, aten.sub.Scalar, aten.mul.Scalar)),
             *(aten.div.Scalar(x, 2.0), x % 0.75, x % (y * y + 1), x**2, 2**x, (x * x + 1) ** y),
             *(x.div(0.75, rounding_mode=mode) for mode in ("floor", "trunc")),
-            *(torch.maximum(x, y), torch.minimum(x, y), torch.where(x > 0, y, 2.0)),
+            *(
+                x.clamp(y, y + 1),
+                torch.maximum(x, y),
+                torch.minimum(x, y),
+                torch.where(x > 0, y, 2.0),
+            ),
             *((x > 0) & (y > 0), (x > 0) | (y > 0), ~(x > 0), IDS & 1, IDS | 1, IDS / 2),
             *(torch.logical_and(x, y), torch.logical_or(x, y), torch.logical_not(x)),
         ],

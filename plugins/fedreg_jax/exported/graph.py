@@ -1,6 +1,7 @@
 """Exporting a function of PyTorch's tensors, and running the result on JAX's arrays."""
 
 import contextlib
+import io
 import itertools
 import logging
 import operator
@@ -120,7 +121,7 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(None):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)

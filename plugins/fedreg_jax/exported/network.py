@@ -25,7 +25,7 @@ from fedreg_standard.models import wrapped
 from fedreg_standard.models.wrapped import Layer, Network, Pass
 from fedreg_torch.module_network import ModuleNetwork
 
-MOST_PRODUCTS = 15_000_000
+MOST_PRODUCTS = 20_000_000
 """For one example, in convolutions and recurrent layers. Beyond, PyTorch is faster on a CPU."""
 _exporting = threading.Lock()
 
@@ -115,7 +115,8 @@ class ExportedNetwork(Network):
                     1,
                 ):  # Only a depthwise one has a fast form.
                     return True
-                products += node.meta["val"].numel() * math.prod(kernel[1:])
+                if math.prod((made := node.meta["val"]).shape[2:]) > convolution_rules.FEW_PIXELS:
+                    products += made.numel() * math.prod(kernel[1:])
             elif str(node.target).endswith(".input"):
                 products += math.prod(given[0].shape[:2]) * sum(each.numel() for each in given[2])
         return bool(products > MOST_PRODUCTS * ROWS)

@@ -174,7 +174,7 @@ _POINTWISE: dict[str, Callable[..., Array]] = {
     "erf": jax.scipy.special.erf,
     "maximum": jnp.maximum,
     "minimum": jnp.minimum,
-    "clamp": _clamp,
+    "clamp clamp.Tensor": _clamp,
     "where.self": jnp.where,
     "relu": jax.nn.relu,
     "leaky_relu": lambda x, slope=0.01: jnp.where(x > 0, x, slope * x),
