@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedreg
-from tests.toys import random_task, token_task
+from tests.toys import assert_close, random_task, run, token_task
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -158,3 +158,12 @@ def test_long_texts_are_scored_in_batches_no_larger_than_trainings():
     process = built(Watched, token_task([20, 20], by_token=False), batch_size=8)
     process.evaluate(process.initialize())
     assert max(sizes) == 8
+
+
+def test_a_network_that_mixes_rows_without_statistics_gets_no_padding():
+    def make():
+        return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3, track_running_stats=False))
+
+    asked, plain = (built(make, execution=each) for each in ("vectorized", "lanes"))
+    assert "its batches can't be padded" in asked.notes[0]
+    assert_close(run(asked)[0].weights, run(plain)[0].weights, 0)

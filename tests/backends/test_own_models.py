@@ -303,3 +303,20 @@ def test_a_flax_model_from_a_file_is_skipped_on_tf_and_a_faulty_one_is_named(cli
     assert "is a Dense of flax, which the tf back end can't run" in skipped["error"]
     assert "the model 'nets.py:bad' (plugin 'nets' of nets.py" in failed["error"]
     assert "ZeroDivisionError" in failed["error"]
+
+
+class LinenLookup(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Embed(3, 2)(x[:, 0].astype(int))
+
+
+def keras_lookup():
+    return keras.Sequential([layers.Embedding(3, 2), layers.Flatten()])
+
+
+@pytest.mark.parametrize(("on", "make"), [("jax", lambda: LinenLookup()), ("tf", keras_lookup)])
+def test_an_id_beyond_an_embedding_is_refused_before_training(on, make):
+    task = task_of(examples([[0]] * 30 + [[3]], [0] * 31, [0] * 31))
+    with pytest.raises(fedreg.InputError, match=r"(?s)values from 0 to 3.*a row for every id"):
+        fedreg.get("fedavg", on, model=make).build(task)

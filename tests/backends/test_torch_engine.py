@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import fedreg
 from fedreg.protocol import ServerOutput, ServerUpdate
 from fedreg_standard import LocalSGD
-from fedreg_torch import autodiff, operators, randomness
+from fedreg_torch import autodiff, executors, operators, precision, randomness
 from fedreg_torch.backend import OnDevice, TorchBackend, find_gpu
 from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
 
@@ -170,3 +170,23 @@ def test_a_gpu_that_fails_to_start_is_reported_with_its_cause(monkeypatch):
     assert "old driver" in TorchBackend("auto", False).start_notes[0]
     with pytest.raises(fedreg.InputError, match="old driver"):
         TorchBackend("gpu", False)
+
+
+def test_a_recurrent_layer_can_be_kept_out_of_autocast():
+    lstm, x = torch.nn.LSTM(3, 4), torch.randn(5, 2, 3).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16), precision.RecurrentInFloat32():
+        found, projected = lstm(x)[0], torch.nn.Linear(3, 4)(x.float())
+    assert found.equal(lstm(x.float())[0])
+    assert projected.dtype is torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("text", "is_shortage"),
+    [
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("CUDA error: device-side assert triggered", False),
+    ],
+)
+def test_the_libraries_own_words_for_a_shortage_of_memory_are_known(text, is_shortage):
+    assert executors.TorchVectorEngine.is_out_of_memory(None, RuntimeError(text)) == is_shortage

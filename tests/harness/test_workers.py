@@ -101,6 +101,23 @@ def test_a_part_that_raises_or_exits_fails_its_own_run_only(cli):
     assert "Traceback" in Path("fedreg-results/logs/numpy.log").read_text()
 
 
+@pytest.mark.parametrize(("device", "starts"), [("cpu", 1), ("gpu", 2)])
+def test_after_an_error_on_a_gpu_the_next_run_gets_a_new_worker(monkeypatch, device, starts):
+    read, ready = process.WorkerProcess._read, []
+
+    def on_the_device(worker, seconds):
+        if (event := read(worker, seconds)).kind == "ready":
+            event.fields["device"] = device
+            ready.append(event)
+        return event
+
+    monkeypatch.setattr(process.WorkerProcess, "_read", on_the_device)
+    monkeypatch.setattr(process.WorkerProcess, "warm_up", lambda worker, start: None)
+    options = {"data": "small.npz", "model": "linear", "rounds": 1, "aggregator": "trouble"}
+    runs = fedreg.bench("fedavg", "numpy", does=["raise", "nothing"], **options).runs
+    assert ([run["status"] for run in runs], len(ready)) == (["failed", "ok"], starts)
+
+
 @pytest.mark.slow
 def test_a_crash_in_compiled_code_names_the_runs_plugins_and_keeps_its_history(cli):
     cli(*COMMAND, "-b", "jax", "--set", "does=crash", "--set", "eval_every=1")

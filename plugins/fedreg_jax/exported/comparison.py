@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,12 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fedreg import tree
 from fedreg.protocol import Array, DataSpec, Tensors
-from fedreg_jax.exported.graph import UNIFORM
+from fedreg_jax.exported.graph import UNIFORM, Graph
 from fedreg_jax.exported.values import Unsupported
 from fedreg_torch.module_network import ModuleNetwork
-
-if TYPE_CHECKING:
-    from fedreg_jax.exported.network import ExportedNetwork
 
 ROWS, REAL_ROWS = 7, 5
 TRIALS = 3
@@ -29,11 +26,14 @@ TOLERANCE, NUDGE = 1e-4, 1e-6
 _DRAWS = {"bernoulli": 1, "randn": NormalDist().inv_cdf(UNIFORM), "rand": UNIFORM}
 
 
-def require_agreement(network: "ExportedNetwork", original: ModuleNetwork, data: DataSpec) -> None:
-    """Raise `Unsupported` unless outputs, gradients and buffers are PyTorch's, padded or not."""
-    trained = [name for name, kind in network.kinds.items() if kind == "trainable"]
-    dtype = original.probe_inputs().dtype
-    training, scoring = (network.graph(ROWS, dtype, mode) for mode in (True, False))
+def require_agreement(
+    training: Graph, scoring: Graph, original: ModuleNetwork, data: DataSpec
+) -> None:
+    """Raise `Unsupported` unless outputs, gradients and buffers are PyTorch's, padded or not.
+
+    The graphs are of the two modes, for `ROWS` rows.
+    """
+    trained = [name for name, kind in original.kinds.items() if kind == "trainable"]
 
     @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     def ours(weights: Tensors, x: Array, mask: Array, slopes: Array) -> Tensors:

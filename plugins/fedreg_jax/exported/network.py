@@ -36,7 +36,9 @@ def adopt(module: Any, data: DataSpec) -> Model:
     model = wrapped.wrap(original, data)
     network = ExportedNetwork(original)
     try:
-        require_agreement(network, original, data)
+        dtype = original.probe_inputs().dtype
+        training, scoring = (network.graph(ROWS, dtype, mode) for mode in (True, False))
+        require_agreement(training, scoring, original, data)
     except InputError:
         raise
     except Exception as error:

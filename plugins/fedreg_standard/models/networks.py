@@ -81,7 +81,7 @@ class Sequential(WithHead, Layered):
         return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
 
     def allows_padding(self, kinds: Mapping[str, Kind]) -> bool:
-        return type(self).apply is WithHead.apply or super().allows_padding(kinds)
+        return True
 
     def _run(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool

@@ -110,7 +110,7 @@ def test_it_gives_what_the_portable_parts_give_eagerly(backend, quickest, name):
     if (backend, name) == ("tff", "fedasync"):
         pytest.skip("TFF has no asynchronous rounds")
     options, task, execution, is_scored = CASES[name]
-    if backend == quickest and not options.get("batch_norm"):
+    if backend == quickest:
         execution = "vectorized"  # Its other engine is the measure.
     process = fedreg.get(name, backend, execution=execution, **options).build(task)
     assert process.runtime["execution"] in (execution, "tff"), process.notes

@@ -172,3 +172,13 @@ def test_noise_from_the_device_is_fresh_for_each_client_round_and_seed(backend, 
     for other in (second, steps(1, "sequential")[0]):
         for half in (slice(4000), slice(4000, None)):
             assert abs(np.corrcoef(first[half], other[half])[0, 1]) < 0.06
+
+
+@pytest.mark.slow
+def test_the_built_in_batch_norm_leaves_padding_out(backend):
+    options = {"hidden": 5, "batch_norm": True, "batch_size": 8, "client_lr": 0.01}
+    task = random_task([5, 12, 8])
+    padded = build(backend, task=task, **options)
+    unpadded = build(backend, task=task, execution="eager", padding=False, **options)
+    assert padded.runtime["execution"] == "vectorized"
+    assert_close(run(padded, 2)[0].weights, run(unpadded, 2)[0].weights)
