@@ -23,7 +23,7 @@ Backends = Annotated[
         "--backend",
         "-b",
         metavar="NAME,..",
-        help="Back ends. Default: jax, and tf if installed; for a PyTorch module, the faster of jax and torch.",
+        help="Back ends. Default: jax, and tf if installed. A PyTorch module gets jax or torch.",
     ),
 ]
 Device = Annotated[

@@ -319,6 +319,7 @@ def _mixes_rows(network: Network) -> bool:
 
 def _require_in_range(network: Network, x: NDArray[Any]) -> None:
     """Try the rows that hold each column's least and greatest value."""
+    x = np.nan_to_num(x, posinf=0, neginf=0) if x.dtype.kind == "f" else x  # These are no indices.
     flat, size = x.reshape(len(x), -1), len(network.probe_inputs())
     ends = (flat.min(axis=1)[:, None], flat.max(axis=1)[:, None]) if network.vocab_size else [flat]
     rows = np.unique([[each.argmin(axis=0), each.argmax(axis=0)] for each in ends])
@@ -327,7 +328,7 @@ def _require_in_range(network: Network, x: NDArray[Any]) -> None:
             outputs = np.asarray(network.probe(x[batch].reshape(size, *network.input_shape)))
             cause = None if np.isfinite(outputs).all() else "its outputs are not finite"
         except Exception as error:
-            cause = textwrap.shorten(str(error), 300).rstrip(".")
+            cause = textwrap.shorten(re.sub(r"\x1b\[\d+m", "", str(error)), 300).rstrip(".")
         if cause:
             raise InputError(
                 f"The model fails on rows with values from {flat[batch].min():g} to "
