@@ -9,7 +9,7 @@ from typing import Any
 
 from fedreg.config.core_options import require_device
 from fedreg.config.suggestions import unused
-from fedreg.errors import InputError, NotOnBackend, shortened
+from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, shortened
 from fedreg.testing import checks, targets, task_checks
 from fedreg.testing.case import Case
 from fedreg.testing.targets import Target
@@ -67,6 +67,10 @@ def examine(
             except NotOnBackend as error:
                 report.skipped.append(str(error))
 
+    def at_home(target: Target, home: str) -> list[Case]:
+        is_due = home not in usable and not known.missing(home)
+        return [Case(known, target, home, settings, device)] if is_due else []
+
     reports = [CheckReport(target) for target in found]
     by_report = [list(cases_of(report)) for report in reports]
     cases = list(itertools.chain(*by_report))
@@ -76,7 +80,7 @@ def examine(
         for backend in dict.fromkeys(case.backend for case in cases):
             known.find("backend", backend).load()(device, owns_process=False)
     for report, its_cases in zip(reports, by_report, strict=True):
-        _run(report, its_cases)
+        _run(report, its_cases, functools.partial(at_home, report.target))
         if report is reports[-1] and not any(one.problems for one in reports):
             raise InputError(f"Nothing can be checked. {' '.join(report.skipped)}")
         yield report
@@ -90,9 +94,12 @@ def _backends(
     return list(usable if named else dict.fromkeys([*usable, *own]))
 
 
-def _run(report: CheckReport, cases: Sequence[Case | TaskCase]) -> None:
+def _run(
+    report: CheckReport, cases: list[Case | TaskCase], at_home: Callable[[str], list[Case]]
+) -> None:
     first = None
-    for case in cases:
+    while cases:
+        case = cases.pop(0)
         backend = case.backend
         if isinstance(case, TaskCase):
             for name, of_task in task_checks.CHECKS.items():
@@ -104,6 +111,7 @@ def _run(report: CheckReport, cases: Sequence[Case | TaskCase]) -> None:
             failure = checks.first_rounds(case)
         except NotOnBackend as error:
             report.skipped.append(str(error))
+            cases += at_home(error.home) if isinstance(error, BelongsElsewhere) else []
             continue
         report.problems[backend] = dict([failure]) if failure else {"shapes": None, "state": None}
         if failure:

@@ -93,7 +93,12 @@ def hooked(x):
         (lambda x: x - x.mean(0), "mixes a batch's rows"),
         (Clipping.apply, "a backward pass of its own, ClippingBackward"),
         (hooked, "a hook on a gradient"),
-        (lambda x: (x.double() + 1e8).sin().float(), "differs from PyTorch's in the outputs"),
+        (lambda x: x / (x.norm() / 99).clamp(min=1), "mixes a batch's rows"),
+        (lambda x: x.softmax(0), "mixes a batch's rows"),
+        (lambda x: x.tanh() if len(x) > 7 else x, "other steps for another size of batch"),
+        (lambda x: x.tanh() if len(x) > 1 else x, "other steps for a batch of one row"),
+        (lambda x: x + x.long() * 1000003 % 97, "computes in torch.int64"),
+        (lambda x: x.double().sin().float(), "computes in torch.float64"),
     ],
 )
 def test_what_would_be_another_model_runs_on_torch_with_the_reason(change, reason):
@@ -120,6 +125,11 @@ def test_an_operation_that_is_a_hundredth_off_is_found(monkeypatch, operation, s
     right = OPERATIONS[name := f"aten.{operation}.default"]
     monkeypatch.setitem(OPERATIONS, name, lambda *arguments: spoil(right(*arguments)))
     assert f"differs from PyTorch's in the {result}" in built(normed).notes[0]
+
+
+def test_a_branch_on_just_the_runs_size_of_batch_is_refused():
+    with pytest.raises(fedreg.InputError, match=r"take batches of 8, since it takes other steps"):
+        built(lambda: Through(lambda x: x.tanh() if len(x) == 8 else x))
 
 
 def test_what_is_computed_without_gradients_has_none():
@@ -204,3 +214,10 @@ def test_a_module_that_pytorch_trains_faster_runs_there_unless_jax_is_named(benc
     monkeypatch.setattr("fedreg_jax.convolution_rules.FEW_PIXELS", 1)
     found = [bench(each, model="nets.py:plain").runs for each in ("jax", None)]
     assert [[run["backend"] for run in runs] for runs in found] == [["jax"], ["torch"]]
+
+
+def test_a_module_that_jax_lacks_is_checked_on_torch(cli):
+    Path("nets.py").write_text(NETS)
+    done = cli("check", "nets.py", "-b", "jax", "--set", "input_shape=6x5x3")
+    assert done.returncode == 0, done.stdout
+    assert "torch" in done.stdout.partition("rrelu")[0]

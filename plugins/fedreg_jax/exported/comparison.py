@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fedreg import tree
 from fedreg.protocol import Array, DataSpec, Tensors
 from fedreg_jax.exported.graph import UNIFORM, Graph
+from fedreg_jax.exported.structure import MIXES_ROWS
 from fedreg_jax.exported.values import Unsupported
 from fedreg_torch.module_network import ModuleNetwork
 
@@ -84,7 +85,15 @@ def require_agreement(
     if difference(REAL_ROWS):
         if name := difference(ROWS):
             raise Unsupported(f"differs from PyTorch's in the {name}")
-        raise Unsupported("mixes a batch's rows outside batch norm, so padding would count")
+        raise Unsupported(MIXES_ROWS)
+    # With statistics, no batch that is so short is trained on.
+    if not any(w.ndim for k, w in original.weights.items() if original.kinds[k] == "statistic"):
+        try:
+            name = difference(1)
+        except (ValueError, RuntimeError, IndexError) as error:
+            raise Unsupported("fails in PyTorch on a batch of one row") from error
+        if name:
+            raise Unsupported("takes other steps for a batch of one row, which padding would hide")
 
 
 def _named(scored: Array, outputs: Array, statistics: Tensors, gradients: Tensors) -> Tensors:

@@ -15,10 +15,12 @@ import torch
 from numpy.typing import NDArray
 
 from fedreg import InputError, tree
+from fedreg.engine import NotOnBackend
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
 from fedreg_jax import convolution_rules
 from fedreg_jax.exported.comparison import ROWS, require_agreement
 from fedreg_jax.exported.graph import Graph
+from fedreg_jax.exported.structure import require_32_bits, require_alike
 from fedreg_jax.exported.values import Unsupported
 from fedreg_jax.rewriting import rewritten
 from fedreg_standard.models import wrapped
@@ -27,6 +29,8 @@ from fedreg_torch.module_network import ModuleNetwork
 
 MOST_PRODUCTS = 20_000_000
 """For one example, in convolutions and recurrent layers. Beyond, PyTorch is faster on a CPU."""
+MANY_ROWS = 256
+"""A second size of batch, which shows what depends on the size. Scoring mostly needs it anyway."""
 _exporting = threading.Lock()
 
 
@@ -38,6 +42,8 @@ def adopt(module: Any, data: DataSpec) -> Model:
     try:
         dtype = original.probe_inputs().dtype
         training, scoring = (network.graph(ROWS, dtype, mode) for mode in (True, False))
+        for mode in (True, False):
+            require_32_bits(network.graph(MANY_ROWS, dtype, mode))
         require_agreement(training, scoring, original, data)
     except InputError:
         raise
@@ -66,7 +72,12 @@ class ExportedNetwork(Network):
     def masked(
         self, weights: Tensors, x: Array, seed: Array | None, tap: Hashable, mask: Array
     ) -> Pass:
-        graph = self.graph(len(x), x.dtype, seed is not None, tap)
+        try:
+            graph = self.graph(len(x), x.dtype, seed is not None, tap)
+        except Unsupported as error:
+            raise NotOnBackend(
+                f"On jax the module can't take batches of {len(x)}, since {error}. Use -b torch."
+            ) from error
         mask = jnp.ones(len(x)) if mask is None else mask
         seed = jnp.zeros(2, jnp.int32) if seed is None else seed
         run = functools.partial(graph, mask=mask, seed=seed)
@@ -88,7 +99,11 @@ class ExportedNetwork(Network):
                     return found.outputs, found.statistics, tapped
 
                 x = np.zeros((rows, *self.input_shape), dtype)
-                self._graphs[key] = Graph(function, *_on_cpu((dict(self.weights), x)))
+                graph = Graph(function, *_on_cpu((dict(self.weights), x)))
+                # A single row is never padded, and PyTorch takes short cuts for it.
+                if rows > 1 and (compared := self._graphs.get((ROWS, *key[1:]))):
+                    require_alike(compared, graph)
+                self._graphs[key] = graph
         return self._graphs[key]
 
     @functools.cached_property
