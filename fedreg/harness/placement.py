@@ -45,7 +45,7 @@ def inquire(
     def answer(job: Job, fields: Mapping[str, Any]) -> None:
         answers[asked[job]] = fields  # If it has failed, so will its runs, with the cause.
 
-    Scheduler(pool, lambda job, _: _Inquiry(job, answer)).run(list(asked))
+    Scheduler(pool, lambda job, _: _Inquiry(job, output, answer)).run(list(asked))
     return {key: found for key, found in answers.items() if "home" in found}
 
 
@@ -95,14 +95,17 @@ class _Inquiry:
 
     checkpoint, round, is_contended = None, 0, False
 
-    def __init__(self, job: Job, answer: Callable[[Job, Mapping[str, Any]], None]) -> None:
-        self.job, self._answer = job, answer
+    def __init__(
+        self, job: Job, output: OutputDir, answer: Callable[[Job, Mapping[str, Any]], None]
+    ) -> None:
+        self.job, self._output, self._answer = job, output, answer
 
     def on_event(self, event: WorkerEvent, large_file: Iterable[bytes]) -> None:
-        pass
+        self._output.log(self.job.backend, event.log)
 
     def abandon(self, cause: str) -> None:
         pass
 
     def end(self, event: WorkerEvent) -> None:
+        self.on_event(event, ())
         self._answer(self.job, event.fields)

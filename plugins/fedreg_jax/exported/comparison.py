@@ -42,9 +42,8 @@ def require_agreement(
             outputs, statistics, _ = training(weights | own, x, mask=mask, seed=None)
             return (outputs * slopes).sum(), (outputs, statistics)
 
-        gradients, (outputs, statistics) = jax.grad(loss, has_aux=True)(
-            {k: weights[k] for k in trained}
-        )
+        own = {name: weights[name] for name in trained}
+        gradients, (outputs, statistics) = jax.grad(loss, has_aux=True)(own)
         return _named(scoring(weights, x, mask=mask, seed=None)[0], outputs, statistics, gradients)
 
     def theirs(weights: Tensors, x: NDArray[Any], slopes: NDArray[Any]) -> Tensors:
@@ -64,7 +63,9 @@ def require_agreement(
         mask = (np.arange(ROWS) < real).astype(np.float32)
         slopes = rng.standard_normal(training.nodes[-1].args[0][0].meta["val"].shape, np.float32)
         slopes[real:] = 0
-        found, expected = ours(weights, x, mask, slopes), theirs(weights, x[:real], slopes[:real])
+        with jax.default_matmul_precision("highest"):  # A GPU's default is TF32.
+            found = ours(weights, x, mask, slopes)
+        expected = theirs(weights, x[:real], slopes[:real])
         nudged = {k: _nudged(weights[k], rng) for k in trained}
         near = functools.cache(lambda: theirs(weights | nudged, x[:real], slopes[:real]))
         gradients = [each for name, each in expected.items() if name.startswith("gradient")]
@@ -111,9 +112,8 @@ def _inputs(network: ModuleNetwork, data: DataSpec, rng: np.random.Generator) ->
     if not data.vocab_size:
         return rng.random(shape, np.float32)
     is_real = np.arange(shape[1]) <= rng.integers(shape[1], size=(ROWS, 1))
-    return np.where(is_real, rng.integers(data.vocab_size, size=shape), data.pad_id).astype(
-        np.int32
-    )
+    ids = rng.integers(data.vocab_size, size=shape, dtype=np.int32)
+    return np.where(is_real, ids, np.int32(data.pad_id))
 
 
 def _nudged(array: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:

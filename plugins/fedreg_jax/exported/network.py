@@ -42,7 +42,7 @@ def adopt(module: Any, data: DataSpec) -> Model:
     try:
         dtype = original.probe_inputs().dtype
         training, scoring = (network.graph(ROWS, dtype, mode) for mode in (True, False))
-        for mode in (True, False):
+        for mode in (True, False):  # Making these compares them with the first two.
             require_32_bits(network.graph(MANY_ROWS, dtype, mode))
         require_agreement(training, scoring, original, data)
     except InputError:
@@ -127,10 +127,8 @@ class ExportedNetwork(Network):
             given = torch.fx.node.map_arg(node.args, lambda each: each.meta.get("val"))
             if "convolution" in str(node.target):
                 kernel, groups = given[1].shape, given[-1]
-                if groups > 1 and kernel[:2] != (
-                    groups,
-                    1,
-                ):  # Only a depthwise one has a fast form.
+                is_depthwise = kernel[:2] == (groups, 1)
+                if groups > 1 and not is_depthwise:
                     return True
                 if math.prod((made := node.meta["val"]).shape[2:]) > convolution_rules.FEW_PIXELS:
                     products += made.numel() * math.prod(kernel[1:])

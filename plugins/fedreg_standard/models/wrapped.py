@@ -318,21 +318,26 @@ def _mixes_rows(network: Network) -> bool:
 
 
 def _require_in_range(network: Network, x: NDArray[Any]) -> None:
-    """Try the rows that hold each column's least and greatest value."""
-    x = np.nan_to_num(x, posinf=0, neginf=0) if x.dtype.kind == "f" else x  # These are no indices.
-    flat, size = x.reshape(len(x), -1), len(network.probe_inputs())
-    ends = (flat.min(axis=1)[:, None], flat.max(axis=1)[:, None]) if network.vocab_size else [flat]
-    rows = np.unique([[each.argmin(axis=0), each.argmax(axis=0)] for each in ends])
-    for batch in np.resize(rows, (math.ceil(len(rows) / size), size)):
+    """Try the rows that hold each feature's least and greatest value. A text has one feature."""
+
+    def finite(values: NDArray[Any]) -> NDArray[Any]:  # Anything else is no index.
+        return np.nan_to_num(values, posinf=0, neginf=0)
+
+    features = x.reshape(len(x), -1, 1 if network.vocab_size or x.ndim == 1 else x.shape[-1])
+    rows = np.union1d(finite(features.min(1)).argmin(0), finite(features.max(1)).argmax(0))
+    size = len(network.probe_inputs())
+    for chosen in np.resize(rows, (math.ceil(len(rows) / size), size)):
+        batch = finite(x[chosen]).reshape(size, *network.input_shape)
         try:
-            outputs = np.asarray(network.probe(x[batch].reshape(size, *network.input_shape)))
-            cause = None if np.isfinite(outputs).all() else "its outputs are not finite"
+            is_finite = np.isfinite(np.asarray(network.probe(batch))).all()
+            cause = None if is_finite else "its outputs are not finite"
         except Exception as error:
-            cause = textwrap.shorten(re.sub(r"\x1b\[\d+m", "", str(error)), 300).rstrip(".")
+            plain = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras writes in bold.
+            cause = textwrap.shorten(plain, 300).rstrip(".")
         if cause:
             raise InputError(
-                f"The model fails on rows with values from {flat[batch].min():g} to "
-                f"{flat[batch].max():g}: {cause}. An embedding needs a row for every id."
+                f"The model fails on rows with values from {batch.min():g} to {batch.max():g}: "
+                f"{cause}. An embedding needs a row for every id."
             )
 
 
