@@ -321,7 +321,7 @@ def _require_in_range(network: Network, x: NDArray[Any]) -> None:
     """Try the rows that hold each feature's least and greatest value. A text has one feature."""
 
     def finite(values: NDArray[Any]) -> NDArray[Any]:  # Anything else is no index.
-        return np.nan_to_num(values, posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(values, posinf=0, neginf=0))
 
     features = x.reshape(len(x), -1, 1 if network.vocab_size or x.ndim == 1 else x.shape[-1])
     rows = np.union1d(finite(features.min(1)).argmin(0), finite(features.max(1)).argmax(0))
