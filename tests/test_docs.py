@@ -80,7 +80,7 @@ def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
         Image.new("RGB", (20 + n, 20), (200 * (n % 2), 0, n)).save(f"{folder}/{n}.jpg")
     write("net.py", blocks("README.md", "python")[0])
     done = cli(*commands("README.md")[-1], "--rounds", 10)
-    assert re.search(r"fedavg +torch +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
+    assert re.search(r"fedavg +jax +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
 
 
 @pytest.mark.slow
