@@ -120,7 +120,7 @@ class Algorithm:
         """Compile the algorithm for a task, in this process. The task's tuned defaults apply."""
         config = self._resolve(task, task_is_final=True)
         made = self._catalog.find("task", task).load()() if isinstance(task, str) else task
-        made = unpooled(made) if config.is_private else made
+        made = unpooled(made, config.unpooled)
         loaded = load_task(made, f"the task {type(made).__name__}", keep=True)
 
         def process(config: RunConfig) -> Process:

@@ -34,6 +34,12 @@ class Purpose(enum.IntEnum):
     DEVICES = 20
     UPDATE_STAGE_NOISE = 21
     ARRIVAL_NOISE = 22
+    SERVER_ROWS = 23
+    POISSON_BATCHES = 24
+    STEP_KEYS = 25
+    ROW_RANKS = 26
+    OTHER_WEIGHTS = 27
+    SHIFT = 28
 
 
 class Streams:

@@ -1,10 +1,11 @@
 """Nested dicts, tuples and lists of arrays, for code that can't import a framework's own tools."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-__all__ = ["leaves", "map", "unflatten"]
+__all__ = ["by_rows", "leaves", "map", "unflatten"]
 
 
 def map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -43,6 +44,13 @@ def unflatten(like: Any, values: Iterable[Any]) -> Any:
     """Return a tree shaped as `like`, holding `values`: the inverse of `leaves`."""
     remaining = iter(values)
     return map(lambda _: next(remaining), like)
+
+
+def by_rows(function: Callable[..., Any], stacked: Any, stack: Callable[[Any], Any]) -> Any:
+    """Call a function with each row of some trees, and `stack` its results: `vmap` as a loop."""
+    count = leaves(stacked)[0].shape[0]
+    results = [function(*map(operator.itemgetter(row), stacked)) for row in range(count)]
+    return map(lambda *each: stack(each), *results)
 
 
 def _outline(node: Any) -> str:

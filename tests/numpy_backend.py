@@ -33,6 +33,12 @@ class Xp:
     def zeros(self, shape, dtype=np.float32):
         return np.zeros(shape, dtype)
 
+    def svd(self, x):
+        return np.linalg.svd(x, full_matrices=False)
+
+    def vmap(self, function):
+        return lambda *stacked: tree.by_rows(function, stacked, np.stack)
+
     def ones(self, shape, dtype=np.float32):
         return np.ones(shape, dtype)
 

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from fedreg.cli.overwriting import require_harmless, write_own
 from fedreg.cli.shared import Force, Names, Plugins, columns, console, single_values
 from fedreg.config.resolve import TASK_FOR_FILES, choose_partition, choose_task, make_task
-from fedreg.data.clients import FederatedData, federate
+from fedreg.data.clients import federate
+from fedreg.data.federated import FederatedData
 from fedreg.data.spread import Spread, spread_of
 from fedreg.errors import InputError, PartError, suggest
 from fedreg.protocol import Dataset

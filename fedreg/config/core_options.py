@@ -33,6 +33,11 @@ class RunOptions(Part):
         "at work in asynchronous rounds.",
         at_least=1,
     )
+    client_settings: Path | None = option(
+        None,
+        "Options that differ between the clients: a CSV with a column client and one for each, or "
+        "values to deal in turn, as in epochs:1+2+5.",
+    )
     client_dropout: float = option(
         0.0, "The chance that a client of the cohort never answers.", at_least=0, at_most=1
     )

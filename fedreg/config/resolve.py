@@ -293,7 +293,7 @@ def _is_choice(option: OptionId) -> bool:
 def _option_of(config: RunConfig, setting: Setting) -> OptionId | None:
     """Return the one option that a setting is for, if the run has it."""
     name, author = setting.name, setting.author
-    if setting.key == "epsilon" and not author and config.is_private:
+    if setting.key == "epsilon" and not author and config.private:
         raise InputError(
             "epsilon is no privacy budget: that is max_epsilon or target_epsilon. For an "
             "optimizer's constant, write server_update.epsilon."

@@ -4,13 +4,15 @@ import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from fedreg.config.core_options import CORE, BenchOptions, RunOptions
 from fedreg.config.settings import OptionId
 from fedreg.errors import InputError
+from fedreg.protocol import Privacy
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.options import Option, Part, options_of, plain
+from fedreg.protocol.parts import RunPart
 from fedreg.protocol.roles import ROLES, swappable
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.code_hashes import foreign_classes
@@ -117,12 +119,25 @@ class RunConfig:
         """Whether the server steps on a buffer of arrivals, and doesn't wait for a cohort."""
         return "buffer" in self.parts
 
+    @functools.cached_property
+    def private(self) -> dict[str, Privacy]:
+        """By role, the noise that its part declares for differential privacy."""
+        found = {}
+        for role in self.roles:
+            with contextlib.suppress(Exception):  # Its run will say what is wrong.
+                part = self.parts[role]
+                if part.declaration.privacy is not RunPart.privacy:
+                    found[role] = part.declared().privacy()
+        return {role: privacy for role, privacy in found.items() if privacy}
+
     @property
-    def is_private(self) -> bool:
-        """Whether the aggregator declares noise for differential privacy."""
-        with contextlib.suppress(Exception):  # Its run will say what is wrong.
-            return self.parts["aggregator"].declared().privacy() is not None
-        return False
+    def unpooled(self) -> bool | Literal["rows"]:
+        """The value of the task's option of that name which its privacy needs."""
+        return (
+            "rows"
+            if any(each.unit == "row" for each in self.private.values())
+            else bool(self.private)
+        )
 
     @property
     def scored_model(self) -> str | None:
@@ -211,6 +226,10 @@ class RunConfig:
                 "Asynchronous rounds keep a fixed number of clients at work, which Poisson "
                 "sampling doesn't give. Set sampling=fixed."
             )
+        if not self.parts["client_update"].declaration.has_global_model and (
+            self.scored_model != "personal"
+        ):
+            return f"{self.algorithm} has no one model for all clients. Set evaluation=personal."
         if self.run.class_weight and kind != "classification":
             return f"class_weight is for classification, but {task.name} is a {kind} task."
         return None

@@ -1,18 +1,18 @@
-"""The federated data set: shared columns, and the rows that each client holds."""
+"""Giving a data set's rows to clients."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.encoding import Scaling
-from fedreg.data.scaling import Scale
+from fedreg.data.federated import Clients, FederatedData, Tested
+from fedreg.data.unpooled_scaling import Split, unpooled_scale
 from fedreg.engine.blame import blame
+from fedreg.engine.program.validation import require_like
 from fedreg.errors import InputError
 from fedreg.notes import warning
-from fedreg.protocol import Dataset, DataSpec, Examples, Partition, Task
+from fedreg.protocol import ArraySpec, Dataset, DataSpec, Examples, Partition, Shift, Task
 from fedreg.protocol.options import options_of
 from fedreg.streams import Purpose, Streams
 
@@ -23,51 +23,6 @@ BLOCK = 512
 """Test rows without clients are cut into blocks of this size, so that lanes can share them."""
 
 
-Tested: TypeAlias = Literal["training clients", "other clients", "rows"]
-"""Whose the test rows are. Mere `rows` may be in groups whose ids mean nothing in training."""
-
-
-@dataclass(frozen=True)
-class Clients:
-    """Client `i` is called `ids[i]`, and holds the rows `rows[offsets[i]:offsets[i + 1]]`."""
-
-    columns: Mapping[str, NDArray[Any]]
-    rows: NDArray[Any]
-    offsets: NDArray[Any]
-    ids: NDArray[Any] | None
-    """None if these are mere blocks of rows."""
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def rows_by_id(self) -> Iterator[tuple[str, NDArray[Any]]]:
-        """Yield each client's id and rows. A mere block has its number."""
-        for index, rows in enumerate(np.split(self.rows, self.offsets[1:-1])):
-            yield str(index if self.ids is None else self.ids[index]), rows
-
-
-@dataclass(frozen=True)
-class FederatedData:
-    """What one run trains and is scored on. `summary` is its record in the results."""
-
-    spec: DataSpec
-    train: Clients
-    test: Clients | None
-    summary: Mapping[str, Any]
-    tested: Tested = "training clients"
-    scaling: Scaling | None = None
-    """How the features were scaled, if that was done client by client."""
-    federation: NDArray[Any] | None = None
-    """The sizes of the clients, if their rows have been pooled in one."""
-    empty: int = 0
-    """How many clients a partition has left without rows. They are not among `train`."""
-
-    @property
-    def population(self) -> int:
-        """The number of clients that a cohort is drawn from, or would be if they weren't pooled."""
-        return len(self.train if self.federation is None else self.federation)
-
-
 def federate(
     task: Task,
     partition: Partition,
@@ -76,10 +31,12 @@ def federate(
     mode: str = "federated",
     needs_test_clients: bool = False,
     deals: bool = False,
+    shift: Shift | None = None,
 ) -> FederatedData:
     """Give the rows of `dataset`, whose test data is already apart, to clients.
 
     If it `deals`, the training clients get the test rows, unless the data says whose those are.
+    A `shift` needs that too.
     """
     notes = list(dataset.notes)
     how: dict[str, Any]
@@ -88,6 +45,12 @@ def federate(
         train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
     else:
         train, how = _partitioned(task, partition, dataset, seed, notes)
+    named = (
+        each.clients for each in (dataset.train, dataset.test) if each and how["partition"] == "own"
+    )
+    known = {
+        str(id) for ids in (train.ids, *named) if ids is not None for id in np.unique(ids).tolist()
+    }
     if empty := len(train) - len(train := _with_rows(train)):
         notes.append("A client that the partition leaves without rows takes no part.")
     test = None
@@ -106,17 +69,24 @@ def federate(
         count = max(1, round(len(train) * len(dataset.test) / len(dataset.train)))
         rng = Streams(task.split_seed).at(Purpose.TEST_PARTITION)
         test = _split(partition, dataset.spec, dataset.test, count, 0, rng)
-    scaling = None
+    scaling, server = None, None
+    if rows := dataset.server:
+        everyone = np.arange(len(rows), dtype=np.int32)
+        server = Clients(rows.columns, everyone, np.array([0, len(rows)]), np.array(["server"]))
+    split = Split(train, test, server)
     if dataset.scaling != "pooled" and dataset.standardize:
-        train, test, scaling = _scaled_alone(dataset, train, test, how["partition"] == "own", notes)
+        split, scaling = unpooled_scale(dataset, split, how["partition"] == "own", notes)
+    train, test, server = split
     tested: Tested = "rows"
     if test is not None and test.ids is not None and how["partition"] == "own":
         tested = "training clients" if np.isin(test.ids, train.ids).any() else "other clients"  # type: ignore[arg-type]
-    elif test is not None and deals:
+    elif test is not None and (deals or (shift and test.ids is None)):
         test, tested = _dealt(test, train, dataset.spec.classes, seed), "training clients"
         notes.append(
             "The test rows are dealt to the clients, in their training shares of the labels."
         )
+    if shift:
+        train, test = _shifted(shift, train, test, seed)
     federation = np.diff(train.offsets) if mode == "central" else None
     if mode != "federated":
         train = _alone(train, mode, notes)
@@ -129,42 +99,30 @@ def federate(
         "classes": dataset.spec.classes,
         "notes": notes,
     }
-    return FederatedData(dataset.spec, train, test, summary, tested, scaling, federation, empty)
+    summary |= {"server_examples": len(server.rows)} if server else {}
+    return FederatedData(
+        dataset.spec, train, test, summary, tested, scaling, federation, empty, server, known
+    )
 
 
-def _scaled_alone(
-    dataset: Dataset, train: Clients, test: Clients | None, is_own: bool, notes: list[str]
-) -> tuple[Clients, Clients | None, Scaling]:
-    """Scale each client by its own training rows, so that no other client changes its update."""
-    places, rescales = dataset.standardize or (), dataset.scaling == "client"
+def _shifted(
+    shift: Shift, train: Clients, test: Clients | None, seed: int
+) -> tuple[Clients, Clients | None]:
+    """A test client that never trains is counted on from the training clients."""
+    ids = [id for each in filter(None, (train, test)) for id, _ in each.rows_by_id()]
+    places = {id: place for place, id in enumerate(dict.fromkeys(ids))}
 
-    def own_scales(clients: Clients) -> dict[str, Scale]:
-        x = clients.columns["x"]
-        return {id: Scale.of(x, rows, places, rescales) for id, rows in clients.rows_by_id()}
-
-    def scaled(clients: Clients, scale_of: Callable[[str], Scale]) -> Clients:
-        x = clients.columns["x"].astype(np.float32)
+    def shifted(clients: Clients, stream: int) -> Clients:
+        x = np.array(clients.columns["x"])
         for id, rows in clients.rows_by_id():
-            scale_of(id).apply(x, rows)
+            rng = Streams(seed).at(Purpose.SHIFT, stream, places[id])
+            with blame(f"the shift {type(shift).__name__}", "apply"):
+                new = np.asarray(shift.apply(x[rows], places[id], len(places), rng))
+                require_like("the rows", ArraySpec((len(rows), *x.shape[1:]), x.dtype), new)
+            x[rows] = new
         return replace(clients, columns={**clients.columns, "x": x})
 
-    known = scales = own_scales(train)
-    pooled = Scale.of(train.columns["x"], train.rows, places, rescales)
-    names_clients = dataset.test is not None and dataset.test.clients is not None
-    if names_clients and test is not None:
-        known = own_scales(test) | scales if is_own else scales | own_scales(test)
-        test = scaled(test, known.__getitem__)
-    elif test is not None:
-        test = scaled(test, lambda id: pooled)
-        if rescales:
-            notes.append("The test rows name no client, so all training rows give their scale.")
-    scaling: Scaling = {
-        "places": list(map(int, places)),
-        "unseen": [],
-        "default": None if rescales and names_clients else pooled.to_json(),
-        "clients": {id: scale.to_json() for id, scale in known.items()},
-    }
-    return scaled(train, scales.__getitem__), test, scaling
+    return shifted(train, 0), test and shifted(test, 1)
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:

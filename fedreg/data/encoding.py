@@ -63,6 +63,8 @@ class Encoding(TypedDict, total=False):
     """Of all the table's columns, in its order."""
     label: str | None
     client: str | None
+    group: str
+    """The column of the subjects, if there is one."""
     separators: list[str]
     has_commas: bool
     """Whether the table's numbers had decimal commas."""

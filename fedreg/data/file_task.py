@@ -57,10 +57,12 @@ class FileTask(ReadOptions, Task):
             from fedreg.data.tables.columns import dataset_of_tables
 
             dataset = dataset_of_tables(load_tables(own, given, self, notes), self.kind, self)
-        if self.scaling == "client" and (not dataset.standardize or self.kind == "generation"):
+        if self.scaling in ("client", "public") and (
+            not dataset.standardize or self.kind == "generation"
+        ):
             raise InputError(
-                f"scaling=client is for a table's numbers, and a label to predict. For {origin}, "
-                "set scaling=none."
+                f"scaling={self.scaling} is for a table's numbers, and a label to predict. For "
+                f"{origin}, set scaling=none."
             )
         every = tuple(dict.fromkeys([*notes, *dataset.notes]))
         dataset = replace(
@@ -78,7 +80,8 @@ def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Data
         return replace(dataset, standardize=tuple(range(x[0].size)))
     sample = x[:: math.ceil(len(x) / 1000)].astype(np.float64)
     if (size := np.sqrt(np.mean(sample**2, axis=0)).max()) > LARGE:
-        scaling = "client" if options.is_unpooled else "pooled"
+        unpooled = getattr(options, "unpooled", None)
+        scaling = "public" if unpooled == "rows" else "client" if unpooled else "pooled"
         raise Question(
             f"{origin}: x has values of about {size:.3g}, but the usual rates suit values near 1.",
             {

@@ -6,7 +6,7 @@ side. Any test row that is still a training subject's, or a training row's copy,
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +19,13 @@ from fedreg.protocol import Dataset, Examples, Task, random_ranks
 from fedreg.streams import Purpose, Streams
 
 
-def with_rows_to_score(task: Task, dataset: Dataset) -> Dataset:
-    """Return `dataset` with the rows to score on as its test data."""
+def with_rows_to_score(
+    task: Task, dataset: Dataset, between: Callable[[Dataset], Dataset]
+) -> Dataset:
+    """Return `dataset` with the rows to score on as its test data.
+
+    It passes through `between` when its test rows are apart, but any validation rows not yet.
+    """
     has_copies = not (task.keep_copies or task.is_public) and has_any(dataset)
     is_chance = has_copies and are_by_chance(dataset)
     # In a private run, the other clients' rows must have no say in which of a client's train.
@@ -28,6 +33,7 @@ def with_rows_to_score(task: Task, dataset: Dataset) -> Dataset:
     groups_copies = has_copies and (is_apart or not is_chance)
     if dataset.test is None and task.holdout != "none":
         dataset = _hold_out(task, dataset, "testing", 0, groups_copies)
+    dataset = between(dataset)
     if task.score_on == "validation":
         dataset = _hold_out(task, dataset, "validation, from the training part", 1, groups_copies)
     return _without_leaks(dataset, has_copies and not is_chance) if dataset.test else dataset

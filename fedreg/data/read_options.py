@@ -61,10 +61,10 @@ class ReadOptions(Part):
     channels: Literal["auto", "first", "last"] = option(
         "auto", "Where the file has an image's channel axis."
     )
-    scaling: Literal["auto", "pooled", "client", "none"] = option(
+    scaling: Literal["auto", "pooled", "client", "public", "none"] = option(
         "auto",
-        "Standardize the numbers over all clients, or within each. auto is pooled for a table, or "
-        "client in a private run, and leaves arrays as they are.",
+        "Standardize the numbers over all clients, within each, or by the server's rows or else "
+        "the test rows. auto is pooled for a table, unless the run is private, and leaves arrays.",
     )
     group_column: str | None = option(
         "auto",

@@ -81,13 +81,17 @@ def standardized(dataset: Dataset, in_place: bool) -> Dataset:
     unseen = ~x.any(axis=0)  # Nor can a category be learnt from that no training row has.
 
     def scaled(examples: Examples) -> Examples:
-        values = examples.columns["x"].astype(np.float32, order="C", copy=not in_place)
+        values = examples.columns["x"].astype(
+            np.float32, order="C", copy=not in_place or examples is dataset.server
+        )
         if len(values):
             scale.apply(values, np.arange(len(values)))
         values[:, unseen] = 0
         return replace(examples, columns={**examples.columns, "x": values})
 
-    test = None if dataset.test is None else scaled(dataset.test)
+    test, server = (
+        None if each is None else scaled(each) for each in (dataset.test, dataset.server)
+    )
     scaling: Scaling = {
         "places": list(map(int, dataset.standardize)),
         "unseen": np.flatnonzero(unseen).tolist(),
@@ -95,7 +99,9 @@ def standardized(dataset: Dataset, in_place: bool) -> Dataset:
         "clients": {},
     }
     train, encoding = scaled(dataset.train), {**dataset.encoding, "scaling": scaling}
-    return replace(dataset, train=train, test=test, standardize=None, encoding=encoding)
+    return replace(
+        dataset, train=train, test=test, server=server, standardize=None, encoding=encoding
+    )
 
 
 def _blocks(flat: NDArray[Any], rows: NDArray[Any]) -> list[NDArray[Any]]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.holdout import with_rows_to_score
 from fedreg.data.scaling import standardized
+from fedreg.data.server_rows import apart_from_test_rows, with_server_file, with_server_rows
 from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg.protocol.options import options_of
@@ -20,16 +21,22 @@ _LABEL_SCALE = "the label's mean and standard deviation (set scaling=none)"
 
 def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     """Return `dataset` with the rows to score on as its test data, held out as the task says."""
+    dataset = with_server_file(task, dataset)
     is_open = getattr(task, "scaling", "auto") == "auto" and dataset.scaling == "pooled"
     has_scale = dataset.standardize or task.kind == "regression" or not task.is_public
     if task.unpooled and is_open and has_scale:
         is_by_client = dataset.standardize and task.kind != "generation"
-        dataset = replace(dataset, scaling="client" if is_by_client else "none")
+        alone: Any = "public" if task.unpooled == "rows" else "client"
+        dataset = replace(dataset, scaling=alone if is_by_client else "none")
     dataset, notes = checked(_near_zero(dataset)), []
     read, is_given = dataset.train, dataset.test is not None and task.score_on == "test"
     if is_given and (task.holdout != options_of(type(task))["holdout"].default or task.split_seed):
         notes.append("holdout and split_seed are unused, since test data is given.")
-    dataset = with_rows_to_score(task, dataset)
+    dataset = with_rows_to_score(
+        task, dataset, lambda d: apart_from_test_rows(with_server_rows(task, d))
+    )
+    if task.score_on == "validation":
+        dataset = apart_from_test_rows(dataset)
     spec, labels, pooled = dataset.spec, dataset.train.columns.get("y"), list(dataset.pooled)
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         mean, scale = labels.mean(dtype=np.float64), labels.std(dtype=np.float64)
@@ -63,14 +70,17 @@ def _near_zero(dataset: Dataset) -> Dataset:
     if "x" not in dataset.train.columns or not abs(offset) > FAR * labels.std() > 0:
         return dataset
 
-    def shifted(rows: Examples) -> Examples:
+    def shifted(rows: Any) -> Any:
+        if rows is None or "y" not in rows.columns:
+            return rows
         return replace(rows, columns={**rows.columns, "y": np.asarray(rows.columns["y"]) - offset})
 
     note = f"The labels are counted from {offset:.17g}, to keep their precision."
     return replace(
         dataset,
         train=shifted(dataset.train),
-        test=None if dataset.test is None else shifted(dataset.test),
+        test=shifted(dataset.test),
+        server=shifted(dataset.server),
         spec=replace(dataset.spec, label_offset=offset),
         notes=(*dataset.notes, note),
     )
@@ -82,7 +92,10 @@ def checked(dataset: Dataset) -> Dataset:
     test = None if dataset.test is None else _checked("test", dataset.test, dataset.spec)
     if test is not None and test.columns.keys() != train.columns.keys():
         raise ValueError("the training and test data must have the same columns")
-    return replace(dataset, train=train, test=test)
+    server = None if dataset.server is None else _checked("server's", dataset.server, dataset.spec)
+    if server is not None and server.columns.keys() | {"y"} != train.columns.keys() | {"y"}:
+        raise ValueError("the server's data must have the training data's columns, but for y")
+    return replace(dataset, train=train, test=test, server=server)
 
 
 def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
@@ -95,7 +108,7 @@ def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
     if len(examples) and "x" in columns and columns["x"].shape[1:] != tuple(spec.input_shape):
         shape = columns["x"].shape[1:]
         raise ValueError(f"a {which} row's x has the shape {shape}, not {spec.input_shape}")
-    if spec.has_token_labels and len(examples):
+    if spec.has_token_labels and len(examples) and "y" in columns:
         _require_token_labels(which, columns)
     for name, count in (("y", spec.classes), ("item", spec.items), ("x", spec.vocab_size)):
         column, least = columns.get(name, np.zeros(0)), -(name == "y" and spec.has_token_labels)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.clients import Clients
+from fedreg.data.federated import Clients
 from fedreg.data.labels import class_names_of
 from fedreg.protocol import Dataset
 from fedreg.results.record import SavedSpread

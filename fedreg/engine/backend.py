@@ -1,6 +1,7 @@
 """What a back end supplies: arrays, and an engine that runs a program's rounds."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ from fedreg import tree
 from fedreg.engine.plan import PhaseShape, Plan
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program
+from fedreg.engine.threefry import random_bits
 from fedreg.errors import InputError
 from fedreg.protocol import Array, ArraySpec, DataSpec, Model, Noise, Tensors, Tree, spec_of
 
@@ -140,6 +142,18 @@ class Backend(ABC):
             carry = step(carry)
         return carry
 
+    def loop(
+        self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree, most: int | None
+    ) -> Tree:
+        """Return the carry after `body(index, carry)` for each index below `count`.
+
+        It may go on up to `most`, since the further calls change nothing.
+        """
+        first = self.xp.zeros((), dtype=self.xp.int32), carry
+        return self.while_loop(lambda at: at[0] < count, lambda at: (at[0] + 1, body(*at)), first)[
+            1
+        ]
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.
 
@@ -175,7 +189,24 @@ class Backend(ABC):
 
     def draw_noise(self, noise: Noise, key: Array) -> Array:
         """Draw noise in compiled code. The key is four int32 numbers below 2**24."""
-        raise NotImplementedError
+        xp = self.xp
+        places = xp.arange(math.prod(noise.shape), dtype=xp.int32)
+        bits = random_bits(places, key[:2] ^ key[2:] * 256, self.shifted)
+        # Its 24 highest bits give the middle of one of so many steps between -1 and 1.
+        centred = (xp.astype(self.shifted(bits, 8), xp.float32) + 0.5) / 2**23
+        if noise.distribution == "normal":
+            return xp.reshape(self.erfinv(centred) * math.sqrt(2), noise.shape)
+        return xp.reshape(centred / 2 + (0.5 - 2**-25), noise.shape)
+
+    def shifted(self, bits: Array, places: int) -> Array:
+        """Return whole numbers that are shifted to the right, with their signs."""
+        return bits >> places
+
+    def erfinv(self, values: Array) -> Array:
+        """Return the inverse of the error function. By default SciPy computes it."""
+        import scipy.special
+
+        return self.put(scipy.special.erfinv(np.asarray(values)))
 
     def precisions(self, model: Model) -> Sequence[str]:
         """Return the values of `ctx.precision` that it can train a model in, on its device."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -17,11 +17,20 @@ class Steps(NamedTuple):
     rows: Array
     """(steps, width) rows of the data. A short batch is padded with its own first row."""
     sizes: Array
-    """The number of real rows in each step, never 0."""
+    """The number of real rows in each step. Only in a Poisson phase can it be 0."""
     seeds: Array
-    """(steps, 2) int32, for dropout."""
+    """(steps, 2) int32, for dropout. A phase with `step_noise` has that noise's key after them."""
     noise: Tensors
     """(steps, width, ...) for each name."""
+
+
+class Facts(NamedTuple):
+    """The arrays behind one client's `ctx.client`."""
+
+    counts: Array
+    """Its index, its size and then its class counts, as int32."""
+    values: Tree = ()
+    """Its values of the options that differ between the clients, if any do."""
 
 
 class ClientInputs(NamedTuple):
@@ -33,6 +42,7 @@ class ClientInputs(NamedTuple):
     """For each column that indexes tables, the rows that the client's examples look up."""
     attacks: Tree
     """In a run with an attack, whether the client is an attacker."""
+    facts: Facts
 
 
 class Work(NamedTuple):
@@ -40,6 +50,15 @@ class Work(NamedTuple):
 
     phases: tuple[Steps, ...]
     inputs: ClientInputs
+
+
+class ServerWork(NamedTuple):
+    """The server's own rows, and what it takes to train on them as a client would."""
+
+    rows: Tensors
+    phases: Sequence[Sequence[Steps]] = ()
+    """Each phase's steps, in stretches whose batches have one width."""
+    inputs: Tree = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +76,8 @@ class Plan(ABC):
     """The batches of each server phase."""
     attackers: NDArray[Any]
     """For each of the cohort, whether it attacks."""
+    server_work: Tree = field(default=(), kw_only=True)
+    """A `ServerWork`, if a part needs the server's rows."""
 
     @abstractmethod
     def work(self, members: Sequence[int]) -> Work:
@@ -70,3 +91,4 @@ class PhaseShape(NamedTuple):
     most_steps: int
     mean_steps: float
     batch_sizes: tuple[int, ...]
+    """The widths that are enough for an engine that doesn't pad, in ascending order."""

@@ -3,7 +3,7 @@
 import copy
 import json
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedreg.config.core_options import DRAWN_DEVICES, BenchOptions
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import Tested
+from fedreg.data.federated import Tested
 from fedreg.data.initial_weights import read_weights
 from fedreg.data.spread import spread_of
 from fedreg.engine.blame import Blame, blame
@@ -42,10 +42,11 @@ from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation.loaded_task import LoadedTask, load_task
 from fedreg.simulation.privacy import guarantee
-from fedreg.simulation.privacy.accounting import Accountant, OverBudget
+from fedreg.simulation.privacy.accounting import Guarantee, OverBudget
 from fedreg.simulation.privacy.guarantee import accounted, pooled_of
 from fedreg.simulation.rounds.clock import devices_of
 from fedreg.simulation.setup import build
+from fedreg.simulation.setup.client_settings import Settings, settings_of
 from fedreg.simulation.setup.weight_kinds import initial_weights
 
 _OF_THE_PARTITION = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
@@ -60,7 +61,7 @@ class Job:
     """None if the record is already final."""
     fingerprint: Fingerprint = Fingerprint("", "", 0)  # noqa: RUF009
     scorer: SampleScorer | None = None
-    accountant: Accountant | None = None
+    accountant: Guarantee | None = None
     place: str = ""
     """A hash of the folders from which its imports are found."""
     has_own_scorer: bool = False
@@ -101,7 +102,8 @@ class _Partition(NamedTuple):
     scales: bytes
     population: int
     empty: int
-    """These two are as in `FederatedData`."""
+    known_ids: Collection[str]
+    """These three are as in `FederatedData`."""
 
 
 class JobFactory:
@@ -145,7 +147,8 @@ class JobFactory:
                 pooled_of(config, task),
                 bool(run.candidates) and not task.task.is_public,
             )
-            config, accountant = accounted(config, len(data.ids), pooled, is_tuned)
+            settings = self._settings(config, data)
+            config, accountant = accounted(config, len(data.ids), pooled, is_tuned, settings)
             last_round = accountant.last_round() if accountant else None
             scorer = task.scorer
         except PartError as error:
@@ -169,6 +172,10 @@ class JobFactory:
         if devices:
             hashes["devices_sha256"] = Path(devices).stem
             files.append(devices)
+        of_clients = shared_data.save_arrays(settings, self._folder) if settings else None
+        if of_clients:
+            hashes["settings_sha256"] = Path(of_clients).stem
+            files.append(of_clients)
         is_secret = guarantee.is_secret(config, task.task)
         record: RunRecord = {
             **blank_record(run, config),
@@ -186,6 +193,8 @@ class JobFactory:
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
         start = self.start(run.backend)
         inputs: list[Any] = [hashes["sha256"], init, task.directions, *filter(None, [devices])]
+        inputs += [{"settings": of_clients}] if of_clients else []
+        inputs += accountant.keyed() if accountant else []
         inputs += ["secret"] if is_secret else filter(None, [config.run.noise_seed])
         inputs += ["scored by client"] if _is_scored_otherwise(run, config) else []
         fingerprint = Fingerprint(
@@ -209,6 +218,7 @@ class JobFactory:
             tested=data.tested,
             init=init,
             devices=devices,
+            settings=of_clients,
             samples=scorer.count if scorer else 0,
             directions=task.directions,
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
@@ -259,6 +269,11 @@ class JobFactory:
             self._devices_files[key] = name
         return self._devices_files[key]
 
+    def _settings(self, config: RunConfig, data: _Partition) -> Settings:
+        if config.run.client_settings is None:
+            return {}
+        return settings_of(config, data.ids.tolist(), data.known_ids)
+
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:
             self._packed[id(plugin)] = serialize.pack(plugin)
@@ -280,7 +295,8 @@ class JobFactory:
     def _clients(self, run: Run, loaded: LoadedTask) -> _Partition:
         config, task = run.config, run.config.parts["task"].make()
         scoring = config.needs_test_clients, config.scored_model == "personal", run.beside_personal
-        partition = config.parts["partition"].values
+        shift = config.parts.get("shift")
+        partition = config.parts["partition"].values, shift and (shift.name, shift.values)
         key = repr((type(task), values_of(task), partition, run.seed, config.run.mode, scoring))
         if key not in self._federated:
             with blame(loaded.label, "read"):
@@ -302,6 +318,7 @@ class JobFactory:
                 scales,
                 data.population,
                 data.empty,
+                data.known_ids,
             )
         return self._federated[key]
 
@@ -318,7 +335,7 @@ def _skipped(run: Run, reason: str) -> Job:
 
 
 def _hash(dataset: Dataset) -> str:
-    splits = [each for each in (dataset.train, dataset.test) if each]
+    splits = [each for each in (dataset.train, dataset.test, dataset.server) if each]
     ids = [{} if each.clients is None else {"": each.clients.astype(str)} for each in splits]
     return code_hashes.hash_of(
         [digest({**s.columns, **i}) for s, i in zip(splits, ids, strict=True)]

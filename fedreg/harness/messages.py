@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from fedreg.data.clients import Tested
+from fedreg.data.federated import Tested
 from fedreg.saving import naming
 
 
@@ -41,6 +41,7 @@ class RunRequest(TypedDict):
     tested: Tested
     init: str | None
     devices: str | None
+    settings: str | None
     samples: int
     """How many samples to score a generator by."""
     directions: Mapping[str, str]

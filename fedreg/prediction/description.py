@@ -1,40 +1,19 @@
 """inputs.json and model.json: what a run saves, beside its weights, so that it can predict."""
 
 import json
-import typing
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data import cache
-from fedreg.data.clients import FederatedData
-from fedreg.data.encoding import Encoding
-from fedreg.data.labels import class_names_of
-from fedreg.protocol import Dataset, Task, TaskKind
+from fedreg.data.federated import FederatedData
+from fedreg.data.new_rows.rows import inputs_of
+from fedreg.protocol import Dataset, Task
 from fedreg.protocol.options import plain
 from fedreg.registry.catalog import Registered
 from fedreg.results.files import FORMAT
-
-
-class Inputs(TypedDict):
-    """The content of inputs.json."""
-
-    format: int
-    kind: TaskKind
-    spec: dict[str, Any]
-    class_names: list[str]
-    arrays: dict[str, tuple[list[int], str]]
-    """For each column of a batch, one row's shape and its type."""
-    range: tuple[float, float] | None
-    """Of `x` in the training rows, once it is scaled, if it is floats."""
-    clients: Literal["own", "replaced", "made"]
-    """Whether they are the data's own, a partition in place of those, or a partition alone."""
-    encoding: Encoding
-    is_beside_personal: NotRequired[bool]
-    """Its usual metrics were then taken as a personal run's are."""
 
 
 class Origin(TypedDict):
@@ -59,6 +38,8 @@ class Description(TypedDict):
     frozen: NotRequired[str | None]
     padding: bool
     is_personal: bool
+    has_global_model: NotRequired[bool]
+    """It is there only if it is false."""
     run: NotRequired[Origin]
 
 
@@ -68,30 +49,22 @@ def of_inputs(task: Task, dataset: Dataset, data: FederatedData, beside_personal
     For an unpooled task it holds nothing that was computed from the rows. The clients' scales are
     then kept in the user's cache.
     """
-    columns, encoding = data.train.columns, typing.cast(Encoding, dict(dataset.encoding))
+    inputs = inputs_of(task.kind, dataset)
+    columns, encoding = data.train.columns, inputs["encoding"]
+    inputs["arrays"] = {k: (list(each.shape[1:]), each.dtype.name) for k, each in columns.items()}
     if data.scaling:
         encoding["scaling"] = data.scaling
-    span, x = None, columns.get("x")
-    if x is not None and x.dtype.kind == "f" and x.size:
-        span = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
-    is_own, has_own = data.summary["partition"] == "own", dataset.train.clients is not None
-    inputs: Inputs = {
-        "format": FORMAT,
-        "kind": task.kind,
-        "spec": asdict(data.spec),
-        "class_names": class_names_of(dataset),
-        "arrays": {name: (list(each.shape[1:]), each.dtype.name) for name, each in columns.items()},
-        "range": span,
-        "clients": "own" if is_own else "replaced" if has_own else "made",
-        "encoding": encoding,
-    }
+    if (x := columns.get("x")) is not None and x.dtype.kind == "f" and x.size:
+        inputs["range"] = float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))
+    if dataset.train.clients is not None:
+        inputs["clients"] = "own" if data.summary["partition"] == "own" else "replaced"
     if beside_personal:
         inputs["is_beside_personal"] = True
     if task.unpooled:
         inputs["range"], inputs["spec"]["baseline"] = None, None
         if data.scaling:
             encoding["scaling"] = {**data.scaling, "default": None, "clients": {}}
-            encoding["scaling"]["rescales"] = dataset.scaling == "client"
+            encoding["scaling"]["rescales"] = dataset.scaling != "none"
     return json.dumps(inputs).encode()
 
 
@@ -112,6 +85,8 @@ def of_model(config: RunConfig, seed: int, clients: int) -> bytes:
         "is_personal": config.scored_model == "personal",
         "run": {"backend": config.backend, "seed": seed, "clients": clients},
     }
+    if not config.parts["client_update"].declaration.has_global_model:
+        described["has_global_model"] = False
     if source := described["source"]:
         cache.remember("trained", code_of(source))
     return json.dumps(described).encode()

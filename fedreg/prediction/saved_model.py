@@ -9,11 +9,12 @@ from typing import Any
 
 from fedreg.config.core_options import RunOptions
 from fedreg.data import cache
+from fedreg.data.new_rows.rows import Inputs
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import BelongsElsewhere, InputError, NewerFormat, NotOnBackend
 from fedreg.notes import warning
-from fedreg.prediction.description import Description, Inputs, Origin, code_of
+from fedreg.prediction.description import Description, Origin, code_of
 from fedreg.protocol import DataSpec, Tensors
 from fedreg.registry import catalog, serialize, single_file
 from fedreg.registry.catalog import Catalog

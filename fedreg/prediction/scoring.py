@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from fedreg.data import cache
 from fedreg.data.encoding import READ_AGAIN, Scaling
 from fedreg.data.labels import some
+from fedreg.data.new_rows.reading import read_rows
+from fedreg.data.new_rows.rows import Rows
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError, suggest
 from fedreg.notes import warning
-from fedreg.prediction.new_rows import read_rows
-from fedreg.prediction.rows import Rows
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.protocol import Tensors
 from fedreg.results.files import PERSONAL, WEIGHTS
@@ -152,10 +152,11 @@ class RowScorer:
         if names and id in index:
             own = personal_file.read_row(self._personal_file, names, index[id])
             return {**saved.weights, **saved.fitting(own)}
-        if names and (id is not None or saved.local):
+        needs_own = bool(saved.local) or not saved.description.get("has_global_model", True)
+        if names and (id is not None or needs_own):
             raise _no_such_client(rows, id, "model", index)
         is_unsaved = saved.description["is_personal"] and not saved.has(PERSONAL)
-        if saved.local or (is_unsaved and rows.clients is not None):
+        if needs_own or (is_unsaved and rows.clients is not None):
             raise InputError(
                 f"The run {self._id} saved no client's own weights. Run it again with "
                 "evaluation=personal and save_personal=true."

@@ -1,10 +1,10 @@
 """What a plugin's parts are made of."""
 
 from fedreg.notes import Note, warning
-from fedreg.protocol.context import Context
+from fedreg.protocol.context import Client, Context, Server
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
-from fedreg.protocol.model import AdversarialModel, Forward, Model, counted
+from fedreg.protocol.model import Adapter, AdversarialModel, Forward, Model, counted
 from fedreg.protocol.option_types import Arrays, Schedule
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
@@ -20,6 +20,7 @@ from fedreg.protocol.records import (
     Array,
     ArraySpec,
     Broadcast,
+    Channel,
     ClientOutput,
     Cohort,
     Combined,
@@ -32,13 +33,25 @@ from fedreg.protocol.records import (
     ServerPhase,
     Tensors,
     Tree,
+    in_channels,
     spec_of,
 )
 from fedreg.protocol.sampler import Feedback, Pool, Sampler
-from fedreg.protocol.stages import Attack, Augmentation, Buffer, CohortAttack, Compressor, Mixing
+from fedreg.protocol.stages import (
+    ROW_RANK,
+    Attack,
+    Augmentation,
+    Buffer,
+    CohortAttack,
+    Compressor,
+    Mixing,
+    Shift,
+)
 from fedreg.protocol.task import Partition, SampleScorer, Task, TaskKind, random_ranks
 
 __all__ = [
+    "ROW_RANK",
+    "Adapter",
     "AdversarialModel",
     "Aggregate",
     "Aggregator",
@@ -49,6 +62,8 @@ __all__ = [
     "Augmentation",
     "Broadcast",
     "Buffer",
+    "Channel",
+    "Client",
     "ClientOutput",
     "ClientUpdate",
     "Cohort",
@@ -77,15 +92,18 @@ __all__ = [
     "SampleScorer",
     "Sampler",
     "Schedule",
+    "Server",
     "ServerOutput",
     "ServerPhase",
     "ServerUpdate",
+    "Shift",
     "StreamingAggregator",
     "Task",
     "TaskKind",
     "Tensors",
     "Tree",
     "counted",
+    "in_channels",
     "option",
     "random_ranks",
     "spec_of",

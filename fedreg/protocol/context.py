@@ -1,11 +1,59 @@
 """What a part may know of the run. It is the first argument of most of a part's methods."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fedreg.protocol.dataset import DataSpec
 from fedreg.protocol.records import Array, Kind, Tensors, Tree
+
+
+class Client(ABC):
+    """What a client knows of itself, as `ctx.client`."""
+
+    @property
+    @abstractmethod
+    def index(self) -> Array:
+        """Its place in the population, as an int32 scalar."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Array:
+        """The number of its training rows, as a float32 scalar."""
+
+    @property
+    @abstractmethod
+    def class_counts(self) -> Array:
+        """How often each class is among its training labels, as float32."""
+
+    @property
+    @abstractmethod
+    def options(self) -> Tensors:
+        """Its values of the options that may differ, as float32. `none` and `all` are infinite."""
+
+    @property
+    @abstractmethod
+    def holds(self) -> Tensors:
+        """What its client update's `holds` gives."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """What the server has, as `ctx.server`."""
+
+    weights: Tensors
+    """Its weights, as they were before this round's step."""
+    state: Tree
+    """The server update's state, likewise."""
+    rows: Tensors = field(default_factory=dict)
+    """Its `server_data` as one batch, while it aggregates and steps. It may lack `y`."""
+    train: Any = None
+    """`train()` gives the update that a new client would send, if it had those rows."""
+    summed: Tensors = field(default_factory=dict)
+    """In the server update's `apply`, the sum of each array in a summed channel."""
+    stacked: Any = None
+    """Likewise, a `Cohort` with the arrays of the stacked channels, if there are any."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +104,21 @@ class Context:
 
     expected_answers: float | None = None
     """How many of a cohort are expected to answer. None if a deadline decides that."""
+    averages: bool = False
+    """Whether the aggregator is just the weighted mean."""
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Each weight's shape, by its name."""
+    client: Any = None
+    """The `Client`, in every method that is called for one."""
+    server: Any = None
+    """The `Server`, while it aggregates and steps, and in `own_weights`."""
+    in_slices: Any = None
+    """`in_slices(step, carry, batch, size)` repeats `carry = step(carry, slice)` over a batch.
+
+    A slice is a batch of `size` rows, which may be padded. So few rows take little memory.
+    """
+    other_weights: Any = None
+    """In `init`, `other_weights(number)` gives the initial weights of another seed, in NumPy."""
 
     def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
         """Return those of `weights` that have one of `kinds`."""

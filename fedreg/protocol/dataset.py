@@ -86,9 +86,11 @@ class Dataset:
     """How each column was read, for `fedreg data`."""
     class_names: tuple[str, ...] = ()
     """Each class's name, in the order of their numbers."""
-    scaling: Literal["pooled", "client", "none"] = "pooled"
+    scaling: Literal["pooled", "client", "public", "none"] = "pooled"
     """Whose rows `standardize` takes its means from. Only `pooled` scales a regression's label."""
     pooled: tuple[str, ...] = ()
     """What was computed from all clients' rows, which voids an epsilon, and how to avoid each."""
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """How raw rows became these, for `fedreg predict`. fedreg's own readers fill it in."""
+    server: Examples | None = None
+    """The rows that the server has, which may lack `y`. The option `server_data` sets them."""

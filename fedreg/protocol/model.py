@@ -30,6 +30,23 @@ class Forward(NamedTuple):
     """The loss and the other metrics of the batch."""
 
 
+class Adapter(NamedTuple):
+    """Two thin matrices whose product, `scale * up @ down`, is added to a layer's own."""
+
+    base: str | None
+    """The name of the layer's own matrix. None if another layer is tied to that."""
+    down: str
+    """That of the (rank, inputs) factor, which LoRA calls A."""
+    up: str
+    """That of the (outputs, rank) factor, which LoRA calls B."""
+    rank: int
+    """The length of the axis that the two factors share."""
+    scale: float
+    """The factor of their product."""
+    is_transposed: bool = False
+    """Whether the layer's own matrix is (inputs, outputs)."""
+
+
 class Model(RunPart):
     """Named weights and a function of them.
 
@@ -84,6 +101,18 @@ class Model(RunPart):
         """Return the further names of any tied weights, each with the name that `init` gives.
 
         The saved weights have all the names, and the option `init` takes any of them.
+        """
+        return {}
+
+    def adapters(self) -> Sequence[Adapter]:
+        """Return its low-rank adapters."""
+        return ()
+
+    def hidden_units(self, data: DataSpec) -> Mapping[str, Sequence[int]]:
+        """Return, for each axis of each weight, the units of the hidden layer that it runs over.
+
+        That is 0 for any other axis. Place `i` of an axis belongs to the unit `i % units`. A model
+        that answers must give what a narrower one would, if the last units' weights are 0.
         """
         return {}
 

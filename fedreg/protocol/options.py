@@ -54,6 +54,7 @@ def option(
     follows: bool = False,
     implies_part: bool = False,
     run_time: bool = False,
+    by_client: bool = False,
 ) -> Any:
     """Declare a field of a part, with its help text and the range of its numbers.
 
@@ -64,11 +65,18 @@ def option(
     A `run_time` float reaches traced methods as an array, so don't branch on it in Python there.
     Runs that differ in it or in their seed then share one compiled program, so the part must keep
     nothing of a run in Python. A subclass gets a plain number, unless it declares it again.
+
+    `client_settings` may give each client its own value of a client update's number, if that is
+    `run_time` or `by_client`. The methods that have a `ctx.client` then get it as a float32 array.
     """
     bounds = {"at_least": at_least, "above": above, "at_most": at_most, "below": below}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
     metadata = {"help": help, "bounds": given, "follows": follows}
-    metadata |= {"implies_part": implies_part, "run_time": run_time}
+    metadata |= {
+        "implies_part": implies_part,
+        "run_time": run_time,
+        "by_client": by_client or run_time,
+    }
     return dataclasses.field(default=default, metadata={_KEY: metadata})
 
 
@@ -86,6 +94,7 @@ class Option:
     overrides_task: bool = False
     """Whether a subclass gave it a new default, which outranks a task's default for all."""
     run_time: bool = False
+    by_client: bool = False
 
     def parse(self, value: Any) -> Any:
         """Return `value`, which may be command-line text, as one of the option's types."""
@@ -226,6 +235,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return str(value) if isinstance(value, Path | Schedule | Arrays) else value
+
+
+def as_number(value: Any) -> float:
+    """Return the value of an option that may differ by client. `none` and `all` set no limit."""
+    return math.inf if value is None or value == "all" else float(value)
 
 
 def _origin(kind: Any) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from numpy.typing import NDArray
+
 from fedreg import tree
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import Part
@@ -12,6 +14,7 @@ from fedreg.protocol.records import (
     Array,
     ArraySpec,
     Broadcast,
+    Channel,
     ClientOutput,
     Cohort,
     Combined,
@@ -33,6 +36,8 @@ class RunPart(Part):
     """The kinds of task that it fits. A run on another is skipped."""
     checked_with: ClassVar[Mapping[str, Any]] = {}
     """The options that `fedreg check` runs it with: `{"vocab_size": 12}` for a model of text."""
+    needs_server_data: ClassVar[Literal["inputs", "labels"] | None] = None
+    """What it needs of `server_data`, for `ctx.server`. A run without that is skipped."""
 
     def notes(self, ctx: Context) -> Sequence[str]:
         """Return sentences for the reader of the table. A `Note` among them may be a warning."""
@@ -40,6 +45,10 @@ class RunPart(Part):
 
     def obstacle(self, ctx: Context) -> str | None:
         """Return why it couldn't act in this run, if so. The run is then skipped."""
+        return None
+
+    def privacy(self) -> Privacy | None:
+        """Return the noise that it adds for differential privacy, for fedreg to account."""
         return None
 
 
@@ -60,6 +69,8 @@ class ClientUpdate(RunPart):
 
     has_own_model: ClassVar[bool] = False
     """Whether each client is scored with its own model. Defining `own_weights` sets it."""
+    has_global_model: ClassVar[bool] = True
+    """False if the server's weights are only one of several models, and so mean nothing alone."""
 
     def __init_subclass__(cls) -> None:
         if "own_weights" in vars(cls) and "has_own_model" not in vars(cls):
@@ -79,6 +90,18 @@ class ClientUpdate(RunPart):
 
     def noise(self, ctx: Context, weights: Mapping[str, ArraySpec]) -> Mapping[str, Noise]:
         """Declare arrays to draw for each client and round: `ctx.noise` in `begin` and `end`."""
+        return {}
+
+    def channels(self, ctx: Context) -> Mapping[str, Channel]:
+        """Declare, by name, how the `delta` and any extras travel. Any other is combined."""
+        return {}
+
+    def holds(self, ctx: Context, weights: Mapping[str, ArraySpec]) -> Tensors:
+        """Return which entries `ctx.client` has of any weight that it has only in part.
+
+        Each is an array of booleans that broadcasts to the weight. It may depend only on the
+        client's options. The other entries arrive as 0, are sent as 0, and cost no bytes.
+        """
         return {}
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
@@ -110,6 +133,10 @@ class ClientUpdate(RunPart):
             raise ValueError("its state is not the local weights, so it must define this method")
         return {name: local[name] for name in names}
 
+    def cluster_of(self, state: Tree) -> int | None:
+        """Return a number that all clients have whose `own_weights` are the same, if some are."""
+        return None
+
     def weighs_equally(self) -> bool:
         """Return whether every client that trains sends the same weight. The report says so."""
         return False
@@ -138,16 +165,15 @@ class Aggregator(RunPart):
         """Return the size of what one client sends."""
         return sum(spec.nbytes for spec in update.values())
 
-    def privacy(self) -> Privacy | None:
-        """Return the noise that it adds for differential privacy, for fedreg to account."""
-        return None
-
 
 class StreamingAggregator(Aggregator):
     """An aggregator of a weighted sum, so that memory doesn't grow with the cohort."""
 
     runs_when_empty: ClassVar[bool] = False
     """Whether a round without a usable update is still finished and applied."""
+    averages: ClassVar[bool | None] = True
+    """Whether it is just the weighted mean, as some algorithms need it to be."""
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {"averages": ("transform", "finish")}
 
     def row_wise(self) -> bool:
         """Return whether `transform` may get a table's delta without its untouched, zero rows."""
@@ -193,6 +219,21 @@ class ServerUpdate(RunPart):
     def broadcast(self, ctx: Context, weights: Tensors, state: Tree) -> Broadcast:
         """Return what each client receives."""
         return Broadcast(weights)
+
+    def address(self, ctx: Context, broadcast: Broadcast) -> Broadcast:
+        """Return what `ctx.client` receives in place of that. Its weights keep their shapes."""
+        return broadcast
+
+    def download_bytes(self, ctx: Context, sizes: Mapping[str, NDArray[Any]]) -> Any:
+        """Return, in NumPy, the bytes that each of some clients that start together downloads.
+
+        `sizes` has each one's bytes of every weight that trains, and of the `extras`.
+        """
+        return sum(sizes.values())
+
+    def rewrites(self, ctx: Context) -> Sequence[str]:
+        """Return the frozen weights that it changes all the same. Checkpoints then hold them."""
+        return ()
 
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedreg.errors import InputError, suggest
+
 Array: TypeAlias = Any
 """An array of the back end that is running."""
 Tree: TypeAlias = Any
@@ -78,10 +80,25 @@ class Phase:
     """Arrays to draw for every example of every step, which arrive in the batch."""
     frozen: Collection[str] = ()
     """Weights that have that kind in `ctx.kinds` meanwhile, so that `LocalSGD` leaves them."""
+    is_poisson: bool = False
+    """Whether each step draws every row anew, with the chance `batch_size` over the client's size.
+
+    There are as many steps as otherwise. Such a batch is padded, and may have no real row.
+    """
+    step_noise: Mapping[str, Noise] = field(default_factory=dict)
+    """Arrays to draw once for every step, which arrive in `ctx.noise`."""
+    trains: bool = True
+    """If false, it only measures. It then leaves out no short batch, and nothing is augmented."""
+    before_scoring: bool = False
+    """Whether a client also runs it before it is scored, to bring its state up to date."""
+    cost: int = 1
+    """On the simulated clock, each of its examples takes as long as so many."""
 
     def __post_init__(self) -> None:
         if self.epochs is None and self.steps is None:
             raise ValueError(f"the phase {self.name!r} never ends: give it epochs or steps")
+        if self.is_poisson and self.select:
+            raise ValueError(f"the phase {self.name!r} draws its batches, so it can't select any")
 
 
 @dataclass(frozen=True)
@@ -100,10 +117,10 @@ class ServerPhase:
 
 @dataclass(frozen=True)
 class Privacy:
-    """Each round, Gaussian noise of `noise_multiplier` times the bound on one update's L2 norm."""
+    """Gaussian noise on a sum, of `noise_multiplier` times the bound on one term's L2 norm."""
 
     noise_multiplier: float
-    """The noise's standard deviation, over the bound on an update's norm."""
+    """The noise's standard deviation, over the bound on a term's norm."""
     delta: float = 1e-5
     """The delta at which epsilon is given."""
     accountant: Literal["rdp", "pld"] = "rdp"
@@ -115,7 +132,41 @@ class Privacy:
     target_rounds: int | None = None
     """The rounds that `target_epsilon` is for. None stands for those of `fedreg bench`."""
     noise_option: str = "noise_multiplier"
-    """The aggregator's option that holds the multiplier."""
+    """The part's option that holds the multiplier."""
+    unit: Literal["client", "row"] = "client"
+    """What is protected. A client is a term in each round, and a row in each Poisson step."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """How some of a client's arrays reach the server. They may take several of these ways."""
+
+    combined: bool = False
+    """Through the aggregator."""
+    summed: bool = False
+    """As their plain sum over the usable updates, in `ctx.server.summed`."""
+    stacked: bool = False
+    """With a row for each usable update, in `ctx.server.stacked`."""
+    is_free: bool = False
+    """Whether they cost no bytes, since the server knows them or they fit in a message's header."""
+
+
+DELTA, EXTRAS = "delta", "extras/"
+"""The channel of the weights' changes, and what starts the name of all else in an update."""
+
+
+def channel_of(name: str) -> str:
+    """Return the channel of one of an update's arrays: `control` for `extras/control/w`."""
+    return name.split("/")[1] if name.startswith(EXTRAS) else DELTA
+
+
+def in_channels(update: Mapping[str, Any], channels: str | None) -> dict[str, Any]:
+    """Return an update's arrays in some channels, whose names are joined by +. None is all."""
+    known = sorted(set(map(channel_of, update)))
+    wanted = [each.strip() for each in channels.split("+")] if channels else known
+    if unknown := [each for each in wanted if each not in known]:
+        raise InputError(f"The update has no channel {unknown[0]!r}. {suggest(unknown[0], known)}")
+    return {name: value for name, value in update.items() if channel_of(name) in wanted}
 
 
 class Mean(NamedTuple):
@@ -146,7 +197,7 @@ class ClientOutput(NamedTuple):
     metrics: Mapping[str, Mean] = {}
     """The training metrics, such as `loss`."""
     extras: Mapping[str, Array] = {}
-    """Any other arrays to send."""
+    """Any other arrays to send. A name, up to any `/`, is that of the array's channel."""
     state: Tree = ()
     """What the client keeps for its next round."""
 

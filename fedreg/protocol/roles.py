@@ -19,7 +19,7 @@ from fedreg.protocol.parts import (
     StreamingAggregator,
 )
 from fedreg.protocol.sampler import Sampler
-from fedreg.protocol.stages import Attack, Augmentation, Buffer, Compressor, Mixing, chain_of
+from fedreg.protocol.stages import Attack, Augmentation, Buffer, Compressor, Mixing, Shift, chain_of
 from fedreg.protocol.task import Partition, Task, TaskKind
 
 
@@ -67,7 +67,7 @@ class Role:
     """Whether its part makes the clients before any round. Workers never get it."""
 
 
-_CLIENT = "init begin step end"
+_CLIENT = "init holds begin step end"
 ROLES = {
     role.name: role
     for role in (
@@ -101,7 +101,7 @@ ROLES = {
             "server_update",
             (ServerUpdate,),
             in_recipe=True,
-            traced="init broadcast apply step",
+            traced="init broadcast address apply step",
         ),
         Role(
             "evaluation",
@@ -125,7 +125,7 @@ ROLES = {
             is_optional=True,
             sees_batches=True,
             is_tunable=False,
-            traced="poison corrupt forge",
+            traced="poison corrupt forge trigger",
         ),
         Role("metric", "metric", (Metric,), is_optional=True, trains=False, is_tunable=False),
         Role(
@@ -158,6 +158,7 @@ ROLES = {
             stage=Stage("cohort", "mix"),
         ),
         Role("buffer", "buffer", (Buffer,), is_optional=True, traced="receive"),
+        Role("shift", "shift", (Shift,), is_optional=True, trains=False, is_tunable=False),
     )
 }
 LOCAL_EVALUATION = "reconstruction-test"

@@ -1,4 +1,4 @@
-"""The parts that change a client's batches, its update, or a round's updates.
+"""The parts that change a client's rows, its batches, its update, or a round's updates.
 
 A role whose row names a `Stage` has its part called there. See `roles.py`.
 """
@@ -9,11 +9,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, get_type_hints
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fedreg.errors import InputError
 from fedreg.protocol.context import Context
 from fedreg.protocol.options import option, options_of
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.records import Array, ArraySpec, Cohort, Noise, Tensors, Tree
+from fedreg.protocol.task import TaskKind
+
+ROW_RANK = "fedreg/row_rank"
+"""In `poison`, the column that ranks a client's rows evenly from 0 to 1, in a random order."""
 
 
 class BatchStage(RunPart):
@@ -29,6 +36,9 @@ class UpdateStage(RunPart):
 
     error_feedback: bool = option(
         False, "Let each client keep what was lost, and add it to its next update."
+    )
+    compressed_channels: str | None = option(
+        None, "The channels that it changes, joined by +. none is delta and all that are combined."
     )
 
     def init(self, ctx: Context, update: Tensors) -> Tree:
@@ -177,6 +187,14 @@ class Attack(RunPart):
         """Return the update and the weight that an attacker sends in place of its own."""
         return update, weight
 
+    def trigger(self, ctx: Context, batch: Tensors) -> Tensors:
+        """Return the columns of a test batch as an attacker would give them, if it has a goal.
+
+        `y` is the answer that it wants. `attack_success` is the share of such answers, among the
+        rows whose true label is another.
+        """
+        return {}
+
 
 class CohortAttack(Attack):
     """Attackers that see the round's honest updates, and collude."""
@@ -188,4 +206,16 @@ class CohortAttack(Attack):
 
     def forge(self, ctx: Context, honest: Cohort, attackers: int) -> Tensors:
         """Return the update that all of the round's attackers send. `honest` is never empty."""
+        raise NotImplementedError
+
+
+class Shift(RunPart):
+    """Gives each client's features a look of their own, in its training and its test rows."""
+
+    task_kinds: ClassVar[Sequence[TaskKind]] = ("classification", "regression", "generation")
+
+    def apply(
+        self, x: NDArray[Any], client: int, clients: int, rng: np.random.Generator
+    ) -> NDArray[Any]:
+        """Return some rows of one of so many clients, in NumPy and in the same shape and type."""
         raise NotImplementedError

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedreg.protocol.dataset import Dataset, Examples
+from fedreg.protocol.option_types import Arrays
 from fedreg.protocol.options import Part, option
 
 TaskKind: TypeAlias = Literal["classification", "regression", "ratings", "generation"]
@@ -57,6 +58,12 @@ class Task(Part):
 
     data: Path | None = option(None, "Where the data is.")
     test_data: Path | None = option(None, "Where the test data is, if it is apart.")
+    server_data: int | Path | Arrays | None = option(
+        None,
+        "The server's own rows: a file, which may lack labels, or a number of training rows to set "
+        "aside before the partition.",
+        at_least=1,
+    )
     partition: str = option(
         "auto",
         "The partition by which rows go to clients, such as iid, dirichlet or shards. auto keeps "
@@ -84,10 +91,10 @@ class Task(Part):
     keep_copies: bool = option(
         False, "Let a test row be a copy of a training row, as a published split may."
     )
-    unpooled: bool | None = option(
+    unpooled: bool | Literal["rows"] | None = option(
         None,
-        "Prepare the data without pooling the clients' rows, as an epsilon needs. none does so if "
-        "any row of the table is private.",
+        "Prepare the data without pooling the clients' rows, as an epsilon needs. rows "
+        "doesn't pool a client's own either. none does what the table's private runs need.",
     )
     split_seed: int = option(0, "Seed of the held-out split.", at_least=0, below=2**32)
     score_on: Literal["test", "validation"] = option(

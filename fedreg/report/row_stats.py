@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 
 from fedreg.report.seed_groups import Estimate, SeedGroup, estimate, examples_of, marks_of
 from fedreg.results.record import BOOKKEEPING, RunRecord
-from fedreg.results.scoring import COSTS, epsilon_of, is_named, reached, yardstick_of
+from fedreg.results.scoring import (
+    ATTACK_SUCCESS,
+    COSTS,
+    epsilon_of,
+    is_named,
+    reached,
+    yardstick_of,
+)
 
 
 class Agreement(NamedTuple):
@@ -218,7 +225,8 @@ def rows_of(groups: Sequence[SeedGroup]) -> list[RowStats]:
 def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
     """Return the task's scores, each followed by its yardstick's if any run has that.
 
-    The main score of the global model comes second, if a personal run has one.
+    The main score of the global model comes second, if a personal run has one, and then an
+    attack's success.
     """
     known = {name for row in rows for run in row.group.finished for name in run["metrics"]}
     names = []
@@ -228,6 +236,8 @@ def shown_metrics(rows: Sequence[RowStats]) -> list[str]:
         names.append(name)
         if len(names) == 1 and f"global_{name}" in known:
             names.append(f"global_{name}")
+        if len(names) < 3 and ATTACK_SUCCESS in known:
+            names.append(ATTACK_SUCCESS)
         if yardstick := yardstick_of(name, (run for row in rows for run in row.group.finished)):
             names.append(yardstick.metric)
     return list(dict.fromkeys(names))

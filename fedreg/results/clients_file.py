@@ -10,6 +10,8 @@ from fedreg.printing import inert
 from fedreg.results.files import CLIENTS, file_of
 from fedreg.results.record import RunRecord
 
+CLUSTER = "cluster"
+"""The column that has one number for all the clients that share a model."""
 Figures: TypeAlias = Mapping[str, Mapping[str, float | None]]
 """By a client's id, its columns. All clients have the same."""
 
@@ -34,18 +36,24 @@ def dump(figures: Figures) -> bytes:
 
 def scores_in(run: RunRecord, metric: str) -> dict[str, ClientScore]:
     """Return one metric by honest client, or nothing if the run has no such readable file."""
+    found = column_in(run, metric, with_attackers=False)
+    return {id: each for id, each in found.items() if each.test_examples}
+
+
+def column_in(run: RunRecord, name: str, with_attackers: bool = True) -> dict[str, ClientScore]:
+    """Return one column by client, or nothing if the run has no such readable file."""
     if (path := file_of(run, CLIENTS)) is None:
         return {}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             found = {
                 row["client"]: ClientScore(
-                    int(row["test_examples"]), float(row[metric]) if row[metric] else None
+                    int(row["test_examples"]), float(row[name]) if row[name] else None
                 )
                 for row in csv.DictReader(file)
-                if row.get("attacker") != "1"
+                if with_attackers or row.get("attacker") != "1"
             }
     except (OSError, ValueError, KeyError, TypeError, csv.Error):
         return {}
     plain = {id: id[1:] if id.startswith("'") and inert(id[1:]) == id else id for id in found}
-    return {plain[id]: each for id, each in found.items() if each.test_examples}
+    return {plain[id]: each for id, each in found.items()}

@@ -67,6 +67,8 @@ class DataSummary(TypedDict):
     source_sha256: str
     init_sha256: NotRequired[str]
     devices_sha256: NotRequired[str]
+    settings_sha256: NotRequired[str]
+    server_examples: NotRequired[int]
 
 
 class SavedSpread(TypedDict):
@@ -105,6 +107,8 @@ class PrivacyTerms(TypedDict):
     delta: float
     accountant: str
     neighbours: str
+    unit: NotRequired[Literal["row"]]
+    """It is there if an epsilon is for one row of a client's, and not for the whole client."""
     max_epsilon: float | None
     target_epsilon: NotRequired[float]
     noise_multiplier: NotRequired[float]

@@ -26,6 +26,8 @@ class Yardstick(NamedTuple):
 
 
 _BIGRAM = "a bigram model, which sees only the last token"
+ATTACK_SUCCESS = "attack_success"
+"""The metric of an attack that has a goal."""
 YARDSTICKS = (
     Yardstick("accuracy", "bigram_accuracy", "higher", _BIGRAM),
     Yardstick(

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.stages import scaled_pixels
-from fedreg.engine.program.validation import as_arrays
+from fedreg.engine.program.validation import as_arrays, require_among
 from fedreg.machine import cores
-from fedreg.protocol import Context, DataSpec, Tensors, Tree
+from fedreg.protocol import Attack, Context, DataSpec, Tensors, Tree
 
 WIDEST, LARGEST_SMALL_INPUT = 256, 4096
 Compile: TypeAlias = Callable[[str, Callable[..., Tree], Tree], Callable[..., Tree]]
@@ -76,8 +76,21 @@ class Inference:
             found.append(batch[:size])
         return np.concatenate(found)
 
+    def successes(
+        self, attack: Attack, weights: Tensors, columns: Columns, rows: NDArray[Any], most: int
+    ) -> NDArray[Any]:
+        """Return how many triggered rows get the attack's answer, and how many are tried."""
+        call = functools.partial(_triggered, self._ctx, self._blame, attack)
+        results = self._run("trigger", [(weights, rows)], columns, most, call)[0]
+        return np.asarray(np.sum([each for each, _ in results], 0, float))
+
     def _run(
-        self, method: str, jobs: Sequence[Job], columns: Columns, most: int
+        self,
+        method: str,
+        jobs: Sequence[Job],
+        columns: Columns,
+        most: int,
+        call: Callable[..., Tree] | None = None,
     ) -> list[list[tuple[Tree, int]]]:
         """Return, by job, each batch's result on the host, with its number of real rows."""
 
@@ -95,7 +108,7 @@ class Inference:
         batches = [each for job in by_job for each in job]
         for weights, piece, width in batches:
             if (method, width) not in self._compiled:
-                function = functools.partial(_call, self._ctx, self._blame, method)
+                function = call or functools.partial(_call, self._ctx, self._blame, method)
                 arguments = weights, batch_of(piece, width)
                 self._compiled[method, width] = self._compile(method, function, arguments)
         if len(batches) == 1:
@@ -117,3 +130,14 @@ def _call(ctx: Context, blame: Blame, method: str, weights: Tensors, batch: Tens
     with blame("model", method):
         result = getattr(ctx.model, method)(ctx, weights, scaled_pixels(ctx.xp, batch), False)
         return as_arrays(ctx.xp, result[0] if method == "apply" else result[1].metrics)
+
+
+def _triggered(
+    ctx: Context, blame: Blame, attack: Attack, weights: Tensors, batch: Tensors
+) -> Tree:
+    xp, batch = ctx.xp, scaled_pixels(ctx.xp, batch)
+    with blame("attack", "trigger"):
+        changed = as_arrays(xp, attack.trigger(ctx, dict(batch)))
+        require_among("the batch", batch, changed)
+        mask = xp.where(changed["y"] == batch["y"], 0.0, batch["mask"])
+    return _call(ctx, blame, "forward", weights, {**batch, **changed, "mask": mask})["accuracy"]

@@ -48,16 +48,16 @@ class LoadedTask:
         return {self.scores[0]: self.better} if self.better else {}
 
 
-def unpooled(task: Task) -> Task:
+def unpooled(task: Task, how: bool | str) -> Task:
     """Return a task as a private run takes it. The copy is kept, with whatever it has read."""
-    if task.unpooled is not None:
+    if task.unpooled is not None or not how:
         return task
-    if "_unpooled" not in vars(task):
+    if (key := f"_unpooled_{how}") not in vars(task):
         twin = copy.copy(task)
-        vars(twin)["unpooled"] = True
+        vars(twin)["unpooled"] = how
         vars(twin).pop("dataset", None)
-        vars(task)["_unpooled"] = twin
-    found: Task = vars(task)["_unpooled"]
+        vars(task)[key] = twin
+    found: Task = vars(task)[key]
     return found
 
 

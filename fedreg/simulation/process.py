@@ -17,6 +17,7 @@ from fedreg.simulation.privacy.guarantee import accounted, pooled_of, seeds_of
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement, scores_of
+from fedreg.simulation.setup import client_settings
 from fedreg.simulation.setup.build import clients_of
 from fedreg.simulation.state import State
 
@@ -28,7 +29,11 @@ class Process:
         data = clients_of(config, task.task, task.dataset, seed)
         config = config.for_population(data.population, data.empty)
         self._task = task.scored_by(config.parts.get("metric"))
-        config, self._accountant = accounted(config, len(data.train), pooled_of(config, task))
+        assert data.train.ids is not None
+        client_settings.require_use([config])
+        settings = client_settings.settings_of(config, data.train.ids.tolist(), data.known_ids)
+        pooled = pooled_of(config, task)
+        config, self._accountant = accounted(config, len(data.train), pooled, settings=settings)
         self._last_round = self._accountant.last_round() if self._accountant else None
         is_target = self._accountant and self._accountant.privacy.target_rounds == self._last_round
         self._budget = "target_epsilon" if is_target else "max_epsilon"
@@ -36,10 +41,10 @@ class Process:
 
         def identity() -> str:
             rows = {**data.train.columns, "/rows": data.train.rows, "/offsets": data.train.offsets}
-            return f"{config.options()} {digest(rows)}"
+            return f"{config.options()} {digest({**rows, **settings})}"
 
         seeds = seeds_of(config, task.task, seed, identity)
-        self._simulation = Simulation(config, backend, data, seed, seeds=seeds)
+        self._simulation = Simulation(config, backend, data, seed, seeds=seeds, settings=settings)
 
     @property
     def client_ids(self) -> tuple[str, ...]:

@@ -11,32 +11,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import FederatedData
+from fedreg.data.federated import Clients, FederatedData
+from fedreg.data.labels import some
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.notes import warning
+from fedreg.protocol import Attack, DataSpec, Model, Tensors
 from fedreg.protocol.option_types import digest
-from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states
+from fedreg.simulation.privacy.accounting import as_scores
+from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states, target_rounds
+from fedreg.simulation.privacy.rows import RowLedger
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
 from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
 from fedreg.simulation.rounds.selection import Poller, Sampling, Selection, drops_out
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
+from fedreg.simulation.rounds.traffic import Traffic
 from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
 from fedreg.simulation.scoring.personal import unused_weights_notes
 from fedreg.simulation.scoring.samples import SampleGenerator
-from fedreg.simulation.setup import build
-from fedreg.simulation.setup.planner import Federation
+from fedreg.simulation.setup import build, obstacles
+from fedreg.simulation.setup.client_settings import Settings
+from fedreg.simulation.setup.layouts import Federation
+from fedreg.simulation.setup.population import balanced, ranked
 from fedreg.simulation.setup.sharing import SharedPrograms
 from fedreg.simulation.setup.weight_kinds import (
+    Start,
     frozen_notes,
     initial_weights,
     local_notes,
-    local_obstacle,
 )
 from fedreg.simulation.state import State
-from fedreg.streams import Streams
+from fedreg.streams import Purpose, Streams
 
 LIKELY_COHORTS = 32
 
@@ -55,15 +62,16 @@ class Simulation:
         devices: Devices | None = None,
         seeds: Seeds | None = None,
         beside_personal: bool = False,
+        settings: Settings | None = None,
     ) -> None:
         """With `shared`, it uses what earlier runs have compiled, and adds its own.
 
         `devices` are the run's, if they have been read already. Without `seeds`, the cohorts and
-        the noise follow from `seed`. `beside_personal` is as in `Evaluator`.
+        the noise follow from `seed`. `beside_personal` is as in `Evaluator`, and `settings` are the
+        clients' own.
         """
         started = time.perf_counter()
-        if config.run.class_weight:
-            data = replace(data, train=build.balanced(data.train, data.spec.classes))
+        data, self._settings = _with_columns(config, data, seed), settings or {}
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
         seeds, self._beside_personal = seeds or Seeds(self._seed, self._seed), beside_personal
@@ -71,17 +79,16 @@ class Simulation:
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
         self._adoption = build.adoption(config, backend, data.spec, self._seed, self._blame, shared)
-        self.parts = parts = build.parts_of(config, backend, self._adoption.model, self._blame)
-        self._weights, kinds, self._init_notes = initial_weights(
-            parts.model,
-            self._blame,
-            data.spec,
-            config.run,
-            seed,
-            lambda other: build.adoption(config, backend, data.spec, other, self._blame).model,
+        # Each client's noise is set once its steps are known.
+        noise = [each.noise_option for each in config.private.values() if each.unit == "row"]
+        differing = sorted({*self._settings, *noise})
+        self.parts = parts = build.parts_of(
+            config, backend, self._adoption.model, self._blame, differing
         )
+        first = functools.partial(_initial_weights, config, backend, data.spec, self._blame)
+        self._weights, kinds, self._init_notes = first(seed, parts.model)
         with self._blame("model", "check_rows"):
-            for split in filter(None, (data.train, data.test)):
+            for split in filter(None, (data.train, data.test, data.server)):
                 parts.model.check_rows(split.columns)
         precision = config.run.precision
         if precision != "float32" and config.run.execution == "eager":
@@ -92,7 +99,7 @@ class Simulation:
                 f"precision={precision} on a {backend.device.upper()}. "
                 f"It has {' and '.join(offered)}."
             )
-        privacy = parts.aggregator.privacy()
+        privacy = next((each for each in parts.private.values() if each.unit == "client"), None)
         options, federation = config.run, None
         at_work = build.cohort_size(options, len(data.train)) if options.mode == "federated" else 1
         if data.federation is not None:
@@ -106,29 +113,41 @@ class Simulation:
             precision=precision,
             asynchronous=config.is_asynchronous,
             expected_answers=None if options.deadline else cohort * answering,
+            shapes={name: each.shape for name, each in self._weights.items()},
+            averages=bool(getattr(parts.aggregator, "averages", False)),
+            other_weights=functools.partial(_other_weights, first, self._seed),
         )
-        if reason := next(filter(None, self._obstacles()), None):
-            raise NotOnBackend(reason)
+        obstacles.require_none(config, parts, self.ctx, data)
         self._builder = build.RoundBuilder(
-            backend, config, self._weights, self._seed, shared, seeds.noise
+            backend, config, self._weights, self._seed, shared, seeds.noise, data.server
         )
         with self._blame("sampling", "its constructor"):
             sampler = config.parts["sampling"].make()
         self.sampling = Sampling(sampler, self._blame, np.diff(data.train.offsets))
         likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts["buffer"] else 0
         self.training = self._builder.build(
-            self.ctx, parts, data.train, seed, likely, in_flight=in_flight, federation=federation
+            self.ctx,
+            parts,
+            data.train,
+            seed,
+            likely,
+            in_flight=in_flight,
+            federation=federation,
+            settings=self._settings,
         )
-        if privacy and not self.training.program.sends_anything:
+        if privacy and not self.training.program.update_spec:
             raise NotOnBackend("Its clients send nothing, so there is nothing to make private.")
         if self.ctx.private and self.training.program.client.keeps_state:
             require_sampler_for_states(config)
         self.clock = Clock(devices, config.run.deadline)
         self._poller = Poller(self._builder, self.training, data.train, self._blame)
+        program, planner, _ = self.training
+        self.traffic = Traffic(backend, program, planner.population, options.mode == "federated")
         selection = Selection(
             self.training,
             self.sampling,
             self.clock,
+            self.traffic,
             self._poller,
             seeds.cohorts,
             config.run.client_dropout,
@@ -136,6 +155,10 @@ class Simulation:
         rounds = AsynchronousRounds if parts["buffer"] else SynchronousRounds
         self.driver = rounds(selection, self.client_ids)
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
+        self.ledger = RowLedger(self.training) if parts.protects("row") else None
+        if self.ledger and self.ledger.has_targets:
+            planned = target_rounds(config, parts.private["client_update"])
+            self.ledger.meet_targets(self._visits_within(planned), planned)
 
     @functools.cached_property
     def client_ids(self) -> tuple[str, ...]:
@@ -146,7 +169,7 @@ class Simulation:
     @functools.cached_property
     def frozen_hash(self) -> str | None:
         """A hash of the frozen weights, if there are any."""
-        frozen = self.ctx.select(self._weights, "frozen")
+        frozen = {name: self._weights[name] for name in self.training.program.server.fixed}
         return digest(frozen) if frozen else None
 
     @property
@@ -197,6 +220,7 @@ class Simulation:
                     "themselves, as for a relative error, add ctx.data.label_offset to them."
                 )
             )
+        notes += self._settings_notes()
         notes += local_notes(self.ctx.kinds, self.config.run.local)
         notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]
         if (
@@ -205,14 +229,20 @@ class Simulation:
             and self.data.tested != "other clients"
         ):
             is_personal = self.config.scored_model == "personal"
-            notes += unused_weights_notes(self.training.program, self._builder, is_personal)
+            notes += unused_weights_notes(self.training, self._builder, is_personal)
         return notes
 
     @functools.cached_property
     def evaluator(self) -> Evaluator:
         """The evaluation of a task with labels."""
         return Evaluator(
-            self._builder, self.training, self.config, self.data, self._blame, self._beside_personal
+            self._builder,
+            self.training,
+            self.config,
+            self.data,
+            self._blame,
+            self._beside_personal,
+            self._settings,
         )
 
     @functools.cached_property
@@ -224,7 +254,8 @@ class Simulation:
         """Return the state before the first round."""
         weights, server, aggregator = self.training.program.initial_state
         sampler = self.sampling.initial_state
-        return State(0, dict(weights), server, aggregator, {}, {}, sampler=sampler)
+        visits = np.zeros(len(self.client_ids), np.int32) if self.ledger else ()
+        return State(0, dict(weights), server, aggregator, {}, {}, sampler=sampler, visits=visits)
 
     def next(
         self, state: State, client_ids: Iterable[str | int] | None = None
@@ -248,22 +279,64 @@ class Simulation:
     ) -> Measurement:
         """Score a state on the test data, as `Evaluator` does, or draw so many samples to score."""
         if self.data.test is None:
-            return Measurement({})
-        if samples:
-            return Measurement({}, self.generator.draw(state.weights, samples))
-        return self.evaluator.measure(state, directions, is_thorough)
+            measured = Measurement({})
+        elif samples:
+            measured = Measurement({}, self.generator.draw(state.weights, samples))
+        else:
+            measured = self.evaluator.measure(state, directions, is_thorough)
+        return self._with_epsilons(measured, state, is_thorough) if self.ledger else measured
 
-    def _obstacles(self) -> Iterator[str | None]:
-        """Yield any reason why the run would show another method's figures under its own name."""
-        for role, part in self.parts.by_role.items():
-            with self._blame(role, "obstacle"):
-                yield part.obstacle(self.ctx)
-        yield local_obstacle(self.ctx.kinds, self.config.run.local)
-        if self.config.run.class_weight and not self.parts.model.applies_class_weight:
-            yield (
-                "The model computes its loss in its own way, which may pass over class_weight. If "
-                "that calls Model.measure, give the class applies_class_weight = True."
-            )
+    def _with_epsilons(self, measured: Measurement, state: State, is_thorough: bool) -> Measurement:
+        assert self.ledger is not None
+        largest, is_personal = (
+            self.ledger.largest(state.visits),
+            self.config.scored_model == "personal",
+        )
+        measured = measured._replace(metrics=measured.metrics | as_scores(largest, is_personal))
+        if not is_thorough:
+            return measured
+        sizes = self.training.planner.population.sizes.tolist()
+        listed = measured.clients or {}
+        if self.data.tested == "rows" or self.config.run.mode != "federated":
+            listed = {}  # The ids of its test clients mean nothing in training.
+        blank = {
+            **dict.fromkeys(next(iter(listed.values()), ())),
+            "train_examples": 0,
+            "test_examples": 0,
+        }
+        blank |= {"epsilon": None, "noise_multiplier": None}
+        found = {id: blank | own for id, own in listed.items()}
+        spent = zip(
+            self.client_ids,
+            sizes,
+            self.ledger.epsilons(state.visits),
+            self.ledger.noise,
+            strict=True,
+        )
+        for id, size, epsilon, noise in spent:
+            own = {"train_examples": size, "epsilon": epsilon, "noise_multiplier": noise}
+            found[id] = found.get(id, blank) | own
+        return measured._replace(clients=found)
+
+    def _visits_within(self, rounds: int) -> NDArray[Any]:
+        """Return how often each client will train, or the most that it can if that isn't known."""
+        if not (isinstance(self.driver, SynchronousRounds) and self.sampling.is_blind):
+            return np.full(len(self.client_ids), rounds)
+        visits = np.zeros(len(self.client_ids), int)
+        for round in range(1, rounds + 1):
+            visits[self.driver.plan_ahead(round).plan.clients] += 1
+        return visits
+
+    def _settings_notes(self) -> Iterator[str]:
+        if self.config.run.client_settings and not self._settings:
+            yield "client_settings changes nothing in it, so all its clients are alike."
+        for name, values in self._settings.items():
+            numbers, counts = np.unique(values, return_counts=True)
+            each = [
+                f"{n:g} for {c:,}".replace("inf", "no limit")
+                for n, c in zip(numbers, counts, strict=True)
+            ]
+            yield f"Of the {len(values):,} clients, {name} is {some(each, most=6)}."
 
     def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
@@ -287,3 +360,37 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
+
+
+def _with_columns(config: RunConfig, data: FederatedData, seed: int) -> FederatedData:
+    """Add the columns that class weights and poisoning need to all the rows that are trained on."""
+
+    def extended(clients: Clients) -> Clients:
+        if config.run.class_weight and "y" in clients.columns:
+            clients = balanced(clients, data.spec.classes)
+        attack = config.parts.get("attack")
+        return (
+            ranked(clients, seed)
+            if attack and attack.declaration.poison is not Attack.poison
+            else clients
+        )
+
+    return replace(data, train=extended(data.train), server=data.server and extended(data.server))
+
+
+def _initial_weights(
+    config: RunConfig,
+    backend: Backend,
+    data: DataSpec,
+    blame: Blame,
+    seed: int,
+    model: Model | None = None,
+) -> Start:
+    def remade(other: int) -> Model:
+        return build.adoption(config, backend, data, other, blame).model
+
+    return initial_weights(model or remade(seed), blame, data, config.run, seed, remade)
+
+
+def _other_weights(first: Callable[[int], Start], seed: int, number: int) -> Tensors:
+    return first(int(Streams(seed).at(Purpose.OTHER_WEIGHTS, number).integers(2**31))).weights

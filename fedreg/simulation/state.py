@@ -117,6 +117,8 @@ class State:
     """The sampler's state."""
     in_flight: tuple[Flight, ...] = ()
     """In asynchronous rounds, the clients that are at work. Only fedreg looks inside these."""
+    visits: Tree = ()
+    """Under privacy for each row, how many updates each client has sent."""
 
 
 State.clients = _Fetched()  # type: ignore[assignment]

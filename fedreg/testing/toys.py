@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.clients import Clients, FederatedData
+from fedreg.data.federated import Clients, FederatedData
 from fedreg.protocol import Array, Context, DataSpec, Kind, Model, TaskKind, Tensors, option
 from fedreg.protocol.task import Task
 from fedreg.simulation.setup.planner import attackers

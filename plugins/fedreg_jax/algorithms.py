@@ -13,7 +13,7 @@ class FedAvgClient(fedavg.FedAvgClient):
     follows_options = True
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
-        if not is_plain_sgd(self, ctx):
+        if not is_plain_sgd(self, ctx, carry.trained):
             return super().step(ctx, broadcast, carry, batch)
         fixed = {**broadcast.weights, **carry.statistics}
         return advanced(carry, *sgd_step(ctx, fixed, carry.trained, batch, self.rate(ctx)))
@@ -59,7 +59,7 @@ class FlarsClient(flars.FlarsClient):
     def step(
         self, ctx: Context, broadcast: Broadcast, carry: flars.Carry, batch: Tensors
     ) -> flars.Carry:
-        if not is_plain_sgd(self, ctx):
+        if not is_plain_sgd(self, ctx, carry.sgd.trained):
             return super().step(ctx, broadcast, carry, batch)
         sgd, rate, size = carry.sgd, self.rate(ctx), counted(ctx, batch).sum()
         fixed = {**broadcast.weights, **sgd.statistics}
@@ -77,7 +77,10 @@ class ReconstructionClient(reconstruction.ReconstructionClient):
     def step(
         self, ctx: Context, broadcast: Broadcast, carry: reconstruction.Carry, batch: Tensors
     ) -> reconstruction.Carry:
-        if not is_plain_sgd(self, ctx) or type(self).rebuild is not Reconstructing.rebuild:
+        if (
+            not is_plain_sgd(self, ctx, carry.query.trained)
+            or type(self).rebuild is not Reconstructing.rebuild
+        ):
             return super().step(ctx, broadcast, carry, batch)
         if ctx.phase == "support":
             local, _ = sgd_step(ctx, broadcast.weights, carry.local, batch, self.recon_lr)

@@ -18,19 +18,30 @@ import jax.numpy as jnp
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Guest
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, spec_of, warning
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, spec_of, warning
 from fedreg_jax import executors, precision, sorting
 from fedreg_jax.executors.compiling import abstract
-from fedreg_jax.layers import key_of
 from fedreg_standard.models import wrapped
 
 CACHE_BYTES = 256 << 20
 
 
+class Namespace:
+    """`jax.numpy`, with the two functions that it has elsewhere."""
+
+    vmap = staticmethod(jax.vmap)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+    def svd(self, x: Array) -> tuple[Array, ...]:
+        return tuple(jnp.linalg.svd(x, full_matrices=False))
+
+
 class JaxBackend(Backend):
     """JAX, on the CPU or the GPUs. Only a vectorized run uses more than the first."""
 
-    xp = jnp
+    xp = Namespace()
     shares_programs = True
 
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
@@ -113,9 +124,8 @@ class JaxBackend(Backend):
         is_gpu = self.device == "gpu"  # Its default is TF32.
         return jax.default_matmul_precision("highest") if is_gpu else contextlib.nullcontext()
 
-    def draw_noise(self, noise: Noise, key: Array) -> Array:
-        draw = jax.random.normal if noise.distribution == "normal" else jax.random.uniform
-        return draw(key_of(key[:2] ^ (key[2:] << 8)), noise.shape, jnp.float32)
+    def erfinv(self, values: Array) -> Array:
+        return jax.lax.erf_inv(values)
 
     def precisions(self, model: Model) -> Sequence[str]:
         return tuple(precision.MATMUL)

@@ -16,7 +16,7 @@ from fedreg.protocol import Array, Kind, Tensors, warning
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
 from fedreg_jax.rewriting import rewritten
-from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_standard.models.own_network import Layer, Network, Pass
 
 WHEN_TRAINING = {
     "train": True,

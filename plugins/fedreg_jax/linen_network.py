@@ -10,7 +10,7 @@ from flax import linen, traverse_util
 
 from fedreg.protocol import Array, DataSpec, Tensors
 from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
-from fedreg_standard.models.wrapped import Layer
+from fedreg_standard.models.own_network import Layer
 
 
 class LinenNetwork(FlaxNetwork):

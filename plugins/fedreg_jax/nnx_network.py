@@ -9,7 +9,7 @@ from flax import nnx
 
 from fedreg.protocol import Array, DataSpec, Tensors, warning
 from fedreg_jax.flax_network import FlaxNetwork, Watcher, mode_flags
-from fedreg_standard.models.wrapped import Layer
+from fedreg_standard.models.own_network import Layer
 
 
 class NnxNetwork(FlaxNetwork):

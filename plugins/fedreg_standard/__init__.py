@@ -8,25 +8,33 @@ from fedreg_standard import (
     aggregators,
     attacks,
     augmentations,
+    backdoor,
     compressors,
     evaluation,
     partitions,
     samplers,
+    shifts,
     tasks,
 )
 from fedreg_standard.aggregators import distances
 from fedreg_standard.algorithms import (
     buffers,
     ditto,
+    dp_sgd,
     fedavg,
     fedbabu,
+    feddf,
     feddyn,
     fedopt,
     fedprox,
     fedrep,
     fedsgd,
     flars,
+    flexlora,
+    flora,
     gan,
+    heterofl,
+    ifca,
     local_weights,
     moon,
     reconstruction,
@@ -42,6 +50,7 @@ from fedreg_standard.algorithms.fedavg import (
     advanced,
     zeros_for,
 )
+from fedreg_standard.algorithms.submodels import AdapterSGD, ScaledSGD, boost, mean_product
 from fedreg_standard.metrics import supervised
 from fedreg_standard.models import factorization, text
 from fedreg_standard.optimizers import SGD, Adagrad, Adam, Yogi, clipped, norm, schedule_of
@@ -51,14 +60,18 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "AdapterSGD",
     "Carry",
     "FedAvgClient",
     "LocalSGD",
+    "ScaledSGD",
     "ServerOptimizer",
     "ServerSGD",
     "Yogi",
     "advanced",
+    "boost",
     "clipped",
+    "mean_product",
     "norm",
     "schedule_of",
     "zeros_for",
@@ -78,6 +91,12 @@ _BY_NAME = {
     "fedrep-client": fedrep.FedRepClient,
     "fedbabu-client": fedbabu.FedBabuClient,
     "ditto-client": ditto.DittoClient,
+    "dp-sgd-client": dp_sgd.DpSgdClient,
+    "heterofl-client": heterofl.HeteroFLClient,
+    "flexlora-client": flexlora.FlexLoraClient,
+    "flora-client": flora.FloraClient,
+    "ifca-client": ifca.IfcaClient,
+    "feddf-client": feddf.FedDFClient,
     "test-set": evaluation.TestSet,
     "personal": evaluation.Personal,
     "reconstruction-test": reconstruction.ReconstructionTest,
@@ -89,6 +108,12 @@ _BY_NAME = {
     "feddyn-server": feddyn.FedDynServer,
     "flars-server": flars.FlarsServer,
     "gan-server": gan.GanServer,
+    "heterofl-server": heterofl.HeteroFLServer,
+    "flexlora-server": flexlora.FlexLoraServer,
+    "flora-server": flora.FloraServer,
+    "ifca-server": ifca.IfcaServer,
+    "feddf-server": feddf.FedDFServer,
+    "backdoor": backdoor.Backdoor,
     "nnm": distances.NearestNeighbours,
     "fedbuff-buffer": buffers.FedBuffBuffer,
     "fedasync-buffer": buffers.FedAsyncBuffer,
@@ -102,8 +127,9 @@ _BY_NAME = {
 @hookimpl
 def fedreg_entries() -> list[Recipe | Entry]:
     shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
-    recipes = [module.RECIPE for module in (*shared, fedrep, fedbabu, ditto)]
+    others = fedrep, fedbabu, ditto, ifca, heterofl, flexlora, flora, feddf, dp_sgd
+    recipes = [module.RECIPE for module in (*shared, *others)]
     recipes += [*local_weights.RECIPES, *fedopt.RECIPES, buffers.FEDBUFF, buffers.FEDASYNC]
-    modules = aggregators, attacks, compressors, partitions, samplers, supervised, tasks
+    modules = aggregators, attacks, compressors, partitions, samplers, shifts, supervised, tasks
     tables: list[Mapping[str, type]] = [_BY_NAME, *(module.BY_NAME for module in modules)]
     return [*recipes, *(Entry(name, part) for table in tables for name, part in table.items())]

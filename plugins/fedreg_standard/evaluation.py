@@ -71,7 +71,7 @@ class Personal(Reconstructing):
         0.1, "The clients' learning rate.", at_least=0, follows=True, run_time=True
     )
     batch_size: int | Literal["all"] | None = option(
-        20, "Examples in each step of fine-tuning.", at_least=1, follows=True
+        20, "Examples in each step of fine-tuning.", at_least=1, follows=True, by_client=True
     )
 
     def phases(self, ctx: Context) -> list[Phase]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, warning
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
 from fedreg_tf import executors, graphs, xp
 from fedreg_tf.executors import device_name
@@ -89,6 +89,11 @@ class TensorFlowBackend(Backend):
         )
         return tree.unflatten(carry, leaves)
 
+    def loop(
+        self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree, most: int | None
+    ) -> Tree:
+        return graphs.loop(tf.constant(0), count, body, carry)
+
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         keras = sys.modules.get("keras")
         if keras is None or not isinstance(network, getattr(keras, "Layer", ())):
@@ -97,13 +102,11 @@ class TensorFlowBackend(Backend):
 
         return wrapped.wrap(KerasNetwork(network, data), data)
 
-    def draw_noise(self, noise: Noise, key: Array) -> Array:
-        halves = tf.cast(key, tf.int64)
-        # The raw operations, as tf.random's own can't be vectorized.
-        draw = tf.raw_ops.StatelessRandomUniform
-        if noise.distribution == "normal":
-            draw = tf.raw_ops.StatelessRandomNormal
-        return draw(shape=noise.shape, seed=halves[:2] * 2**24 + halves[2:])
+    def shifted(self, bits: Array, places: int) -> Array:
+        return tf.bitwise.right_shift(bits, places)
+
+    def erfinv(self, values: Array) -> Array:
+        return tf.math.erfinv(values)
 
     def precisions(self, model: Model) -> Sequence[str]:
         found = ["float32", "tf32"] if self._gpus else ["float32"]

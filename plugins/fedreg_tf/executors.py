@@ -175,35 +175,16 @@ class TensorFlowEngine(Compiling, LaneEngine):
 
 def _batch(examples: Tensors, steps: Steps, index: Array, padded: bool) -> Tensors:
     rows, size, seed, noise = tree.map(lambda each: tf.gather(each, index), steps[1:])
-    if padded:
-        mask = tf.cast(tf.range(rows.shape[0]) < size, tf.float32)
-    else:
-        rows, noise = tree.map(lambda each: each[:size], (rows, noise))
-        mask = tf.ones_like(rows, tf.float32)
+    if not padded:
+        rows, noise = tree.map(lambda each: each[: tf.maximum(size, 1)], (rows, noise))
+    mask = tf.cast(tf.range(rows.shape[0] or tf.size(rows)) < size, tf.float32)
     columns = {name: tf.gather(column, rows) for name, column in examples.items()}
     return {**columns, **noise, "mask": mask, "seed": seed}
 
 
 class TensorFlowVectorEngine(Compiling, VectorEngine):
     def vectorize(self, function: Callable[..., Tree], *stacked: Tree) -> Tree:
-        results = []
-
-        def flat(leaves: list[Array]) -> list[Array]:
-            results.append(function(*tree.unflatten(stacked, leaves)))
-            return tree.leaves(results[-1])
-
-        leaves, token = tree.leaves(stacked), graphs.is_vectorizing.set(True)
-        # What it can't vectorize, it logs with a traceback before it raises.
-        logger = tf.get_logger()
-        was_disabled, logger.disabled = logger.disabled, True
-        try:
-            found = tf.vectorized_map(flat, leaves, fallback_to_while_loop=False, warn=False)
-        finally:
-            graphs.is_vectorizing.reset(token)
-            logger.disabled = was_disabled
-        count, shapes = leaves[0].shape[0], (each.shape for each in tree.leaves(results[-1]))
-        shaped = [tf.ensure_shape(x, (count, *s)) for x, s in zip(found, shapes, strict=True)]
-        return tree.unflatten(results[-1], shaped)
+        return graphs.vectorized(function, stacked, may_loop=False)
 
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         return graphs.loop(tf.constant(0), count, body, carry)

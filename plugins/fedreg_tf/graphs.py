@@ -87,3 +87,25 @@ def add_rows(table: Array, rows: Array, values: Array) -> Array:
     if is_vectorizing.get():
         return table + tf.math.unsorted_segment_sum(values, rows, table.shape[0])
     return tf.tensor_scatter_nd_add(table, rows[:, None], values)
+
+
+def vectorized(function: Callable[..., Tree], stacked: Tree, may_loop: bool) -> Tree:
+    """Apply a function to each row of some trees. Unless it `may_loop`, it raises if it must."""
+    results = []
+
+    def flat(leaves: list[Array]) -> list[Array]:
+        results.append(function(*tree.unflatten(stacked, leaves)))
+        return tree.leaves(results[-1])
+
+    leaves, token = tree.leaves(stacked), is_vectorizing.set(True)
+    # What it can't vectorize, it logs with a traceback.
+    logger = tf.get_logger()
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        found = tf.vectorized_map(flat, leaves, fallback_to_while_loop=may_loop, warn=False)
+    finally:
+        is_vectorizing.reset(token)
+        logger.disabled = was_disabled
+    count, shapes = leaves[0].shape[0], (each.shape for each in tree.leaves(results[-1]))
+    shaped = [tf.ensure_shape(x, (count, *s)) for x, s in zip(found, shapes, strict=True)]
+    return tree.unflatten(results[-1], shaped)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import Array, DataSpec, Kind, Tensors
-from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_standard.models.own_network import Layer, Network, Pass
 
 
 class _Recording(keras.StatelessScope):  # type: ignore[misc]

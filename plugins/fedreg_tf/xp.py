@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fedreg.protocol import Array
-from fedreg_tf import sorting
+from fedreg import tree
+from fedreg.protocol import Array, Tree
+from fedreg_tf import graphs, sorting
 
 Axis = int | tuple[int, ...] | None
 
@@ -151,3 +152,17 @@ def permute_dims(x: Array, axes: Sequence[int]) -> Array:
 
 def tensordot(one: Array, other: Array, axes: Any = 2) -> Array:
     return tf.tensordot(one, other, axes)
+
+
+def svd(x: Array) -> tuple[Array, Array, Array]:
+    values, left, right = tf.linalg.svd(x)
+    return left, values, tf.linalg.matrix_transpose(right)
+
+
+def vmap(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    def call(*stacked: Tree) -> Tree:
+        if tf.executing_eagerly():  # TensorFlow would trace the function anew for each call.
+            return tree.by_rows(function, stacked, stack)
+        return graphs.vectorized(function, stacked, may_loop=True)
+
+    return call

@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from fedreg import tree
+from fedreg.engine import NotOnBackend
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, ArraySpec, Noise, Tensors, Tree
@@ -51,12 +52,18 @@ class Feeder:
         def specs(noise: dict[str, Noise], *leading: int) -> dict[str, ArraySpec]:
             return {name: ArraySpec((*leading, *n.shape), _FLOAT) for name, n in noise.items()}
 
+        if program.parts.server_needs:
+            raise NotOnBackend("On tff the server has no rows of its own.")
+        if program.client.channels.has_stacks:
+            raise NotOnBackend("On tff a client's message has no stacked channels.")
         self._examples = examples
         scalar, seed, phases = ArraySpec((), _INT), ArraySpec((2,), _INT), []
         for phase, shape in enumerate(shapes):
             data = {k: ArraySpec((shape.width, *v.shape[1:]), v.dtype) for k, v in examples.items()}
             step = Batches(
-                data | specs(program.client.step_noise(phase), shape.width), scalar, seed
+                data | specs(program.client.batch_noise(phase), shape.width),
+                scalar,
+                ArraySpec((program.client.seed_words(phase),), _INT),
             )
             phases.append(tree.map(ragged, step))
         self.client_spec = Client(scalar, phases, program.inputs_spec)
@@ -97,8 +104,10 @@ class Feeder:
 
 def batch_of(step: Batches) -> Tensors:
     """Return one step's batch, without its padding."""
-    columns = {name: column[: step.sizes] for name, column in step.columns.items()}
-    return {**columns, "mask": tf.ones([step.sizes]), "seed": step.seeds}
+    rows = tf.maximum(step.sizes, 1)
+    columns = {name: column[:rows] for name, column in step.columns.items()}
+    mask = tf.cast(tf.range(rows) < step.sizes, tf.float32)
+    return {**columns, "mask": mask, "seed": step.seeds}
 
 
 def struct(values: Tree, leaf: Callable[[Any], Any] = lambda each: each) -> Any:

@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from fedreg import tree
+from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.records import ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Cohort, Tensors, Tree
@@ -32,7 +33,8 @@ class Sent(NamedTuple):
     weight: Array
     number: Array
     colludes: Array
-    transform_noise: Tensors
+    inputs: ClientInputs
+    """What a streaming aggregator needs of the client's."""
 
 
 class Outcome(NamedTuple):
@@ -113,7 +115,8 @@ class Lowering:
             return program.add(zero, usable, term, inputs), report.summary, report.state
         colludes = inputs.attacks if program.attack.colludes else tf.constant(False)
         weight = report.summary[1]
-        sent = Sent(report.update, weight, client.number, colludes, inputs.noise["aggregator"])
+        needed = ClientInputs({"aggregator": inputs.noise["aggregator"]}, {}, (), inputs.facts)
+        sent = Sent(report.update, weight, client.number, colludes, needed)
         rows = tf.range(tf.cast(usable, tf.int32))
         return tree.map(lambda x: tf.gather(x[None], rows), sent), report.summary, report.state
 
@@ -153,7 +156,7 @@ class Lowering:
                 for stacked in cohort.updates.values():
                     is_finite &= tf.reduce_all(tf.math.is_finite(stacked))
             if program.sums:
-                received = self._summed(shared, cohort, sent.transform_noise, sum(sizes))
+                received = self._summed(shared, cohort, sent.inputs, sum(sizes))
         proposal = program.server.apply(round, old, received, server.noise)
         metrics = dict(proposal.metrics)
         for phase, batches in enumerate(server.batches):
@@ -176,20 +179,20 @@ class Lowering:
                     tf.reshape(sent.colludes, [-1] + [1] * (len(own.shape) - 1)), forged[name], own
                 )
                 for name, own in sent.update.items()
+                if name in forged
             }
-            cohort = cohort._replace(updates=updates)
+            cohort = cohort._replace(updates=sent.update | updates)
         return cohort
 
-    def _summed(self, shared: Shared, cohort: Cohort, noise: Tensors, count: int) -> Sum:
-        client, blank = self._program.client, self._feeder.nobody.inputs
+    def _summed(self, shared: Shared, cohort: Cohort, needed: ClientInputs, count: int) -> Sum:
+        client = self._program.client
         # A row of zeros is the first term, with no weight, so that there is a sum of none too.
         rows = tree.map(
-            lambda x: tf.concat([tf.zeros((1, *x.shape[1:]), x.dtype), x], 0), (cohort, noise)
+            lambda x: tf.concat([tf.zeros((1, *x.shape[1:]), x.dtype), x], 0), (cohort, needed)
         )
         total = None
         for place in range(count + 1):
-            one, own = tree.map(operator.itemgetter(place), rows)
-            inputs = blank._replace(noise={"aggregator": own})
+            one, inputs = tree.map(operator.itemgetter(place), rows)
             term = client.term(shared, one.updates, one.weights, inputs)
             total = client.add(
                 total or tree.map(tf.zeros_like, term), tf.constant(place > 0), term, inputs

@@ -13,7 +13,9 @@ class FedAvgClient(fedavg.FedAvgClient):
 
     def step(self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors) -> Tree:
         rate = self.rate(ctx)
-        if autodiff.is_vectorizing.get() or not (carry.trained and is_plain_sgd(self, ctx)):
+        if autodiff.is_vectorizing.get() or not (
+            carry.trained and is_plain_sgd(self, ctx, carry.trained)
+        ):
             return super().step(ctx, broadcast, carry, batch)
         trained = {name: weight.detach().requires_grad_() for name, weight in carry.trained.items()}
         weights = {**broadcast.weights, **carry.statistics, **trained}

@@ -11,6 +11,8 @@ from fedreg.protocol import Array, Tensors, Tree
 is_vectorizing = contextvars.ContextVar("is_vectorizing", default=False)
 """Whether `torch.vmap` is running, under which only `torch.func` can differentiate."""
 _is_nested = contextvars.ContextVar("is_nested", default=False)
+# An operation without a vectorized form is looped over, which is still right.
+torch._C._functorch._set_vmap_fallback_warning_enabled(False)
 
 
 def grad(function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors) -> tuple[Tensors, Tree]:
@@ -35,6 +37,22 @@ def grad(function: Callable[[Tensors], tuple[Array, Tree]], at: Tensors) -> tupl
     if not is_nested:
         rest = tree.map(lambda x: x.detach() if isinstance(x, torch.Tensor) else x, rest)
     return tree.unflatten(at, found), rest
+
+
+def vectorized(function: Callable[..., Tree], stacked: Tree) -> Tree:
+    """Apply a function to each row of some trees, all at once."""
+    results = []
+
+    def flat(*leaves: Array) -> list[Array]:
+        results.append(function(*tree.unflatten(stacked, leaves)))
+        return tree.leaves(results[-1])
+
+    token = is_vectorizing.set(True)
+    try:
+        found = torch.vmap(flat)(*tree.leaves(stacked))
+    finally:
+        is_vectorizing.reset(token)
+    return tree.unflatten(results[-1], found)
 
 
 def _by_transform(

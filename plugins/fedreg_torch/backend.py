@@ -11,7 +11,7 @@ import torch
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Noise, Tensors, Tree, warning
+from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
 from fedreg_torch import autodiff, executors, operators, randomness
 from fedreg_torch.layers import TorchLayers
@@ -107,9 +107,16 @@ class TorchBackend(Backend):
         portable = operators.portable(function)
         return lambda *arguments: self.put(portable(*self.put(arguments)))
 
-    def draw_noise(self, noise: Noise, key: Array) -> Array:
-        draw = randomness.normal if noise.distribution == "normal" else randomness.uniform
-        return draw(noise.shape, key[:2] ^ (key[2:] << 8), 0)
+    def erfinv(self, values: Array) -> Array:
+        return values.erfinv()
+
+    def loop(
+        self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree, most: int | None
+    ) -> Tree:
+        # Under vmap each client has its own count, which Python can't read.
+        for index in self.xp.arange(most if autodiff.is_vectorizing.get() else int(count)):
+            carry = body(index, carry)
+        return carry
 
     def precisions(self, model: Model) -> Sequence[str]:
         found = ["float32", "tf32"] if self.device == "gpu" else ["float32"]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -117,26 +116,13 @@ class TorchVectorEngine(OnOneDevice, VectorEngine):
         run, asked = self.backend.uncompiled(function), self.program.ctx.precision
 
         def chunk(*arguments: Tree) -> Tree:
-            with precision.tensor_float(asked), warnings.catch_warnings():
-                # An operation without a vectorized form is looped over, which is still right.
-                warnings.filterwarnings("ignore", "There is a performance drop")
+            with precision.tensor_float(asked):
                 return run(*arguments)
 
         return chunk
 
     def vectorize(self, function: Callable[..., Tree], *stacked: Tree) -> Tree:
-        results = []
-
-        def flat(*leaves: Array) -> list[Array]:
-            results.append(function(*tree.unflatten(stacked, leaves)))
-            return tree.leaves(results[-1])
-
-        token = autodiff.is_vectorizing.set(True)
-        try:
-            found = torch.vmap(flat)(*tree.leaves(stacked))
-        finally:
-            autodiff.is_vectorizing.reset(token)
-        return tree.unflatten(results[-1], found)
+        return autodiff.vectorized(function, stacked)
 
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         # `scatter_rows` writes in place, and a carry may start as a view of the server's weights.

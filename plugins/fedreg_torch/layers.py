@@ -46,7 +46,7 @@ class TorchLayers(declared.Layered):
                         x = squares.reshape(count, 2 * height, 2 * width, -1)
                     case declared.Dropout(rate) if seed is not None:
                         x = randomness.dropout(x, rate, seed, index)
-                    case declared.GroupNorm(name, groups):
+                    case declared.GroupNorm(name, groups) if declared.held(ctx, name) is None:
                         scale, bias = weights[f"{name}/scale"], weights[f"{name}/bias"]
                         x = _first(x).contiguous() if autodiff.is_vectorizing.get() else _first(x)
                         x = _last(functional.group_norm(x, groups, scale, bias, declared.EPSILON))

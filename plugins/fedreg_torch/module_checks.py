@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from fedreg import InputError
 from fedreg.protocol import Array, Tensors
-from fedreg_standard.models.wrapped import Network
+from fedreg_standard.models.own_network import Network
 
 
 def require_purity(network: Network, weights: Tensors, x: Array, seed: Array) -> None:

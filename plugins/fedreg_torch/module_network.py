@@ -14,9 +14,11 @@ import torch
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import Array, DataSpec, Kind, Tensors, Tree
-from fedreg_standard.models.wrapped import Layer, Network, Pass, fits
+from fedreg.protocol import Adapter, Array, DataSpec, Kind, Tensors, Tree
+from fedreg_standard.models.own_network import Layer, Network, Pass
+from fedreg_standard.models.probing import fits
 from fedreg_torch import autodiff, operators, precision, randomness
+from fedreg_torch.adapters import adapters_in
 from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
 
 
@@ -91,6 +93,13 @@ class ModuleNetwork(Network):
 
         batch_norm = torch.nn.modules.batchnorm._BatchNorm
         return [Layer(names[m], own_weights(m), isinstance(m, batch_norm)) for m, _ in calls]
+
+    def adapters(self) -> list[Adapter]:
+        return self._adapters
+
+    @functools.cached_property
+    def _adapters(self) -> list[Adapter]:
+        return list(adapters_in(self._module, self.tied))
 
     def probe(self, x: NDArray[Any]) -> Any:
         outputs = self(self._put(dict(self.weights)), x, None).outputs

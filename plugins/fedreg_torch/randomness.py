@@ -29,12 +29,6 @@ def hashed(places: Array, seed: Array, draw: int) -> Array:
     return _shifted(_mixed(_mixed(places ^ first) + second), 8) / 2**24
 
 
-def normal(shape: Sequence[int], seed: Array, draw: int) -> Array:
-    """Return standard normal numbers, by Box and Muller's method."""
-    radius, angle = uniform((2, *shape), seed, draw).unbind()
-    return torch.sqrt(-2 * torch.log1p(-radius)) * torch.cos(2 * math.pi * angle)
-
-
 def dropout(x: Array, rate: float, seed: Array, draw: int, axes: int | None = None) -> Array:
     """Zero a share of the values, and scale up the rest. Beyond so many `axes`, all go together."""
     shape = [size if axes is None or axis < axes else 1 for axis, size in enumerate(x.shape)]

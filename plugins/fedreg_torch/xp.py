@@ -9,8 +9,9 @@ import array_api_compat.torch as standard
 import numpy as np
 import torch
 
-from fedreg import tree
-from fedreg.protocol import Array
+from fedreg import InputError, tree
+from fedreg.protocol import Array, Tree
+from fedreg_torch import autodiff
 
 _NARROWED = {torch.float64: torch.float32, torch.int64: torch.int32}
 
@@ -97,6 +98,21 @@ class Namespace:
 
     def tensordot(self, one: Array, other: Array, axes: Any = 2) -> Array:
         return standard.tensordot(self.asarray(one), self.asarray(other), axes=axes)
+
+    def svd(self, x: Array) -> tuple[Array, ...]:
+        spoilt = (x * 0).sum()  # PyTorch raises for a matrix that isn't finite. Others give NaN.
+        return tuple(each + spoilt for each in torch.linalg.svd(x.nan_to_num(0, 0, 0), False))
+
+    def vmap(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        def call(*stacked: Tree) -> Tree:
+            try:
+                return autodiff.vectorized(function, stacked)
+            except (RuntimeError, InputError):  # Not every module can be vectorized.
+                if autodiff.is_vectorizing.get():
+                    raise
+            return tree.by_rows(function, stacked, self.stack)
+
+        return call
 
     def _of_arrays(self, function: Callable[..., Array]) -> Callable[..., Array]:
         return lambda x, *more, **how: function(self.asarray(x), *more, **how)

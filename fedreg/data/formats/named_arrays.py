@@ -129,7 +129,7 @@ def _examples(shard: Shard, kind: TaskKind | None, notes: list[str]) -> Examples
             )
     columns = {"x": checked_features(f"{path}: {x.name}", x.values)}
     if kind:
-        columns["y"] = _labels(path, arrays["y"], kind, notes)
+        columns["y"] = checked_labels(path, arrays["y"], kind, notes)
     if "client" in arrays:
         name, ids = arrays["client"]
         ids = ids if ids.ndim else np.repeat(ids, len(x.values))
@@ -137,7 +137,8 @@ def _examples(shard: Shard, kind: TaskKind | None, notes: list[str]) -> Examples
     return Examples(columns, np.repeat(shard.client, len(x.values)) if shard.client else None)
 
 
-def _labels(path: str, y: Named, kind: TaskKind, notes: list[str]) -> NDArray[Any]:
+def checked_labels(path: str, y: Named, kind: TaskKind, notes: list[str]) -> NDArray[Any]:
+    """Return one label a row: a float64 in regression, and otherwise an int64 or text."""
     where, labels = f"{path}: {y.name}", y.values
     if kind == "regression":
         if (shape := checked_features(where, labels).shape[1:]) != (1,):

@@ -73,6 +73,8 @@ def dataset_of_tables(splits: list[Table], kind: TaskKind, options: ReadOptions)
     texts = [each["name"] for each in fitter.columns if "categories" in each]
     categories = f"the categories of {some(texts)} (set unpooled=true)"
     encoding = fitter.encoding(names, label, client)
+    if roles.group:
+        encoding["group"] = roles.group
     pooled = (categories,) * bool(texts) + (_WIDTH,) * bool(table.sparse)
     numeric = encoder.numeric_places(fitter.columns)
     return replace(dataset, standardize=numeric, about=about, pooled=pooled, encoding=encoding)

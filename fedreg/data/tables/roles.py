@@ -4,6 +4,7 @@ A role is taken for certain from a column's name and values, or else it is asked
 """
 
 import contextlib
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -93,9 +94,12 @@ def groups_in(tables: Sequence[Table], name: str | None) -> list[NDArray[Any] | 
     values, places = distinct(
         pa.chunked_array([c for each in texts for c in each.chunks], pa.string())
     )
+    # By their texts alone, so that a file that is read later has the same numbers.
+    codes = np.array([int.from_bytes(hashlib.sha256(v.encode()).digest()[:7]) for v in values])
+    numbers = codes[places]
     if "" in values:
-        places = np.where(places == values.index(""), -1 - np.arange(len(places)), places)
-    pieces = iter(np.split(places, np.cumsum(list(map(len, texts)))))
+        numbers = np.where(places == values.index(""), -1 - np.arange(len(places)), numbers)
+    pieces = iter(np.split(numbers, np.cumsum(list(map(len, texts)))))
     return [next(pieces) if heading else None for heading in headings]
 
 

@@ -15,7 +15,7 @@ from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_sum
 from fedreg.engine.executors.reports import Outbox, Parcel, Reports, Trained
 from fedreg.engine.executors.stacks import DeviceStates, HostStates, Stack, TimedStack, nbytes
-from fedreg.engine.plan import PhaseShape, Plan
+from fedreg.engine.plan import ClientInputs, PhaseShape, Plan
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
@@ -86,7 +86,7 @@ class ChunkEngine(Engine):
         plan: Plan,
         parcels: Sequence[Parcel],
         staleness: NDArray[Any],
-        transform_noise: Tensors,
+        inputs: ClientInputs,
     ) -> RoundOutput:
         """Take the server's step on a buffer. The plan's clients are those that have arrived."""
         program = self.program
@@ -106,7 +106,7 @@ class ChunkEngine(Engine):
             weights[usable],
             plan.clients[usable].astype(np.int32),
             staleness[usable].astype(np.float32),
-            {name: each[usable] for name, each in transform_noise.items()},
+            tree.map(lambda each: each[usable], inputs),
         )
         if not len(usable):
             received = [empty_sum(program, self._call)]
@@ -156,7 +156,7 @@ class ChunkEngine(Engine):
             found["states_on_device"] = min(self._states.rows, program.ctx.population)
         if program.in_flight:
             found["updates_on_device"] = min(self._in_flight.rows, program.in_flight)
-        elif not program.client.streams:
+        elif program.report_spec.update:
             found["cohort_on_device"] = self._holds(program.cohort_size)
         return found
 
@@ -197,7 +197,10 @@ class ChunkEngine(Engine):
             received = cohort_of(plan, summaries, updates, usable)
         elif not program.client.streams:
             received = [collusion.sum(trained.shared, plan, summaries, updates)]
-        return self._served(call, state, received, plan, summaries, reports.states)
+        stacked = None
+        if program.sums and program.client.channels.has_stacks:
+            stacked = cohort_of(plan, summaries, updates, usable)
+        return self._served(call, state, received, plan, summaries, reports.states, stacked)
 
     def _served(
         self,
@@ -207,31 +210,40 @@ class ChunkEngine(Engine):
         plan: Plan,
         summaries: NDArray[Any],
         client_states: Sequence[Tree],
+        stacked: Cohort | None = None,
     ) -> RoundOutput:
-        new, sound, metrics = self._serve(call, state, received, plan)
+        new, sound, metrics = self._serve(call, state, received, plan, stacked)
         self.wait(new)
         new, served, rejected = self.program.server.accept(state, new, True, bool(sound))
         values = {name: float(value) for name, value in metrics.items()}
         return RoundOutput(new, summaries, client_states, served, rejected, values)
 
     def _serve(
-        self, call: Callable[..., Tree], state: ServerState, received: Received, plan: Plan
+        self,
+        call: Callable[..., Tree],
+        state: ServerState,
+        received: Received,
+        plan: Plan,
+        stacked: Cohort | None = None,
     ) -> tuple[ServerState, Array, Tensors]:
         program, server, round = self.program, self.program.server, np.int32(plan.round)
 
-        def apply(round: Array, state: ServerState, received: Any, noise: Tensors) -> Tree:
+        def apply(
+            round: Array, state: ServerState, received: Any, noise: Tensors, *more: Tree
+        ) -> Tree:
             staleness = None
             if isinstance(received, Arrivals):
                 received, staleness = program.gather(round, state, received), received.staleness
             elif program.sums:
                 received = functools.reduce(merge, received)
-            proposal = server.apply(round, state, received, noise, staleness)
+            proposal = server.apply(round, state, received, noise, staleness, *more)
             if server.phases:
                 return proposal
             return server.changing(proposal.state), server.is_sound(proposal), proposal.metrics
 
         size = len(received if isinstance(received, list) else received.clients)
-        result = call(("apply", type(received), size), apply, round, state, received, plan.noise)
+        key = "apply", type(received), size, stacked and len(stacked.clients)
+        result = call(key, apply, round, state, received, plan.noise, stacked, plan.server_work)
         if not server.phases:
             changed, sound, metrics = result
             return with_frozen(changed, state), sound, metrics
@@ -240,7 +252,8 @@ class ChunkEngine(Engine):
         for phase, batches in enumerate(plan.server_batches):
             step = functools.partial(server.step, phase)
             for batch in batches:
-                proposal = self._call(phase, step, round, proposal._replace(metrics={}), batch)
+                arguments = round, proposal._replace(metrics={}), batch, plan.server_work
+                proposal = self._call(phase, step, *arguments)
                 metrics.update(proposal.metrics)
         sound = self._call("is_sound", server.is_sound, proposal._replace(metrics={}))
         return proposal.state, sound, metrics

@@ -69,7 +69,8 @@ class Collusion:
             self._present,
         )
         for member in _places(attacking):
-            updates.write(member[None], forged)
+            is_whole = forged.keys() == self._program.report_spec.update.keys()
+            updates.write(member[None], forged if is_whole else updates.read(member[None]) | forged)
         if not is_finite:
             status[attacking] = Status.DROPPED
 

@@ -65,7 +65,7 @@ class EagerEngine(LaneEngine):
                     zip(chunk.phases, placed.phases, strict=True)
                 ):
                     for at in range(planned.offsets[index], planned.offsets[index + 1]):
-                        real = at if pads else (at, slice(int(planned.sizes[at])))
+                        real = at if pads else (at, slice(max(1, int(planned.sizes[at]))))
                         rows = steps.rows[real]
                         batch = {k: xp.take(each, rows, axis=0) for k, each in examples.items()}
                         batch |= {name: each[real] for name, each in steps.noise.items()}

@@ -67,8 +67,8 @@ class Packer:
                 offsets=ints(self.capacity + 1),
                 rows=ints(count, shape.width),
                 sizes=ints(count),
-                seeds=ints(count, 2),
-                noise=noise_specs(program.client.step_noise(phase), count, shape.width),
+                seeds=ints(count, program.client.seed_words(phase)),
+                noise=noise_specs(program.client.batch_noise(phase), count, shape.width),
             )
             for phase, (count, shape) in enumerate(zip(self._steps, phases, strict=True))
         )

@@ -55,7 +55,8 @@ class VectorEngine(ChunkEngine):
         started = time.perf_counter()
         super().__init__(backend, program, phases)
         self._merge = self._build("merge", merge, self._zero, self._zero)
-        self.is_deferred = program.client.streams and not program.client.keeps_state
+        is_summed = program.client.streams and not program.report_spec.update
+        self.is_deferred = is_summed and not program.client.keeps_state
         self._useful_steps = self._all_steps = 0
         room, data = self.memory(), nbytes(examples)
         self._on_host = examples if data > room / 2 else None

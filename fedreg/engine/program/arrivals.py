@@ -8,10 +8,11 @@ from typing import NamedTuple
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.parts import Parts
-from fedreg.engine.program.records import EXTRAS, Shared
+from fedreg.engine.program.records import Shared
 from fedreg.engine.program.stages import Sending
 from fedreg.engine.program.validation import as_arrays, require_like, require_pair, scalar
 from fedreg.protocol import Array, Context, Tensors
+from fedreg.protocol.records import EXTRAS
 
 
 class Arrivals(NamedTuple):
@@ -22,8 +23,8 @@ class Arrivals(NamedTuple):
     weights: Array
     clients: Array
     staleness: Array
-    transform_noise: Tensors
-    """For a streaming aggregator, stacked."""
+    inputs: ClientInputs
+    """What a streaming aggregator needs of each one's, stacked."""
 
 
 class BufferProgram:
@@ -65,7 +66,9 @@ class BufferProgram:
         """The inverse of `as_delta`."""
         return self._moved(update, weights, operator.add)
 
-    def depart(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+    def depart(
+        self, ctx: Context, shared: Shared, inputs: ClientInputs, sending: Sending
+    ) -> Sending:
         """Return an update as it travels."""
         return sending._replace(update=self.as_travelling(sending.update, shared.broadcast.weights))
 

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine.plan import ClientInputs
+from fedreg.engine.plan import ClientInputs, Facts
 from fedreg.engine.program.arrivals import BufferProgram
+from fedreg.engine.program.channels import Channels
 from fedreg.engine.program.embeddings import Tables
-from fedreg.engine.program.framework import DeclaredNoise, Framework
+from fedreg.engine.program.framework import KEY, DeclaredNoise, Framework, from_key
+from fedreg.engine.program.identity import Identity
 from fedreg.engine.program.parts import Parts
-from fedreg.engine.program.records import EXTRAS, Report, Shared, Status, Sum
+from fedreg.engine.program.records import Report, Shared, Status, Sum
 from fedreg.engine.program.stages import AttackProgram, OnBatch, OnUpdate, Sending, scaled_pixels
 from fedreg.engine.program.validation import (
     all_finite,
     as_arrays,
     require_among,
+    require_like,
     require_pair,
     require_record,
     require_stable,
@@ -25,7 +29,9 @@ from fedreg.engine.program.validation import (
 from fedreg.protocol import (
     Array,
     ArraySpec,
+    Broadcast,
     ClientOutput,
+    ClientUpdate,
     Context,
     Kind,
     Noise,
@@ -35,6 +41,7 @@ from fedreg.protocol import (
     Tree,
     spec_of,
 )
+from fedreg.protocol.records import EXTRAS
 
 OWN = "client_update"
 """If stages keep anything, a client's state is a dict by role, and this is the update's key."""
@@ -44,20 +51,27 @@ class ClientProgram:
     """`begin`, `step` and `end` of the client update, with the protocol's rules around them."""
 
     def __init__(
-        self, backend: Framework, ctx: Context, parts: Parts, weights: Tensors, tables: Tables
+        self,
+        backend: Framework,
+        ctx: Context,
+        parts: Parts,
+        weights: Tensors,
+        tables: Tables,
+        before_scoring: bool,
     ) -> None:
+        """If it is run `before_scoring`, it has only the phases that are meant for that."""
         self._ctx, self._parts, self._tables = ctx, parts, tables
         self._backend, self._transform_noise = backend, DeclaredNoise(backend, {})
-        specs = tables.narrow_specs(tree.map(spec_of, weights))
+        self._specs = specs = tables.narrow_specs(tree.map(spec_of, weights))
         self._sendable = ctx.select(specs, "trainable", "statistic")
         aggregator = parts.aggregator
-        self.attack = AttackProgram(backend, ctx, parts)
+        with parts.blame("client_update", "channels"):
+            self.channels = Channels(parts.client_update.channels(ctx))
+        self.attack = AttackProgram(backend, ctx, parts, self.channels)
         self.buffer = BufferProgram(ctx, parts)
-        on_batch = [OnBatch(ctx, parts, *each) for each in parts.staged("batch").items()]
-        self._on_batch: list[Callable[[Shared, Tensors], Tensors]] = [*on_batch]
-        self._on_update: list[Callable[[Shared, ClientInputs, Sending], Sending]] = []
+        self._on_batch = [OnBatch(ctx, parts, *each) for each in parts.staged("batch").items()]
+        self._on_update: list[Callable[[Context, Shared, ClientInputs, Sending], Sending]] = []
         if self.attack.count:
-            self._on_batch.append(self.attack.poison)
             self._on_update.append(self.attack.corrupt)
         if self.buffer.rebased:
             self._on_update.append(self.buffer.depart)
@@ -67,10 +81,9 @@ class ClientProgram:
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         is_changed = self._on_update or parts.staged("update")
         self._sums_rows = self.streams and not is_changed and parts["aggregator"].row_wise()
-        self.stage_noise = {k: v for stage in on_batch for k, v in stage.noise.items()}
-        """What the stages need for each example of each step, beside a phase's own noise."""
+        self._before_scoring = before_scoring
         with parts.blame("client_update", "phases"):
-            self.phases = tuple(parts.client_update.phases(ctx))
+            self.phases = self.phases_of(parts.client_update)
             self._kinds = [_kinds_in(phase, ctx.kinds) for phase in self.phases]
         with parts.blame("client_update", "noise"):
             self._noise = DeclaredNoise(backend, parts.client_update.noise(ctx, specs))
@@ -87,10 +100,14 @@ class ClientProgram:
         Return the size of an upload.
         """
         backend, ctx, parts = self._backend, self._ctx, self._parts
+        with parts.blame("client_update", "channels"):
+            self.channels.require_among(update)
+        charged, combined = self.channels.charged(update), self.channels.combined(update)
+        size = sum(spec.nbytes for name, spec in charged.items() if name not in combined)
         with parts.blame("aggregator", "init"):
-            size = int(parts.aggregator.upload_bytes(ctx, update))
+            size += int(parts.aggregator.upload_bytes(ctx, self.channels.combined(charged)))
             if isinstance(parts.aggregator, StreamingAggregator):
-                declared = parts.aggregator.client_noise(ctx, update)
+                declared = parts.aggregator.client_noise(ctx, combined)
                 self._transform_noise = DeclaredNoise(backend, declared)
         self.noise["aggregator"] = self._transform_noise.planned
         self.noise["attack"] = self.attack.declare_noise(update)
@@ -98,7 +115,7 @@ class ClientProgram:
         for place, (role, method) in enumerate(
             parts.staged("update").items() if has_deltas else ()
         ):
-            stage = OnUpdate(backend, ctx, parts, role, method, update)
+            stage = OnUpdate(backend, ctx, parts, role, method, update, self.channels)
             self._on_update.insert(place, stage)
             self.noise[role] = stage.noise
             size = size if stage.bytes_up is None else stage.bytes_up
@@ -107,25 +124,47 @@ class ClientProgram:
                 self.initial_state = {OWN: self._initial_own, **self._stage_states}
         return size
 
-    def step_noise(self, phase: int) -> dict[str, Noise]:
+    def phases_of(self, update: ClientUpdate) -> tuple[Phase, ...]:
+        """Return the phases of the client update, which may have one client's own options."""
+        return tuple(
+            p for p in update.phases(self._ctx) if p.before_scoring or not self._before_scoring
+        )
+
+    def stage_noise(self, phase: int) -> dict[str, Noise]:
+        """Return what the stages need for each example of each step of a phase."""
+        stages = self._on_batch if self.phases[phase].trains else ()
+        return {name: each for stage in stages for name, each in stage.noise.items()}
+
+    def batch_noise(self, phase: int) -> dict[str, Noise]:
         """Return all the noise in the batches of a phase."""
-        return {**self.phases[phase].noise, **self.stage_noise}
+        return {**self.phases[phase].noise, **self.stage_noise(phase)}
+
+    def seed_words(self, phase: int) -> int:
+        """Return how many numbers each step of a phase has in `Steps.seeds`."""
+        return 2 + KEY.shape[0] * bool(self.phases[phase].step_noise)
+
+    def identity(self, facts: Facts) -> Identity:
+        """Return `ctx.client`."""
+        return Identity(self._ctx, self._parts, self._specs, facts)
 
     def own_state(self, state: Tree) -> Tree:
         """Return the client update's share of a client's state."""
         return state[OWN] if self._stage_states else state
 
     def narrow(self, shared: Shared, inputs: ClientInputs) -> Shared:
-        """Return `shared` with only this client's rows of each table. The methods below get it."""
-        weights = self._tables.narrow(shared.broadcast.weights, inputs.table_rows)
-        broadcast = shared.broadcast._replace(weights=weights)
-        return shared._replace(broadcast=broadcast, attacks=inputs.attacks)
+        """Return what one client gets of `shared`, which the methods below take."""
+        own = shared._replace(attacks=inputs.attacks, facts=inputs.facts)
+        broadcast = self._addressed(own) if self._parts.addresses else shared.broadcast
+        weights = self._tables.narrow(broadcast.weights, inputs.table_rows)
+        if self._parts.divides_weights:
+            weights = self.identity(inputs.facts).restricted(weights)
+        return own._replace(broadcast=broadcast._replace(weights=weights))
 
     def begin(self, shared: Shared, state: Tree, inputs: ClientInputs) -> Tree:
         """Return the first carry."""
         ctx = self._with_noise(shared, inputs)
         with self._parts.blame("client_update", "begin"):
-            own = self._parts.client_update.begin(ctx, shared.broadcast, self.own_state(state))
+            own = ctx.client.update.begin(ctx, shared.broadcast, self.own_state(state))
             return as_arrays(ctx.xp, own)
 
     def step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
@@ -134,13 +173,18 @@ class ClientProgram:
 
     def unchecked_step(self, phase: int, shared: Shared, carry: Tree, batch: Tensors) -> Tree:
         """Return the next carry just as the client update gives it."""
-        name, kinds = self.phases[phase].name, self._kinds[phase]
-        ctx = replace(self._ctx, round=shared.round, phase=name, kinds=kinds)
-        batch = scaled_pixels(ctx.xp, batch)
-        for stage in self._on_batch:
-            batch = stage(shared, batch)
+        declared, batch = self.phases[phase], scaled_pixels(self._ctx.xp, batch)
+        noise = {}
+        if declared.step_noise:
+            noise = from_key(self._backend, declared.step_noise, batch["seed"][2:])
+            batch = {**batch, "seed": batch["seed"][:2]}
+        for stage in self._on_batch if declared.trains else ():
+            batch = stage(self._context(shared), batch)
+        if self.attack.count:
+            batch = self.attack.poison(self._context(shared), shared.attacks, batch)
+        ctx = self._context(shared, phase=declared.name, kinds=self._kinds[phase], noise=noise)
         with self._parts.blame("client_update", "step"):
-            return self._parts.client_update.step(ctx, shared.broadcast, carry, batch)
+            return ctx.client.update.step(ctx, shared.broadcast, carry, batch)
 
     def checked(self, carry: Tree, new: Tree) -> Tree:
         """Return a step's result as arrays, if it is like the carry before it."""
@@ -156,7 +200,7 @@ class ClientProgram:
         ctx = self._with_noise(shared, inputs)
         xp = ctx.xp
         with self._parts.blame("client_update", "end"):
-            output = self._parts.client_update.end(ctx, shared.broadcast, carry)
+            output = ctx.client.update.end(ctx, shared.broadcast, carry)
             require_record(ClientOutput, output)
             delta, extras, state = as_arrays(xp, (output.delta, output.extras, output.state))
             require_among("the delta", self._sendable, delta)
@@ -181,8 +225,11 @@ class ClientProgram:
         whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
         states = {role: before[role] for role in self._stage_states}
         for stage in self._on_update:
-            whole, weight, states = stage(shared, inputs, Sending(whole, weight, states))
+            sending = Sending(whole, weight, states)
+            whole, weight, states = stage(self._context(shared), shared, inputs, sending)
             update = whole
+        if self._parts.divides_weights:
+            whole = self.identity(inputs.facts).restricted(whole)
         state = {OWN: state, **states} if states else state
         # Without such a stage, only the client's own rows of a table need looking at.
         valid = xp.logical_and(all_finite(self._backend, (update, weight, state)), weight >= 0)
@@ -192,7 +239,8 @@ class ClientProgram:
         summary = xp.stack([status, weight, *tree.leaves(metrics)])
         if not self.streams:
             return usable, Sum({}, weight, xp.ones_like(weight)), Report(summary, state, whole)
-        return usable, self.term(shared, whole, weight, inputs), Report(summary, state, {})
+        report = Report(summary, state, self.channels.stacked(whole))
+        return usable, self.term(shared, whole, weight, inputs), report
 
     def term(
         self,
@@ -206,13 +254,14 @@ class ClientProgram:
         xp, aggregator = self._ctx.xp, self._parts.aggregator
         assert isinstance(aggregator, StreamingAggregator)
         noise = self._transform_noise.arrays(inputs.noise["aggregator"])
-        ctx = replace(self._ctx, round=shared.round, noise=noise)
+        ctx = self._context(shared._replace(facts=inputs.facts), noise=noise)
+        combined, summed = self.channels.combined(update), self.channels.summed(update)
         ctx = ctx if staleness is None else replace(ctx, staleness=staleness)
         with self._parts.blame("aggregator", "transform"):
-            returned = aggregator.transform(ctx, shared.aggregator_state, update, weight)
+            returned = aggregator.transform(ctx, shared.aggregator_state, combined, weight)
             require_pair("update, weight", returned)
             tensors = {name: xp.astype(value, xp.float32) for name, value in returned[0].items()}
-            return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight))
+            return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight), summed)
 
     def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
         """Add one client's term to a running sum, if it is usable. A plain True saves a pass."""
@@ -227,33 +276,49 @@ class ClientProgram:
                 tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
             else:
                 tensors[name] = total.tensors[name] + value
-        return Sum(tensors, total.weight + kept(term.weight), total.updates + kept(term.updates))
+        rest = tree.map(lambda so_far, value: so_far + kept(value), total[1:], term[1:])
+        return Sum(tensors, *rest)
 
     def add_all(self, total: Sum, usable: Array, terms: Sum, inputs: ClientInputs) -> Sum:
         """As `add`, for the stacked terms and inputs of several clients."""
         xp, tensors = self._ctx.xp, {}
         rows = {column: xp.reshape(each, (-1,)) for column, each in inputs.table_rows.items()}
+
+        def by_client(numbers: Array, values: Array) -> Array:
+            return xp.reshape(numbers, (-1,) + (1,) * (len(values.shape) - 1))
+
+        def added(so_far: Array, values: Array) -> Array:
+            return so_far + xp.sum(xp.where(by_client(usable, values), values, 0.0), axis=0)
+
         for name, values in terms.tensors.items():
-            each = (-1,) + (1,) * (len(values.shape) - 1)
-            values = xp.where(
-                xp.reshape(usable, each), xp.reshape(terms.weight, each) * values, 0.0
-            )
+            values = by_client(terms.weight, values) * values
             if self._sums_rows and name in self._tables.columns:
+                values = xp.where(by_client(usable, values), values, 0.0)
                 values = xp.reshape(values, (-1, *values.shape[2:]))
                 tensors[name] = self._tables.add(total.tensors, name, values, rows)
             else:
-                tensors[name] = total.tensors[name] + xp.sum(values, axis=0)
-        weight = total.weight + xp.sum(xp.where(usable, terms.weight, 0.0))
-        return Sum(tensors, weight, total.updates + xp.sum(xp.astype(usable, xp.float32)))
+                tensors[name] = added(total.tensors[name], values)
+        return Sum(tensors, *tree.map(added, total[1:], terms[1:]))
 
     def sum_spec(self, term: Sum) -> Sum:
         """Return the shapes of the running sum of terms with these shapes."""
         whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
         return whole if self._sums_rows else term
 
+    def _addressed(self, own: Shared) -> Broadcast:
+        ctx = self._context(own)
+        with self._parts.blame("server_update", "address"):
+            given = own.broadcast._replace(weights=dict(own.broadcast.weights))
+            addressed: Broadcast = as_arrays(ctx.xp, self._parts.server_update.address(ctx, given))
+            require_record(Broadcast, addressed)
+            require_like("the weights", own.broadcast.weights, addressed.weights)
+        return addressed
+
     def _with_noise(self, shared: Shared, inputs: ClientInputs) -> Context:
-        planned = inputs.noise[OWN]
-        return replace(self._ctx, round=shared.round, noise=self._noise.arrays(planned))
+        return self._context(shared, noise=self._noise.arrays(inputs.noise[OWN]))
+
+    def _context(self, own: Shared, **more: Any) -> Context:
+        return replace(self._ctx, round=own.round, client=self.identity(own.facts), **more)
 
 
 def _kinds_in(phase: Phase, kinds: Mapping[str, Kind]) -> dict[str, Kind]:

@@ -28,6 +28,10 @@ def row_wise_tables(
             raise ValueError(f"the column {column} must hold row numbers of {name}, below {length}")
     if not parts.client_update.row_wise() or (parts["buffer"] and parts["buffer"].rebases):
         return {}
+    if parts.addresses or parts.divides_weights or parts.server_needs:
+        return {}
+    if parts.client_update.channels(ctx):
+        return {}
     # A column is renumbered for all its tables or for none.
     whole = {tables[name] for name in ctx.select(tables, "local", "statistic", "local-statistic")}
     return {name: column for name, column in tables.items() if column not in whole}

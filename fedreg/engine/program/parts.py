@@ -12,7 +12,16 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.blame import Blame
-from fedreg.protocol import Aggregator, ClientUpdate, Model, ServerUpdate, Tree, spec_of
+from fedreg.protocol import (
+    Aggregator,
+    ClientUpdate,
+    Model,
+    Privacy,
+    ServerUpdate,
+    StreamingAggregator,
+    Tree,
+    spec_of,
+)
 from fedreg.protocol.roles import stages
 
 _traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("traced")
@@ -23,9 +32,17 @@ class Parts:
     """The parts that a program calls, by role."""
 
     def __init__(
-        self, by_role: Mapping[str, Any], blame: Blame, run_time: Sequence[tuple[str, str]] = ()
+        self,
+        by_role: Mapping[str, Any],
+        blame: Blame,
+        run_time: Sequence[tuple[str, str]] = (),
+        differing: Sequence[str] = (),
     ) -> None:
-        """`run_time` has the role and name of each option that compiled code takes as an input."""
+        """`run_time` has the role and name of each option that compiled code takes as an input.
+
+        `differing` has those of the client update's options that differ between the clients.
+        """
+        self.differing = tuple(differing)
         self.by_role, self.labels, self._blame = by_role, blame.labels, blame
         self.model: Model = by_role["model"]
         self._run_time = run_time
@@ -44,6 +61,38 @@ class Parts:
     @property
     def server_update(self) -> ServerUpdate:
         return self["server_update"]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def addresses(self) -> bool:
+        """Whether the server sends each client a message of its own."""
+        return type(self.server_update).address is not ServerUpdate.address
+
+    @functools.cached_property
+    def divides_weights(self) -> bool:
+        """Whether a client may hold only some entries of a weight."""
+        return type(self.client_update).holds is not ClientUpdate.holds
+
+    @functools.cached_property
+    def server_needs(self) -> set[str]:
+        """What the parts need of the server's rows."""
+        return {part.needs_server_data for part in self.by_role.values()} - {None}
+
+    @functools.cached_property
+    def private(self) -> dict[str, Privacy]:
+        """By role, the privacy that its part declares."""
+        declared = {role: part.privacy() for role, part in self.by_role.items()}
+        return {role: privacy for role, privacy in declared.items() if privacy}
+
+    def protects(self, unit: str) -> bool:
+        """Return whether any part declares privacy for a `client`, or for a `row`."""
+        return any(each.unit == unit for each in self.private.values())
+
+    def for_clients_alone(self) -> "Parts":
+        """Return what it takes for honest clients to get a broadcast, and work on it."""
+        by_role = {role: self.by_role[role] for role in ("model", "client_update", "server_update")}
+        run_time = [each for each in self._run_time if each[0] in by_role]
+        by_role["aggregator"] = StreamingAggregator()
+        return Parts(by_role, self._blame, run_time, self.differing)
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""

@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 
 from fedreg.protocol import Array, Broadcast, Tensors, Tree
 
-EXTRAS = "extras/"
-"""In an update, this starts the name of anything that is not a weight's delta."""
-
 
 class Status(enum.IntEnum):
     """What became of a client's update."""
@@ -26,7 +23,8 @@ class Shared(NamedTuple):
     broadcast: Broadcast
     aggregator_state: Tree
     attacks: Tree = ()
-    """Set by `narrow`, for one client."""
+    facts: Tree = ()
+    """These two are set by `narrow`, for one client."""
 
 
 class Sum(NamedTuple):
@@ -35,6 +33,8 @@ class Sum(NamedTuple):
     tensors: Tensors
     weight: Array
     updates: Array
+    summed: Tensors = {}  # noqa: RUF012
+    """The summed channels, which take no weight."""
 
 
 class Report(NamedTuple):
@@ -44,7 +44,7 @@ class Report(NamedTuple):
     """The status, the weight, then each metric's total and count, in the order of their names."""
     state: Tree
     update: Tensors
-    """Empty unless the aggregator or the attack takes the whole cohort, or it goes to a buffer."""
+    """Only its stacked channels, unless the whole cohort is needed or it goes to a buffer."""
 
 
 class Summaries(NamedTuple):

@@ -1,8 +1,8 @@
 """A whole round as pure functions, with the shapes that an engine needs to compile them."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
 from fedreg.engine.program.framework import Framework, noise_specs
+from fedreg.engine.program.identity import facts_spec
 from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.records import ServerState, Shared, Sum
-from fedreg.engine.program.server import ServerProgram
+from fedreg.engine.program.server import ServerProgram, opened
 from fedreg.engine.program.validation import as_arrays
 from fedreg.protocol import (
     Array,
@@ -44,6 +45,7 @@ class Program:
         tables: Tables,
         padding: bool,
         builds: Builds,
+        before_scoring: bool = False,
     ) -> None:
         self.ctx, self.parts, self.builds, self._backend = ctx, parts, builds, backend
         self.expected_steps: Sequence[NDArray[Any]] = ()
@@ -58,30 +60,33 @@ class Program:
         self.sums = isinstance(aggregator, StreamingAggregator)
         """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""
         self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast
-        self.client = ClientProgram(backend, ctx, parts, weights, tables)
+        self.client = ClientProgram(backend, ctx, parts, weights, tables, before_scoring)
 
         global_weights = ctx.select(weights, "trainable", "statistic", "frozen")
         with parts.blame("server_update", "init"):
             server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
         state = ServerState(global_weights, server_state, ())
         attacks = ArraySpec((), np.dtype(bool)) if self.client.attack.count else ()
-        inputs = ClientInputs(self._noise_specs(), tables.rows_specs, attacks)
+        inputs = ClientInputs(
+            self._noise_specs(), tables.rows_specs, attacks, facts_spec(ctx, parts)
+        )
         shared = self.shapes(self.open, ctx.round, state)
         own = self.shapes(self.client.narrow, shared, inputs)
         self.carry_spec = self.shapes(self.client.begin, own, self.client.initial_state, inputs)
         update, _, metrics, _ = self.shapes(self.client.send, own, self.carry_spec, inputs)
         update = tables.widen_specs(update)
         self.bytes_up = self.client.declare_update(update)
+        """Those of a client that holds every weight whole."""
+        self.update_spec = update
         self.metric_names = sorted(metrics)
 
-        self.server = ServerProgram(backend, ctx, parts, update)
+        self.server = ServerProgram(backend, ctx, parts, self.client, update)
         with parts.blame("aggregator", "init"):
-            zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in update.items()})
+            combined = self.client.channels.combined(update)
+            zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in combined.items()})
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
-        # A client has the frozen weights from the start.
-        sent = shared.broadcast._replace(weights=self.server.unfrozen(shared.broadcast.weights))
-        self.sends_anything = bool(update)
-        self.bytes_down = sum(spec.nbytes for spec in tree.leaves(sent))
+        self.broadcast_spec: Broadcast = (own if parts.addresses else shared).broadcast
+        """What one client is sent, with whole tables."""
         self.initial_state: ServerState = backend.put(state)
 
         aggregator_state = tree.map(spec_of, state.aggregator)
@@ -99,10 +104,7 @@ class Program:
 
     def open(self, round: Array, state: ServerState) -> Shared:
         """Return what the round's clients start from."""
-        ctx = replace(self.ctx, round=round)
-        with self.parts.blame("server_update", "broadcast"):
-            broadcast = self.parts.server_update.broadcast(ctx, dict(state.weights), state.server)
-            return Shared(round, as_arrays(ctx.xp, broadcast), state.aggregator)
+        return opened(self.ctx, self.parts, round, state)
 
     def gather(self, round: Array, state: ServerState, arrivals: Arrivals) -> Sum | Cohort:
         """Return what the aggregator gets of a full buffer."""
@@ -113,8 +115,7 @@ class Program:
             return Cohort(updates, weights, arrivals.clients)
         shared, total = Shared(round, Broadcast({}), state.aggregator), None
         for place, (update, weight) in enumerate(received):
-            noise = {name: each[place] for name, each in arrivals.transform_noise.items()}
-            inputs = ClientInputs({"aggregator": noise}, {}, ())
+            inputs = tree.map(operator.itemgetter(place), arrivals.inputs)
             term = client.term(shared, update, weight, inputs, arrivals.staleness[place])
             total = client.add(total or tree.map(xp.zeros_like, term), True, term, inputs)
         assert total is not None

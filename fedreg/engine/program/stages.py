@@ -12,6 +12,7 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program.channels import Channels
 from fedreg.engine.program.framework import DeclaredNoise, Framework
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Shared
@@ -34,6 +35,7 @@ from fedreg.protocol import (
     Noise,
     Tensors,
     Tree,
+    in_channels,
     spec_of,
 )
 
@@ -52,16 +54,16 @@ class OnBatch:
     """Calls one role's `BatchStage`."""
 
     def __init__(self, ctx: Context, parts: Parts, role: str, method: str) -> None:
-        self._ctx, self._parts, self._role, self._method = ctx, parts, role, method
+        self._parts, self._role, self._method = parts, role, method
         with parts.blame(role, "noise"):
             self._declared = dict(parts[role].noise(ctx))
         self.noise = {f"{role}/{name}": each for name, each in self._declared.items()}
         """What it needs for each example of each step, by its name in the batch."""
 
-    def __call__(self, shared: Shared, batch: Tensors) -> Tensors:
+    def __call__(self, ctx: Context, batch: Tensors) -> Tensors:
         noise = dict(zip(self._declared, (batch[name] for name in self.noise), strict=True))
         batch = {name: column for name, column in batch.items() if name not in self.noise}
-        ctx = replace(self._ctx, round=shared.round, noise=noise)
+        ctx = replace(ctx, noise=noise)
         with self._parts.blame(self._role, self._method):
             columns = getattr(self._parts[self._role], self._method)(ctx, dict(batch))
             columns = as_arrays(ctx.xp, columns)
@@ -80,11 +82,14 @@ class OnUpdate:
         role: str,
         method: str,
         update: Mapping[str, ArraySpec],
+        channels: Channels,
     ) -> None:
-        self._backend, self._ctx, self._parts = backend, ctx, parts
+        self._backend, self._parts = backend, parts
         self._role, self._method, part = role, method, parts[role]
+        named = part.compressed_channels
+        chosen = in_channels(update, named) if named else channels.exposed(update)
         # A lossy delta could take a variance below zero, so statistics are sent as they are.
-        self._specs = specs = {k: v for k, v in update.items() if ctx.kinds.get(k) != "statistic"}
+        self._specs = specs = {k: v for k, v in chosen.items() if ctx.kinds.get(k) != "statistic"}
         zeros = {name: np.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
         with parts.blame(role, "init"):
             state = as_arrays(ctx.xp, part.init(ctx, backend.put(zeros)))
@@ -97,18 +102,20 @@ class OnUpdate:
             size = part.upload_bytes(ctx, specs)
             if size is not None and (size != int(size) or size < 0):
                 raise ValueError(f"expected a whole number of bytes, found {size!r}")
-        statistics = sum(spec.nbytes for name, spec in update.items() if name not in specs)
-        self.bytes_up = None if size is None else int(size) + statistics
+        rest = sum(v.nbytes for k, v in channels.charged(update).items() if k not in specs)
+        self.bytes_up = None if size is None else int(size) + rest
 
-    def __call__(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
-        role, xp, (whole, weight, states) = self._role, self._ctx.xp, sending
+    def __call__(
+        self, ctx: Context, shared: Shared, inputs: ClientInputs, sending: Sending
+    ) -> Sending:
+        role, xp, (whole, weight, states) = self._role, ctx.xp, sending
         old = states.get(role, self.initial_state)
         update = {name: whole[name] for name in self._specs}
         if old["error"]:
             update = tree.map(operator.add, update, old["error"])
         else:  # The part may hide a NaN. With error feedback, it would show in the error.
             weight = xp.where(all_finite(self._backend, update), weight, xp.nan)
-        ctx = replace(self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise[role]))
+        ctx = replace(ctx, noise=self._noise.arrays(inputs.noise[role]))
         with self._parts.blame(role, self._method):
             returned = getattr(self._parts[role], self._method)(ctx, old["state"], dict(update))
             require_pair("update, state", returned)
@@ -134,8 +141,9 @@ def scaled_pixels(xp: Any, batch: Tensors) -> Tensors:
 class AttackProgram:
     """An attack's methods, applied to attackers alone. Without an attack they change nothing."""
 
-    def __init__(self, backend: Framework, ctx: Context, parts: Parts) -> None:
+    def __init__(self, backend: Framework, ctx: Context, parts: Parts, channels: Channels) -> None:
         self._backend, self._ctx, self._parts = backend, ctx, parts
+        self._exposed = channels.exposed
         self._noise = DeclaredNoise(backend, {})
         with parts.blame("attack", "count"):
             self.count = parts["attack"].count(ctx.population) if parts["attack"] else 0
@@ -150,27 +158,27 @@ class AttackProgram:
         """Ask the attack for its noise. Return what to plan for each attacker."""
         if self._attack is not None:
             with self._parts.blame("attack", "noise"):
-                self._noise = DeclaredNoise(self._backend, self._attack.noise(self._ctx, update))
+                declared = self._attack.noise(self._ctx, self._exposed(update))
+                self._noise = DeclaredNoise(self._backend, declared)
         return self._noise.planned
 
-    def poison(self, shared: Shared, batch: Tensors) -> Tensors:
+    def poison(self, ctx: Context, attacks: Array, batch: Tensors) -> Tensors:
         """Return the batch that a client trains on."""
         assert self._attack is not None
-        round, attacks = shared.round, shared.attacks
-        xp = self._ctx.xp
+        xp = ctx.xp
         with self._parts.blame("attack", "poison"):
-            columns = as_arrays(xp, self._attack.poison(replace(self._ctx, round=round), {**batch}))
+            columns = as_arrays(xp, self._attack.poison(ctx, {**batch}))
             require_among("the batch", batch, columns)
         return batch | {name: xp.where(attacks, new, batch[name]) for name, new in columns.items()}
 
-    def corrupt(self, shared: Shared, inputs: ClientInputs, sending: Sending) -> Sending:
+    def corrupt(
+        self, ctx: Context, shared: Shared, inputs: ClientInputs, sending: Sending
+    ) -> Sending:
         """Return what a client sends."""
         assert self._attack is not None
-        update, weight, states = sending
-        ctx = replace(
-            self._ctx, round=shared.round, noise=self._noise.arrays(inputs.noise["attack"])
-        )
-        xp = ctx.xp
+        whole, weight, states = sending
+        xp, update = ctx.xp, self._exposed(whole)
+        ctx = replace(ctx, noise=self._noise.arrays(inputs.noise["attack"]))
         with self._parts.blame("attack", "corrupt"):
             bad, claimed = self._attack.corrupt(ctx, {**update}, weight)
             sent = as_arrays(xp, bad), scalar(xp, "the weight", claimed)
@@ -178,12 +186,13 @@ class AttackProgram:
         update, weight = tree.map(
             lambda new, own: xp.where(inputs.attacks, new, own), sent, (update, weight)
         )
-        return Sending(update, weight, states)
+        return Sending(whole | update, weight, states)
 
     def forge(self, attackers: int, round: Array, honest: Cohort) -> Tensors:
-        """Return the update that colluding attackers send."""
+        """Return the arrays that colluding attackers send in place of their own."""
         assert isinstance(self._attack, CohortAttack)
         ctx = replace(self._ctx, round=round)
+        honest = honest._replace(updates=self._exposed(honest.updates))
         one = {name: stacked[0] for name, stacked in honest.updates.items()}
         with self._parts.blame("attack", "forge"):
             forged: Tensors = as_arrays(ctx.xp, self._attack.forge(ctx, honest, attackers))

@@ -14,7 +14,10 @@ from fedreg.protocol.options import options_of, plain
 from fedreg.registry import code_hashes, own_modules
 from fedreg.results.migrations import CHANGED_DEFAULTS, keyed_parts
 
-_BY_CONTENT = {"task": ("data", "test_data", "unpooled"), "run": ("init", "devices", "noise_seed")}
+_BY_CONTENT = {
+    "task": ("data", "test_data", "server_data", "unpooled"),
+    "run": ("init", "devices", "client_settings", "noise_seed"),
+}
 """The options whose effect is in a run's data."""
 UNKEYED = {
     key

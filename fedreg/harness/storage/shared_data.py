@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
-from fedreg.data.clients import Clients, FederatedData, Tested
+from fedreg.data.federated import Clients, FederatedData, Tested
 from fedreg.protocol import DataSpec
 from fedreg.protocol.option_types import digest
 from fedreg.results.migrations import keyed_spec
@@ -32,7 +32,7 @@ class Writer:
         stored: dict[str, Any] = {"spec": spec, "train": self._files(data.train), "test": test}
         if data.federation is not None:
             stored["federation"] = self._write(data.federation)
-        return stored
+        return stored | ({"server": self._files(data.server)} if data.server else {})
 
     def _files(self, clients: Clients) -> dict[str, Any]:
         return {
@@ -54,7 +54,7 @@ class Writer:
 
 
 def save_arrays(arrays: Mapping[str, NDArray[Any]], folder: Path) -> str:
-    """Write starting weights or devices, and return the file's name."""
+    """Write starting weights, devices or settings, and return the file's name."""
     name = f"{digest(arrays)}.npz"
     if not (folder / name).exists():
         with naming(folder / name):
@@ -64,7 +64,7 @@ def save_arrays(arrays: Mapping[str, NDArray[Any]], folder: Path) -> str:
 
 def files_of(stored: Mapping[str, Any]) -> list[str]:
     """Return the names of the files that `load` needs."""
-    return list(tree.leaves([stored["train"], stored["test"], stored.get("federation")]))
+    return list(tree.leaves([files for name, files in stored.items() if name != "spec"]))
 
 
 def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedData:
@@ -81,4 +81,8 @@ def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedDa
     spec = DataSpec(**{**stored["spec"], "input_shape": tuple(stored["spec"]["input_shape"])})
     test = None if stored["test"] is None else clients(stored["test"])
     federation = mapped(stored["federation"]) if "federation" in stored else None
-    return FederatedData(spec, clients(stored["train"]), test, {}, tested, federation=federation)
+    train, server = (
+        clients(stored["train"]),
+        clients(stored["server"]) if "server" in stored else None,
+    )
+    return FederatedData(spec, train, test, {}, tested, federation=federation, server=server)

@@ -1,6 +1,5 @@
 """From a study to a list of runs. Every name and option is checked here."""
 
-import contextlib
 import itertools
 import json
 import math
@@ -13,8 +12,7 @@ from fedreg.config.resolve import TASK_FOR_FILES, Resolution, choose_task, resol
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
-from fedreg.engine.blame import blame
-from fedreg.errors import InputError, NotOnBackend, PartError
+from fedreg.errors import InputError, NotOnBackend
 from fedreg.harness.study import fairness
 from fedreg.harness.study.spec import ENTRY, Candidate, Grid, Run, Settings, Study, StudyEntry
 from fedreg.notes import warning
@@ -22,6 +20,7 @@ from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, first_role, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
 from fedreg.registry.registration import names_or, words
+from fedreg.simulation.setup import client_settings
 
 DEFAULT_ALGORITHMS = ("fedavg", "flars", "reconstruction", "gan")
 FLAG_OF = {
@@ -70,6 +69,7 @@ def expand(
         is_anothers = owners_of(catalog, parse_key(key).name, swappable())
         if not (study.is_narrowed and key not in study.settings.layers and is_anothers):
             raise unused(catalog, key, [run.config for run in runs])
+    client_settings.require_use(run.config for run in runs if not run.seed)
     if all(run.skipped for run in runs):
         fitting = set(catalog.backends_of(catalog.recipe(runs[0].config.algorithm)))
         hint = f" Add -b {min(fitting)}." if fitting and fitting.isdisjoint(backends) else ""
@@ -186,14 +186,13 @@ def _candidates(tried: Sequence[Resolution], tuned: Collection[str]) -> list[Can
 
 def _conditions(config: RunConfig) -> set[tuple[str, str]]:
     """Return what sets the problem, and so is not an algorithm's to choose."""
-    of_run = ("mode", "client_dropout", "devices", *DRAWN_DEVICES)
+    of_run = ("mode", "client_settings", "client_dropout", "devices", *DRAWN_DEVICES)
     fixed = {name: getattr(config.run, name) for name in of_run}
-    with contextlib.suppress(PartError), blame("aggregator", "privacy"):  # Its run will say so.
-        if privacy := config.parts["aggregator"].declared().privacy():
-            fixed |= {"delta": privacy.delta, "max_epsilon": privacy.max_epsilon}
-            fixed["target_epsilon"] = privacy.target_epsilon
-            if not (privacy.max_epsilon or privacy.target_epsilon):  # The least noise would win.
-                fixed["noise_multiplier"] = privacy.noise_multiplier
+    for privacy in config.private.values():
+        fixed |= {"delta": privacy.delta, "max_epsilon": privacy.max_epsilon}
+        fixed["target_epsilon"] = privacy.target_epsilon
+        if not (privacy.max_epsilon or privacy.target_epsilon):  # The least noise would win.
+            fixed[privacy.noise_option] = privacy.noise_multiplier
     found = {(name, repr(value)) for name, value in fixed.items()}
     for role, part in config.parts.items():
         if role == "evaluation" and config.scored_model:

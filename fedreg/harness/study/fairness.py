@@ -1,5 +1,6 @@
 """Treating the rows of a table alike: their data, cohorts, tuning and numbers of updates."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -34,12 +35,7 @@ def searches(runs: Sequence[Run], recipe_of: Callable[[str], Recipe]) -> dict[in
         for run in table if grid else ():
             config, is_public = run.config, run.config.parts["task"].declaration.is_public
             # Tuning would cost a private run its epsilon.
-            if (
-                run.seed
-                or run.candidates
-                or config.is_tuned
-                or (config.is_private and not is_public)
-            ):
+            if run.seed or run.candidates or config.is_tuned or (config.private and not is_public):
                 continue
             options = {name: config.named(name) for name in grid}
             own = {name: grid[name] for name, each in options.items() if len(each) == 1}
@@ -73,21 +69,22 @@ def under_one_condition(runs: Sequence[Run], recipe_of: Callable[[str], Recipe])
     for table in tables_of(runs):
         configs = [config for run in table if not run.seed for config in run.configs]
         is_personal = any(config.scored_model == "personal" for config in configs)
-        is_private = any(config.is_private for config in configs)
+        needs = {config.unpooled for config in configs}
+        unpooled = "rows" if "rows" in needs else any(needs)
         sampler = next(_needed_samplers(table), None)
         for run in table:
             new = replace(run, beside_personal=is_personal)
-            if is_private:
-                new = new.with_each(_unpooled)
+            if unpooled:
+                new = new.with_each(functools.partial(_unpooled, unpooled))
             if sampler and _has_usual_sampler(run, recipe_of(run.config.algorithm)):
                 new = new.with_each(lambda c: c.with_part("sampling", sampler))  # noqa: B023
             changed[id(run)] = new
     return [changed.get(id(run), run) for run in runs]
 
 
-def _unpooled(config: RunConfig) -> RunConfig:
+def _unpooled(how: bool | str, config: RunConfig) -> RunConfig:
     is_open = config.parts["task"].value("unpooled") is None
-    return config.with_value(OptionId("task", "unpooled"), True) if is_open else config
+    return config.with_value(OptionId("task", "unpooled"), how) if is_open else config
 
 
 def _needed_samplers(table: Sequence[Run]) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
 from fedreg.harness.study.spec import Settings, Study, StudyEntry
 from fedreg.registry.single_file import names_a_model
+from fedreg.simulation.setup.client_settings import is_dealt
 
 NAMES = ("algorithms", "backends", "plugins")
 TEXTS = ("task", "device", "cluster", "out")
@@ -103,6 +104,8 @@ def _placed(folder: Path, option: str, value: Any) -> Any:
         return value
     is_path = option in PATHS or (option == "model" and names_a_model(value))
     is_path = is_path or (option == "devices" and bool(Path(value).suffix))
+    is_path = is_path or (option == "server_data" and not value.strip().isdigit())
+    is_path = is_path or (option == "client_settings" and not is_dealt(value))
     return _beside(folder, value) if is_path else value
 
 

@@ -193,8 +193,18 @@ def _run(
     clients = shared_data.load(request["data"], data, request["tested"])
     devices = Devices(**np.load(data / request["devices"])) if request["devices"] else None
     seeds, is_beside = Seeds(*request["seeds"]), request["beside_personal"]
+    settings = dict(np.load(data / request["settings"])) if request["settings"] else {}
     simulation = Simulation(
-        config, backend, clients, request["seed"], on_part, _programs, devices, seeds, is_beside
+        config,
+        backend,
+        clients,
+        request["seed"],
+        on_part,
+        _programs,
+        devices,
+        seeds,
+        is_beside,
+        settings,
     )
     state, progress = simulation.initialize(), Progress()
     if attachment.exists():
@@ -245,8 +255,8 @@ def _run(
     outcome["own_loss"] = _own_loss(simulation.parts.model)
     # Some of it is known only now, such as the share of useful steps.
     outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}
-    kinds = simulation.ctx.kinds
-    return outcome, [name for name in weights if kinds[aliases.get(name, name)] == "frozen"]
+    fixed = simulation.training.program.server.fixed
+    return outcome, [name for name in weights if aliases.get(name, name) in fixed]
 
 
 def _own_loss(model: Model) -> str | None:

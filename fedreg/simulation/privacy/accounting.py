@@ -6,7 +6,7 @@ import decimal
 import functools
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -31,10 +31,43 @@ class OverBudget(InputError):
 
 
 @dataclass(frozen=True)
-class Accountant:
-    """The privacy of one client, among `population`, in rounds of `cohort_size`."""
+class Guarantee:
+    """What is known of a run's privacy before it starts. Of privacy for each row, that is all."""
 
     privacy: Privacy
+    void = None  # type: str | None
+
+    def describe(self) -> PrivacyTerms:
+        """Return what its epsilon means."""
+        terms: PrivacyTerms = {
+            "delta": self.privacy.delta,
+            "accountant": self.privacy.accountant,
+            "neighbours": "add-or-remove-one",
+            "max_epsilon": self.privacy.max_epsilon,
+        }
+        if self.privacy.unit == "row":
+            terms["unit"] = "row"
+        if self.privacy.target_epsilon:
+            terms["target_epsilon"] = self.privacy.target_epsilon
+        return terms
+
+    def scores(self, counters: Mapping[str, int]) -> dict[str, float]:
+        """Return any epsilon that follows from a run's counters."""
+        return {}
+
+    def last_round(self) -> int | None:
+        """Return the last round within the budget, if there is one."""
+        return self.privacy.target_rounds
+
+    def keyed(self) -> list[Any]:
+        """Return what decides the run's noise, but is not among its options."""
+        return [{"target_rounds": self.privacy.target_rounds}]
+
+
+@dataclass(frozen=True)
+class Accountant(Guarantee):
+    """The privacy of one client, among `population`, in rounds of `cohort_size`."""
+
     population: int
     cohort_size: int
     poisson: bool
@@ -48,19 +81,17 @@ class Accountant:
             raise InputError("accountant=pld needs sampling=poisson. For any other, use rdp.")
 
     def describe(self) -> PrivacyTerms:
-        """Return what an epsilon of this accountant means."""
-        terms: PrivacyTerms = {
-            "delta": self.privacy.delta,
-            "accountant": self.privacy.accountant,
-            "neighbours": "add-or-remove-one" if self.poisson else "replace-one",
-            "max_epsilon": self.privacy.max_epsilon,
-        }
+        terms = super().describe()
+        if not self.poisson:
+            terms["neighbours"] = "replace-one"
         if self.privacy.target_epsilon:
-            terms["target_epsilon"] = self.privacy.target_epsilon
             terms["noise_multiplier"] = self.privacy.noise_multiplier
         if self.void:
             terms["void"] = self.void
         return terms
+
+    def keyed(self) -> list[Any]:
+        return []
 
     def epsilon(self, sampled: int, chosen: int = 0) -> float:
         """Return epsilon after some rounds. A chosen cohort gains nothing from sampling."""
@@ -91,13 +122,9 @@ class Accountant:
         return self.epsilon(counters.get("num_rounds", 0) - chosen, chosen)
 
     def scores(self, counters: Mapping[str, int]) -> dict[str, float]:
-        """Return the epsilon of the scored model, and of the server's if that is another."""
-        if self.is_personal:
-            return {"epsilon": math.inf, "global_epsilon": self.spent(counters)}
-        return {"epsilon": self.spent(counters)}
+        return as_scores(self.spent(counters), self.is_personal)
 
     def last_round(self) -> int | None:
-        """Return the last round within the budget, if there is one."""
         limit = self.privacy.max_epsilon
         ends = [] if limit is None else [self._last_within(limit)]
         if self.privacy.target_epsilon and self.privacy.target_rounds:
@@ -129,16 +156,27 @@ class Accountant:
 
 
 @functools.cache
-def least_noise(accountant: Accountant, rounds: int) -> float:
+def noise_for_target(accountant: Accountant, rounds: int) -> float:
     """Return the least multiplier that meets `target_epsilon` in so many rounds."""
-    import dp_accounting
+    privacy = accountant.privacy
 
-    privacy, target = accountant.privacy, accountant.privacy.target_epsilon
-    assert target is not None
-
-    @functools.cache
     def epsilon(noise: float) -> float:
         return replace(accountant, privacy=replace(privacy, noise_multiplier=noise)).epsilon(rounds)
+
+    return least_noise(epsilon, privacy, rounds)
+
+
+def as_scores(epsilon: float, is_personal: bool) -> dict[str, float]:
+    """Return the epsilon of the scored model, and of the server's if that is another."""
+    return {"epsilon": math.inf, "global_epsilon": epsilon} if is_personal else {"epsilon": epsilon}
+
+
+def least_noise(epsilon: Callable[[float], float], privacy: Privacy, rounds: int) -> float:
+    """Return the least multiplier whose `epsilon` is within the target."""
+    import dp_accounting
+
+    target, epsilon = privacy.target_epsilon, functools.cache(epsilon)
+    assert target is not None
 
     class LowerBound:
         """What the search needs of an accountant. Its event is the multiplier's logarithm."""
@@ -167,12 +205,12 @@ def _rdp_of(event: Any, poisson: bool) -> Any:
 
     relations = dp_accounting.NeighboringRelation
     relation = relations.ADD_OR_REMOVE_ONE if poisson else relations.REPLACE_ONE
-    with _quiet():
+    with quiet():
         return dp_accounting.rdp.RdpAccountant(neighboring_relation=relation).compose(event)
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Hide the warning for each RDP order that is left out, which only loosens the bound."""
     logger, root = logging.getLogger("absl"), logging.getLogger()
     level, handlers = logger.level, root.handlers[:]

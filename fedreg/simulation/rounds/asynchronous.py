@@ -65,9 +65,9 @@ class AsynchronousRounds:
         arrived = events.arrived
         plan = self._planner.plan(round, np.array([each.client for each in arrived], np.int64))
         staleness = np.array([round - each.round for each in arrived], np.int64)
-        noise = self._planner.arrival_noise(round, len(arrived))
+        inputs = self._planner.arrival_inputs(round, plan.clients)
         sent = [each.parcel or parcels[each.key] for each in arrived]
-        output = self._engine.serve_arrivals(server, plan, sent, staleness, noise)
+        output = self._engine.serve_arrivals(server, plan, sent, staleness, inputs)
         is_timed = self._selection.clock.is_running
         turnout = Turnout(
             calls=events.calls,

@@ -50,8 +50,18 @@ def concluded(
     if selection.sampling.observes:
         sampler = selection.sampling.observe(sampler, _feedback(selection, plan, output, turnout))
     held: Any = clients
+    visits = state.visits
+    if len(visits):
+        visits = visits + np.bincount(plan.clients, minlength=len(visits)).astype(np.int32)
     new = State(
-        plan.round, *output.state, held, dict(counters), turnout.ended_s, sampler, turnout.in_flight
+        plan.round,
+        *output.state,
+        held,
+        dict(counters),
+        turnout.ended_s,
+        sampler,
+        turnout.in_flight,
+        visits,
     )
     return new, _metrics(selection, output, turnout, counted)
 
@@ -65,8 +75,9 @@ def _counted(
     usable, empty, dropped = (int((status == each).sum()) for each in Status)
     polls = [call.poll for call in turnout.calls]
     counted = collections.Counter(
-        bytes_up=len(status) * program.bytes_up + LOSS_BYTES * sum(p.answers for p in polls),
-        bytes_down=sum(call.downloads for call in turnout.calls) * program.bytes_down,
+        bytes_up=int(selection.traffic.up(plan.clients).sum())
+        + LOSS_BYTES * sum(p.answers for p in polls),
+        bytes_down=sum(call.bytes_down for call in turnout.calls),
         num_rounds=1,
         num_empty_rounds=int(not usable),
         num_rejected_rounds=int(output.rejected),
@@ -76,7 +87,9 @@ def _counted(
         num_absent_clients=len(turnout.absent),
         num_attacker_updates=int(plan.attackers.sum()),
     )
-    for phase, count in zip(program.client.phases, planner.examples(plan.clients), strict=True):
+    for phase, count in zip(
+        program.client.phases, planner.layouts.examples(plan.clients), strict=True
+    ):
         counted[f"num_{phase.name}_examples"] += count
     if output.served:
         for each in program.server.phases:

@@ -47,7 +47,7 @@ class Clock:
         self.deadline = deadline if self.is_running else None
 
     def seconds(
-        self, clients: NDArray[Any], bytes_down: Any, examples: NDArray[Any], bytes_up: int
+        self, clients: NDArray[Any], bytes_down: Any, examples: NDArray[Any], bytes_up: Any
     ) -> NDArray[Any]:
         """Return the time that each client takes to download, process examples and upload."""
         if self._devices is None:

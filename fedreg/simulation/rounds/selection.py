@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedreg import tree
-from fedreg.data.clients import Clients
+from fedreg.data.federated import Clients
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import on_host
 from fedreg.engine.program.validation import require_stable
@@ -17,9 +17,10 @@ from fedreg.errors import NotOnBackend
 from fedreg.protocol import Feedback, Pool, Sampler, Tensors, Tree
 from fedreg.simulation.inference import Inference
 from fedreg.simulation.rounds.clock import Clock, later
+from fedreg.simulation.rounds.traffic import Traffic
 from fedreg.simulation.scoring.personal import own_weights
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
-from fedreg.simulation.state import State, client_states
+from fedreg.simulation.state import State, client_states, server_state
 from fedreg.streams import Purpose, Streams
 
 ROLE = "sampling"
@@ -128,6 +129,17 @@ class Poller:
 
     def losses(self, state: State, clients: NDArray[Any]) -> NDArray[Any]:
         """Return each client's mean loss on its training rows, with any local weights of its."""
+        parts = self._training.program.parts
+        if parts.protects("row"):
+            raise NotOnBackend(
+                "No row would have an epsilon, since the sampler asks for the clients' losses, "
+                "which have no noise."
+            )
+        if parts.addresses or parts.divides_weights or not parts.client_update.has_global_model:
+            raise NotOnBackend(
+                "A client can't be polled for its loss, since it may not get the server's weights "
+                "as they are. Choose another sampler."
+            )
         data, found = self._clients, np.full(len(clients), np.nan)
         asked = np.flatnonzero(self.sizes[clients]).tolist()
         for first in range(0, len(asked), AT_ONCE):
@@ -151,7 +163,7 @@ class Poller:
             str(self._clients.ids[client]), program.client.initial_state
         )
         kept = put(program.client.own_state(on_host(held)))
-        own = own_weights(program, state.weights, kept, self._builder)
+        own = own_weights(self._training, server_state(state), kept, client, self._builder)
         if lacked := sorted(self._local.keys() - own.keys()):
             raise NotOnBackend(
                 f"A client can't be polled for its loss, since it doesn't keep its {lacked[0]} "
@@ -175,6 +187,7 @@ class Poll:
     clients: list[int] = field(default_factory=list)
     answers: int = 0
     seconds: float = 0.0
+    bytes_down: int = 0
 
 
 class Call(NamedTuple):
@@ -187,11 +200,8 @@ class Call(NamedTuple):
     answers: NDArray[Any]
     """Whether each is in time, and doesn't drop out."""
     poll: Poll
-
-    @property
-    def downloads(self) -> int:
-        """How many clients get the weights. One that was polled has them already."""
-        return len({*self.poll.clients, *self.clients.tolist()})
+    bytes_down: int
+    """What they and the polled clients download together."""
 
 
 @dataclass(frozen=True)
@@ -201,6 +211,7 @@ class Selection:
     training: CompiledRound
     sampling: Sampling
     clock: Clock
+    traffic: Traffic
     poller: Poller
     seed: int
     dropout: float
@@ -230,18 +241,25 @@ class Selection:
         return self._call(streams, round, clients, Poll())
 
     def _call(self, streams: Streams, round: int, clients: NDArray[Any], poll: Poll) -> Call:
-        program, planner, _ = self.training
-        bytes_down: Any = program.bytes_down
-        if poll.clients:
-            bytes_down = np.where(np.isin(clients, poll.clients), 0, bytes_down)
-        examples = planner.examples_of_each(clients)
-        seconds = self.clock.seconds(clients, bytes_down, examples, program.bytes_up)
+        bytes_down, examples = (
+            self._downloads(clients, poll),
+            self.training.planner.layouts.work(clients),
+        )
+        seconds = self.clock.seconds(clients, bytes_down, examples, self.traffic.up(clients))
         is_late = self.clock.is_late(seconds)
         answers = ~is_late & ~drops_out(streams, round, len(clients), self.dropout)
-        return Call(clients, seconds, is_late, answers, poll)
+        return Call(
+            clients, seconds, is_late, answers, poll, poll.bytes_down + int(bytes_down.sum())
+        )
+
+    def _downloads(self, clients: NDArray[Any], poll: Poll) -> NDArray[Any]:
+        """A client that was polled has the weights already."""
+        sizes = self.traffic.down(clients)
+        return np.where(np.isin(clients, poll.clients), 0, sizes) if poll.clients else sizes
 
     def _losses(self, state: State, clients: NDArray[Any], poll: Poll) -> NDArray[Any]:
-        bytes_down = np.where(np.isin(clients, poll.clients), 0, self.training.program.bytes_down)
+        bytes_down = self._downloads(clients, poll)
+        poll.bytes_down += int(bytes_down.sum())
         seconds = self.clock.seconds(clients, bytes_down, self.poller.sizes[clients], LOSS_BYTES)
         in_time = ~self.clock.is_late(seconds)
         poll.clients += clients.tolist()

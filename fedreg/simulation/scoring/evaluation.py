@@ -5,7 +5,7 @@ Nothing here depends on the run's seed, so that all runs of a task take the same
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import FederatedData
+from fedreg.data.federated import FederatedData
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Summaries
 from fedreg.errors import InputError, PartError
 from fedreg.protocol import (
     Aggregate,
+    Attack,
     Context,
     SampleScorer,
     ServerOutput,
@@ -28,8 +29,10 @@ from fedreg.protocol import (
     Tensors,
     Tree,
 )
+from fedreg.results.clients_file import CLUSTER
+from fedreg.results.scoring import ATTACK_SUCCESS
 from fedreg.simulation.inference import Inference
-from fedreg.simulation.privacy.accounting import Accountant
+from fedreg.simulation.privacy.accounting import Guarantee
 from fedreg.simulation.scoring import scored_rows
 from fedreg.simulation.scoring.metrics import (
     PredictionMetrics,
@@ -40,6 +43,7 @@ from fedreg.simulation.scoring.metrics import (
 from fedreg.simulation.scoring.personal import FRESH, SEED, PersonalModels
 from fedreg.simulation.scoring.samples import sample_scores
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
+from fedreg.simulation.setup.client_settings import Settings, of_evaluation
 from fedreg.simulation.setup.sharing import run_time_options
 from fedreg.simulation.state import State
 
@@ -60,7 +64,7 @@ def scores_of(
     measured: Measurement,
     counters: Mapping[str, int],
     scorer: SampleScorer | None,
-    accountant: Accountant | None,
+    accountant: Guarantee | None,
 ) -> dict[str, float]:
     """Add the scores that take no framework: a generator's, and the privacy spent."""
     scores = dict(measured.metrics)
@@ -92,10 +96,11 @@ class Evaluator:
         data: FederatedData,
         blame: Blame,
         beside_personal: bool = False,
+        settings: Settings | None = None,
     ) -> None:
         """A run `beside_personal` ones is scored as they are, though with its global model."""
         self._builder, self._training, self._config = builder, training, config
-        self._data, self._blame = data, blame
+        self._data, self._blame, self._settings = data, blame, settings or {}
         # Whatever the precision of training, all runs are scored in the same.
         self._ctx = replace(training.program.ctx, precision="float32")
         self._metrics = PredictionMetrics(config, data.spec, blame)
@@ -111,8 +116,11 @@ class Evaluator:
     @functools.cached_property
     def personal(self) -> PersonalModels:
         """The clients' own models, if the evaluation is personal."""
-        program, train = self._training.program, self._data.train
-        return PersonalModels(self._builder, program, self._ctx, self._parts(), train)
+        followed = of_evaluation(self._config, self._settings)
+        parts, train = self._parts([*followed]), self._data.train
+        return PersonalModels(
+            self._builder, self._training, self._ctx, parts, train, self._settings
+        )
 
     @functools.cached_property
     def owners(self) -> dict[str, int]:
@@ -165,11 +173,33 @@ class Evaluator:
             metrics |= by_client({k: v[self._is_honest] for k, v in figures.items()}, better)
         if self._is_personal:
             metrics |= self._beside_personal(state)
+        metrics |= self._attack_success(state)
         # A model's own metric keeps its name.
         metrics |= {k: v for k, v in (self._coverage or {}).items() if k not in metrics}
         metrics |= {k: v for k, v in self._constant_scores.items() if k in metrics}
         is_listed = is_thorough and test.ids is not None
-        return Measurement(metrics, None, self._listed(figures) if is_listed else None)
+        return Measurement(metrics, None, self._listed(state, figures) if is_listed else None)
+
+    def _attack_success(self, state: State) -> dict[str, float]:
+        """Score the rows as an attack with a goal would give them. Own models must be honest."""
+        test, attack = self._data.test, self._training.program.parts["attack"]
+        if (
+            attack is None
+            or type(attack).trigger is Attack.trigger
+            or not self._config.scored_model
+        ):
+            return {}
+        assert test is not None
+        jobs: Iterable[tuple[Tensors, NDArray[Any]]] = [({}, test.rows)]
+        if self._is_personal:
+            jobs = itertools.compress(
+                self._own_models(state), self._is_honest[np.diff(test.offsets) > 0]
+            )
+        hits = np.zeros(2)
+        for own, rows in jobs:
+            weights = {**state.weights, **self._builder.backend.put(own)}
+            hits += self._inference.successes(attack, weights, test.columns, rows, len(test.rows))
+        return {ATTACK_SUCCESS: hits[0] / hits[1]} if hits[1] else {}
 
     def _score_global(self, state: State, predicts: bool) -> _Scored:
         """It runs as a round in which the evaluation is the client update, and the server idles."""
@@ -253,7 +283,9 @@ class Evaluator:
                 raise
             return None
 
-    def _listed(self, figures: Mapping[str, NDArray[Any]]) -> dict[str, dict[str, float | None]]:
+    def _listed(
+        self, state: State, figures: Mapping[str, NDArray[Any]]
+    ) -> dict[str, dict[str, float | None]]:
         """List the test clients, and the training clients too if they are the same population."""
         train, test = self._data.train, self._data.test
         assert test is not None
@@ -273,6 +305,10 @@ class Evaluator:
                 found[id]["attacker"] = int(
                     owner != FRESH and self._training.planner.attackers[owner]
                 )
+        if self._is_personal:
+            clusters = self.personal.clusters(state, [self.owners[id] for id in found])
+            for own, cluster in zip(found.values(), clusters, strict=False):
+                own[CLUSTER] = cluster
         return found
 
     @functools.cached_property
@@ -286,7 +322,7 @@ class Evaluator:
             ctx, self._parts(), test, SEED, [np.arange(len(test))], scores=True, widest=widest
         )
 
-    def _parts(self) -> Parts:
+    def _parts(self, differing: Sequence[str] = ()) -> Parts:
         config = self._config
         labels = {"client_update": config.labels["evaluation"], "model": config.labels["model"]}
         by_role = {
@@ -296,7 +332,7 @@ class Evaluator:
             "server_update": _KeepWeights(),
         }
         run_time = run_time_options(by_role) if self._builder.backend.shares_programs else ()
-        return Parts(by_role, replace(self._blame, labels=labels), run_time)
+        return Parts(by_role, replace(self._blame, labels=labels), run_time, differing)
 
 
 def _as_summaries(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import Clients
+from fedreg.data.federated import Clients
 from fedreg.engine.blame import Blame
 from fedreg.engine.program.records import Summaries
 from fedreg.errors import InputError

@@ -2,24 +2,26 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fedreg import tree
-from fedreg.data.clients import Clients
+from fedreg.data.federated import Clients
 from fedreg.data.labels import some
 from fedreg.engine.executors.stacks import nbytes, on_host
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState
-from fedreg.engine.program.round import Program
 from fedreg.engine.program.validation import require_among
 from fedreg.errors import PartError
 from fedreg.machine import cores
-from fedreg.protocol import Context, Kind, Tensors, Tree
+from fedreg.protocol import Context, Kind, Server, Tensors, Tree
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
-from fedreg.simulation.state import State, client_states
+from fedreg.simulation.setup.client_settings import Settings
+from fedreg.simulation.state import State, client_states, server_state
 
 SEED = 0
 GROUP_BYTES, MOST_CLIENTS = 256 << 20, 256
@@ -30,89 +32,175 @@ _SHARED: dict[Kind, Kind] = {"local": "trainable", "local-statistic": "statistic
 
 
 class PersonalModels:
-    """Makes the training clients' models from a state, and changes nothing in it."""
+    """Makes the training clients' models from a state, and changes nothing in it.
+
+    A client first runs any phases that come `before_scoring`. `own_weights` then says which model
+    it uses, and the evaluation may fine-tune that.
+    """
 
     def __init__(
         self,
         builder: RoundBuilder,
-        training: Program,
+        training: CompiledRound,
         ctx: Context,
         evaluation: Parts,
         clients: Clients,
+        settings: Settings,
     ) -> None:
         """`evaluation` has the evaluation as its client update. Its phases are the fine-tuning."""
         assert clients.ids is not None
         self._builder, self._training, self._parts = builder, training, evaluation
-        self._clients, self._ids = clients, clients.ids.tolist()
-        kept = self._own(training.initial_state.weights, training.client.initial_state)
+        self._clients, self._ids, self._settings = clients, clients.ids.tolist(), settings
+        self._program = program = training.program
+        self._fresh = program.client.own_state(program.client.initial_state)
+        kept = self._own(program.initial_state, self._fresh, FRESH)
         # To the evaluation, a weight is local only if neither the server nor the client has it.
         kinds = {k: _SHARED.get(v, v) if k in kept else v for k, v in ctx.kinds.items()}
-        size = max(1, nbytes(training.server.unfrozen(builder.weights)))
-        group = min(len(clients), MOST_CLIENTS, max(cores(), GROUP_BYTES // size))
-        self._ctx = replace(ctx, kinds=kinds, cohort_size=group)
+        size = max(1, nbytes(program.server.unfrozen(builder.weights)))
+        self._group = min(len(clients), MOST_CLIENTS, max(cores(), GROUP_BYTES // size))
+        self._ctx = replace(ctx, kinds=kinds, cohort_size=self._group)
         with evaluation.blame("client_update", "phases"):
-            self.finetunes = bool(evaluation.client_update.phases(self._ctx))
+            self._finetunes = bool(evaluation.client_update.phases(self._ctx))
+        self._prepares = any(phase.before_scoring for phase in program.client.phases)
         self._local = {k: builder.weights[k] for k, v in ctx.kinds.items() if v in _SHARED}
-        self.has_global_model = not self._local
+        self.has_global_model = not self._local and program.parts.client_update.has_global_model
 
     def has_trained(self, state: State, client: int) -> bool:
-        """Return whether training has had a say in what a client keeps."""
-        if client == FRESH or not self._training.client.keeps_state:
+        """Return whether its rows have had a say in what a client keeps."""
+        if client == FRESH or self._prepares or not self._program.client.keeps_state:
             return client != FRESH
         return client_states(state).get(self._ids[client], None) is not None
 
     def each(self, state: State, clients: Sequence[int]) -> Iterator[Tensors]:
         """Yield, for each of some clients, the weights that it uses in place of the server's."""
-        held, initial = client_states(state), self._training.client.initial_state
-
-        def kept(client: int) -> Tensors:
-            own = initial if client == FRESH else held.get(self._ids[client], initial)
-            return self._local | self._own(state.weights, on_host(own))
-
-        if not self.finetunes:
-            yield from map(kept, clients)
+        server, states = server_state(state), self._states(state, clients)
+        kept = (
+            self._local | self._own(server, *each) for each in zip(states, clients, strict=True)
+        )
+        if not self._finetunes:
+            yield from kept
             return
-        program, planner, engine = self._finetuning
+        tuning = self._finetuning.program
         # The state that it starts from outranks these, which only have to be there.
-        server = ServerState({**program.initial_state.weights, **state.weights}, (), ())
-        for start in range(0, len(clients), self._ctx.cohort_size):
-            group = clients[start : start + self._ctx.cohort_size]
-            whole = [{**state.weights, **kept(client)} for client in group]
-            models = [{name: each[name] for name in program.client.initial_state} for each in whole]
+        idle = ServerState({**tuning.initial_state.weights, **state.weights}, (), ())
+        whole = ({**state.weights, **own} for own in kept)
+        models = ({name: each[name] for name in tuning.client.initial_state} for each in whole)
+        yield from (
+            self._local | each for each in self._after(self._finetuning, idle, clients, models)
+        )
+
+    def clusters(self, state: State, clients: Sequence[int]) -> list[int]:
+        """Return each client's `cluster_of`, or nothing if the client update has no clusters."""
+        parts = self._program.parts
+        with parts.blame("client_update", "cluster_of"):
+            if parts.client_update.cluster_of(self._fresh) is None:
+                return []
+            found: Any = map(parts.client_update.cluster_of, self._states(state, clients))
+            return list(map(int, found))
+
+    def alike(self, state: State, clients: Sequence[int]) -> list[int]:
+        """Return, for each of some clients, one that is known to have the same model."""
+        if self._finetunes:
+            return list(clients)
+        firsts: dict[int, int] = {}
+        pairs = zip(self.clusters(state, clients), clients, strict=False)
+        return [firsts.setdefault(*pair) for pair in pairs] or [
+            client if self.has_trained(state, client) or self._settings else FRESH
+            for client in clients
+        ]
+
+    def _states(self, state: State, clients: Sequence[int]) -> Iterator[Tree]:
+        """Yield each client's own state, as it is when the client is scored."""
+        held, client = client_states(state), self._program.client
+        kept = (
+            self._fresh
+            if each == FRESH
+            else client.own_state(on_host(held.get(self._ids[each], client.initial_state)))
+            for each in clients
+        )
+        if not self._prepares:
+            return kept
+        server = server_state(state)._replace(aggregator=())
+        return self._after(self._preparing, server, clients, kept)
+
+    def _after(
+        self,
+        compiled: CompiledRound,
+        server: ServerState,
+        clients: Sequence[int],
+        states: Iterator[Tree],
+    ) -> Iterator[Tree]:
+        """Yield the states that a round leads to, for a few clients at a time."""
+        for start in range(0, len(clients), self._group):
+            group = clients[start : start + self._group]
+            own = list(itertools.islice(states, len(group)))
             if places := [place for place, client in enumerate(group) if client != FRESH]:
                 # Round 0 has streams of its own, so this never disturbs or repeats training's.
-                plan = planner.plan(0, np.array(group)[places])
-                output = engine.round(server, [models[place] for place in places], plan)
-                for place, tuned in zip(places, output.client_states, strict=True):
-                    models[place] = on_host(tuned)
-            yield from (self._local | each for each in models)
+                plan = compiled.planner.plan(0, np.array(group)[places])
+                output = compiled.engine.round(server, [own[place] for place in places], plan)
+                for place, new in zip(places, output.client_states, strict=True):
+                    own[place] = on_host(new)
+            yield from own
 
-    def _own(self, weights: Tensors, state: Tree) -> Tensors:
-        own = self._builder.backend.put(self._training.client.own_state(state))
-        return own_weights(self._training, weights, own, self._builder)
+    def _own(self, server: ServerState, state: Tree, client: int) -> Tensors:
+        put = self._builder.backend.put
+        return own_weights(self._training, server, put(state), client, self._builder)
 
     @functools.cached_property
     def _finetuning(self) -> CompiledRound:
-        likely = [np.arange(self._ctx.cohort_size)]
-        return self._builder.build(self._ctx, self._parts, self._clients, SEED, likely)
+        return self._compiled(self._ctx, self._parts, False)
+
+    @functools.cached_property
+    def _preparing(self) -> CompiledRound:
+        ctx = replace(self._program.ctx, cohort_size=self._group, precision="float32")
+        return self._compiled(ctx, self._program.parts.for_clients_alone(), True)
+
+    def _compiled(self, ctx: Context, parts: Parts, before_scoring: bool) -> CompiledRound:
+        likely = [np.arange(self._group)]
+        return self._builder.build(
+            ctx,
+            parts,
+            self._clients,
+            SEED,
+            likely,
+            settings=self._settings,
+            before_scoring=before_scoring,
+        )
 
 
-def own_weights(training: Program, weights: Tensors, state: Tree, builder: RoundBuilder) -> Tensors:
+def own_weights(
+    training: CompiledRound, server: ServerState, state: Tree, client: int, builder: RoundBuilder
+) -> Tensors:
     """Call the client update's `own_weights`, and check its result."""
-    parts = training.parts
-    with builder.backend.eagerly(), parts.blame("client_update", "own_weights"):
-        own = dict(parts.client_update.own_weights(training.ctx, dict(weights), state))
+    program, backend = training.program, builder.backend
+    facts = tree.map(
+        lambda each: each[0, ...], training.planner.population.facts(np.array([max(client, 0)]))
+    )
+    if client == FRESH:
+        facts.counts[:] = 0
+        facts.counts[0] = FRESH
+    with backend.eagerly(), program.parts.blame("client_update", "own_weights"):
+        identity = program.client.identity(backend.put(facts))
+        ctx = replace(
+            program.ctx, client=identity, server=Server(dict(server.weights), server.server)
+        )
+        own = dict(identity.update.own_weights(ctx, dict(server.weights), state))
         require_among("the result", builder.weights, own)
     return own
 
 
-def unused_weights_notes(training: Program, builder: RoundBuilder, is_personal: bool) -> list[str]:
+def unused_weights_notes(
+    training: CompiledRound, builder: RoundBuilder, is_personal: bool
+) -> list[str]:
     """Say so if the score doesn't use what clients keep, where a reader might think that it did."""
-    state, own = training.client.own_state(training.client.initial_state), {}
+    program = training.program
+    state, own = program.client.own_state(program.client.initial_state), {}
     if not tree.leaves(state):
         return []
     with contextlib.suppress(PartError):  # It is for a personal evaluation to refuse.
-        own = own_weights(training, training.initial_state.weights, state, builder)
+        own = own_weights(
+            training, program.initial_state, builder.backend.put(state), FRESH, builder
+        )
     if own and not is_personal:
         return [
             f"Each client keeps its own {some(list(own), most=4)}, which this score doesn't use."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.clients import Clients, FederatedData
+from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.plan import Plan
 from fedreg.protocol import Metric
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,22 +15,27 @@ from numpy.typing import NDArray
 
 from fedreg.config.core_options import RunOptions
 from fedreg.config.run_config import RunConfig
-from fedreg.data.clients import Clients, FederatedData, federate
+from fedreg.data.clients import federate
+from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.backend import Backend, Engine, largest
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.eager import EagerEngine
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
+from fedreg.engine.program.framework import in_slices
 from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree
 from fedreg.protocol.metric import is_computed
-from fedreg.protocol.model import LOSS_WEIGHT
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.model_function import ModelFunction
 from fedreg.simulation import inference
 from fedreg.simulation.setup.batching import FEWEST_FOR_STATISTICS, Batching
-from fedreg.simulation.setup.planner import Federation, Planner
+from fedreg.simulation.setup.client_settings import Settings
+from fedreg.simulation.setup.layouts import Federation
+from fedreg.simulation.setup.planner import Planner
+from fedreg.simulation.setup.population import Population
+from fedreg.simulation.setup.server_work import ServerPlanner
 from fedreg.simulation.setup.sharing import SharedPrograms, run_time_options
 
 
@@ -56,8 +61,9 @@ def clients_of(
     is_personal, needs_clients = config.scored_model == "personal", config.needs_test_clients
     deals = is_personal or (beside_personal and not needs_clients)
     partition = config.parts["partition"].make()
+    shift = config.parts["shift"].make() if "shift" in config.parts else None
     data = federate(
-        task, partition, dataset, require_seed(seed), config.run.mode, needs_clients, deals
+        task, partition, dataset, require_seed(seed), config.run.mode, needs_clients, deals, shift
     )
     if is_personal and data.tested == "other clients":
         raise InputError(
@@ -97,6 +103,7 @@ def context_of(
         staleness=backend.put(np.float32(0)),
         largest=functools.partial(largest, backend),
         while_loop=backend.while_loop,
+        in_slices=functools.partial(in_slices, backend),
     )
 
 
@@ -140,13 +147,17 @@ def adoption(
     return builds.once("model", (), adopt)._replace(saved_s=builds.saved_s)
 
 
-def parts_of(config: RunConfig, backend: Backend, model: Model, blame: Blame) -> Parts:
-    """Make the parts that train."""
+def parts_of(
+    config: RunConfig, backend: Backend, model: Model, blame: Blame, differing: Sequence[str]
+) -> Parts:
+    """Make the parts that train. `differing` is as in `Parts`."""
     parts = {}
     for role in (role for role in config.roles if ROLES[role].trains):
         with blame(role, "its constructor"):
             parts[role] = model if role == "model" else config.parts[role].make()
-    return Parts(parts, blame, run_time_options(parts) if backend.shares_programs else ())
+    return Parts(
+        parts, blame, run_time_options(parts) if backend.shares_programs else (), differing
+    )
 
 
 class CompiledRound(NamedTuple):
@@ -180,6 +191,8 @@ class RoundBuilder:
     seed: int
     shared: SharedPrograms | None
     noise_seed: int
+    server: Clients | None = None
+    """The server's own rows."""
 
     def build(
         self,
@@ -192,11 +205,14 @@ class RoundBuilder:
         in_flight: int = 0,
         federation: Federation | None = None,
         widest: int | None = None,
+        settings: Settings | None = None,
+        before_scoring: bool = False,
     ) -> CompiledRound:
         """Compile for some clients, whose plans come from `seed`. `cohorts` are likely ones.
 
         A round that `scores` leaves out no row. Asynchronous ones have clients `in_flight`.
-        `federation` is as in `Planner`, and `widest` as in `Batching`.
+        `federation` is as in `Planner`, and `widest` as in `Batching`. `settings` are these
+        clients' own, and `before_scoring` is as in `Phase`.
         """
         backend, weights, options = self.backend, self.weights, self.config.run
         with parts.blame("model", "tables"):
@@ -209,12 +225,12 @@ class RoundBuilder:
         builds = Builds({})
         is_eager = options.execution == "eager"
         if self.shared and backend.shares_programs and not is_eager:
-            builds = self.shared.builds(
-                self.config, parts.by_role, ctx, self.seed, tables.rows_specs
-            )
+            builds = self.shared.builds(self.config, parts, ctx, self.seed, tables.rows_specs)
         framework = for_setting_up(backend, options)
         with backend.eagerly():
-            program = Program(framework, ctx, parts, weights, tables, options.padding, builds)
+            program = Program(
+                framework, ctx, parts, weights, tables, options.padding, builds, before_scoring
+            )
         batching = Batching(options.shuffle, widest=widest)
         if not scores:
             # A statistic that is a single number is a counter, which no small batch harms.
@@ -222,9 +238,14 @@ class RoundBuilder:
             fewest = FEWEST_FOR_STATISTICS if any(map(np.ndim, statistics)) else 1
             batching = batching._replace(drop_last=options.drop_last, fewest=fewest)
         with parts.blame("client_update", "phases"):
-            planner = Planner(program, data, own_rows, seed, batching, self.noise_seed, federation)
-        if options.mode != "federated":
-            program.bytes_up = program.bytes_down = 0
+            clients = Population(data, ctx.data.classes, parts, settings or {})
+            planner = Planner(
+                program, clients, own_rows, seed, batching, self.noise_seed, federation
+            )
+            if parts.server_needs and self.server:
+                planner.server_work = ServerPlanner(
+                    backend, program, self.server, batching, seed, self.noise_seed
+                )
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         program.in_flight = in_flight
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
@@ -265,15 +286,3 @@ def _silenced() -> Iterator[None]:
             yield
     finally:
         sys.breakpointhook = hook
-
-
-def balanced(clients: Clients, classes: int) -> Clients:
-    """Add a column of n / (classes * n_class), where `classes` counts those that the client has."""
-    sizes = np.diff(clients.offsets)
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    cells = owners * classes + clients.columns["y"][clients.rows]
-    held, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    present = np.bincount(held // classes)
-    factors = np.zeros(len(clients.columns["y"]), np.float32)
-    factors[clients.rows] = sizes[owners] / (present[owners] * counts[places])
-    return replace(clients, columns={**clients.columns, LOSS_WEIGHT: factors})

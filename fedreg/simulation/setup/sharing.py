@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from fedreg.config.run_config import RunConfig
-from fedreg.engine.program.parts import Builds, Kept
+from fedreg.engine.program.parts import Builds, Kept, Parts
 from fedreg.protocol import ArraySpec, Context
 from fedreg.protocol.options import Part, options_of, own_options, values_of
 from fedreg.protocol.stages import Chain
@@ -38,13 +38,13 @@ class SharedPrograms:
     def builds(
         self,
         config: RunConfig,
-        by_role: Mapping[str, Part],
+        parts: Parts,
         ctx: Context,
         seed: int,
         tables: Mapping[str, ArraySpec],
     ) -> Builds:
         """Return what earlier runs have built for these parts, where it is sure to be the same."""
-        run_time = run_time_options(by_role)
+        by_role, run_time = parts.by_role, run_time_options(parts.by_role)
         # A plugin's part may keep something of its run in Python, such as its initial weights. By
         # declaring a run-time option it promises not to.
         declared = {role for role, _ in run_time}
@@ -63,8 +63,17 @@ class SharedPrograms:
         model = config.parts["model"]
         of_model = model.values, None if model.is_built_in else seed
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
-        how = ctx.asynchronous, ctx.expected_answers, tables, run_time, config.run.padding
-        return self.under((classes, model.declaration, repr((constants, of_model, facts, how))))
+        how = (
+            ctx.asynchronous,
+            ctx.expected_answers,
+            tables,
+            run_time,
+            config.run.padding,
+            parts.differing,
+        )
+        return self.under(
+            (classes, model.declaration, repr((constants, of_model, facts, ctx.averages, how)))
+        )
 
     def under(self, key: Any) -> Builds:
         """Return what has been built under a key."""

@@ -12,11 +12,11 @@ from fedreg.config.core_options import RunOptions
 from fedreg.data.initial_weights import replace_weights
 from fedreg.data.labels import some
 from fedreg.engine.blame import Blame
-from fedreg.engine.program.records import EXTRAS
 from fedreg.errors import InputError, suggest
 from fedreg.protocol import DataSpec, Kind, Model
 from fedreg.protocol.model import BATCH_NORM, GROUP, HEAD
 from fedreg.protocol.options import values_of
+from fedreg.protocol.records import EXTRAS
 from fedreg.streams import Purpose, Streams
 
 _KEPT: dict[Kind, Kind] = {"trainable": "local", "statistic": "local-statistic"}

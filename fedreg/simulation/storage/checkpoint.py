@@ -47,6 +47,7 @@ def save(simulation: Simulation, state: State, extra: Mapping[str, Any], path: P
     weights = simulation.training.program.server.unfrozen(state.weights)
     arrays = {f"weights/{name}": value for name, value in weights.items()}
     groups = {"server": state.server, "aggregator": state.aggregator, "sampler": state.sampler}
+    groups["visits"] = state.visits
     for place, flight in enumerate(state.in_flight):
         groups[f"{IN_FLIGHT}{place}"] = list(map(on_host, flight.parcel or ()))
     for group, held in groups.items():
@@ -99,6 +100,7 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     weights = {name: taken(f"weights/{name}", like) for name, like in weights.items()}
     server, aggregator = group("server", initial.server), group("aggregator", initial.aggregator)
     program, sampler = simulation.training.program, group("sampler", initial.sampler)
+    visits = group("visits", initial.visits)
     fresh, ids = program.client.initial_state, stored["clients"]
     flights = [Flight(**each) for each in stored.get("in_flight", ())]
     for place, flight in enumerate(flights):
@@ -114,7 +116,7 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
     clients = {id: tree.unflatten(fresh, own) for id, *own in zip(ids, *leaves, strict=True)}
     weights, server, aggregator = simulation.backend.put((weights, server, aggregator))
     weights = initial.weights | weights
-    rest = stored["counters"], stored.get("simulated_s", 0.0), sampler, tuple(flights)
+    rest = stored["counters"], stored.get("simulated_s", 0.0), sampler, tuple(flights), visits
     state = State(stored["round"], weights, server, aggregator, clients, *rest)
     return state, stored
 

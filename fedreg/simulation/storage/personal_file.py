@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from fedreg.protocol import ArraySpec
 from fedreg.results.files import FORMAT
 from fedreg.simulation.scoring.evaluation import Evaluator
-from fedreg.simulation.scoring.personal import FRESH
 from fedreg.simulation.state import State
 from fedreg.simulation.storage import stacked_file
 
@@ -20,12 +19,11 @@ WEIGHTS = "weights/"
 
 
 def save(evaluator: Evaluator, state: State, path: Path) -> None:
-    """Write the models one by one. The clients that are as they started share one row."""
+    """Write the models one by one. Clients that are known to have the same share one row."""
     models = evaluator.personal
-    owners = {
-        id: client if models.finetunes or models.has_trained(state, client) else FRESH
-        for id, client in evaluator.owners.items()
-    }
+    owners = dict(
+        zip(evaluator.owners, models.alike(state, [*evaluator.owners.values()]), strict=True)
+    )
     places = {client: row for row, client in enumerate(dict.fromkeys(owners.values()))}
     each = ({k: np.asarray(v) for k, v in own.items()} for own in models.each(state, [*places]))
     first = next(each)

@@ -1,5 +1,6 @@
 """The lane engine in JAX: a chunk of clients is one compiled loop, wherever that is fast."""
 
+import bisect
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -99,7 +100,8 @@ class JaxEngine(Compiling, LaneEngine):
 
     def _compile_stepwise(self, chunk: Chunk) -> Compiled:
         """Compile the steps alone, to be driven from Python. Without padding, one for each size."""
-        program, is_padded, capacity = self.program, self.program.allows_padding, self.capacity
+        program, capacity = self.program, self.capacity
+        all_widths = list(map(self._widths, self.phases))
         own, carry, inputs = program.narrow_spec, program.carry_spec, program.inputs_spec
 
         def compile(function: Callable[..., Tree], *specs: Tree, donate: int | None = None) -> Any:
@@ -127,8 +129,9 @@ class JaxEngine(Compiling, LaneEngine):
                 state, inputs = tree.map(operator.itemgetter(client), (chunk.states, chunk.inputs))
                 own, carry = begin(values, shared, state, inputs)
                 for phase, steps in enumerate(chunk.phases):
+                    widths = all_widths[phase]
                     for index in range(steps.offsets[client], steps.offsets[client + 1]):
-                        width = steps.rows.shape[1] if is_padded else steps.sizes[index]
+                        width = widths[bisect.bisect_left(widths, steps.sizes[index])]
                         batch = _one_step(steps, index, width)
                         carry = compiled[phase, width](values, own, examples, carry, batch)
                 total, report = end(values, own, state, carry, inputs, total)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError, tree
 from fedreg.engine import NotOnBackend
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree
+from fedreg.protocol import Adapter, Array, DataSpec, Model, Tensors, Tree
 from fedreg_jax import convolution_rules
 from fedreg_jax.exported.comparison import ROWS, require_agreement
 from fedreg_jax.exported.graph import Graph
@@ -24,7 +24,7 @@ from fedreg_jax.exported.structure import require_32_bits, require_alike
 from fedreg_jax.exported.values import Unsupported
 from fedreg_jax.rewriting import rewritten
 from fedreg_standard.models import wrapped
-from fedreg_standard.models.wrapped import Layer, Network, Pass
+from fedreg_standard.models.own_network import Layer, Network, Pass
 from fedreg_torch.module_network import ModuleNetwork
 
 MOST_PRODUCTS = 20_000_000
@@ -112,6 +112,9 @@ class ExportedNetwork(Network):
 
     def layers(self) -> Sequence[Layer]:
         return self._original.layers()
+
+    def adapters(self) -> Sequence[Adapter]:
+        return self._original.adapters()
 
     def probe(self, x: NDArray[Any]) -> Any:
         return self._original.probe(x)

@@ -1,6 +1,6 @@
 """The built-in aggregators."""
 
-from fedreg_standard.aggregators import averages, distances, dp
+from fedreg_standard.aggregators import averages, distances, dp, fltrust
 
 BY_NAME = {
     "mean": averages.WeightedMean,
@@ -10,6 +10,7 @@ BY_NAME = {
     "geometric-median": distances.GeometricMedian,
     "centered-clip": distances.CenteredClip,
     "bulyan": distances.Bulyan,
+    "fltrust": fltrust.FLTrust,
     "clip": averages.ClippedMean,
     "dp": dp.PrivateMean,
     "adaptive-dp": dp.AdaptivePrivateMean,

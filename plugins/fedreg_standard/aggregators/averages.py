@@ -15,6 +15,7 @@ from fedreg.protocol import (
     StreamingAggregator,
     Tensors,
     Tree,
+    in_channels,
     option,
 )
 from fedreg_standard.optimizers import clipped
@@ -30,6 +31,9 @@ class ClippedMean(WeightedMean):
     """The weighted mean of updates that are scaled to a bounded norm."""
 
     clip: float = option(1.0, "The largest L2 norm of a whole update.", above=0, run_time=True)
+    clipped_channels: str | None = option(
+        None, "The channels that it scales, joined by +. none is all."
+    )
 
     def row_wise(self) -> bool:
         return True
@@ -37,7 +41,9 @@ class ClippedMean(WeightedMean):
     def transform(
         self, ctx: Context, state: Tree, update: Tensors, weight: Array
     ) -> tuple[Tensors, Array]:
-        return clipped(ctx.xp, update, self.clip), weight
+        return update | clipped(
+            ctx.xp, in_channels(update, self.clipped_channels), self.clip
+        ), weight
 
 
 class _MiddleMean(CohortAggregator):

@@ -83,9 +83,15 @@ class LocalSGD(ClientUpdate):
     client_lr_schedule: Schedule = schedule_of("client_lr")
     client_momentum: float = option(0.0, "The clients' momentum.", at_least=0, below=1)
     weight_decay: float = option(0.0, "Adds this times a weight to its gradient.", at_least=0)
-    batch_size: int | Literal["all"] = option(20, "Examples in each step.", at_least=1)
-    epochs: int = option(1, "Passes over a client's data in each round.", at_least=1)
-    steps: int | None = option(None, "A cap on a client's steps in each round.", at_least=1)
+    batch_size: int | Literal["all"] = option(
+        20, "Examples in each step.", at_least=1, by_client=True
+    )
+    epochs: int = option(
+        1, "Passes over a client's data in each round.", at_least=1, by_client=True
+    )
+    steps: int | None = option(
+        None, "A cap on a client's steps in each round.", at_least=1, by_client=True
+    )
     weighting: Literal["examples", "uniform"] | Callable[[Tensors], Array] = option(
         "examples",
         "A client's weight: the examples that it processed, 1, or a function of its metrics.",
@@ -218,7 +224,7 @@ class FedAvgClient(LocalSGD):
         return not self.weight_decay
 
 
-def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
+def is_plain_sgd(client: LocalSGD, ctx: Context, trained: Tensors) -> bool:
     """Return whether a step is just minus the rate times the gradient of the model's loss.
 
     That is the step which each framework's plugin writes in its own terms. An overridden method
@@ -226,7 +232,7 @@ def is_plain_sgd(client: LocalSGD, ctx: Context) -> bool:
     """
     return (
         not (client.client_momentum or _beyond_plain_sgd(client))
-        and not any(phase.frozen for phase in client.phases(ctx))
+        and not any(ctx.kinds[name] == "frozen" for name in trained)
         and type(ctx.model).gradients is Model.gradients
         and type(client).gradients is LocalSGD.gradients
         and type(client).descend is LocalSGD.descend

@@ -95,7 +95,7 @@ class ReconstructionClient(Reconstructing, fedavg.FedAvgClient):
     follows_options = True
 
     batch_size = 5
-    steps: int | None = option(50, "A cap on the query steps.", at_least=1)
+    steps: int | None = option(50, "A cap on the query steps.", at_least=1, by_client=True)
     split: bool | Split = option(
         True, "Even batches are support and odd ones query. With false, all are both."
     )

@@ -171,6 +171,51 @@ def group_norm(
     return centered * (scale / xp.sqrt(group_means(centered * centered) + epsilon)) + bias
 
 
+def held(ctx: Context, norm: str) -> Array | None:
+    """Return which of a norm's channels the client has, if it may lack some."""
+    return ctx.client.holds.get(f"{norm}/scale") if ctx.client else None
+
+
+def _narrow_group_norm(xp: Any, x: Array, groups: int, is_held: Array) -> Array:
+    """Normalize as a network would that had only the first channels, which are held."""
+    count = xp.sum(xp.astype(is_held, xp.int32))
+    group = xp.arange(x.shape[-1], dtype=xp.int32) * groups // count
+    together = xp.astype(xp.expand_dims(group, axis=1) == group, xp.float32)
+    shares = together / xp.sum(together, axis=0)
+
+    def group_means(values: Array) -> Array:
+        return xp.reshape(xp.matmul(xp.mean(values, axis=(1, 2)), shares), (-1, 1, 1, x.shape[-1]))
+
+    centered = x - group_means(x)
+    return centered / xp.sqrt(group_means(centered * centered) + EPSILON)
+
+
+def hidden_units(layers: Sequence[Layer]) -> dict[str, tuple[int, ...]]:
+    """As `Model.hidden_units`, for a list that ends in the head."""
+    found: dict[str, tuple[int, ...]] = {}
+
+    def follow(layers: Sequence[Layer], inputs: int) -> int:
+        """Return the hidden units that the layers give."""
+        for layer in layers:
+            match layer:
+                case Dense(name, units):
+                    units = 0 if layer is head else units
+                    found[f"{name}/kernel"], found[f"{name}/bias"] = (inputs, units), (units,)
+                    inputs = units
+                case Conv(name, filters, has_bias=has_bias):
+                    found[f"{name}/kernel"], inputs = (0, 0, inputs, filters), filters
+                    found.update({f"{name}/bias": (filters,)} if has_bias else {})
+                case BatchNorm(name) | GroupNorm(name):
+                    found[f"{name}/scale"] = found[f"{name}/bias"] = (inputs,)
+                case Residual(body, skip):
+                    inputs, _ = follow(body, inputs), follow(skip, inputs)
+        return inputs
+
+    head = layers[-1]
+    follow(layers, 0)
+    return found
+
+
 class Layered(Model):
     """A model that is made of lists of layers. Each framework supplies `run`."""
 
@@ -189,6 +234,8 @@ class Layered(Model):
                 return ctx.xp.mean(x, axis=(1, 2))
             case GroupNorm(name, groups):
                 scale, bias = weights[f"{name}/scale"], weights[f"{name}/bias"]
+                if (is_held := held(ctx, name)) is not None:
+                    return _narrow_group_norm(ctx.xp, x, groups, is_held) * scale + bias
                 return group_norm(ctx.xp, x, groups, scale, bias)
         return x  # Dropout that is off, or a pool that the convolution before it has done.
 

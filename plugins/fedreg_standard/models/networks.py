@@ -35,6 +35,7 @@ from fedreg_standard.models.layers import (
     Relu,
     Reshape,
     Residual,
+    hidden_units,
     initial_weights,
     normalized,
 )
@@ -79,6 +80,9 @@ class Sequential(WithHead, Layered):
 
     def kind(self, name: str) -> Kind:
         return "statistic" if name.endswith(("/mean", "/variance")) else "trainable"
+
+    def hidden_units(self, data: DataSpec) -> Mapping[str, Sequence[int]]:
+        return hidden_units(self.layers(data))
 
     def allows_padding(self, kinds: Mapping[str, Kind]) -> bool:
         return True

@@ -44,10 +44,10 @@ class HeartDisease(Task):
     search = tuning.CLIENT_RATES
     is_public = True
 
-    scaling: Literal["auto", "pooled", "client", "none"] = option(
+    scaling: Literal["auto", "pooled", "client", "public", "none"] = option(
         "auto",
-        "Standardize the columns over all hospitals, or within each, as FLamby does. "
-        "auto is pooled, unless the run is private.",
+        "Standardize the columns over all hospitals, or within each, as FLamby does, or by the "
+        "server's rows or else the test rows. auto is pooled, unless the run is private.",
     )
 
     def read(self) -> Dataset:

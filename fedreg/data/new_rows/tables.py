@@ -1,7 +1,9 @@
 """Finding a new table's columns by their names, for the encoder that training fitted."""
 
 import collections
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from fedreg.data.encoding import EncodedColumn, Encoding
 from fedreg.data.formats import detect
 from fedreg.data.formats.libsvm import read_libsvm
 from fedreg.data.labels import some
+from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard
 from fedreg.data.table_files import load_table
@@ -19,12 +22,12 @@ from fedreg.data.tables import images
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.encoder import Encoder, matrix
+from fedreg.data.tables.fitting import Fitter
+from fedreg.data.tables.roles import groups_in
 from fedreg.data.tables.table import Source, Table, distinct, text_of
 from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
 from fedreg.notes import warning
-from fedreg.prediction.description import Inputs
-from fedreg.prediction.rows import Rows
 from fedreg.protocol import Arrays
 
 
@@ -43,7 +46,9 @@ def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
     table = images.table_of_images(origin, files)
     columns = {"x": _images(table, "image", inputs)}
     names = np.array([str(file.content) for file in files])
-    return Rows(origin, columns, np.zeros(table.rows, bool), clients_in(table, "client"), names)
+    known = functools.partial(_known, table, _Options(), {**inputs, "encoding": {"label": "label"}})
+    clients = clients_in(table, "client")
+    return Rows(origin, columns, np.zeros(table.rows, bool), clients, names, known=known)
 
 
 def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
@@ -117,7 +122,20 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
                 f"counts as none of its categories: {some([cell or '(blank)' for cell in cells])}."
             )
         )
-    return Rows(origin, {"x": x}, ~encoder.is_complete, clients, notes=table.notes)
+    known = functools.partial(_known, table, options, inputs)
+    return Rows(origin, {"x": x}, ~encoder.is_complete, clients, notes=table.notes, known=known)
+
+
+def _known(table: Table, options: ReadOptions, inputs: Inputs) -> dict[str, NDArray[Any]]:
+    """As `Rows.known`. A column of labels that is wholly blank counts as none."""
+    found, encoding = {}, inputs["encoding"]
+    if (subjects := groups_in([table], encoding.get("group"))[0]) is not None:
+        found["subjects"] = subjects
+    name = column_names.match(encoding["label"] or "", table.columns)
+    if name and distinct(text_of(table, name, table.columns[name]))[0] != [""]:
+        fitter = Fitter(table, replace(options, missing="error"), list(table.columns), None)
+        found["labels"] = fitter.labels(name, inputs["kind"])
+    return found
 
 
 def _piece(encoder: Encoder, name: str, column: EncodedColumn, inputs: Inputs) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Reading the rows to predict for, in any form that training data can have."""
+"""Reading new rows, in any form that training data can have."""
 
 import collections
 import os
@@ -16,12 +16,11 @@ from fedreg.data.checked_open import load_arrays
 from fedreg.data.folders import files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
-from fedreg.data.formats.named_arrays import checked_features, role_of
+from fedreg.data.formats.named_arrays import Named, checked_features, checked_labels, role_of
 from fedreg.data.labels import some
+from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.shards import TEST, Shard
 from fedreg.errors import InputError
-from fedreg.prediction.description import Inputs
-from fedreg.prediction.rows import Rows
 from fedreg.protocol import Arrays
 
 
@@ -32,13 +31,15 @@ def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     if isinstance(given, Sequence) and given and all(isinstance(row, Mapping) for row in given):
         names = dict.fromkeys(name for row in given for name in row)
         given = {name: [row.get(name) for row in given] for name in names}
+    if isinstance(given, Arrays):
+        given = given.by_name
     if Arrays.can_hold(given):
         return _as_trained(_of_columns(Arrays(given), inputs, options), inputs)
     return _as_trained(_of_arrays("The array", Arrays({"x": given}).by_name, inputs), inputs)
 
 
 def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
-    from fedreg.prediction import new_tables  # It needs pyarrow, which is slow to import.
+    from fedreg.data.new_rows import tables  # It needs pyarrow, which is slow to import.
 
     notes: list[str] = []
     if path.is_file() and detect.family_of(path) == detect.IMAGES:
@@ -46,7 +47,7 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     else:
         files = files_of(path, False, notes)
     if files[0].format == detect.IMAGES:
-        rows = new_tables.of_images(str(path), files, inputs)
+        rows = tables.of_images(str(path), files, inputs)
         return _as_trained(replace(rows, notes=notes), inputs)
     pieces = []
     for file in files:
@@ -54,7 +55,7 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
         if format in (detect.NPZ, detect.IDX, detect.LEAF, detect.SQLITE):
             pieces.append(_of_arrays(file.origin, _arrays_in(file.content, format), inputs))
         else:
-            pieces.append(new_tables.of_table(file._replace(format=format), inputs, options))
+            pieces.append(tables.of_table(file._replace(format=format), inputs, options))
     pieces = [_as_trained(each, inputs) for each in pieces]
     if inputs["clients"] == "made":  # A file's name has nothing to do with a partition's ids.
         files = [each._replace(client=None) for each in files]
@@ -67,6 +68,13 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
         np.repeat(file.client or "", len(rows)) if rows.clients is None else rows.clients
         for file, rows in zip(files, pieces, strict=True)
     ]
+
+    def known() -> dict[str, NDArray[Any]]:
+        first, *others = found = [each.known() for each in pieces]
+        if any(each.keys() != first.keys() for each in others):
+            raise InputError(f"Only some of the files in {folder} have labels, or subjects.")
+        return {name: np.concatenate([each[name] for each in found]) for name in first}
+
     return Rows(
         str(folder),
         {name: np.concatenate([p.columns[name] for p in pieces]) for name in pieces[0].columns},
@@ -74,19 +82,22 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
         np.concatenate(clients) if any(each[0] for each in clients) else None,
         np.repeat([each.origin for each in files], list(map(len, pieces))),
         [*notes, *(note for each in pieces for note in each.notes)],
+        known,
     )
 
 
 def _arrays_in(file: Path, format: str) -> Mapping[str, NDArray[Any]]:
     if format == detect.SQLITE:
-        raise InputError(f"{file} is a database, which can't be predicted for. Save it as an NPZ.")
+        raise InputError(
+            f"{file} is a database, from which no new rows are read. Save it as an NPZ."
+        )
     if format == detect.IDX:
         return {"x": idx.read_idx(idx.idx_pair(file).get("x", file))}
     return load_arrays(file) if format == detect.NPZ else read_leaf(file)
 
 
 def _of_columns(given: Arrays, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
-    from fedreg.prediction import new_tables
+    from fedreg.data.new_rows import tables
 
     # A single value is taken for one row's.
     columns = {name: np.atleast_1d(each) for name, each in given.by_name.items()}
@@ -95,7 +106,7 @@ def _of_columns(given: Arrays, inputs: Inputs, options: Mapping[str, Any]) -> Ro
     if inputs["kind"] != "ratings" and (is_whole or not table):
         return _of_arrays("The data", columns, inputs)
     given.by_name = {name: _cells(each) for name, each in columns.items()}
-    return new_tables.of_table(Shard("The data", given), inputs, options)
+    return tables.of_table(Shard("The data", given), inputs, options)
 
 
 def _cells(values: NDArray[Any]) -> NDArray[Any]:
@@ -133,7 +144,15 @@ def _of_arrays(origin: str, arrays: Mapping[str, NDArray[Any]], inputs: Inputs) 
     if len({count, *(len(each) for each in (*columns.values(), clients) if each is not None)}) > 1:
         raise InputError(f"The arrays of {origin} must all have one length, which is {count:,}.")
     notes = [f"Of {origin}, only {named[split, 'x'][0]} is scored."] if len(splits) > 1 else []
-    return Rows(origin, columns, np.zeros(count, bool), clients, notes=notes)
+
+    def known() -> dict[str, NDArray[Any]]:
+        if not (names := named[split, "y"]):
+            return {}
+        return {
+            "labels": checked_labels(origin, Named(names[0], arrays[names[0]]), inputs["kind"], [])
+        }
+
+    return Rows(origin, columns, np.zeros(count, bool), clients, notes=notes, known=known)
 
 
 def _checked(where: str, values: NDArray[Any], trained: np.dtype[Any]) -> NDArray[Any]:

@@ -1,0 +1,105 @@
+"""The server's own rows, which are never among those that are scored."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.data.holdout import are_by_chance, hashes
+from fedreg.data.labels import class_names_of, some
+from fedreg.data.new_rows.reading import read_rows
+from fedreg.data.new_rows.rows import inputs_of
+from fedreg.errors import InputError
+from fedreg.protocol import Dataset, Examples, Task
+from fedreg.streams import Purpose, Streams
+
+
+def with_server_file(task: Task, dataset: Dataset) -> Dataset:
+    """Return a data set, as it was read, with the rows of any file that `server_data` names."""
+    if task.server_data is None:
+        return dataset
+    if task.kind == "ratings":
+        raise InputError("server_data does nothing for ratings, which are all of some client's.")
+    if isinstance(task.server_data, int):
+        return dataset
+    if dataset.spec.has_token_labels or (dataset.spec.vocab_size and not dataset.encoding):
+        return replace(dataset, server=_as_test_data(task, dataset))
+    rows = read_rows(task.server_data, inputs_of(task.kind, dataset), {})
+    known, columns = rows.known(), dict(rows.columns)
+    if "labels" in known and "y" in dataset.train.columns:
+        if len(known["labels"]) != len(rows):
+            raise InputError(f"{rows.origin} must have one label for each of its rows.")
+        columns["y"] = _numbered(rows.origin, known["labels"], dataset)
+    server = Examples(columns, groups=known.get("subjects")).take(~rows.skipped)
+    return replace(dataset, server=server, notes=(*dataset.notes, *rows.notes))
+
+
+def with_server_rows(task: Task, dataset: Dataset) -> Dataset:
+    """Set a number of training rows aside, if the task says so. Its test rows must be apart."""
+    if not isinstance(count := task.server_data, int):
+        return dataset
+    train = dataset.train
+    free = np.flatnonzero(~_is_tested(train, dataset))
+    if count > min(len(free), len(train) - 1):
+        raise InputError(
+            f"server_data={count:,} would leave the clients nothing: there are {len(free):,} "
+            "training rows."
+        )
+    is_taken = np.zeros(len(train), bool)
+    is_taken[Streams(task.split_seed).at(Purpose.SERVER_ROWS).permutation(free)[:count]] = True
+    note = f"Set aside for the server: {count:,} training rows (split_seed={task.split_seed})."
+    server, notes = replace(train.take(is_taken), clients=None), (*dataset.notes, note)
+    return replace(dataset, train=train.take(~is_taken), server=server, notes=notes)
+
+
+def apart_from_test_rows(dataset: Dataset) -> Dataset:
+    """Return a data set whose server has no test row, and no row of a test row's subject."""
+    if (server := dataset.server) is None or not (is_leak := _is_tested(server, dataset)).any():
+        return dataset
+    what = "test rows, or of their subjects"
+    if is_leak.all():
+        raise InputError(f"All the rows of server_data are {what}. Give the server other rows.")
+    note = f"Not used: {is_leak.sum():,} of the server's {len(server):,} rows, which are {what}."
+    return replace(dataset, server=server.take(~is_leak), notes=(*dataset.notes, note))
+
+
+def _is_tested(rows: Examples, dataset: Dataset) -> NDArray[Any]:
+    if not (test := dataset.test):
+        return np.zeros(len(rows), bool)
+    found = np.isin(hashes(rows), hashes(test))
+    # Where few rows are possible, equal ones are no copies, unless the whole of them are.
+    if found.any() and not found.all() and are_by_chance(dataset):
+        found[:] = False
+    if rows.groups is not None and test.groups is not None:
+        found |= np.isin(rows.groups, test.groups)
+    return found
+
+
+def _numbered(origin: str, labels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
+    if not dataset.spec.classes:
+        return labels.astype(dataset.train.columns["y"].dtype)
+    names = class_names_of(dataset)
+    # A file may number the classes that a task names, unless those names are numbers too.
+    numbers = {} if any(map(str.isdigit, names)) else {str(n): n for n in range(len(names))}
+    numbers |= {name: number for number, name in enumerate(names)}
+    written, places = np.unique(labels.astype(str), return_inverse=True)
+    if unknown := [each for each in written.tolist() if each not in numbers]:
+        raise InputError(
+            f"{origin} has the label {unknown[0]!r}, but the classes are {some(names)}. If the "
+            "server's rows have no real labels, leave them out of the file."
+        )
+    return np.array([numbers[each] for each in written.tolist()], np.int32)[places]
+
+
+def _as_test_data(task: Task, dataset: Dataset) -> Examples:
+    """Only the task's own reader knows its tokenizer, and how it cuts a long text into rows."""
+    given: Any = task.server_data
+    other = replace(task, test_data=given).read()
+    is_alike = other.spec == dataset.spec and other.class_names == dataset.class_names
+    if not other.test or not is_alike:
+        raise InputError(
+            f"server_data={given} gives other classes or another length of rows than the task's "
+            "own data does. Set sequence_length and class_names."
+        )
+    return Examples(other.test.columns)

@@ -1,0 +1,74 @@
+"""Scaling the features without pooling the training rows, as an epsilon needs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fedreg.data.encoding import Scaling
+from fedreg.data.federated import Clients
+from fedreg.data.scaling import Scale
+from fedreg.errors import InputError
+from fedreg.protocol import Dataset
+
+
+class Split(NamedTuple):
+    """All of a run's rows."""
+
+    train: Clients
+    test: Clients | None
+    server: Clients | None
+
+
+def unpooled_scale(
+    dataset: Dataset, split: Split, is_own: bool, notes: list[str]
+) -> tuple[Split, Scaling]:
+    """Scale the rows as `dataset.scaling` says. `is_own` says if the clients are the data's own."""
+    places = list(map(int, dataset.standardize or ()))
+    if dataset.scaling != "public":
+        return _by_client(dataset, split, places, is_own, notes)
+    if not (public := split.server or split.test):
+        raise InputError("scaling=public needs server_data or test rows. Or set scaling=none.")
+    whose = "server's" if split.server else "test"
+    notes.append(f"The numbers are standardized by the {whose} rows, which count as public.")
+    scale = Scale.of(public.columns["x"], public.rows, places)
+    scaled = Split(*(each and _scaled(each, lambda id: scale) for each in split))  # type: ignore[arg-type]
+    return scaled, {"places": places, "unseen": [], "default": scale.to_json(), "clients": {}}
+
+
+def _by_client(
+    dataset: Dataset, split: Split, places: list[int], is_own: bool, notes: list[str]
+) -> tuple[Split, Scaling]:
+    """Scale each client by its own training rows, so that no other client changes its update."""
+    (train, test, server), rescales = split, dataset.scaling == "client"
+
+    def own_scales(clients: Clients) -> dict[str, Scale]:
+        x = clients.columns["x"]
+        return {id: Scale.of(x, rows, places, rescales) for id, rows in clients.rows_by_id()}
+
+    known = scales = own_scales(train)
+    pooled = Scale.of(train.columns["x"], train.rows, places, rescales)
+    names_clients = dataset.test is not None and dataset.test.clients is not None
+    if names_clients and test is not None:
+        known = own_scales(test) | scales if is_own else scales | own_scales(test)
+        test = _scaled(test, known.__getitem__)
+    elif test is not None:
+        test = _scaled(test, lambda id: pooled)
+        if rescales:
+            notes.append("The test rows name no client, so all training rows give their scale.")
+    scaling: Scaling = {
+        "places": places,
+        "unseen": [],
+        "default": None if rescales and names_clients else pooled.to_json(),
+        "clients": {id: scale.to_json() for id, scale in known.items()},
+    }
+    server = server and _scaled(server, own_scales(server).__getitem__)
+    return Split(_scaled(train, scales.__getitem__), test, server), scaling
+
+
+def _scaled(clients: Clients, scale_of: Callable[[str], Scale]) -> Clients:
+    x = clients.columns["x"].astype(np.float32)
+    for id, rows in clients.rows_by_id():
+        scale_of(id).apply(x, rows)
+    return replace(clients, columns={**clients.columns, "x": x})

@@ -1,0 +1,120 @@
+"""Privacy for each row: every client's own epsilon, from the steps that it really takes."""
+
+import bisect
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg.errors import NotOnBackend
+from fedreg.protocol import Privacy
+from fedreg.simulation.privacy.accounting import PLD_UP_TO, OverBudget, least_noise, quiet
+from fedreg.simulation.setup.build import CompiledRound
+
+Steps: TypeAlias = tuple[tuple[float, int], ...]
+"""For each phase, the chance of a row in one step, and the number of steps."""
+
+
+class RowLedger:
+    """The accounts of one run's clients."""
+
+    def __init__(self, training: CompiledRound) -> None:
+        program, planner, _ = training
+        self._population, self._differing = planner.population, program.parts.differing
+        declared = [
+            self._population.update_of(first).privacy() for first in self._population.firsts
+        ]
+        self._privacy: list[Any] = [declared[variant] for variant in self._population.variants]
+        self._steps = [
+            tuple((each.chance, len(each.sizes)) for each in layouts)
+            for layouts in planner.layouts.of(np.arange(len(self._population)))
+        ]
+        self.noise = [each.noise_multiplier for each in self._privacy]
+        """Each client's multiplier."""
+        self.has_targets = any(each and each.target_epsilon for each in declared)
+        if read := [phase.name for phase in program.client.phases if not phase.is_poisson]:
+            raise NotOnBackend(
+                f"No row would have an epsilon, since the phase {read[0]!r} reads the rows without "
+                "Poisson sampling."
+            )
+
+    def meet_targets(self, visits: NDArray[Any], rounds: int) -> None:
+        """Give each client that has a target the least noise for so many of its updates."""
+        for client, privacy in enumerate(self._privacy):
+            if privacy.target_epsilon:
+                try:
+                    noise = _noise_for(privacy, self._taken(client, max(1, visits[client])), rounds)
+                except OverBudget as error:
+                    raise NotOnBackend(str(error)) from None
+                place = self._differing.index(privacy.noise_option)
+                self._population.values[client, place] = self.noise[client] = noise
+
+    def epsilons(self, visits: NDArray[Any]) -> list[float]:
+        """Return each client's, after so many of its updates."""
+        return [self._spent(client, count, True) for client, count in enumerate(visits)]
+
+    def largest(self, visits: NDArray[Any]) -> float:
+        """Return the largest of `epsilons`. The quick bound spares most of the slow ones."""
+        bounds = [self._spent(client, count, False) for client, count in enumerate(visits)]
+        found = 0.0
+        for client in np.argsort(bounds)[::-1].tolist():
+            if bounds[client] > found:
+                found = max(found, self._spent(client, visits[client], True))
+        return found
+
+    def _spent(self, client: int, visits: int, may_tighten: bool) -> float:
+        privacy = self._privacy[client]
+        is_tight = may_tighten and privacy.accountant == "pld"
+        return epsilon_of(self._taken(client, visits), self.noise[client], privacy.delta, is_tight)
+
+    def _taken(self, client: int, visits: int) -> Steps:
+        return tuple((q, int(visits) * n) for q, n in self._steps[client] if visits and n)  # type: ignore[misc]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def epsilon_of(steps: Steps, noise: float, delta: float, by_pld: bool = False) -> float:
+    """Return the epsilon of some Poisson steps, for adding or removing one row."""
+    if not steps or not noise:
+        return math.inf if steps else 0.0
+    import dp_accounting  # It is slow to import.
+
+    orders: Sequence[float] = dp_accounting.rdp.rdp_privacy_accountant.DEFAULT_RDP_ORDERS
+
+    @functools.cache
+    def at(place: int) -> float:
+        total = sum(count * _divergence(chance, noise, orders[place]) for chance, count in steps)
+        return float(dp_accounting.rdp.compute_epsilon([orders[place]], [total], delta)[0])
+
+    # Every order gives a bound. They fall and then rise, so a few show which is the least.
+    bound = at(bisect.bisect(range(len(orders) - 1), False, key=lambda n: at(n) < at(n + 1)))
+    if not by_pld or bound > PLD_UP_TO:
+        return bound
+    accountant = dp_accounting.pld.PLDAccountant()
+    for chance, count in steps:
+        accountant.compose(_event(chance, noise), count)
+    return min(bound, float(accountant.get_epsilon(delta)))
+
+
+@functools.cache
+def _noise_for(privacy: Privacy, steps: Steps, rounds: int) -> float:
+    by_pld = privacy.accountant == "pld"
+    return least_noise(
+        lambda noise: epsilon_of(steps, noise, privacy.delta, by_pld), privacy, rounds
+    )
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def _divergence(chance: float, noise: float, order: float) -> float:
+    import dp_accounting
+
+    with quiet():
+        return float(dp_accounting.rdp.RdpAccountant([order]).compose(_event(chance, noise)).rdp[0])
+
+
+def _event(chance: float, noise: float) -> Any:
+    import dp_accounting
+
+    return dp_accounting.PoissonSampledDpEvent(chance, dp_accounting.GaussianDpEvent(noise))

@@ -1,0 +1,50 @@
+"""Why a run would show another method's figures under its own name, or an epsilon that is void."""
+
+from collections.abc import Iterator
+
+from fedreg.config.run_config import RunConfig
+from fedreg.data.federated import FederatedData
+from fedreg.engine.program.parts import Parts
+from fedreg.errors import NotOnBackend
+from fedreg.protocol import CohortAttack, Context
+from fedreg.simulation.setup.weight_kinds import local_obstacle
+
+
+def require_none(config: RunConfig, parts: Parts, ctx: Context, data: FederatedData) -> None:
+    """Skip the run with its first obstacle, if it has any."""
+    for reason in filter(None, _obstacles(config, parts, ctx, data)):
+        raise NotOnBackend(reason)
+
+
+def _obstacles(
+    config: RunConfig, parts: Parts, ctx: Context, data: FederatedData
+) -> Iterator[str | None]:
+    for role, part in parts.by_role.items():
+        name, needs = config.parts[role].name, part.needs_server_data
+        if needs and not data.server:
+            yield f"{name} needs rows on the server. Set server_data to a file or a number."
+        elif needs == "labels" and data.server and "y" not in data.server.columns:
+            yield f"{name} needs labels in server_data, which has none."
+        with parts.blame(role, "obstacle"):
+            yield part.obstacle(ctx)
+    yield local_obstacle(ctx.kinds, config.run.local)
+    if config.run.class_weight and not parts.model.applies_class_weight:
+        yield (
+            "The model computes its loss in its own way, which may pass over class_weight. If "
+            "that calls Model.measure, give the class applies_class_weight = True."
+        )
+    with parts.blame("client_update", "channels"):
+        channels = parts.client_update.channels(ctx)
+    for name in (name for name, each in channels.items() if each.summed or each.stacked):
+        if parts.protects("client"):
+            yield f"No client would have an epsilon, since its {name} would get no noise."
+        if ctx.asynchronous:
+            yield f"A buffer can't say what a stale {name} counts for. Use synchronous rounds."
+    if parts.divides_weights:
+        whole = "takes an update as a whole, but a client may hold only some of its entries."
+        if parts.staged("update"):
+            yield f"A compressor {whole}"
+        if isinstance(parts["attack"], CohortAttack):
+            yield f"A colluding attack {whole}"
+        if ctx.asynchronous:
+            yield f"A buffer {whole}"

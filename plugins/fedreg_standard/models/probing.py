@@ -1,0 +1,93 @@
+"""Trying a user's network on made-up rows, to learn what it can be trusted with."""
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedreg import InputError
+from fedreg.protocol import DataSpec
+from fedreg_standard.models.own_network import Network
+
+ROUNDING = 1e-4
+
+
+def fits(shape: Sequence[int], rows: int, data: DataSpec) -> bool:
+    """Return whether a network's outputs for so many rows have the shape that the data needs."""
+    each = data.input_shape if data.has_token_labels else ()
+    return tuple(shape) in ((rows, *each, data.outputs), None if data.classes else (rows,))
+
+
+def mixes_rows(network: Network) -> bool:
+    """Return whether a row's output depends on the others, as under any kind of batch norm.
+
+    Refuse a network whose training step depends on more than its weights, batch and seed.
+    """
+    x = network.probe_inputs()
+    with network.eagerly():
+        padded = np.concatenate([x[:2], x[:1].repeat(len(x) - 2, axis=0)])
+        given = network.placed({"x": x, "padded": padded, "seed": np.zeros(2, np.int32)})
+        weights = network.placed(network.unzeroed(np.random.default_rng(0)))
+        one, again, other = (
+            network.on_host(network(weights, given[name], given["seed"]).outputs)
+            for name in ("x", "x", "padded")
+        )
+    if not _agree(one, again):
+        raise InputError(
+            "The model gives other outputs when a training step is repeated, so it keeps a state "
+            "that isn't among its weights, or draws random numbers from outside its framework."
+        )
+    return not _agree(one[:2], other[:2])
+
+
+def require_in_range(network: Network, x: NDArray[Any]) -> None:
+    """Try the rows that hold each feature's least and greatest value. A text has one feature."""
+
+    def finite(values: NDArray[Any]) -> NDArray[Any]:  # Anything else is no index.
+        return np.asarray(np.nan_to_num(values, posinf=0, neginf=0))
+
+    features = x.reshape(len(x), -1, 1 if network.vocab_size or x.ndim == 1 else x.shape[-1])
+    rows = np.union1d(finite(features.min(1)).argmin(0), finite(features.max(1)).argmax(0))
+    size = len(network.probe_inputs())
+    for chosen in np.resize(rows, (math.ceil(len(rows) / size), size)):
+        batch = finite(x[chosen]).reshape(size, *network.input_shape)
+        try:
+            is_finite = np.isfinite(np.asarray(network.probe(batch))).all()
+            cause = None if is_finite else "its outputs are not finite"
+        except Exception as error:
+            plain = re.sub(r"\x1b\[\d+m", "", str(error))  # Keras writes in bold.
+            cause = textwrap.shorten(plain, 300).rstrip(".")
+        if cause:
+            raise InputError(
+                f"The model fails on rows with values from {batch.min():g} to {batch.max():g}: "
+                f"{cause}. An embedding needs a row for every id."
+            )
+
+
+def require_blind_to_padding(network: Network, data: DataSpec) -> None:
+    """Refuse a network that scores a text otherwise when padding follows it."""
+    x = network.probe_inputs()
+    length = (x.shape[1] + 1) // 2
+    texts = np.where(x == data.pad_id, (data.pad_id + 1) % data.vocab_size, x)[:, :length]
+    try:
+        alone = np.asarray(network.probe(texts))
+    except Exception:  # It takes rows of only one length, so no text is ever alone.
+        return
+    filled = np.pad(texts, ((0, 0), (0, x.shape[1] - length)), constant_values=data.pad_id)
+    padded = np.asarray(network.probe(filled))
+    padded = padded[:, :length] if data.has_token_labels else padded
+    if alone.shape == padded.shape and not _agree(alone, padded):
+        raise InputError(
+            f"The model scores a text otherwise when it is padded with the id {data.pad_id}. It "
+            "must leave those places out, as with an argument attention_mask, or x != "
+            f"{data.pad_id}. To predict next tokens, it must not look ahead."
+        )
+
+
+def _agree(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    scale = np.abs(np.nan_to_num(one)).max()
+    return bool(np.allclose(one, other, rtol=0, atol=ROUNDING * scale, equal_nan=True))
