@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from bench.workloads import KERNELS, OURS, PEERS, WORKLOADS
+from bench.workloads import KERNELS, OPACUS, OURS, PEERS, WORKLOADS
 
 _SECONDS = collections.defaultdict(list)
 """Each turn's mean, by workload and contender."""
@@ -37,11 +37,14 @@ def flops_a_second(size=2000):
 def comparison(name, contender):
     """Return how many times faster it is than its rival, or dearer than the plain workload.
 
-    jax's rival is the fastest peer, tf's is TFF, and that of torch and module is pfl.
+    jax's rival is the fastest peer, tf's is TFF, and that of torch and module is pfl. Under
+    DP-SGD it is the faster form of Opacus.
     """
     workload, own = WORKLOADS[name], _SECONDS[name, contender]
     plain = name if name == "recon" else workload.model
-    if name != plain and not workload.is_own:
+    if workload.peers == OPACUS:
+        found, wording = [(name, peer) for peer in OPACUS], "{:.2f}x the speed of {}, by turn {}"
+    elif name != plain and not workload.is_own:
         found, wording = [(plain, contender)], "{:.2f}x the time of {}, by turn {}"
     else:
         peers = {"tf": ("tff",), "torch": ("pfl",), "module": ("pfl",)}.get(contender, PEERS)

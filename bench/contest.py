@@ -31,7 +31,8 @@ class Contender:
 
 @contextlib.contextmanager
 def started(name, case, python=sys.executable, log=None):
-    script = HERE / f"contenders/with_{'fedreg' if name in workloads.OURS else name}.py"
+    library = "fedreg" if name in workloads.OURS else name.partition("-")[0]
+    script = HERE / f"contenders/with_{library}.py"
     command = [python, script, json.dumps(case | {"backend": name})]
     ours, theirs = os.pipe()
     process = subprocess.Popen(

@@ -34,9 +34,9 @@ def folder(tmp_path_factory):
 def least_accuracy(name, contender):
     """In seven rounds the ResNet learns little, and pfl's order of examples gives the CNN 0.58.
 
-    An update that is cut or stale teaches less too.
+    An update that is cut, stale or noisy teaches less too.
     """
-    if name == "resnet":
+    if name in ("resnet", "dp-sgd"):
         return 0.15
     return 0.5 if (name, contender) == ("cnn", "pfl") or name in ("topk", "fedbuff-50") else 0.6
 
@@ -46,7 +46,7 @@ def python_of(contender):
         return sys.executable
     if contender == "tff":
         return environment.python(print)
-    return Path(os.environ["PEERS"], contender, "bin/python")
+    return Path(os.environ["PEERS"], contender.partition("-")[0], "bin/python")
 
 
 @pytest.mark.parametrize(("name", "turn", "contender"), CASES)

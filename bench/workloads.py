@@ -78,6 +78,8 @@ class Workload(NamedTuple):
 
 
 PEERS = "fedjax", "drjax", "pfl", "tff"
+OPACUS = "opacus", "opacus-ghost"
+PRIVATE = ("clip", 1.0), ("noise_multiplier", 1.0)
 UNEQUAL = "devices", "lognormal"
 WORKLOADS = {
     "linear": Workload("linear", 100, 10, PEERS),
@@ -88,6 +90,7 @@ WORKLOADS = {
     "krum": Workload("mlp", 50, 10, aggregator="krum"),
     "quantize": Workload("mlp", 50, 10, more=(("compressor", "quantize"),)),
     "scaffold": Workload("mlp", 50, 10, ("pfl",), algorithm="scaffold"),
+    "dp-sgd": Workload("mlp", 50, 5, OPACUS, algorithm="dp-sgd", more=PRIVATE),
     "topk": Workload("mlp", 50, 10, more=(("compressor", "topk"),)),
     "fedbuff-50": Workload("mlp", 50, 10, algorithm="fedbuff", more=(("buffer_size", 50), UNEQUAL)),
     "fedbuff-10": Workload("mlp", 50, 10, algorithm="fedbuff", more=(UNEQUAL,), server_steps=5),

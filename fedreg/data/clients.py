@@ -86,7 +86,7 @@ def federate(
             "The test rows are dealt to the clients, in their training shares of the labels."
         )
     if shift:
-        train, test = _shifted(shift, train, test, seed)
+        train, test = shifted(shift, train, test, seed)
     federation = np.diff(train.offsets) if mode == "central" else None
     if mode != "federated":
         train = _alone(train, mode, notes)
@@ -105,14 +105,14 @@ def federate(
     )
 
 
-def _shifted(
+def shifted(
     shift: Shift, train: Clients, test: Clients | None, seed: int
 ) -> tuple[Clients, Clients | None]:
-    """A test client that never trains is counted on from the training clients."""
+    """Apply a shift. A test client that never trains is counted on from the training clients."""
     ids = [id for each in filter(None, (train, test)) for id, _ in each.rows_by_id()]
     places = {id: place for place, id in enumerate(dict.fromkeys(ids))}
 
-    def shifted(clients: Clients, stream: int) -> Clients:
+    def changed(clients: Clients, stream: int) -> Clients:
         x = np.array(clients.columns["x"])
         for id, rows in clients.rows_by_id():
             rng = Streams(seed).at(Purpose.SHIFT, stream, places[id])
@@ -122,7 +122,7 @@ def _shifted(
             x[rows] = new
         return replace(clients, columns={**clients.columns, "x": x})
 
-    return shifted(train, 0), test and shifted(test, 1)
+    return changed(train, 0), test and changed(test, 1)
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:

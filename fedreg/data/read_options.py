@@ -63,8 +63,8 @@ class ReadOptions(Part):
     )
     scaling: Literal["auto", "pooled", "client", "public", "none"] = option(
         "auto",
-        "Standardize the numbers over all clients, within each, or by the server's rows or else "
-        "the test rows. auto is pooled for a table, unless the run is private, and leaves arrays.",
+        "Standardize the numbers over all clients, or within each. public uses no client's rows. "
+        "auto is pooled for a table, unless the run is private, and leaves arrays as they are.",
     )
     group_column: str | None = option(
         "auto",

@@ -21,6 +21,8 @@ class Scale:
     mean: NDArray[Any]
     factor: NDArray[Any] | None
     """None if only NaN is to be replaced."""
+    squashes: bool = False
+    """Whether each value then becomes its inverse hyperbolic sine, which is like a logarithm."""
 
     @classmethod
     def of(
@@ -44,20 +46,23 @@ class Scale:
     def to_json(self) -> dict[str, Any]:
         """Return its numbers by place. The places themselves are the same for all clients."""
         factor = None if self.factor is None else self.factor.tolist()
-        return {"mean": self.mean.tolist(), "factor": factor}
+        return {"mean": self.mean.tolist(), "factor": factor} | (
+            {"squashes": True} if self.squashes else {}
+        )
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], places: Sequence[int]) -> "Scale":
         """The inverse of `to_json`."""
         factor = None if stored["factor"] is None else np.array(stored["factor"])
-        return cls(np.array(places, int), np.array(stored["mean"]), factor)
+        return cls(np.array(places, int), np.array(stored["mean"]), factor, "squashes" in stored)
 
     def undo(self, x: NDArray[Any]) -> None:
         """Take all of a contiguous `x` back to its own units, in place."""
         if self.factor is not None:
             flat, is_varied = x.reshape(len(x), -1), self.factor > 0
             deviation = np.divide(1, self.factor, out=np.zeros(len(is_varied)), where=is_varied)
-            flat[:, self.places] = flat[:, self.places] * deviation + self.mean
+            values = np.sinh(flat[:, self.places]) if self.squashes else flat[:, self.places]
+            flat[:, self.places] = values * deviation + self.mean
 
     def apply(self, x: NDArray[Any], rows: NDArray[Any]) -> None:
         """Scale some rows of a contiguous `x`, in place."""
@@ -68,7 +73,8 @@ class Scale:
             if self.factor is None:
                 whole[:, self.places] = np.where(np.isnan(values), self.mean, values)
             else:
-                whole[:, self.places] = np.nan_to_num((values - self.mean) * self.factor)
+                values = np.nan_to_num((values - self.mean) * self.factor)
+                whole[:, self.places] = np.arcsinh(values) if self.squashes else values
             flat[block] = whole
 
 

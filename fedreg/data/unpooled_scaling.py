@@ -9,7 +9,6 @@ import numpy as np
 from fedreg.data.encoding import Scaling
 from fedreg.data.federated import Clients
 from fedreg.data.scaling import Scale
-from fedreg.errors import InputError
 from fedreg.protocol import Dataset
 
 
@@ -28,13 +27,24 @@ def unpooled_scale(
     places = list(map(int, dataset.standardize or ()))
     if dataset.scaling != "public":
         return _by_client(dataset, split, places, is_own, notes)
-    if not (public := split.server or split.test):
-        raise InputError("scaling=public needs server_data or test rows. Or set scaling=none.")
-    whose = "server's" if split.server else "test"
-    notes.append(f"The numbers are standardized by the {whose} rows, which count as public.")
-    scale = Scale.of(public.columns["x"], public.rows, places)
+    scale = _public(dataset, split.server, places, notes)
     scaled = Split(*(each and _scaled(each, lambda id: scale) for each in split))  # type: ignore[arg-type]
     return scaled, {"places": places, "unseen": [], "default": scale.to_json(), "clients": {}}
+
+
+def _public(dataset: Dataset, server: Clients | None, places: list[int], notes: list[str]) -> Scale:
+    """Return a scale in which no client's row has a say."""
+    if dataset.known_scale:
+        mean, deviation = np.transpose(dataset.known_scale)
+        return Scale(np.array(places), mean, 1 / deviation)
+    if server:
+        notes.append("The numbers are standardized by the server's rows, which count as public.")
+        return Scale.of(server.columns["x"], server.rows, places)
+    notes.append(
+        "No row may have a say in another's scale, so each number is only squashed, as by a "
+        "logarithm. Numbers near 0 and 1 are learnt best, or give server_data to standardize by."
+    )
+    return Scale(np.array(places), np.zeros(len(places)), np.ones(len(places)), squashes=True)
 
 
 def _by_client(

@@ -306,7 +306,8 @@ class JobFactory:
                 INPUTS: description.of_inputs(task, loaded.dataset, data, run.beside_personal),
                 PARTITION: json.dumps(spread.for_picture()).encode(),
             }
-            scales = json.dumps(data.scaling).encode() if task.unpooled and data.scaling else b""
+            is_secret = task.unpooled and data.scaling and loaded.dataset.scaling != "public"
+            scales = json.dumps(data.scaling).encode() if is_secret else b""
             assert data.train.ids is not None
             self._federated[key] = _Partition(
                 data.spec,

@@ -62,9 +62,9 @@ def of_inputs(task: Task, dataset: Dataset, data: FederatedData, beside_personal
         inputs["is_beside_personal"] = True
     if task.unpooled:
         inputs["range"], inputs["spec"]["baseline"] = None, None
-        if data.scaling:
+        if data.scaling and dataset.scaling != "public":
             encoding["scaling"] = {**data.scaling, "default": None, "clients": {}}
-            encoding["scaling"]["rescales"] = dataset.scaling != "none"
+            encoding["scaling"]["rescales"] = dataset.scaling == "client"
     return json.dumps(inputs).encode()
 
 

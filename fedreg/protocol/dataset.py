@@ -1,6 +1,6 @@
 """A task's data as it was read, and what a model must know of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -92,5 +92,7 @@ class Dataset:
     """What was computed from all clients' rows, which voids an epsilon, and how to avoid each."""
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """How raw rows became these, for `fedreg predict`. fedreg's own readers fill it in."""
+    known_scale: Sequence[tuple[float, float]] = ()
+    """For `scaling=public`, a mean and a deviation for each place, known apart from the rows."""
     server: Examples | None = None
     """The rows that the server has, which may lack `y`. The option `server_data` sets them."""

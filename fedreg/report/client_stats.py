@@ -1,5 +1,6 @@
 """Each client's score in a row of a table, and its gain over the same client in the baseline."""
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from fedreg.notes import Note, warning
 from fedreg.report.row_stats import RowStats
-from fedreg.results.clients_file import ClientScore, scores_in
+from fedreg.results.clients_file import CLUSTER, CLUSTERS, ClientScore, column_in, scores_in
 from fedreg.results.record import RunRecord
 
 MOST_NAMED = 12
@@ -35,6 +36,10 @@ class ClientStats:
     """Whether they are few, and the data's own, so that a name means the same in every seed."""
     sign: int
     """1 if a higher score is better, and -1 if a lower one is. 0 if that isn't known."""
+    epsilons: Mapping[str, float]
+    """If they are few and the data's own, each one's largest over the seeds."""
+    clusters: Mapping[int, Mapping[int, Sequence[str]]]
+    """By seed and by the number of a model, the clients that share it."""
 
     @property
     def scores(self) -> list[dict[str, float]]:
@@ -81,8 +86,33 @@ def client_stats_of(rows: Sequence[RowStats]) -> list[ClientStats]:
         run, count = row.group.first, max(map(len, seeds.values()), default=0)
         is_named = 1 < count <= MOST_NAMED and run["data"].get("partition") == "own"
         sign = {"higher": 1, "lower": -1}.get(run["better"] or "", 0)
-        stats.append(ClientStats(list(seeds.values()), list(filter(None, gains)), is_named, sign))
+        paired = list(filter(None, gains))
+        stats.append(
+            ClientStats([*seeds.values()], paired, is_named, sign, _epsilons(row), _clusters(row))
+        )
     return stats
+
+
+def _epsilons(row: RowStats) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for run in row.group.finished:
+        is_few = run["data"]["clients"] <= MOST_NAMED and run["data"].get("partition") == "own"
+        if is_few and "unit" in (run["privacy"] or {}):
+            for id, each in column_in(run, "epsilon").items():
+                if each.train_examples:  # A blank one is infinite.
+                    found[id] = max(
+                        found.get(id, 0), math.inf if each.score is None else each.score
+                    )
+    return found
+
+
+def _clusters(row: RowStats) -> dict[int, dict[int, list[str]]]:
+    found: dict[int, dict[int, list[str]]] = {}
+    for run in (run for run in row.group.finished if CLUSTERS in run["metrics"]):
+        for id, each in column_in(run, CLUSTER).items():
+            if each.train_examples and each.score is not None:
+                found.setdefault(run["seed"], {}).setdefault(int(each.score), []).append(id)
+    return found
 
 
 def named_clients(stats: Sequence[ClientStats]) -> dict[str, set[int]]:

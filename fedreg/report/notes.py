@@ -214,24 +214,34 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
             "epsilon. Only the server's weights have one, and so does any global score."
         )
     if (epsilon := run["metrics"][name]) is None:
-        yield warning("no noise is added, so there is no privacy guarantee.")
+        whom = " for some client" if privacy.get("unit") == "row" else ""
+        yield warning(f"no noise is added{whom}, so there is no privacy guarantee.")
         return
+    is_by_row = privacy.get("unit") == "row"
+    whose, seen = "for all rows of any one training client", "the server's weights"
+    if is_by_row:
+        whose, seen = "the largest of the clients', each for one of its rows", "its updates"
     yield Note(
-        f"{name} is for all rows of any one training client ({privacy['neighbours']}), against "
-        f"whoever sees the server's weights, at delta {privacy['delta']:g}, by the "
-        f"{privacy['accountant'].upper()} accountant."
+        f"{name} is {whose} ({privacy['neighbours']}), against whoever sees {seen}, at delta "
+        f"{privacy['delta']:g}, by the {privacy['accountant'].upper()} accountant."
     )
     if not privacy.get("is_secret"):
         yield Note("The noise follows from the seed, so it simulates privacy, and protects no one.")
     if run["pooled"] is None:
         yield Note("These results don't record whether the clients' rows were scaled together.")
-    if "target_epsilon" in privacy:
+    if "noise_multiplier" in privacy:
         target, noise = privacy["target_epsilon"], privacy["noise_multiplier"]
         yield Note(f"target_epsilon={target:g} takes noise_multiplier={noise:g}.")
     if epsilon > WEAK_EPSILON:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
-    if privacy["delta"] * run["data"]["clients"] >= 1:
-        yield warning("a delta of one over the number of clients, or more, protects nobody.")
+    data = run["data"]
+    units, count = (
+        ("a client's rows", data["train_examples"] / data["clients"])
+        if is_by_row
+        else ("clients", data["clients"])
+    )
+    if privacy["delta"] * count >= 1:
+        yield warning(f"a delta of one over the number of {units}, or more, protects nobody.")
 
 
 def _budget(label: str, run: RunRecord) -> Iterator[Note]:

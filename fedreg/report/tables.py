@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fedreg.printing import one_line, short
-from fedreg.report.client_stats import named_clients
+from fedreg.report.client_stats import MOST_NAMED, named_clients
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
 from fedreg.report.summary import TaskSummary
@@ -22,6 +22,7 @@ TEXT_COLUMNS = (
     "chosen",
     "setting",
     "against",
+    "clients",
     "whose back end",
 )
 COST_COLUMNS = (
@@ -88,6 +89,8 @@ def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
         _table(summary, f"Paired difference in {summary.score_name}", _paired),
         _table(summary, f"By client: {summary.score_name}", _by_client),
         *_named_clients(summary),
+        _epsilons(summary),
+        _table(summary, "Clients that share a model", _clusters),
         _table(summary, f"Clients against the baseline, by their last {metric}", _changes),
         _table(summary, "To reach the target", _to_target),
         _table(summary, "Tuning, on validation data", _chosen),
@@ -209,6 +212,31 @@ def _named_clients(summary: TaskSummary) -> Iterator[Table]:
             if own.keys() & sizes.keys()
         ]
         yield Table(one_line(f"{title} (test rows)"), headings, body, is_divisible=True)
+
+
+def _epsilons(summary: TaskSummary) -> Table:
+    ids = sorted({id for each in summary.clients for id in each.epsilons})
+    body = [
+        [
+            label,
+            one_line(row.group.first["backend"]),
+            *(_epsilon(own.epsilons.get(id)) for id in ids),
+        ]
+        for label, row, own in zip(
+            summary.marked_labels, summary.rows, summary.clients, strict=True
+        )
+        if own.epsilons
+    ]
+    headings = ["algorithm", "back end", *(short(id, LONGEST_CLIENT) for id in ids)]
+    return Table("Each client's epsilon", headings, body, is_divisible=True)
+
+
+def _clusters(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
+    for seed, models in summary.clients[row.place].clusters.items():
+        for model, ids in sorted(models.items()):
+            names = ", ".join(short(id, LONGEST_CLIENT) for id in ids[:MOST_NAMED])
+            more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
+            yield {"seed": str(seed), "model": str(model), "clients": names + more}
 
 
 def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:

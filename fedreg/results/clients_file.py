@@ -10,17 +10,18 @@ from fedreg.printing import inert
 from fedreg.results.files import CLIENTS, file_of
 from fedreg.results.record import RunRecord
 
-CLUSTER = "cluster"
-"""The column that has one number for all the clients that share a model."""
+CLUSTER, CLUSTERS = "cluster", "clusters_in_use"
+"""The column that has one number for the clients that share a model, and the metric of those."""
 Figures: TypeAlias = Mapping[str, Mapping[str, float | None]]
 """By a client's id, its columns. All clients have the same."""
 
 
 class ClientScore(NamedTuple):
-    """One client that has test rows."""
+    """One client's value in one column."""
 
     test_examples: int
     score: float | None
+    train_examples: int
 
 
 def dump(figures: Figures) -> bytes:
@@ -48,7 +49,9 @@ def column_in(run: RunRecord, name: str, with_attackers: bool = True) -> dict[st
         with path.open(encoding="utf-8-sig", newline="") as file:
             found = {
                 row["client"]: ClientScore(
-                    int(row["test_examples"]), float(row[name]) if row[name] else None
+                    int(row["test_examples"]),
+                    float(row[name]) if row[name] else None,
+                    int(row["train_examples"]),
                 )
                 for row in csv.DictReader(file)
                 if with_attackers or row.get("attacker") != "1"

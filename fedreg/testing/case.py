@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.config.resolve import resolve
 from fedreg.config.run_config import PartConfig, RunConfig
+from fedreg.data.clients import shifted
 from fedreg.engine.plan import Plan, Work
 from fedreg.errors import InputError
 from fedreg.protocol import AdversarialModel, Tensors, Tree
@@ -19,16 +20,23 @@ from fedreg.protocol.options import claims_of
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.simulation.run import Simulation
+from fedreg.simulation.setup import client_settings
 from fedreg.simulation.state import State
 from fedreg.testing.targets import Target
-from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS
+from fedreg.testing.toys import ORDINARY, POPULATION, SEED, TOYS, WithAdapter
 
 ROUNDS = 3
 TOLERANCE = 1e-3
 """Two results agree if they are this close, as a share of how far the weights moved."""
 STARTS = 5
 """A fault shows from each of these. Rounding that tips a ReLU or a pool shows only from some."""
+ADAPTED = "adapted"
+"""As the option `model`, this is the toy that has an adapter."""
 SYNCHRONOUS = {"run.buffer": "none"}
+
+
+class NotApplicable(Exception):
+    """The check has nothing to say about this target."""
 
 
 @dataclass(frozen=True)
@@ -188,20 +196,28 @@ class Case:
         self.changed: list[str] = []
         """The methods that altered their arguments."""
         self._is_scored = "evaluation" in self.config.roles and bool(
-            target.roles & {"evaluation", "model", "metric"}
+            target.roles & {"evaluation", "model", "metric", "attack"}
         )
 
     def resolve(self, task_kind: Any, **changes: Any) -> tuple[RunConfig, set[str]]:
         """Return the config on a toy problem, and the keys of the settings that fit it."""
         toy, settings = PartConfig("toy", TOYS[task_kind]), self._settings | changes
         on_toy = functools.partial(resolve, self._known, self.target.recipe, self.backend, toy)
+        config = on_toy({k: v for k, v in settings.items() if v != ADAPTED}, for_bench=True).config
+        asked = {
+            k: v
+            for role in config.roles
+            for k, v in config.parts[role].declaration.checked_with.items()
+        }
+        # A model that is all head would leave most of such an algorithm untried.
+        if asked.get("model") == "mlp" or config.scored_model == "personal":
+            asked |= {"model": "mlp", "batch_norm": needs_batch_norm(config)}
+        if config.parts["model"].name != "linear" or "model" in settings:
+            asked = {k: v for k, v in asked.items() if k not in ("model", "batch_norm")}
+        settings = asked | settings
+        if settings.get("model") == ADAPTED:
+            settings["model"] = WithAdapter()
         config, used, _ = on_toy(settings, for_bench=True)
-        asks = config.parts["client_update"].declaration.checked_with.get("model") == "mlp"
-        needs_body = asks or config.scored_model == "personal"
-        if needs_body and config.parts["model"].name == "linear" and "model" not in settings:
-            # A model that is all head would leave most of such an algorithm untried.
-            deeper = {"model": "mlp", "batch_norm": needs_batch_norm(config)}
-            config, used, _ = on_toy(deeper | settings, for_bench=True)
         if reason := config.misfit(toy):
             raise InputError(reason)
         return config.for_population(POPULATION), set(used)
@@ -209,8 +225,14 @@ class Case:
     def build(self, config: RunConfig) -> ToySimulation:
         """Compile a config for its toy problem."""
         backend = self._known.find("backend", self.backend).load()(self._device, owns_process=False)
-        backend.draws_noise = False  # Each framework would draw other numbers.
-        process = ToySimulation(config, backend, config.parts["task"].make().federated(), SEED)
+        data, shift = config.parts["task"].make().federated(), config.parts.get("shift")
+        if shift:
+            train, test = shifted(shift.make(), data.train, data.test, SEED)
+            data = replace(data, train=train, test=test)
+        client_settings.require_use([config])
+        ids = data.train.ids.tolist()
+        settings = client_settings.settings_of(config, ids, ids)
+        process = ToySimulation(config, backend, data, SEED, settings=settings)
         process.is_sampled = config.is_asynchronous or "sampling" in self.target.roles
         return process
 

@@ -12,18 +12,22 @@ from fedreg.protocol import StreamingAggregator
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.streams import Streams
-from fedreg.testing.case import ROUNDS, SYNCHRONOUS, Case, needs_batch_norm, overriding
+from fedreg.testing import client_checks
+from fedreg.testing.case import (
+    ROUNDS,
+    SYNCHRONOUS,
+    Case,
+    NotApplicable,
+    needs_batch_norm,
+    overriding,
+)
 from fedreg.testing.toys import BROKEN, EMPTY, LONE, ORDINARY, POPULATION, SEED, WithStatistic
 
 LEAST_ROUNDS, MOST_ROUNDS, GOAL = 20, 300, 0.7
 ON_BATCHES = {name for name, role in ROLES.items() if role.sees_batches}
 ON_UPDATES = {"client_update", "compressor", "buffer", "mixing", "aggregator", "server_update"}
-IN_ROUNDS = ROLES.keys() - {"metric", "sampling"}
-"""No update passes through the other two."""
-
-
-class NotApplicable(Exception):
-    """The check has nothing to say about this target."""
+IN_ROUNDS = ROLES.keys() - {"metric", "sampling", "shift"}
+"""No update passes through the other three."""
 
 
 def first_rounds(case: Case) -> tuple[str, str] | None:
@@ -224,6 +228,9 @@ def learning(case: Case) -> str | None:
 
 
 def effect(case: Case) -> str | None:
+    if "shift" in case.target.roles:
+        is_idle = not case.difference(case.changing(shift="none"))
+        return "The shift changes no client's rows. Return the changed ones." if is_idle else None
     if case.difference(case.changing(attackers=0)):
         return None
     return (
@@ -299,8 +306,11 @@ CHECKS: dict[str, tuple[Callable[[Case], str | None], set[str]]] = {
     "degenerate": (degenerate, ON_UPDATES),
     "statistics": (statistics, {"client_update", "server_update"}),
     "tables": (tables, IN_ROUNDS),
+    "own-options": (client_checks.own_options_agree, {"client_update"}),
+    "holds": (client_checks.held_entries, {"client_update"}),
+    "privacy": (client_checks.privacy, ON_UPDATES),
     "learning": (learning, IN_ROUNDS | {"sampling"}),
-    "effect": (effect, {"attack"}),
+    "effect": (effect, {"attack", "shift"}),
     "direction": (direction, {"metric"}),
     "idle": (idle, {"sampling"}),
     "upload": (upload, {"compressor"}),

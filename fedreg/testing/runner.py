@@ -11,7 +11,7 @@ from fedreg.config.core_options import require_device
 from fedreg.config.suggestions import unused
 from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, shortened
 from fedreg.testing import checks, targets, task_checks
-from fedreg.testing.case import Case
+from fedreg.testing.case import Case, NotApplicable
 from fedreg.testing.targets import Target
 from fedreg.testing.task_checks import TaskCase
 
@@ -39,7 +39,7 @@ class CheckReport:
         """Run a check. A part that raises fails it."""
         try:
             problem = check()
-        except checks.NotApplicable:
+        except NotApplicable:
             return
         except Exception as error:
             problem = shortened(str(error))

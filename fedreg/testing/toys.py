@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.federated import Clients, FederatedData
-from fedreg.protocol import Array, Context, DataSpec, Kind, Model, TaskKind, Tensors, option
+from fedreg.protocol import (
+    Adapter,
+    Array,
+    Context,
+    DataSpec,
+    Kind,
+    Model,
+    TaskKind,
+    Tensors,
+    option,
+)
 from fedreg.protocol.task import Task
 from fedreg.simulation.setup.planner import attackers
 
@@ -67,13 +77,13 @@ class Toy(Task):
         return {"x": x.astype(np.float32), "y": y}
 
     def federated(self) -> FederatedData:
-        """Return the training clients, and some test clients of which one is empty."""
+        """Return the training clients, some test clients of which one is empty, and a server."""
         rng = np.random.default_rng(SEED + 1)
         sizes = [0 if each == EMPTY else SIZES[each % len(SIZES)] for each in range(POPULATION)]
         train, test = self._clients(sizes, rng), self._clients([*SIZES[1:], 0], rng)
         if not self.vocab_size:
             train.columns[self.spoilt][train.offsets[BROKEN] : train.offsets[BROKEN + 1]] = np.nan
-        return FederatedData(self.spec, train, test, {})
+        return FederatedData(self.spec, train, test, {}, server=self._clients(SIZES[1:2], rng))
 
     def _clients(self, sizes: Sequence[int], rng: np.random.Generator) -> Clients:
         offsets, ids = np.cumsum([0, *sizes]), np.arange(len(sizes)).astype(str)
@@ -157,3 +167,33 @@ class WithStatistic(Model):
         x = ctx.xp.reshape(batch["x"], (-1, weights["trainable"].shape[0]))
         logits = ctx.xp.matmul(x, weights["trainable"]) * weights["frozen"]
         return logits, {"statistic": self.SEEN * ctx.xp.ones(2)}
+
+
+class WithAdapter(Model):
+    """Softmax regression with a frozen matrix, and beside it an adapter of rank 3."""
+
+    task_kinds = ("classification",)
+    ADAPTER: ClassVar[Adapter] = Adapter("base", "down", "up", 3, 2.0)
+
+    def init(self, data: DataSpec, rng: np.random.Generator) -> Columns:
+        inputs, rank = int(np.prod(data.input_shape)), self.ADAPTER.rank
+        return {
+            "base": 0.1 * rng.normal(size=(data.classes, inputs)),
+            "down": rng.normal(size=(rank, inputs)) / np.sqrt(inputs),
+            "up": np.zeros((data.classes, rank)),
+            "bias": np.zeros(data.classes),
+        }
+
+    def kind(self, name: str) -> Kind:
+        return "frozen" if name == "base" else "trainable"
+
+    def adapters(self) -> list[Adapter]:
+        return [self.ADAPTER]
+
+    def apply(
+        self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
+    ) -> tuple[Array, Tensors]:
+        xp, base = ctx.xp, weights["base"]
+        whole = base + self.ADAPTER.scale * xp.matmul(weights["up"], weights["down"])
+        x = xp.reshape(batch["x"], (-1, base.shape[1]))
+        return xp.matmul(x, xp.permute_dims(whole, (1, 0))) + weights["bias"], {}

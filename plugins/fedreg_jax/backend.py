@@ -19,8 +19,9 @@ from fedreg import InputError, tree
 from fedreg.data import cache_folder
 from fedreg.engine import Backend, Guest
 from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, spec_of, warning
-from fedreg_jax import executors, precision, sorting
+from fedreg_jax import executors, outer_products, precision, sorting
 from fedreg_jax.executors.compiling import abstract
+from fedreg_jax.rewriting import rewritten
 from fedreg_standard.models import wrapped
 
 CACHE_BYTES = 256 << 20
@@ -89,6 +90,12 @@ class JaxBackend(Backend):
         self, goes_on: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
     ) -> Tree:
         return jax.lax.while_loop(goes_on, step, carry)
+
+    def loop(
+        self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree, most: int | None
+    ) -> Tree:
+        rules = outer_products.squared_norms, outer_products.weighted_sums
+        return jax.lax.fori_loop(0, count, rewritten(body, *rules), carry)
 
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         # Flax is an extra, and its NNX may fail to import on a JAX that its Linen works with.

@@ -27,8 +27,24 @@ class Swap(NamedTuple):
     """Earlier equations whose work it does too."""
 
 
-Source: TypeAlias = Callable[[Any], Equation | None]
-"""Gives the equation that computes a variable, if nothing else uses that variable."""
+class Source:
+    """Tells which equation of a traced function computes a variable."""
+
+    def __init__(self, traced: Any) -> None:
+        equations = traced.jaxpr.eqns
+        used = (variable for each in equations for variable in each.invars)
+        self._uses = collections.Counter(map(id, (*used, *traced.jaxpr.outvars)))
+        self._equations = {id(out): each for each in equations for out in each.outvars}
+
+    def __call__(self, variable: Any) -> Equation | None:
+        """Return it if nothing else uses the variable, so that a swap can absorb it."""
+        return self.shared(variable) if self._uses[id(variable)] == 1 else None
+
+    def shared(self, variable: Any) -> Equation | None:
+        """Return it in any case."""
+        return self._equations.get(id(variable))
+
+
 Rule: TypeAlias = Callable[[Equation, Source], Swap | None]
 
 
@@ -82,10 +98,7 @@ class _Call(core.Primitive):
 
 def _swapped(traced: Any, rules: Sequence[Rule]) -> Any:
     """Return a traced function with the rules applied, or None if none fits."""
-    equations = traced.jaxpr.eqns
-    used = (variable for each in equations for variable in each.invars)
-    uses = collections.Counter(map(id, (*used, *traced.jaxpr.outvars)))
-    sources = {id(out): each for each in equations for out in each.outvars if uses[id(out)] == 1}
+    equations, source = traced.jaxpr.eqns, Source(traced)
     changed: dict[int, Equation | None] = {}
     for equation in equations:
         if equation.primitive.name in ("jit", "pjit"):
@@ -101,7 +114,7 @@ def _swapped(traced: Any, rules: Sequence[Rule]) -> Any:
             params = {name: _retraced(value, rules) for name, value in equation.params.items()}
             if any(params[name] is not value for name, value in equation.params.items()):
                 changed[id(equation)] = equation.replace(params=params)
-        found = (rule(equation, lambda variable: sources.get(id(variable))) for rule in rules)
+        found = (rule(equation, source) for rule in rules)
         if swap := next(filter(None, found), None):
             call = _Call(swap.function, multiple_results=False)
             changed[id(equation)] = equation.replace(primitive=call, params={}, invars=swap.inputs)

@@ -6,8 +6,9 @@ import sys
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
     names = """
-        ditto fedadagrad fedadam fedasync fedavg fedbabu fedbn fedbuff feddyn fedper fedprox fedrep
-        fedsgd fedyogi flars gan lg-fedavg local-only moon reconstruction scaffold
+        ditto dp-sgd fedadagrad fedadam fedasync fedavg fedbabu fedbn fedbuff feddf feddyn fedper
+        fedprox fedrep fedsgd fedyogi flars flexlora flora gan heterofl ifca lg-fedavg local-only
+        moon reconstruction scaffold
     """
     assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
         *((name, ["jax", "tf", "tff", "torch"]) for name in names.split()),

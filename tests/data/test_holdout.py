@@ -129,7 +129,8 @@ def test_a_column_that_gives_the_label_away_is_asked_about(values, kind, width):
 def test_an_id_that_repeats_is_asked_about():
     found = answered(FEATURES | {"treatment_id": np.arange(100) % 4})[1]
     assert [*shapes(found).values()] == [(4,), (8,), (4,)]
-    assert found["group_column=treatment_id"].train.groups[:5].tolist() == [0, 1, 2, 3, 0]
+    first = found["group_column=treatment_id"].train.groups[:5].tolist()
+    assert [first.index(each) for each in first] == [0, 1, 2, 3, 0]
 
 
 @pytest.mark.parametrize("name", ["site", "center", "Centre", "subject", "institution", "device"])

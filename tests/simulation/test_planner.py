@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg.protocol import Phase
-from fedreg.simulation.setup import planner
+from fedreg.simulation.setup import layouts
 from fedreg.simulation.setup.batching import Batching, lay_out
 from tests.toys import SendMean, holding, random_task, toy
 
@@ -78,13 +78,16 @@ def test_a_vast_plan_is_refused_before_it_is_laid_out(algorithm, options, cause,
 
 
 def test_the_limit_on_a_plan_spares_a_hundred_epochs_of_any_data(monkeypatch):
-    monkeypatch.setattr(planner, "MOST_NUMBERS", 100)
-    clients = {1000: 1, 10: 2}
-    planner._require_room(Phase("train", 10, epochs=100), 10, Batching(), clients)
-    planner._require_room(Phase("train", 10, epochs=10**9, steps=2), 10, Batching(), clients)
+    def require_room(**length):
+        groups = [(Phase("train", 10, **length), size, 10) for size in (1000, 10)]
+        layouts._require_room(groups, [1, 2], {}, Batching())
+
+    monkeypatch.setattr(layouts, "MOST_NUMBERS", 100)
+    require_room(epochs=100)
+    require_room(epochs=10**9, steps=2)
     # 10,100 + 2 * 101 steps, each of 10 rows, a size and two seeds.
     with pytest.raises(fedreg.InputError, match=r"10,100 steps.* 133,926 numbers"):
-        planner._require_room(Phase("train", 10, epochs=101), 10, Batching(), clients)
+        require_room(epochs=101)
 
 
 @pytest.mark.parametrize("options", [{}, {"steps": 2}, {"batch_size": "all", "epochs": 2}])

@@ -26,7 +26,14 @@ class Identity(Client):
     def __init__(
         self, ctx: Context, parts: Parts, weights: Mapping[str, ArraySpec], facts: Facts
     ) -> None:
-        self._ctx, self._parts, self._weights, self._facts = ctx, parts, weights, facts
+        self._ctx, self._parts, self._weights, self._given = ctx, parts, weights, facts
+        self.is_consulted = False
+        """Whether anything has been asked that differs between clients."""
+
+    @property
+    def _facts(self) -> Facts:
+        self.is_consulted = True
+        return self._given
 
     @functools.cached_property
     def update(self) -> ClientUpdate:

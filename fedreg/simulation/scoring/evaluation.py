@@ -29,7 +29,7 @@ from fedreg.protocol import (
     Tensors,
     Tree,
 )
-from fedreg.results.clients_file import CLUSTER
+from fedreg.results.clients_file import CLUSTER, CLUSTERS
 from fedreg.results.scoring import ATTACK_SUCCESS
 from fedreg.simulation.inference import Inference
 from fedreg.simulation.privacy.accounting import Guarantee
@@ -257,6 +257,8 @@ class Evaluator:
         assert test is not None
         trained = (self.personal.has_trained(state, self.owners[id]) for id in self._tested())
         found: dict[str, float] = {"untrained_clients": sum(not each for each in trained)}
+        if clusters := self.personal.clusters(state, self.owners):
+            found[CLUSTERS] = len({n for id, n in clusters.items() if self.owners[id] != FRESH})
         honest = test.rows[self._is_honest.repeat(np.diff(test.offsets))]
         if not self.personal.has_global_model or not len(honest):
             return found
@@ -305,10 +307,10 @@ class Evaluator:
                 found[id]["attacker"] = int(
                     owner != FRESH and self._training.planner.attackers[owner]
                 )
-        if self._is_personal:
-            clusters = self.personal.clusters(state, [self.owners[id] for id in found])
-            for own, cluster in zip(found.values(), clusters, strict=False):
-                own[CLUSTER] = cluster
+        for id, cluster in (
+            self.personal.clusters(state, self.owners).items() if self._is_personal else ()
+        ):
+            found.get(id, {})[CLUSTER] = cluster
         return found
 
     @functools.cached_property

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from fedreg.machine import cores
 from fedreg.protocol import Context, Kind, Server, Tensors, Tree
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
 from fedreg.simulation.setup.client_settings import Settings
-from fedreg.simulation.state import State, client_states, server_state
+from fedreg.simulation.state import ClientStates, State, client_states, server_state
 
 SEED = 0
 GROUP_BYTES, MOST_CLIENTS = 256 << 20, 256
@@ -53,7 +54,9 @@ class PersonalModels:
         self._clients, self._ids, self._settings = clients, clients.ids.tolist(), settings
         self._program = program = training.program
         self._fresh = program.client.own_state(program.client.initial_state)
-        kept = self._own(program.initial_state, self._fresh, FRESH)
+        kept, self._knows_itself = _own_weights(
+            training, program.initial_state, builder.backend.put(self._fresh), FRESH, builder
+        )
         # To the evaluation, a weight is local only if neither the server nor the client has it.
         kinds = {k: _SHARED.get(v, v) if k in kept else v for k, v in ctx.kinds.items()}
         size = max(1, nbytes(program.server.unfrozen(builder.weights)))
@@ -62,6 +65,7 @@ class PersonalModels:
         with evaluation.blame("client_update", "phases"):
             self._finetunes = bool(evaluation.client_update.phases(self._ctx))
         self._prepares = any(phase.before_scoring for phase in program.client.phases)
+        self._prepared: tuple[Callable[[], State | None], list[Tree]] = lambda: None, []
         self._local = {k: builder.weights[k] for k, v in ctx.kinds.items() if v in _SHARED}
         self.has_global_model = not self._local and program.parts.client_update.has_global_model
 
@@ -89,39 +93,50 @@ class PersonalModels:
             self._local | each for each in self._after(self._finetuning, idle, clients, models)
         )
 
-    def clusters(self, state: State, clients: Sequence[int]) -> list[int]:
-        """Return each client's `cluster_of`, or nothing if the client update has no clusters."""
+    def clusters(self, state: State, owners: Mapping[str, int]) -> dict[str, int]:
+        """Return the `cluster_of` of some clients by id, if the client update has clusters."""
         parts = self._program.parts
         with parts.blame("client_update", "cluster_of"):
             if parts.client_update.cluster_of(self._fresh) is None:
-                return []
-            found: Any = map(parts.client_update.cluster_of, self._states(state, clients))
-            return list(map(int, found))
+                return {}
+            found: Any = map(
+                parts.client_update.cluster_of, self._states(state, [*owners.values()])
+            )
+            return dict(zip(owners, map(int, found), strict=True))
 
-    def alike(self, state: State, clients: Sequence[int]) -> list[int]:
-        """Return, for each of some clients, one that is known to have the same model."""
+    def alike(self, state: State, owners: Mapping[str, int]) -> dict[str, int]:
+        """Return, for some clients by id, a client that is known to have the same model."""
         if self._finetunes:
-            return list(clients)
+            return dict(owners)
         firsts: dict[int, int] = {}
-        pairs = zip(self.clusters(state, clients), clients, strict=False)
-        return [firsts.setdefault(*pair) for pair in pairs] or [
-            client if self.has_trained(state, client) or self._settings else FRESH
-            for client in clients
-        ]
+        if clusters := self.clusters(state, owners):
+            return {id: firsts.setdefault(each, owners[id]) for id, each in clusters.items()}
+        return {
+            id: c if self._knows_itself or self.has_trained(state, c) else FRESH
+            for id, c in owners.items()
+        }
 
     def _states(self, state: State, clients: Sequence[int]) -> Iterator[Tree]:
         """Yield each client's own state, as it is when the client is scored."""
-        held, client = client_states(state), self._program.client
-        kept = (
-            self._fresh
-            if each == FRESH
-            else client.own_state(on_host(held.get(self._ids[each], client.initial_state)))
-            for each in clients
-        )
+        held = client_states(state)
         if not self._prepares:
-            return kept
-        server = server_state(state)._replace(aggregator=())
-        return self._after(self._preparing, server, clients, kept)
+            return (self._kept(held, client) for client in clients)
+        # One evaluation asks several times, and each answer would take a pass over all the rows.
+        if self._prepared[0]() is not state:
+            everyone = range(len(self._ids))
+            server, kept = (
+                server_state(state)._replace(aggregator=()),
+                (self._kept(held, c) for c in everyone),
+            )
+            self._prepared = (
+                weakref.ref(state),
+                list(self._after(self._preparing, server, everyone, kept)),
+            )
+        return (self._fresh if client == FRESH else self._prepared[1][client] for client in clients)
+
+    def _kept(self, held: ClientStates, client: int) -> Tree:
+        own = None if client == FRESH else held.get(self._ids[client], None)
+        return self._fresh if own is None else self._program.client.own_state(on_host(own))
 
     def _after(
         self,
@@ -172,6 +187,13 @@ def own_weights(
     training: CompiledRound, server: ServerState, state: Tree, client: int, builder: RoundBuilder
 ) -> Tensors:
     """Call the client update's `own_weights`, and check its result."""
+    return _own_weights(training, server, state, client, builder)[0]
+
+
+def _own_weights(
+    training: CompiledRound, server: ServerState, state: Tree, client: int, builder: RoundBuilder
+) -> tuple[Tensors, bool]:
+    """Also return whether it may depend on who the client is."""
     program, backend = training.program, builder.backend
     facts = tree.map(
         lambda each: each[0, ...], training.planner.population.facts(np.array([max(client, 0)]))
@@ -186,7 +208,7 @@ def own_weights(
         )
         own = dict(identity.update.own_weights(ctx, dict(server.weights), state))
         require_among("the result", builder.weights, own)
-    return own
+    return own, identity.is_consulted
 
 
 def unused_weights_notes(

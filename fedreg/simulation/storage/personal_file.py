@@ -21,9 +21,7 @@ WEIGHTS = "weights/"
 def save(evaluator: Evaluator, state: State, path: Path) -> None:
     """Write the models one by one. Clients that are known to have the same share one row."""
     models = evaluator.personal
-    owners = dict(
-        zip(evaluator.owners, models.alike(state, [*evaluator.owners.values()]), strict=True)
-    )
+    owners = models.alike(state, evaluator.owners)
     places = {client: row for row, client in enumerate(dict.fromkeys(owners.values()))}
     each = ({k: np.asarray(v) for k, v in own.items()} for own in models.each(state, [*places]))
     first = next(each)

@@ -1,5 +1,6 @@
 """DP-SGD: each example's gradient is clipped, and each step gets noise, so every row is private."""
 
+import math
 from dataclasses import replace
 from typing import Literal
 
@@ -30,8 +31,8 @@ RECIPE = Recipe(
     ),
 )
 
-SLICE = {"cpu": 8, "gpu": 32}
-"""So many examples' gradients are held at a time."""
+SLICE, MOST_NUMBERS = 16, 1 << 26
+"""So many examples' gradients are held at a time, unless they would have more numbers."""
 STABILITY = 1e-6
 ROW_SEEDS = 7919
 """The seeds of a slice's examples lie so far apart, so that each has its own dropout."""
@@ -74,6 +75,8 @@ class DpSgdClient(LocalSGD):
                 "The model mixes a batch's rows, as batch norm does, so no example has a gradient "
                 "of its own. Use group norm or layer norm."
             )
+        if ctx.precision != "float32":
+            return f"With precision={ctx.precision}, a clipped gradient could exceed clip."
         return super().obstacle(ctx)
 
     def phases(self, ctx: Context) -> list[Phase]:
@@ -85,23 +88,24 @@ class DpSgdClient(LocalSGD):
     def gradients(
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Tensors, Forward]:
-        xp, plain, size = ctx.xp, super().gradients, SLICE[ctx.device]
+        xp, plain = ctx.xp, super().gradients
+        numbers = sum(math.prod(ctx.shapes[name]) for name in carry.trained)
+        size = max(1, min(SLICE, MOST_NUMBERS // max(1, numbers)))
 
         def of_example(row: Tensors) -> Tree:
             alone = {name: xp.expand_dims(each, axis=0) for name, each in row.items()}
             alone |= {"mask": xp.ones(1), "seed": row["seed"]}
             gradients, forward = plain(ctx, broadcast, carry, alone)
-            length = norm(xp, *gradients.values())
-            factor = row["mask"] * xp.minimum(1.0, self.clip / (length + STABILITY))
-            return (
-                {name: factor * each for name, each in gradients.items()},
-                tree.map(lambda each: row["mask"] * each, forward.metrics),
-            )
+            return gradients, forward.metrics, norm(xp, *gradients.values())
 
         def add(total: Tree, rows: Tensors) -> Tree:
             seeds = rows["seed"] + ROW_SEEDS * xp.reshape(xp.arange(size, dtype=xp.int32), (-1, 1))
-            each = xp.vmap(of_example)(rows | {"seed": seeds})
-            return tree.map(lambda so_far, new: so_far + xp.sum(new, axis=0), total, each)
+            gradients, metrics, lengths = xp.vmap(of_example)(rows | {"seed": seeds})
+            factors = rows["mask"] * xp.minimum(1.0, self.clip / (lengths + STABILITY))
+            return (
+                {k: total[0][k] + xp.tensordot(factors, g, axes=1) for k, g in gradients.items()},
+                tree.map(lambda old, new: old + xp.sum(rows["mask"] * new), total[1], metrics),
+            )
 
         deviation = self.noise_multiplier * self.clip
         noise = {name: deviation * each for name, each in ctx.noise.items()}

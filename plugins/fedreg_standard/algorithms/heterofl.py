@@ -41,7 +41,7 @@ class HeteroFLClient(ScaledSGD):
     """Local SGD on a narrower model, whose hidden layers' outputs are divided by its share."""
 
     task_kinds = ("classification", "regression")
-    checked_with: ClassVar = {"model": "mlp"}
+    checked_with: ClassVar = {"model": "mlp", "client_settings": "width_share:1+0.5"}
 
     width_share: float = option(
         1.0,

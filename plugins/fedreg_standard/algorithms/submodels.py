@@ -1,7 +1,7 @@
 """The bases of algorithms whose clients train only the first units or ranks of a model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from fedreg import InputError
 from fedreg.protocol import (
@@ -50,6 +50,7 @@ class AdapterSGD(ScaledSGD):
     """
 
     task_kinds = ("classification", "regression")
+    checked_with: ClassVar = {"model": "adapted", "client_settings": "rank:3+1+2"}
 
     rank: int | None = option(
         None,

@@ -26,6 +26,14 @@ COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak".split()
 """The first ten. The next three are mostly missing, and the last is the diagnosis."""
 LEVELS = {"cp": (2, 3, 4), "restecg": (1, 2)}
 """The categories that get a column each, which is all but the first."""
+USUAL = {
+    "age": (55, 10),
+    "trestbps": (130, 20),
+    "chol": (200, 100),
+    "thalach": (140, 25),
+    "oldpeak": (1, 1),
+}
+"""Round values and spreads for adult patients. Every other column is 0 or 1."""
 TRAINING_SHARE, SPLIT_STATE = 0.66, 43
 
 
@@ -46,8 +54,8 @@ class HeartDisease(Task):
 
     scaling: Literal["auto", "pooled", "client", "public", "none"] = option(
         "auto",
-        "Standardize the columns over all hospitals, or within each, as FLamby does, or by the "
-        "server's rows or else the test rows. auto is pooled, unless the run is private.",
+        "Standardize the columns over all hospitals, or within each, as FLamby does, or by usual "
+        "clinical values. auto is pooled, unless the run is private.",
     )
 
     def read(self) -> Dataset:
@@ -55,7 +63,9 @@ class HeartDisease(Task):
             raise InputError("heart-disease brings its own test data: leave out --test-data.")
         tables = [self._table(hospital) for hospital in HOSPITALS]
         columns = Arrays({name: np.concatenate([t[name] for t in tables]) for name in tables[0]})
-        return replace(Classification(data=columns, scaling=self.scaling).read(), notes=())
+        dataset = Classification(data=columns, scaling=self.scaling).read()
+        names = (column["name"] for column in dataset.encoding["columns"])
+        return replace(dataset, notes=(), known_scale=[USUAL.get(n, (0.5, 0.5)) for n in names])
 
     def _table(self, hospital: str) -> dict[str, NDArray[Any]]:
         from sklearn.model_selection import train_test_split  # It takes a second to import.
