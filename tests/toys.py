@@ -70,11 +70,11 @@ def holding(**values):
     return task_of(examples(np.concatenate(list(values.values())), clients=owners))
 
 
-def random_task(sizes, shape=(4,), classes=3):
+def random_task(sizes, shape=(4,), classes=3, **options):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(sum(sizes), *shape)), rng.integers(classes, size=sum(sizes))
     train = examples(x, y, np.repeat(np.arange(len(sizes)), sizes))
-    return task_of(train, examples(x[:7], y[:7]), classes)
+    return task_of(train, examples(x[:7], y[:7]), classes, **options)
 
 
 def token_task(sizes, by_token=True):
@@ -222,7 +222,9 @@ def faulty(base, **methods):
 
 def everything(state):
     """Return all that a state holds, to the bit."""
-    arrays = tree.leaves([state.weights, state.server, state.aggregator, state.clients])
+    arrays = tree.leaves(
+        [state.weights, state.server, state.aggregator, state.clients, state.visits]
+    )
     arrays += tree.leaves(
         [state.sampler, [[*map(on_host, f.parcel or ())] for f in state.in_flight]]
     )
@@ -246,6 +248,10 @@ def devices_file(speeds, rates=""):
 
 
 REFERENCES = sorted(path.stem for path in Path(__file__).parent.glob("reference/*.json"))
+
+
+ON_PEFT = "flexlora", "flora"
+"""Their model is a PyTorch module, which tf doesn't run."""
 
 
 def reference(name):

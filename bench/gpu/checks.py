@@ -4,6 +4,7 @@ It writes `CHECK.json` if so, and otherwise exits with the cause.
 """
 
 import functools
+import importlib.util
 import json
 import subprocess
 import sys
@@ -54,7 +55,8 @@ def references(backend, execution, device):
     # After this, `auto` is that device.
     started = catalog.load().find("backend", backend).load()(device, owns_process=True)
     found, wrong = started.describe(), {}
-    names = toys.REFERENCES
+    has_peft = importlib.util.find_spec("peft") and backend != "tf"
+    names = [name for name in toys.REFERENCES if has_peft or name not in toys.ON_PEFT]
     for name in names:
         try:
             toys.assert_matches(name, backend, execution=execution)

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.config.run_config import RunConfig
-from fedreg.data.federated import Clients, FederatedData
-from fedreg.data.labels import some
+from fedreg.data.federated import FederatedData
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.notes import warning
-from fedreg.protocol import Attack, DataSpec, Model, Tensors
+from fedreg.protocol import DataSpec, Model, Tensors
 from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.accounting import as_scores
 from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states, target_rounds
@@ -32,9 +31,9 @@ from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
 from fedreg.simulation.scoring.personal import unused_weights_notes
 from fedreg.simulation.scoring.samples import SampleGenerator
 from fedreg.simulation.setup import build, obstacles
-from fedreg.simulation.setup.client_settings import Settings
+from fedreg.simulation.setup.client_settings import Settings, settings_notes
 from fedreg.simulation.setup.layouts import Federation
-from fedreg.simulation.setup.population import balanced, ranked
+from fedreg.simulation.setup.population import with_columns
 from fedreg.simulation.setup.sharing import SharedPrograms
 from fedreg.simulation.setup.weight_kinds import (
     Start,
@@ -71,7 +70,7 @@ class Simulation:
         clients' own.
         """
         started = time.perf_counter()
-        data, self._settings = _with_columns(config, data, seed), settings or {}
+        data, self._settings = with_columns(config, data, seed), settings or {}
         self.config, self.backend, self.data = config, backend, data
         self._seed = build.require_seed(seed)
         seeds, self._beside_personal = seeds or Seeds(self._seed, self._seed), beside_personal
@@ -90,15 +89,6 @@ class Simulation:
         with self._blame("model", "check_rows"):
             for split in filter(None, (data.train, data.test, data.server)):
                 parts.model.check_rows(split.columns)
-        precision = config.run.precision
-        if precision != "float32" and config.run.execution == "eager":
-            raise NotOnBackend(f"execution=eager has only float32, not precision={precision}.")
-        if precision not in (offered := backend.precisions(parts.model)):
-            raise NotOnBackend(
-                f"The {config.backend} back end can't train {config.labels['model']} with "
-                f"precision={precision} on a {backend.device.upper()}. "
-                f"It has {' and '.join(offered)}."
-            )
         privacy = next((each for each in parts.private.values() if each.unit == "client"), None)
         options, federation = config.run, None
         at_work = build.cohort_size(options, len(data.train)) if options.mode == "federated" else 1
@@ -110,14 +100,14 @@ class Simulation:
             build.context_of(backend, parts.model, kinds, data.spec, len(data.train)),
             cohort_size=cohort,
             private=privacy is not None and privacy.noise_multiplier > 0,
-            precision=precision,
+            precision=config.run.precision,
             asynchronous=config.is_asynchronous,
             expected_answers=None if options.deadline else cohort * answering,
             shapes={name: each.shape for name, each in self._weights.items()},
             averages=bool(getattr(parts.aggregator, "averages", False)),
             other_weights=functools.partial(_other_weights, first, self._seed),
         )
-        obstacles.require_none(config, parts, self.ctx, data)
+        obstacles.require_none(config, backend, parts, self.ctx, data)
         self._builder = build.RoundBuilder(
             backend, config, self._weights, self._seed, shared, seeds.noise, data.server
         )
@@ -220,7 +210,7 @@ class Simulation:
                     "themselves, as for a relative error, add ctx.data.label_offset to them."
                 )
             )
-        notes += self._settings_notes()
+        notes += settings_notes(self.config, self._settings)
         notes += local_notes(self.ctx.kinds, self.config.run.local)
         notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]
         if (
@@ -288,35 +278,14 @@ class Simulation:
 
     def _with_epsilons(self, measured: Measurement, state: State, is_thorough: bool) -> Measurement:
         assert self.ledger is not None
-        largest, is_personal = (
-            self.ledger.largest(state.visits),
-            self.config.scored_model == "personal",
-        )
-        measured = measured._replace(metrics=measured.metrics | as_scores(largest, is_personal))
-        if not is_thorough:
-            return measured
-        sizes = self.training.planner.population.sizes.tolist()
-        listed = measured.clients or {}
-        if self.data.tested == "rows" or self.config.run.mode != "federated":
-            listed = {}  # The ids of its test clients mean nothing in training.
-        blank = {
-            **dict.fromkeys(next(iter(listed.values()), ())),
-            "train_examples": 0,
-            "test_examples": 0,
-        }
-        blank |= {"epsilon": None, "noise_multiplier": None}
-        found = {id: blank | own for id, own in listed.items()}
-        spent = zip(
-            self.client_ids,
-            sizes,
-            self.ledger.epsilons(state.visits),
-            self.ledger.noise,
-            strict=True,
-        )
-        for id, size, epsilon, noise in spent:
-            own = {"train_examples": size, "epsilon": epsilon, "noise_multiplier": noise}
-            found[id] = found.get(id, blank) | own
-        return measured._replace(clients=found)
+        is_personal, clients = self.config.scored_model == "personal", measured.clients
+        epsilon = as_scores(self.ledger.largest(state.visits), is_personal)
+        if is_thorough:
+            # The ids of test clients that were dealt by rows mean nothing in training.
+            are_own = self.data.tested != "rows" and self.config.run.mode == "federated"
+            scores = clients if clients and are_own else {}
+            clients = self.ledger.by_client(state.visits, self.client_ids, scores)
+        return measured._replace(metrics=measured.metrics | epsilon, clients=clients)
 
     def _visits_within(self, rounds: int) -> NDArray[Any]:
         """Return how often each client will train, or the most that it can if that isn't known."""
@@ -326,17 +295,6 @@ class Simulation:
         for round in range(1, rounds + 1):
             visits[self.driver.plan_ahead(round).plan.clients] += 1
         return visits
-
-    def _settings_notes(self) -> Iterator[str]:
-        if self.config.run.client_settings and not self._settings:
-            yield "client_settings changes nothing in it, so all its clients are alike."
-        for name, values in self._settings.items():
-            numbers, counts = np.unique(values, return_counts=True)
-            each = [
-                f"{n:g} for {c:,}".replace("inf", "no limit")
-                for n, c in zip(numbers, counts, strict=True)
-            ]
-            yield f"Of the {len(values):,} clients, {name} is {some(each, most=6)}."
 
     def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
@@ -360,22 +318,6 @@ class Simulation:
     @functools.cached_property
     def _index(self) -> dict[str, int]:
         return {id: index for index, id in enumerate(self.client_ids)}
-
-
-def _with_columns(config: RunConfig, data: FederatedData, seed: int) -> FederatedData:
-    """Add the columns that class weights and poisoning need to all the rows that are trained on."""
-
-    def extended(clients: Clients) -> Clients:
-        if config.run.class_weight and "y" in clients.columns:
-            clients = balanced(clients, data.spec.classes)
-        attack = config.parts.get("attack")
-        return (
-            ranked(clients, seed)
-            if attack and attack.declaration.poison is not Attack.poison
-            else clients
-        )
-
-    return replace(data, train=extended(data.train), server=data.server and extended(data.server))
 
 
 def _initial_weights(

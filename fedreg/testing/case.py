@@ -225,6 +225,7 @@ class Case:
     def build(self, config: RunConfig) -> ToySimulation:
         """Compile a config for its toy problem."""
         backend = self._known.find("backend", self.backend).load()(self._device, owns_process=False)
+        backend.draws_noise = False  # A GPU would draw other numbers than a CPU.
         data, shift = config.parts["task"].make().federated(), config.parts.get("shift")
         if shift:
             train, test = shifted(shift.make(), data.train, data.test, SEED)

@@ -1,5 +1,7 @@
 """The fast forms that a user's JAX code is given must compute what that code does."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 import fedreg
 from fedreg.protocol import CohortAggregator, Combined
-from fedreg_jax import convolution, layouts, precision, sorting
+from fedreg_jax import convolution, layouts, outer_products, precision, sorting
 from fedreg_jax import convolution_rules as rules
 from fedreg_jax.rewriting import rewritten
 from fedreg_standard import sorting_network
@@ -166,3 +168,19 @@ def test_a_flax_network_trains_as_it_would_unchanged(monkeypatch, groups, loop):
     plain = algorithm.build(task)
     assert (fast.runtime["loop"], plain.runtime["loop"]) == (loop, "stepwise")
     assert_close(found, run(plain, 2)[0].weights)
+
+
+def test_no_example_of_a_dense_layer_gets_a_gradient_of_its_own():
+    def clipped_sum(kernel, x):
+        each = jax.vmap(jax.grad(lambda k, row: jnp.tanh(row[None] @ k).sum()), (None, 0))(
+            kernel, x
+        )
+        return jnp.tensordot(1 / jnp.sqrt(jnp.square(each).sum((1, 2))), each, axes=1)
+
+    rng = np.random.default_rng(0)
+    arguments = np.float32(rng.normal(size=(7, 5)) / 3), np.float32(rng.normal(size=(11, 7)))
+    swapped = jax.jit(
+        rewritten(clipped_sum, outer_products.squared_norms, outer_products.weighted_sums)
+    )
+    np.testing.assert_allclose(swapped(*arguments), clipped_sum(*arguments), atol=1e-5)
+    assert not re.search("11x(7x5|5x7)", swapped.lower(*arguments).as_text())

@@ -10,6 +10,7 @@ import fedreg
 from fedreg import tree
 from fedreg.protocol import Sampler
 from fedreg.simulation.storage import checkpoint
+from fedreg.testing.toys import WithAdapter
 from tests.toys import everything, random_task, rated, ratings_task, run
 
 FILE = Path("checkpoint")
@@ -25,6 +26,7 @@ def build(quickest):
     return made
 
 
+SERVED = random_task([3, 5, 9, 12], server_data=4)
 RATINGS = ratings_task(rated(np.arange(24) % 3, np.arange(24) % 9, np.arange(24) % 5))
 
 
@@ -48,6 +50,15 @@ IN_FLIGHT |= {"compressor": "quantize", "error_feedback": True, "sampling": InTu
     [
         ("fedadam", {"client_lr_schedule": "from:3:0.5", "compressor": "quantize"}),
         ("fedbuff", IN_FLIGHT | {"client_dropout": 0.3, "aggregator": "centered-clip"}),
+        (
+            "dp-sgd",
+            {"task": SERVED, "aggregator": "fltrust", "attack": "backdoor", "noise_seed": 0}
+            | {"client_settings": "target_epsilon:2+none", "target_rounds": 5, "batch_size": 2},
+        ),
+        ("heterofl", {"model": "mlp", "hidden": 4, "client_settings": "width_share:0.5+1"}),
+        ("ifca", {"shift": "noise"}),
+        ("feddf", {"task": SERVED, "distill_steps": 2}),
+        ("flora", {"model": WithAdapter(), "client_settings": "rank:1+3"}),
         ("flars", {"model": "mlp", "hidden": 4, "dropout": 0.5}),
         ("reconstruction", {"model": "mf", "task": RATINGS, "batch_size": 2}),
     ],

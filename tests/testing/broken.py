@@ -11,13 +11,17 @@ from fedreg.protocol import (
     DataSpec,
     Examples,
     Metric,
+    Privacy,
     Sampler,
     ServerOutput,
     ServerUpdate,
+    Shift,
     StreamingAggregator,
     Task,
+    option,
 )
 from fedreg_standard import LocalSGD
+from fedreg_standard.algorithms.dp_sgd import DpSgdClient
 
 
 @fedreg.register("shapes")
@@ -229,3 +233,51 @@ class DividesByThePeak(Compressor):
 
     def upload_bytes(self, ctx, update):
         return sum(spec.nbytes // 4 for spec in update.values())
+
+
+@fedreg.register("own-options")
+class ReadsItsOptionOnce(LocalSGD):
+    """`init` runs once, for all the clients."""
+
+    share: float = option(1.0, "", by_client=True)
+
+    def init(self, ctx, weights):
+        return self.share
+
+    def begin(self, ctx, broadcast, state):
+        return super().begin(ctx, broadcast, {})._replace(extra=state)
+
+    def end(self, ctx, broadcast, carry):
+        output = super().end(ctx, broadcast, carry)
+        return output._replace(
+            delta={
+                k: carry.extra * v if ctx.kinds[k] == "trainable" else v
+                for k, v in output.delta.items()
+            },
+            state=carry.extra,
+        )
+
+
+@fedreg.register("holds")
+class TrainsWhatItLacks(LocalSGD):
+    def holds(self, ctx, weights):
+        return {name: ctx.xp.arange(3) < 2 for name in weights if name.endswith("bias")}
+
+
+@fedreg.register("privacy")
+class AddsNoNoise(StreamingAggregator):
+    noise_multiplier: float = 1.0
+
+    def privacy(self):
+        return Privacy(self.noise_multiplier)
+
+
+@fedreg.register("privacy.weight")
+class WeighsByTheDraw(DpSgdClient):
+    end = LocalSGD.end
+
+
+@fedreg.register("effect.shift")
+class ShiftsNothing(Shift):
+    def apply(self, x, client, clients, rng):
+        return x

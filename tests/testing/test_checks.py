@@ -35,6 +35,11 @@ ADVICE = {
     "statistics.server": "ctx.select(weights, 'trainable')",
     "padding.metric": "train_accuracy is",
     "tables": "Return False from row_wise",
+    "own-options": "Read such an option only in phases",
+    "holds": "changes entries that it doesn't hold",
+    "privacy": "is never added",
+    "privacy.weight": "Send ctx.client.size as the weight",
+    "effect.shift": "changes no client's rows",
     "learning": "Check the signs",
     "effect": "Override poison, corrupt or forge",
     "direction": "Set better = 'lower'",
@@ -86,13 +91,13 @@ SMALL = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [target.of.entry.name for target in CHECKED])
+@pytest.mark.parametrize("name", dict.fromkeys(target.of.entry.name for target in CHECKED))
 def test_every_built_in_part_passes_on_torch(name, monkeypatch):
     """resnet18 has an eighth of its filters here, since with all of them it takes too long."""
     monkeypatch.setattr(ResNet18, "widths", tuple(each // 8 for each in ResNet18.widths))
-    (report,) = examine(name, ["torch"], SMALL.get(name, {}))
-    assert report.failures() == []
-    assert "determinism" in report.problems["torch"]
+    for report in examine(name, ["torch"], SMALL.get(name, {})):
+        assert report.failures() == []
+        assert "determinism" in report.problems["torch"]
 
 
 def test_no_built_in_part_is_left_out():

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,14 +32,9 @@ class RowLedger:
             tuple((each.chance, len(each.sizes)) for each in layouts)
             for layouts in planner.layouts.of(np.arange(len(self._population)))
         ]
-        self.noise = [each.noise_multiplier for each in self._privacy]
+        self._noise = [each.noise_multiplier for each in self._privacy]
         """Each client's multiplier."""
         self.has_targets = any(each and each.target_epsilon for each in declared)
-        if read := [phase.name for phase in program.client.phases if not phase.is_poisson]:
-            raise NotOnBackend(
-                f"No row would have an epsilon, since the phase {read[0]!r} reads the rows without "
-                "Poisson sampling."
-            )
 
     def meet_targets(self, visits: NDArray[Any], rounds: int) -> None:
         """Give each client that has a target the least noise for so many of its updates."""
@@ -50,14 +45,30 @@ class RowLedger:
                 except OverBudget as error:
                     raise NotOnBackend(str(error)) from None
                 place = self._differing.index(privacy.noise_option)
-                self._population.values[client, place] = self.noise[client] = noise
+                self._population.values[client, place] = self._noise[client] = noise
 
-    def epsilons(self, visits: NDArray[Any]) -> list[float]:
-        """Return each client's, after so many of its updates."""
-        return [self._spent(client, count, True) for client, count in enumerate(visits)]
+    def by_client(
+        self, visits: NDArray[Any], ids: Sequence[str], scores: Mapping[str, dict[str, Any]]
+    ) -> dict[str, dict[str, Any]]:
+        """Add each client's epsilon, after so many of its updates, to any scores by client."""
+        blank = dict.fromkeys(next(iter(scores.values()), ()))
+        blank |= {
+            "train_examples": 0,
+            "test_examples": 0,
+            "epsilon": None,
+            "noise_multiplier": None,
+        }
+        found = {id: blank | own for id, own in scores.items()}
+        for client, id in enumerate(ids):
+            found[id] = found.get(id, blank) | {
+                "train_examples": int(self._population.sizes[client]),
+                "epsilon": self._spent(client, visits[client], True),
+                "noise_multiplier": self._noise[client],
+            }
+        return found
 
     def largest(self, visits: NDArray[Any]) -> float:
-        """Return the largest of `epsilons`. The quick bound spares most of the slow ones."""
+        """Return the largest epsilon. The quick bound spares most of the slow ones."""
         bounds = [self._spent(client, count, False) for client, count in enumerate(visits)]
         found = 0.0
         for client in np.argsort(bounds)[::-1].tolist():
@@ -68,7 +79,7 @@ class RowLedger:
     def _spent(self, client: int, visits: int, may_tighten: bool) -> float:
         privacy = self._privacy[client]
         is_tight = may_tighten and privacy.accountant == "pld"
-        return epsilon_of(self._taken(client, visits), self.noise[client], privacy.delta, is_tight)
+        return epsilon_of(self._taken(client, visits), self._noise[client], privacy.delta, is_tight)
 
     def _taken(self, client: int, visits: int) -> Steps:
         return tuple((q, int(visits) * n) for q, n in self._steps[client] if visits and n)  # type: ignore[misc]

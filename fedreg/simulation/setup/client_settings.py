@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId
 from fedreg.data import column_names
+from fedreg.data.labels import some
 from fedreg.errors import InputError, suggest
 from fedreg.protocol.options import Option, as_number
 
@@ -130,3 +131,13 @@ def _file(path: Path) -> "SettingsFile":
     from fedreg.data.settings_file import SettingsFile  # pyarrow is slow to import.
 
     return SettingsFile(path)
+
+
+def settings_notes(config: RunConfig, settings: Settings) -> Iterator[str]:
+    """Say how many clients have each value."""
+    if config.run.client_settings and not settings:
+        yield "client_settings changes nothing in it, so all its clients are alike."
+    for name, values in settings.items():
+        counted = zip(*np.unique(values, return_counts=True), strict=True)
+        shares = [f"{n:g} for {count:,}".replace("inf", "no limit") for n, count in counted]
+        yield f"Of the {len(values):,} clients, {name} is {some(shares, most=6)}."

@@ -4,21 +4,32 @@ from collections.abc import Iterator
 
 from fedreg.config.run_config import RunConfig
 from fedreg.data.federated import FederatedData
+from fedreg.engine.backend import Backend
 from fedreg.engine.program.parts import Parts
 from fedreg.errors import NotOnBackend
 from fedreg.protocol import CohortAttack, Context
 from fedreg.simulation.setup.weight_kinds import local_obstacle
 
 
-def require_none(config: RunConfig, parts: Parts, ctx: Context, data: FederatedData) -> None:
+def require_none(
+    config: RunConfig, backend: Backend, parts: Parts, ctx: Context, data: FederatedData
+) -> None:
     """Skip the run with its first obstacle, if it has any."""
-    for reason in filter(None, _obstacles(config, parts, ctx, data)):
+    for reason in filter(None, _obstacles(config, backend, parts, ctx, data)):
         raise NotOnBackend(reason)
 
 
 def _obstacles(
-    config: RunConfig, parts: Parts, ctx: Context, data: FederatedData
+    config: RunConfig, backend: Backend, parts: Parts, ctx: Context, data: FederatedData
 ) -> Iterator[str | None]:
+    if ctx.precision != "float32" and config.run.execution == "eager":
+        yield f"execution=eager has only float32, not precision={ctx.precision}."
+    if ctx.precision not in (offered := backend.precisions(parts.model)):
+        yield (
+            f"The {config.backend} back end can't train {config.labels['model']} with "
+            f"precision={ctx.precision} on a {backend.device.upper()}. "
+            f"It has {' and '.join(offered)}."
+        )
     for role, part in parts.by_role.items():
         name, needs = config.parts[role].name, part.needs_server_data
         if needs and not data.server:
@@ -40,6 +51,14 @@ def _obstacles(
             yield f"No client would have an epsilon, since its {name} would get no noise."
         if ctx.asynchronous:
             yield f"A buffer can't say what a stale {name} counts for. Use synchronous rounds."
+    if parts.protects("row"):
+        with parts.blame("client_update", "phases"):
+            read = [phase.name for phase in parts.client_update.phases(ctx) if not phase.is_poisson]
+        if read:
+            yield (
+                f"No row would have an epsilon, since the phase {read[0]!r} reads the rows without "
+                "Poisson sampling."
+            )
     if parts.divides_weights:
         whole = "takes an update as a whole, but a client may hold only some of its entries."
         if parts.staged("update"):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.federated import Clients
+from fedreg.config.run_config import RunConfig
+from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.plan import Facts
 from fedreg.engine.program.parts import Parts
-from fedreg.protocol import ROW_RANK, ClientUpdate, random_ranks
+from fedreg.protocol import ROW_RANK, Attack, ClientUpdate, random_ranks
 from fedreg.protocol.model import LOSS_WEIGHT
 from fedreg.protocol.options import as_number, options_of
 from fedreg.simulation.setup.client_settings import Settings, from_number
@@ -64,6 +65,19 @@ class Population:
             found = np.bincount(cells.ravel(), minlength=width * len(clients))
             counts[:, 2:] = found.reshape(-1, width)[:, 1:]
         return Facts(counts, self.values[clients].astype(np.float32) if self._names else ())
+
+
+def with_columns(config: RunConfig, data: FederatedData, seed: int) -> FederatedData:
+    """Add the columns that class weights and poisoning need to all the rows that are trained on."""
+    attack = config.parts.get("attack")
+    poisons = attack and attack.declaration.poison is not Attack.poison
+
+    def extended(clients: Clients) -> Clients:
+        if config.run.class_weight and "y" in clients.columns:
+            clients = balanced(clients, data.spec.classes)
+        return ranked(clients, seed) if poisons else clients
+
+    return replace(data, train=extended(data.train), server=data.server and extended(data.server))
 
 
 def balanced(clients: Clients, classes: int) -> Clients:

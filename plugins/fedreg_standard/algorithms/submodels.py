@@ -50,7 +50,7 @@ class AdapterSGD(ScaledSGD):
     """
 
     task_kinds = ("classification", "regression")
-    checked_with: ClassVar = {"model": "adapted", "client_settings": "rank:3+1+2"}
+    checked_with: ClassVar = {"model": "adapted", "classes": 6, "client_settings": "rank:3+1+2"}
 
     rank: int | None = option(
         None,

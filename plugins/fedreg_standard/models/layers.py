@@ -178,7 +178,7 @@ def held(ctx: Context, norm: str) -> Array | None:
 
 def _narrow_group_norm(xp: Any, x: Array, groups: int, is_held: Array) -> Array:
     """Normalize as a network would that had only the first channels, which are held."""
-    count = xp.sum(xp.astype(is_held, xp.int32))
+    count = xp.maximum(xp.sum(xp.astype(is_held, xp.int32)), 1)
     group = xp.arange(x.shape[-1], dtype=xp.int32) * groups // count
     together = xp.astype(xp.expand_dims(group, axis=1) == group, xp.float32)
     shares = together / xp.sum(together, axis=0)

@@ -13,12 +13,14 @@ import pytest
 import fedreg
 import fedreg_standard
 from fedreg.protocol import Metric, Partition, Sampler, Task
+from fedreg.testing.toys import WithAdapter
 from fedreg_standard.models import LAYERED
 from tests.backends.runs import assert_alike, figures
 from tests.toys import SMALL_GAN, generation_task, random_task, rated, ratings_task
 
 RNG = np.random.default_rng(0)
 IMAGES = random_task([1, 9, 4, 13, 2, 7, 6], shape=(3, 3))
+SERVED = random_task([1, 9, 4, 13, 2, 7, 26], shape=(3, 3), server_data=6)
 X = RNG.normal(size=(40, 3))
 NUMBERS = fedreg.task("regression", data={"x_train": X, "y_train": X @ [1, 2, 3]}, clients=5)
 # Each user rates some items twice, so that a batch has repeated rows.
@@ -40,6 +42,12 @@ class Case(NamedTuple):
 
 
 CROPPED = {"augment": "crop+flip", "crop_padding": 1}
+ADAPTED = {
+    "model": WithAdapter(),
+    "batch_size": 4,
+    "client_settings": "rank:1+3",
+    "client_lr": 0.03,
+}
 LINEAR = {"model": "linear", "batch_size": 4}
 CASES = {
     "fedsgd": Case(
@@ -87,6 +95,27 @@ CASES = {
         | {"sampling": "power-of-choice", "clients_per_round": 3},
         is_scored=True,
     ),
+    "dp-sgd": Case(
+        LINEAR
+        | {
+            "noise_seed": 0,
+            "client_settings": "batch_size:2+4+clip:1+0.5",
+            "aggregator": "fltrust",
+        },
+        SERVED,
+        "vectorized",
+    ),
+    "heterofl": Case(
+        MLP
+        | {"client_settings": "width_share:0.5+1", "attack": "backdoor", "trigger_size": 1}
+        | {"shift": "rotate"},
+        is_scored=True,
+    ),
+    "ifca": Case(LINEAR | {"shift": "noise"}, execution="vectorized", is_scored=True),
+    "feddf": Case(LINEAR | {"distill_steps": 2}, SERVED),
+    # Singular vectors magnify rounding errors if their values are small, or close together.
+    "flexlora": Case(ADAPTED, random_task([9, 4, 13, 7, 6], shape=(3, 3), classes=5)),
+    "flora": Case(ADAPTED),
     "fedasync": Case(LINEAR | {"devices": "lognormal"}),
     "fedavg": Case(MF | {"compressor": "quantize"}, RATINGS),
     "flars": Case(MF | {"flars.server_lr": 1}, RATINGS),
@@ -109,6 +138,8 @@ def eagerly(backend, name):
 def test_it_gives_what_the_portable_parts_give_eagerly(backend, quickest, name):
     if (backend, name) == ("tff", "fedasync"):
         pytest.skip("TFF has no asynchronous rounds")
+    if backend == "tff" and name in ("dp-sgd", "ifca", "feddf", "flexlora", "flora"):
+        pytest.skip("TFF has no stacked channels, and no rows on the server")
     options, task, execution, is_scored = CASES[name]
     if backend == quickest:
         execution = "vectorized"  # Its other engine is the measure.

@@ -1,11 +1,14 @@
 """Every back end's `xp` against NumPy's functions."""
 
 import re
+import statistics
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fedreg.engine import Backend
+from fedreg.protocol import Noise
 from fedreg.registry import catalog
 
 X = np.array([[1.5, -2.5, 0.25], [4.0, 0.0, 0.25]], np.float32)
@@ -56,11 +59,29 @@ def test_it_agrees_with_numpy(xp):
         np.testing.assert_allclose(found, expected, rtol=1e-6, err_msg=case)
 
 
+def test_svd_is_thin_and_vmap_takes_and_gives_trees(xp):
+    left, values, right = map(np.asarray, xp.svd(xp.asarray(X)))
+    np.testing.assert_allclose(values, np.linalg.svd(X)[1], rtol=1e-5)
+    np.testing.assert_allclose(left * values @ right, X, atol=1e-5)
+    rows = xp.asarray(X)
+    found = xp.vmap(lambda one, more: {"dot": xp.sum(one * more["x"])})(rows, {"x": rows})
+    np.testing.assert_allclose(found["dot"], (X * X).sum(axis=1), rtol=1e-6)
+
+
+def test_noise_from_a_key_is_threefrys(backend):
+    """For a key and a counter of 0, Random123's known answer is 6b200159 99ba4efe."""
+    made = catalog.load().find("backend", backend).load()("cpu", False)
+    key, share = made.put(np.zeros(4, np.int32)), ((0x6B200159 ^ 0x99BA4EFE ^ 2**31) >> 8) / 2**24
+    assert float(made.draw_noise(Noise((), "uniform"), key)) == share
+    normal = float(made.draw_noise(Noise(), key))
+    assert normal == pytest.approx(statistics.NormalDist().inv_cdf(share), abs=1e-5)
+
+
 def test_the_manual_lists_what_is_tested(xp):
     manual = (Path(__file__).parents[3] / "docs/reference/protocol.md").read_text()
     table = manual.partition("## xp")[2].partition("\n## ")[0]
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", table, re.M))))
-    constants = {"float32", "int32", "bool", "inf", "nan", "pi", "astype"}
+    constants = {"float32", "int32", "bool", "inf", "nan", "pi", "astype", "svd", "vmap"}
     assert listed == {case[0] for case in CASES} | constants
     assert all(hasattr(xp, name) for name in listed)
 
