@@ -16,7 +16,7 @@ from tests.helpers import ROOT, blocks, compiled
 from tests.toys import assert_matches, reference, saved_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PARTS = "docs/how-to/parts.md"
+PARTS, MESSAGES = "docs/how-to/parts.md", "docs/how-to/messages.md"
 
 
 def commands(page):
@@ -118,18 +118,22 @@ def test_the_client_tutorial(bench, check):
     assert sharp != pytest.approx(fedavg, abs=1e-3)
 
 
-def saved_part(file):
-    """Save one example of the guide to parts, and return its two commands."""
-    every = commands(PARTS)
+def saved_part(file, page=PARTS):
+    """Save one example of a guide to parts, and return its two commands."""
+    every = commands(page)
     place = every.index(["check", file])
-    write(file, blocks(PARTS, "python")[place // 2])
+    write(file, blocks(page, "python")[place // 2])
     return every[place : place + 2]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", [check[1] for check in commands(PARTS)[2::2]])
-def test_a_part_of_the_guide_passes_its_checks_and_changes_the_score(bench, check, file):
-    checking, comparison = saved_part(file)
+@pytest.mark.parametrize(
+    ("page", "file"),
+    [(PARTS, check[1]) for check in commands(PARTS)[2::2]]
+    + [(MESSAGES, check[1]) for check in commands(MESSAGES)[::2]],
+)
+def test_a_part_of_a_guide_passes_its_checks_and_changes_the_score(bench, check, page, file):
+    checking, comparison = saved_part(file, page)
     check(checking)
     bench(comparison, "--rounds", 6)
     scores = [(run["score"], run["metrics"]["loss"]) for run in saved_runs()]
@@ -218,6 +222,19 @@ def test_the_guide_to_slow_clients(bench):
 
 
 @pytest.mark.slow
+def test_the_guide_to_clients_that_differ(cli):
+    page, found = "docs/how-to/unequal.md", []
+    write("clients.csv", *blocks(page, "csv"))
+    for command in commands(page):
+        cli(*on("torch", command), *"--rounds 1 --set clients=2 --set hidden=8".split())
+        assert [run["status"] for run in saved_runs()] == ["ok", "ok"]
+        found.append([run["counters"]["bytes_down"] // 4 for run in saved_runs()])
+    # A hidden unit has 64 + 1 + 10 weights, and the head has 10 more.
+    whole = 2 * (8 * 75 + 10)
+    assert found == [[whole] * 2, [whole, (2 + 4) * 75 + 20], [whole, 2 * whole], [whole] * 2]
+
+
+@pytest.mark.slow
 def test_the_prediction_examples(cli, bench, capfd):
     page = "docs/how-to/predict.md"
     rows = (
@@ -254,7 +271,7 @@ def test_texts_are_classified_and_new_ones_predicted_and_the_table_has_the_bigra
 
 
 @pytest.mark.slow
-def test_the_lora_example_sends_only_adapters_and_head(cli):
+def test_the_lora_examples_send_only_their_factors_and_the_head(cli):
     import transformers
 
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] my card is lost late".split()
@@ -266,11 +283,20 @@ def test_the_lora_example_sends_only_adapters_and_head(cli):
     write("examples/lora.py", re.sub("ENCODER = .*", 'ENCODER = "tiny"', source))
     rows = "text,category\n" + "my card is lost,lost\ncard is late,late\n" * 30
     write("banking77/train.csv", rows)
-    done = cli(*commands("docs/how-to/fine-tune.md")[-1], "--rounds", 2, "--debug")
-    (run,) = saved_runs()
-    # Query and value each have two matrices of rank 8, and the head has 2 classes.
-    sent = 2 * 5 * 4 * (2 * 2 * 8 * 16 + 17 * 2)
-    assert run["counters"]["bytes_up"] == run["counters"]["bytes_down"] == sent, done.stdout
+    sent = []
+    for command in commands("docs/how-to/fine-tune.md"):
+        cli(
+            *command,
+            *"-b torch --rounds 1 --debug --set clients=3 --set clients_per_round=3".split(),
+        )
+        sent += [
+            [run["counters"][f"bytes_{way}"] for way in ("up", "down")] for run in saved_runs()
+        ]
+    # One rank of one factor has 16 numbers for the query and 16 for the value. The head has 34.
+    plain, one_factor, mixed, stacked = (
+        4 * (32 * ranks + 3 * 34) for ranks in (2 * 24, 24, 2 * 14, 3 * 2 * 14)
+    )
+    assert sent == [[plain] * 2, *[[one_factor] * 2] * 2, [mixed] * 2, [mixed, stacked]]
 
 
 def test_the_generated_pages_are_current():

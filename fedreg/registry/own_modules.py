@@ -138,10 +138,10 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_for_a_plugin() -> bool:
-    """Return whether a third party's code is calling, other than to import something."""
+    """Return whether a third party's code is calling, other than to load code from a cache."""
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-        if "importlib" in file:
+        if "importlib" in file or module.endswith(".compilation_cache"):
             return False
         if module.partition(".")[0] in _plugins or _is_users(file):
             return True

@@ -8,9 +8,10 @@ import pytest
 import fedreg
 from fedreg import tree
 from fedreg.testing.toys import WithAdapter
+from fedreg_standard import LocalSGD
 from fedreg_standard.models.layers import Conv, Dense, Relu
 from fedreg_standard.models.networks import CNN, ResNet8
-from tests.toys import assert_close, devices_file, random_task, run, saved_runs
+from tests.toys import assert_close, devices_file, faulty, random_task, run, saved_runs
 
 IMAGES = random_task([5, 4], shape=(6, 6))
 
@@ -119,3 +120,16 @@ def test_ifca_finds_the_clusters_and_its_saved_run_predicts_with_each(cli, quick
     assert [model.predict(np.array([[2.0]]), client=each)[0] for each in "abcd"] == [1, 0, 1, 0]
     with pytest.raises(fedreg.InputError, match="each client has its own model"):
         model.predict(np.array([[2.0]]))
+
+
+def test_clients_may_differ_in_which_weights_are_their_own(quickest):
+    def own_weights(self, ctx, weights, state):
+        return {"dense0/bias": ctx.xp.asarray([0.0, 99.0])} if ctx.client.index == 1 else {}
+
+    fedreg.register("odd")(faulty(LocalSGD, own_weights=own_weights))
+    rows = {"x_train": np.arange(30.0)[:, None] / 30, "y_train": np.arange(30) // 25}
+    options = {"client_update": "odd", "model": "linear", "rounds": 1, "client_lr": 1}
+    results = fedreg.bench(
+        "fedavg", quickest, data=rows | {"client_train": np.arange(30) % 3}, **options
+    )
+    assert [results.model().predict(np.zeros((1, 1)), client=c)[0] for c in "012"] == [0, 1, 0]

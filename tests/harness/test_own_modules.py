@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fedreg
-from fedreg.registry import catalog
+from fedreg.registry import catalog, own_modules
 from tests.helpers import FEDREG
 from tests.toys import saved_runs, small_npz
 
@@ -176,6 +176,13 @@ def test_what_a_part_of_a_script_imports_counts():
     first = loss()
     write(factor=-1.5)
     assert loss() > first
+
+
+@pytest.mark.parametrize("module", ["a_reader", "jax._src.compilation_cache"])
+def test_what_jax_reads_from_its_cache_for_a_plugin_is_no_part_of_the_run(module):
+    library = {"__name__": module, "is_for": own_modules._is_for_a_plugin}
+    exec("def get(): return (lambda: is_for())()", library)
+    assert library["get"]() == (module == "a_reader")
 
 
 def test_a_changed_file_that_a_plugin_opens_is_run_again():

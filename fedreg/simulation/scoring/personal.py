@@ -93,6 +93,13 @@ class PersonalModels:
             self._local | each for each in self._after(self._finetuning, idle, clients, models)
         )
 
+    def replaced(self, state: State, clients: Sequence[int]) -> Tensors:
+        """Return those of the server's weights in whose place any of some clients has its own."""
+        # Fine-tuning is slow, and changes the same weights for every client.
+        models = self.each(state, clients[:1] if self._finetunes else clients)
+        whole = {**self._builder.weights, **state.weights}
+        return {name: whole[name] for own in models for name in own}
+
     def clusters(self, state: State, owners: Mapping[str, int]) -> dict[str, int]:
         """Return the `cluster_of` of some clients by id, if the client update has clusters."""
         parts = self._program.parts

@@ -52,13 +52,7 @@ def _obstacles(
         if ctx.asynchronous:
             yield f"A buffer can't say what a stale {name} counts for. Use synchronous rounds."
     if parts.protects("row"):
-        with parts.blame("client_update", "phases"):
-            read = [phase.name for phase in parts.client_update.phases(ctx) if not phase.is_poisson]
-        if read:
-            yield (
-                f"No row would have an epsilon, since the phase {read[0]!r} reads the rows without "
-                "Poisson sampling."
-            )
+        yield from (f"No row would have an epsilon, since {why}." for why in _row_leaks(parts, ctx))
     if parts.divides_weights:
         whole = "takes an update as a whole, but a client may hold only some of its entries."
         if parts.staged("update"):
@@ -67,3 +61,16 @@ def _obstacles(
             yield f"A colluding attack {whole}"
         if ctx.asynchronous:
             yield f"A buffer {whole}"
+
+
+def _row_leaks(parts: Parts, ctx: Context) -> Iterator[str]:
+    with parts.blame("model", "allows_padding"):
+        mixes_rows = not parts.model.allows_padding(ctx.kinds)
+    if mixes_rows or ctx.select(ctx.kinds, "statistic", "local-statistic"):
+        yield "the model mixes a batch's rows, as batch norm does. Use group norm or layer norm"
+    if ctx.precision != "float32":
+        yield f"with precision={ctx.precision} a clipped gradient could exceed clip"
+    with parts.blame("client_update", "phases"):
+        phases = parts.client_update.phases(ctx)
+    for phase in (phase for phase in phases if not phase.is_poisson):
+        yield f"the phase {phase.name!r} reads the rows without Poisson sampling"

@@ -1,6 +1,5 @@
 """personal.safetensors: the weights that each client's model has in place of the server's."""
 
-import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -23,11 +22,13 @@ def save(evaluator: Evaluator, state: State, path: Path) -> None:
     models = evaluator.personal
     owners = models.alike(state, evaluator.owners)
     places = {client: row for row, client in enumerate(dict.fromkeys(owners.values()))}
-    each = ({k: np.asarray(v) for k, v in own.items()} for own in models.each(state, [*places]))
-    first = next(each)
-    stacked = {WEIGHTS + k: ArraySpec((len(places), *v.shape), v.dtype) for k, v in first.items()}
+    shared = {k: np.asarray(v) for k, v in models.replaced(state, [*places]).items()}
+    stacked = {WEIGHTS + k: ArraySpec((len(places), *v.shape), v.dtype) for k, v in shared.items()}
     index = json.dumps({id: places[client] for id, client in owners.items()})
-    rows = ([own[name] for name in first] for own in itertools.chain([first], each))
+    rows = (
+        [np.asarray(own.get(name, weight), weight.dtype) for name, weight in shared.items()]
+        for own in models.each(state, [*places])
+    )
     arrays = {"json": np.frombuffer(index.encode(), np.uint8)}
     stacked_file.write(path, arrays, stacked, rows, {"format": str(FORMAT)})
 

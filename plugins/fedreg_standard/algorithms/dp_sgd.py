@@ -67,18 +67,6 @@ class DpSgdClient(LocalSGD):
         budget = None, self.target_epsilon, self.target_rounds
         return Privacy(self.noise_multiplier, self.delta, self.accountant, *budget, unit="row")
 
-    def obstacle(self, ctx: Context) -> str | None:
-        if ctx.select(ctx.kinds, "statistic", "local-statistic") or not ctx.model.allows_padding(
-            ctx.kinds
-        ):
-            return (
-                "The model mixes a batch's rows, as batch norm does, so no example has a gradient "
-                "of its own. Use group norm or layer norm."
-            )
-        if ctx.precision != "float32":
-            return f"With precision={ctx.precision}, a clipped gradient could exceed clip."
-        return super().obstacle(ctx)
-
     def phases(self, ctx: Context) -> list[Phase]:
         (train,) = super().phases(ctx)
         trained = ctx.select(ctx.shapes, "trainable", "local")
