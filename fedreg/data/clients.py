@@ -1,5 +1,7 @@
 """Giving a data set's rows to clients."""
 
+import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -80,13 +82,13 @@ def federate(
     tested: Tested = "rows"
     if test is not None and test.ids is not None and how["partition"] == "own":
         tested = "training clients" if np.isin(test.ids, train.ids).any() else "other clients"  # type: ignore[arg-type]
-    elif test is not None and (deals or (shift and test.ids is None)):
+    elif test is not None and (deals or (shift and not needs_test_clients)):
         test, tested = _dealt(test, train, dataset.spec.classes, seed), "training clients"
         notes.append(
             "The test rows are dealt to the clients, in their training shares of the labels."
         )
     if shift:
-        train, test = shifted(shift, train, test, seed)
+        train, test = shifted(shift, train, test, tested == "training clients", seed)
     federation = np.diff(train.offsets) if mode == "central" else None
     if mode != "federated":
         train = _alone(train, mode, notes)
@@ -106,23 +108,24 @@ def federate(
 
 
 def shifted(
-    shift: Shift, train: Clients, test: Clients | None, seed: int
+    shift: Shift, train: Clients, test: Clients | None, shares_ids: bool, seed: int
 ) -> tuple[Clients, Clients | None]:
-    """Apply a shift. A test client that never trains is counted on from the training clients."""
-    ids = [id for each in filter(None, (train, test)) for id, _ in each.rows_by_id()]
-    places = {id: place for place, id in enumerate(dict.fromkeys(ids))}
+    """Apply a shift. A test client that never trains gets that of a random training client."""
+    places = {id: place for place, (id, _) in enumerate(train.rows_by_id())}
+    drawn = itertools.cycle(Streams(seed).at(Purpose.SHIFT, 2).permutation(len(train)).tolist())
 
-    def changed(clients: Clients, stream: int) -> Clients:
+    def changed(clients: Clients, known: Mapping[str, int], stream: int) -> Clients:
         x = np.array(clients.columns["x"])
-        for id, rows in clients.rows_by_id():
-            rng = Streams(seed).at(Purpose.SHIFT, stream, places[id])
+        for number, (id, rows) in enumerate(clients.rows_by_id()):
+            place = known[id] if id in known else next(drawn)
+            rng = Streams(seed).at(Purpose.SHIFT, stream, number)
             with blame(f"the shift {type(shift).__name__}", "apply"):
-                new = np.asarray(shift.apply(x[rows], places[id], len(places), rng))
+                new = np.asarray(shift.apply(x[rows], place, len(train), rng))
                 require_like("the rows", ArraySpec((len(rows), *x.shape[1:]), x.dtype), new)
             x[rows] = new
         return replace(clients, columns={**clients.columns, "x": x})
 
-    return changed(train, 0), test and changed(test, 1)
+    return changed(train, places, 0), test and changed(test, places if shares_ids else {}, 1)
 
 
 def _own_clients(task: Task, examples: Examples, notes: list[str]) -> Clients:

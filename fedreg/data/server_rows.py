@@ -26,6 +26,10 @@ def with_server_file(task: Task, dataset: Dataset) -> Dataset:
     if dataset.spec.has_token_labels or (dataset.spec.vocab_size and not dataset.encoding):
         return replace(dataset, server=_as_test_data(task, dataset))
     rows = read_rows(task.server_data, inputs_of(task.kind, dataset), {})
+    if rows.is_one_split:
+        raise InputError(
+            f"{rows.origin} has several splits. Save the server's rows apart, as x and y."
+        )
     known, columns = rows.known(), dict(rows.columns)
     if "labels" in known and "y" in dataset.train.columns:
         if len(known["labels"]) != len(rows):
@@ -40,7 +44,7 @@ def with_server_rows(task: Task, dataset: Dataset) -> Dataset:
     if not isinstance(count := task.server_data, int):
         return dataset
     train = dataset.train
-    free = np.flatnonzero(~_is_tested(train, dataset))
+    free = np.flatnonzero(~_is_tested(train, dataset, True))
     if count > min(len(free), len(train) - 1):
         raise InputError(
             f"server_data={count:,} would leave the clients nothing: there are {len(free):,} "
@@ -53,23 +57,25 @@ def with_server_rows(task: Task, dataset: Dataset) -> Dataset:
     return replace(dataset, train=train.take(~is_taken), server=server, notes=notes)
 
 
-def apart_from_test_rows(dataset: Dataset) -> Dataset:
+def apart_from_test_rows(task: Task, dataset: Dataset) -> Dataset:
     """Return a data set whose server has no test row, and no row of a test row's subject."""
-    if (server := dataset.server) is None or not (is_leak := _is_tested(server, dataset)).any():
+    if (server := dataset.server) is None:
+        return dataset
+    if not (is_leak := _is_tested(server, dataset, isinstance(task.server_data, int))).any():
         return dataset
     what = "test rows, or of their subjects"
     if is_leak.all():
-        raise InputError(f"All the rows of server_data are {what}. Give the server other rows.")
+        raise InputError(f"All the rows of server_data are {what}. Give other rows, or a number.")
     note = f"Not used: {is_leak.sum():,} of the server's {len(server):,} rows, which are {what}."
     return replace(dataset, server=server.take(~is_leak), notes=(*dataset.notes, note))
 
 
-def _is_tested(rows: Examples, dataset: Dataset) -> NDArray[Any]:
+def _is_tested(rows: Examples, dataset: Dataset, is_training: bool) -> NDArray[Any]:
     if not (test := dataset.test):
         return np.zeros(len(rows), bool)
     found = np.isin(hashes(rows), hashes(test))
-    # Where few rows are possible, equal ones are no copies, unless the whole of them are.
-    if found.any() and not found.all() and are_by_chance(dataset):
+    # Where few rows are possible, a training row that equals a test row needn't be its copy.
+    if is_training and found.any() and are_by_chance(dataset):
         found[:] = False
     if rows.groups is not None and test.groups is not None:
         found |= np.isin(rows.groups, test.groups)

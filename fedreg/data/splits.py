@@ -33,10 +33,10 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     if is_given and (task.holdout != options_of(type(task))["holdout"].default or task.split_seed):
         notes.append("holdout and split_seed are unused, since test data is given.")
     dataset = with_rows_to_score(
-        task, dataset, lambda d: apart_from_test_rows(with_server_rows(task, d))
+        task, dataset, lambda d: apart_from_test_rows(task, with_server_rows(task, d))
     )
     if task.score_on == "validation":
-        dataset = apart_from_test_rows(dataset)
+        dataset = apart_from_test_rows(task, dataset)
     spec, labels, pooled = dataset.spec, dataset.train.columns.get("y"), list(dataset.pooled)
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         mean, scale = labels.mean(dtype=np.float64), labels.std(dtype=np.float64)

@@ -38,8 +38,10 @@ def _public(dataset: Dataset, server: Clients | None, places: list[int], notes: 
         mean, deviation = np.transpose(dataset.known_scale)
         return Scale(np.array(places), mean, 1 / deviation)
     if server:
-        notes.append("The numbers are standardized by the server's rows, which count as public.")
-        return Scale.of(server.columns["x"], server.rows, places)
+        notes.append("The numbers are standardized by the server's rows.")
+        scale = Scale.of(server.columns["x"], server.rows, places)
+        # What is constant there may well vary among the clients.
+        return replace(scale, factor=np.where(scale.factor, scale.factor, 1.0))  # type: ignore[arg-type]
     notes.append(
         "No row may have a say in another's scale, so each number is only squashed, as by a "
         "logarithm. Numbers near 0 and 1 are learnt best, or give server_data to standardize by."

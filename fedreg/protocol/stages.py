@@ -26,6 +26,10 @@ ROW_RANK = "fedreg/row_rank"
 class BatchStage(RunPart):
     """Its role's method takes `(ctx, batch)`, and returns the columns that it changes."""
 
+    is_by_row: ClassVar[bool | None] = None
+    """Whether no row has a say in what becomes of another, as privacy for each row needs."""
+    rests_on: ClassVar[Mapping[str, Sequence[str]]] = {"is_by_row": ("apply",)}
+
     def noise(self, ctx: Context) -> Mapping[str, Noise]:
         """Declare arrays to draw for each example of each step. They arrive in `ctx.noise`."""
         return {}
@@ -128,6 +132,7 @@ def chain_of(links: Sequence[type[Augmentation]]) -> type[Chain]:
     members = {
         "links": tuple(links),
         "task_kinds": kinds,
+        "is_by_row": all(link.is_by_row for link in links),
         "__annotations__": types,
         "__module__": __name__,
         **options,

@@ -235,6 +235,8 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     if epsilon > WEAK_EPSILON:
         yield warning(f"an epsilon above {WEAK_EPSILON} is too large to protect anyone.")
     data = run["data"]
+    if data.get("server_examples") and privacy.get("is_secret"):
+        yield warning("the server's rows have no privacy. The saved model may give them away.")
     units, count = (
         ("a client's rows", data["train_examples"] / data["clients"])
         if is_by_row
@@ -247,11 +249,11 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
 def _budget(label: str, run: RunRecord) -> Iterator[Note]:
     privacy: Mapping[str, Any] = run["privacy"] or {}
     budgets = {k: privacy[k] for k in ("max_epsilon", "target_epsilon") if privacy.get(k)}
-    if budgets and run["metrics"] and run["rounds"] < option_of(run, "bench", "rounds"):
-        name, limit = min(budgets.items(), key=lambda each: each[1])
+    limits = [f"{name}={budgets[name]:g}" for name in sorted(budgets, key=budgets.__getitem__)]
+    limits += ["a client's target_epsilon"] * (privacy.get("target_rounds") == run["rounds"])
+    if limits and run["metrics"] and run["rounds"] < option_of(run, "bench", "rounds"):
         yield warning(
-            f"{label} stopped after round {run['rounds']:,}: the next would exceed "
-            f"{name}={limit:g}."
+            f"{label} stopped after round {run['rounds']:,}: the next would exceed {limits[0]}."
         )
 
 

@@ -302,7 +302,7 @@ def _beside(name: str, mean: float | None) -> str:
 
 def _spread(found: Estimate, spec: str, sign: str = "") -> str:
     interval = "" if found.interval is None else f" ±{found.interval:{spec}}"
-    return _number(found.mean, sign + spec) + interval
+    return _number(found.mean, f"{sign}z{spec}") + interval
 
 
 def _epsilon(spent: float | None) -> str:

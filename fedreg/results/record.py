@@ -111,6 +111,8 @@ class PrivacyTerms(TypedDict):
     """It is there if an epsilon is for one row of a client's, and not for the whole client."""
     max_epsilon: float | None
     target_epsilon: NotRequired[float]
+    target_rounds: NotRequired[int | None]
+    """Under privacy for each row, the rounds that any client's target lasts for."""
     noise_multiplier: NotRequired[float]
     """The one that `target_epsilon` took."""
     is_secret: NotRequired[bool]

@@ -41,7 +41,8 @@ class Process:
 
         def identity() -> str:
             rows = {**data.train.columns, "/rows": data.train.rows, "/offsets": data.train.offsets}
-            return f"{config.options()} {digest({**rows, **settings})}"
+            served = digest(data.server.columns) if data.server else ""
+            return f"{config.options()} {digest({**rows, **settings})}{served}"
 
         seeds = seeds_of(config, task.task, seed, identity)
         self._simulation = Simulation(config, backend, data, seed, seeds=seeds, settings=settings)

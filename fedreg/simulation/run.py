@@ -132,6 +132,7 @@ class Simulation:
         self.clock = Clock(devices, config.run.deadline)
         self._poller = Poller(self._builder, self.training, data.train, self._blame)
         program, planner, _ = self.training
+        obstacles.require_none_for_any(planner.population, parts, self.ctx)
         self.traffic = Traffic(backend, program, planner.population, options.mode == "federated")
         selection = Selection(
             self.training,

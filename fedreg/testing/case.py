@@ -228,7 +228,7 @@ class Case:
         backend.draws_noise = False  # A GPU would draw other numbers than a CPU.
         data, shift = config.parts["task"].make().federated(), config.parts.get("shift")
         if shift:
-            train, test = shifted(shift.make(), data.train, data.test, SEED)
+            train, test = shifted(shift.make(), data.train, data.test, False, SEED)
             data = replace(data, train=train, test=test)
         client_settings.require_use([config])
         ids = data.train.ids.tolist()

@@ -130,8 +130,14 @@ def non_finite(case: Case) -> str | None:
     if (toy := case.config.parts["task"].make()).tokens or toy.vocab_size:
         raise NotApplicable  # An id can't be NaN.
     without, beside = (case.synchronous.rounds(1, c) for c in (ORDINARY, [*ORDINARY, BROKEN]))
-    if beside.metrics["dropped"] > without.metrics["dropped"]:
+    is_dropped = beside.metrics["dropped"] > without.metrics["dropped"]
+    if is_dropped != case.process.parts.protects("row"):
         return None
+    if is_dropped:
+        return (
+            "One row whose gradient isn't finite loses its client's whole update, which gives that "
+            "row away. Count such a gradient as 0, with xp.where."
+        )
     return (
         "A client whose data is NaN sends an update that looks sound, so divergence would go "
         "unreported. Let NaN through to the delta, and fedreg drops and counts it. xp.where(x > "

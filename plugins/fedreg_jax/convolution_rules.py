@@ -22,8 +22,8 @@ def of_a_model() -> list[Rule]:
     """Return the rules that give a model the present `convolution.form`."""
     rules: dict[str, list[Rule]] = {
         "native": [],
-        "products": [as_products, by_shifts],
-        "fused": [pooled, on_few_pixels, of_one_pixel, by_shifts],
+        "products": [as_products, depthwise_by_shifts, pool_by_shifts],
+        "fused": [pooled, on_few_pixels, of_one_pixel, depthwise_by_shifts, pool_by_shifts],
     }
     return rules[convolution.form.get()]
 
@@ -90,35 +90,48 @@ def on_few_pixels(equation: Equation, source: Source) -> Swap | None:
     return Swap(convolve, [equation.invars[0], *before.invars], [before])
 
 
-def by_shifts(equation: Equation, source: Source) -> Swap | None:
-    """Before differentiating: do a pool or a depthwise convolution on an image's shifted copies."""
-    name, how = equation.primitive.name, equation.params
+def depthwise_by_shifts(equation: Equation, source: Source) -> Swap | None:
+    """Before differentiating: do a depthwise convolution on an image's shifted copies."""
+    how = equation.params
 
     def depthwise(x: Array, kernel: Array) -> Array:
         padded = stored(_padded(x, how["padding"]))
         windows = convolution.shifted(padded, kernel.shape[:2], how["window_strides"])
         return stored(sum(map(jnp.multiply, windows, kernel.reshape(len(windows), -1))))
 
+    if equation.primitive.name != "conv_general_dilated":
+        return None
+    *window, channels, filters = equation.invars[1].aval.shape
+    fits = (
+        how["dimension_numbers"] == CHANNELS_LAST
+        and channels == 1 < filters == how["feature_group_count"]
+        and is_dense(how | {"feature_group_count": 1})
+        and math.prod(window) <= LARGEST_WINDOW
+    )
+    return Swap(depthwise, equation.invars) if fits else None
+
+
+def pool_by_shifts(equation: Equation, source: Source) -> Swap | None:
+    """Before differentiating: do a pool on an image's shifted copies."""
+    name, how = equation.primitive.name, equation.params
+
     def pool(x: Array) -> Array:
         is_max = name == "reduce_window_max"
         padded = stored(_padded(x, how["padding"][1:3], -np.inf if is_max else 0))
-        windows = convolution.shifted(
-            padded, how["window_dimensions"][1:3], how["window_strides"][1:3]
-        )
+        windows = convolution.shifted(padded, window[1:3], how["window_strides"][1:3])
         return stored(convolution.first_largest(*windows) if is_max else sum(windows))
 
-    if name == "conv_general_dilated" and how["dimension_numbers"] == CHANNELS_LAST:
-        *window, channels, filters = equation.invars[1].aval.shape
-        is_depthwise = channels == 1 < filters == how["feature_group_count"]
-        if is_depthwise and is_dense(how | {"feature_group_count": 1}):
-            return Swap(depthwise, equation.invars) if math.prod(window) <= LARGEST_WINDOW else None
-    if name in ("reduce_window_max", "reduce_window_sum") and len(how["padding"]) == 4:
-        window, dilations = how["window_dimensions"], how["base_dilation"] + how["window_dilation"]
-        is_spatial = {*window[::3], *how["window_strides"][::3], *dilations} == {1}
-        is_float = equation.invars[0].aval.dtype == np.float32 and equation.outvars[0].aval.size
-        if is_spatial and is_float and not np.any(how["padding"][::3]):
-            return Swap(pool, equation.invars) if math.prod(window) <= LARGEST_WINDOW else None
-    return None
+    if name not in ("reduce_window_max", "reduce_window_sum") or len(how["padding"]) != 4:
+        return None
+    window, dilations = how["window_dimensions"], how["base_dilation"] + how["window_dilation"]
+    fits = (
+        {*window[::3], *how["window_strides"][::3], *dilations} == {1}
+        and not np.any(how["padding"][::3])
+        and equation.invars[0].aval.dtype == np.float32
+        and equation.outvars[0].aval.size
+        and math.prod(window) <= LARGEST_WINDOW
+    )
+    return Swap(pool, equation.invars) if fits else None
 
 
 def _is_pool(equation: Equation) -> bool:

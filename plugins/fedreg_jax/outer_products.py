@@ -7,6 +7,8 @@ sum of such gradients is one product of matrices. XLA drops the gradients once n
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
 
 from fedreg.protocol import Array
 from fedreg_jax.rewriting import Equation, Source, Swap
@@ -27,7 +29,7 @@ def squared_norms(equation: Equation, source: Source) -> Swap | None:
 
 
 def weighted_sums(equation: Equation, source: Source) -> Swap | None:
-    """Swap the sum of the outer products, each times its own number."""
+    """Swap the sum of the outer products, each times its own number, and some perhaps left out."""
     over_rows = (((0,), (0,)), ((), ()))
     if (
         equation.primitive.name != "dot_general"
@@ -35,9 +37,26 @@ def weighted_sums(equation: Equation, source: Source) -> Swap | None:
     ):
         return None
     weights, stacked = equation.invars
+    stacked, *conditions = _unmasked(stacked, source)
     if weights.aval.ndim == 1 and (pair := _factors(stacked, source)):
-        return Swap(lambda w, a, b: _rows(a).T @ (w[:, None] * _rows(b)), (weights, *pair))
+        return Swap(_weighted_sum, (weights, *pair, *conditions))
     return None
+
+
+def _weighted_sum(weights: Array, a: Array, b: Array, is_kept: Array = True) -> Array:
+    a, b = (jnp.where(jnp.reshape(is_kept, (-1, 1)), _rows(each), 0) for each in (a, b))
+    return a.T @ (weights[:, None] * b)
+
+
+def _unmasked(stacked: Any, source: Source) -> tuple[Any, ...]:
+    """Return the stack, and then the condition of any `where` that sets whole rows of it to 0."""
+    made = source.shared(stacked)
+    if made and made.params.get("name") == "_where" and len(made.invars) == 3:
+        is_kept, kept, other = made.invars
+        is_by_row = is_kept.aval.shape[1:] == (1, 1) and kept.aval.shape == stacked.aval.shape
+        if is_by_row and isinstance(other, Literal) and not np.any(other.val):
+            return kept, is_kept
+    return (stacked,)
 
 
 def _factors(stacked: Any, source: Source) -> tuple[Any, Any] | None:

@@ -7,6 +7,7 @@ from fedreg.protocol import Array, Augmentation, Context, Noise, Tensors, option
 class Crop(Augmentation):
     """Pad an image by reflection, and cut a random piece of its own size out of that."""
 
+    is_by_row = True
     crop_padding: int = option(4, "The pixels that are added on each side.", at_least=1)
 
     def noise(self, ctx: Context) -> dict[str, Noise]:
@@ -36,6 +37,8 @@ class Crop(Augmentation):
 
 class Flip(Augmentation):
     """Mirror half of the images from left to right."""
+
+    is_by_row = True
 
     def noise(self, ctx: Context) -> dict[str, Noise]:
         _sides(ctx)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import fedreg
 from fedreg import tree
-from fedreg.protocol import Model, Phase, Sampler
+from fedreg.protocol import Augmentation, Model, Phase, Sampler, StreamingAggregator
 from fedreg_standard.algorithms.dp_sgd import DpSgdClient
 from tests.toys import Quadratic, examples, faulty, random_task, reference, run, saved_runs, task_of
 
@@ -121,6 +121,24 @@ def test_a_plan_holds_no_noise_and_a_secret_seed_decides_the_draws(build):
     assert (one.seeds[:, 2:] != other.seeds[:, 2:]).all()
 
 
+def test_dropout_and_augmentation_follow_the_secret_too(build):
+    def steps(noise_seed):
+        task = random_task([9], shape=(5, 5))
+        process = build((), task, model="linear", augment="crop+flip", noise_seed=noise_seed)
+        return process._simulation.training.planner.work(1, np.arange(1)).phases[0]
+
+    one, other = steps(1), steps(2)
+    assert (one.seeds[:, :2] != other.seeds[:, :2]).all()
+    assert [(each != other.noise[name]).all() for name, each in one.noise.items()] == [True] * 3
+
+
+def test_a_row_whose_gradient_overflows_counts_as_zero(build):
+    """The other three gradients are clipped to -1, and the expected batch is 4."""
+    task = task_of(examples(np.array([5.0, 5, 5, 3e38]), clients=np.zeros(4, int)))
+    state, metrics = run(build((), task, noise_multiplier=0, client_lr=1))
+    assert (float(state.weights["w"]), metrics["dropped"]) == (pytest.approx(0.75, abs=1e-5), 0)
+
+
 class Watching(Sampler):
     accounted_as = "unamplified"
 
@@ -131,6 +149,10 @@ class Watching(Sampler):
         return state
 
 
+def by_class_counts(self, ctx, state, update, weight):
+    return update, ctx.client.class_counts[0]
+
+
 def with_a_plain_phase(self, ctx):
     return [*DpSgdClient.phases(self, ctx), Phase("more", 2)]
 
@@ -139,6 +161,9 @@ def with_a_plain_phase(self, ctx):
     ("options", "reason"),
     [
         ({"model": "mlp", "hidden": 2, "batch_norm": True}, "as batch norm does"),
+        ({"augment": faulty(Augmentation, apply=lambda *_: {})}, "may mix a batch's rows"),
+        ({"aggregator": faulty(StreamingAggregator, transform=by_class_counts)}, "class_counts"),
+        ({"client_settings": "noise_multiplier:50+target_epsilon:8"}, "only one of them"),
         ({"class_weight": "balanced"}, "under class_weight"),
         ({"sampling": "power-of-choice", "clients_per_round": 1}, "losses, which have no noise"),
         ({"sampling": Watching()}, "losses, which have no noise"),
@@ -194,6 +219,8 @@ def test_the_report_has_each_epsilon_and_tuning_cant_take_the_noise_away(cli, qu
     assert spent == pytest.approx([2, 3], rel=0.005)
     assert (record["metrics"]["epsilon"], record["privacy"]["is_secret"]) == (spent[1], True)
     assert "2.00 3.00" in " ".join(printed.partition("Each client's epsilon")[2].split())
+    short = "--set client_settings=target_epsilon:2+3 --set target_rounds=1".split()
+    assert "would exceed a client's target" in " ".join(cli(*command, *short).stdout.split())
     for search, reason in (
         ("noise_multiplier=0,1", "noise_multiplier can't be tuned"),
         ("client_lr=0.1,0.2", "tuned on the clients' own rows"),

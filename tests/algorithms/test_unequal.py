@@ -9,11 +9,13 @@ import fedreg
 from fedreg import tree
 from fedreg.testing.toys import WithAdapter
 from fedreg_standard import LocalSGD
+from fedreg_standard.algorithms.heterofl import HeteroFLClient
 from fedreg_standard.models.layers import Conv, Dense, Relu
 from fedreg_standard.models.networks import CNN, ResNet8
 from tests.toys import assert_close, devices_file, faulty, random_task, run, saved_runs
 
 IMAGES = random_task([5, 4], shape=(6, 6))
+BY_INDEX = faulty(HeteroFLClient, holds=lambda s, ctx, w: {"dense0/bias": ctx.client.index > 0})
 
 
 def test_a_narrow_client_trains_what_a_narrow_resnet_would(quickest, monkeypatch):
@@ -56,13 +58,13 @@ def test_after_a_convolution_a_client_holds_its_channels_at_every_pixel(quickest
 
 
 def adapted(backend, name, **options):
-    options = {"model": WithAdapter(), "client_settings": "rank:1+2+9"} | options
+    options = {"model": WithAdapter(), "client_settings": "rank:1+2+none"} | options
     return fedreg.get(name, backend, **options).build(random_task([5, 4, 6]))
 
 
 @pytest.mark.parametrize(("name", "ranks_down"), [("flexlora", 1 + 3), ("flora", 2 * (1 + 3))])
 def test_bytes_follow_the_rank(quickest, name, ranks_down):
-    """A rank has 4 + 3 numbers, and the bias 3. No client has more than the adapter's 3 ranks."""
+    """A rank has 4 + 3 numbers, and the bias 3. By default a client has the adapter's 3 ranks."""
     process = adapted(quickest, name)
     _, metrics = process.next(process.initialize(), [0, 2])
     assert metrics["bytes_up"] == 4 * (7 * (1 + 3) + 2 * 3)
@@ -92,13 +94,15 @@ def test_flora_draws_each_a_anew_and_keeps_a_trained_adapter(quickest):
         ("heterofl", {"compressor": "sign"}, "A compressor takes an update as a whole"),
         ("flexlora", {}, "no LoRA adapters"),
         ("flexlora", {"model": WithAdapter(), "frozen": "down"}, "down is frozen"),
+        ("flora", {"model": WithAdapter(), "client_settings": "rank:1+4"}, "the adapters have 3"),
+        ("heterofl", {"client_update": BY_INDEX}, "but not ctx.client.index"),
         ("ifca", {"aggregator": "clip"}, "needs the aggregator mean"),
         ("ifca", {"evaluation": "test-set"}, "no one model for all clients"),
         ("feddf", {}, "needs rows on the server"),
     ],
 )
 def test_a_run_that_would_be_another_method_is_refused(quickest, name, options, reason):
-    with pytest.raises(fedreg.InputError, match=reason):
+    with pytest.raises((fedreg.InputError, fedreg.PartError), match=reason):
         fedreg.get(name, quickest, **options).build(random_task([5, 4, 6]))
 
 

@@ -175,12 +175,27 @@ def test_no_example_of_a_dense_layer_gets_a_gradient_of_its_own():
         each = jax.vmap(jax.grad(lambda k, row: jnp.tanh(row[None] @ k).sum()), (None, 0))(
             kernel, x
         )
-        return jnp.tensordot(1 / jnp.sqrt(jnp.square(each).sum((1, 2))), each, axes=1)
+        lengths = jnp.sqrt(jnp.square(each).sum((1, 2)))
+        finite = jnp.where(jnp.isfinite(lengths)[:, None, None], each, 0.0)
+        return jnp.tensordot(jnp.nan_to_num(1 / lengths), finite, axes=1)
 
     rng = np.random.default_rng(0)
     arguments = np.float32(rng.normal(size=(7, 5)) / 3), np.float32(rng.normal(size=(11, 7)))
+    arguments[1][3, 2] = np.nan
     swapped = jax.jit(
         rewritten(clipped_sum, outer_products.squared_norms, outer_products.weighted_sums)
     )
-    np.testing.assert_allclose(swapped(*arguments), clipped_sum(*arguments), atol=1e-5)
+    np.testing.assert_allclose(swapped(*arguments), clipped_sum(*arguments), 0, 1e-5, False)
     assert not re.search("11x(7x5|5x7)", swapped.lower(*arguments).as_text())
+
+
+def test_dp_sgd_has_the_form_that_those_rules_know(monkeypatch):
+    shapes, plain = set(), outer_products._weighted_sum
+
+    def watched(*arguments):
+        shapes.add(tuple(sorted((total := plain(*arguments)).shape)))
+        return total
+
+    monkeypatch.setattr(outer_products, "_weighted_sum", watched)
+    fedreg.get("dp-sgd", "jax", model="mlp", hidden=7).build(random_task([5]))
+    assert shapes == {(4, 7), (3, 7)}

@@ -82,3 +82,31 @@ def test_a_client_has_one_shift_in_its_training_and_its_test_rows():
         np.std(data.train.columns["x"][own] - image) for _, own in data.train.rows_by_id()
     ]
     assert deviations == pytest.approx([0.2, 0.4, 0.6, 0.8, 1], rel=0.35)
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_shift_spans_the_training_clients_whoever_the_test_rows_are_of(is_own):
+    train = examples(np.zeros((80, 500)), clients=np.arange(80) % 4)
+    test = examples(np.zeros((80, 500)), clients=10 + np.arange(80) % 8)
+    task = task_of(train, test, **{} if is_own else {"partition": "iid", "clients": 4})
+    data = federated(task, task.dataset, 0, shift=AddNoise(shift_deviation=1))
+    for split in (data.train, data.test):
+        found = sorted(np.std(split.columns["x"][own]) for _, own in split.rows_by_id())
+        assert found == pytest.approx(np.repeat([0.25, 0.5, 0.75, 1], len(split) // 4), rel=0.05)
+
+
+def test_a_files_row_that_equals_a_test_row_is_left_out_even_if_few_rows_are_possible():
+    x = np.random.default_rng(0).integers(2, size=(200, 6)).astype(float)
+    np.savez("data.npz", x_train=x[:180], y_train=x[:180, 0], x_test=x[180:], y_test=x[180:, 0])
+    np.savez("server.npz", x=x, y=x[:, 0])
+    dataset = loaded(data="data.npz", server_data="server.npz")
+    served, tested = ({*map(tuple, each.columns["x"])} for each in (dataset.server, dataset.test))
+    assert served == {*map(tuple, x)} - tested
+    with pytest.raises(fedreg.InputError, match="has several splits"):
+        loaded(data="data.npz", server_data="data.npz")
+
+
+def test_a_column_that_is_constant_on_the_server_still_varies_among_the_clients():
+    dataset = of_table("size,colour\n3.5,r\n3.5,g\n", scaling="public")
+    x = federated(fedreg.task("classification", clients=2), dataset, 0).train.columns["x"]
+    assert sorted(x[:, 0]) == [n - 3 for n in range(40)]

@@ -83,6 +83,7 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
         np.repeat([each.origin for each in files], list(map(len, pieces))),
         [*notes, *(note for each in pieces for note in each.notes)],
         known,
+        any(each.is_one_split for each in pieces),
     )
 
 
@@ -152,7 +153,9 @@ def _of_arrays(origin: str, arrays: Mapping[str, NDArray[Any]], inputs: Inputs) 
             "labels": checked_labels(origin, Named(names[0], arrays[names[0]]), inputs["kind"], [])
         }
 
-    return Rows(origin, columns, np.zeros(count, bool), clients, notes=notes, known=known)
+    return Rows(
+        origin, columns, np.zeros(count, bool), clients, None, notes, known, len(splits) > 1
+    )
 
 
 def _checked(where: str, values: NDArray[Any], trained: np.dtype[Any]) -> NDArray[Any]:

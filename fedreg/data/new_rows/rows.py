@@ -60,6 +60,8 @@ class Rows:
     notes: list[str] = field(default_factory=list)
     known: Callable[[], Mapping[str, NDArray[Any]]] = dict
     """Reads any `labels`, as they are written, and any `subjects`. A prediction needs neither."""
+    is_one_split: bool = False
+    """Whether they are only the test split of a file that has others."""
 
     def __len__(self) -> int:
         return len(self.skipped)

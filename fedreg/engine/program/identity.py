@@ -10,6 +10,7 @@ import numpy as np
 from fedreg.engine.plan import Facts
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.validation import as_arrays
+from fedreg.errors import NotOnBackend
 from fedreg.protocol import Array, ArraySpec, Client, ClientUpdate, Context, Tensors
 from fedreg.protocol.options import as_number, options_of
 
@@ -54,6 +55,10 @@ class Identity(Client):
 
     @property
     def class_counts(self) -> Array:
+        if self._parts.protects("row"):
+            raise NotOnBackend(
+                "No row would have an epsilon, since a part reads ctx.client.class_counts."
+            )
         return self._as_floats(self._facts.counts[2:])
 
     @functools.cached_property
@@ -68,7 +73,7 @@ class Identity(Client):
 
     @functools.cached_property
     def holds(self) -> Tensors:
-        ctx = replace(self._ctx, client=self)
+        ctx = replace(self._ctx, client=_OptionsOf(self))
         with self._parts.blame("client_update", "holds"):
             masks: Tensors = as_arrays(ctx.xp, self.update.holds(ctx, dict(self._weights)))
             for name, mask in masks.items():
@@ -87,3 +92,15 @@ class Identity(Client):
     def _as_floats(self, value: Array) -> Array:
         xp = self._ctx.xp
         return xp.astype(xp.asarray(value), xp.float32)
+
+
+class _OptionsOf:
+    """The client in `holds`. Its bytes are counted once for all clients with the same options."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Tensors:
+        if name != "options":
+            raise AttributeError(f"it may read ctx.client.options, but not ctx.client.{name}")
+        return self._client.options

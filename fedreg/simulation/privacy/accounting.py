@@ -46,7 +46,7 @@ class Guarantee:
             "max_epsilon": self.privacy.max_epsilon,
         }
         if self.privacy.unit == "row":
-            terms["unit"] = "row"
+            terms["unit"], terms["target_rounds"] = "row", self.privacy.target_rounds
         if self.privacy.target_epsilon:
             terms["target_epsilon"] = self.privacy.target_epsilon
         return terms

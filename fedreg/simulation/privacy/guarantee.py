@@ -102,6 +102,10 @@ def _for_rows(
             k: from_number(part.options[k], v) for k, v in zip(settings, row.tolist(), strict=True)
         }
         declared.append(part.declaration(**{**part.values, **own}).privacy())
+    if any(d.target_epsilon and d.noise_multiplier != privacy.noise_multiplier for d in declared):
+        raise InputError(
+            f"target_epsilon chooses {privacy.noise_option}, so give a client only one of them."
+        )
     has_target = any(each.target_epsilon for each in declared)
     if has_target or any(each.noise_multiplier for each in declared):
         for reason in filter(None, _leaks_of_rows(config, pooled, is_tuned, has_target)):

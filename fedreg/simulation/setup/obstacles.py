@@ -8,6 +8,7 @@ from fedreg.engine.backend import Backend
 from fedreg.engine.program.parts import Parts
 from fedreg.errors import NotOnBackend
 from fedreg.protocol import CohortAttack, Context
+from fedreg.simulation.setup.population import Population
 from fedreg.simulation.setup.weight_kinds import local_obstacle
 
 
@@ -68,9 +69,20 @@ def _row_leaks(parts: Parts, ctx: Context) -> Iterator[str]:
         mixes_rows = not parts.model.allows_padding(ctx.kinds)
     if mixes_rows or ctx.select(ctx.kinds, "statistic", "local-statistic"):
         yield "the model mixes a batch's rows, as batch norm does. Use group norm or layer norm"
+    if not all(parts[role].is_by_row for role in parts.staged("batch")):
+        yield "the augmentation may mix a batch's rows. If it doesn't, give it is_by_row = True"
     if ctx.precision != "float32":
         yield f"with precision={ctx.precision} a clipped gradient could exceed clip"
     with parts.blame("client_update", "phases"):
         phases = parts.client_update.phases(ctx)
     for phase in (phase for phase in phases if not phase.is_poisson):
         yield f"the phase {phase.name!r} reads the rows without Poisson sampling"
+
+
+def require_none_for_any(population: Population, parts: Parts, ctx: Context) -> None:
+    """Skip the run if the client update has an obstacle with some client's own values."""
+    for first in population.firsts if parts.differing else ():
+        with parts.blame("client_update", "obstacle"):
+            reason = population.update_of(first).obstacle(ctx)
+        if reason:
+            raise NotOnBackend(reason)

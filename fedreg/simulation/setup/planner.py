@@ -106,12 +106,14 @@ class Planner:
             self._batches(streams, secret, round, *each)
             for each in zip(ids, self.layouts.of(clients), strict=True)
         ]
-        keys = streams.at(Purpose.DROPOUT, round).integers(2**30, size=(len(self.shapes), 2))
+        # One more row moves the others to other places in a batch, and so to other masks and crops.
+        by_place = secret if program.parts.protects("row") else streams
+        keys = by_place.at(Purpose.DROPOUT, round).integers(2**30, size=(len(self.shapes), 2))
         counts = self.steps(clients)
         own = [phase.noise for phase in program.client.phases]
         noise = self._batch_noise(own, secret, Purpose.STEP_NOISE, round, ids, counts)
         staged = list(map(program.client.stage_noise, range(len(own))))
-        of_stages = self._batch_noise(staged, streams, Purpose.STAGE_NOISE, round, ids, counts)
+        of_stages = self._batch_noise(staged, by_place, Purpose.STAGE_NOISE, round, ids, counts)
         step_keys = self._step_keys(secret, round, ids, counts)
         phases = []
         for phase in range(len(self.shapes)):

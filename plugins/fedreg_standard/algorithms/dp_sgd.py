@@ -6,6 +6,7 @@ from typing import Literal
 
 from fedreg import tree
 from fedreg.protocol import (
+    Array,
     Broadcast,
     ClientOutput,
     Context,
@@ -89,9 +90,18 @@ class DpSgdClient(LocalSGD):
         def add(total: Tree, rows: Tensors) -> Tree:
             seeds = rows["seed"] + ROW_SEEDS * xp.reshape(xp.arange(size, dtype=xp.int32), (-1, 1))
             gradients, metrics, lengths = xp.vmap(of_example)(rows | {"seed": seeds})
-            factors = rows["mask"] * xp.minimum(1.0, self.clip / (lengths + STABILITY))
+            # If one row could spoil the sum, the update's absence would give that row away.
+            is_finite = xp.isfinite(lengths)
+            clipped = xp.where(is_finite, xp.minimum(1.0, self.clip / (lengths + STABILITY)), 0.0)
+
+            def plus_gradients(so_far: Array, stack: Array) -> Array:
+                kept = xp.reshape(is_finite, (-1, *[1] * (len(stack.shape) - 1)))
+                return so_far + xp.tensordot(
+                    rows["mask"] * clipped, xp.where(kept, stack, 0.0), axes=1
+                )
+
             return (
-                {k: total[0][k] + xp.tensordot(factors, g, axes=1) for k, g in gradients.items()},
+                tree.map(plus_gradients, total[0], gradients),
                 tree.map(lambda old, new: old + xp.sum(rows["mask"] * new), total[1], metrics),
             )
 

@@ -65,6 +65,8 @@ class AdapterSGD(ScaledSGD):
         for name in (name for each in adapters for name in (each.down, each.up)):
             if ctx.kinds[name] != "trainable":
                 return f"Both factors of an adapter must travel, but {name} is {ctx.kinds[name]}."
+        if (self.rank or 0) > (most := max(each.rank for each in adapters)):
+            return f"A client has rank={self.rank}, but the adapters have {most}. Raise their r."
         if not ctx.averages:
             return "The server averages the products itself, so it needs the aggregator mean."
         return super().obstacle(ctx)
