@@ -1,4 +1,4 @@
-"""How time and memory grow with rounds, cohort and population: `python -m bench.growth`.
+"""How time and memory grow with rounds, cohort, population and rows: `python -m bench.growth`.
 
 Each line is from a new process, whose peak memory is then its own. The last needs 10 GB.
 """
@@ -52,12 +52,23 @@ def stateful(population):
     return f"{len(state.clients):>8}{ms:>10.1f}{held / 1e6:>10.0f}{peak_mb():>9.0f}"
 
 
+def private(rows, batch_size):
+    """Time DP-SGD on one client. Every example's gradient, at once, would take 0.8 MB a row."""
+    chosen = fedreg.get("dp-sgd", model="mlp", clients_per_round=1, batch_size=batch_size)
+    process = chosen.build(Images(rows_each=rows, population=1), device="cpu")
+    _, ms = timed(process, [None], 3)
+    return f"{rows:>7}{batch_size:>8}{ms:>10.0f}{peak_mb():>9.0f}"
+
+
 def main():
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as apart:
         print(" rounds  cohort  clients  ms/round  set-up s  peak MB")
         for change in ({}, *({name: 10 * value} for name, value in USUAL.items())):
             print(apart.submit(stateless, **USUAL | change).result(), flush=True)
+        print("\n   rows   batch  ms/round  peak MB")
+        for sizes in ((1000, 20), (10_000, 20), (10_000, 2000)):
+            print(apart.submit(private, *sizes).result(), flush=True)
         print("\n clients  ms/round  state MB  peak MB")
         for population in (1000, 10_000):
             print(apart.submit(stateful, population).result(), flush=True)
