@@ -36,7 +36,9 @@ def with_server_file(task: Task, dataset: Dataset) -> Dataset:
             raise InputError(f"{rows.origin} must have one label for each of its rows.")
         columns["y"] = _numbered(rows.origin, known["labels"], dataset)
     server = Examples(columns, groups=known.get("subjects")).take(~rows.skipped)
-    return replace(dataset, server=server, notes=(*dataset.notes, *rows.notes))
+    kind = "with" if "y" in columns else "without"
+    note = f"Read for the server: {len(server):,} rows, {kind} labels."
+    return replace(dataset, server=server, notes=(*dataset.notes, *rows.notes, note))
 
 
 def with_server_rows(task: Task, dataset: Dataset) -> Dataset:
@@ -55,6 +57,14 @@ def with_server_rows(task: Task, dataset: Dataset) -> Dataset:
     note = f"Set aside for the server: {count:,} training rows (split_seed={task.split_seed})."
     server, notes = replace(train.take(is_taken), clients=None), (*dataset.notes, note)
     return replace(dataset, train=train.take(~is_taken), server=server, notes=notes)
+
+
+def has_clients_rows(task: Task, dataset: Dataset) -> bool:
+    """Return whether the server's file has copies of training rows, which then have no privacy."""
+    if dataset.server is None or isinstance(task.server_data, int):
+        return False
+    found = np.isin(hashes(dataset.server), hashes(dataset.train))
+    return bool(found.any()) and not are_by_chance(dataset)
 
 
 def apart_from_test_rows(task: Task, dataset: Dataset) -> Dataset:

@@ -8,14 +8,22 @@ from numpy.typing import NDArray
 
 from fedreg.data.holdout import with_rows_to_score
 from fedreg.data.scaling import standardized
-from fedreg.data.server_rows import apart_from_test_rows, with_server_file, with_server_rows
+from fedreg.data.server_rows import (
+    apart_from_test_rows,
+    has_clients_rows,
+    with_server_file,
+    with_server_rows,
+)
 from fedreg.notes import warning
 from fedreg.protocol import Dataset, DataSpec, Examples, Task
 from fedreg.protocol.options import options_of
 
 FAR = 10_000
 """Labels whose mean is over so many standard deviations from 0 are shifted."""
-_FEATURE_SCALE = "the features' means and standard deviations (set scaling=client or scaling=none)"
+_FEATURE_SCALE = (
+    "the features' means and standard deviations (set scaling=public or scaling=client)"
+)
+_SERVER_COPIES = "the server's copies of training rows (take them out of server_data)"
 _LABEL_SCALE = "the label's mean and standard deviation (set scaling=none)"
 
 
@@ -38,6 +46,7 @@ def with_test_data(task: Task, dataset: Dataset) -> Dataset:
     if task.score_on == "validation":
         dataset = apart_from_test_rows(task, dataset)
     spec, labels, pooled = dataset.spec, dataset.train.columns.get("y"), list(dataset.pooled)
+    pooled += [_SERVER_COPIES] if has_clients_rows(task, dataset) else []
     if labels is not None and labels.dtype.kind == "f" and labels.size:
         mean, scale = labels.mean(dtype=np.float64), labels.std(dtype=np.float64)
         if dataset.scaling == "pooled":

@@ -140,11 +140,13 @@ class SavedModel:
         if not (source := self.description["source"]):
             yield catalog.load()
             return
+        # Their back ends say which can run a model that is written for another.
+        built_in = [each for each in catalog.load().plugins if each.is_built_in]
         with (
             tempfile.TemporaryDirectory(prefix="fedreg-model-") as scratch,
             single_file.isolated(source, Path(scratch)) as origin,
         ):
-            yield Catalog([serialize.unpack(origin, Path(scratch))])
+            yield Catalog([*built_in, serialize.unpack(origin, Path(scratch))])
 
     def _make(self, models: Catalog, spec: DataSpec) -> tuple[Backend, Any, Blame]:
         """Make the model on the run's back end, or on another that has it if that can't be used."""

@@ -1,6 +1,5 @@
 """Each client's score in a row of a table, and its gain over the same client in the baseline."""
 
-import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -99,10 +98,8 @@ def _epsilons(row: RowStats) -> dict[str, float]:
         is_few = run["data"]["clients"] <= MOST_NAMED and run["data"].get("partition") == "own"
         if is_few and "unit" in (run["privacy"] or {}):
             for id, each in column_in(run, "epsilon").items():
-                if each.train_examples:  # A blank one is infinite.
-                    found[id] = max(
-                        found.get(id, 0), math.inf if each.score is None else each.score
-                    )
+                if each.score is not None:
+                    found[id] = max(found.get(id, 0), each.score)
     return found
 
 

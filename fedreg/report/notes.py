@@ -210,7 +210,7 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     name = "global_epsilon" if "global_epsilon" in run["metrics"] else "epsilon"
     if "untrained_clients" in run["metrics"]:
         yield Note(
-            "A client's own model learns from its rows without noise, so its score has no "
+            "A client's own model may learn from its rows without noise, so its score has no "
             "epsilon. Only the server's weights have one, and so does any global score."
         )
     if (epsilon := run["metrics"][name]) is None:

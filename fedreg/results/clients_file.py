@@ -25,12 +25,12 @@ class ClientScore(NamedTuple):
 
 
 def dump(figures: Figures) -> bytes:
-    """Return the file's content. A figure that is undefined, or not finite, is blank."""
+    """Return the file's content. A figure that is undefined is blank."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["client", *map(inert, next(iter(figures.values())))])
     for id, own in figures.items():
-        cells = (each if each is not None and math.isfinite(each) else "" for each in own.values())
+        cells = ("" if each is None or math.isnan(each) else each for each in own.values())
         writer.writerow([inert(id), *cells])
     return text.getvalue().encode()
 
@@ -38,7 +38,11 @@ def dump(figures: Figures) -> bytes:
 def scores_in(run: RunRecord, metric: str) -> dict[str, ClientScore]:
     """Return one metric by honest client, or nothing if the run has no such readable file."""
     found = column_in(run, metric, with_attackers=False)
-    return {id: each for id, each in found.items() if each.test_examples}
+    return {
+        id: each._replace(score=None) if math.isinf(each.score or 0) else each
+        for id, each in found.items()
+        if each.test_examples
+    }
 
 
 def column_in(run: RunRecord, name: str, with_attackers: bool = True) -> dict[str, ClientScore]:

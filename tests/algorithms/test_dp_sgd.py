@@ -219,6 +219,8 @@ def test_the_report_has_each_epsilon_and_tuning_cant_take_the_noise_away(cli, qu
     assert spent == pytest.approx([2, 3], rel=0.005)
     assert (record["metrics"]["epsilon"], record["privacy"]["is_secret"]) == (spent[1], True)
     assert "2.00 3.00" in " ".join(printed.partition("Each client's epsilon")[2].split())
+    printed = cli(*command, "--set", "client_settings=noise_multiplier:0+1").stdout
+    assert " inf " in printed.partition("Each client's epsilon")[2]
     short = "--set client_settings=target_epsilon:2+3 --set target_rounds=1".split()
     assert "would exceed a client's target" in " ".join(cli(*command, *short).stdout.split())
     for search, reason in (

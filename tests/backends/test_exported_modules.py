@@ -221,3 +221,17 @@ def test_a_module_that_jax_lacks_is_checked_on_torch(cli):
     done = cli("check", "nets.py", "-b", "jax", "--set", "input_shape=6x5x3")
     assert done.returncode == 0, done.stdout
     assert "torch" in done.stdout.partition("rrelu")[0]
+
+
+@pytest.mark.slow
+def test_a_module_that_a_file_registers_for_torch_loads_back_from_jax():
+    Path("tiny.py").write_text(
+        "import fedreg, torch\n"
+        "@fedreg.register('tiny', backend='torch')\n"
+        "def tiny(classes): return torch.nn.Linear(1, classes, bias=False)"
+    )
+    rows = {"x_train": np.arange(-20.0, 20)[:, None], "y_train": np.arange(40) // 20}
+    options = {"plugins": "tiny.py", "model": "tiny", "rounds": 1, "clients": 2}
+    model = fedreg.bench("fedavg", "jax", data=rows, **options).model()
+    expected = torch.softmax(torch.tensor(model.weights["weight"].T), 1)
+    np.testing.assert_allclose(model.predict_proba(np.ones((1, 1))), expected, atol=1e-6)

@@ -45,6 +45,8 @@ def test_a_file_is_encoded_and_scaled_as_the_training_rows_are():
     assert dataset.server.columns["y"].tolist() == [1, 0]
     for unlabelled in ("size,colour\n3.5,r\n", "size,colour,label\n3.5,r,\n"):
         assert list(of_table(unlabelled).server.columns) == ["x"]
+    with pytest.raises(fedreg.InputError, match=r"line 3, column 'label'.* every row, or none"):
+        of_table("size,colour,label\n3.5,r,no\n4.5,r,\n")
     with pytest.raises(fedreg.InputError, match="the label 'maybe', but the classes are no, yes"):
         of_table("size,colour,label\n3.5,r,maybe\n")
 
@@ -110,3 +112,8 @@ def test_a_column_that_is_constant_on_the_server_still_varies_among_the_clients(
     dataset = of_table("size,colour\n3.5,r\n3.5,g\n", scaling="public")
     x = federated(fedreg.task("classification", clients=2), dataset, 0).train.columns["x"]
     assert sorted(x[:, 0]) == [n - 3 for n in range(40)]
+
+
+def test_copies_of_training_rows_on_the_server_are_named_as_pooled():
+    copies = ["server's copies" in " ".join(of_table(HEADER + lines([n])).pooled) for n in (3, 60)]
+    assert copies == [True, False]

@@ -56,8 +56,9 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
     origin, encoding = file.origin, inputs["encoding"]
     if "columns" not in encoding and inputs["kind"] != "ratings":
         shape = inputs["arrays"].get("x", ((),))[0]
+        what = "a task's own token ids, in" if inputs["spec"].get("vocab_size") else "arrays of"
         raise InputError(
-            f"{origin} is a table, but the model was trained on arrays of the shape "
+            f"{origin} is a table, but the model was trained on {what} the shape "
             f"{tuple(shape)}. Give the rows as an array, such as x in an NPZ file."
         )
     names = encoding.get("headings") or [name for each in ratings.HEADINGS for name in each]
@@ -132,7 +133,10 @@ def _known(table: Table, options: ReadOptions, inputs: Inputs) -> dict[str, NDAr
     if (subjects := groups_in([table], encoding.get("group"))[0]) is not None:
         found["subjects"] = subjects
     name = column_names.match(encoding["label"] or "", table.columns)
-    if name and distinct(text_of(table, name, table.columns[name]))[0] != [""]:
+    written = text_of(table, name, table.columns[name]).to_pylist() if name else []
+    if name and any(written):
+        if not all(written):
+            raise table.fault(written.index(""), name, "it is blank. Label every row, or none.")
         fitter = Fitter(table, replace(options, missing="error"), list(table.columns), None)
         found["labels"] = fitter.labels(name, inputs["kind"])
     return found

@@ -10,7 +10,7 @@ from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary
 from fedreg.results.record import written
-from fedreg.results.scoring import COSTS
+from fedreg.results.scoring import ATTACK_SUCCESS, COSTS
 
 
 def as_csv(summaries: Sequence[TaskSummary]) -> str:
@@ -81,6 +81,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "updates": row.updates,
         "global_epsilon": row.epsilon("global_epsilon"),
         "bytes_down_once": row.frozen_bytes,
+        **_both(ATTACK_SUCCESS, group.metric(ATTACK_SUCCESS)),
     }
 
 

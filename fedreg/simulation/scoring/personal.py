@@ -234,7 +234,7 @@ def unused_weights_notes(
         return [
             f"Each client keeps its own {some(list(own), most=4)}, which this score doesn't use."
         ]
-    if is_personal and not own:
+    if is_personal and not own and not program.parts.client_update.has_own_model:
         return [
             "This score doesn't use what each client keeps. If that is its personal model, return "
             "it from the client update's own_weights."

@@ -139,5 +139,5 @@ def settings_notes(config: RunConfig, settings: Settings) -> Iterator[str]:
         yield "client_settings changes nothing in it, so all its clients are alike."
     for name, values in settings.items():
         counted = zip(*np.unique(values, return_counts=True), strict=True)
-        shares = [f"{n:g} for {count:,}".replace("inf", "no limit") for n, count in counted]
-        yield f"Of the {len(values):,} clients, {name} is {some(shares, most=6)}."
+        shares = [f"{count:,} with {n:g}".replace("inf", "none") for n, count in counted]
+        yield f"Clients by their {name}: {some(shares, most=6)}."
