@@ -60,7 +60,7 @@ def comparison(name, contender):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    line, rate = "{:12}{:8}{:>9}{:>9}  {}".format, flops_a_second()
+    line, rate = "{:12}{:13}{:>9}{:>9}  {}".format, flops_a_second()
     terminalreporter.section("side by side")
     terminalreporter.line(line("workload", "", "ms/round", "result", ""))
     for (name, contender), turns in list(_SECONDS.items()):

@@ -79,7 +79,7 @@ class Workload(NamedTuple):
 
 PEERS = "fedjax", "drjax", "pfl", "tff"
 OPACUS = "opacus", "opacus-ghost"
-PRIVATE = ("clip", 1.0), ("noise_multiplier", 1.0)
+PRIVATE = ("clip", 1.0), ("noise_multiplier", 1.0), ("noise_seed", 0)
 UNEQUAL = "devices", "lognormal"
 WORKLOADS = {
     "linear": Workload("linear", 100, 10, PEERS),
