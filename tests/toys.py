@@ -369,7 +369,7 @@ class Recorded(Plan):
         )
         noise, facts = (
             {"client_update": {}, "aggregator": {}, "attack": {}},
-            Facts(np.zeros((len(members), 2))),
+            Facts(np.zeros((len(members), 2), np.int32)),
         )
         return Work((phase,), ClientInputs(noise, {}, (), facts))
 

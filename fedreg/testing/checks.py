@@ -237,7 +237,8 @@ def effect(case: Case) -> str | None:
     if "shift" in case.target.roles:
         is_idle = not case.difference(case.changing(shift="none"))
         return "The shift changes no client's rows. Return the changed ones." if is_idle else None
-    if case.difference(case.changing(attackers=0)):
+    # The scores would differ anyway, since those by client leave the attackers out.
+    if case.process.difference(case.changing(attackers=0)):
         return None
     return (
         f"The attack changes nothing in {ROUNDS} rounds. Override poison, corrupt or forge, and "
