@@ -59,6 +59,7 @@ IN_FLIGHT |= {"compressor": "quantize", "error_feedback": True, "sampling": InTu
         ("ifca", {"shift": "noise"}),
         ("feddf", {"task": SERVED, "distill_steps": 2}),
         ("flora", {"model": WithAdapter(), "client_settings": "rank:1+3"}),
+        ("flexlora", {"model": WithAdapter(), "client_settings": "rank:1+3"}),
         ("flars", {"model": "mlp", "hidden": 4, "dropout": 0.5}),
         ("reconstruction", {"model": "mf", "task": RATINGS, "batch_size": 2}),
     ],
