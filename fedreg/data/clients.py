@@ -47,12 +47,8 @@ def federate(
         train, how = _own_clients(task, dataset.train, notes), {"partition": "own"}
     else:
         train, how = _partitioned(task, partition, dataset, seed, notes)
-    named = (
-        each.clients for each in (dataset.train, dataset.test) if each and how["partition"] == "own"
-    )
-    known = {
-        str(id) for ids in (train.ids, *named) if ids is not None for id in np.unique(ids).tolist()
-    }
+    named = (dataset.train, dataset.test) if how["partition"] == "own" else ()
+    known = [ids for ids in (train.ids, *(e.clients for e in named if e)) if ids is not None]
     if empty := len(train) - len(train := _with_rows(train)):
         notes.append("A client that the partition leaves without rows takes no part.")
     test = None

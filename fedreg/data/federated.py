@@ -1,6 +1,6 @@
 """The federated data set: shared columns, and the rows that each client holds."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -50,8 +50,8 @@ class FederatedData:
     """How many clients a partition has left without rows. They are not among `train`."""
     server: Clients | None = None
     """The server's own rows, as one client."""
-    known_ids: Collection[str] = ()
-    """Those of all the clients that the data or the partition has, whether they train or not."""
+    known_ids: Sequence[NDArray[Any]] = ()
+    """Those of all the data's or the partition's clients, training or not. They may repeat."""
 
     @property
     def population(self) -> int:

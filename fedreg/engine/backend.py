@@ -150,9 +150,10 @@ class Backend(ABC):
         It may go on up to `most`, since the further calls change nothing.
         """
         first = self.xp.zeros((), dtype=self.xp.int32), carry
-        return self.while_loop(lambda at: at[0] < count, lambda at: (at[0] + 1, body(*at)), first)[
-            1
-        ]
+        _, last = self.while_loop(
+            lambda at: at[0] < count, lambda at: (at[0] + 1, body(*at)), first
+        )
+        return last
 
     def adopt(self, network: Any, data: DataSpec, seed: int, got_seed: bool) -> Model | None:
         """Return a model of the framework's own, such as Keras's, as a `Model`, if it is one.

@@ -3,7 +3,7 @@
 import copy
 import json
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,7 +102,7 @@ class _Partition(NamedTuple):
     scales: bytes
     population: int
     empty: int
-    known_ids: Collection[str]
+    known_ids: Sequence[NDArray[Any]]
     """These three are as in `FederatedData`."""
 
 

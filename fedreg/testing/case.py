@@ -231,8 +231,8 @@ class Case:
             train, test = shifted(shift.make(), data.train, data.test, False, SEED)
             data = replace(data, train=train, test=test)
         client_settings.require_use([config])
-        ids = data.train.ids.tolist()
-        settings = client_settings.settings_of(config, ids, ids)
+        ids = data.train.ids
+        settings = client_settings.settings_of(config, ids.tolist(), [ids])
         process = ToySimulation(config, backend, data, SEED, settings=settings)
         process.is_sampled = config.is_asynchronous or "sampling" in self.target.roles
         return process

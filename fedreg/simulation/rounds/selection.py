@@ -241,10 +241,8 @@ class Selection:
         return self._call(streams, round, clients, Poll())
 
     def _call(self, streams: Streams, round: int, clients: NDArray[Any], poll: Poll) -> Call:
-        bytes_down, examples = (
-            self._downloads(clients, poll),
-            self.training.planner.layouts.work(clients),
-        )
+        bytes_down = self._downloads(clients, poll)
+        examples = self.training.planner.layouts.work(clients)
         seconds = self.clock.seconds(clients, bytes_down, examples, self.traffic.up(clients))
         is_late = self.clock.is_late(seconds)
         answers = ~is_late & ~drops_out(streams, round, len(clients), self.dropout)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg import tree
 from fedreg.engine.backend import Backend
 from fedreg.engine.executors.stacks import nbytes
+from fedreg.engine.plan import Facts
 from fedreg.engine.program.round import Program
 from fedreg.protocol import ArraySpec
 from fedreg.simulation.setup.population import Population
@@ -22,13 +22,10 @@ class Traffic:
     def __init__(
         self, backend: Backend, program: Program, population: Population, is_federated: bool
     ) -> None:
-        self._program, self._is_federated, self._variants = (
-            program,
-            is_federated,
-            population.variants,
-        )
+        self._program, self._is_federated = program, is_federated
+        self._variants = population.variants
         firsts = population.firsts if program.parts.divides_weights else ()
-        shares = [_held_shares(backend, program, population, client) for client in firsts]
+        shares = [_held_shares(backend, program, population.facts_of(client)) for client in firsts]
 
         def sizes(specs: Mapping[str, ArraySpec]) -> dict[str, NDArray[Any]]:
             """Return each array's bytes, for each variant."""
@@ -63,9 +60,6 @@ class Traffic:
             return np.broadcast_to(np.asarray(found, np.int64) * self._is_federated, len(clients))
 
 
-def _held_shares(
-    backend: Backend, program: Program, population: Population, client: int
-) -> dict[str, float]:
-    facts = tree.map(lambda each: each[0, ...], population.facts(np.array([client])))
+def _held_shares(backend: Backend, program: Program, facts: Facts) -> dict[str, float]:
     masks = backend.uncompiled(lambda facts: program.client.identity(facts).holds)(facts)
     return {name: float(np.asarray(mask).mean()) for name, mask in masks.items()}

@@ -117,7 +117,7 @@ class Evaluator:
     def personal(self) -> PersonalModels:
         """The clients' own models, if the evaluation is personal."""
         followed = of_evaluation(self._config, self._settings)
-        parts, train = self._parts([*followed]), self._data.train
+        parts, train = self._parts(followed), self._data.train
         return PersonalModels(
             self._builder, self._training, self._ctx, parts, train, self._settings
         )

@@ -130,15 +130,10 @@ class PersonalModels:
             return (self._kept(held, client) for client in clients)
         # One evaluation asks several times, and each answer would take a pass over all the rows.
         if self._prepared[0]() is not state:
-            everyone = range(len(self._ids))
-            server, kept = (
-                server_state(state)._replace(aggregator=()),
-                (self._kept(held, c) for c in everyone),
-            )
-            self._prepared = (
-                weakref.ref(state),
-                list(self._after(self._preparing, server, everyone, kept)),
-            )
+            everyone, server = range(len(self._ids)), server_state(state)._replace(aggregator=())
+            kept = (self._kept(held, client) for client in everyone)
+            prepared = list(self._after(self._preparing, server, everyone, kept))
+            self._prepared = weakref.ref(state), prepared
         return (self._fresh if client == FRESH else self._prepared[1][client] for client in clients)
 
     def _kept(self, held: ClientStates, client: int) -> Tree:
@@ -202,9 +197,7 @@ def _own_weights(
 ) -> tuple[Tensors, bool]:
     """Also return whether it may depend on who the client is."""
     program, backend = training.program, builder.backend
-    facts = tree.map(
-        lambda each: each[0, ...], training.planner.population.facts(np.array([max(client, 0)]))
-    )
+    facts = training.planner.population.facts_of(max(client, 0))
     if client == FRESH:
         facts.counts[:] = 0
         facts.counts[0] = FRESH

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -30,7 +30,7 @@ def is_dealt(value: str | Path) -> bool:
     return bool(re.match(r"\s*[A-Za-z_]\w+:", str(value)))
 
 
-def settings_of(config: RunConfig, ids: Sequence[str], known: Collection[str]) -> Settings:
+def settings_of(config: RunConfig, ids: Sequence[str], known: Sequence[NDArray[Any]]) -> Settings:
     """Return the values of the training clients `ids`. A file may list any that are `known`.
 
     An option that the client update lacks is passed over, since it may be another row's.
@@ -45,7 +45,7 @@ def settings_of(config: RunConfig, ids: Sequence[str], known: Collection[str]) -
                 found[name] = np.resize(values, len(ids))
         return found
     file, places = _file(given), {id: place for place, id in enumerate(ids)}
-    clients = file.clients(known)
+    clients = file.clients({str(id) for each in known for id in np.unique(each).tolist()})
     for name, column in column_names.matched(part.options, file.columns).items():
         found[name] = np.full(len(ids), as_number(part.value(name)))
         for row, (id, cell) in enumerate(zip(clients, file.cells(column), strict=True)):
@@ -95,16 +95,16 @@ def from_number(option: Option, number: float) -> Any:
     return None
 
 
-def of_evaluation(config: RunConfig, settings: Settings) -> Settings:
-    """Return those settings that a personal evaluation's options follow, as fine-tuning's do."""
+def of_evaluation(config: RunConfig, settings: Settings) -> list[str]:
+    """Return the names of the settings that a personal evaluation follows, as in fine-tuning."""
     part = config.parts["evaluation"]
-    return {
-        name: values
-        for name, values in settings.items()
+    return [
+        name
+        for name in settings
         if name in part.options.keys() - part.given
         and config.follows(OptionId("evaluation", name))
         and part.options[name].by_client
-    }
+    ]
 
 
 def _why_shared(config: RunConfig, name: str) -> str | None:

@@ -38,7 +38,8 @@ def _obstacles(
         elif needs == "labels" and data.server and "y" not in data.server.columns:
             yield f"{name} needs labels in server_data, which has none."
         with parts.blame(role, "obstacle"):
-            yield part.obstacle(ctx)
+            reason = part.obstacle(ctx)
+        yield reason
     yield local_obstacle(ctx.kinds, config.run.local)
     if config.run.class_weight and not parts.model.applies_class_weight:
         yield (

@@ -58,10 +58,8 @@ class Planner:
         """
         self._tables, self._noise_seed, self._is_pooled = tables, noise_seed, bool(federation)
         self._program, self._seed, self._shuffle = program, seed, batching.shuffle
-        self.population, self.layouts = (
-            population,
-            Layouts(program, population, batching, federation),
-        )
+        self.population = population
+        self.layouts = Layouts(program, population, batching, federation)
         self.attackers = attackers(seed, len(population), program.client.attack.count)
         self.shapes, self.steps = self.layouts.shapes, self.layouts.steps
         self.server_work: Callable[[int], Tree] = lambda round: ()

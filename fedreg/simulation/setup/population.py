@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg import tree
 from fedreg.config.run_config import RunConfig
 from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.plan import Facts
@@ -65,6 +66,11 @@ class Population:
             found = np.bincount(cells.ravel(), minlength=width * len(clients))
             counts[:, 2:] = found.reshape(-1, width)[:, 1:]
         return Facts(counts, self.values[clients].astype(np.float32) if self._names else ())
+
+    def facts_of(self, client: int) -> Facts:
+        """Return those of one client."""
+        found: Facts = tree.map(lambda each: each[0, ...], self.facts(np.array([client])))
+        return found
 
 
 def with_columns(config: RunConfig, data: FederatedData, seed: int) -> FederatedData:

@@ -41,9 +41,8 @@ class ClippedMean(WeightedMean):
     def transform(
         self, ctx: Context, state: Tree, update: Tensors, weight: Array
     ) -> tuple[Tensors, Array]:
-        return update | clipped(
-            ctx.xp, in_channels(update, self.clipped_channels), self.clip
-        ), weight
+        chosen = in_channels(update, self.clipped_channels)
+        return update | clipped(ctx.xp, chosen, self.clip), weight
 
 
 class _MiddleMean(CohortAggregator):
