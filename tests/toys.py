@@ -315,12 +315,16 @@ def assert_matches(name, backend, prefix="", **options):
             assert_close(
                 _merged(state.weights, case) if "lora_rank" in case else state.weights, expected
             )
+        if prototypes := case.get("prototypes_after_round"):
+            assert_close({"P": state.server["prototypes"]}, {"P": prototypes[round]})
         times += [metrics["simulated_s"]] if "simulated_s" in metrics else []
     np.testing.assert_allclose(times, case.get("simulated_s", []), rtol=0, atol=1e-5)
     if "test_loss_by_client" in case:
         clients = process.evaluate_clients(state).values()
         losses = [each["loss"] for each in clients]
         np.testing.assert_allclose(losses, case["test_loss_by_client"], rtol=0, atol=1e-5)
+        if accuracies := case.get("test_accuracy_by_client"):
+            assert [each["accuracy"] for each in clients] == approx(accuracies, abs=1e-5)
         assert [each["cluster"] for each in clients if others] == case.get("cluster_by_client", [])
     return process
 

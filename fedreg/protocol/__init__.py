@@ -4,7 +4,15 @@ from fedreg.notes import Note, warning
 from fedreg.protocol.context import Client, Context, Server
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
 from fedreg.protocol.metric import Metric
-from fedreg.protocol.model import Adapter, AdversarialModel, Forward, Model, counted
+from fedreg.protocol.model import (
+    LOGIT_SHIFT,
+    Adapter,
+    AdversarialModel,
+    Forward,
+    LinearHead,
+    Model,
+    counted,
+)
 from fedreg.protocol.option_types import Arrays, Schedule
 from fedreg.protocol.options import option
 from fedreg.protocol.parts import (
@@ -50,6 +58,7 @@ from fedreg.protocol.stages import (
 from fedreg.protocol.task import Partition, SampleScorer, Task, TaskKind, random_ranks
 
 __all__ = [
+    "LOGIT_SHIFT",
     "ROW_RANK",
     "Adapter",
     "AdversarialModel",
@@ -78,6 +87,7 @@ __all__ = [
     "Feedback",
     "Forward",
     "Kind",
+    "LinearHead",
     "Mean",
     "Metric",
     "Mixing",

@@ -18,6 +18,8 @@ GROUP, HEAD, BATCH_NORM = "@", "head", "batch-norm"
 """In the option `local`, the sign before a group of weights, and the groups that a model names."""
 LOSS_WEIGHT = "fedreg/loss_weight"
 """Under `class_weight`, the column of a training batch by which each example's loss is weighed."""
+LOGIT_SHIFT = "fedreg/logit_shift"
+"""An entry that a step may add to its batch: a number for each class, added before the loss."""
 LOG_PERPLEXITY = "fedreg/log_perplexity"
 
 
@@ -45,6 +47,21 @@ class Adapter(NamedTuple):
     """The factor of their product."""
     is_transposed: bool = False
     """Whether the layer's own matrix is (inputs, outputs)."""
+
+
+class LinearHead(NamedTuple):
+    """A last layer whose outputs are `features @ matrix + bias`."""
+
+    matrix: str
+    """The name of its matrix."""
+    bias: str | None
+    """That of its bias, if it has one."""
+    is_transposed: bool = False
+    """Whether the matrix is (outputs, features)."""
+
+    @property
+    def names(self) -> list[str]:
+        return [self.matrix, self.bias] if self.bias else [self.matrix]
 
 
 class Model(RunPart):
@@ -132,6 +149,21 @@ class Model(RunPart):
             HEAD: [name for name, layer in layers.items() if layer == last],
             BATCH_NORM: [name for name, layer in layers.items() if layer in norms],
         }
+
+    def linear_head(self, ctx: Context) -> LinearHead | None:
+        """Return the head, if it is one linear layer that trains and is used nowhere else.
+
+        By default the shapes decide, and a square matrix is taken for (features, outputs).
+        """
+        names = self.weight_groups(ctx.kinds).get(HEAD, ())
+        shapes = {n: ctx.shapes[n] for n in names if ctx.kinds[n] in ("trainable", "local")}
+        biases = [name for name, shape in shapes.items() if shape == (ctx.data.outputs,)]
+        others = [name for name in shapes if name not in biases[:1]]
+        if len(others) != 1 or others[0] in self.weight_aliases().values():
+            return None
+        if len(shape := shapes[others[0]]) != 2 or ctx.data.outputs not in shape:
+            return None
+        return LinearHead(others[0], next(iter(biases), None), shape[1] != ctx.data.outputs)
 
     def apply(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -231,7 +263,8 @@ class Model(RunPart):
         """Return the loss and the metrics of some outputs, over the batch's real examples."""
         xp, mask = ctx.xp, counted(ctx, batch)
         values = {name: metric(outputs, batch) for name, metric in self.metrics(ctx).items()}
-        values["loss"] = self.loss(ctx, outputs, batch)
+        shifted = outputs + batch[LOGIT_SHIFT] if LOGIT_SHIFT in batch else outputs
+        values["loss"] = self.loss(ctx, shifted, batch)
         for name, value in values.items():
             # A (batch, 1) column would broadcast against the mask, and give a wrong mean.
             if len(value.shape) != len(mask.shape):

@@ -93,6 +93,8 @@ class Phase:
     """Whether a client also runs it before it is scored, to bring its state up to date."""
     cost: int = 1
     """On the simulated clock, each of its examples takes as long as so many."""
+    fewest_steps: int = 0
+    """A client with fewer steps learns nothing. The run warns of some, and is skipped for all."""
 
     def __post_init__(self) -> None:
         if self.epochs is None and self.steps is None:

@@ -85,7 +85,7 @@ class Simulation:
             config, backend, self._adoption.model, self._blame, differing
         )
         first = functools.partial(_initial_weights, config, backend, data.spec, self._blame)
-        self._weights, kinds, self._init_notes = first(seed, parts.model)
+        self._weights, kinds, self._setup_notes = first(seed, parts.model)
         with self._blame("model", "check_rows"):
             for split in filter(None, (data.train, data.test, data.server)):
                 parts.model.check_rows(split.columns)
@@ -133,6 +133,7 @@ class Simulation:
         self._poller = Poller(self._builder, self.training, data.train, self._blame)
         program, planner, _ = self.training
         obstacles.require_none_for_any(planner.population, parts, self.ctx)
+        self._setup_notes += obstacles.short_phase_notes(planner.layouts, len(data.train))
         self.traffic = Traffic(backend, program, planner.population, options.mode == "federated")
         selection = Selection(
             self.training,
@@ -213,7 +214,7 @@ class Simulation:
             )
         notes += settings_notes(self.config, self._settings)
         notes += local_notes(self.ctx.kinds, self.config.run.local)
-        notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._init_notes]
+        notes += [*frozen_notes(self.ctx.kinds, self._weights), *self._setup_notes]
         if (
             "evaluation" in self.config.parts
             and self.data.test

@@ -18,16 +18,23 @@ from fedreg_standard import (
 )
 from fedreg_standard.aggregators import distances
 from fedreg_standard.algorithms import (
+    apfl,
     buffers,
     ditto,
     dp_sgd,
+    fedala,
     fedavg,
     fedbabu,
     feddf,
     feddyn,
+    fedlc,
+    fednova,
     fedopt,
+    fedproto,
     fedprox,
     fedrep,
+    fedrod,
+    fedsam,
     fedsgd,
     flars,
     flexlora,
@@ -37,6 +44,9 @@ from fedreg_standard.algorithms import (
     ifca,
     local_weights,
     moon,
+    per_fedavg,
+    pfedme,
+    qfedavg,
     reconstruction,
     scaffold,
 )
@@ -48,6 +58,7 @@ from fedreg_standard.algorithms.fedavg import (
     ServerOptimizer,
     ServerSGD,
     advanced,
+    moved,
     zeros_for,
 )
 from fedreg_standard.algorithms.submodels import AdapterSGD, ScaledSGD, boost, mean_product
@@ -72,6 +83,7 @@ __all__ = [
     "boost",
     "clipped",
     "mean_product",
+    "moved",
     "norm",
     "schedule_of",
     "zeros_for",
@@ -88,6 +100,16 @@ _BY_NAME = {
     "scaffold-client": scaffold.ScaffoldClient,
     "feddyn-client": feddyn.FedDynClient,
     "moon-client": moon.MoonClient,
+    "fednova-client": fednova.FedNovaClient,
+    "qfedavg-client": qfedavg.QFedAvgClient,
+    "fedlc-client": fedlc.FedLcClient,
+    "fedsam-client": fedsam.FedSamClient,
+    "pfedme-client": pfedme.PFedMeClient,
+    "per-fedavg-client": per_fedavg.PerFedAvgClient,
+    "apfl-client": apfl.ApflClient,
+    "fedproto-client": fedproto.FedProtoClient,
+    "fedala-client": fedala.FedAlaClient,
+    "fedrod-client": fedrod.FedRodClient,
     "fedrep-client": fedrep.FedRepClient,
     "fedbabu-client": fedbabu.FedBabuClient,
     "ditto-client": ditto.DittoClient,
@@ -106,6 +128,8 @@ _BY_NAME = {
     "server-adagrad": fedopt.ServerAdagrad,
     "scaffold-server": scaffold.ScaffoldServer,
     "feddyn-server": feddyn.FedDynServer,
+    "scaled-sgd": fednova.ScaledServer,
+    "fedproto-server": fedproto.FedProtoServer,
     "flars-server": flars.FlarsServer,
     "gan-server": gan.GanServer,
     "heterofl-server": heterofl.HeteroFLServer,
@@ -126,9 +150,10 @@ _BY_NAME = {
 
 @hookimpl
 def fedreg_entries() -> list[Recipe | Entry]:
-    shared = (fedavg, fedsgd, fedprox, scaffold, feddyn, moon, flars, reconstruction, gan)
-    others = fedrep, fedbabu, ditto, ifca, heterofl, flexlora, flora, feddf, dp_sgd
-    recipes = [module.RECIPE for module in (*shared, *others)]
+    shared = fedavg, fedsgd, fedprox, scaffold, feddyn, moon, fednova, qfedavg, fedlc, fedsam
+    personal = fedrep, fedbabu, ditto, pfedme, per_fedavg, apfl, fedproto, fedala, fedrod
+    others = flars, reconstruction, gan, ifca, heterofl, flexlora, flora, feddf, dp_sgd
+    recipes = [module.RECIPE for module in (*shared, *personal, *others)]
     recipes += [*local_weights.RECIPES, *fedopt.RECIPES, buffers.FEDBUFF, buffers.FEDASYNC]
     modules = aggregators, attacks, compressors, partitions, samplers, shifts, supervised, tasks
     tables: list[Mapping[str, type]] = [_BY_NAME, *(module.BY_NAME for module in modules)]

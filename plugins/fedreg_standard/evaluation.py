@@ -64,8 +64,9 @@ class Personal(Reconstructing):
         at_least=0,
         implies_part=True,
     )
+    finetune_steps: int | None = option(None, "A cap on their steps.", at_least=1)
     finetune_lr: float | None = option(
-        None, "Their learning rate; none means client_lr.", at_least=0, run_time=True
+        None, "Their learning rate; none means client_lr.", at_least=0, run_time=True, follows=True
     )
     client_lr: float = option(
         0.1, "The clients' learning rate.", at_least=0, follows=True, run_time=True
@@ -77,8 +78,8 @@ class Personal(Reconstructing):
     def phases(self, ctx: Context) -> list[Phase]:
         size = None if self.batch_size == "all" else self.batch_size
         support = self.support(ctx, size, lambda batches: (range(batches), ()))
-        finetuning = [Phase("finetune", size, self.finetune_epochs)] if self.finetune_epochs else []
-        return [*support, *finetuning]
+        finetuning = Phase("finetune", size, self.finetune_epochs, self.finetune_steps)
+        return [*support, finetuning] if self.finetune_epochs else support
 
     def init(self, ctx: Context, weights: Tensors) -> Tensors:
         return ctx.select(weights, "trainable", "statistic", *LOCAL)

@@ -6,7 +6,7 @@ from tests.toys import ON_PEFT, REFERENCES, assert_matches
 
 
 def test_no_file_is_missing():
-    assert len(REFERENCES) >= 31
+    assert len(REFERENCES) >= 41
 
 
 @pytest.mark.parametrize("name", REFERENCES)

@@ -70,6 +70,12 @@ class Layouts:
         )
         self._work = self._examples @ np.array([phase.cost for phase in forms[0]], int)
         self.has_poisson = any(phase.is_poisson for phase in forms[0])
+        self.too_short = [
+            (phase, int(is_short.sum()))
+            for place, phase in enumerate(forms[0])
+            if (is_short := self._steps[self._groups, place] < phase.fewest_steps).any()
+        ]
+        """The phases in which some clients have fewer than the `fewest_steps`, and how many."""
 
     def of(self, clients: NDArray[Any]) -> list[Sequence[Layout]]:
         """Return each of these clients' layout of each phase."""

@@ -7,7 +7,9 @@ from fedreg.data.federated import FederatedData
 from fedreg.engine.backend import Backend
 from fedreg.engine.program.parts import Parts
 from fedreg.errors import NotOnBackend
+from fedreg.notes import warning
 from fedreg.protocol import CohortAttack, Context
+from fedreg.simulation.setup.layouts import Layouts
 from fedreg.simulation.setup.population import Population
 from fedreg.simulation.setup.weight_kinds import local_obstacle
 
@@ -87,3 +89,15 @@ def require_none_for_any(population: Population, parts: Parts, ctx: Context) -> 
             reason = population.update_of(first).obstacle(ctx)
         if reason:
             raise NotOnBackend(reason)
+
+
+def short_phase_notes(layouts: Layouts, clients: int) -> Iterator[str]:
+    """Warn if some clients have too few steps to learn anything. Skip the run if all have."""
+    for phase, count in layouts.too_short:
+        problem = (
+            f"fewer than {phase.fewest_steps} steps in a round, which is too few to learn from. "
+            "Lower batch_size, or raise epochs or steps."
+        )
+        if count == clients:
+            raise NotOnBackend(f"Every client has {problem}")
+        yield warning(f"{count:,} of the {clients:,} clients have {problem}")

@@ -142,17 +142,7 @@ class LocalSGD(ClientUpdate):
         self, ctx: Context, broadcast: Broadcast, carry: Carry, batch: Tensors
     ) -> tuple[Carry, Tensors]:
         """Return the carry after one step, and the step's gradients."""
-        xp, limit = ctx.xp, self.gradient_clip
-        gradients, forward = self.gradients(ctx, broadcast, carry, batch)
-        if limit:
-            gradients = clipped(xp, gradients, limit)
-        # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
-        if (decay := self.weight_decay) and self.client_optimizer != "adamw":
-            gradients = {name: g + decay * carry.trained[name] for name, g in gradients.items()}
-        optimizer = _optimizer(self, self.rate(ctx))
-        moved, state = optimizer.step(xp, carry.trained, gradients, carry.optimizer)
-        carry = advanced(carry, {**carry.trained, **moved}, forward)
-        return carry._replace(optimizer=state), gradients
+        return moved(self, ctx, carry, *self.gradients(ctx, broadcast, carry, batch))
 
     def phases(self, ctx: Context) -> list[Phase]:
         batch_size = None if self.batch_size == "all" else self.batch_size
@@ -197,6 +187,23 @@ class LocalSGD(ClientUpdate):
             means = {name: mean.total / mean.examples for name, mean in metrics.items()}
             weight = self.weighting({**means, "examples": examples})
         return ctx.xp.where(examples > 0, weight, 0.0)
+
+
+def moved(
+    client: LocalSGD, ctx: Context, carry: Carry, gradients: Tensors, forward: Forward
+) -> tuple[Carry, Tensors]:
+    """Take the client's step along some gradients. Return the carry, and what the optimizer got.
+
+    This applies `gradient_clip`, `weight_decay` and `client_optimizer`.
+    """
+    if limit := client.gradient_clip:
+        gradients = clipped(ctx.xp, gradients, limit)
+    # As in PyTorch, the decay comes after any clipping, and adamw keeps it out of the gradient.
+    if (decay := client.weight_decay) and client.client_optimizer != "adamw":
+        gradients = {name: g + decay * carry.trained[name] for name, g in gradients.items()}
+    optimizer = _optimizer(client, client.rate(ctx))
+    new, state = optimizer.step(ctx.xp, carry.trained, gradients, carry.optimizer)
+    return advanced(carry, {**carry.trained, **new}, forward)._replace(optimizer=state), gradients
 
 
 def _optimizer(client: LocalSGD, rate: Array) -> SGD | ClientAdam:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import DataSpec
+from fedreg.protocol import DataSpec, LinearHead
 from fedreg_standard.models.own_network import Network
 
 ROUNDING = 1e-4
@@ -88,6 +88,29 @@ def require_blind_to_padding(network: Network, data: DataSpec) -> None:
         )
 
 
-def _agree(one: NDArray[Any], other: NDArray[Any]) -> bool:
+def verified(network: Network, head: LinearHead, gives_probabilities: bool) -> LinearHead | None:
+    """Return a head, with its matrix the right way round, if the outputs are just that layer's."""
+    assert network.head is not None
+    rng, weights = np.random.default_rng(0), dict(network.weights)
+    weights |= {
+        k: rng.normal(0, 0.1, weights[k].shape).astype(weights[k].dtype) for k in head.names
+    }
+    with network.eagerly():
+        found = network(network.placed(weights), network.probe_inputs(), None, network.head.name)
+        if not hasattr(found.tapped, "shape"):
+            return None
+        outputs, features = network.on_host(found.outputs), network.on_host(found.tapped)
+    logits = np.log(outputs + 1e-30) if gives_probabilities else outputs
+    for is_transposed in False, True:
+        matrix = weights[head.matrix].T if is_transposed else weights[head.matrix]
+        if matrix.shape == (features.shape[-1], logits.shape[-1]):
+            linear = features @ matrix + (weights[head.bias] if head.bias else 0)
+            # A log-softmax takes one number off all of a row's logits, which changes nothing.
+            if linear.shape == logits.shape and _agree(np.diff(linear), np.diff(logits), 0.01):
+                return head._replace(is_transposed=is_transposed)
+    return None
+
+
+def _agree(one: NDArray[Any], other: NDArray[Any], share: float = ROUNDING) -> bool:
     scale = np.abs(np.nan_to_num(one)).max()
-    return bool(np.allclose(one, other, rtol=0, atol=ROUNDING * scale, equal_nan=True))
+    return bool(np.allclose(one, other, rtol=0, atol=share * scale, equal_nan=True))

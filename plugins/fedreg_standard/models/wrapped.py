@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import Adapter, Array, Context, DataSpec, Forward, Kind, Model, Tensors
+from fedreg.protocol import (
+    Adapter,
+    Array,
+    Context,
+    DataSpec,
+    Forward,
+    Kind,
+    LinearHead,
+    Model,
+    Tensors,
+)
 from fedreg_standard.models import probing
 from fedreg_standard.models.own_network import Network, Pass
 
@@ -67,6 +77,10 @@ class WrappedModel(Model):
             "head": head.weights if head else (),
             "batch-norm": [name for layer in norms for name in layer.weights],
         }
+
+    def linear_head(self, ctx: Context) -> LinearHead | None:
+        head = super().linear_head(ctx)
+        return head and probing.verified(self.network, head, self.gives_probabilities)
 
     def forward_with_features(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
