@@ -23,10 +23,10 @@ from fedreg.protocol.options import options_of
 from fedreg.registry import catalog, registration
 from fedreg.registry.discovery import Plugin
 from fedreg.report import frames
+from fedreg.report.comparison import View, report_of
 from fedreg.report.formats import TEXT_FORMATS
-from fedreg.report.summary import summaries_of
-from fedreg.results import files
-from fedreg.results.files import SavedResults, find_run, merged
+from fedreg.results import merging
+from fedreg.results.files import SavedResults, find_run
 from fedreg.simulation.loaded_task import load_task, unpooled
 from fedreg.simulation.process import Process
 
@@ -161,11 +161,20 @@ class Algorithm:
 class Results(SavedResults):
     """A comparison's results. `runs`, `trials` and `environment` are just as in results.json."""
 
-    def table(self, format: str = "text") -> str:
-        """Return the tables as `text`, `md`, `latex` or `csv`."""
+    def table(
+        self,
+        format: str = "text",
+        *,
+        columns: str | Sequence[str] = (),
+        metric: str | Sequence[str] = (),
+        spread: str | None = None,
+        algorithms: str | Sequence[str] = (),
+    ) -> str:
+        """Return the tables as `text`, `md`, `latex` or `csv`, as `fedreg report` would."""
         if format not in TEXT_FORMATS:
             raise InputError(f"Unknown format {format!r}. {suggest(format, TEXT_FORMATS)}")
-        return TEXT_FORMATS[format](summaries_of(merged({"": self})))
+        view = View(_names(columns), _names(metric), spread, None, _names(algorithms))
+        return TEXT_FORMATS[format](report_of(merging.merged({"": self}), view))
 
     def to_pandas(self) -> Any:
         """Return a DataFrame with a row for each run: its names, settings, metrics and costs."""
@@ -188,21 +197,21 @@ class Results(SavedResults):
     def _repr_html_(self) -> str:
         from fedreg.report.formats.html import as_fragment
 
-        return as_fragment(summaries_of(merged({"": self})))
+        return as_fragment(report_of(merging.merged({"": self})))
 
     def __repr__(self) -> str:
         return self.table()
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """Return the results that a comparison has saved in a folder."""
-    return Results(**vars(files.load(Path(path).expanduser())))
+    """Return the results that a comparison has saved in a folder, with any shards joined."""
+    return Results(**vars(merging.load(Path(path).expanduser())))
 
 
 def bench(
     algorithms: str | Sequence[str] | None = None,
     backends: str | Sequence[str] | None = None,
-    task: Task | str | None = None,
+    task: Task | str | Sequence[Task | str] | None = None,
     *,
     study: str | os.PathLike[str] | None = None,
     seeds: int | None = None,
@@ -210,20 +219,23 @@ def bench(
     device: str | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
+    shard: str | None = None,
     out: str | os.PathLike[str] | None = None,
     plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     force: bool = False,
+    trust: bool = False,
     progress: bool = True,
     callback: Callable[[dict[str, Any], dict[str, Any]], object] | None = None,
     **options: Any,
 ) -> Results:
     """Run a comparison in worker processes, save it in `out`, and return it.
 
-    The arguments are the flags of `fedreg bench`, and override a `study` file. `options` are those
-    of `--set`, among them `rounds`, `data` and `aggregator`. A list is a grid. `callback(run, row)`
-    is called after each evaluation.
+    The arguments are the flags of `fedreg bench`, and override a `study` file or folder.
+    `options` are those of `--set`, among them `rounds`, `data` and `aggregator`. A list is a grid.
+    `callback(run, row)` is called after each evaluation.
     """
     from fedreg.harness.bench import run_study  # It is slow to import, and no worker needs it.
+    from fedreg.harness.storage import source
     from fedreg.harness.study.spec import Settings
     from fedreg.harness.study.toml import read_study
     from fedreg.report.formats.html import get_ready, require_own_page, write_own_page
@@ -237,20 +249,32 @@ def bench(
     flags: dict[str, Any] = {
         "algorithms": _names(algorithms),
         "backends": _names(backends),
-        "task": task,
         "seeds": seeds,
         "device": device,
         "jobs": jobs,
         "cluster": cluster,
+        "shard": shard,
     }
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
     folder = None if out is None else Path(out)
-    asked = read_study(None if study is None else Path(study)).overridden(
-        Settings(_grid(options), _grid(tune or {})), paths, out=folder, **flags
+    path = None if study is None else Path(study)
+    base = (
+        source.study_of(merging.load(path), trust) if path and path.is_dir() else read_study(path)
     )
-    given = {"study": study, **flags, "tune": tune, "plugins": paths or None, "out": out}
+    tasks = task if task is None or isinstance(task, list | tuple) else [task]
+    asked = base.overridden(
+        Settings(_grid(options), _grid(tune or {})), paths, out=folder, tasks=tasks, **flags
+    )
+    given = {
+        "study": study,
+        **flags,
+        "task": task,
+        "tune": tune,
+        "plugins": paths or None,
+        "out": out,
+    }
     given = {key: value for key, value in given.items() if value is not None}
-    if not force:
+    if not force and not shard:
         require_own_page(asked.out)
     saved = run_study(
         asked, _call(given | options), progress, write_own_page, callback, meanwhile=get_ready

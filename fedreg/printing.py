@@ -1,6 +1,7 @@
 """Making users' text safe to show: a control character is spelt out, and so does nothing."""
 
 import re
+from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control codes but for tab and newline, the codes that reorder text, and undecodable bytes."""
@@ -27,3 +28,10 @@ def short(name: str, most: int) -> str:
     """Return a name on one line. A long one is cut in the middle, as names often start alike."""
     name = one_line(name)
     return name if len(name) <= most else f"{name[:5]}\N{HORIZONTAL ELLIPSIS}{name[6 - most :]}"
+
+
+def some(values: Any, longest: int | None = 40, most: int = 8) -> str:
+    """Name the first few of a list."""
+    names = [str(each) for each in values[:most]]
+    shown = ", ".join(n if n[:longest] == n else f"{n[:longest]}..." for n in names)
+    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")

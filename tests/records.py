@@ -20,7 +20,7 @@ def record(**changes):
     data = {"partition": "iid", "clients": 5, "test_examples": 9, "notes": []}
     run = {
         **dict.fromkeys(["id", "label", "error", "privacy", "tuning", "score", "reached"]),
-        **dict.fromkeys(["started", "picture", "mirrors"]),
+        **dict.fromkeys(["started", "picture", "mirrors", "code"]),
         "algorithm": "fedavg",
         "backend": "jax",
         "task": "digits",

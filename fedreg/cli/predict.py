@@ -17,7 +17,7 @@ from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
 from fedreg.printing import inert, printable
-from fedreg.results import files
+from fedreg.results import files, merging
 from fedreg.results.files import find_run, naming_damage
 
 SAMPLES = 1000
@@ -101,7 +101,7 @@ def _model(
         if out:
             require_harmless(out, inputs)
         return SavedModel(folder, trust, named)
-    saved = files.load(folder, warn)
+    saved = merging.load(folder, warn)
     with naming_damage({str(folder): saved}):
         if out:
             require_harmless(out, [*inputs, *inputs_of(saved)])

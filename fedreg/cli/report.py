@@ -8,28 +8,54 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
-from fedreg.cli.shared import Force, Names, single_values, warn
+from fedreg.cli.shared import Force, Names, say, single_values, split, warn
 from fedreg.config.core_options import BenchOptions
 from fedreg.errors import InputError, suggest
 from fedreg.printing import printable
+from fedreg.report.comparison import View, report_of
 from fedreg.report.formats import TEXT_FORMATS
-from fedreg.report.summary import summaries_of
-from fedreg.results import files
+from fedreg.results import files, merging
 from fedreg.results.files import naming_damage
 from fedreg.results.record import SCORING
 from fedreg.results.scoring import require_baseline, rescored
 
 SUFFIXES = {".tex": "latex", ".md": "md", ".csv": "csv", ".txt": "text"}
+PICTURES = (".pdf", ".svg", ".png")
 MERGED = Path("fedreg-report")
 
 
 def command(
     paths: Annotated[
-        list[Path], Argument(metavar="DIR..", help="Folders of results. Several are merged.")
+        list[Path],
+        Argument(metavar="DIR..", help="Folders of results. Shards and seeds are joined."),
     ],
     format: Annotated[
         str | None,
         Option(metavar="html|md|latex|csv|text", help="Default: html, or by the suffix of --out."),
+    ] = None,
+    columns: Annotated[
+        Names,
+        Option(
+            metavar="OPTION,..",
+            help="A column for each value of these, or of task. none gives the long tables.",
+        ),
+    ] = None,
+    metrics: Annotated[
+        Names,
+        Option("--metric", metavar="NAME,..", help="Saved metrics to show. Default: the main one."),
+    ] = None,
+    spread: Annotated[
+        str | None,
+        Option(metavar="sd|ci", help="The seeds' deviation (default), or the 95% interval."),
+    ] = None,
+    plot: Annotated[
+        str | None, Option(metavar="OPTION", help="Also draw the score against this option.")
+    ] = None,
+    algorithms: Annotated[
+        Names,
+        Option(
+            "--algorithm", "-a", metavar="NAME,..", help="Show only these algorithms or labels."
+        ),
     ] = None,
     settings: Annotated[
         Names, Option("--set", metavar="KEY=VALUE", help="Another score, target or baseline.")
@@ -42,51 +68,77 @@ def command(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Rebuild report.html and the figures, or print the tables, from saved results."""
-    suffix = out.suffix.lower() if out and not out.is_dir() else ""
-    if not format and suffix[1:].isalpha() and suffix not in (*SUFFIXES, ".html"):
-        raise InputError(f"{suffix} is no format's suffix: use {', '.join(SUFFIXES)}, or --format.")
-    format = format or SUFFIXES.get(suffix, "html")
-    if format == "html" and suffix == ".html":
-        raise InputError("For html, --out is a folder, which gets report.html and the figures.")
-    if format not in ("html", *TEXT_FORMATS):
-        raise InputError(f"Unknown format {format!r}. {suggest(format, ['html', *TEXT_FORMATS])}")
+    """Make tables and figures from saved results: report.html, or one file by its suffix."""
+    format = _format(format, out)
+    view = View(split(columns or ()), split(metrics or ()), spread, plot, split(algorithms or ()))
+    if plot and format in TEXT_FORMATS:
+        raise InputError("--plot draws a figure. Leave out --format, or give --out a .pdf file.")
     scoring = _scoring(single_values(settings or ()))
-    saved = {str(path): files.load(path, warn) for path in paths}
+    saved = {str(path): merging.load(path, warn) for path in paths}
     with naming_damage(saved):
         folders = {
             name: replace(each, runs=[rescored(run, scoring) for run in each.runs])
             for name, each in saved.items()
         }
         if "baseline" in scoring:
-            require_baseline(files.merged(folders))
+            require_baseline([run for each in folders.values() for run in each.runs])
         if out:
             require_harmless(out, [each for f in saved.values() for each in inputs_of(f)])
         is_own = format == "html" and len(folders) == 1 and paths[0].is_dir()
-        _write(folders, format, out or (paths[0] if is_own else None), force)
+        try:
+            _write(folders, view, format, out or (paths[0] if is_own else None), force)
+        except OSError as error:
+            raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
+        for name, each in merging.gathered(folders).items():
+            if lacked := merging.missing(each):
+                warn(f"in {name}, {lacked}")
+            if format in ("html", "text") and (
+                line := files.repeat_command(each, str(each.directory))
+            ):
+                say(f"To repeat the study: {line}")
+
+
+def _format(asked: str | None, out: Path | None) -> str:
+    """Return the format's name, which for a figure is its suffix."""
+    suffix = out.suffix.lower() if out and not out.is_dir() else ""
+    if not asked and suffix[1:].isalpha() and suffix not in (*SUFFIXES, *PICTURES, ".html"):
+        known = ", ".join([*SUFFIXES, *PICTURES])
+        raise InputError(f"{suffix} is no format's suffix: use {known}, or --format.")
+    if asked and asked not in ("html", *TEXT_FORMATS):
+        raise InputError(f"Unknown format {asked!r}. {suggest(asked, ['html', *TEXT_FORMATS])}")
+    format = asked or SUFFIXES.get(suffix, suffix if suffix in PICTURES else "html")
+    if format == "html" and suffix == ".html":
+        raise InputError("For html, --out is a folder, which gets report.html and the figures.")
+    return format
 
 
 def _write(
-    folders: Mapping[str, files.SavedResults], format: str, out: Path | None, force: bool
+    folders: Mapping[str, files.SavedResults],
+    view: View,
+    format: str,
+    out: Path | None,
+    force: bool,
 ) -> None:
-    try:
-        if format == "html":
-            from fedreg.report.formats.html import require_own_page, write_page
+    if format == "html":
+        from fedreg.report.formats.html import require_own_page, write_page
 
-            if not force:
-                require_own_page(out or MERGED)
-            print(printable(f"Report: {write_page(folders, out or MERGED)}"))
-            return
-        text = TEXT_FORMATS[format](summaries_of(files.merged(folders)))
-        if out:
-            write_own(out, f"{text}\n".encode(), force)
-    except OSError as error:
-        raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
-    for name, each in folders.items():
-        if len(each.runs) < each.planned:
-            warn(f"{name} has {len(each.runs)} of its {each.planned} runs.")
-    if not out:
-        print(text)
+        if not force:
+            require_own_page(out or MERGED)
+        print(printable(f"Report: {write_page(folders, out or MERGED, view)}"))
+        return
+    report = report_of(merging.merged(folders), view)
+    if out and format in PICTURES:
+        from fedreg.report.figures import lone_figure
+
+        if len(report.comparisons) != 1:
+            raise InputError(
+                "A figure holds one comparison. For several tasks, add --columns task."
+            )
+        write_own(out, lone_figure(report.comparisons[0], report.is_wide, format), force)
+    elif out:
+        write_own(out, f"{TEXT_FORMATS[format](report)}\n".encode(), force)
+    else:
+        print(TEXT_FORMATS[format](report))
 
 
 def _scoring(settings: Mapping[str, Any]) -> dict[str, Any]:

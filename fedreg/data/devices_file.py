@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fedreg.data import column_names
 from fedreg.data.formats.csv import read_text
-from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.table import Table
 from fedreg.errors import InputError
+from fedreg.printing import some
 
 CLIENT, SPEED, RATES = "client", "seconds_per_example", ("up_mbps", "down_mbps")
 LAYOUT = f"It needs the columns {CLIENT} and {SPEED}, and may have {' and '.join(RATES)}."

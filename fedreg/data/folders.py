@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from fedreg.data.checked_open import entries_in, require_size
 from fedreg.data.formats import detect, idx
-from fedreg.data.labels import some
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
 from fedreg.errors import InputError, Question
 from fedreg.notes import Note, warning
+from fedreg.printing import some
 
 DEEPEST, FEW_IMAGES = 5, 9
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedreg.errors import InputError, Question
 from fedreg.notes import warning
+from fedreg.printing import some
 from fedreg.protocol import Dataset, DataSpec, Examples, TaskKind
 
 MOST_CLASSES = 10_000
@@ -103,10 +104,3 @@ def _refuse_other_spellings(origin: str, train: Any, test: Any) -> None:
 def bare(name: str) -> str:
     """Return a class's or a category's name without what differs between its spellings."""
     return unicodedata.normalize("NFKC", name).casefold().strip(" .'\"") or name
-
-
-def some(values: Any, longest: int | None = 40, most: int = 8) -> str:
-    """Name the first few of a list."""
-    names = [str(each) for each in values[:most]]
-    shown = ", ".join(n if n[:longest] == n else f"{n[:longest]}..." for n in names)
-    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")

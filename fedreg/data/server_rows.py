@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.holdout import are_by_chance, hashes
-from fedreg.data.labels import class_names_of, some
+from fedreg.data.labels import class_names_of
 from fedreg.data.new_rows.reading import read_rows
 from fedreg.data.new_rows.rows import inputs_of
 from fedreg.errors import InputError
+from fedreg.printing import some
 from fedreg.protocol import Dataset, Examples, Task
 from fedreg.streams import Purpose, Streams
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fedreg.data import column_names
 from fedreg.data.formats.csv import read_text
-from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.numerals import readings
 from fedreg.data.tables.table import Table
 from fedreg.errors import InputError
+from fedreg.printing import some
 
 CLIENT = "client"
 

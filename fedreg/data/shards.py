@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fedreg.data.labels import some
 from fedreg.notes import warning
+from fedreg.printing import some
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLITS = {

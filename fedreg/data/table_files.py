@@ -9,7 +9,6 @@ import pyarrow as pa
 from fedreg.data.formats import arrow, detect
 from fedreg.data.formats.csv import read_text
 from fedreg.data.formats.libsvm import read_libsvm
-from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard, divided
 from fedreg.data.tables.images import table_of_images
@@ -17,6 +16,7 @@ from fedreg.data.tables.special_rows import split_by_column, without_summary_row
 from fedreg.data.tables.table import Table, headings_like, joined, table_of
 from fedreg.errors import InputError
 from fedreg.notes import Note
+from fedreg.printing import some
 from fedreg.protocol import Arrays, Examples
 
 MOST_NOTES = 4

@@ -13,8 +13,8 @@ from fedreg.harness.jobs import Job, JobFactory
 from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import environment_of
 from fedreg.harness.recording import FROM_CALLBACK, Callback, ResultsWriter, RunRecorder
-from fedreg.harness.storage import output_dir, scratch
-from fedreg.harness.study import fairness, tuning
+from fedreg.harness.storage import output_dir, scratch, source
+from fedreg.harness.study import fairness, shards, tuning
 from fedreg.harness.study.expand import expand
 from fedreg.harness.study.spec import Run, Study
 from fedreg.harness.workers.dask import Cluster
@@ -23,7 +23,7 @@ from fedreg.harness.workers.process import IN_WORKER
 from fedreg.harness.workers.scheduler import Pool, Scheduler
 from fedreg.registry import catalog, own_modules
 from fedreg.results.files import SavedResults
-from fedreg.results.record import RunRecord, Tuning
+from fedreg.results.record import RunRecord, Shard, Tuning
 from fedreg.results.scoring import require_baseline
 
 
@@ -40,8 +40,10 @@ def run_study(
 
     `on_saved` gets whatever was saved, even if the study is cut off, while its folder is locked.
     Before that, `on_finished` gets the results of a study that has come to its end. `meanwhile`
-    is as in `Scheduler`.
+    is as in `Scheduler`. A shard calls none of them, since it has only some of a table's runs.
     """
+    if study.shard:
+        on_saved, on_finished, meanwhile = (lambda _: None), (lambda _: None), (lambda: None)
     if os.environ.get(IN_WORKER):
         raise InputError(
             "A module that a worker imports calls fedreg.bench. Put that call under "
@@ -50,12 +52,11 @@ def run_study(
     own_modules.forget_versions()
     known = catalog.load(study.plugins)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_writing(study.out))
+        stack.enter_context(_writing(study.folder))
         display = stack.enter_context(Display(0, _varied(study), progress, study.debug))
         checking = functools.partial(display.preparing, what="Checking settings")
         runs, notes = expand(study, known, checking)
         environment = environment_of(known, command, study.text)
-        display.expect(len(runs))
         for note in notes:
             display.say(note)
         temporary = stack.enter_context(scratch.folder())
@@ -73,13 +74,19 @@ def run_study(
 
         pool: Pool = local or Cluster(str(study.cluster), study.device, temporary, display.say)
         stack.callback(pool.close)
-        output = stack.enter_context(output_dir.claim(study.out, display.say))
+        output = stack.enter_context(output_dir.claim(study.folder, display.say))
         planned = zip([*trials, *runs], [*trial_jobs, *jobs], strict=True)
         if answers := placement.inquire(known, planned, pool, output):
             moved = placement.placed(study, known, answers, display.say)
-            display.expect(len(moved) - len(runs))
             runs, trials, jobs, trial_jobs = _planned(moved, factory, display)
-        writer = ResultsWriter(SavedResults(study.out, environment, [], len(runs)), output, display)
+        environment["source"] = source.save(study, runs, known)
+        if study.shard:
+            environment["shard"], runs, jobs = _share(study.shard, runs, jobs)
+            trials = tuning.trials_of(runs, {})
+            trial_jobs = _prepared(trials, factory, display)
+        display.expect(len(runs))
+        blank = SavedResults(study.folder, environment, [], len(runs))
+        writer = ResultsWriter(blank, output, display)
         stack.callback(writer.close, on_saved)
         stack.callback(pool.close)  # No run may go on while the report is written.
         scheduler = Scheduler(pool, functools.partial(RunRecorder, writer, callback), meanwhile)
@@ -102,7 +109,7 @@ def run_study(
                 jobs[place] = _tuned(winner, summary, jobs[place], group, factory)
         scheduler.run(writer.enter("runs", jobs))
         results = writer.results()
-        if all(run["status"] == "skipped" for run in results.runs):
+        if not study.shard and all(run["status"] == "skipped" for run in results.runs):
             raise InputError(f"Nothing could run. {results.runs[0]['error']}")
         writer.settle()
         display.close()
@@ -135,6 +142,16 @@ def _planned(
     return runs, trials, jobs, trial_jobs
 
 
+def _share(
+    text: str, runs: Sequence[Run], jobs: Sequence[Job]
+) -> tuple[Shard, list[Run], list[Job]]:
+    """Return a shard, and its own runs and jobs."""
+    shard, rows = shards.dealt(runs, text)
+    own = [n for n, run in enumerate(runs) if shard["owners"][rows[n]][run.seed] == shard["number"]]
+    placed = [replace(jobs[n], record={**jobs[n].record, "row": rows[n]}) for n in own]
+    return shard, [runs[n] for n in own], placed
+
+
 def _prepared(runs: Sequence[Run], factory: JobFactory, display: Display) -> list[Job]:
     jobs: list[Job] = []
     for run in runs:
@@ -159,8 +176,8 @@ def _tuned(
 ) -> Job:
     """Return the job of a run's best setting, or one that says why there is none."""
     if summary["chosen"] is not None:
-        job = factory.job(winner)
-        return replace(job, record={**job.record, "tuning": summary})
+        chosen = factory.job(winner)
+        return replace(chosen, record={**job.record, **chosen.record, "tuning": summary})
     records = [record for trial, record in tried if trial.backend == summary["backend"]]
     error = f"No tuned setting gave a score on validation data. {records[0]['error'] or ''}"
     status = records[0]["status"]

@@ -3,12 +3,15 @@
 import contextlib
 import datetime
 import json
+import typing
 from typing import Any
 
 from fedreg import machine
 from fedreg.config.run_config import RunConfig
+from fedreg.config.settings import parse_key
 from fedreg.harness.study.spec import Run
 from fedreg.notes import warning
+from fedreg.protocol.roles import ROLES
 from fedreg.registry.catalog import Catalog
 from fedreg.results.record import Environment, Outcome, RunRecord
 from fedreg.results.scoring import scored
@@ -26,19 +29,20 @@ def environment_of(catalog: Catalog, command: str, study_file: str | None) -> En
         for plugin in catalog.plugins
         if not plugin.error
     ]
-    return {
+    found = {
         "started": now(),
         "command": command,
         "study": study_file,
         **machine.describe(),
         "plugins": plugins,
     }
+    return typing.cast(Environment, found)
 
 
 def blank_record(run: Run, config: RunConfig) -> RunRecord:
     """Return a record with every field. Until it is filled in, it is that of a failed run."""
     empty: Any = dict
-    bench = config.bench
+    bench, metric = config.bench, config.parts.get("metric")
     options = config.options()
     aggregator, buffer = config.parts["aggregator"], config.parts.get("buffer")
     equal_weights = _declares(config, "client_update", "weighs_equally")
@@ -58,6 +62,7 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "error": None,
         "options": json.loads(json.dumps(options, default=_name_of)),
         "given": dict(run.given),
+        "data_keys": [key for key in run.given if _prepares_data(config, key)],
         "tuning": None,
         "weighted": False if is_unweighted else aggregator.declaration.weighted,
         "equal_weights": equal_weights,
@@ -68,6 +73,7 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "rounds": 0,
         "scores": [],
         "better": None,
+        "is_share": bool(metric and metric.declaration.bounds == (0, 1)),
         "scoring": {"score": bench.score, "target": bench.target, "baseline": bench.baseline},
         "score": None,
         "reached": None,
@@ -96,7 +102,14 @@ def filled(record: RunRecord, outcome: Outcome, code: str) -> RunRecord:
     devices = dict.fromkeys(each["device_name"] for each in outcome.get("stints", ()))
     if len(devices) > 1:
         notes.append(warning(f"its rounds and its times are from {' and '.join(devices)}."))
-    return scored({**record, **outcome, "notes": notes})
+    own: Any = {name: value for name, value in outcome.items() if name != "libraries"}
+    return scored(record | own | {"notes": notes})
+
+
+def _prepares_data(config: RunConfig, key: str) -> bool:
+    setting = parse_key(key.removeprefix(f"{config.algorithm}."))
+    roles = (each.role for each in config.claimants(setting.name, setting.part))
+    return any(role in ROLES and ROLES[role].prepares_data for role in roles)
 
 
 def _declares(config: RunConfig, role: str, method: str) -> bool:

@@ -16,6 +16,7 @@ from fedreg.harness.jobs import Job
 from fedreg.harness.messages import WorkerEvent
 from fedreg.harness.progress import Display
 from fedreg.harness.record_builder import filled, now
+from fedreg.harness.storage import source
 from fedreg.harness.storage.fingerprint import Fingerprint
 from fedreg.harness.storage.output_dir import OutputDir
 from fedreg.notes import warning
@@ -40,6 +41,7 @@ class ResultsWriter:
         self._alike: dict[Fingerprint, list[Job]] = {}
         """The unfinished jobs. Those that differ in their label or scoring only share one run."""
         self._save_at, self._saved = 0.0, 0
+        self._libraries = set(own_modules.imported())
 
     def enter(self, section: str, jobs: Sequence[Job]) -> list[Job]:
         """Record the jobs that need no worker. Return the others, in the order to run them in."""
@@ -79,13 +81,17 @@ class ResultsWriter:
             [self._records[job] for job in self._jobs[section] if job in self._records]
             for section in ("runs", "trials")
         )
-        return replace(self._blank, runs=runs, trials=trials)
+        environment = self._blank.environment | {
+            "libraries": sorted(self._libraries, key=str.lower)
+        }
+        return replace(self._blank, environment=environment, runs=runs, trials=trials)
 
     def save(self) -> None:
         """Write results.json. Until there is a run to show, an earlier command's stays."""
         started = time.monotonic()
         if len(self._records) > self._saved and (results := self.results()).runs:
             self.output.save(results)
+            source.save_requirements(results)
             self._saved = len(self._records)
             self._save_at = started + (time.monotonic() - started) / SAVING_SHARE
 
@@ -106,6 +112,9 @@ class ResultsWriter:
 
     def _add(self, job: Job, outcome: Outcome, is_reused: bool = False) -> None:
         self._records[job] = record = filled(job.record, outcome, job.fingerprint.code)
+        self._libraries.update(
+            outcome.get("libraries", ()), () if is_reused else own_modules.imported()
+        )
         if is_reused:
             tensorboard.Log(self.output.path, record, str(record["id"])).start(record["history"])
         self.display.end(job, record, is_reused)
@@ -214,6 +223,8 @@ class RunRecorder:
         except (InputError, PartError) as fault:
             return fault
         seconds = time.perf_counter() - started
+        if not fields["round"]:  # The run's outcome brings it, as `initial`.
+            return scores, seconds
         row = finite({"round": fields["round"], **scores, **fields["rest"]})
         self._outcome["history"].append(row)
         self._log.add(row)

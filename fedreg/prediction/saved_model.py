@@ -81,6 +81,7 @@ class SavedModel:
         cls, run: RunRecord, home: Path, trust: bool = False, named: Sequence[Path] = ()
     ) -> "SavedModel":
         """Load the model of one of some results' runs."""
+        home = Path(run.get("home", home))  # A shard's runs are in a folder of their own.
         if (manifest := files.file_of({**run, "home": str(home)}, files.MANIFEST)) is None:
             lacked = Path(home, files.RUNS, str(run["id"]), files.MANIFEST)
             raise InputError(f"{lacked} is missing. A model needs its run's whole folder.")

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from fedreg.data import cache
 from fedreg.data.encoding import READ_AGAIN, Scaling
-from fedreg.data.labels import some
 from fedreg.data.new_rows.reading import read_rows
 from fedreg.data.new_rows.rows import Rows
 from fedreg.data.scaling import Scale
 from fedreg.errors import InputError, suggest
 from fedreg.notes import warning
 from fedreg.prediction.saved_model import SavedModel
+from fedreg.printing import some
 from fedreg.protocol import Tensors
 from fedreg.results.files import PERSONAL, WEIGHTS
 from fedreg.simulation.inference import WIDEST, Inference, scoring_width

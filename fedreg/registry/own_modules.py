@@ -38,9 +38,7 @@ def watch() -> None:
     """Record the modules that are loaded already, and from now on each that runs."""
     _folders_of_others()
     for name, module in list(sys.modules.items()):
-        # Asking a lazy module for an attribute would import it.
-        scope = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
-        if name != "__main__" and isinstance(file := scope.get("__file__"), str):
+        if name != "__main__" and (file := _file_of(module)):
             _record(file)
     sys.addaudithook(_on_event)
 
@@ -55,6 +53,36 @@ def libraries() -> list[str]:
     tops = {name.partition(".")[0] for name in list(sys.modules)} - {"fedreg", *BUILT_IN}
     tops -= sys.stdlib_module_names
     return [LIBRARY + name for name in sorted(tops) if name.isidentifier() and name[0] != "_"]
+
+
+def imported() -> list[str]:
+    """Return the installed distributions that this process has imported, as `NAME==VERSION`."""
+    owners = _owners(_installed())
+    files = (_file_of(module) for module in list(sys.modules.values()))
+    return sorted(map(_pinned, {owners[file] for file in files if file in owners}))
+
+
+@functools.lru_cache(maxsize=1)
+def _owners(installed: frozenset[Path]) -> dict[str, Path]:
+    """Return the folder of metadata that lists each top module. `_providers` is far slower."""
+    return {
+        os.path.normpath(folder.parent.absolute() / file): folder
+        for folder in installed
+        for line in (importlib.metadata.Distribution.at(folder).read_text("RECORD") or "").split()
+        if (file := line.partition(",")[0]).endswith("/__init__.py") or "/" not in file
+    }
+
+
+@functools.cache
+def _pinned(folder: Path) -> str:
+    metadata = importlib.metadata.Distribution.at(folder).metadata
+    return f"{metadata['Name']}=={metadata['Version']}"
+
+
+def _file_of(module: object) -> str | None:
+    # Asking a lazy module for an attribute would import it.
+    scope = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
+    return file if isinstance(file := scope.get("__file__"), str) else None
 
 
 @functools.cache

@@ -128,7 +128,7 @@ def client_notes(row: RowStats, stats: ClientStats) -> Iterator[Note]:
         counts = [int(run["metrics"].get("untrained_clients") or 0) for run in row.group.finished]
         yield warning(
             f"{_span(counts)} of the {runs[0]['data']['test_clients']:,} scored clients never "
-            "trained, so their own weights are still the initial ones."
+            "trained, so they have nothing of their own to be scored with."
         )
     missing = [len(seed) - len(own) for seed, own in zip(stats.seeds, stats.scores, strict=True)]
     if any(missing):

@@ -1,8 +1,12 @@
 """Telling a task's rows apart: what they share goes in the heading, and the rest in labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import operator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, TypeVar
 
+from fedreg.printing import short
 from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.record import SAVING, RunRecord, is_key_for, option_of, written
 
@@ -14,12 +18,17 @@ _DECIDERS = {
 """The options that account for a fact, where that is more than the one of its name."""
 _UNSAID = (*SAVING, *(f"bench.{name}" for name in SAVING), "baseline")
 """They change no figure, or are told elsewhere."""
+LONGEST_NAME = 32
+K = TypeVar("K")
 
 
 def heading(task: str, rows: Sequence[SeedGroup]) -> str:
     """Name the task, and what is the same in all its rows."""
     facts, settings = _common(rows)
     told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
+    sizes = {row.first["data"]["clients"] for row in rows if row.first["data"]}
+    if "clients" not in facts and len(sizes - {1}) == 1:  # Only their partitions differ.
+        facts, told = {"clients": counted(max(sizes), "client")} | facts, told | {"clients"}
     rest = {key: value for key, value in settings.items() if key not in told}
     pieces = [*(_worded(fact, _has_asynchronous(rows)) for fact in facts.values()), *written(rest)]
     return f"{task}: {', '.join(pieces)}" if pieces else task
@@ -41,10 +50,7 @@ def names(rows: Sequence[SeedGroup]) -> list[str]:
 
 def details(rows: Sequence[SeedGroup]) -> list[str]:
     """Return, for each row, what sets it apart beside its name and back end."""
-    facts, settings = _common(rows)
-    # A fact that differs because of a setting is told by that setting already.
-    untold = {key for row in rows for key in _facts(row.first)} - facts.keys()
-    untold = {key for key in untold if not _is_told(key, rows)}
+    settings, untold = _common(rows)[1], _untold(rows)
     is_merged = len({row.first.get("folder") for row in rows}) > 1
     found, of_labels, is_any_asynchronous = [], _of_labels(rows), _has_asynchronous(rows)
     for run in (row.first for row in rows):
@@ -56,6 +62,117 @@ def details(rows: Sequence[SeedGroup]) -> list[str]:
         extras += [f"from {run['folder']}"] if is_merged else []
         found.append(" ".join([*written(own), *(f"[{text}]" for text in extras)]))
     return found
+
+
+def short_names(
+    columns: Sequence[Sequence[SeedGroup]], hidden: Collection[str] = ()
+) -> tuple[dict[SeedGroup, str], list[str]]:
+    """Return a name for each row of some columns, and sentences on what the names leave out.
+
+    A method has one name in all columns. The `hidden` options are told by the columns themselves.
+    """
+    everyone = list(dict.fromkeys(row for column in columns for row in column))
+    (facts, common), unsaid = _common(everyone), tuple(hidden)
+    untold = {key for column in columns for key in _untold(column)}
+    own = {
+        row: {
+            k: v
+            for k, v in _settings(row.first).items()
+            if k not in common and not is_key_for(k, unsaid)
+        }
+        for row in everyone
+    }
+    traits = {row: dict(own[row]) for row in everyone}
+    telling: dict[str, dict[str, None]] = {}
+    for column in columns:
+        for (base, _), rivals in _by(
+            column, lambda row: (_base(row), row.first["backend"])
+        ).items():
+            telling.setdefault(base, {}).update(dict.fromkeys(_telling(rivals, traits)))
+    found, legend, is_asynchronous = dict[SeedGroup, str](), [], _has_asynchronous(everyone)
+    for base, rows in _by(everyone, _base).items():
+        keys = list(telling[base])
+        methods = list(_by(rows, lambda row: repr([*map(traits[row].get, keys)])).values())  # noqa: B023
+        settings = [_shared([own[row] for row in each]) for each in methods]
+        chosen = [{k: traits[each[0]][k] for k in keys if k in traits[each[0]]} for each in methods]
+        whole = chosen if rows[0].first["label"] else list(map(operator.or_, settings, chosen))
+        for method, name, full in zip(
+            methods, _shortest(base, whole, chosen), settings, strict=True
+        ):
+            found |= dict.fromkeys(method, name)
+            alike = _shared([_facts(row.first) for row in method])
+            rest = [
+                _worded(v, is_asynchronous) for k, v in alike.items() if k in untold - facts.keys()
+            ]
+            pieces = [method[0].first["algorithm"], *written(full), *rest]
+            if rest or name != " ".join([pieces[0], *_spelt(full)]):
+                legend.append(f"{name}: {', '.join(pieces[pieces[0] == name :])}.")
+    return found, legend
+
+
+def _base(row: SeedGroup) -> str:
+    return row.first["label"] or row.first["algorithm"]
+
+
+def _by(rows: Iterable[SeedGroup], key: Callable[[SeedGroup], K]) -> dict[K, list[SeedGroup]]:
+    found: dict[K, list[SeedGroup]] = {}
+    for row in rows:
+        found.setdefault(key(row), []).append(row)
+    return found
+
+
+def _telling(rivals: Sequence[SeedGroup], traits: Mapping[SeedGroup, dict[str, Any]]) -> list[str]:
+    """Return the keys that tell some rows of one name apart. If their settings don't, add more."""
+    sources: list[Callable[[int, RunRecord], Mapping[str, Any]]] = [
+        lambda _, run: {},
+        lambda _, run: {"from": run.get("folder")},
+        lambda _, run: run["options"],
+        lambda place, _: {"entry": place + 1},
+    ]
+    for source in sources:
+        more = [source(place, row.first) for place, row in enumerate(rivals)]
+        same = _shared(more)
+        for row, each in zip(rivals, more, strict=True):
+            traits[row].update({k: v for k, v in each.items() if k not in same})
+        same = _shared([traits[row] for row in rivals])
+        keys = list(dict.fromkeys(k for row in rivals for k in traits[row] if k not in same))
+        if len({repr([*map(traits[row].get, keys)]) for row in rivals}) == len(rivals):
+            break
+    return keys
+
+
+def _shortest(
+    base: str, whole: Sequence[Mapping[str, Any]], telling: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    """Name some methods by all their settings, or the telling ones, or just the values of those."""
+
+    def cut(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: short(PurePath(v).name, 20) if isinstance(v, str) else v for k, v in settings.items()
+        }
+
+    forms = (
+        map(_spelt, whole),
+        map(_spelt, telling),
+        (_spelt(cut(each)) for each in telling),
+        ([text.partition("=")[2] for text in written(cut(each))] for each in telling),
+    )
+    names = [[" ".join([base, *words]) for words in form] for form in forms]
+    distinct = [each for each in names if len(set(each)) == len(each)] or names[:1]
+    return next((each for each in distinct if max(map(len, each)) <= LONGEST_NAME), distinct[-1])
+
+
+def _spelt(settings: Mapping[str, Any]) -> list[str]:
+    return [
+        re.sub("^aggregator=|(?<=^from)=", lambda m: " " * (m[0] == "="), each)
+        for each in written(settings)
+    ]
+
+
+def _untold(rows: Sequence[SeedGroup]) -> set[str]:
+    """Return the facts that differ, unless that is because of a setting, which then tells them."""
+    differing = {key for row in rows for key in _facts(row.first)} - _common(rows)[0].keys()
+    return {key for key in differing if not _is_told(key, rows)}
 
 
 def legend(rows: Sequence[SeedGroup]) -> Iterator[str]:
@@ -83,7 +200,7 @@ def partition_of(data: Mapping[str, Any]) -> str:
         case "iid":
             return "IID"
         case "shards":
-            return f"{_counted(data['shards_per_client'], 'shard')} each"
+            return f"{counted(data['shards_per_client'], 'shard')} each"
         case "capped-dirichlet":
             return f"capped Dirichlet {data['alpha']:g}"
         case "dirichlet":
@@ -100,7 +217,8 @@ def _worded(fact: str, is_asynchronous: bool) -> str:
     return fact.replace(" a round", " at a time") if is_asynchronous else fact
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
+    """Return a number with its noun."""
     return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"
 
 
@@ -141,7 +259,7 @@ def _facts(run: RunRecord) -> dict[str, str]:
     facts = {
         "clients": "1 client" if data["clients"] == 1 else clients,
         "clients_per_round": f"{about}{option_of(run, 'run', 'clients_per_round')} a round",
-        "rounds": limit + _counted(option_of(run, "bench", "rounds"), "round"),
+        "rounds": limit + counted(option_of(run, "bench", "rounds"), "round"),
         "model": run["options"]["model"],
         "score_on": f"{data['test_examples']:,} {option_of(run, 'task', 'score_on')} rows",
     }

@@ -8,7 +8,6 @@ from typing import Any
 from fedreg.notes import Note, each_once, no_guarantee, warning
 from fedreg.report import mishaps
 from fedreg.report.client_stats import ClientStats, client_notes
-from fedreg.report.labels import legend
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import SeedGroup, explained
 from fedreg.results.record import RunRecord, Trial, option_of, written
@@ -35,10 +34,7 @@ def notes_of(
     def of_runs(find: Callable[[RunRecord], Iterable[Note]]) -> list[Note]:
         return of_rows(lambda row: (note for run in row.group.runs for note in find(run)))
 
-    notes = [*map(Note, legend(groups))]
-    if any(len(group.finished) > 1 for group in groups):
-        notes.append(Note("Means over all seeds; ± is the 95% interval."))
-    notes += of_runs(lambda run: map(Note.parse, run["data"].get("notes", ())))
+    notes = of_runs(lambda run: map(Note.parse, run["data"].get("notes", ())))
     notes += of_runs(lambda run: map(Note.parse, run["notes"]))
     notes += [*_weighting(groups), *of_runs(_scoring), *_comparability(groups)]
     if len({len(g.first["tuning"]["trials"]) for g in groups if g.first["tuning"]}) > 1:
@@ -173,13 +169,12 @@ def _edges(chosen: Mapping[str, Any], trials: Sequence[Trial]) -> list[str]:
 
 def _unrun(label: str, group: SeedGroup) -> Iterator[Note]:
     if count := group.seeds - len(group.runs):
-        where = f"{label} on {group.first['backend']}"
-        yield warning(f"{where} lacks {count} seed(s), since the study was cut off.")
+        yield warning(f"{label} on {group.first['backend']} lacks {count} seed(s).")
 
 
 def _cut_off(run: RunRecord) -> Iterator[Note]:
-    if count := run.get("missing_runs"):
-        yield warning(f"the study was cut off and lacks {count:,} run(s), so rows may be missing.")
+    if lacked := run.get("missing"):
+        yield warning(lacked)
 
 
 def _coverage(run: RunRecord) -> Iterator[Note]:

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from fedreg.printing import one_line, short
 from fedreg.report import drawing
+from fedreg.report.comparison import Comparison
 from fedreg.report.drawing import WIDTH, Drawing, saved
-from fedreg.report.labels import partition_of
-from fedreg.report.summary import TaskSummary
+from fedreg.report.labels import counted, partition_of
 from fedreg.results.files import PARTITION, file_of
 from fedreg.results.record import SavedSpread, option_of
 
@@ -31,13 +31,13 @@ def drawn(spread: SavedSpread, title: str, suffix: str) -> bytes:
     return content.getvalue()
 
 
-def drawings_of(summary: TaskSummary) -> Iterator[Drawing]:
+def drawings_of(comparison: Comparison) -> Iterator[Drawing]:
     """Yield the picture of each way of partitioning, for its first seed."""
     files: dict[str, tuple[str, Path]] = {}
-    for run in (run for row in summary.rows for run in row.group.runs):
+    for run in (run for row in comparison.rows for run in row.group.runs):
         path, data = file_of(run, PARTITION), run["data"]
         if path and option_of(run, "run", "mode") == "federated":
-            about = f"{data['clients']:,} clients ({partition_of(data)})"
+            about = f"{run['task']}, {counted(data['clients'], 'client')} ({partition_of(data)})"
             seed = "" if data["partition"] == "own" else f", seed {run['seed']}"
             files.setdefault(about, (f"the partition: {about}{seed}", path))
     for name, (caption, path) in zip(NAMES, files.values(), strict=False):
@@ -75,5 +75,5 @@ def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
     upright = len(names) * (max(map(len, names), default=0) + 0.5) > 11 * (room - 1)
     bottom.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
     some = f"{len(sizes)} of the " if len(sizes) < count else ""
-    bottom.set_xlabel(f"{some}{count:,} clients, from the largest to the smallest")
+    bottom.set_xlabel(f"{some}{counted(count, 'client')}, from the largest to the smallest")
     return figure

@@ -164,6 +164,10 @@ class RowStats:
     def worst_tenth(self) -> Estimate:
         return self.group.metric(f"{self.scores[0]}_worst_tenth")
 
+    @property
+    def client_sd(self) -> Estimate:
+        return self.group.metric(f"{self.scores[0]}_client_sd")
+
     def epsilon(self, name: str = "epsilon") -> float | None:
         """Return the seeds' largest, since it is a bound. It is infinite if nothing is covered."""
         spent = [epsilon_of(run, name) for run in self.group.finished]

@@ -4,29 +4,32 @@ import collections
 import math
 import re
 import statistics
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from fedreg.notes import Note, warning
 from fedreg.results import scoring
-from fedreg.results.files import setting_of
+from fedreg.results.merging import setting_of
+from fedreg.results.migrations import upgraded
 from fedreg.results.record import RunRecord, option_of
 
 
 class Estimate(NamedTuple):
-    """A mean over `n` seeds, and half the width of its 95% interval (Student's t)."""
+    """A mean over `n` seeds, and half its 95% interval (Student's t) or else their deviation."""
 
     mean: float | None
     interval: float | None
     n: int
 
 
-def estimate(found: Iterable[float | None]) -> Estimate:
-    """Return the estimate from the values that are there."""
+def estimate(found: Iterable[float | None], spread: str = "ci") -> Estimate:
+    """Return the estimate from the values that are there. The `spread` sd is their deviation."""
     values = [each for each in found if each is not None]
     if len(values) < 2:
         return Estimate(values[0] if values else None, None, len(values))
+    if spread == "sd":
+        return Estimate(statistics.fmean(values), statistics.stdev(values), len(values))
     from scipy.special import stdtrit  # Slow to import, and needed only with several seeds.
 
     error = statistics.stdev(values) / math.sqrt(len(values))
@@ -47,6 +50,14 @@ class SeedGroup:
     @property
     def ok(self) -> list[RunRecord]:
         return [run for run in self.runs if run["status"] == "ok"]
+
+    @property
+    def is_central(self) -> bool:
+        return bool(option_of(self.first, "run", "mode") == "central")
+
+    @property
+    def is_personal(self) -> bool:
+        return any("untrained_clients" in run["metrics"] for run in self.runs)
 
     @property
     def seeds(self) -> int:
@@ -80,17 +91,23 @@ class SeedGroup:
         return any(run["timing"]["contended"] for run in self.finished)
 
 
-def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[SeedGroup]]:
+Tables: TypeAlias = Mapping[tuple[str, str], Sequence[SeedGroup]]
+"""Rows by their task and their main metric."""
+
+
+def groups_by_task(runs: Sequence[RunRecord]) -> Tables:
     """Group runs by task and main metric, and then by all but the seed.
 
-    Two folders' runs are never pooled. A run that has no metric, since it never started, joins the
-    first of its task.
+    A run that has no metric, since it never started, joins the first of its task.
     """
+    runs = list(map(upgraded, runs))
     firsts = {run["task"]: run["scores"][0] for run in reversed(runs) if run["scores"]}
-    own = {setting_of(run): run["scores"][0] for run in runs if run["scores"]}
+    settings = list(map(setting_of, runs))
+    own = {
+        each: run["scores"][0] for each, run in zip(settings, runs, strict=True) if run["scores"]
+    }
     groups: dict[tuple[str, str], dict[tuple[str, str], list[RunRecord]]] = {}
-    for run in runs:
-        setting = setting_of(run)
+    for setting, run in zip(settings, runs, strict=True):
         table = run["task"], own.get(setting) or firsts.get(run["task"], "")
         groups.setdefault(table, {}).setdefault((setting, run.get("folder", "")), []).append(run)
     tables: dict[tuple[str, str], list[SeedGroup]] = {}
@@ -109,14 +126,17 @@ def groups_by_task(runs: Sequence[RunRecord]) -> dict[tuple[str, str], list[Seed
 def _with_loss_named(run: RunRecord, name: str) -> RunRecord:
     def renamed(key: str) -> str:
         return re.sub(
-            "^(global_)?loss(?=$|_by_client|_worst_tenth)", lambda m: (m[1] or "") + name, key
+            "^(global_)?loss(?=$|_by_client|_worst_tenth|_client_sd)",
+            lambda m: (m[1] or "") + name,
+            key,
         )
 
-    metrics, *history = (
+    metrics, initial, *history = (
         {renamed(key): value for key, value in row.items()}
-        for row in (run["metrics"], *run["history"])
+        for row in (run["metrics"], run["initial"] or {}, *run["history"])
     )
-    return {**run, "metrics": metrics, "history": history, "scores": [*map(renamed, run["scores"])]}
+    scores = [*map(renamed, run["scores"])]
+    return {**run, "metrics": metrics, "initial": initial, "history": history, "scores": scores}
 
 
 DAGGER = "\N{DAGGER}"

@@ -10,10 +10,10 @@ from fedreg.report import labels
 from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
-from fedreg.report.seed_groups import groups_by_task
-from fedreg.results.migrations import upgraded
-from fedreg.results.record import RunRecord
+from fedreg.report.seed_groups import SeedGroup, Tables
 from fedreg.saving import safe
+
+INTERVALS = "Means over all seeds; ± is the 95% interval."
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,21 @@ class TaskSummary:
     task: str
     heading: str
     rows: Sequence[RowStats]
-    names: Sequence[str]
-    details: Sequence[str]
-    notes: Sequence[Note]
+    labels: Sequence[str]
+    legend: Sequence[str]
+    """What the labels stand for."""
+    findings: Sequence[Note]
     clients: Sequence[ClientStats]
     """For each row."""
     stem: str
     """What the names of its figures start with. It has the metric if the task has several."""
 
     @cached_property
-    def labels(self) -> list[str]:
-        return [f"{n} {d}".strip() for n, d in zip(self.names, self.details, strict=True)]
+    def notes(self) -> list[Note]:
+        """All that stands under its tables."""
+        is_mean = any(len(row.group.finished) > 1 for row in self.rows)
+        means = [INTERVALS] * is_mean
+        return [*map(Note, (*self.legend, *means)), *self.findings]
 
     @cached_property
     def marked_labels(self) -> list[str]:
@@ -76,20 +80,30 @@ class TaskSummary:
         return name if len(rules) > 1 or rules == {"last"} else f"{name} ({rules.pop()})"
 
     def shortened(self) -> "TaskSummary":
-        """Return the summary with numbers in its labels, which are spelt out in the notes."""
-        marks = {d: f"#{n}" for n, d in enumerate(dict.fromkeys(filter(None, self.details)), 1)}
-        legend = [Note(f"{mark}: {detail}") for detail, mark in marks.items()]
-        details = [marks.get(each, "") for each in self.details]
-        return replace(self, details=details, notes=[*legend, *self.notes])
+        """Return the summary with short labels, which are spelt out in the notes."""
+        names, legend = labels.short_names([[row.group for row in self.rows]])
+        own = [names[row.group] for row in self.rows]
+        return replace(
+            self, labels=own, legend=legend, findings=notes_of(self.rows, own, self.clients)
+        )
 
 
-def summaries_of(runs: Sequence[RunRecord]) -> list[TaskSummary]:
+def summary_of(
+    groups: Sequence[SeedGroup], names: Sequence[str], legend: Sequence[str] = (), stem: str = ""
+) -> TaskSummary:
+    """Return the summary of some rows of one task and main metric."""
+    task, rows = groups[0].first["task"], rows_of(groups)
+    heading, clients = labels.heading(task, groups), client_stats_of(rows)
+    findings = notes_of(rows, names, clients)
+    return TaskSummary(task, heading, rows, names, legend, findings, clients, safe(stem))
+
+
+def summaries_of(tables: Tables) -> list[TaskSummary]:
     """Return a summary for each task, and for each main metric that was chosen for it."""
-    found, tables = [], groups_by_task([upgraded(run) for run in runs])
+    found = []
     for (task, metric), groups in tables.items():
-        names, details, rows = labels.names(groups), labels.details(groups), rows_of(groups)
         stem = task if sum(other == task for other, _ in tables) == 1 else f"{task}-{metric}"
-        heading, clients = labels.heading(task, groups), client_stats_of(rows)
-        bare = TaskSummary(task, heading, rows, names, details, (), clients, safe(stem))
-        found.append(replace(bare, notes=notes_of(rows, bare.labels, clients)))
+        pairs = zip(labels.names(groups), labels.details(groups), strict=True)
+        names = [f"{name} {details}".strip() for name, details in pairs]
+        found.append(summary_of(groups, names, [*labels.legend(groups)], stem))
     return found

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
-from fedreg.printing import one_line, short
+from fedreg.printing import one_line, short, some
 from fedreg.report.client_stats import MOST_NAMED, named_clients
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate
@@ -42,6 +42,18 @@ Cells: TypeAlias = dict[str, str | int]
 """By heading. A number stands for the label of the row in that place."""
 
 
+class Marked(str):
+    """A cell that may be its column's best, or differ significantly from its baseline."""
+
+    is_best: bool
+    is_significant: bool
+
+    def __new__(cls, text: str, is_best: bool = False, is_significant: bool = False) -> Self:
+        cell = super().__new__(cls, text)
+        cell.is_best, cell.is_significant = is_best, is_significant
+        return cell
+
+
 class Table(NamedTuple):
     """Text in columns. The first table of a task has no title."""
 
@@ -53,10 +65,14 @@ class Table(NamedTuple):
     remark: str = ""
     is_divisible: bool = False
     """Whether each column of numbers can be read without the others."""
+    texts: int = 0
+    """How many of its first columns are text, if its headings are the user's and so don't tell."""
 
     @property
     def is_text(self) -> list[bool]:
         """For each column, whether it is aligned left."""
+        if self.texts:
+            return [place < self.texts for place in range(len(self.headings))]
         return [heading in TEXT_COLUMNS for heading in self.headings]
 
     def narrowed(self, places: Sequence[int]) -> "Table":
@@ -140,7 +156,7 @@ def _main(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     yield {
         summary.score_name: _score(row.score) if row.score.n else status,
         **beside,
-        **{name: _epsilon(row.epsilon(name)) for name in summary.epsilons},
+        **{name: as_epsilon(row.epsilon(name)) for name in summary.epsilons},
         **({"updates": _number(row.updates, ",.0f")} if summary.has_unequal_updates else {}),
         "ms/round": _number(group.timing("round_ms").mean, ",.1f") + mark,
         "compile s": _number(group.timing("compile_s").mean, ".1f") + mark,
@@ -191,6 +207,7 @@ def _by_client(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         yield {
             "mean": _score(row.by_client),
             "worst tenth": _score(row.worst_tenth),
+            "deviation": _score(row.client_sd),
             "ok": f"{row.by_client.n}/{row.group.seeds}",
         }
 
@@ -220,7 +237,7 @@ def _epsilons(summary: TaskSummary) -> Table:
         [
             label,
             one_line(row.group.first["backend"]),
-            *(_epsilon(own.epsilons.get(id)) for id in ids),
+            *(as_epsilon(own.epsilons.get(id)) for id in ids),
         ]
         for label, row, own in zip(
             summary.marked_labels, summary.rows, summary.clients, strict=True
@@ -234,9 +251,8 @@ def _epsilons(summary: TaskSummary) -> Table:
 def _clusters(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     for seed, models in summary.clients[row.place].clusters.items():
         for model, ids in sorted(models.items()):
-            names = ", ".join(short(id, LONGEST_CLIENT) for id in ids[:MOST_NAMED])
-            more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
-            yield {"seed": str(seed), "model": str(model), "clients": names + more}
+            names = some([short(id, LONGEST_CLIENT) for id in ids], None, MOST_NAMED)
+            yield {"seed": str(seed), "model": str(model), "clients": names}
 
 
 def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
@@ -305,7 +321,8 @@ def _spread(found: Estimate, spec: str, sign: str = "") -> str:
     return _number(found.mean, f"{sign}z{spec}") + interval
 
 
-def _epsilon(spent: float | None) -> str:
+def as_epsilon(spent: float | None) -> str:
+    """Return an epsilon as a cell."""
     if spent is None or math.isinf(spent):
         return _number(spent, "f")
     digits = 2 if spent < 100 else 0

@@ -1,10 +1,11 @@
-"""results.json: writing it, reading it, merging several, and finding a run or a damage in it."""
+"""results.json: writing it, reading it, and finding a run or a damage in it."""
 
 import contextlib
 import functools
 import json
 import math
 import reprlib
+import shlex
 import types
 import typing
 import warnings
@@ -17,12 +18,14 @@ import numpy as np
 
 from fedreg.errors import InputError, NewerFormat
 from fedreg.results.record import Environment, RunRecord, written
-from fedreg.results.scoring import is_named, scored
+from fedreg.results.scoring import is_named
 
 FORMAT = 1
 FILE = "results.json"
 INDEX = ".index"
 """What it takes to rebuild results.json from the runs' own folders."""
+SHARD = "shard-{}-of-{}"
+"""The folder of one share of a study, within the study's."""
 RUNS, MANIFEST = "runs", "run.json"
 WEIGHTS, PERSONAL, PICTURE = "weights.safetensors", "personal.safetensors", "samples.png"
 CLIENTS, PARTITION, MODEL, INPUTS = "clients.csv", "partition.json", "model.json", "inputs.json"
@@ -125,6 +128,13 @@ def file_of(run: RunRecord, name: str) -> Path | None:
     return path if path.is_relative_to(folder) and path.is_file() else None
 
 
+def repeat_command(results: SavedResults, folder: str) -> str | None:
+    """Return the command that repeats the results in a folder, if the folder holds their study."""
+    if not (source := results.environment.get("source")) or not source["folder"]:
+        return None
+    return shlex.join(["fedreg", "bench", folder, *["--trust"] * source["has_code"]])
+
+
 def has_runs(folder: Path) -> bool:
     """Return whether a bench has saved any runs in a folder."""
     return (folder / INDEX).is_file() or any((folder / RUNS).glob(f"*/{MANIFEST}"))
@@ -151,42 +161,6 @@ def rebuilt(folder: Path) -> SavedResults | None:
     except InputError:
         return None
     return replace(index, runs=list(whole(index.runs)), trials=list(whole(index.trials)))
-
-
-def merged(folders: Mapping[str, SavedResults]) -> list[RunRecord]:
-    """Return several folders' runs, with the name and path of each. A copied row counts once."""
-    rows: dict[tuple[str, str], list[RunRecord]] = {}
-    for name, results in folders.items():
-        for run in results.runs:
-            placed: RunRecord = {
-                **scored(run),
-                "folder": name,
-                "home": str(results.directory),
-            }
-            placed["missing_runs"] = max(0, results.planned - len(results.runs))
-            rows.setdefault((name, setting_of(run)), []).append(placed)
-    kept: set[tuple[str, str]] = set()
-    seen: dict[str, list[set[str]]] = {}
-    for key in sorted(rows, key=lambda key: -len(rows[key])):
-        own, others = _fingerprints(rows[key]), seen.setdefault(key[1], [])
-        if not any(own <= theirs for theirs in others):
-            others.append(own)
-            kept.add(key)
-    return [run for key, runs in rows.items() if key in kept for run in runs]
-
-
-def setting_of(run: RunRecord) -> str:
-    """Return what the runs of one row share, beside their folder."""
-    return _json_of(run, "task", "label", "algorithm", "backend", "given", "options", "tuning")
-
-
-def _fingerprints(runs: Sequence[RunRecord]) -> set[str]:
-    names = ("id", "seed", "status", "started", "timing", "data", "machine")
-    return {_json_of(run, *names) for run in runs}
-
-
-def _json_of(run: Mapping[str, Any], *names: str) -> str:
-    return json.dumps([run[name] for name in names])
 
 
 def finite(values: dict[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedreg.results.record import RunRecord, option_of
+from fedreg.results.record import RunRecord, is_key_for, option_of
 
 CHANGED_DEFAULTS = ("holdout", "scaling")
 """The task's options whose defaults were others in release 2. Any effect shows in the data."""
+_DATA_OPTIONS = ("data", "test_data", "partition", "clients", "alpha", "shards_per_client")
 _UNSET_SPEC = {
     "baseline": None,
     "label_offset": 0,
@@ -27,6 +28,9 @@ def upgraded(run: RunRecord) -> RunRecord:
         "own_loss": None,
         "pooled": None,
         "clients_file": None,
+        "initial": None,
+        "is_share": False,
+        "data_keys": [key for key in run["given"] if is_key_for(key, _DATA_OPTIONS)],
     }
     if "scored_examples" in metrics:
         # Release 1 had no checksum of the scored rows, which are then known by what decided them.

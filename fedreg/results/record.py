@@ -30,6 +30,30 @@ class Machine(TypedDict):
     fedreg: str
 
 
+class Shard(TypedDict):
+    """One share of a study, and what all the shares are to run."""
+
+    number: int
+    count: int
+    study: str
+    """A hash that all of a study's shards have."""
+    rows: list[str]
+    """The name of each of the whole study's rows."""
+    owners: list[list[int]]
+    """By row and by seed, the shard that runs it."""
+
+
+class Source(TypedDict):
+    """What a folder holds to repeat its study."""
+
+    folder: str | None
+    """That of its study file. None if there is an `obstacle`."""
+    obstacle: str | None
+    has_code: bool
+    data: list[str]
+    """The files that it needs from outside, as the user named them."""
+
+
 class Environment(Machine):
     """The command that made some results."""
 
@@ -37,6 +61,10 @@ class Environment(Machine):
     command: str
     study: str | None
     plugins: list[dict[str, str]]
+    libraries: NotRequired[list[str]]
+    """All that the command and its runs imported, as `NAME==VERSION`."""
+    source: NotRequired[Source]
+    shard: NotRequired[Shard]
 
 
 class Segment(Machine):
@@ -154,6 +182,10 @@ class RunRecord(TypedDict):
     error: str | None
     options: dict[str, Any]
     given: dict[str, Any]
+    data_keys: NotRequired[list[str]]
+    """Those of `given` that are the task's or the partition's."""
+    row: NotRequired[int]
+    """In a shard, the place of its row in the whole study."""
     tuning: Tuning | None
     weighted: bool | None
     equal_weights: NotRequired[bool]
@@ -168,11 +200,15 @@ class RunRecord(TypedDict):
     rounds: int
     scores: list[str]
     better: str | None
+    is_share: NotRequired[bool]
+    """Whether the main metric runs from 0 to 1."""
     scoring: Scoring
     score: float | None
     reached: dict[str, float] | None
     metrics: dict[str, float | None]
     history: list[Evaluation]
+    initial: NotRequired[Evaluation | None]
+    """The evaluation before the first round, where the curves start."""
     counters: dict[str, int]
     timing: Timing
     privacy: PrivacyTerms | None
@@ -193,8 +229,8 @@ class RunRecord(TypedDict):
     """The name of its folder in a report that merges several. This and `home` are never saved."""
     home: NotRequired[str]
     """The path that `weights` and the other files start from."""
-    missing_runs: NotRequired[int]
-    """In a report, how many runs its study lacks because it was cut off. This is never saved."""
+    missing: NotRequired[str | None]
+    """In a report, a sentence on the runs that its study lacks. This is never saved."""
 
 
 class Outcome(TypedDict, total=False):
@@ -207,6 +243,7 @@ class Outcome(TypedDict, total=False):
     rounds: int
     metrics: dict[str, float | None]
     history: list[Evaluation]
+    initial: Evaluation | None
     counters: dict[str, int]
     timing: Timing
     notes: list[str]
@@ -219,6 +256,8 @@ class Outcome(TypedDict, total=False):
     picture: str | None
     clients_file: str | None
     own_loss: str | None
+    libraries: list[str]
+    """These go to the study's `Environment`, and not to the record."""
 
 
 def option_of(run: RunRecord, role: str, name: str) -> Any:

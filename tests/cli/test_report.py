@@ -132,7 +132,7 @@ def test_saved_results_can_be_scored_another_way(cli):
         ("new", "needs a newer fedreg"),
         ("broken", "are damaged"),
         ("out --format tex", "Did you mean"),
-        ("out --out table.pdf", ".pdf is no format's suffix"),
+        ("out --out table.doc", ".doc is no format's suffix"),
         ("out --set target=90", "accuracy runs from 0 to 1"),
         ("out --set rounds=3", "only score, target, baseline"),
         ("out --set baseline=fedav", "Did you mean 'fedavg'"),

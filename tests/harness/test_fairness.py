@@ -33,7 +33,9 @@ class WithOwnRate(Halved):
 
 def runs(algorithms, task=None, entries=(), **grid):
     settings = Settings({k: v if isinstance(v, list) else [v] for k, v in grid.items()})
-    found = expand(Study(algorithms, ["jax"], task, settings, entries), catalog.load())[0]
+    found = expand(Study(algorithms, ["jax"], task and [task], settings, entries), catalog.load())[
+        0
+    ]
     return fairness.with_equal_updates(found, lambda run: 30)
 
 

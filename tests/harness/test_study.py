@@ -43,7 +43,7 @@ def _rival(install_plugin):
 
 
 def runs(grid, algorithms=("fedavg", "rival"), backends=("jax",), task=None, seeds=1):
-    study = Study(algorithms, backends, task, Settings(grid), seeds=seeds)
+    study = Study(algorithms, backends, task and [task], Settings(grid), seeds=seeds)
     return expand(study, catalog.load())[0]
 
 

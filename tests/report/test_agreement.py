@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from fedreg.report.comparison import report_of
 from fedreg.report.formats import as_csv, as_text
-from fedreg.report.summary import summaries_of
 from tests.records import record
 
 
@@ -26,6 +26,6 @@ def test_only_a_smooth_model_gets_a_note_and_dropout_is_never_compared(
         save_file({"w": np.float32([0, weight])}, backend)
         run = record(backend=backend, weights=backend, home=".", **fields)
         runs.append(run | {"options": run["options"] | options})
-    summaries = summaries_of(runs)
+    summaries = report_of(runs)
     assert ("on tf differ from those on jax by at most 3.8e-01" in as_text(summaries)) == in_text
     assert (",0.375," in as_csv(summaries)) == in_csv

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from fedreg.report.comparison import report_of
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.formats.html import as_fragment
 from fedreg.report.formats.text import as_text
-from fedreg.report.summary import summaries_of
 from fedreg.results import clients_file
 from tests.data.reading import write
 from tests.helpers import compiled
@@ -31,7 +31,7 @@ def run_with(algorithm, seed, scores, partition="own", size=5, **changes):
 
 
 def text_of(runs, format="text"):
-    return " ".join(TEXT_FORMATS[format](summaries_of(runs)).split())
+    return " ".join(TEXT_FORMATS[format](report_of(runs)).split())
 
 
 def hospitals(first="north"):
@@ -61,7 +61,7 @@ def test_dealt_clients_are_counted_by_who_gained_and_who_lost(better, expected):
         for a, v in rows.items()
     ]
     assert f"ditto jax fedavg {expected}" in text_of(runs)
-    line = list(csv.DictReader(io.StringIO(TEXT_FORMATS["csv"](summaries_of(runs)))))[1]
+    line = list(csv.DictReader(io.StringIO(TEXT_FORMATS["csv"](report_of(runs)))))[1]
     assert [float(line[f"clients_{each}"]) for each in ("gained", "lost")] == [
         int(expected[0]),
         int(expected[4]),
@@ -93,15 +93,15 @@ def test_a_clients_name_stays_text():
     runs = hospitals(name)
     assert Path("runs/ditto-0/clients.csv").read_text().splitlines()[1].startswith("'=<b>")
     assert "=<b>$x_1&\\x1b| (5)" in text_of(runs)
-    assert html.escape("=<b>$x_1&") in as_fragment(summaries_of(runs))
-    assert "0.9000" in compiled(TEXT_FORMATS["latex"](summaries_of(runs)))
+    assert html.escape("=<b>$x_1&") in as_fragment(report_of(runs))
+    assert "0.9000" in compiled(TEXT_FORMATS["latex"](report_of(runs)))
 
 
 @pytest.mark.parametrize("name", ["", "University Hospital "])
 def test_twelve_clients_fit_a_latex_page(name):
     scores = {f"{n}{name}": (50 + n) / 100 for n in range(12)}
     runs = [run_with(algorithm, 0, scores) for algorithm in ("fedavg", "a-long-name-" * 3)]
-    text = compiled(TEXT_FORMATS["latex"](summaries_of(runs)))
+    text = compiled(TEXT_FORMATS["latex"](report_of(runs)))
     assert all(f"{score:.4f}" in text for score in scores.values())
     assert text.count("+0.0000") == 12 + 1  # With the paired difference.
 
@@ -110,7 +110,7 @@ def test_twelve_clients_fit_a_latex_page(name):
 @pytest.mark.parametrize("label", ["ditto", "a-long-name-" * 2])
 def test_twelve_clients_fit_a_terminal(label, width):
     scores = {f"Hospital {n}": (50 + n) / 100 for n in range(12)}
-    text = as_text(summaries_of([run_with(each, 0, scores) for each in ("fedavg", label)]), width)
+    text = as_text(report_of([run_with(each, 0, scores) for each in ("fedavg", label)]), width)
     assert max(map(len, text.splitlines())) <= width
     assert all(text.count(f"{id} (5)") == 2 for id in scores)  # Its score, and its gain.
     assert text.count("+0.0000") == 12 + 1  # With the paired difference.
@@ -133,5 +133,5 @@ def test_the_page_draws_the_clients_their_gains_and_the_partition(cli, partition
         for path in Path("figures").glob("*.svg")
     }
     assert drawn.keys() >= {"clients", "gains", "loss", "partition"}
-    assert "accuracy minus that of fedavg" in drawn["gains"]
+    assert "difference from fedavg" in drawn["gains"]
     assert ("<!-- south -->" in drawn["clients"]) == (partition == "own")

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from fedreg.report.comparison import report_of
 from fedreg.report.figures import drawings_of
 from fedreg.report.formats import TEXT_FORMATS
-from fedreg.report.summary import summaries_of
 from fedreg.results.scoring import scored
 from tests.helpers import compiled
 from tests.records import learning
@@ -23,7 +23,7 @@ def timed():
 
 @pytest.fixture
 def summaries():
-    return summaries_of([learning(0.8, 0.9, target=0.8), timed()])
+    return report_of([learning(0.8, 0.9, target=0.8), timed()])
 
 
 @pytest.mark.parametrize("format", ["text", "md", "latex"])
@@ -48,5 +48,5 @@ def test_the_csv_has_them_in_full(summaries):
 
 @pytest.mark.slow
 def test_a_figure_of_simulated_time_has_only_the_rows_with_a_clock(summaries):
-    names = [each.name for each in drawings_of(summaries[0])]
+    names = [each.name for each in drawings_of(summaries.comparisons[0], False)]
     assert names[:6] == ["rounds", "seconds", "simulated", "bytes", "uploads", "downloads"]

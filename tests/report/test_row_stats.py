@@ -5,14 +5,14 @@ import io
 
 import pytest
 
+from fedreg.report.comparison import report_of
 from fedreg.report.formats.csv import as_csv
 from fedreg.report.formats.text import as_text
-from fedreg.report.summary import summaries_of
 from tests.records import learning, seeds
 
 
 def lines(runs):
-    return list(csv.DictReader(io.StringIO(as_csv(summaries_of(runs)))))
+    return list(csv.DictReader(io.StringIO(as_csv(report_of(runs)))))
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,11 @@ def test_the_score_follows_its_rule_and_says_which(rule, better, score, heading)
         [score] * 3
     )
     assert run["metrics"]["accuracy"] == 0.7
-    assert heading in as_text(summaries_of([run]))
+    assert heading in as_text(report_of([run]))
 
 
 def test_too_few_evaluations_for_a_mean_are_warned_of():
-    assert "there are 2 evaluation(s)" in as_text(
-        summaries_of([learning(0.1, 0.2, score="last:5")])
-    )
+    assert "there are 2 evaluation(s)" in as_text(report_of([learning(0.1, 0.2, score="last:5")]))
 
 
 def test_a_target_is_met_at_the_first_evaluation_and_a_miss_is_a_miss():
@@ -47,7 +45,7 @@ def test_a_target_is_met_at_the_first_evaluation_and_a_miss_is_a_miss():
     assert [float(line[f"{c}_to_target"]) for c in ("rounds", "seconds", "bytes")] == [20, 4, 600]
     (line,) = lines([quick, never])
     assert (line["reached"], line["rounds_to_target"]) == ("1", "")
-    assert "miss miss miss 1/2" in " ".join(as_text(summaries_of([quick, never])).split())
+    assert "miss miss miss 1/2" in " ".join(as_text(report_of([quick, never])).split())
     assert learning(0.9, 0.3, target=0.5, better="lower")["reached"]["rounds"] == 20
 
 
@@ -79,7 +77,7 @@ def test_rows_on_other_test_data_are_not_paired():
 
 
 def test_a_study_that_was_cut_off_shows_its_missing_seeds():
-    text = as_text(summaries_of(seeds(0.5, 0.6, 0.7)[:2]))
+    text = as_text(report_of(seeds(0.5, 0.6, 0.7)[:2]))
     assert "2/3" in text
     assert "lacks 1 seed(s)" in text
 
@@ -88,7 +86,7 @@ def test_tuning_that_is_unequal_or_ends_at_an_edge_is_noted():
     trials = [{"setting": {"client_lr": n}, "score": n / 10, "ok": 1} for n in (1, 2, 3)]
     tuned = seeds(0.5, tuning={"backend": "jax", "chosen": {"client_lr": 3}, "trials": trials})
     fewer = seeds(0.5, algorithm="other", tuning=tuned[0]["tuning"] | {"trials": trials[1:]})
-    text = " ".join(as_text(summaries_of(tuned + fewer + seeds(0.4, algorithm="mine"))).split())
+    text = " ".join(as_text(report_of(tuned + fewer + seeds(0.4, algorithm="mine"))).split())
     for expected in (
         "fedavg (tuned) jax client_lr=3 0.3000 3",
         "not all tuned",
@@ -104,15 +102,15 @@ def test_a_row_that_is_nobodys_baseline_is_compared_too():
 
 def test_two_losses_never_share_a_column():
     usual, focal = seeds(0.5), seeds(0.75, algorithm="mine", own_loss="Focal")
-    (summary,) = summaries_of(usual + focal)
+    (summary,) = report_of(usual + focal).summaries
     found = [[row.group.metric(name).mean for name in summary.metrics] for row in summary.rows]
     assert summary.metrics == ["accuracy", "loss", "loss of Focal"]
     assert found == [[0.5, 0.5, None], [0.75, None, 0.25]]
-    assert summaries_of(focal)[0].metrics == ["accuracy", "loss"]
+    assert report_of(focal).summaries[0].metrics == ["accuracy", "loss"]
 
 
 def test_rows_with_unequal_numbers_of_updates_show_them():
     (few,) = seeds(0.5, algorithm="mine")
     few["counters"] = few["counters"] | {"num_updates": 2}
-    assert "updates" not in as_text(summaries_of(seeds(0.5) + seeds(0.6, algorithm="mine")))
-    assert "updates" in as_text(summaries_of([*seeds(0.5), few]))
+    assert "updates" not in as_text(report_of(seeds(0.5) + seeds(0.6, algorithm="mine")))
+    assert "updates" in as_text(report_of([*seeds(0.5), few]))

@@ -1,13 +1,13 @@
 import pytest
 from rich.cells import cell_len
 
-from fedreg.report import summary
+from fedreg.report.comparison import report_of
 from fedreg.report.formats import text
 from tests.records import record
 
 
 def as_text(runs, *width):
-    return text.as_text(summary.summaries_of(runs), *width)
+    return text.as_text(report_of(runs), *width)
 
 
 def row_of(runs):
@@ -82,7 +82,8 @@ def test_long_labels_go_below_and_no_figure_is_cut(width):
     text = as_text(runs, width)
     assert max(map(len, text.splitlines())) <= max(width, 80)
     assert text.count("0.9000 ±0.0000") == text.count("123,456.7") == 2
-    assert "#2: client_momentum=1" in text
+    assert "#" not in text
+    assert f"client_momentum=1, init={'a' * 60}." in " ".join(text.split())
 
 
 def test_what_all_rows_share_is_in_the_heading_and_the_rest_in_their_labels():

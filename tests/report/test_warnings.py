@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from fedreg.report.comparison import report_of
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.report.formats import html as page
-from fedreg.report.summary import summaries_of
-from fedreg.results.files import SavedResults, merged
+from fedreg.results.files import SavedResults
+from fedreg.results.merging import merged
 from tests.helpers import compiled
 from tests.records import MACHINE, learning, record, seeds
 
@@ -27,14 +28,14 @@ def report(runs, format, missing=0):
     environment = MACHINE | {"started": "", "command": ESCAPES, "study": ESCAPES, "plugins": []}
     folders = {"": SavedResults(Path(), environment, runs, len(runs) + missing)}
     if format != "html":
-        return TEXT_FORMATS[format](summaries_of(merged(folders)))
+        return TEXT_FORMATS[format](report_of(merged(folders)))
     return page.write_page(folders, Path()).read_bytes().decode()
 
 
 @pytest.fixture
 def read(monkeypatch):
     """Return a report's words, without its format's escapes and without drawing its figures."""
-    monkeypatch.setattr("fedreg.report.figures.drawings_of", lambda summary: [])
+    monkeypatch.setattr("fedreg.report.figures.drawings_of", lambda *_: [])
 
     def words(runs, format="text", missing=0):
         text = html.unescape(report(runs, format, missing)).replace(r"$\dagger$", DAGGER)

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from fedreg.data.cache import unpacked
 from fedreg.data.checked_open import reading, require_size
 from fedreg.data.formats.named_arrays import shards_of_arrays
-from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, Shard
 from fedreg.errors import InputError, suggest
+from fedreg.printing import some
 from fedreg.protocol import Examples
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3

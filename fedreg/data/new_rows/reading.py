@@ -17,10 +17,10 @@ from fedreg.data.folders import files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import Named, checked_features, checked_labels, role_of
-from fedreg.data.labels import some
 from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.shards import TEST, Shard
 from fedreg.errors import InputError
+from fedreg.printing import some
 from fedreg.protocol import Arrays
 
 

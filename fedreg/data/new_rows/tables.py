@@ -13,7 +13,6 @@ from fedreg.data import column_names, ratings
 from fedreg.data.encoding import EncodedColumn, Encoding
 from fedreg.data.formats import detect
 from fedreg.data.formats.libsvm import read_libsvm
-from fedreg.data.labels import some
 from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard
@@ -28,6 +27,7 @@ from fedreg.data.tables.table import Source, Table, distinct, text_of
 from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
 from fedreg.notes import warning
+from fedreg.printing import some
 from fedreg.protocol import Arrays
 
 

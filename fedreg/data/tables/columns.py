@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.labels import labelled_dataset, some
+from fedreg.data.labels import labelled_dataset
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import encoder, leaks
 from fedreg.data.tables.cells import Cells
@@ -15,6 +15,7 @@ from fedreg.data.tables.fitting import Fitter, one_spelling
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError, Question
+from fedreg.printing import some
 from fedreg.protocol import Dataset, TaskKind
 
 _WIDTH = "the number of features (save the rows as a table)"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.column_names import spelt
 from fedreg.data.encoding import READ_AGAIN, EncodedColumn, Encoding
-from fedreg.data.labels import bare, some
+from fedreg.data.labels import bare
 from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables import images, leaks, numerals
 from fedreg.data.tables.cells import Cells
@@ -20,6 +20,7 @@ from fedreg.data.tables.encoder import TO_DROP, Encoder
 from fedreg.data.tables.roles import as_times
 from fedreg.data.tables.table import Table, distinct, is_list, text_of
 from fedreg.errors import InputError, Question
+from fedreg.printing import some
 from fedreg.protocol import Examples, TaskKind
 from fedreg.protocol.options import plain
 

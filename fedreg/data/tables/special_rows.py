@@ -9,13 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.labels import some
 from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
 from fedreg.data.tables import numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.table import Table, distinct, text_of
 from fedreg.errors import InputError, Question
+from fedreg.printing import some
 
 SPLIT_HEADINGS = (
     "split",

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.labels import some
 from fedreg.errors import InputError
+from fedreg.printing import some
 
 
 class Source(NamedTuple):

@@ -15,7 +15,6 @@ from fedreg.data.file_task import files_to_read
 from fedreg.data.formats import detect
 from fedreg.data.formats.leaf import users_in
 from fedreg.data.formats.tff_sqlite import read_sqlite
-from fedreg.data.labels import some
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, Shard, divided
 from fedreg.data.table_files import load_tables
@@ -24,6 +23,7 @@ from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
 from fedreg.errors import InputError, Question
+from fedreg.printing import some
 from fedreg.protocol import Examples
 
 _SENT140_FIELDS = 5

@@ -16,6 +16,7 @@ from fedreg.errors import InputError, NotOnBackend
 from fedreg.harness.study import fairness
 from fedreg.harness.study.spec import ENTRY, Candidate, Grid, Run, Settings, Study, StudyEntry
 from fedreg.notes import warning
+from fedreg.protocol import Task
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import ROLES, first_role, swappable
 from fedreg.registry.catalog import Catalog, Registered, entries_of
@@ -45,8 +46,10 @@ def expand(
     )
     entries = [*map(StudyEntry, plain_names), *study.entries]
     backends, notes = catalog.usable_backends(study.backends)
+    tasks: Sequence[Any] = study.tasks or [None]
     grids = [study.settings.joined(entry.settings, ENTRY) for entry in entries]
-    total = len(backends) * sum(math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)
+    total = sum(math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)
+    total *= len(backends) * len(tasks)
     if total * study.seeds > MOST_RUNS:
         raise InputError(
             f"The study has over {MOST_RUNS:,} runs. Use fewer seeds or smaller grids."
@@ -57,7 +60,7 @@ def expand(
     )
     used: set[str] = set()
     for entry in entries:
-        fitting, configs = expander.add(entry)
+        fitting, configs = expander.add(entry, tasks)
         if idle := sorted(entry.settings.keys() - fitting):
             error = unused(catalog, idle[0], configs)
             raise InputError(f"In the entry {entry.label or entry.algorithm!r}: {error}")
@@ -89,23 +92,23 @@ class _Expander:
         self._study, self._catalog = study, catalog
         self._algorithms, self._backends = algorithms, backends
         self.runs: dict[tuple[Any, ...], Run] = {}
-        self._groups: list[tuple[StudyEntry, Settings, dict[str, Any]]] = []
-        """By tuning group, its entry, that one's settings, and its own values of the grid."""
+        self._groups: list[tuple[StudyEntry, Settings, Any, dict[str, Any]]] = []
+        """By tuning group, its entry, that one's settings, its task, and its values of the grid."""
         self._keys: dict[int, list[tuple[Any, ...]]] = {}
         self._on_step = on_step
 
-    def add(self, entry: StudyEntry) -> tuple[set[str], list[RunConfig]]:
+    def add(self, entry: StudyEntry, tasks: Sequence[Any]) -> tuple[set[str], list[RunConfig]]:
         """Add an entry's runs. Return the keys that fit any, and their configurations."""
         settings, found = self._study.settings.joined(entry.settings, ENTRY), []
-        for values in _settings_in(settings.grid):
-            self._groups.append((entry, settings, values))
+        for task, values in itertools.product(tasks, _settings_in(settings.grid)):
+            self._groups.append((entry, settings, task, values))
             for backend in self._backends:
                 run, trials = self._run(len(self._groups) - 1, backend, settings.tune)
                 found += trials
                 # A key that this algorithm lacks would otherwise repeat the run for each value.
                 options = repr([each.config.options() for each in trials])
                 for seed in range(run.seeds):
-                    key = entry.label, entry.algorithm, options, backend, seed
+                    key = entry.label, entry.algorithm, run.task, options, backend, seed
                     if key not in self.runs:
                         self.runs[key] = replace(run, seed=seed)
                         self._keys.setdefault(run.tuning_group, []).append(key)
@@ -119,9 +122,9 @@ class _Expander:
 
     def _run(self, group: int, backend: str, tune: Grid) -> tuple[Run, list[Resolution]]:
         """Return a tuning group's first seed on a back end, and all that was settled for it."""
-        entry, settings, values = self._groups[group]
+        entry, settings, task, values = self._groups[group]
         trials = [
-            self._resolve(entry, backend, values | each, settings.layers)
+            self._resolve(entry, task, backend, values | each, settings.layers)
             for each in _settings_in(tune)
         ]
         usable = [each for each, skipped in trials if not skipped]
@@ -134,6 +137,7 @@ class _Expander:
     def _resolve(
         self,
         entry: StudyEntry,
+        asked: Task | str | None,
         backend: str,
         settings: Mapping[str, Any],
         layers: Mapping[str, int],
@@ -142,7 +146,7 @@ class _Expander:
         catalog, skipped = self._catalog, None
         recipe = catalog.recipe(entry.algorithm)
         default = TASK_FOR_FILES if "data" in settings else recipe.task
-        task = choose_task(catalog, self._study.task or default)
+        task = choose_task(catalog, asked or default)
         how: dict[str, Any] = {"for_bench": True, "algorithms": self._algorithms, "layers": layers}
         try:
             found = resolve(catalog, recipe, backend, task, settings, **how)

@@ -1,6 +1,7 @@
 """What the user asked for, in flags or a study file, and each run that it stands for."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from fedreg.config.run_config import RunConfig
 from fedreg.errors import InputError
 from fedreg.protocol import Task
+from fedreg.results.files import SHARD
 
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
 """Each key's one value, or several."""
@@ -67,7 +69,8 @@ class Study:
 
     algorithms: Sequence[str] | None = None
     backends: Sequence[str] | None = None
-    task: Task | str | None = None
+    tasks: Sequence[Task | str] | None = None
+    """With none, each algorithm has its own."""
     settings: Settings = field(default_factory=Settings)
     entries: Sequence[StudyEntry] = ()
     seeds: int = 1
@@ -82,15 +85,24 @@ class Study:
     """Whether flags chose the algorithms, so that the file may have options for others."""
     debug: bool = False
     """Whether its runs are in this process."""
+    shard: str | None = None
+    """`K/N`, if only the Kth of N shares is to run."""
 
     def __post_init__(self) -> None:
         for name, count in (("seeds", self.seeds), ("jobs", self.jobs)):
             if isinstance(count, bool) or not isinstance(count, int) or count < 1:
                 raise InputError(f"{name}={count!r} is not valid: expected a count, at least 1.")
+        if self.shard is not None:
+            shard_of(self.shard)
         if self.cluster is not None and self.jobs > 1:
             raise InputError(
                 "Give jobs or a cluster, not both: a cluster's workers set the number."
             )
+
+    @property
+    def folder(self) -> Path:
+        """Where its results go. Each shard has a folder of its own, so that all can run at once."""
+        return self.out / SHARD.format(*shard_of(self.shard)) if self.shard else self.out
 
     def for_debugging(self) -> "Study":
         """Return the study with its runs uncompiled, in this process, and never reused."""
@@ -118,6 +130,16 @@ class Study:
             "plugins": [*self.plugins, *plugins],
         }
         return replace(self, **given, entries=entries)
+
+
+def shard_of(text: str) -> tuple[int, int]:
+    """Return the K and the N of `K/N`."""
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", str(text))
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(
+            f"shard={text!r} is not valid: expected K/N, with K from 1 to N, such as 2/3."
+        )
+    return int(found[1]), int(found[2])
 
 
 class Candidate(NamedTuple):

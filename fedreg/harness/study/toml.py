@@ -1,4 +1,4 @@
-"""Reading a study from TOML."""
+"""A study as TOML: reading one, and writing one."""
 
 import dataclasses
 import os
@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from fedreg.config.settings import parse_key
 from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
@@ -14,8 +16,8 @@ from fedreg.harness.study.spec import Settings, Study, StudyEntry
 from fedreg.registry.single_file import names_a_model
 from fedreg.simulation.setup.client_settings import is_dealt
 
-NAMES = ("algorithms", "backends", "plugins")
-TEXTS = ("task", "device", "cluster", "out")
+NAMES = ("algorithms", "backends", "task", "tasks", "plugins")
+TEXTS = ("device", "cluster", "out")
 COUNTS = ("seeds", "jobs")
 OPTIONS = ("aggregator", "data", "test_data", "rounds")
 """The options that have a flag of their own."""
@@ -39,9 +41,32 @@ def read_study(path: Path | None) -> Study:
         raise InputError(f"{path}: {error}") from None
 
 
+def as_toml(study: Study) -> str:
+    """Return a study's file, without where it runs and is saved. Its values must be plain."""
+
+    def tables(settings: Settings) -> dict[str, Any]:
+        return {
+            name: {key: each[0] if len(each) == 1 else each for key, each in grid.items()}
+            for name, grid in (("set", settings.grid), ("tune", settings.tune))
+            if grid
+        }
+
+    def filled(table: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if value}
+
+    stored = {key: getattr(study, key) for key in (*NAMES, "seeds", "device") if key != "task"}
+    entries = [
+        filled({"label": each.label, "algorithm": each.algorithm, **tables(each.settings)})
+        for each in study.entries
+    ]
+    return tomli_w.dumps(filled({**stored, **tables(study.settings), "entry": entries}))
+
+
 def _study(stored: dict[str, Any], folder: Path) -> Study:
     _require_keys(stored, (*NAMES, *TEXTS, *COUNTS, *OPTIONS, "set", "tune", "entry"), "[set]")
     fields = {key: _names(key, stored[key]) for key in NAMES if key in stored}
+    if "task" in fields:
+        fields["tasks"] = [*fields.pop("task"), *fields.get("tasks", ())]
     fields |= {key: _text(key, stored[key]) for key in TEXTS if key in stored}
     fields |= {key: stored[key] for key in COUNTS if key in stored}
     fields["plugins"] = [_beside(folder, each) for each in fields.get("plugins", ())]
@@ -100,13 +125,17 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _placed(folder: Path, option: str, value: Any) -> Any:
+    return _beside(folder, value) if names_a_file(option, value) else value
+
+
+def names_a_file(option: str, value: Any) -> bool:
+    """Return whether a value of one of fedreg's own options starts with a path."""
     if not isinstance(value, str) or value.lower() in ("", "none"):
-        return value
+        return False
     is_path = option in PATHS or (option == "model" and names_a_model(value))
     is_path = is_path or (option == "devices" and bool(Path(value).suffix))
     is_path = is_path or (option == "server_data" and not value.strip().isdigit())
-    is_path = is_path or (option == "client_settings" and not is_dealt(value))
-    return _beside(folder, value) if is_path else value
+    return is_path or (option == "client_settings" and not is_dealt(value))
 
 
 def _beside(folder: Path, path: str) -> str:

@@ -252,6 +252,7 @@ def _run(
     weights |= {alias: weights[name] for alias, name in aliases.items() if name in weights}
     with naming(attachment):
         attachment.write_bytes(safetensors.numpy.save(weights))
+    outcome["libraries"] = own_modules.imported()
     outcome["own_loss"] = _own_loss(simulation.parts.model)
     # Some of it is known only now, such as the share of useful steps.
     outcome["runtime"] = {k: v for k, v in simulation.runtime.items() if k != "device"}

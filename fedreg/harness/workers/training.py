@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedreg.config.core_options import BenchOptions
+from fedreg.results.files import finite
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement
@@ -25,6 +26,8 @@ class Progress:
     """What the loop keeps beside the state. A checkpoint holds both."""
 
     history: list[Evaluation] = field(default_factory=list)
+    initial: Evaluation | None = None
+    """The evaluation before the first round."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The latest round's."""
     tried: int = 0
@@ -71,7 +74,7 @@ def train(
     """
     state, save_at = start(), time.perf_counter() + CHECKPOINT_S
     while state.round < options.rounds:
-        if _is_due(state.round, options.eval_every):
+        if options.eval_every and state.round % options.eval_every == 0:
             _evaluate(state, progress, listeners)
         listeners.on_round(state.round + 1)
         rounds = _stretch(options, state.round, progress) if simulation.plans_ahead else 1
@@ -92,6 +95,7 @@ def train(
         "error": error,
         "rounds": state.round,
         "metrics": {**scores},
+        "initial": progress.initial and finite(progress.initial),
         "counters": dict(state.counters),
         "timing": {
             "compile_s": progress.compile_s,
@@ -140,12 +144,16 @@ def _evaluate(state: State, progress: Progress, listeners: Listeners) -> dict[st
         **progress.metrics,
         "train_s": progress.train_s,
         "rounds_s": progress.rounds_s,
-        "bytes_up": state.counters["bytes_up"],
-        "bytes_down": state.counters["bytes_down"],
+        "bytes_up": state.counters.get("bytes_up", 0),
+        "bytes_down": state.counters.get("bytes_down", 0),
     }
     scores, seconds = listeners.score(state, measured, rest)
     progress.eval_s += seconds
-    progress.history.append({"round": state.round, **scores, **rest})
+    row = {"round": state.round, **scores, **rest}
+    if state.round:
+        progress.history.append(row)
+    else:
+        progress.initial = row
     return scores
 
 

@@ -2,10 +2,12 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from fedreg.printing import inert, one_line
+from fedreg.report import paper_table
+from fedreg.report.comparison import Comparison, Report
 from fedreg.report.row_stats import RowStats
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.summary import TaskSummary
@@ -13,15 +15,53 @@ from fedreg.results.record import written
 from fedreg.results.scoring import ATTACK_SUCCESS, COSTS
 
 
-def as_csv(summaries: Sequence[TaskSummary]) -> str:
+def as_csv(report: Report) -> str:
     """Return all tasks' rows under one header. A figure that doesn't apply is blank."""
-    records = [_record(s, place, row) for s in summaries for place, row in enumerate(s.rows)]
+    if report.is_wide:
+        records = list(_wide(report.comparisons[0]))
+    else:
+        records = [_record(s, n, row) for s in report.summaries for n, row in enumerate(s.rows)]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows(
-        [list(records[0]), *(map(_inert, each.values()) for each in records)] if records else []
+        [map(_inert, records[0]), *(map(_inert, each.values()) for each in records)]
+        if records
+        else []
     )
     return text.getvalue().removesuffix("\n")
+
+
+def _wide(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    """Yield a line for each metric and method, with several figures for each column."""
+    spread, groups = comparison.view.spread or "sd", paper_table.by_metric(comparison)
+    titles = [each.title or "mean" for each in groups[0]]
+    if len(set(titles)) < len(titles):
+        titles = [f"{title} {each.metric}" for title, each in zip(titles, groups[0], strict=True)]
+    said: dict[tuple[str, str], list[str]] = {}
+    for column in comparison.columns:
+        for note in (each for each in column.summary.findings if each.severity != "info"):
+            for n in range(len(column.summary.rows)) if note.rows is None else note.rows:
+                key = column.summary.labels[n], column.summary.rows[n].group.first["backend"]
+                said.setdefault(key, []).append(
+                    f"At {column.title}: {note}" if column.title else note
+                )
+    for columns in groups:
+        metric = " ".join(dict.fromkeys(each.metric for each in columns))
+        for method in paper_table.methods_of(comparison, columns):
+            line: dict[str, Any] = {"method": method[0], "backend": method[1], "metric": metric}
+            for title, each in zip(titles, columns, strict=True):
+                cell = each.cells.get(method)
+                line[title] = cell and cell.found.mean
+                figures = {
+                    spread: cell and cell.found.interval,
+                    "n": cell and cell.found.n,
+                    "best": cell and cell.is_best,
+                    "baseline": cell and cell.baseline,
+                    "p": cell and cell.p,
+                    "p_holm": cell and cell.holm,
+                }
+                line |= {f"{title} {name}": value for name, value in figures.items()}
+            yield line | {"warnings": " ".join(said.get(method, ()))}
 
 
 def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
@@ -82,6 +122,7 @@ def _record(summary: TaskSummary, place: int, row: RowStats) -> dict[str, Any]:
         "global_epsilon": row.epsilon("global_epsilon"),
         "bytes_down_once": row.frozen_bytes,
         **_both(ATTACK_SUCCESS, group.metric(ATTACK_SUCCESS)),
+        **_both("client_sd", row.client_sd),
     }
 
 

@@ -3,17 +3,21 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fedreg.notes import Note
 from fedreg.printing import one_line
+from fedreg.report import paper_table
+from fedreg.report.comparison import Comparison, Report
 from fedreg.report.summary import TaskSummary
-from fedreg.report.tables import Table, costs_apart, tables_of
+from fedreg.report.tables import Marked, Table, costs_apart, tables_of
 
 PAGE, GAP, CHARACTER = 345, 8, 4.5
 """In points: the article class's line, the space between columns, and about a character."""
-LINES, LINE_OF_NOTES = 44, 90
+LINES, LINE_OF_NOTES = 52, 90
 """What a page surely holds: lines of a table or of its notes, and characters in one of those."""
+CAPTION = 1 / 55
+"""The lines that a character of a caption takes."""
 LONGEST_LABEL = 60
 _SPECIAL = {
     **{each: f"\\{each}" for each in "&%$#_{}"},
@@ -43,24 +47,49 @@ _GREEK = (
 ).split()
 
 
-def as_latex(summaries: Sequence[TaskSummary]) -> str:
+def as_latex(report: Report) -> str:
     """Return a `table*` for each of the results' tables. A task's notes are under its first."""
     blocks = [r"% Needs \usepackage{booktabs}"]
-    for summary in summaries:
+    if report.is_wide:
+        return "\n".join([*blocks, *_wide(report.comparisons[0])])
+    for summary in report.summaries:
         if max(map(len, summary.labels)) > LONGEST_LABEL:
             summary = summary.shortened()
         for table in _tables(summary):
             caption = f"{summary.task}. {table.title}" if table.title else summary.heading
-            first, *more = _pages([] if table.title else summary.notes, len(table.body))
-            blocks.append(_float(caption, [*_tabular(table), *_below(first)]))
-            blocks += [_float(f"{summary.task}. More notes", _below(notes)) for notes in more]
+            blocks += _floats(summary.task, caption, table, [] if table.title else summary.notes)
     return "\n".join(blocks)
 
 
-def _pages(notes: Sequence[Note], rows: int) -> list[list[str]]:
-    """Cut the notes under a table into pages, since LaTeX loses what a float can't hold."""
+def _wide(comparison: Comparison) -> Iterator[str]:
+    """What a paper's reader must know is under the table, and the other notes are comments."""
+    legend, rest = (
+        comparison.notes[: len(comparison.legend)],
+        comparison.notes[len(comparison.legend) :],
+    )
+    notes = [*legend, *(note for note in rest if note.severity != "info")]
+    for table in paper_table.tables_of(comparison):
+        for place, piece in enumerate(table.pieces(_widths(table), PAGE)):
+            yield from _floats(
+                comparison.stem, "Continued." if place else table.remark, piece, notes
+            )
+            notes = []
+    yield from (f"% {escaped(note)}" for note in rest if note.severity == "info")
+
+
+def _floats(name: str, caption: str, table: Table, notes: Sequence[Note]) -> Iterator[str]:
+    """Cut a table and its notes into pages, since LaTeX loses what a float can't hold."""
+    room = max(1, LINES - math.ceil(CAPTION * len(caption)))
+    while len(table.body) > room:
+        yield _float(caption, _tabular(table._replace(body=table.body[:room])))
+        caption, table, room = "Continued.", table._replace(body=table.body[room:]), LINES - 1
+    first, *more = _pages(notes, room - len(table.body))
+    yield _float(caption, [*_tabular(table), *_below(first)])
+    yield from (_float(f"{name}. More notes", _below(each)) for each in more)
+
+
+def _pages(notes: Sequence[Note], room: int) -> list[list[str]]:
     pages: list[list[str]] = [[]]
-    room = LINES - rows
     for text in map(str, notes):
         lines = math.ceil(len(text) / LINE_OF_NOTES)
         if lines > room:
@@ -130,7 +159,8 @@ def _tabular(table: Table) -> list[str]:
     columns = _columns(table)
 
     def line(cells: Sequence[str]) -> str:
-        signed = (re.sub(r"^([-+])(?=\d)", r"$\1$", _stacked(cell)) for cell in cells)
+        plain = (re.sub(r"^([-+])(?=\d)", r"$\1$", _stacked(cell)) for cell in cells)
+        signed = map(_marked, cells, plain)
         pairs = zip(signed, columns, strict=True)
         aligned = (rf"\raggedright {cell}" if len(column) > 1 else cell for cell, column in pairs)
         return " & ".join(aligned) + r" \\"
@@ -138,7 +168,8 @@ def _tabular(table: Table) -> list[str]:
     return [
         r"\smallskip\footnotesize",
         r"\setlength{\tabcolsep}{4pt}",
-        rf"\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
+        # The last column of a paper's table leaves room for a star.
+        rf"\begin{{tabular}}{{@{{}}{''.join(columns)}{'' if table.texts else '@{}'}}}",
         r"\toprule",
         line(table.headings),
         r"\midrule",
@@ -146,6 +177,15 @@ def _tabular(table: Table) -> list[str]:
         r"\bottomrule",
         r"\end{tabular}",
     ]
+
+
+def _marked(cell: str, latex: str) -> str:
+    if not isinstance(cell, Marked):
+        return latex
+    latex = latex.replace(r" $\pm$ ", r"\,$\pm$\,")
+    return (
+        rf"\textbf{{{latex}}}" if cell.is_best else latex
+    ) + r"\rlap{$^*$}" * cell.is_significant
 
 
 def _stacked(cell: str) -> str:

@@ -1,7 +1,7 @@
 """The results as plain text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import rich.table
@@ -10,11 +10,17 @@ from rich.console import Console
 from rich.text import Text
 
 from fedreg.printing import one_line
+from fedreg.report import paper_table
+from fedreg.report.comparison import Comparison, Report
 from fedreg.report.summary import TaskSummary
-from fedreg.report.tables import Table, costs_apart, tables_of
+from fedreg.report.tables import Marked, Table, costs_apart, tables_of
 
 WIDTH = 100
 _GAP = 2
+_BLANK = "\N{BRAILLE PATTERN BLANK}"
+"""Stands for a space at the end of a cell, where rich would strip one."""
+BEST = r"\[-?\d[^]]*\](?=\*?( |$))"
+"""What the best cells look like, for a terminal to make them bold."""
 _TIGHT = {
     "back end": "on",
     "ms/round": "ms/rd",
@@ -39,10 +45,12 @@ class _Layout(NamedTuple):
     width: int
 
 
-def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
+def as_text(report: Report, width: int = WIDTH) -> str:
     """Return the tables with their notes. No figure is cut, even if a table is then too wide."""
+    if report.is_wide:
+        return "\n".join(_wide(report.comparisons[0], width)).strip()
     blocks = []
-    for summary in summaries:
+    for summary in report.summaries:
         if any(_layout(table, width).width > width for table in _tables(summary, width)):
             summary = summary.shortened()
         tables, lines = _tables(summary, width), _wrap(summary.heading, width)
@@ -51,6 +59,31 @@ def as_text(summaries: Sequence[TaskSummary], width: int = WIDTH) -> str:
         lines += [line for note in summary.notes for line in _wrap(str(note), width)]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
+
+
+def _wide(comparison: Comparison, width: int) -> Iterator[str]:
+    for table in paper_table.tables_of(comparison, "in brackets"):
+        body = [[*line[: table.texts], *map(_marked, line[table.texts :])] for line in table.body]
+        whole = table._replace(body=body, headings=[*map(_marked, table.headings)])
+        yield from _wrap(table.remark, width)
+        for piece in whole.pieces([w + _GAP for w in _widths(whole.headings, whole)], width):
+            yield from [
+                "",
+                *(
+                    each.replace(_BLANK, " ").rstrip()
+                    for each in _lines(piece, _layout(piece, width))
+                ),
+            ]
+        yield ""
+    yield from (line for note in comparison.notes for line in _wrap(str(note), width))
+
+
+def _marked(cell: str) -> str:
+    """Every cell ends in two places for its marks, so that the digits stay aligned."""
+    if not isinstance(cell, Marked):
+        return cell + 2 * _BLANK
+    marks = "]" * cell.is_best + "*" * cell.is_significant
+    return "[" * cell.is_best + cell + marks.ljust(2, _BLANK)
 
 
 def _wrap(text: str, width: int) -> list[str]:

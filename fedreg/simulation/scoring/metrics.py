@@ -44,7 +44,7 @@ def of_each_client(
 
 
 def by_client(figures: Mapping[str, Any], better: Mapping[str, str]) -> dict[str, float]:
-    """Average the clients' own metrics; for those in `better`, over the worst tenth too."""
+    """Average the clients' own metrics; give those in `better` a worst tenth and a spread."""
     found = {}
     for name, each in figures.items():
         if not len(values := each.compressed()):
@@ -56,6 +56,8 @@ def by_client(figures: Mapping[str, Any], better: Mapping[str, str]) -> dict[str
             found[f"{name}_worst_tenth"] = (
                 math.nan if np.isnan(values).any() else float(worst.mean())
             )
+            with np.errstate(invalid="ignore", over="ignore"):
+                found[f"{name}_client_sd"] = float(values.std())
     return found
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from fedreg import tree
 from fedreg.data.federated import Clients
-from fedreg.data.labels import some
 from fedreg.engine.executors.stacks import nbytes, on_host
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.validation import require_among
 from fedreg.errors import PartError
 from fedreg.machine import cores
+from fedreg.printing import some
 from fedreg.protocol import Context, Kind, Server, Tensors, Tree
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
 from fedreg.simulation.setup.client_settings import Settings

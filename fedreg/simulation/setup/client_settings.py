@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId
 from fedreg.data import column_names
-from fedreg.data.labels import some
 from fedreg.errors import InputError, suggest
+from fedreg.printing import some
 from fedreg.protocol.options import Option, as_number
 
 if TYPE_CHECKING:

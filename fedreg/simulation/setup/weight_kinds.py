@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fedreg.config.core_options import RunOptions
 from fedreg.data.initial_weights import replace_weights
-from fedreg.data.labels import some
 from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, suggest
+from fedreg.printing import some
 from fedreg.protocol import DataSpec, Kind, Model
 from fedreg.protocol.model import BATCH_NORM, GROUP, HEAD
 from fedreg.protocol.options import values_of

@@ -37,8 +37,8 @@ RECIPE = Recipe(
     ),
 )
 
-UNKNOWN = -1e4
-"""The logit of a class that has no prototype. It is never predicted, but its loss is finite."""
+UNKNOWN = 100.0
+"""A class without a prototype gets a bias so far below the others'. So its loss stays finite."""
 
 
 class FedProtoClient(LocalSGD):
@@ -109,11 +109,11 @@ class FedProtoClient(LocalSGD):
         if not xp.any(known > 0):
             return dict(state)
         # This head gives -mean((z - P)^2), but for mean(z^2), which is the same for all classes.
-        matrix = 2 * prototypes / prototypes.shape[1]
+        matrix, bias = 2 * prototypes / prototypes.shape[1], -xp.mean(xp.square(prototypes), axis=1)
         return {
             **state,
             head.matrix: matrix if head.is_transposed else xp.permute_dims(matrix, (1, 0)),
-            head.bias: xp.where(known > 0, -xp.mean(xp.square(prototypes), axis=1), UNKNOWN),
+            head.bias: xp.where(known > 0, bias, xp.min(bias) - UNKNOWN),
         }
 
 
