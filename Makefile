@@ -12,7 +12,7 @@ run: .venv/.ready
 	$(BIN)/fedreg bench
 
 test: .venv/.ready
-	$(PYTEST) -m 'not slow and not install and not tff'
+	$(PYTEST) -m 'not slow and not install and not slurm and not tff'
 
 test-slow: .venv/.ready
 	$(PYTEST) -m slow

@@ -113,8 +113,9 @@ def test_the_client_tutorial(bench, check):
     write("sam.py", "\n".join(blocks(page, "python")))
     assert "smooth-client" in check(checking)
     bench(comparison, "--rounds", 3, "--set", "client_lr=0.1")
-    fedavg, _, _, plain, sharp = (run["metrics"]["loss"] for run in saved_runs())
+    fedavg, _, plain, sharp, _, built_in = (run["metrics"]["loss"] for run in saved_runs())
     assert plain == pytest.approx(fedavg, abs=1e-5)
+    assert sharp == pytest.approx(built_in, abs=1e-4)
     assert sharp != pytest.approx(fedavg, abs=1e-3)
 
 

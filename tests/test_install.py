@@ -58,7 +58,7 @@ def install_test_and_bench_plugins(scripts, folder):
     for package in ("example", "my-idea"):
         call(scripts / "pytest", cwd=folder / package)
     listed = json.loads(call(scripts / "fedreg", "list", "--json").stdout)
-    assert {"fednova", "my-idea"} <= {each["name"] for each in listed["algorithms"]}
-    call(scripts / "fedreg", "bench", "-a", "fednova,my-idea", "--out", "plugins", cwd=folder)
+    assert {"fedexp", "my-idea"} <= {each["name"] for each in listed["algorithms"]}
+    call(scripts / "fedreg", "bench", "-a", "fedexp,my-idea", "--out", "plugins", cwd=folder)
     runs = json.loads((folder / "plugins/results.json").read_text())["runs"]
     assert [run["metrics"]["accuracy"] > 0.93 for run in runs] == [True, True]

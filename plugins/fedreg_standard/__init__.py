@@ -61,6 +61,8 @@ from fedreg_standard.algorithms.fedavg import (
     moved,
     zeros_for,
 )
+from fedreg_standard.algorithms.fedlc import ShiftedSGD
+from fedreg_standard.algorithms.fednova import SCALE
 from fedreg_standard.algorithms.submodels import AdapterSGD, ScaledSGD, boost, mean_product
 from fedreg_standard.metrics import supervised
 from fedreg_standard.models import factorization, text
@@ -68,6 +70,7 @@ from fedreg_standard.optimizers import SGD, Adagrad, Adam, Yogi, clipped, norm, 
 
 __all__ = [
     "LOCAL",
+    "SCALE",
     "SGD",
     "Adagrad",
     "Adam",
@@ -78,6 +81,7 @@ __all__ = [
     "ScaledSGD",
     "ServerOptimizer",
     "ServerSGD",
+    "ShiftedSGD",
     "Yogi",
     "advanced",
     "boost",

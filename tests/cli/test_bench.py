@@ -129,7 +129,7 @@ def test_each_back_end_says_that_it_finds_no_gpu(backend):
         ("-a fedavgg", "Did you mean 'fedavg'?"),
         ("-b jaxx", "Did you mean 'jax'?"),
         ("-t digit", "Did you mean 'digits'?"),
-        ("-t digits,fashion-mnist", "one task"),
+        ("--shard 0/3", "K from 1 to N"),
         ("--aggregator meen", "Did you mean 'mean'?"),
         ("--set model=cnnn", "Did you mean 'cnn'?"),
         ("--set client_rl=1", "Did you mean 'client_lr'?"),

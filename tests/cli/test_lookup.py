@@ -6,9 +6,10 @@ import sys
 def test_list_as_json(cli):
     listing = json.loads(cli("list", "--json").stdout)
     names = """
-        ditto dp-sgd fedadagrad fedadam fedasync fedavg fedbabu fedbn fedbuff feddf feddyn fedper
-        fedprox fedrep fedsgd fedyogi flars flexlora flora gan heterofl ifca lg-fedavg local-only
-        moon reconstruction scaffold
+        apfl ditto dp-sgd fedadagrad fedadam fedala fedasync fedavg fedbabu fedbn fedbuff feddf
+        feddyn fedlc fednova fedper fedproto fedprox fedrep fedrod fedsam fedsgd fedyogi flars
+        flexlora flora gan heterofl ifca lg-fedavg local-only moon per-fedavg pfedme qfedavg
+        reconstruction scaffold
     """
     assert [(each["name"], each["backends"]) for each in listing["algorithms"]] == [
         *((name, ["jax", "tf", "tff", "torch"]) for name in names.split()),

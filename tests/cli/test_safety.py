@@ -46,7 +46,7 @@ def test_cut_results_are_rebuilt_and_nothing_is_trained_again(cli):
     Path("o/results.json").unlink()
     assert len(files.load(Path("o"), print).runs) == 1
     cut_short(Path("o/runs", whole.runs[0]["id"], "run.json"))
-    assert "has 0 of its 1 runs" in cli("report", "o", "--format", "csv").stderr
+    assert "lacks 1 run(s)" in cli("report", "o", "--format", "csv").stderr
 
 
 def test_cut_results_of_release_1_are_rebuilt_by_the_same_bench(cli):

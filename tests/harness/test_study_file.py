@@ -108,7 +108,7 @@ VALUES += ["2020-01-01", "nan"]
 KEYS = {
     "algorithms": ([], "algorithms takes text|Unknown algorithm 'jax'|at least one algorithm"),
     "backends": (['"jax"'], "backends takes text|at least one back end"),
-    "task": ([], "task takes text|Unknown task 'jax'"),
+    "task": ([], "task takes text|Unknown task 'jax'|at least one task"),
     "device": ([], "device takes text|Unknown device 'jax'"),
     "seeds": (["1"], "seeds=.* expected a count"),
     "jobs": (["1"], "jobs=.* expected a count"),

@@ -63,14 +63,15 @@ def train(monkeypatch):
 
 def test_round_time_leaves_out_compilation_evaluation_and_checkpoints(train):
     fields, _ = train(".....")
-    expected = {"compile_s": 17, "round_ms": 1000, "train_s": 22, "eval_s": 300}
+    expected = {"compile_s": 17, "round_ms": 1000, "train_s": 22, "eval_s": 400}
     assert fields["timing"] == expected | {"contended": False}
 
 
 def test_metrics_are_the_last_rounds_and_not_the_best(train):
-    fields, history = train(".....", [3.0, 1.0, 2.0])
+    fields, history = train(".....", [9.0, 3.0, 1.0, 2.0])
     assert [(row["round"], row["loss"]) for row in history] == [(2, 3), (4, 1), (5, 2)]
     assert fields["metrics"] == {"loss": 2}
+    assert (fields["initial"]["round"], fields["initial"]["loss"]) == (0, 9)
     assert [row["round"] for row in train(".....", eval_every=0)[1]] == [5]
 
 
@@ -85,4 +86,4 @@ def test_a_passing_fault_or_an_empty_round_is_not(train, script):
 
 
 def test_a_final_loss_that_is_not_finite_is_divergence(train):
-    assert train("....", [1.0, float("inf")])[0]["status"] == "diverged"
+    assert train("....", [1.0, 1.0, float("inf")])[0]["status"] == "diverged"

@@ -199,6 +199,6 @@ def test_checking_nothing_is_no_pass():
 
 @pytest.mark.slow
 def test_the_example_plugin_passes_where_parts_are_compiled(cli):
-    example = Path(__file__).parents[2] / "plugins/example/fedreg_fednova.py"
+    example = Path(__file__).parents[2] / "plugins/example/fedreg_fedexp.py"
     done = cli("check", example, "-b", "jax")
     assert done.returncode == 0, done.stdout + done.stderr

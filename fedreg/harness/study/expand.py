@@ -46,6 +46,8 @@ def expand(
     )
     entries = [*map(StudyEntry, plain_names), *study.entries]
     backends, notes = catalog.usable_backends(study.backends)
+    if study.tasks is not None and not study.tasks:
+        raise InputError("Name at least one task.")
     tasks: Sequence[Any] = study.tasks or [None]
     grids = [study.settings.joined(entry.settings, ENTRY) for entry in entries]
     total = sum(math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)

@@ -26,7 +26,7 @@ RECIPE = Recipe(
 )
 
 SCALE = "scale"
-"""The channel with each client's terms of a numerator and a denominator."""
+"""The summed channel for `scaled-sgd`: a client's terms of a numerator and a denominator."""
 
 
 class FedNovaClient(LocalSGD):

@@ -5,6 +5,7 @@ compute is tested in `tests/algorithms` and `tests/plugins`.
 """
 
 import functools
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -142,6 +143,17 @@ def eagerly(backend, name):
     client = "local-sgd" if name in ("fedavg", "fedbn", "fedasync") else f"{name}-client"
     options = options | {"client_update": f"standard:{client}", "execution": "sequential"}
     return figures(fedreg.get(name, backend, **options).build(task), is_scored)
+
+
+@pytest.fixture(autouse=True)
+def _optimized_for_apfl(request):
+    """Unoptimized, XLA's code for it reads memory that was never set, and now and then a NaN."""
+    jax, flag = sys.modules.get("jax"), "jax_disable_most_optimizations"
+    if is_needed := jax and "jax-apfl" in request.node.name and jax.config.read(flag):
+        jax.config.update(flag, False)
+    yield
+    if is_needed:
+        jax.config.update(flag, True)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,7 +7,7 @@ from fedreg.protocol import Dataset, DataSpec, Examples, Model, Task
 
 
 def test_it_conforms():
-    fedreg.testing.check("fednova")
+    fedreg.testing.check("fedexp")
 
 
 class Slope(Model):
@@ -36,11 +36,11 @@ class Unequal(Task):
         return Dataset(DataSpec((1,)), rows)
 
 
-# The mean gradient is (4 - 1 - 1) / 3. The work is 1 and 2, or with momentum 1 and 1 + 1.5.
-@pytest.mark.parametrize(("momentum", "mean_work"), [(0, 5 / 3), (0.5, 6 / 3)])
-@pytest.mark.parametrize("backend", fedreg.algorithms()["fednova"])
-def test_a_round_by_hand(backend, momentum, mean_work):
-    options = {"model": Slope(), "batch_size": 1, "client_lr": 0.1, "client_momentum": momentum}
-    process = fedreg.get("fednova", backend, **options).build(Unequal())
+# At the rate 1 the deltas are -4 and 2. Their mean is -1, and their mean square 10.
+@pytest.mark.parametrize(("floor", "stretch"), [(1, 10 / (2 * (1 + 1))), (9, 1)])
+@pytest.mark.parametrize("backend", fedreg.algorithms()["fedexp"])
+def test_a_round_by_hand(backend, floor, stretch):
+    options = {"model": Slope(), "batch_size": 1, "client_lr": 1, "floor": floor}
+    process = fedreg.get("fedexp", backend, **options).build(Unequal())
     state, _ = process.next(process.initialize())
-    assert float(state.weights["w"]) == pytest.approx(-0.1 * mean_work * 2 / 3)
+    assert float(state.weights["w"]) == pytest.approx(-stretch)
