@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import fedreg
+from tests.data.reading import write
 from tests.helpers import blocks, eventually
-from tests.toys import write
 
 pytestmark = pytest.mark.slurm
 PAGE = "docs/how-to/clusters.md"

@@ -138,8 +138,9 @@ def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
     name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
-    _reach_neighbours(folder := Path(origin.get("folder") or Path(file).parent))
-    _forget_edited(folder, json.loads(origin["beside"]))
+    folder, beside = Path(origin.get("folder") or Path(file).parent), json.loads(origin["beside"])
+    _reach_neighbours(folder, beside)
+    _forget_edited(folder, beside)
     try:
         code = compile(origin["source"], file, "exec", dont_inherit=True)
         own_modules.run_unrecorded(code, vars(module))
@@ -170,9 +171,11 @@ def _forget_edited(folder: Path, neighbours: Mapping[str, str]) -> None:
     _imported.update(paths)
 
 
-def _reach_neighbours(folder: Path) -> None:
+def _reach_neighbours(folder: Path, neighbours: Mapping[str, str]) -> None:
     """Let a file import its neighbours, unless another file's have taken their names."""
     for other in _folders - {folder}:
+        if neighbours and all(_imported.get(str(other / p)) == t for p, t in neighbours.items()):
+            continue  # It is a copy, as in a folder of results.
         for name in (each.name for each in pkgutil.iter_modules([str(folder)])):
             taken = getattr(sys.modules.get(name), "__file__", None)
             if taken and Path(taken) in (other / f"{name}.py", other / name / "__init__.py"):

@@ -148,17 +148,18 @@ def _shortest(
 
     def cut(settings: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            k: short(PurePath(v).name, 20) if isinstance(v, str) else v for k, v in settings.items()
+            k: short(PurePath(v).name if "." in v else v, 24) if isinstance(v, str) else v
+            for k, v in settings.items()
         }
 
     forms = (
-        map(_spelt, whole),
-        map(_spelt, telling),
+        (_spelt(cut(each)) for each in whole),
         (_spelt(cut(each)) for each in telling),
         ([text.partition("=")[2] for text in written(cut(each))] for each in telling),
+        map(_spelt, telling),
     )
-    names = [[" ".join([base, *words]) for words in form] for form in forms]
-    distinct = [each for each in names if len(set(each)) == len(each)] or names[:1]
+    *names, uncut = ([" ".join([base, *words]) for words in form] for form in forms)
+    distinct = [each for each in names if len(set(each)) == len(each)] or [uncut]
     return next((each for each in distinct if max(map(len, each)) <= LONGEST_NAME), distinct[-1])
 
 
