@@ -107,6 +107,15 @@ def test_the_aggregator_tutorial(bench, check, numpy_backend, capfd):
 
 
 @pytest.mark.slow
+def test_the_guide_to_reports(bench, cli):
+    comparison, *reports = commands("docs/how-to/reports.md")
+    bench(comparison, "--rounds", 2, "--seeds", 2)
+    assert [cli(*each).returncode for each in reports] == [0, 0, 0]
+    assert "alpha=10" in compiled(Path("table.tex").read_text())
+    assert Path("ablation.pdf").read_bytes()[:4] == b"%PDF"
+
+
+@pytest.mark.slow
 def test_the_client_tutorial(bench, check):
     page = "docs/tutorials/client-update.md"
     checking, comparison = commands(page)

@@ -87,6 +87,8 @@ def command(
         is_own = format == "html" and len(folders) == 1 and paths[0].is_dir()
         try:
             _write(folders, view, format, out or (paths[0] if is_own else None), force)
+        except BrokenPipeError:  # As under `| head`.
+            raise
         except OSError as error:
             raise InputError(f"Can't write {error.filename}: {error.strerror}.") from error
         for name, each in merging.gathered(folders).items():

@@ -175,6 +175,9 @@ def _values(rows: Sequence[SeedGroup], key: str) -> list[Any]:
         pairs = zip(rows, found, strict=True)
         return [ANY if v is None and is_dealt and row.is_central else v for row, v in pairs]
     found = [row.first["options"].get(key, row.first["options"].get(name, ANY)) for row in rows]
+    # It is spelt as the user did, so that 1 doesn't become 1.0.
+    spelt = {v: v for row in rows if isinstance(v := _given(row.first, key), int | float)}
+    found = [spelt.get(value, value) if isinstance(value, float) else value for value in found]
     if all(value is ANY for value in found):
         known = {TASK, BACKEND, *(each for row in rows for each in row.first["options"])}
         raise InputError(f"No run has an option {key!r}. {suggest(key, known)}")
@@ -208,7 +211,9 @@ def _in_columns(tables: Tables, keys: list[str], view: View) -> Comparison:
     if tuned := _in_order([[names[row] for row in rows if row.first["tuning"]]]):
         legend.append(f"These were tuned in each column, on validation data: {', '.join(tuned)}.")
     by_task = ([row for row in rows if row.first["task"] == task] for task in tasks)
-    heading = "; ".join(map(labels.heading, tasks, by_task))
+    heading = "; ".join(
+        labels.heading(*each, is_brief=True) for each in zip(tasks, by_task, strict=True)
+    )
     stem = safe(tasks[0]) if len(tasks) == 1 else "tasks"
     return Comparison(made, heading, stem, legend, _in_order([map(names.__getitem__, rows)]), view)
 

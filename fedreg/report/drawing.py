@@ -1,5 +1,6 @@
 """What all figures share: their colours, their size, their legend, and each row's look."""
 
+import collections
 import contextlib
 import io
 import textwrap
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from fedreg.printing import one_line, short
 from fedreg.report.comparison import Column, Comparison
@@ -108,7 +108,10 @@ class Plot:
             if len(whole) > most
         ]
         self._figure, count = Figure(layout="constrained"), min(len(columns), MOST_PANELS)
-        self._across = 2 if count == 4 else min(count, 3)
+        tasks = collections.Counter(column.summary.task for column in columns[:count])
+        self._across = count if count <= 3 else 2 if count == 4 else 3
+        if len(tasks) > 1 and len(sizes := {*tasks.values()}) == 1 and 1 < min(sizes) <= 4:
+            self._across = min(sizes)  # A line for each task.
         self._down = -(-count // self._across)
         self.panels: list[tuple[Any, Column]] = []
         leaders: dict[tuple[str, str], Any] = {}
@@ -175,6 +178,6 @@ def finish(axes: Any, metric: str, in_percent: bool = False) -> None:
     """Name a panel's vertical axis, and give it a grid."""
     axes.set_ylabel(one_line(metric) + " (%)" * in_percent)
     if in_percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:z.6g}")
     axes.grid(color="0.92")
     axes.set_axisbelow(True)

@@ -22,9 +22,11 @@ LONGEST_NAME = 32
 K = TypeVar("K")
 
 
-def heading(task: str, rows: Sequence[SeedGroup]) -> str:
-    """Name the task, and what is the same in all its rows."""
+def heading(task: str, rows: Sequence[SeedGroup], is_brief: bool = False) -> str:
+    """Name the task, and what is the same in all its rows. A brief one suits a paper's caption."""
     facts, settings = _common(rows)
+    if is_brief:
+        settings = _cut({k: v for k, v in settings.items() if not is_key_for(k, ("eval_every",))})
     told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
     sizes = {row.first["data"]["clients"] for row in rows if row.first["data"]}
     if "clients" not in facts and len(sizes - {1}) == 1:  # Only their partitions differ.
@@ -146,21 +148,25 @@ def _shortest(
 ) -> list[str]:
     """Name some methods by all their settings, or the telling ones, or just the values of those."""
 
-    def cut(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            k: short(PurePath(v).name if "." in v else v, 24) if isinstance(v, str) else v
-            for k, v in settings.items()
-        }
-
     forms = (
-        (_spelt(cut(each)) for each in whole),
-        (_spelt(cut(each)) for each in telling),
-        ([text.partition("=")[2] for text in written(cut(each))] for each in telling),
+        (_spelt(_cut(each)) for each in whole),
+        (_spelt(_cut(each)) for each in telling),
+        ([text.partition("=")[2] for text in written(_cut(each))] for each in telling),
         map(_spelt, telling),
     )
     *names, uncut = ([" ".join([base, *words]) for words in form] for form in forms)
     distinct = [each for each in names if len(set(each)) == len(each)] or [uncut]
     return next((each for each in distinct if max(map(len, each)) <= LONGEST_NAME), distinct[-1])
+
+
+def _cut(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return some settings with each file's name in place of its path."""
+
+    def cut(key: str, value: Any) -> Any:
+        is_text = isinstance(value, str) and not is_key_for(key, ("local", "frozen"))
+        return short(PurePath(value).name or value, LONGEST_NAME) if is_text else value
+
+    return {key: cut(key, value) for key, value in settings.items()}
 
 
 def _spelt(settings: Mapping[str, Any]) -> list[str]:

@@ -93,7 +93,9 @@ def scores_of(column: Column, metric: str, spread: str | None) -> Scores:
         for row in rows
     ]
     means = [abs(cell.found.mean) for cell in cells if cell.found.mean is not None]
-    scores = Scores(column.title, metric, saved_metrics.is_share(run, metric), _form(means), {})
+    scores = Scores(
+        column.title, metric, saved_metrics.is_share(run, metric), _form(metric, means), {}
+    )
     rivals, sign = _rivals(cells), saved_metrics.sign_of(run, metric)
     if sign and len(rivals) > 1:
         best = scores.text(sign * max(sign * mean for mean in rivals.values()))
@@ -121,7 +123,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return found
 
 
-def _form(magnitudes: Sequence[float]) -> str:
+def _form(metric: str, magnitudes: Sequence[float]) -> str:
+    if metric.startswith(("rounds_to", "round_ms")):
+        return ",.1f"
     usual = sorted(magnitudes)[len(magnitudes) // 2] if magnitudes else 0
     return (
         ".2e"
@@ -180,6 +184,8 @@ def tables_of(comparison: Comparison, best: str = "bold") -> Iterator[Table]:
             cells = lines.setdefault(method[:texts], [MISSING] * len(columns))
             for n, each in enumerate(columns):
                 cells[n] = _shown(each, each.cells[method]) if method in each.cells else cells[n]
+        if place:  # A method such as FedAvg has no epsilon, and needs no row for it.
+            lines = {method: cells for method, cells in lines.items() if {*cells} != {MISSING}}
         titles = [
             f"{c.title} {_unit(c) if is_mixed or not c.title else ''}".strip() for c in columns
         ]

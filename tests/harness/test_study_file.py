@@ -182,3 +182,17 @@ def test_the_best_mean_wins_and_a_diverged_seed_counts_against_its_setting():
     assert contest("higher", (9, None), (1, 1), (2, 2)) == 3
     assert contest("higher", (None, 1), (2, None), (None, None)) == 2
     assert contest("higher", *[(None, None)] * 3) is None
+
+
+def test_an_entry_may_have_its_own_tasks_and_share_its_label_with_anothers():
+    entries = (
+        f'{{ label = "a", algorithm = "fedavg", task = "{task}", rounds = {rounds} }}'
+        for task, rounds in (("digits", 3), ("mnist", 4))
+    )
+    asked = study(f'backends = ["jax"]\nentry = [{", ".join(entries)}]')
+
+    def runs(asked):
+        return [(run.task, run.config.bench.rounds) for run in expand(asked, catalog.load())[0]]
+
+    assert runs(asked) == [("digits", 3), ("mnist", 4)]
+    assert runs(asked.overridden(Settings(), [], tasks=["mnist"])) == [("mnist", 4)]

@@ -79,7 +79,7 @@ def test_every_format_marks_the_same_cell():
 
 def test_any_saved_figure_can_be_chosen_and_less_may_be_better():
     found = cells(RUNS, metrics=["loss", "round_ms"])
-    assert (found[2][1], found[5][1]) == (r"**0.2967 ± 0.1002\***", "**2.0000 ± 0.0000**")
+    assert (found[2][1], found[5][1]) == (r"**0.2967 ± 0.1002\***", "**2.0 ± 0.0**")
     one = cells(RUNS[:9], metrics=["accuracy", "loss"])
     assert one[0] == ["method", "accuracy (%)", "loss"]
 

@@ -50,8 +50,10 @@ def expand(
         raise InputError("Name at least one task.")
     tasks: Sequence[Any] = study.tasks or [None]
     grids = [study.settings.joined(entry.settings, ENTRY) for entry in entries]
-    total = sum(math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)
-    total *= len(backends) * len(tasks)
+    sizes = (math.prod(map(len, {**g.grid, **g.tune}.values())) for g in grids)
+    total = len(backends) * sum(
+        n * len(e.tasks or tasks) for n, e in zip(sizes, entries, strict=True)
+    )
     if total * study.seeds > MOST_RUNS:
         raise InputError(
             f"The study has over {MOST_RUNS:,} runs. Use fewer seeds or smaller grids."
@@ -62,7 +64,7 @@ def expand(
     )
     used: set[str] = set()
     for entry in entries:
-        fitting, configs = expander.add(entry, tasks)
+        fitting, configs = expander.add(entry, entry.tasks or tasks)
         if idle := sorted(entry.settings.keys() - fitting):
             error = unused(catalog, idle[0], configs)
             raise InputError(f"In the entry {entry.label or entry.algorithm!r}: {error}")

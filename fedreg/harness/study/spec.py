@@ -61,6 +61,8 @@ class StudyEntry:
     algorithm: str
     label: str | None = None
     settings: Settings = field(default_factory=Settings)
+    tasks: Sequence[str] = ()
+    """In place of the study's."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,13 @@ class Study:
             taken = {name for each in entries for name in (each.algorithm, each.label)}
             plain = [n for n in names if n not in taken or n in (self.algorithms or ())]
             given |= {"algorithms": plain or None, "is_narrowed": True}
+        if "tasks" in given:  # An entry that names its tasks has settings that suit only those.
+            entries = [
+                replace(each, tasks=own)
+                for each in entries
+                if (own := [task for task in each.tasks if task in given["tasks"]])
+                or not each.tasks
+            ]
         if given.keys() & {"jobs", "cluster"}:
             given = {"jobs": 1, "cluster": None} | given
         given |= {

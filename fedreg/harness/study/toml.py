@@ -56,7 +56,14 @@ def as_toml(study: Study) -> str:
 
     stored = {key: getattr(study, key) for key in (*NAMES, "seeds", "device") if key != "task"}
     entries = [
-        filled({"label": each.label, "algorithm": each.algorithm, **tables(each.settings)})
+        filled(
+            {
+                "label": each.label,
+                "algorithm": each.algorithm,
+                "task": each.tasks,
+                **tables(each.settings),
+            }
+        )
         for each in study.entries
     ]
     return tomli_w.dumps(filled({**stored, **tables(study.settings), "entry": entries}))
@@ -76,19 +83,25 @@ def _study(stored: dict[str, Any], folder: Path) -> Study:
     if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         raise InputError("Each entry starts with [[entry]], in double brackets.")
     entries = [_entry(number, each, folder) for number, each in enumerate(listed, 1)]
-    labels = [each.label for each in entries if each.label]
-    if repeated := [label for label in labels if labels.count(label) > 1]:
-        raise InputError(f"Two entries have the label {repeated[0]!r}.")
+    labels = [(e.label, task) for e in entries if e.label for task in e.tasks or [""]]
+    if repeated := [each for each in labels if labels.count(each) > 1]:
+        raise InputError(f"Two entries have the label {repeated[0][0]!r}.")
     return Study(**fields, settings=_settings(stored, folder), entries=entries)
 
 
 def _entry(number: int, stored: dict[str, Any], folder: Path) -> StudyEntry:
     try:
-        _require_keys(stored, ("label", "algorithm", *OPTIONS, "set", "tune"), "set = { ... }")
+        _require_keys(
+            stored, ("label", "algorithm", "task", *OPTIONS, "set", "tune"), "set = { ... }"
+        )
         if "algorithm" not in stored:
             raise InputError('It needs an algorithm, such as algorithm = "fedavg".')
         label = " ".join(_text("label", stored["label"]).split()) if "label" in stored else None
-        return StudyEntry(_text("algorithm", stored["algorithm"]), label, _settings(stored, folder))
+        name, tasks = (
+            _text("algorithm", stored["algorithm"]),
+            _names("task", stored.get("task", [])),
+        )
+        return StudyEntry(name, label, _settings(stored, folder), tasks)
     except InputError as error:
         raise InputError(f"entry {number}: {error}") from None
 

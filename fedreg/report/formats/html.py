@@ -59,9 +59,10 @@ def write_page(folders: Mapping[str, SavedResults], out: Path, view: View | None
 
 def _section(comparison: Comparison, is_wide: bool) -> dict[str, Any]:
     """Return the tables that a comparison opens with, its notes, and the folded tables by title."""
-    summary = comparison.columns[0].summary
+    summary, later = comparison.columns[0].summary, list[Table]()
     if is_wide:
-        tables, notes = [*_fitted(paper_table.tables_of(comparison))], comparison.notes
+        first, *rest = paper_table.tables_of(comparison)
+        tables, later, notes = [*_fitted([first])], [*_fitted(rest)], comparison.notes
         title = ", ".join(dict.fromkeys(each.summary.task for each in comparison.columns))
         heading, details = "", {}
         for column in comparison.columns:
@@ -75,7 +76,7 @@ def _section(comparison: Comparison, is_wide: bool) -> dict[str, Any]:
         tables, notes = [first._replace(remark=INTERVALS * is_mean)], summary.notes
         details = {"More tables": rest} if rest else {}
     found = {"title": title, "heading": heading, "tables": tables, "details": details}
-    return found | {"stem": comparison.stem, "notes": notes}
+    return found | {"stem": comparison.stem, "notes": notes, "later": later}
 
 
 def _long_tables(summary: TaskSummary) -> list[Table]:

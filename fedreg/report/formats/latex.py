@@ -69,6 +69,9 @@ def _wide(comparison: Comparison) -> Iterator[str]:
     )
     notes = [*legend, *(note for note in rest if note.severity != "info")]
     for table in paper_table.tables_of(comparison):
+        if sum(_widths(table)) > PAGE:
+            broken = (each.replace(" ", "\n") for each in table.headings[table.texts :])
+            table = table._replace(headings=[*table.headings[: table.texts], *broken])
         for place, piece in enumerate(table.pieces(_widths(table), PAGE)):
             yield from _floats(
                 comparison.stem, "Continued." if place else table.remark, piece, notes
