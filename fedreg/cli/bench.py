@@ -131,6 +131,8 @@ def command(
         shard=shard,
         out=out,
     )
+    for setting in first.environment["source"]["data"] if first else ():
+        say(f"The study had {setting}. If that has moved, give the new path with --set.")
     if debug and (cluster or (jobs or 1) > 1):
         raise InputError("--debug runs in this process, so leave out --jobs and --cluster.")
     asked = asked.for_debugging() if debug else asked

@@ -9,12 +9,15 @@ from typing import Any
 from fedreg import machine
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
+from fedreg.harness.study.fairness import RATE
 from fedreg.harness.study.spec import Run
 from fedreg.notes import warning
 from fedreg.protocol.roles import ROLES
 from fedreg.registry.catalog import Catalog
 from fedreg.results.record import Environment, Outcome, RunRecord
 from fedreg.results.scoring import scored
+
+_PREPARING = {name for name, role in ROLES.items() if role.prepares_data}
 
 
 def now() -> str:
@@ -62,7 +65,8 @@ def blank_record(run: Run, config: RunConfig) -> RunRecord:
         "error": None,
         "options": json.loads(json.dumps(options, default=_name_of)),
         "given": dict(run.given),
-        "data_keys": [key for key in run.given if _prepares_data(config, key)],
+        "data_keys": [key for key in run.given if _roles(config, key) & _PREPARING],
+        "rates": [k for k in options if k.endswith(RATE) and "evaluation" not in _roles(config, k)],
         "tuning": None,
         "weighted": False if is_unweighted else aggregator.declaration.weighted,
         "equal_weights": equal_weights,
@@ -106,10 +110,9 @@ def filled(record: RunRecord, outcome: Outcome, code: str) -> RunRecord:
     return scored(record | own | {"notes": notes})
 
 
-def _prepares_data(config: RunConfig, key: str) -> bool:
+def _roles(config: RunConfig, key: str) -> set[str]:
     setting = parse_key(key.removeprefix(f"{config.algorithm}."))
-    roles = (each.role for each in config.claimants(setting.name, setting.part))
-    return any(role in ROLES and ROLES[role].prepares_data for role in roles)
+    return {each.role for each in config.claimants(setting.name, setting.part)}
 
 
 def _declares(config: RunConfig, role: str, method: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from fedreg.printing import one_line, short
-from fedreg.report import drawing
+from fedreg.report import drawing, saved_metrics
 from fedreg.report.client_stats import ClientStats, named_clients
 from fedreg.report.comparison import Column, Comparison
 from fedreg.report.drawing import Drawing, Plot, saved
@@ -16,7 +16,7 @@ NAMES = ("clients", "gains")
 BySeed = Sequence[Mapping[str, float]]
 
 
-def drawings_of(comparison: Comparison) -> Iterator[Drawing]:
+def drawings_of(comparison: Comparison, in_percent: bool) -> Iterator[Drawing]:
     """Yield them by name if the clients are few, and otherwise as distributions."""
     kinds: dict[str, tuple[str, Callable[[ClientStats], BySeed]]] = {
         "clients": ("each client's last score", lambda stats: stats.scores),
@@ -40,7 +40,10 @@ def drawings_of(comparison: Comparison) -> Iterator[Drawing]:
                 keys |= _by_name(plot, axes, rows, ids, quantity)
                 height = max(height, 2.0, 0.7 + len(ids) * max(0.22, 0.09 * len(rows)))
             else:
-                keys |= _distribution(plot, axes, rows, quantity)
+                keys |= _distribution(plot, axes, rows)
+                first = column.summary.rows[0]
+                is_share = saved_metrics.is_share(first.group.first, first.scores[0])
+                drawing.finish(axes, quantity, in_percent and is_share)
             if name == "gains":
                 (axes.axvline if is_named else axes.axhline)(0, color="0.5", lw=0.8, zorder=1)
         yield saved(name, caption, plot.with_legend(keys, height))
@@ -76,7 +79,7 @@ def _by_name(
     return keys
 
 
-def _distribution(plot: Plot, axes: Any, rows: Mapping[str, BySeed], name: str) -> dict[str, Any]:
+def _distribution(plot: Plot, axes: Any, rows: Mapping[str, BySeed]) -> dict[str, Any]:
     """Draw all the seeds' clients, in the order of their values."""
     keys = {}
     for label, seeds in rows.items():
@@ -85,5 +88,4 @@ def _distribution(plot: Plot, axes: Any, rows: Mapping[str, BySeed], name: str) 
         (keys[label],) = axes.plot(shares, values, lw=1.3, markevery=1 + len(values) // 8, **look)
     axes.set(xlabel="clients, from lowest to highest", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    drawing.finish(axes, name)
     return keys

@@ -3,22 +3,22 @@
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from fedreg.errors import InputError, suggest
-from fedreg.notes import Note
+from fedreg.notes import Note, warning
 from fedreg.printing import one_line
 from fedreg.report import labels
-from fedreg.report.row_stats import RowStats
+from fedreg.report.row_stats import RowStats, name_of
 from fedreg.report.seed_groups import SeedGroup, Tables, groups_by_task
 from fedreg.report.summary import TaskSummary, summaries_of, summary_of
 from fedreg.results.record import RunRecord, is_key_for, written
 from fedreg.saving import safe
 
 SPREADS = {"sd": "sample standard deviation", "ci": "95% interval (Student's t)"}
-NONE, TASK, BACKEND = "none", "task", "backend"
+NONE, TASK, BACKEND, METRIC = "none", "task", "backend", "metric"
 ANY = object()
 """In place of a row's value of an option that has no say in it. It stands in every column."""
 
@@ -74,7 +74,8 @@ class Comparison:
     heading: str
     stem: str
     """What the names of its figures start with."""
-    legend: Sequence[str]
+    legend: Sequence[Note]
+    """What the labels and the columns leave out."""
     methods: Sequence[str]
     """All the report's labels, in order, so that each has one look in every figure."""
     view: View
@@ -89,7 +90,10 @@ class Comparison:
         titles: dict[Note, list[str]] = {}
         for column in self.columns:
             for note in column.summary.findings:
-                titles.setdefault(note, []).append(column.title)
+                # Here a star means something else.
+                titles.setdefault(Note(note.text.removeprefix("* "), note.severity), []).append(
+                    column.title
+                )
         found = [
             Note(
                 note.text if len(own) == len(self.columns) else f"At {'; '.join(own)}: {note.text}",
@@ -97,7 +101,7 @@ class Comparison:
             )
             for note, own in titles.items()
         ]
-        return [*map(Note, self.legend), *found]
+        return [*self.legend, *found]
 
 
 class Report(NamedTuple):
@@ -115,6 +119,15 @@ class Report(NamedTuple):
 def report_of(runs: Sequence[RunRecord], view: View | None = None) -> Report:
     """Arrange some runs."""
     view = view or View()
+    if not view.algorithms:
+        return _arranged(runs, view)
+    # A method keeps the look that it has among all the others.
+    picked, whole = _arranged(runs, view), _arranged(runs, replace(view, algorithms=()))
+    methods = _in_order(each.methods for each in (*whole.comparisons, *picked.comparisons))
+    return picked._replace(comparisons=[replace(c, methods=methods) for c in picked.comparisons])
+
+
+def _arranged(runs: Sequence[RunRecord], view: View) -> Report:
     tables = groups_by_task(_picked(runs, view.algorithms))
     keys = [] if NONE in view.columns else list(view.columns) or _varied(tables)
     if tables and (keys or view.is_chosen):
@@ -146,9 +159,9 @@ def _varied(tables: Tables) -> list[str]:
         seen: dict[tuple[Any, ...], set[str]] = {}
         for run in (row.first for row in rows):
             task = None if key == TASK else run["task"]
-            seen.setdefault((run["label"], run["algorithm"], task), set()).add(
-                repr(_given(run, key))
-            )
+            # Where runs are missing, each method may have only one of the values so far.
+            method = () if run.get("missing") and task else (run["label"], run["algorithm"])
+            seen.setdefault((*method, task), set()).add(repr(_given(run, key)))
         found += [key] * any(len(values) > 1 for values in seen.values())
     return found
 
@@ -190,32 +203,75 @@ def _in_columns(tables: Tables, keys: list[str], view: View) -> Comparison:
     """Scores are compared within a task only, so several tasks always get columns of their own."""
     tasks = _in_order([[task for task, _ in tables]])
     keys = [TASK, *keys] if len(tasks) > 1 and TASK not in keys else keys
-    rows = [row for groups in tables.values() for row in groups]
+    rows = _with_one_baseline([row for groups in tables.values() for row in groups])
     metrics = [metric for (_, metric), groups in tables.items() for _ in groups]
+    keys = [key for key in keys if key != METRIC]
     places = zip(metrics, *(_values(rows, key) for key in keys), strict=True)
     columns = dict(_filled(dict(zip(rows, places, strict=True))))
-    names, legend = labels.short_names([*columns.values()], [*map(_name, keys)])
-    made = [
-        Column(
-            dict(zip(keys, place[1:], strict=True)), summary_of(own, [names[row] for row in own])
-        )
-        for place, own in columns.items()
-    ]
+    hidden = [METRIC, *map(_name, keys)]
+    names, legend = labels.short_names([*columns.values()], hidden)
+    made = []
+    for (metric, *values), own in columns.items():
+        shown = dict(zip(keys, values, strict=True))
+        shown |= {METRIC: metric} if len(tasks) < len(tables) else {}
+        made.append(Column(shown, summary_of(own, [names[row] for row in own])))
+    notes = [*_uneven(made, names, hidden)]
     counts = collections.Counter(row for own in columns.values() for row in own)
     if spanning := _in_order([[names[row] for row in rows if counts[row] > 1]]):
         legend.append(f"One set of runs stands in several columns for {', '.join(spanning)}.")
-    personal = [names[row] for row in rows if row.is_personal]
-    if personal and any(row.finished and not row.is_personal for row in rows):
-        listed = ", ".join(dict.fromkeys(personal))
-        legend.append(f"These are scored with each client's own model: {listed}.")
-    if tuned := _in_order([[names[row] for row in rows if row.first["tuning"]]]):
-        legend.append(f"These were tuned in each column, on validation data: {', '.join(tuned)}.")
+    tuned: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if tuning := row.first["tuning"]:
+            options = _in_order(trial["setting"] for trial in tuning["trials"])
+            search = f"{len(tuning['trials'])} settings of {' and '.join(options)}"
+            tuned.setdefault(search, {})[names[row]] = None
+    legend += [
+        f"Tuned in each column, on validation data, over {search}: {', '.join(own)}."
+        for search, own in tuned.items()
+    ]
     by_task = ([row for row in rows if row.first["task"] == task] for task in tasks)
     heading = "; ".join(
         labels.heading(*each, is_brief=True) for each in zip(tasks, by_task, strict=True)
     )
     stem = safe(tasks[0]) if len(tasks) == 1 else "tasks"
-    return Comparison(made, heading, stem, legend, _in_order([map(names.__getitem__, rows)]), view)
+    methods = _in_order([map(names.__getitem__, rows)])
+    return Comparison(made, heading, stem, [*map(Note, legend), *notes], methods, view)
+
+
+def _with_one_baseline(rows: Sequence[SeedGroup]) -> list[SeedGroup]:
+    """By default it is the first method, even in a column that lacks that."""
+    ran = next((row for row in rows if row.first["data"]), rows[0])
+
+    def changed(run: RunRecord) -> RunRecord:
+        baseline = run["scoring"]["baseline"] or name_of(ran.first)
+        return {**run, "scoring": {**run["scoring"], "baseline": baseline}}
+
+    return [SeedGroup([*map(changed, row.runs)]) for row in rows]
+
+
+def _uneven(
+    columns: Sequence[Column], names: Mapping[SeedGroup, str], hidden: Sequence[str]
+) -> Iterator[Note]:
+    """Say where a method's settings differ between columns. Within one task that is a warning."""
+    titles = {row.group: column.title for column in columns for row in column.summary.rows}
+    methods: dict[str, list[SeedGroup]] = {}
+    for row in titles:
+        methods.setdefault(names[row], []).append(row)
+    said: dict[tuple[str, str, bool], list[str]] = {}
+    for name, rows in methods.items():
+        tasks = _in_order([[row.first["task"] for row in rows]])
+        within = [[row for row in rows if row.first["task"] == task] for task in tasks]
+        warned = {row: text for own in within for row, text in labels.uneven(own, hidden)}
+        for row, text in labels.uneven(rows, hidden) if len(tasks) > 1 else ():
+            if row not in warned:
+                said.setdefault((titles[row], text, False), []).append(name)
+        for row, text in warned.items():
+            said.setdefault((titles[row], text, True), []).append(name)
+    for (title, text, is_warning), own in said.items():
+        sentence = (
+            f"{title}, unlike in other columns, {', '.join(dict.fromkeys(own))} ran with {text}."
+        )
+        yield warning(f"at {sentence}") if is_warning else Note(f"At {sentence}")
 
 
 def _filled(

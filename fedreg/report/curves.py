@@ -115,7 +115,7 @@ def _remarks(axes: Any, rows: Sequence[RowStats], metric: str, cost: str) -> dic
     for target in {r.group.first["scoring"]["target"] for r in rows if r.scores[0] == metric} - {
         None
     }:
-        keys[f"target {target:g}"] = axes.axhline(target, color="0.5", lw=0.8, ls=":")
+        keys["target"] = axes.axhline(target, color="0.5", lw=0.8, ls=":")
     if cost == "seconds" and any(row.group.is_contended for row in rows):
         keys["* shared its machine"] = blank
     if any(row.mark for row in rows):

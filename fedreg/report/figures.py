@@ -50,7 +50,7 @@ def drawings_of(comparison: Comparison, is_wide: bool) -> list[Drawing]:
         is_new = _named(comparison, MAIN) != "loss"
         if is_new and (figure := curves_of(comparison, "loss", "rounds", is_wide)):
             found.append(saved("loss", "test loss against rounds", figure))
-        found += client_plots.drawings_of(comparison)
+        found += client_plots.drawings_of(comparison, is_wide)
         if any(row.group.finished for row in comparison.rows):
             found.append(saved("speed", "speed by back end", _speed(comparison)))
         found += partition_plot.drawings_of(comparison)

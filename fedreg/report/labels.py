@@ -1,5 +1,6 @@
 """Telling a task's rows apart: what they share goes in the heading, and the rest in labels."""
 
+import collections
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 from fedreg.printing import short
 from fedreg.report.seed_groups import SeedGroup
-from fedreg.results.record import SAVING, RunRecord, is_key_for, option_of, written
+from fedreg.results.record import SAVING, SCORING, RunRecord, is_key_for, option_of, written
 
 _DECIDERS = {
     "clients": ("clients", "partition", "alpha", "shards_per_client", "mode"),
@@ -30,7 +31,11 @@ def heading(task: str, rows: Sequence[SeedGroup], is_brief: bool = False) -> str
     told = {prefix + name for name in facts for prefix in ("", "run.", "bench.")}
     sizes = {row.first["data"]["clients"] for row in rows if row.first["data"]}
     if "clients" not in facts and len(sizes - {1}) == 1:  # Only their partitions differ.
-        facts, told = {"clients": counted(max(sizes), "client")} | facts, told | {"clients"}
+        deals = {
+            row.first["data"]["partition"] for row in rows if row.finished and not row.is_central
+        }
+        how = f" ({deals.pop()})".replace("dirichlet", "Dirichlet") if len(deals) == 1 else ""
+        facts, told = {"clients": counted(max(sizes), "client") + how} | facts, told | {"clients"}
     rest = {key: value for key, value in settings.items() if key not in told}
     pieces = [*(_worded(fact, _has_asynchronous(rows)) for fact in facts.values()), *written(rest)]
     return f"{task}: {', '.join(pieces)}" if pieces else task
@@ -92,6 +97,7 @@ def short_names(
         ).items():
             telling.setdefault(base, {}).update(dict.fromkeys(_telling(rivals, traits)))
     found, legend, is_asynchronous = dict[SeedGroup, str](), [], _has_asynchronous(everyone)
+    taken = collections.Counter[str]()
     for base, rows in _by(everyone, _base).items():
         keys = list(telling[base])
         methods = list(_by(rows, lambda row: repr([*map(traits[row].get, keys)])).values())  # noqa: B023
@@ -101,15 +107,44 @@ def short_names(
         for method, name, full in zip(
             methods, _shortest(base, whole, chosen), settings, strict=True
         ):
+            taken[name] += 1  # A label may be what another row's settings spell.
+            name += f" ({taken[name]})" * (taken[name] > 1)
             found |= dict.fromkeys(method, name)
             alike = _shared([_facts(row.first) for row in method])
             rest = [
                 _worded(v, is_asynchronous) for k, v in alike.items() if k in untold - facts.keys()
             ]
             pieces = [method[0].first["algorithm"], *written(full), *rest]
-            if rest or name != " ".join([pieces[0], *_spelt(full)]):
+            if rest or name.lower() != " ".join([pieces[0], *_spelt(full)]).lower():
                 legend.append(f"{name}: {', '.join(pieces[pieces[0] == name :])}.")
     return found, legend
+
+
+def uneven(rows: Sequence[SeedGroup], hidden: Collection[str]) -> Iterator[tuple[SeedGroup, str]]:
+    """Yield each of one method's rows that has settings which its others lack, with those."""
+    settings = {row: _settings(row.first) for row in rows if row.first["data"]}
+    shared, unsaid = _shared([*settings.values()]), (*hidden, *SCORING, "eval_every")
+    differing = {k for own in settings.values() for k in own if k not in shared}
+    # A number that only some of them have a use for, such as attackers, is no difference.
+    values = {
+        key: {
+            repr(own.get(key, row.first["options"].get(name)))
+            for row, own in settings.items()
+            if key in own or name in row.first["options"]
+        }
+        for key in differing
+        for name in key.split(".")[-1:]
+    }
+    for row, own in settings.items():
+        apart = {
+            key: value
+            for key, value in own.items()
+            if key in differing
+            and not is_key_for(key, unsaid)
+            and (isinstance(value, str) or len(values[key]) > 1)
+        }
+        if apart:
+            yield row, ", ".join(written(_cut(apart)))
 
 
 def _base(row: SeedGroup) -> str:
@@ -164,7 +199,7 @@ def _cut(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     def cut(key: str, value: Any) -> Any:
         is_text = isinstance(value, str) and not is_key_for(key, ("local", "frozen"))
-        return short(PurePath(value).name or value, LONGEST_NAME) if is_text else value
+        return short(PurePath(value).name or value, 20) if is_text else value
 
     return {key: cut(key, value) for key, value in settings.items()}
 
@@ -173,6 +208,7 @@ def _spelt(settings: Mapping[str, Any]) -> list[str]:
     return [
         re.sub("^aggregator=|(?<=^from)=", lambda m: " " * (m[0] == "="), each)
         for each in written(settings)
+        if each != "mode=federated"
     ]
 
 
@@ -180,6 +216,13 @@ def _untold(rows: Sequence[SeedGroup]) -> set[str]:
     """Return the facts that differ, unless that is because of a setting, which then tells them."""
     differing = {key for row in rows for key in _facts(row.first)} - _common(rows)[0].keys()
     return {key for key in differing if not _is_told(key, rows)}
+
+
+def personal_note(rows: Sequence[tuple[str, SeedGroup]]) -> list[str]:
+    """Name the personal ones among some labelled rows, if there are others too."""
+    personal = ", ".join(dict.fromkeys(label for label, row in rows if row.is_personal))
+    is_mixed = personal and any(row.finished and not row.is_personal for _, row in rows)
+    return [f"Each client's own model is scored for {personal}."] if is_mixed else []
 
 
 def legend(rows: Sequence[SeedGroup]) -> Iterator[str]:

@@ -60,12 +60,7 @@ def stragglers(row: RowStats) -> Iterator[Note]:
 
 
 def _rates(run: RunRecord) -> dict[str, Any]:
-    """Return the learning rates of a run's training. They are known by their names."""
-    return {
-        key: value
-        for key, value in run["options"].items()
-        if key.endswith("_lr") and not key.startswith("evaluation.") and value
-    }
+    return {key: run["options"][key] for key in run["rates"] if run["options"][key]}
 
 
 def _mishaps(run: RunRecord) -> Iterator[str]:

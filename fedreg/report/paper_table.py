@@ -1,6 +1,7 @@
 """The paper's table: each method's mean in each column, the best, and which differences count."""
 
 import collections
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,12 @@ from fedreg.errors import InputError, suggest
 from fedreg.printing import one_line, some
 from fedreg.report import saved_metrics
 from fedreg.report.comparison import SPREADS, Column, Comparison
+from fedreg.report.labels import partition_of, personal_note
 from fedreg.report.row_stats import RowStats
 from fedreg.report.saved_metrics import EPSILONS, TO_TARGET
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.tables import MISSING, Marked, Table, as_epsilon
+from fedreg.results.record import option_of
 from fedreg.results.scoring import ATTACK_SUCCESS
 
 LEVEL = 0.05
@@ -31,7 +34,7 @@ class Cell:
     p: float | None = None
     """That of the two-sided t-test of its differences from the baseline, paired by seed."""
     holm: float | None = None
-    """The same, corrected for all the tests in its column."""
+    """The same, corrected for its column's tests. None if the differences have no spread."""
     is_best: bool = False
 
 
@@ -79,9 +82,11 @@ def scores_of(column: Column, metric: str, spread: str | None) -> Scores:
         row.place: p
         for row in rows
         if row.baseline not in (None, row.place)
+        and not row.group.is_central
         and (p := paired_p(values[row.place], values[row.baseline or 0])) is not None
     }
-    corrected = dict(zip(tests, holm([*tests.values()]), strict=True))
+    valid = {n: p for n, p in tests.items() if _vary(values[n], values[rows[n].baseline or 0])}
+    corrected = dict(zip(valid, holm([*valid.values()]), strict=True))
     cells = [
         Cell(
             row,
@@ -96,8 +101,8 @@ def scores_of(column: Column, metric: str, spread: str | None) -> Scores:
     scores = Scores(
         column.title, metric, saved_metrics.is_share(run, metric), _form(metric, means), {}
     )
-    rivals, sign = _rivals(cells), saved_metrics.sign_of(run, metric)
-    if sign and len(rivals) > 1:
+    sign = saved_metrics.sign_of(run, metric)
+    for rivals in (each for each in _rivals(cells) if sign and len(each) > 1):
         best = scores.text(sign * max(sign * mean for mean in rivals.values()))
         for place in (place for place, mean in rivals.items() if scores.text(mean) == best):
             cells[place] = replace(cells[place], is_best=True)
@@ -113,6 +118,12 @@ def paired_p(ours: Mapping[int, float], theirs: Mapping[int, float]) -> float | 
 
     with warnings.catch_warnings(action="ignore"):  # Of differences that are all nearly equal.
         return float(ttest_rel([ours[s] for s in seeds], [theirs[s] for s in seeds]).pvalue)
+
+
+def _vary(ours: Mapping[int, float], theirs: Mapping[int, float]) -> bool:
+    """A t-test divides by the differences' spread, so one more test row in each would do."""
+    gaps = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+    return not math.isclose(min(gaps), max(gaps), rel_tol=1e-6)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -138,16 +149,22 @@ def _form(metric: str, magnitudes: Sequence[float]) -> str:
     )
 
 
-def _rivals(cells: Sequence[Cell]) -> dict[int, float]:
-    """Return the means that compete: not a central run's, nor one from other examples than most."""
+def _rivals(cells: Sequence[Cell]) -> list[dict[int, float]]:
+    """Return the means that compete, for each partition.
+
+    A central run's doesn't, and nor does one from other examples than most.
+    """
     means = {
         place: cell.found.mean
         for place, cell in enumerate(cells)
         if cell.found.mean is not None and not cell.row.group.is_central
     }
     marks = collections.Counter(cells[place].row.mark for place in means)
-    usual = max(marks, key=marks.__getitem__, default="")
-    return {place: mean for place, mean in means.items() if cells[place].row.mark == usual}
+    usual, found = max(marks, key=marks.__getitem__, default=""), dict[str, dict[int, float]]()
+    for place in (place for place in means if cells[place].row.mark == usual):
+        partition = partition_of(cells[place].row.group.first["data"])
+        found.setdefault(partition, {})[place] = means[place]
+    return list(found.values())
 
 
 def by_metric(comparison: Comparison) -> list[list[Scores]]:
@@ -184,7 +201,7 @@ def tables_of(comparison: Comparison, best: str = "bold") -> Iterator[Table]:
             cells = lines.setdefault(method[:texts], [MISSING] * len(columns))
             for n, each in enumerate(columns):
                 cells[n] = _shown(each, each.cells[method]) if method in each.cells else cells[n]
-        if place:  # A method such as FedAvg has no epsilon, and needs no row for it.
+        if place and not comparison.view.metrics:  # FedAvg needs no row for its epsilon.
             lines = {method: cells for method, cells in lines.items() if {*cells} != {MISSING}}
         titles = [
             f"{c.title} {_unit(c) if is_mixed or not c.title else ''}".strip() for c in columns
@@ -209,14 +226,16 @@ def _unit(scores: Scores) -> str:
 
 def _shown(scores: Scores, cell: Cell) -> str:
     (mean, spread, count), group = cell.found, cell.row.group
+    if scores.metric in EPSILONS and (mean is not None or not group.first["privacy"]):
+        return as_epsilon(mean)
     if mean is None:
-        faults = (run["status"] for run in group.runs if run["status"] != "ok")
-        is_missed = (
+        has_target = (
             scores.metric.endswith(TO_TARGET) and group.first["scoring"]["target"] is not None
         )
-        return next(faults, "miss" if is_missed else MISSING)
-    if scores.metric in EPSILONS:
-        return as_epsilon(mean)
+        is_missed = has_target and cell.row.reached < len(group.runs)
+        faults = (run["status"] for run in group.runs if run["status"] != "ok")
+        missed = f"miss ({len(group.runs) - cell.row.reached} of {len(group.runs)})"
+        return next(faults, missed if is_missed else MISSING)
     words = [scores.text(mean), *([] if spread is None else ["±", scores.text(spread)])]
     words += [f"({count} of {group.seeds})"] * (count < group.seeds)
     words += [f"({count - len(group.ok)} diverged)"] * (len(group.ok) < count)
@@ -231,6 +250,18 @@ def _caption(comparison: Comparison, columns: Sequence[Scores], best: str, is_fi
     rules = {cell.row.group.first["scoring"]["score"] for cell in cells} - {"last"}
     what += "".join(f" (score={rule})" for rule in sorted(rules))
     pieces = [f"The {what}, {f'on {comparison.heading}' if is_first else 'in the same runs'}."]
+    if any(name.endswith(TO_TARGET) for name in metrics):
+        runs = [cell.row.group.first for cell in cells if cell.row.group.first["data"]]
+        targets = {
+            f"{target:g}" for run in runs if (target := run["scoring"]["target"]) is not None
+        }
+        every = sorted({option_of(run, "bench", "eval_every") or run["rounds"] for run in runs})
+        pieces.append(f"The target is {some(sorted(targets))}, checked every {some(every)} rounds.")
+    groups = [
+        (label, cell.row.group) for each in columns for (label, _), cell in each.cells.items()
+    ]
+    if is_first:
+        pieces += personal_note(groups)
     if metrics.keys() & EPSILONS:
         pieces.append("An epsilon is the largest of the seeds', rounded up.")
     if metrics.keys() - EPSILONS:
@@ -242,11 +273,19 @@ def _caption(comparison: Comparison, columns: Sequence[Scores], best: str, is_fi
         )
     if any(cell.is_best for cell in cells):
         but = ", central runs aside," if any(cell.row.group.is_central for cell in cells) else ""
-        pieces.append(f"A column's best{but} is {best}.")
+        is_split = any(len(_rivals([*each.cells.values()])) > 1 for each in columns)
+        pieces.append(f"A column's best{' for each partition' * is_split}{but} is {best}.")
     if baselines := list(dict.fromkeys(c.baseline for c in cells if c.p is not None)):
-        whom = baselines[0] if len(baselines) == 1 else f"its baseline ({some(baselines, None, 4)})"
+        whom = (
+            baselines[0] if len(baselines) == 1 else f"the most alike of {some(baselines, None, 4)}"
+        )
         pieces.append(
             f"* marks a difference from {whom} at p < {LEVEL:g}, by a two-sided t-test paired by "
             "seed, with Holm's correction within each column."
         )
+    if any(cell.p is not None and cell.holm is None for cell in cells):
+        pieces.append("A difference that is the same in every seed can't be tested.")
+    is_timed = any(name.endswith(("_ms", "_s", f"seconds{TO_TARGET}")) for name in metrics)
+    if is_timed and any(cell.row.group.is_contended for cell in cells):
+        pieces.append("Some runs shared their machine, and so were slower.")
     return " ".join(pieces)

@@ -40,9 +40,9 @@ def drawings_of(comparison: Comparison) -> Iterator[Drawing]:
             about = f"{run['task']}, {counted(data['clients'], 'client')} ({partition_of(data)})"
             seed = "" if data["partition"] == "own" else f", seed {run['seed']}"
             files.setdefault(about, (f"the partition: {about}{seed}", path))
-    for name, (caption, path) in zip(NAMES, files.values(), strict=False):
+    for name, (about, (caption, path)) in zip(NAMES, files.items(), strict=False):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # It is damaged.
-            yield saved(name, caption, _figure(json.loads(path.read_bytes()), "", WIDTH))
+            yield saved(name, caption, _figure(json.loads(path.read_bytes()), about, WIDTH))
 
 
 def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
@@ -54,7 +54,8 @@ def _figure(spread: SavedSpread, title: str, inches: float) -> Figure:
     top, bottom = grid[0, 0], grid[-1, 0]
     width = 0.85 if len(sizes) <= 100 else 1
     top.bar(range(len(sizes)), sizes, width, color=drawing.COLOURS[0])
-    top.set(ylabel="training rows", title=one_line(title))
+    top.set(ylabel="training rows")
+    top.set_title(one_line(title), fontsize=9)
     top.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     if sizes[0] > 30 * max(1, np.median(sizes)):
         top.set_yscale("log")

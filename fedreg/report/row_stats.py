@@ -82,10 +82,14 @@ def baselines_of(rows: Sequence[SeedGroup]) -> list[SeedGroup | None]:
     return [found.get(row) for row in rows]
 
 
+def name_of(run: RunRecord) -> str:
+    """Return the `baseline` that stands for a run's method."""
+    return run["label"] or f"{run['algorithm']} {run['aggregator']}"
+
+
 def _among(peers: Sequence[SeedGroup]) -> list[tuple[SeedGroup, SeedGroup | None]]:
     """Return each of some comparable rows with its baseline: the most alike that has its name."""
-    first = peers[0].first
-    default = first["label"] or f"{first['algorithm']} {first['aggregator']}"
+    default = name_of(peers[0].first)
 
     @functools.cache
     def named(name: str) -> _Candidates:

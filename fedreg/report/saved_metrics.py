@@ -41,6 +41,8 @@ def values_of(row: RowStats, name: str) -> dict[int, float]:
 def _value(run: RunRecord, name: str) -> float | None:
     if name in run["metrics"]:
         return scoring.value(run, name)
+    if name.startswith("global_") and "untrained_clients" not in run["metrics"]:
+        return _value(run, name.removeprefix("global_"))  # It has no other model.
     if name.endswith(TO_TARGET):
         return (scoring.reached(run) or {}).get(name.removesuffix(TO_TARGET))
     return _totals(run).get(name)

@@ -147,13 +147,27 @@ def examples_of(groups: Sequence[SeedGroup]) -> list[Hashable]:
     runs = [(group.finished or group.runs)[0] for group in groups]
     partial = [run["metrics"] for run in runs if "scored_examples" in run["metrics"]]
     has_checksums = all("scored_checksum" in metrics for metrics in partial)
-    keys = [(run["data"].get("source_sha256"), _selection(run, has_checksums)) for run in runs]
+    is_by_client = any(group.is_personal for group in groups)
+    keys = [
+        (
+            run["data"].get("source_sha256"),
+            _selection(run, has_checksums),
+            is_by_client and _attackers(run),
+        )
+        for run in runs
+    ]
     checksums = [run["metrics"].get("scored_checksum") for run in runs]
     # Beside older records too, checksums that differ keep their rows apart.
     counts = collections.Counter(
         key for key, each in set(zip(keys, checksums, strict=True)) if each
     )
     return [(key, counts[key] > 1 and each) for key, each in zip(keys, checksums, strict=True)]
+
+
+def _attackers(run: RunRecord) -> float:
+    """Return their share of the clients. Beside personal models, their test rows aren't scored."""
+    is_attacked = run["counters"].get("num_attacker_updates") and run["clients_file"]
+    return float((is_attacked and option_of(run, "attack", "attackers")) or 0)
 
 
 def _selection(run: RunRecord, has_checksums: bool) -> Hashable:
@@ -180,10 +194,12 @@ def explained(groups: Sequence[SeedGroup], marks: Sequence[str]) -> Iterator[Not
     # The data's hash also covers the training rows, and how the features were read and scaled.
     has_other_data = len({run["data"]["source_sha256"] for run in runs.values()}) > 1
     cause = "different examples, or with other data," if has_other_data else "different examples"
+    is_by_client = any(group.is_personal for group in groups)
     for place, run in runs.items():
+        but = ", but for the attackers'" if is_by_client and _attackers(run) else ""
         yield warning(
-            f"{marks[place]} marks a score on {_counted(run)}. Rows with another mark were scored "
-            f"on {cause} and can't be compared with it."
+            f"{marks[place]} marks a score on {_counted(run)}{but}. "
+            f"Rows with another mark were scored on {cause} and can't be compared with it."
         ).about(place)
 
 

@@ -37,6 +37,9 @@ class TaskSummary:
         """All that stands under its tables."""
         is_mean = any(len(row.group.finished) > 1 for row in self.rows)
         means = [INTERVALS] * is_mean
+        means += labels.personal_note(
+            [*zip(self.labels, (r.group for r in self.rows), strict=True)]
+        )
         return [*map(Note, (*self.legend, *means)), *self.findings]
 
     @cached_property

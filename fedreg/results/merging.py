@@ -37,12 +37,30 @@ def load(path: Path, say: Callable[[str], object] = warnings.warn) -> SavedResul
 
 
 def gathered(folders: Mapping[str, SavedResults]) -> dict[str, SavedResults]:
-    """Return some folders with each study's shards joined, under the first one's name."""
-    studies: dict[object, list[str]] = {}
+    """Return some folders with each study's shards joined, under the first one's name.
+
+    Two folders in which one run has other results are of two studies, whatever their settings.
+    """
+    studies: dict[str, list[SavedResults]] = {}
+    outcomes: dict[str, dict[tuple[int, int], str]] = {}
     for name, results in folders.items():
-        shard = results.environment.get("shard")
-        studies.setdefault((shard["study"],) if shard else name, []).append(name)
-    return {names[0]: _joined([folders[each] for each in names]) for names in studies.values()}
+        if not (shard := results.environment.get("shard")):
+            studies[name] = [results]
+            continue
+        finished = (run for run in results.runs if run["status"] in FINISHED)
+        own = {
+            (run["row"], run["seed"]): _basis(run) + _json_of(run, "metrics") for run in finished
+        }
+        alike = (
+            first
+            for first, theirs in outcomes.items()
+            if studies[first][0].environment["shard"]["study"] == shard["study"]
+            and all(theirs.get(key, each) == each for key, each in own.items())
+        )
+        first = next(alike, name)
+        studies.setdefault(first, []).append(results)
+        outcomes.setdefault(first, {}).update(own)
+    return {name: _joined(shards) for name, shards in studies.items()}
 
 
 def _joined(shards: Sequence[SavedResults]) -> SavedResults:
@@ -93,7 +111,7 @@ def missing(results: SavedResults) -> str | None:
     flags = some([f"{each}/{plan['count']}" for each in sorted(shards)], most=100)
     return (
         f"{count:,} of the study's {results.planned:,} runs are missing: {some(rows, None, 12)}. "
-        f"To get them, run its command again with --shard {flags}."
+        f"To get them, run its command again with {'each of ' * (len(shards) > 1)}--shard {flags}."
     )
 
 

@@ -30,6 +30,7 @@ def upgraded(run: RunRecord) -> RunRecord:
         "clients_file": None,
         "initial": None,
         "is_share": False,
+        "rates": [k for k in options if k.endswith("_lr") and not k.startswith("evaluation.")],
         "data_keys": [key for key in run["given"] if is_key_for(key, _DATA_OPTIONS)],
     }
     if "scored_examples" in metrics:

@@ -51,7 +51,7 @@ class Source(TypedDict):
     obstacle: str | None
     has_code: bool
     data: list[str]
-    """The files that it needs from outside, as the user named them."""
+    """The settings that name the files which it needs from outside."""
 
 
 class Environment(Machine):
@@ -184,6 +184,8 @@ class RunRecord(TypedDict):
     given: dict[str, Any]
     data_keys: NotRequired[list[str]]
     """Those of `given` that are the task's or the partition's."""
+    rates: NotRequired[list[str]]
+    """The keys of the learning rates that it trains with."""
     row: NotRequired[int]
     """In a shard, the place of its row in the whole study."""
     tuning: Tuning | None

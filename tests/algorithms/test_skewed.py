@@ -59,10 +59,12 @@ def test_a_prototype_stays_without_holders_and_a_class_without_one_is_never_pred
     assert (last["accuracy"], 50 < last["loss"] < 1000) == (0, True)
 
 
+def test_an_attack_on_the_update_reaches_the_prototypes(quickest):
+    assert run(build(quickest, "fedproto", attack="nan", attackers=0.5))[1]["dropped"] == 2
+
+
 def test_per_fedavg_warns_of_lone_batches_and_is_skipped_if_all_are(quickest):
-    assert "1 of the 4 clients have fewer than 2 steps" in " ".join(
-        build(quickest, "per-fedavg").notes
-    )
+    assert "some clients have fewer than 2 steps" in " ".join(build(quickest, "per-fedavg").notes)
     with pytest.raises(fedreg.InputError, match="Every client has fewer than 2 steps"):
         build(quickest, "per-fedavg", batch_size="all")
 

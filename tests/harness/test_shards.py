@@ -68,6 +68,13 @@ def test_shards_of_other_studies_or_other_code_are_not_joined(study):
         fedreg.load("fedreg-results")
 
 
+def test_the_same_shards_on_other_data_stay_apart(study, cli):
+    for out, labels in (("one", np.arange(60) % 2), ("two", np.arange(60) // 30)):
+        small_npz(y_train=labels)
+        fedreg.bench("fedavg", **study, alpha=1, shard="1/1", out=out)
+    assert "fedavg [from two]" in cli("report", "one", "two", "--format", "text").stdout
+
+
 def test_two_folders_pool_a_rows_seeds_and_count_each_once(study, cli):
     for seeds in (2, 3):
         last = fedreg.bench("fedavg", **study, seeds=seeds, out=f"of-{seeds}")
@@ -106,6 +113,8 @@ def test_a_copy_of_a_folder_repeats_itself_with_nothing_but_the_data(study, cli,
     again = cli("bench", "copy", "--trust")
     assert again.stdout.endswith("All 4 repeated runs have the metrics of copy.\n"), again.stderr
     assert {run["options"]["epochs"] for run in saved_runs("copy-again")} == {2}
+    fewer = cli("bench", "copy", "--trust", "--seeds", 1)
+    assert fewer.stdout.endswith("Its 2 other run(s) were not repeated.\n")
     other = cli(
         "bench", "copy", "--trust", "--data", small_npz("other.npz", y_train=np.arange(60) % 3)
     )

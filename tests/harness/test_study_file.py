@@ -196,3 +196,5 @@ def test_an_entry_may_have_its_own_tasks_and_share_its_label_with_anothers():
 
     assert runs(asked) == [("digits", 3), ("mnist", 4)]
     assert runs(asked.overridden(Settings(), [], tasks=["mnist"])) == [("mnist", 4)]
+    with pytest.raises(InputError, match="for another task"):
+        asked.overridden(Settings(), [], tasks=["cifar10"])

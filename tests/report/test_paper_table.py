@@ -57,6 +57,8 @@ def test_a_varied_partition_gives_columns_with_deviations_the_best_and_stars():
         assert words in shown(RUNS)
     assert cells(RUNS, spread="ci")[1][1] == "60.00 ± 24.84"  # 4.3027 * 10 / sqrt(3)
     assert "ms/round" in shown(RUNS, columns=["none"])
+    partial = [run | {"missing": "most are."} for run in RUNS[:3] + RUNS[12:15]]
+    assert cells(partial)[0] == cells(RUNS)[0]
 
 
 def test_the_p_values_are_scipys_and_a_star_needs_the_corrected_one():
@@ -113,10 +115,18 @@ def test_a_central_run_other_examples_and_a_lost_seed_are_told_apart():
     assert [each.replace("\N{DAGGER}", "#") for each in found[1:]] == [
         "**50.00 ± 0.00 #1**",
         "35.00 ± 35.36 (1 diverged) #1",
-        r"90.00 ± 0.00 #1\*",
+        "90.00 ± 0.00 #1",
         "80.00 ± 0.00 #2",
         "40.00 (1 of 2) #1",
     ]
+
+
+def test_the_best_is_never_the_row_with_the_easier_partition():
+    dealt = [
+        run | {"data": run["data"] | run["given"] | {"partition": "dirichlet"}} for run in RUNS
+    ]
+    best = [line[0] for line in cells(dealt, columns=["task"]) if line[1].startswith("**")]
+    assert best == ["mine alpha=0.1", "fedavg alpha=1.0"]
 
 
 def test_names_are_short_and_the_notes_have_the_rest():
@@ -131,6 +141,42 @@ def test_names_are_short_and_the_notes_have_the_rest():
     names = [line[0] for line in cells(runs)[1:]]
     assert names == ["fedavg init=one.npz", "mine", "fedavg init=two.npz"]
     assert "fedavg init=two.npz: fedavg, init=/a/long/path/two.npz, client_lr" in shown(runs)
+
+
+def test_a_setting_that_only_one_of_a_methods_columns_has_is_told():
+    runs = row([0.5], alpha=0.1, epochs=5, attack="noise") + row([0.6], alpha=1, epochs=1)
+    warned = (
+        "Warning: at alpha=0.1, unlike in other columns, fedavg ran with epochs=5, attack=noise."
+    )
+    assert warned in shown(runs, "latex")
+    by_attack = row([0.5]) + row([0.1], attack="noise", attackers=0.3)
+    assert "Warning" not in shown(by_attack, columns=["attack"])
+
+
+def test_a_difference_without_spread_gets_no_star_and_no_column_gets_another_baseline():
+    steady = row((0.5, 0.6)) + row((0.51, 0.61), "mine")
+    assert cells(steady, spread="sd")[2] == ["mine", "**56.00 ± 7.07**"]
+    assert [line[2] for line in cells(RUNS[:9] + RUNS[12:])[1:]] == [
+        "-",
+        "83.67 ± 2.08",
+        "**87.00 ± 6.08**",
+    ]
+    assert "alike" not in shown(RUNS[:9] + RUNS[12:])
+
+
+def test_no_row_is_lost_to_a_label_or_to_another_main_metric():
+    twins = row([0.1], "p", mu=1) + row([0.2], "p", mu=2) + row([0.3], label="p mu=1")
+    assert [line[0] for line in cells(twins, spread="sd")[1:]] == ["p mu=1", "p mu=2", "p mu=1 (2)"]
+    by_loss = [run | {"scores": ["loss"]} for run in row([0.7], metric="loss")]
+    found = cells(row([0.5]) + by_loss, metrics=["accuracy"])
+    assert found == [["method", "metric=accuracy", "metric=loss"], ["fedavg", "50.00", "70.00"]]
+
+
+def test_beside_personal_models_an_attacked_row_has_other_test_rows():
+    (personal,), (attacked,) = row([0.5], "fedper"), row([0.9], attack="nan", attackers=0.3)
+    personal["metrics"]["untrained_clients"], attacked["clients_file"] = 0, "clients.csv"
+    attacked["counters"]["num_attacker_updates"] = 3
+    assert "9 test rows, but for the attackers'" in shown([personal, attacked], spread="sd")
 
 
 def test_a_large_table_with_awkward_names_compiles_and_loses_no_cell():
@@ -155,6 +201,7 @@ def test_a_panel_for_each_column_with_one_colour_for_a_method_and_one_central_li
     assert [each.get_title() for each in panels] == ["alpha=0.1", "alpha=1.0"]
     first, second = ([line.get_color() for line in each.lines] for each in panels)
     assert (len(set(first)), first[-1], second) == (4, "black", first[1:])
+    assert drawn(RUNS, algorithms=["weak"])[0].lines[0].get_color() == first[2]
     assert {line.get_xdata()[0] for line in panels[0].lines} == {0}
     assert [line.is_dashed() for line in panels[0].lines] == [False] * 3 + [True]
 

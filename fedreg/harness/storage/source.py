@@ -5,7 +5,7 @@ They are in `source/HASH`, so a later command in the same folder replaces none o
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from fedreg.config.resolve import choose_task
 from fedreg.config.settings import parse_key
 from fedreg.data import cache
 from fedreg.errors import InputError
-from fedreg.harness.study.spec import ENTRY, Run, Settings, Study
+from fedreg.harness.study.spec import Run, Settings, Study
 from fedreg.harness.study.toml import as_toml, names_a_file, read_study
 from fedreg.notes import warning
 from fedreg.printing import printable, some
@@ -93,14 +93,18 @@ def study_of(results: SavedResults, trust: bool) -> Study:
 def verdict(first: SavedResults, again: SavedResults) -> str:
     """Say whether a repeat gave the same metrics, and if not, what else differs."""
     old: dict[str, list[RunRecord]] = {}
+    home = first.directory.resolve().name
     for run in first.runs:
         old.setdefault(_identity(run), []).append(run)
     pairs = [(own.pop(0), run) for run in again.runs if (own := old.get(_identity(run)))]
     pairs = [pair for pair in pairs if pair[0]["metrics"]]
+    left = sum(bool(run["metrics"]) for runs in old.values() for run in runs)
+    others = f" Its {left:,} other run(s) were not repeated." if left else ""
     if not pairs:
-        return f"No run has the settings of one in {first.directory}."
+        return f"No run has the settings of one in {home}."
     if not (changed := [pair for pair in pairs if pair[0]["metrics"] != pair[1]["metrics"]]):
-        return f"All {len(pairs):,} repeated runs have the metrics of {first.directory}."
+        same = f"All {len(pairs):,} repeated runs have the metrics of {home}."
+        return f"{same}{others}"
     facts: dict[str, Callable[[RunRecord], object]] = {
         "the data": lambda run: run["data"].get("source_sha256"),
         "the code or its versions": lambda run: run["code"],
@@ -114,8 +118,9 @@ def verdict(first: SavedResults, again: SavedResults) -> str:
     causes += [f"the libraries, which were {some(sorted(before - now))}"] * bool(before - now)
     gap = max(abs((a["score"] or 0) - (b["score"] or 0)) for a, b in changed)
     return warning(
-        f"{len(changed):,} of the {len(pairs):,} repeated runs differ from {first.directory}, by "
+        f"{len(changed):,} of the {len(pairs):,} repeated runs differ from {home}, by "
         f"up to {gap:.2g} in the score. What else differs: {'; '.join(causes) or 'nothing known'}."
+        f"{others}"
     )
 
 
@@ -153,26 +158,23 @@ class _Packing:
         self.data: dict[str, None] = {}
 
     def study(self, study: Study, runs: Sequence[Run], catalog: Catalog) -> Study:
-        """A file has no layer of flags, so the keys that lost to another are left out."""
-        used: dict[tuple[str | None, str], set[str]] = {}
-        for run in runs:
-            keys = used.setdefault((run.label, run.config.algorithm), set())
-            keys.update(run.given, *(each.setting for each in run.candidates))
-        flags = {key for key, layer in study.settings.layers.items() if layer > ENTRY}
-        entries = [
-            replace(e, settings=self._settings(e.settings, used[e.label, e.algorithm] - flags))
-            for e in study.entries
-        ]
+        """Keys that no run used are left out, since they may be for other algorithms."""
+        used = {key for run in runs for key in run.given}
+        used |= {key for run in runs for each in run.candidates for key in each.setting}
+        entries = [replace(each, settings=self._settings(each.settings)) for each in study.entries]
         tasks = [choose_task(catalog, each) for each in study.tasks or ()]
+        shared = study.settings.only(used)
+        # Without a file, the flags had nothing to override.
+        shared = shared if study.text else replace(shared, layers={})
         own = dict(self._of_objects(study.tasks or (), catalog))
-        shared = Settings(own).joined(study.settings, ENTRY)
+        own = {key: values for key, values in own.items() if key not in shared.tune}
         return replace(
             study,
             algorithms=study.algorithms or [*{r.config.algorithm: 0 for r in runs if not entries}],
             backends=list(dict.fromkeys(run.backend for run in runs)),
             tasks=[each.name for each in tasks],
             plugins=[self._copied(Path(each)) for each in study.plugins],
-            settings=self._settings(shared, set(own).union(*used.values())),
+            settings=self._settings(replace(shared, grid={**own, **shared.grid})),
             entries=entries,
         )
 
@@ -184,16 +186,12 @@ class _Packing:
                 raise _InMemory(f"The task {part.name}")
             yield from ((name, [value]) for name, value in changed.items())
 
-    def _settings(self, settings: Settings, keys: Collection[str]) -> Settings:
+    def _settings(self, settings: Settings) -> Settings:
         grid, tune = (
-            {
-                k: [self._value(k, each) for each in values]
-                for k, values in part.items()
-                if k in keys
-            }
+            {key: [self._value(key, each) for each in values] for key, values in part.items()}
             for part in (settings.grid, settings.tune)
         )
-        return Settings(grid, tune)
+        return replace(settings, grid=grid, tune=tune)
 
     def _value(self, key: str, value: Any) -> Any:
         name, text = parse_key(key).name, "none" if value is None else plain(value)
@@ -207,7 +205,7 @@ class _Packing:
             return f"{self._copied(Path(file))}:{function}"
         if name not in DATA:
             return self._copied(Path(text))
-        self.data[text], path = None, Path(text).expanduser()
+        self.data[f"{key}={text}"], path = None, Path(text).expanduser()
         is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
         return os.path.relpath(path.parent.resolve() / path.name, self._home) if is_near else text
 

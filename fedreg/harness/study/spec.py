@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +14,7 @@ from fedreg.results.files import SHARD
 
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
 """Each key's one value, or several."""
-ENTRY, FLAGS, DEBUG = 1, 2, 3
+ENTRY, SAVED_FLAGS, FLAGS, DEBUG = 1, 2, 3, 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Settings:
     grid: Grid = field(default_factory=dict)
     tune: Grid = field(default_factory=dict)
     layers: Mapping[str, int] = field(default_factory=dict)
-    """By key, `ENTRY`, `FLAGS` or `DEBUG`. Where two keys reach one option, the higher wins."""
+    """By key, `ENTRY` or above. Where two keys reach one option, the higher wins."""
 
     def __post_init__(self) -> None:
         if both := sorted(self.grid.keys() & self.tune.keys()):
@@ -41,6 +41,13 @@ class Settings:
     def keys(self) -> set[str]:
         """Return the keys, whether set or tuned."""
         return {*self.grid, *self.tune}
+
+    def only(self, keys: Collection[str]) -> "Settings":
+        """Return those of some keys."""
+        grid, tune, layers = (
+            {k: v for k, v in each.items() if k in keys} for each in vars(self).values()
+        )
+        return Settings(grid, tune, layers)
 
     def joined(self, other: "Settings", layer: int) -> "Settings":
         """Return these settings with those of another layer."""
@@ -119,23 +126,28 @@ class Study:
     def overridden(self, settings: Settings, plugins: Sequence[Any], **flags: Any) -> "Study":
         """Return the study under the flags that aren't None. `algorithms` also picks entries."""
         given = {name: value for name, value in flags.items() if value is not None}
-        entries = self.entries
+        entries, own = self.entries, self.settings
         if names := given.get("algorithms"):
             entries = [each for each in entries if {each.algorithm, each.label} & {*names}]
             taken = {name for each in entries for name in (each.algorithm, each.label)}
             plain = [n for n in names if n not in taken or n in (self.algorithms or ())]
             given |= {"algorithms": plain or None, "is_narrowed": True}
-        if "tasks" in given:  # An entry that names its tasks has settings that suit only those.
+        if tasks := given.get("tasks"):
             entries = [
-                replace(each, tasks=own)
+                replace(each, tasks=[task for task in each.tasks if task in tasks])
                 for each in entries
-                if (own := [task for task in each.tasks if task in given["tasks"]])
-                or not each.tasks
+                if not each.tasks or any(task in tasks for task in each.tasks)
             ]
+            if self.entries and not (entries or given.get("algorithms", self.algorithms)):
+                raise InputError(
+                    "Each of the study's entries is for another task than those of -t."
+                )
+            gone = [task for task in self.tasks or () if task not in tasks]
+            own = own.only({key for key in own.keys() if key.partition(".")[0] not in gone})  # noqa: SIM118
         if given.keys() & {"jobs", "cluster"}:
             given = {"jobs": 1, "cluster": None} | given
         given |= {
-            "settings": self.settings.joined(settings, FLAGS),
+            "settings": own.joined(settings, FLAGS),
             "plugins": [*self.plugins, *plugins],
         }
         return replace(self, **given, entries=entries)

@@ -12,7 +12,7 @@ import tomli_w
 from fedreg.config.settings import parse_key
 from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
-from fedreg.harness.study.spec import Settings, Study, StudyEntry
+from fedreg.harness.study.spec import SAVED_FLAGS, Settings, Study, StudyEntry
 from fedreg.registry.single_file import names_a_model
 from fedreg.simulation.setup.client_settings import is_dealt
 
@@ -66,11 +66,20 @@ def as_toml(study: Study) -> str:
         )
         for each in study.entries
     ]
-    return tomli_w.dumps(filled({**stored, **tables(study.settings), "entry": entries}))
+    settings = study.settings
+    own, flags = (
+        settings.only(settings.keys() - settings.layers.keys()),
+        settings.only(settings.layers),
+    )
+    return tomli_w.dumps(
+        filled({**stored, **tables(own), "flags": tables(flags), "entry": entries})
+    )
 
 
 def _study(stored: dict[str, Any], folder: Path) -> Study:
-    _require_keys(stored, (*NAMES, *TEXTS, *COUNTS, *OPTIONS, "set", "tune", "entry"), "[set]")
+    _require_keys(
+        stored, (*NAMES, *TEXTS, *COUNTS, *OPTIONS, "set", "tune", "entry", "flags"), "[set]"
+    )
     fields = {key: _names(key, stored[key]) for key in NAMES if key in stored}
     if "task" in fields:
         fields["tasks"] = [*fields.pop("task"), *fields.get("tasks", ())]
@@ -86,7 +95,11 @@ def _study(stored: dict[str, Any], folder: Path) -> Study:
     labels = [(e.label, task) for e in entries if e.label for task in e.tasks or [""]]
     if repeated := [each for each in labels if labels.count(each) > 1]:
         raise InputError(f"Two entries have the label {repeated[0][0]!r}.")
-    return Study(**fields, settings=_settings(stored, folder), entries=entries)
+    if not isinstance(flags := stored.get("flags", {}), dict):
+        raise InputError("flags must be a table, with the tables set and tune.")
+    _require_keys(flags, ("set", "tune"), "[flags.set]")
+    settings = _settings(stored, folder).joined(_settings(flags, folder), SAVED_FLAGS)
+    return Study(**fields, settings=settings, entries=entries)
 
 
 def _entry(number: int, stored: dict[str, Any], folder: Path) -> StudyEntry:

@@ -18,7 +18,7 @@ LINES, LINE_OF_NOTES = 52, 90
 """What a page surely holds: lines of a table or of its notes, and characters in one of those."""
 CAPTION = 1 / 55
 """The lines that a character of a caption takes."""
-LONGEST_LABEL = 60
+LONGEST_LABEL, CONTINUED = 60, "Continued."
 _SPECIAL = {
     **{each: f"\\{each}" for each in "&%$#_{}"},
     **{each: f"{{{each}}}" for each in "[]*"},  # After \\ or a rule, they would be its argument.
@@ -73,9 +73,7 @@ def _wide(comparison: Comparison) -> Iterator[str]:
             broken = (each.replace(" ", "\n") for each in table.headings[table.texts :])
             table = table._replace(headings=[*table.headings[: table.texts], *broken])
         for place, piece in enumerate(table.pieces(_widths(table), PAGE)):
-            yield from _floats(
-                comparison.stem, "Continued." if place else table.remark, piece, notes
-            )
+            yield from _floats(comparison.stem, CONTINUED if place else table.remark, piece, notes)
             notes = []
     yield from (f"% {escaped(note)}" for note in rest if note.severity == "info")
 
@@ -85,7 +83,7 @@ def _floats(name: str, caption: str, table: Table, notes: Sequence[Note]) -> Ite
     room = max(1, LINES - math.ceil(CAPTION * len(caption)))
     while len(table.body) > room:
         yield _float(caption, _tabular(table._replace(body=table.body[:room])))
-        caption, table, room = "Continued.", table._replace(body=table.body[room:]), LINES - 1
+        caption, table, room = CONTINUED, table._replace(body=table.body[room:]), LINES - 1
     first, *more = _pages(notes, room - len(table.body))
     yield _float(caption, [*_tabular(table), *_below(first)])
     yield from (_float(f"{name}. More notes", _below(each)) for each in more)
@@ -203,4 +201,5 @@ def _below(notes: Sequence[str]) -> list[str]:
 
 def _float(caption: str, body: Sequence[str]) -> str:
     start = [r"\begin{table*}[htbp]", r"\centering", rf"\caption{{{escaped(caption)}}}"]
+    start[2:2] = [r"\addtocounter{table}{-1}"] * (caption == CONTINUED)
     return "\n".join([*start, *body, r"\end{table*}"])

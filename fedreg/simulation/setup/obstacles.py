@@ -100,4 +100,4 @@ def short_phase_notes(layouts: Layouts, clients: int) -> Iterator[str]:
         )
         if count == clients:
             raise NotOnBackend(f"Every client has {problem}")
-        yield warning(f"{count:,} of the {clients:,} clients have {problem}")
+        yield warning(f"some clients have {problem}")

@@ -68,7 +68,8 @@ class FedProtoClient(LocalSGD):
         return None
 
     def channels(self, ctx: Context) -> dict[str, Channel]:
-        return {"prototypes": Channel(summed=True)}
+        # What is combined can be attacked and compressed, as a delta can.
+        return {"prototypes": Channel(combined=True, summed=True), "held": Channel(summed=True)}
 
     def begin(self, ctx: Context, broadcast: Broadcast, state: Tree) -> Carry:
         if not isinstance(broadcast.extras, dict) or "prototypes" not in broadcast.extras:
@@ -98,8 +99,8 @@ class FedProtoClient(LocalSGD):
     def end(self, ctx: Context, broadcast: Broadcast, carry: Carry) -> ClientOutput:
         sums, counts = carry.extra
         sent = {
-            "prototypes/means": _means(ctx.xp, sums, counts),
-            "prototypes/held": ctx.xp.sign(counts),
+            "prototypes": _means(ctx.xp, sums, counts),
+            "held": ctx.xp.sign(counts),
         }
         return super().end(ctx, broadcast, carry)._replace(extras=sent)
 
@@ -136,10 +137,10 @@ class FedProtoServer(ServerSGD):
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
-        if (holders := ctx.server.summed.get("prototypes/held")) is None:
+        if (holders := ctx.server.summed.get("held")) is None:
             raise InputError("fedproto-server needs the prototypes of fedproto-client.")
         xp, output = ctx.xp, super().apply(ctx, weights, state["optimizer"], aggregate)
-        means = _means(xp, ctx.server.summed["prototypes/means"], holders)
+        means = _means(xp, ctx.server.summed["prototypes"], holders)
         new = {
             "prototypes": xp.where(xp.expand_dims(holders, axis=1) > 0, means, state["prototypes"]),
             "known": xp.maximum(state["known"], xp.sign(holders)),
