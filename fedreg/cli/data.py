@@ -17,7 +17,7 @@ from fedreg.errors import InputError, PartError, suggest
 from fedreg.protocol import Dataset
 from fedreg.protocol.options import values_of
 from fedreg.registry import catalog
-from fedreg.report.labels import partition_of
+from fedreg.report.traits import partition_of
 from fedreg.simulation.loaded_task import load_task
 from fedreg.simulation.setup.build import require_seed
 

@@ -13,6 +13,7 @@ from fedreg.printing import one_line
 from fedreg.report import labels
 from fedreg.report.row_stats import RowStats, name_of
 from fedreg.report.seed_groups import SeedGroup, Tables, groups_by_task
+from fedreg.report.short_names import short_names, uneven
 from fedreg.report.summary import TaskSummary, summaries_of, summary_of
 from fedreg.results.record import RunRecord, is_key_for, written
 from fedreg.saving import safe
@@ -209,7 +210,7 @@ def _in_columns(tables: Tables, keys: list[str], view: View) -> Comparison:
     places = zip(metrics, *(_values(rows, key) for key in keys), strict=True)
     columns = dict(_filled(dict(zip(rows, places, strict=True))))
     hidden = [METRIC, *map(_name, keys)]
-    names, legend = labels.short_names([*columns.values()], hidden)
+    names, legend = short_names([*columns.values()], hidden)
     made = []
     for (metric, *values), own in columns.items():
         shown = dict(zip(keys, values, strict=True))
@@ -261,8 +262,8 @@ def _uneven(
     for name, rows in methods.items():
         tasks = _in_order([[row.first["task"] for row in rows]])
         within = [[row for row in rows if row.first["task"] == task] for task in tasks]
-        warned = {row: text for own in within for row, text in labels.uneven(own, hidden)}
-        for row, text in labels.uneven(rows, hidden) if len(tasks) > 1 else ():
+        warned = {row: text for own in within for row, text in uneven(own, hidden)}
+        for row, text in uneven(rows, hidden) if len(tasks) > 1 else ():
             if row not in warned:
                 said.setdefault((titles[row], text, False), []).append(name)
         for row, text in warned.items():

@@ -11,11 +11,12 @@ from fedreg.errors import InputError, suggest
 from fedreg.printing import one_line, some
 from fedreg.report import saved_metrics
 from fedreg.report.comparison import SPREADS, Column, Comparison
-from fedreg.report.labels import partition_of, personal_note
+from fedreg.report.labels import personal_note
 from fedreg.report.row_stats import RowStats
 from fedreg.report.saved_metrics import EPSILONS, TO_TARGET
 from fedreg.report.seed_groups import Estimate, estimate
 from fedreg.report.tables import MISSING, Marked, Table, as_epsilon
+from fedreg.report.traits import partition_of
 from fedreg.results.record import option_of
 from fedreg.results.scoring import ATTACK_SUCCESS
 

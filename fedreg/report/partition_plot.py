@@ -15,7 +15,7 @@ from fedreg.printing import one_line, short
 from fedreg.report import drawing
 from fedreg.report.comparison import Comparison
 from fedreg.report.drawing import WIDTH, Drawing, saved
-from fedreg.report.labels import counted, partition_of
+from fedreg.report.traits import counted, partition_of
 from fedreg.results.files import PARTITION, file_of
 from fedreg.results.record import SavedSpread, option_of
 

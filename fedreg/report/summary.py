@@ -11,6 +11,7 @@ from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
 from fedreg.report.seed_groups import SeedGroup, Tables
+from fedreg.report.short_names import short_names
 from fedreg.saving import safe
 
 INTERVALS = "Means over all seeds; ± is the 95% interval."
@@ -84,7 +85,7 @@ class TaskSummary:
 
     def shortened(self) -> "TaskSummary":
         """Return the summary with short labels, which are spelt out in the notes."""
-        names, legend = labels.short_names([[row.group for row in self.rows]])
+        names, legend = short_names([[row.group for row in self.rows]])
         own = [names[row.group] for row in self.rows]
         return replace(
             self, labels=own, legend=legend, findings=notes_of(self.rows, own, self.clients)
