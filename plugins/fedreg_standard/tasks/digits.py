@@ -44,10 +44,18 @@ class Digits(Task):
         "fedbabu.evaluation.finetune_lr": 0.003,
         "ditto.client_update.client_lr": 0.1,
         "ditto.client_update.mu": 1.0,
+        "qfedavg.client_update.client_lr": 0.2,
+        "fedlc.client_update.client_lr": 0.5,
+        "fedsam.client_update.client_lr": 0.2,
+        "fedsam.client_update.rho": 0.05,
+        "pfedme.client_update.client_lr": 0.06,
+        "pfedme.client_update.personal_lr": 0.03,
+        "fedproto.client_update.client_lr": 0.1,
+        "fedproto.client_update.mu": 10.0,
         "fedbuff.client_update.client_lr": 0.2,
         "fedasync.client_update.client_lr": 0.2,
     }
-    tuned = (*tuning.CLASSIFIERS, "fedbuff", "fedasync")
+    tuned = tuning.CLASSIFIERS
     search = tuning.CLIENT_RATES
     is_public = True
     clients = 30

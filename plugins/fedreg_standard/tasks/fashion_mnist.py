@@ -73,6 +73,14 @@ class FashionMNIST(Task):
         "fedbn.client_update.client_lr": 0.3,
         "fedbabu.client_update.client_lr": 0.3,
         "fedbabu.evaluation.finetune_lr": 0.003,
+        "qfedavg.client_update.client_lr": 0.05,
+        "fedsam.client_update.rho": 0.01,
+        "pfedme.client_update.client_lr": 0.06,
+        "pfedme.client_update.personal_lr": 0.03,
+        "per-fedavg.client_update.finetune_lr": 0.05,
+        "fedproto.client_update.client_lr": 0.03,
+        "fedproto.client_update.mu": 10.0,
+        "fedrod.client_update.client_lr": 0.05,
     }
     tuned = tuning.CLASSIFIERS
     search = tuning.CLIENT_RATES
