@@ -150,7 +150,7 @@ def test_a_file_that_no_run_uses_is_pointed_out(cli):
 
 def test_two_files_neighbours_of_one_name_are_refused(cli):
     for folder in "ab":
-        write("", f"{folder}/namesake.py")
+        write(f"HOME = {folder!r}", f"{folder}/namesake.py")
         write("import namesake\n" + MINE.replace("mine", folder), f"{folder}/idea.py")
     done = cli("bench", "--plugin", "a/idea.py", "--plugin", "b/idea.py")
     assert (done.returncode, "both have a module namesake" in done.stderr) == (2, True)
