@@ -70,7 +70,7 @@ def test_the_readmes_two_commands_make_a_table_that_compiles_and_a_figure(cli, b
     bench(comparison, "--rounds", 30)
     assert cli(*report).returncode == 0
     assert Path("fedreg-results/figures/classification-rounds.pdf").read_bytes()[:4] == b"%PDF"
-    assert re.search(r"geomedian +numpy +[01]\.\d+ .* 3/3", compiled(Path("table.tex").read_text()))
+    assert re.search(r"geomedian +\d+\.\d\d ± \d", compiled(Path("table.tex").read_text()))
 
 
 @pytest.mark.slow

@@ -71,6 +71,7 @@ def run_study(
         if local and first and not study.debug:
             local.start(factory.start(first.backend))
         runs, trials, jobs, trial_jobs = _planned(runs, factory, display)
+        snapshot = source.Snapshot(study, runs, known)
 
         pool: Pool = local or Cluster(str(study.cluster), study.device, temporary, display.say)
         stack.callback(pool.close)
@@ -79,7 +80,7 @@ def run_study(
         if answers := placement.inquire(known, planned, pool, output):
             moved = placement.placed(study, known, answers, display.say)
             runs, trials, jobs, trial_jobs = _planned(moved, factory, display)
-        environment["source"] = source.save(study, runs, known)
+        environment["source"] = snapshot.save(runs)
         if study.shard:
             environment["shard"], runs, jobs = _share(study.shard, runs, jobs)
             trials = tuning.trials_of(runs, {})

@@ -152,6 +152,7 @@ def test_a_lost_workers_run_goes_on_elsewhere_and_no_file_is_shared(
     assert outcomes("cluster") == outcomes("alone")
     assert [[stint["after_round"] for stint in run["stints"]] for run in runs] == [[0, 4], [0]]
     assert not any(run["timing"]["contended"] for run in runs)
+    assert [file.read_text() for file in Path("cluster/source").rglob("idea.py")] == [SCALED]
     errors = capfd.readouterr().err
     assert "was lost" in errors
     assert "Waiting for a free worker" in errors

@@ -182,7 +182,7 @@ def test_closing_the_terminal_is_a_clean_stop(tmp_path):
         finally:
             os.close(screen)
     assert (command.returncode, list(temporary.iterdir())) == (130, [])
-    assert "cut off after 1 of its 2 runs" in Path("fedreg-results/report.html").read_text()
+    assert "cut off and lacks 1 run(s)" in Path("fedreg-results/report.html").read_text()
 
 
 def test_the_command_maps_no_file_of_the_temporary_folder():

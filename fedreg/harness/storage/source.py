@@ -3,9 +3,12 @@
 They are in `source/HASH`, so a later command in the same folder replaces none of them.
 """
 
+import hashlib
+import io
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+import tokenize
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,23 +38,36 @@ class _InMemory(Exception):
     """Some of a study is a Python object, which no study file can name."""
 
 
-def save(study: Study, runs: Sequence[Run], catalog: Catalog) -> Source:
-    """Write a study into its folder, with its flags in its settings, and with its files."""
-    packing = _Packing(study.folder.resolve() / FOLDER / "HASH")
-    try:
-        _require_in_files(runs, catalog)
-        text = as_toml(packing.study(study, runs, catalog)).encode(errors="replace")
-    except _InMemory as error:
-        obstacle = f"{error} was a Python object, which the folder doesn't hold."
-        return Source(folder=None, obstacle=obstacle, has_code=False, data=[])
-    hashes = {name: sha256_of(file) for name, file in packing.files.items()}
-    folder = f"{FOLDER}/{code_hashes.hash_of([text.decode(), hashes])[:8]}"
-    write_whole(study.folder / folder / STUDY, text)
-    for name, file in packing.files.items():
-        write_whole(study.folder / folder / name, file.read_bytes())
-    if code := _code_in(study.folder / folder):
-        cache.remember("trained", code)
-    return Source(folder=folder, obstacle=None, has_code=bool(code), data=[*packing.data])
+class Snapshot:
+    """A study with its flags in its settings, and its files as the runs got them.
+
+    It is taken before any wait for a cluster, during which the user may edit those files.
+    """
+
+    def __init__(self, study: Study, runs: Sequence[Run], catalog: Catalog) -> None:
+        self._out, self._obstacle = study.folder, ""
+        self._packing = _Packing(study.folder.resolve() / FOLDER / "HASH", catalog)
+        try:
+            _require_in_files(runs, catalog)
+            self._study = self._packing.study(study, runs)
+        except _InMemory as error:
+            self._obstacle = f"{error} was a Python object, which the folder doesn't hold."
+
+    def save(self, runs: Sequence[Run]) -> Source:
+        """Write it into the study's folder, once, with the back ends that the runs were given."""
+        if self._obstacle:
+            return Source(folder=None, obstacle=self._obstacle, has_code=False, data=[])
+        study = replace(self._study, backends=list(dict.fromkeys(run.backend for run in runs)))
+        files = self._packing.files
+        files[STUDY] = as_toml(study).encode(errors="replace")
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        folder = f"{FOLDER}/{code_hashes.hash_of(hashes)[:8]}"
+        while files:
+            name, content = files.popitem()  # Initial weights may be large.
+            write_whole(self._out / folder / name, content)
+        if code := _code_in(self._out / folder):
+            cache.remember("trained", code)
+        return Source(folder=folder, obstacle=None, has_code=bool(code), data=[*self._packing.data])
 
 
 def save_requirements(results: SavedResults) -> None:
@@ -151,38 +167,40 @@ def _require_in_files(runs: Sequence[Run], catalog: Catalog) -> None:
 class _Packing:
     """Turns a study into one that can be read from a folder, and collects that folder's files."""
 
-    def __init__(self, home: Path) -> None:
-        self._home, self._folders = home, dict[Path, str]()
-        self.files: dict[str, Path] = {}
+    def __init__(self, home: Path, catalog: Catalog) -> None:
+        self._home, self._catalog, self._folders = home, catalog, dict[Path, str]()
+        self.files: dict[str, bytes] = {}
         """By their paths in the folder."""
         self.data: dict[str, None] = {}
 
-    def study(self, study: Study, runs: Sequence[Run], catalog: Catalog) -> Study:
+    def study(self, study: Study, runs: Sequence[Run]) -> Study:
         """Keys that no run used are left out, since they may be for other algorithms."""
         used = {key for run in runs for key in run.given}
         used |= {key for run in runs for each in run.candidates for key in each.setting}
         entries = [replace(each, settings=self._settings(each.settings)) for each in study.entries]
-        tasks = [choose_task(catalog, each) for each in study.tasks or ()]
+        tasks = [choose_task(self._catalog, each) for each in study.tasks or ()]
         shared = study.settings.only(used)
         # Without a file, the flags had nothing to override.
         shared = shared if study.text else replace(shared, layers={})
-        own = dict(self._of_objects(study.tasks or (), catalog))
+        own = dict(self._of_objects(study.tasks or ()))
         own = {key: values for key, values in own.items() if key not in shared.tune}
+        origins = {
+            Path(o["file"]): o for p in self._catalog.plugins if "file" in (o := p.origin or {})
+        }
         return replace(
             study,
             algorithms=study.algorithms or [*{r.config.algorithm: 0 for r in runs if not entries}],
-            backends=list(dict.fromkeys(run.backend for run in runs)),
             tasks=[each.name for each in tasks],
-            plugins=[self._copied(Path(each)) for each in study.plugins],
+            plugins=[self._code(origins[Path(p).expanduser().resolve()]) for p in study.plugins],
             settings=self._settings(replace(shared, grid={**own, **shared.grid})),
             entries=entries,
         )
 
-    def _of_objects(self, tasks: Sequence[Task | str], catalog: Catalog) -> Iterator[Any]:
+    def _of_objects(self, tasks: Sequence[Task | str]) -> Iterator[Any]:
         """Yield the settings of a task that was made in Python."""
-        for part in (choose_task(catalog, each) for each in tasks if isinstance(each, Task)):
+        for part in (choose_task(self._catalog, each) for each in tasks if isinstance(each, Task)):
             changed = {k: v for k, v in part.values.items() if v != part.options[k].default}
-            if part.name not in catalog.names("task") or (changed and len(tasks) > 1):
+            if part.name not in self._catalog.names("task") or (changed and len(tasks) > 1):
                 raise _InMemory(f"The task {part.name}")
             yield from ((name, [value]) for name, value in changed.items())
 
@@ -201,18 +219,26 @@ class _Packing:
         if not isinstance(text, str) or not names_a_file(name, text):
             return text
         if name == "model":
-            file, _, function = text.rpartition(":")
-            return f"{self._copied(Path(file))}:{function}"
+            origin = self._catalog.find("model", text).plugin.origin
+            assert origin
+            return f"{self._code(origin)}:{text.rpartition(':')[2]}"
         if name not in DATA:
-            return self._copied(Path(text))
+            file = Path(text).expanduser().resolve()
+            return self._kept(file, file.read_bytes(), {})
         self.data[f"{key}={text}"], path = None, Path(text).expanduser()
         is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
         return os.path.relpath(path.parent.resolve() / path.name, self._home) if is_near else text
 
-    def _copied(self, path: Path) -> str:
-        """Take a file along, with any modules beside it that it imports."""
-        file, count = path.expanduser().resolve(), len(self._folders)
+    def _code(self, origin: single_file.Origin) -> str:
+        """Take the text that runs, in the encoding that it declares, with the modules beside it."""
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(origin["source"].encode()).readline)
+        beside = {
+            k: v.encode(errors="surrogateescape") for k, v in json.loads(origin["beside"]).items()
+        }
+        return self._kept(Path(origin["file"]), origin["source"].encode(encoding), beside)
+
+    def _kept(self, file: Path, content: bytes, beside: Mapping[str, bytes]) -> str:
+        count = len(self._folders)
         folder = self._folders.setdefault(file.parent, f"files-{count + 1}" if count else "files")
-        beside = json.loads(single_file.read(file)["beside"]) if file.suffix == ".py" else ()
-        self.files |= {f"{folder}/{each}": file.parent / each for each in (file.name, *beside)}
+        self.files |= {f"{folder}/{k}": v for k, v in {**beside, file.name: content}.items()}
         return f"{folder}/{file.name}"

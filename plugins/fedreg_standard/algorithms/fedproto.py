@@ -48,7 +48,8 @@ class FedProtoClient(LocalSGD):
     """
 
     task_kinds = ("classification",)
-    checked_with: ClassVar = {"model": "mlp", "local": "@all"}
+    # With many features, the mean distances are too close together for the loss to fall.
+    checked_with: ClassVar = {"model": "mlp", "hidden": 8, "local": "@all"}
     follows_options = True
     has_global_model = False
 

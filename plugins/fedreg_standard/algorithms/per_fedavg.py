@@ -1,6 +1,7 @@
 """Per-FedAvg, to first order: the shared model is trained to do well after one step of tuning."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from fedreg import tree
 from fedreg.protocol import Broadcast, Context, Phase, Recipe, Tensors, Tree, option
@@ -27,6 +28,7 @@ class PerFedAvgClient(LocalSGD):
     """Of each two batches, the first fine-tunes a copy, at which the second gives the gradient."""
 
     follows_options = True
+    checked_with: ClassVar = {"epochs": 2}  # So that the smallest client has two batches.
 
     client_lr: float = option(0.001, "The clients' learning rate.", at_least=0, run_time=True)
     finetune_lr: float = option(0.01, "That of the fine-tuning.", at_least=0, run_time=True)
