@@ -56,7 +56,7 @@ def curves_of(comparison: Comparison, metric: str, cost: str, in_percent: bool) 
     for axes, column in plot.panels:
         name, rows = metric or column.summary.rows[0].scores[0], plot.rows_of(column)
         rows = [(label, row) for label, row in rows if cost != "simulated_s" or row.simulated_s.n]
-        ends: list[float] = []
+        curves = []
         for label, row in rows:
             group = row.group
             look = CENTRAL if plot.is_reference(column, row) else {**plot.look_of(label), "lw": 1.2}
@@ -66,16 +66,28 @@ def curves_of(comparison: Comparison, metric: str, cost: str, in_percent: bool) 
                 if look is CENTRAL and cost not in ("rounds", "seconds"):  # It sends nothing.
                     axes.axhline(np.mean([each[-1:, 1] for each in seeds]), **look)
                 else:
-                    ends += _curve(axes, seeds, look, dashes, row.place)
+                    curves.append(
+                        (
+                            np.stack([s[: min(map(len, seeds))] for s in seeds]),
+                            look,
+                            dashes,
+                            row.place,
+                        )
+                    )
             else:
                 faults += [(axes, _points(run, name, cost), look["color"]) for run in group.runs]
             marks = "*" * (cost == "seconds" and group.is_contended) + f" {DAGGER}" * bool(row.mark)
             marks += f" ({len(group.ok)}/{group.seeds} ok)" * (len(group.ok) < group.seeds)
             if marks or label not in methods:
                 methods[label] = label + marks, Line2D([], [], **look)
+        ends = [end for points, *_ in curves for end in points[:, -1:, 0].mean(axis=0) if end > 0]
+        is_log = bool(ends) and WIDE * min(ends) <= max(ends)
+        for points, look, dashes, place in curves:
+            is_shown = (points[0, :, 0] > 0) | (not is_log or cost == "rounds")
+            _curve(axes, points[:, is_shown], look, dashes, place)
         others |= _remarks(axes, [row for _, row in rows], name, cost)
         axes.set_xlabel(AXES[cost].label)
-        _scale_costs(axes, cost, ends)
+        _scale_costs(axes, cost, is_log)
     for axes, column in plot.panels:
         run, name = column.summary.rows[0].group.first, metric or column.summary.rows[0].scores[0]
         sign = saved_metrics.sign_of(run, name)
@@ -93,20 +105,19 @@ def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
 
 
 def _curve(
-    axes: Any, seeds: Sequence[NDArray[Any]], look: Mapping[str, Any], dashes: str, place: int
-) -> list[float]:
-    """Draw the seeds' mean in a band from the lowest to the highest. Return any cost at its end."""
-    x, y = np.stack([each[: min(map(len, seeds))] for each in seeds]).T
+    axes: Any, by_seed: NDArray[Any], look: Mapping[str, Any], dashes: str, place: int
+) -> None:
+    """Draw the seeds' mean in a band from the lowest to the highest."""
+    x, y = by_seed.T
     spent, mean = x.mean(axis=1), y.mean(axis=1)
     if look is CENTRAL:
         axes.plot(spent, mean, zorder=3, **look)
-        return []
+        return
     axes.fill_between(spent, y.min(axis=1), y.max(axis=1), color=look["color"], alpha=0.15, lw=0)
     every = 1 + len(x) // 4  # Lines that coincide are told apart by markers in other places.
     axes.plot(spent, mean, ls=dashes, markevery=(place % every, every), **look)
     if len(x) == 1:  # A band needs two evaluations.
         axes.vlines(x.mean(), y.min(), y.max(), color=look["color"], alpha=0.3, lw=6)
-    return list(spent[-1:])
 
 
 def _remarks(axes: Any, rows: Sequence[RowStats], metric: str, cost: str) -> dict[str, Any]:
@@ -132,10 +143,13 @@ def _scale_values(axes: Any, sign: int) -> None:
         axes.yaxis.set_minor_formatter("")
 
 
-def _scale_costs(axes: Any, cost: str, ends: list[float]) -> None:
-    """Lay out the horizontal axis, for curves that end at these costs."""
-    if (ends := [each for each in ends if each > 0]) and WIDE * min(ends) < max(ends):
+def _scale_costs(axes: Any, cost: str, is_log: bool) -> None:
+    if is_log and cost == "rounds":  # This scale has a place for round 0.
+        axes.set_xscale("symlog", linthresh=10 ** int(np.log10(axes.dataLim.minposx)), linscale=0.5)
+        axes.set_xlim(0, None)
+    elif is_log:
         axes.set_xscale("log", nonpositive="mask")
+    if is_log:
         axes.xaxis.set_major_formatter("{x:,g}")
         axes.xaxis.set_minor_formatter("")
     else:

@@ -49,11 +49,14 @@ def short_names(
         ).items():
             telling.setdefault(base, {}).update(dict.fromkeys(_telling(rivals, traits)))
     found, legend, is_asynchronous = dict[SeedGroup, str](), [], has_asynchronous(everyone)
-    taken = collections.Counter[str]()
+    taken, usual, left_out = collections.Counter[str](), _usual([*own.values()]), dict[str, Any]()
     for base, rows in _by(everyone, _base).items():
         keys = list(telling[base])
         methods = list(_by(rows, lambda row: repr([*map(traits[row].get, keys)])).values())  # noqa: B023
         settings = [shared_by([own[row] for row in each]) for each in methods]
+        for each in settings:
+            plain = [k for k, v in usual.items() if k not in keys and k in each and each[k] == v]
+            left_out |= {key: each.pop(key) for key in plain}
         chosen = [{k: traits[each[0]][k] for k in keys if k in traits[each[0]]} for each in methods]
         whole = chosen if rows[0].first["label"] else list(map(operator.or_, settings, chosen))
         for method, name, full in zip(
@@ -69,6 +72,8 @@ def short_names(
             pieces = [method[0].first["algorithm"], *written(full), *rest]
             if rest or name.lower() != " ".join([pieces[0], *_spelt(full)]).lower():
                 legend.append(f"{name}: {', '.join(pieces[pieces[0] == name :])}.")
+    if left_out:
+        legend.insert(0, f"Unless said otherwise, a row has {', '.join(written(left_out))}.")
     return found, legend
 
 
@@ -97,6 +102,18 @@ def uneven(rows: Sequence[SeedGroup], hidden: Collection[str]) -> Iterator[tuple
         }
         if apart:
             yield row, ", ".join(written(with_file_names(apart)))
+
+
+def _usual(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the options that all rows set, each with any value that most of them have."""
+    counts = collections.Counter((k, repr(v)) for each in settings for k, v in each.items())
+    keys = collections.Counter(key for each in settings for key in each)
+    return {
+        key: value
+        for each in settings
+        for key, value in each.items()
+        if keys[key] == len(settings) < 2 * counts[key, repr(value)]
+    }
 
 
 def _base(row: SeedGroup) -> str:

@@ -34,10 +34,10 @@ def pooled(width):
     return nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, CLASSES)
 
 
-def resnet18(width=4):
-    widths = [width << (n // 2) for n in range(8)]
-    blocks = map(Block, [width, *widths], widths)
-    stem = normed(3, width, 7, then=nn.ReLU), nn.MaxPool2d(3, 1, 1)
+def resnet():
+    widths = [4, 8, 8]  # The middle block has a projection.
+    blocks = map(Block, [4, *widths], widths)
+    stem = normed(3, 4, 7, then=nn.ReLU), nn.MaxPool2d(3, 1, 1)
     return nn.Sequential(*stem, *blocks, *pooled(widths[-1]))
 
 

@@ -30,7 +30,7 @@ def built(make, task=ROWS, backend="jax", name="fedavg", **options):
     ("make", "task", "execution"),
     [
         (modules.mlp, IMAGES, "vectorized"),
-        (modules.resnet18, IMAGES, "lanes"),
+        (modules.resnet, IMAGES, "lanes"),
         (modules.mobilenet, IMAGES, "lanes"),
         (modules.ViT, IMAGES, "lanes"),
         (modules.Lstm, token_task([13, 6]), "lanes"),

@@ -1,6 +1,7 @@
 """The algorithms through the command."""
 
 import math
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import fedreg
+from fedreg.config.resolve import choose_task, resolve
+from fedreg.registry import catalog
 from tests.toys import assert_close, reference, saved_runs, small_npz
 
 
@@ -27,6 +30,17 @@ def test_the_defaults_meet_their_targets():
     assert reconstruction["rmse"] / reconstruction["baseline_rmse"] <= 0.92
     assert min(gan[f"mode_share/{mode}"] for mode in (-1, 2)) >= 0.35
     assert "server_rate/dense0/kernel" in runs[0]["history"][0]
+
+
+@pytest.mark.parametrize("task", ["digits", "fashion-mnist"])
+def test_a_tuned_default_is_one_of_the_settings_that_were_tried(task):
+    """A part's own default outranks what a task sets for all algorithms."""
+    study = Path(__file__).parents[2] / "bench/tune-classification.toml"
+    known = catalog.load()
+    for entry in tomllib.loads(study.read_text())["entry"]:
+        recipe, on = known.recipe(entry["algorithm"]), choose_task(known, task)
+        options = resolve(known, recipe, "jax", on, {}, for_bench=True).config.options()
+        assert all(options[key] in grid for key, grid in entry["tune"].items()), entry
 
 
 @pytest.mark.slow

@@ -129,6 +129,17 @@ def test_the_best_is_never_the_row_with_the_easier_partition():
     assert best == ["mine alpha=0.1", "fedavg alpha=1.0"]
 
 
+def test_a_setting_that_most_rows_have_is_said_once():
+    runs = [
+        run
+        for alpha in (0.1, 1.0)
+        for name, epochs in (("a", 2), ("b", 2), ("c", 5))
+        for run in row([0.5], name, alpha=alpha, epochs=epochs)
+    ]
+    assert [line[0] for line in cells(runs)[1:]] == ["a", "b", "c epochs=5"]
+    assert "Unless said otherwise, a row has epochs=2." in shown(runs)
+
+
 def test_names_are_short_and_the_notes_have_the_rest():
     long = {"client_lr_schedule": "warmup:10+cosine:200", "server_momentum": 0.9}
     runs = [

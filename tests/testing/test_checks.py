@@ -87,6 +87,9 @@ SMALL = {
     "resnet18": {"input_shape": "6x6"},
     "lstm": {"hidden": 8},
     "transformer": {"width": 8},
+    "gan-conv": {"filters": 4},
+    "pfedme": {"inner_steps": 2},
+    "dp-sgd": {"input_shape": "4x4"},
 }
 
 

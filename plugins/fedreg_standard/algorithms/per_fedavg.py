@@ -28,7 +28,7 @@ class PerFedAvgClient(LocalSGD):
     """Of each two batches, the first fine-tunes a copy, at which the second gives the gradient."""
 
     follows_options = True
-    checked_with: ClassVar = {"epochs": 2}  # So that the smallest client has two batches.
+    checked_with: ClassVar = {"epochs": 2, "client_lr": 0.1}  # Each client needs two batches.
 
     client_lr: float = option(0.001, "The clients' learning rate.", at_least=0, run_time=True)
     finetune_lr: float = option(0.01, "That of the fine-tuning.", at_least=0, run_time=True)

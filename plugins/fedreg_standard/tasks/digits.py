@@ -50,6 +50,7 @@ class Digits(Task):
         "fedsam.client_update.rho": 0.05,
         "pfedme.client_update.client_lr": 0.06,
         "pfedme.client_update.personal_lr": 0.03,
+        "per-fedavg.client_update.client_lr": 0.3,
         "fedproto.client_update.client_lr": 0.1,
         "fedproto.client_update.mu": 10.0,
         "fedbuff.client_update.client_lr": 0.2,

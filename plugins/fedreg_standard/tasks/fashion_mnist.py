@@ -77,6 +77,7 @@ class FashionMNIST(Task):
         "fedsam.client_update.rho": 0.01,
         "pfedme.client_update.client_lr": 0.06,
         "pfedme.client_update.personal_lr": 0.03,
+        "per-fedavg.client_update.client_lr": 0.1,
         "per-fedavg.client_update.finetune_lr": 0.05,
         "fedproto.client_update.client_lr": 0.03,
         "fedproto.client_update.mu": 10.0,

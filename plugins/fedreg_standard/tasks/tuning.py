@@ -3,17 +3,8 @@
 CLASSIFIERS = (
     *("fedavg", "fedsgd", "fedprox", "scaffold", "feddyn", "moon", "flars", "reconstruction"),
     *("fedadam", "fedyogi", "fedadagrad", "fednova", "qfedavg", "fedlc", "fedsam"),
-    *(
-        "pfedme",
-        "per-fedavg",
-        "apfl",
-        "fedproto",
-        "fedala",
-        "fedrod",
-        "ifca",
-        "fedbuff",
-        "fedasync",
-    ),
+    *("pfedme", "per-fedavg", "apfl", "fedproto", "fedala", "fedrod"),
+    *("ifca", "fedbuff", "fedasync"),
     *("local-only", "fedper", "lg-fedavg", "fedbn", "fedrep", "fedbabu", "ditto"),
 )
 CLIENT_RATES = {"client_lr": (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)}
