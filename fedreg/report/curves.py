@@ -26,6 +26,14 @@ class Axis(NamedTuple):
     label: str
 
 
+class _Curve(NamedTuple):
+    by_seed: NDArray[Any]
+    """For each seed and evaluation, the cost and the value."""
+    look: Mapping[str, Any]
+    dashes: str
+    place: int
+
+
 AXES = {
     "rounds": Axis("rounds", "rounds", "round"),
     "seconds": Axis("seconds", "seconds", "seconds, without compiling"),
@@ -66,25 +74,17 @@ def curves_of(comparison: Comparison, metric: str, cost: str, in_percent: bool) 
                 if look is CENTRAL and cost not in ("rounds", "seconds"):  # It sends nothing.
                     axes.axhline(np.mean([each[-1:, 1] for each in seeds]), **look)
                 else:
-                    curves.append(
-                        (
-                            np.stack([s[: min(map(len, seeds))] for s in seeds]),
-                            look,
-                            dashes,
-                            row.place,
-                        )
-                    )
+                    by_seed = np.stack([each[: min(map(len, seeds))] for each in seeds])
+                    curves.append(_Curve(by_seed, look, dashes, row.place))
             else:
                 faults += [(axes, _points(run, name, cost), look["color"]) for run in group.runs]
             marks = "*" * (cost == "seconds" and group.is_contended) + f" {DAGGER}" * bool(row.mark)
             marks += f" ({len(group.ok)}/{group.seeds} ok)" * (len(group.ok) < group.seeds)
             if marks or label not in methods:
                 methods[label] = label + marks, Line2D([], [], **look)
-        ends = [end for points, *_ in curves for end in points[:, -1:, 0].mean(axis=0) if end > 0]
-        is_log = bool(ends) and WIDE * min(ends) <= max(ends)
-        for points, look, dashes, place in curves:
-            is_shown = (points[0, :, 0] > 0) | (not is_log or cost == "rounds")
-            _curve(axes, points[:, is_shown], look, dashes, place)
+        is_log = _end_far_apart([each for each in curves if each.look is not CENTRAL])
+        for curve in curves:
+            _draw(axes, curve, from_zero=not is_log or cost == "rounds")
         others |= _remarks(axes, [row for _, row in rows], name, cost)
         axes.set_xlabel(AXES[cost].label)
         _scale_costs(axes, cost, is_log)
@@ -104,11 +104,15 @@ def _points(run: RunRecord, metric: str, cost: str) -> NDArray[Any]:
     return np.array([each for each in spent if each[0] is not None], float).reshape(-1, 2)
 
 
-def _curve(
-    axes: Any, by_seed: NDArray[Any], look: Mapping[str, Any], dashes: str, place: int
-) -> None:
+def _end_far_apart(curves: Sequence[_Curve]) -> bool:
+    ends = [end for each in curves for end in each.by_seed[:, -1:, 0].mean(axis=0) if end > 0]
+    return bool(ends) and WIDE * min(ends) <= max(ends)
+
+
+def _draw(axes: Any, curve: _Curve, from_zero: bool) -> None:
     """Draw the seeds' mean in a band from the lowest to the highest."""
-    x, y = by_seed.T
+    by_seed, look, dashes, place = curve
+    x, y = (by_seed if from_zero else by_seed[:, by_seed[0, :, 0] > 0]).T
     spent, mean = x.mean(axis=1), y.mean(axis=1)
     if look is CENTRAL:
         axes.plot(spent, mean, zorder=3, **look)
