@@ -1,6 +1,7 @@
 """The hooks through which a plugin registers what it has. No hook runs during training."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import pluggy
@@ -46,6 +47,8 @@ class BackendEntry:
     """Another back end, whose parts it runs where it has none of its own."""
     guests: tuple[str, ...] = ()
     """Other back ends, whose users' networks it can run too. See `Backend.guest`."""
+    weight_readers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By suffix, `"module:function"` from such a file's path to its arrays by name, for `init`."""
     python: str | None = None
     """`"module:function"`, if its worker needs another environment.
 
@@ -56,7 +59,12 @@ class BackendEntry:
 def hooks() -> dict[str, tuple[str, Any]]:
     """Return, by its name, what each hook registers, and the record that it returns a list of."""
     records = {"algorithm": Recipe, **dict.fromkeys(part_kinds(), Entry), "backend": BackendEntry}
-    return {f"fedreg_{kind}s": (kind, record) for kind, record in records.items()}
+    return {f"fedreg_{plural(kind)}": (kind, record) for kind, record in records.items()}
+
+
+def plural(kind: str) -> str:
+    """Return the word for several of a kind."""
+    return f"{kind}es" if kind.endswith("s") else f"{kind}s"
 
 
 def specifications() -> type:

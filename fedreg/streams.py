@@ -1,6 +1,11 @@
 """All randomness but dropout's, as NumPy streams keyed by (seed, purpose, round, client)."""
 
+import contextlib
 import enum
+import random
+import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +45,7 @@ class Purpose(enum.IntEnum):
     ROW_RANKS = 26
     OTHER_WEIGHTS = 27
     SHIFT = 28
+    TRANSFORM = 29
 
 
 class Streams:
@@ -63,3 +69,29 @@ class Streams:
         self._state["state"] = {"key": (self._low, self._high | purpose), "counter": counter}
         self._bits.state = self._state
         return self._generator
+
+
+_global_generators = threading.RLock()
+
+
+@contextlib.contextmanager
+def globally_seeded(seed: int) -> Iterator[None]:
+    """Seed `random`, NumPy and any imported PyTorch for a block, in which a user's code draws.
+
+    The seed has 32 bits. Only one thread at a time is in such a block.
+    """
+    with _global_generators, contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            for generator in (torch.default_generator, *torch.cuda.default_generators[:1]):
+                stack.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(seed)
+        yield
+
+
+def one_seed(words: Any) -> int:
+    """Return 32 bits that depend on all of some whole numbers."""
+    return int(np.random.SeedSequence(words).generate_state(1)[0])

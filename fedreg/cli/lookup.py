@@ -14,6 +14,7 @@ from fedreg.cli.shared import Plugins, columns, console
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.config.run_config import PartConfig
 from fedreg.errors import InputError, suggest
+from fedreg.hookspecs import plural
 from fedreg.printing import printable
 from fedreg.protocol.options import plain
 from fedreg.protocol.roles import part_kinds
@@ -47,7 +48,7 @@ def list_all(
         if backend["error"]:
             screen.print(backend["error"])
     for kind in part_kinds():
-        rows = [[each["name"], _about(each)] for each in listing[f"{kind}s"]]
+        rows = [[each["name"], _about(each)] for each in listing[plural(kind)]]
         screen.print("", columns([words(kind), ""], rows))
     rows = [
         [p["name"], f"{p['package']} {p['version']}", f"failed: {p['error']}" if p["error"] else ""]
@@ -58,7 +59,7 @@ def list_all(
 
 def _listing(known: Catalog) -> dict[str, list[dict[str, Any]]]:
     kinds = ("algorithm", "backend", *part_kinds())
-    listing = {f"{k}s": [_line(known, k, name) for name in known.names(k)] for k in kinds}
+    listing = {plural(k): [_line(known, k, name) for name in known.names(k)] for k in kinds}
     listing["plugins"] = [
         {"name": p.name, "package": p.package, "version": p.version, "error": p.error}
         for p in known.plugins

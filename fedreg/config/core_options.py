@@ -76,7 +76,8 @@ class RunOptions(Part):
         False, "Train without an epoch's short last batch, unless it is the only one."
     )
     init: Path | Mapping[str, Any] | None = option(
-        None, "Some or all starting weights: an .npz or .safetensors file, or from Python a dict."
+        None,
+        "Some or all starting weights: an .npz, .safetensors or .pt file, or from Python a dict.",
     )
     execution: Literal["auto", "lanes", "sequential", "vectorized", "eager"] = option(
         "auto",

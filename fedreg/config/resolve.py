@@ -1,6 +1,5 @@
 """Choosing a run's parts, and giving each setting to the option that it is meant for."""
 
-import inspect
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from fedreg.errors import InputError, suggest
 from fedreg.protocol import Recipe, Task
 from fedreg.protocol.method_typos import require_right_spelling
 from fedreg.protocol.model import GROUP
-from fedreg.protocol.options import Part, options_of, plain, values_of
+from fedreg.protocol.options import options_of, plain, values_of
 from fedreg.protocol.roles import (
     LOCAL_EVALUATION,
     PERSONAL_EVALUATION,
@@ -25,7 +24,8 @@ from fedreg.protocol.roles import (
     swappable,
 )
 from fedreg.registry.catalog import Catalog, Registered
-from fedreg.registry.model_function import model_of
+from fedreg.registry.registration import is_function, part_of
+from fedreg.registry.single_file import FUNCTIONS
 
 TASK_FOR_FILES = "classification"
 AUTO = Task.partition
@@ -73,6 +73,7 @@ def resolve(
         preset = _weakest_first(config, recipe, general, special)
         if part := _choose(catalog, config, role, task, [*preset, *users]):
             config = config.with_part(role.name, part)
+    config = replace(config, usual_client=recipe.client_update)
     config = _with_implied(catalog, config, [*general, *special, *users])
     config = config.with_part("run", PartConfig("run", CORE["run"]))
     if for_bench:
@@ -166,12 +167,14 @@ def _choose(
         return None
     if role.needs and not issubclass(config.parts[role.leader].declaration, role.needs):
         return None
+    if role.replaced_by and issubclass(config.parts[role.leader].declaration, role.replaced_by):
+        return None
     if isinstance(part, str):
         name = catalog.built_in_name(role.kind, part) if is_ours else part
         return PartConfig(name, catalog.find(role.kind, name, config.backend or None))
-    is_network_class = inspect.isclass(part) and not issubclass(part, Part)
-    if role.name == "model" and (inspect.isfunction(part) or is_network_class):
-        part = model_of(part)()
+    if role.name in FUNCTIONS and is_function(role.name, part):
+        made = part_of(role.name, part)
+        return PartConfig(made.__name__, made)
     if not isinstance(part, role.bases):
         wanted = f"a name or an instance of {' or '.join(base.__name__ for base in role.bases)}"
         hint = " For a Keras, Flax or PyTorch model, give a function that makes it."

@@ -9,12 +9,12 @@ from typing import Any, Literal
 from fedreg.config.core_options import CORE, BenchOptions, RunOptions
 from fedreg.config.settings import OptionId
 from fedreg.errors import InputError
-from fedreg.protocol import Privacy
+from fedreg.protocol import HostClient, Privacy, Recipe
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.options import Option, Part, options_of, plain
 from fedreg.protocol.parts import RunPart
 from fedreg.protocol.roles import ROLES, swappable
-from fedreg.registry.catalog import Catalog, Registered
+from fedreg.registry.catalog import STANDARD, Catalog, Registered
 from fedreg.registry.code_hashes import foreign_classes
 from fedreg.registry.registration import words
 
@@ -91,6 +91,8 @@ class RunConfig:
     """What the user should know of how the names and options were settled."""
     is_tuned: bool = False
     """Whether the task's rates were searched for with these very parts."""
+    usual_client: str = ""
+    """The client update that the algorithm itself names."""
     usual_metrics: tuple[Registered, ...] = ()
     """fedreg's own metrics. Those that fit the task are computed beside the one that was chosen."""
 
@@ -230,6 +232,16 @@ class RunConfig:
             self.scored_model != "personal"
         ):
             return f"{self.algorithm} has no one model for all clients. Set evaluation=personal."
+        client = self.parts["client_update"]
+        is_own = self.usual_client.removeprefix(f"{STANDARD}:") in (Recipe.client_update, "")
+        if issubclass(client.declaration, HostClient):
+            if not is_own and self.usual_client != client.name:
+                return (
+                    f"{self.algorithm} needs its own client update, which {client.name} would "
+                    f"replace. To use that for one algorithm, set fedavg.client_update."
+                )
+            if self.run.class_weight:
+                return f"class_weight has no say in {client.name}, which has its own loss."
         if self.run.class_weight and kind != "classification":
             return f"class_weight is for classification, but {task.name} is a {kind} task."
         return None

@@ -34,6 +34,8 @@ def unused(catalog: Catalog, key: str, configs: Iterable[RunConfig]) -> InputErr
         entries = catalog.entries(ROLES[leader].kind)
         fit = [e.entry.name for e in entries if e.known_class and issubclass(e.known_class, base)]
         return InputError(f"{option} works only if the {leader} is one of: {', '.join(fit)}.")
+    if option in ROLES and ROLES[option].replaced_by:
+        return InputError(f"{option} does nothing for a client update with a loop of its own.")
     if option in ("seed", "seeds"):
         return InputError(
             f"{option} is no option. Use --seeds N; from Python, seeds= or build(seed=)."

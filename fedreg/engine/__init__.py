@@ -2,6 +2,7 @@
 
 from fedreg.engine.backend import Backend, Guest
 from fedreg.engine.executors.eager import EagerEngine
-from fedreg.errors import NotOnBackend
+from fedreg.errors import BelongsElsewhere, NotOnBackend
+from fedreg.streams import globally_seeded
 
-__all__ = ["Backend", "EagerEngine", "Guest", "NotOnBackend"]
+__all__ = ["Backend", "BelongsElsewhere", "EagerEngine", "Guest", "NotOnBackend", "globally_seeded"]

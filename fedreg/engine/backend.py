@@ -15,7 +15,18 @@ from fedreg.engine.program.records import ServerState
 from fedreg.engine.program.round import Program
 from fedreg.engine.threefry import random_bits
 from fedreg.errors import InputError
-from fedreg.protocol import Array, ArraySpec, DataSpec, Model, Noise, Tensors, Tree, spec_of
+from fedreg.protocol import (
+    Array,
+    ArraySpec,
+    DataSpec,
+    HostClient,
+    Loss,
+    Model,
+    Noise,
+    Tensors,
+    Tree,
+    spec_of,
+)
 
 
 class RoundOutput(NamedTuple):
@@ -163,6 +174,18 @@ class Backend(ABC):
         """
         return None
 
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss | None:
+        """Return a user's PyTorch loss as a `Loss` for a model's outputs, if it can run one.
+
+        If it is a guest, its attribute `home` names PyTorch's back end. Where only that can run it,
+        this raises `BelongsElsewhere`, with a reason that starts "it".
+        """
+        return None
+
+    def adopt_loop(self, loop: Any) -> HostClient | None:
+        """Likewise, return a client update that runs a user's PyTorch loop, with its options."""
+        return None
+
     def guest(self, network: Any) -> Guest | None:
         """Describe a network of another framework, if `adopt` takes that framework's too."""
         return None
@@ -172,7 +195,15 @@ class Backend(ABC):
         return False
 
     def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
-        """Seed the framework's global random numbers in a block, which makes a user's network."""
+        """Seed its global random numbers for a user's code, unless `globally_seeded` does."""
+        return contextlib.nullcontext()
+
+    def forkable(self) -> bool:
+        """Return whether it works in a forked copy of this process, as host-side clients use."""
+        return False
+
+    def on_threads(self, count: int) -> contextlib.AbstractContextManager[Any]:
+        """Have its operations use so many threads in a block, if that can be set."""
         return contextlib.nullcontext()
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:

@@ -11,6 +11,9 @@ from typing import Any
 from fedreg.errors import InputError, PartError
 from fedreg.protocol.options import Part
 
+FILES = "_fedreg_file_"
+"""This starts the name of the module that a user's single file runs as."""
+
 
 @contextlib.contextmanager
 def blame(label: str, method: str, helpers: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -26,6 +29,9 @@ def blame(label: str, method: str, helpers: Mapping[str, Any] | None = None) -> 
             if helpers_own := [frame for frame in own if frame.f_locals["self"] is helper]:
                 label, method, own = name, helpers_own[0].f_code.co_name, helpers_own
         cause = f"{type(error).__name__}: {error}".removesuffix(": ").rstrip(".")
+        # The line that a user can mend may be in a function that one of fedreg's parts has called.
+        if users := [f for f, _ in frames if f.f_globals.get("__name__", "").startswith(FILES)]:
+            own = own if own and own[0] in users else users
         if own:
             file = own[0].f_code.co_filename
             line = [line for frame, line in frames if frame.f_code.co_filename == file][-1]
@@ -48,12 +54,15 @@ class Blame:
     """Gets the method that starts, and "" when it ends, in case the process dies in between."""
 
     @contextlib.contextmanager
-    def __call__(self, role: str, method: str, model: Part | None = None) -> Iterator[None]:
-        """Report any fault in the block as one of the part in this role, or of the model."""
+    def __call__(
+        self, role: str, method: str, helpers: Mapping[str, Part] | None = None
+    ) -> Iterator[None]:
+        """Report any fault in the block as one of the part in this role, or of another role's."""
         label = self.labels.get(role, role)
         self.on_part(f"{label} was in {method}")
         try:
-            with blame(label, method, {self.labels.get("model", "model"): model} if model else {}):
+            named = {self.labels.get(k, k): part for k, part in (helpers or {}).items()}
+            with blame(label, method, named):
                 yield
         finally:
             self.on_part("")

@@ -59,6 +59,8 @@ class ServerWork(NamedTuple):
     phases: Sequence[Sequence[Steps]] = ()
     """Each phase's steps, in stretches whose batches have one width."""
     inputs: Tree = ()
+    carry: Tree = ()
+    """The result of that training, if it is done on the host."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Plan(ABC):
     """For each of the cohort, whether it attacks."""
     server_work: Tree = field(default=(), kw_only=True)
     """A `ServerWork`, if a part needs the server's rows."""
+    seed: int = field(default=0, kw_only=True)
+    """For the global random numbers of a server on the host."""
 
     @abstractmethod
     def work(self, members: Sequence[int]) -> Work:

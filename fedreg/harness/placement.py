@@ -15,8 +15,8 @@ from fedreg.harness.study.expand import expand
 from fedreg.harness.study.spec import Run, Study
 from fedreg.harness.workers.scheduler import Pool, Scheduler
 from fedreg.registry.catalog import Catalog
-from fedreg.registry.model_function import ModelFunction
 from fedreg.results.files import INPUTS
+from fedreg.simulation.setup.adoption import functions_of
 
 Answers = dict[tuple[Hashable, str], Mapping[str, Any]]
 """By network and back end: a guest's `home`, and its `obstacle` or if it is `faster_at_home`."""
@@ -26,13 +26,13 @@ def inquire(
     catalog: Catalog, planned: Iterable[tuple[Run, Job]], pool: Pool, output: OutputDir
 ) -> Answers:
     """Find out which of the runs' networks are guests. A finished run has the answer already."""
-    answers: Answers = {}
-    asked: dict[Job, tuple[Hashable, str]] = {}
+    answers: dict[tuple[Hashable, str, str], Mapping[str, Any]] = {}
+    asked: dict[Job, tuple[Hashable, str, str]] = {}
     for run, job in planned:
-        key, assignment = (_network(run), run.backend), job.assignment
-        is_function = issubclass(run.config.parts["model"].declaration, ModelFunction)
+        functions, assignment = functions_of(run.config), job.assignment
+        key = _network(run), run.backend, repr(functions)
         has_guests = catalog.find("backend", run.backend).entry.guests
-        if key in answers or not (assignment and assignment.request and is_function and has_guests):
+        if key in answers or not (assignment and assignment.request and functions and has_guests):
             continue
         outcome = output.cache.finished(
             job.record, job.fingerprint, job.place, job.kept[INPUTS], job.saves_personal
@@ -46,7 +46,12 @@ def inquire(
         answers[asked[job]] = fields  # If it has failed, so will its runs, with the cause.
 
     Scheduler(pool, lambda job, _: _Inquiry(job, output, answer)).run(list(asked))
-    return {key: found for key, found in answers.items() if "home" in found}
+    # The rows with one network stay together, so the loss or loop that is most at home decides.
+    guests = sorted(
+        (each for each in answers.items() if "home" in each[1]),
+        key=lambda each: ("obstacle" in each[1], bool(each[1].get("faster_at_home"))),
+    )
+    return {key[:2]: found for key, found in guests}
 
 
 def placed(

@@ -90,7 +90,7 @@ class SavedModel:
 
     def _require_trust(self, named: Sequence[Path]) -> None:
         source, name = self.description["source"], self.description["name"]
-        if not source and not single_file.names_a_model(name):
+        if not source and not single_file.names_a_function(name):
             return
         code = code_of(source) if source else b""
         if code in (code_of(single_file.read(path)) for path in named):

@@ -3,6 +3,8 @@
 from fedreg.notes import Note, warning
 from fedreg.protocol.context import Client, Context, Server
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
+from fedreg.protocol.host import ClientRows, HostClient, HostOutput, HostServer, Reply
+from fedreg.protocol.loss import OTHER_OUTPUTS, Loss
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import (
     LOGIT_SHIFT,
@@ -59,6 +61,7 @@ from fedreg.protocol.task import Partition, SampleScorer, Task, TaskKind, random
 
 __all__ = [
     "LOGIT_SHIFT",
+    "OTHER_OUTPUTS",
     "ROW_RANK",
     "Adapter",
     "AdversarialModel",
@@ -74,6 +77,7 @@ __all__ = [
     "Channel",
     "Client",
     "ClientOutput",
+    "ClientRows",
     "ClientUpdate",
     "Cohort",
     "CohortAggregator",
@@ -86,8 +90,12 @@ __all__ = [
     "Examples",
     "Feedback",
     "Forward",
+    "HostClient",
+    "HostOutput",
+    "HostServer",
     "Kind",
     "LinearHead",
+    "Loss",
     "Mean",
     "Metric",
     "Mixing",
@@ -99,6 +107,7 @@ __all__ = [
     "Pool",
     "Privacy",
     "Recipe",
+    "Reply",
     "SampleScorer",
     "Sampler",
     "Schedule",

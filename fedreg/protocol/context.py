@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedreg.protocol.dataset import DataSpec
@@ -117,8 +117,14 @@ class Context:
 
     A slice is a batch of `size` rows, which may be padded. So few rows take little memory.
     """
+    loss: Any = None
+    """The run's `Loss`, if it trains on another than the model's own."""
     other_weights: Any = None
     """In `init`, `other_weights(number)` gives the initial weights of another seed, in NumPy."""
+
+    def in_mode(self, training: bool) -> "Context":
+        """Return it for a model's pass. One that doesn't train has the model's own loss."""
+        return self if training or self.loss is None else replace(self, loss=None)
 
     def select(self, weights: Mapping[str, Array], *kinds: Kind) -> Tensors:
         """Return those of `weights` that have one of `kinds`."""

@@ -33,6 +33,8 @@ class DataSpec:
     """The id that fills a row of `x` after the text's end."""
     has_token_labels: bool = False
     """Whether `y` has a class for each place of `x`, or -1 where there is nothing to predict."""
+    item_form: Mapping[str, Any] | None = None
+    """How a user's `Dataset` gives an item, so that their own code can get batches in that form."""
 
     @property
     def outputs(self) -> int:

@@ -237,7 +237,7 @@ class Model(RunPart):
     ) -> tuple[Array, Forward]:
         """Return the mean loss over the batch's real examples, with the statistics and metrics."""
         outputs, statistics = self.apply(ctx, weights, batch, training)
-        metrics = self.measure(ctx, outputs, batch)
+        metrics = self.measure(ctx.in_mode(training), outputs, batch)
         return metrics["loss"].total / metrics["loss"].examples, Forward(statistics, metrics)
 
     def forward_with_features(
@@ -264,14 +264,14 @@ class Model(RunPart):
         xp, mask = ctx.xp, counted(ctx, batch)
         values = {name: metric(outputs, batch) for name, metric in self.metrics(ctx).items()}
         shifted = outputs + batch[LOGIT_SHIFT] if LOGIT_SHIFT in batch else outputs
-        values["loss"] = self.loss(ctx, shifted, batch)
+        values["loss"] = (ctx.loss.apply if ctx.loss else self.loss)(ctx, shifted, batch)
         for name, value in values.items():
             # A (batch, 1) column would broadcast against the mask, and give a wrong mean.
             if len(value.shape) != len(mask.shape):
                 each = "a token" if ctx.data.has_token_labels else "an example"
                 raise ValueError(f"{name} must be one value {each}, not of shape {value.shape}")
         if ctx.data.has_token_labels:
-            values[LOG_PERPLEXITY] = values["loss"]
+            values[LOG_PERPLEXITY] = self.loss(ctx, shifted, batch) if ctx.loss else values["loss"]
         if LOSS_WEIGHT in batch:
             values["loss"] = values["loss"] * batch[LOSS_WEIGHT]
         examples = xp.sum(mask)

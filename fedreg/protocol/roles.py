@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
+from fedreg.protocol.host import HostClient
+from fedreg.protocol.loss import Loss
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import Model
 from fedreg.protocol.options import Part
@@ -62,6 +64,8 @@ class Role:
     """The role whose options those of its part may follow."""
     needs: type[Part] | None = None
     """A run has no such part unless the leader's is of this class."""
+    replaced_by: type[Part] | None = None
+    """Nor has it one if the leader's is of this class."""
     stage: Stage | None = None
     prepares_data: bool = False
     """Whether its part makes the clients before any round. Workers never get it."""
@@ -158,6 +162,15 @@ ROLES = {
             stage=Stage("cohort", "mix"),
         ),
         Role("buffer", "buffer", (Buffer,), is_optional=True, traced="receive"),
+        Role(
+            "loss",
+            "loss",
+            (Loss,),
+            is_optional=True,
+            sees_batches=True,
+            traced="apply",
+            replaced_by=HostClient,
+        ),
         Role("shift", "shift", (Shift,), is_optional=True, trains=False, is_tunable=False),
     )
 }

@@ -136,8 +136,9 @@ class Catalog:
 
     def forms(self, kind: str, name: str) -> list[Registered]:
         """Return what is registered under a name: one entry, or one for each of some back ends."""
-        if kind == "model" and single_file.names_a_model(name) and name not in self.names(kind):
-            self._add(single_file.model(single_file.read_model(name)))
+        is_function = kind in single_file.FUNCTIONS and single_file.names_a_function(name)
+        if is_function and name not in self.names(kind):
+            self._add(single_file.function_plugin(single_file.read_function(kind, name)))
         by_name = self._entries.get(kind, {})
         plugin, _, bare = str(name).partition(":")
         found = self._unshadowed(by_name.get(name, [])) or [

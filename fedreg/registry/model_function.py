@@ -1,17 +1,13 @@
 """A user's function that makes a model in a framework's own terms, for a back end to adopt."""
 
-import contextlib
 import inspect
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
 
 from fedreg.engine.backend import Backend, Guest
 from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend
 from fedreg.protocol import DataSpec, Model
-from fedreg.streams import Purpose, Streams
+from fedreg.streams import Purpose, Streams, globally_seeded
 
 ARGUMENTS = ("input_shape", "classes", "num_classes", "vocab_size", "backend", "seed")
 
@@ -36,8 +32,10 @@ class ModelFunction(Model):
             shape = (shape[2], *shape[:2]) if channels_first and len(shape) == 3 else shape
             values = shape, data.outputs, data.outputs, data.vocab_size or None, name, seed
             given = {k: v for k, v in zip(ARGUMENTS, values, strict=True) if v is not None}
-            with _seeded(seed), backend.seeded(seed):
+            with globally_seeded(seed), backend.seeded(seed):
                 make = type(self).function()
+            # Again, since a script may set a seed of its own, which would make all seeds alike.
+            with globally_seeded(seed), backend.seeded(seed):
                 arguments = {k: v for k, v in given.items() if k in _wanted(make)}
                 if (network := make(**arguments)) is None:
                     raise TypeError("it returned None, not a model")
@@ -78,7 +76,10 @@ class Made(NamedTuple):
         if isinstance(network, Model):
             return network
         try:
-            with _seeded(self.seed), backend.seeded(self.seed):  # A lazy layer draws only now.
+            with (
+                globally_seeded(self.seed),
+                backend.seeded(self.seed),
+            ):  # A lazy layer draws only now.
                 model = backend.adopt(network, data, self.seed, self.got_seed)
         except NotOnBackend as error:
             if not self.guest:
@@ -121,16 +122,3 @@ def _wanted(make: Callable[..., Any]) -> list[str]:
                 "is a class."
             )
     return [each.name for each in parameters]
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators for a while. Keras draws its initializers' seeds from one."""
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002

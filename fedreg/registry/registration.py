@@ -13,6 +13,7 @@ from fedreg.protocol import Recipe
 from fedreg.protocol.options import Part, options_of, values_of
 from fedreg.protocol.roles import ROLES, part_kinds
 from fedreg.registry.model_function import model_of
+from fedreg.registry.training_functions import defaults_of, loop_of, loss_of
 
 
 def kinds() -> list[str]:
@@ -76,6 +77,21 @@ def kind_of(part: Any) -> str:
     raise InputError(f"Can't register {part!r}: it must be a subclass of one of {names}.")
 
 
+def is_function(kind: str, value: Any) -> bool:
+    """Return whether a value is in a framework's own terms. Only a loss may be a module."""
+    if inspect.isclass(value):
+        return not issubclass(value, Part)
+    return inspect.isfunction(value) or (kind != "model" and callable(value))
+
+
+def part_of(kind: str, function: Any) -> type[Part]:
+    """Return the part that stands for a user's function, which is of one of `FUNCTIONS`."""
+    name = getattr(function, "__name__", type(function).__name__)
+    if kind == "client_update":
+        return loop_of(name, lambda: function, defaults_of(function))
+    return loss_of(name, lambda: function) if kind == "loss" else model_of(function)
+
+
 def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Registration:
     """Return the registration of a recipe, a class, an instance or a model's function."""
     scope = caller.f_globals
@@ -88,7 +104,7 @@ def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Re
         body = {**values_of(part), "__doc__": type(part).__doc__, "__module__": where[0]}
         part = type(type(part).__name__, (type(part),), body | {INSTANCE_OF: type(part)})
     elif inspect.isfunction(part):
-        part = model_of(part)
+        part = part_of("model", part)
     kind = kind_of(part)
     require_name(kind, name)
     if kind == "backend":

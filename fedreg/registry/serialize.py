@@ -111,7 +111,8 @@ def unpack(origin: Mapping[str, str], scratch: Path) -> Plugin:
         plugin = pickle.loads(base64.b64decode(origin["pickle"]))
     elif "file" in origin:
         origin = single_file.settled(origin, scratch)
-        plugin = single_file.model(origin) if "model" in origin else single_file.plugin(origin)
+        is_function = origin.keys() & single_file.FUNCTIONS
+        plugin = (single_file.function_plugin if is_function else single_file.plugin)(origin)
     elif found := discovery.installed(origin["entry_point"], origin["package"]):
         plugin = found[0]
         if _code_of(plugin) != origin["code"]:

@@ -1,31 +1,36 @@
-"""Single-file plugins: `--plugin FILE.py`, and `FILE.py:FUNCTION` for a model.
+"""Single-file plugins: `--plugin FILE.py`, and `FILE.py:FUNCTION` for one function.
 
 A file and the modules beside it that it imports are read once, and workers run that text. So they
 need no shared file system, and an edit during a study changes nothing.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import json
 import pkgutil
 import symtable
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from fedreg.engine.blame import FILES
 from fedreg.errors import InputError, suggest
 from fedreg.hookspecs import Entry
 from fedreg.registry import code_hashes, own_modules, registration
 from fedreg.registry.discovery import Plugin, cause_of, loaded
 from fedreg.registry.model_function import deferred
 from fedreg.registry.registration import Registration
+from fedreg.registry.training_functions import defaults_in, loop_of, loss_of
 
 Origin = Mapping[str, str]
+FUNCTIONS = ("model", "loss", "client_update")
+"""The kinds of part that a function can stand for."""
 _folders: set[Path] = set()
 _imported: dict[str, str] = {}
 """By path, the text that each neighbour had when a file last ran."""
@@ -88,39 +93,56 @@ def plugin(origin: Origin) -> Plugin:
     return loaded(_blank(origin), lambda: _run(origin))
 
 
-def names_a_model(name: str) -> bool:
-    """Return whether a model's name is meant as `FILE.py:FUNCTION`."""
+def names_a_function(name: str) -> bool:
+    """Return whether an option's value is meant as `FILE.py:FUNCTION`."""
     return name.endswith(".py") or ".py:" in name
 
 
-def read_model(name: str) -> dict[str, str]:
+def read_function(option: str, name: str) -> dict[str, str]:
     """Return the origin of `FILE.py:FUNCTION`, after the checks that don't run the file."""
     file, _, function = (f"{name}:" if name.endswith(".py") else name).rpartition(":")
     origin = read(Path(file))
     try:
         symbols = symtable.symtable(origin["source"], file, "exec").get_symbols()
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"Can't use model={name}: {cause_of(error, None)}") from error
+        raise InputError(f"Can't use {option}={name}: {cause_of(error, None)}") from error
     is_there = any(each.get_name() == function and each.is_local() for each in symbols)
     if not is_there and not (function and "import *" in origin["source"]):
         defined = [each.get_name() for each in symbols if each.is_namespace()]
         raise InputError(
-            f"model={name} must be FILE.py:FUNCTION, with a function that {file} defines. "
+            f"{option}={name} must be FILE.py:FUNCTION, with a function that {file} defines. "
             f"{suggest(function, defined)}"
         )
-    return origin | {"model": name}
+    return origin | {option: name}
 
 
-def model(origin: Origin) -> Plugin:
-    """Return a plugin with one model. The file runs only when that is built."""
-    name = origin["model"].rpartition(":")[2]
+def function_in(origin: Origin, option: str, is_fresh: bool = True) -> Any:
+    """Run a file, and return what an option names in it.
 
-    def function() -> Callable[..., Any]:
-        make: Callable[..., Any] = getattr(_run(origin)[0], name)
-        return make
+    Unless it `is_fresh`, the file's last run will do, whose classes are those of the model.
+    """
+    module = sys.modules.get(_module_name(origin))
+    if is_fresh or getattr(module, "__version_run__", None) != _blank(origin).version:
+        module = _run(origin)[0]
+    return getattr(module, origin[option].rpartition(":")[2])
 
-    entries = {"model": [Entry(origin["model"], deferred(name, function))]}
-    return replace(_blank(origin), entries=entries)
+
+def function_plugin(origin: Origin) -> Plugin:
+    """Return a plugin with one part, of one of `FUNCTIONS`. The file runs when that is built."""
+    (kind,) = origin.keys() & FUNCTIONS
+    name = origin[kind].rpartition(":")[2]
+    function = functools.partial(function_in, origin, kind, kind == "model")
+    part: Any
+    if kind == "client_update":
+        part = loop_of(name, function, defaults_in(origin["source"], name))
+    else:
+        part = (deferred if kind == "model" else loss_of)(name, function)
+    return replace(_blank(origin), entries={kind: [Entry(origin[kind], part)]})
+
+
+def _module_name(origin: Origin) -> str:
+    # Under its own name, a file such as random.py would replace a real module.
+    return f"{FILES}{_digest(origin['file'])}"
 
 
 def _blank(origin: Origin) -> Plugin:
@@ -134,18 +156,19 @@ def _digest(text: str) -> str:
 
 def _run(origin: Origin) -> tuple[ModuleType, list[Registration]]:
     own_modules.watch()  # First, or it would record this file too.
-    # Under its own name, a file such as random.py would replace a real module.
-    name, file = f"_fedreg_file_{_digest(origin['file'])}", origin["file"]
+    name, file = _module_name(origin), origin["file"]
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None))
     module.__file__ = file
     folder, beside = Path(origin.get("folder") or Path(file).parent), json.loads(origin["beside"])
     _reach_neighbours(folder, beside)
     _forget_edited(folder, beside)
+    arguments, sys.argv = sys.argv, [file]  # A script may parse them.
     try:
         code = compile(origin["source"], file, "exec", dont_inherit=True)
         own_modules.run_unrecorded(code, vars(module))
     finally:
-        registrations = registration.take(name)
+        sys.argv, registrations = arguments, registration.take(name)
+    vars(module)["__version_run__"] = _blank(origin).version
     return module, registrations
 
 

@@ -66,7 +66,9 @@ def _rates(run: RunRecord) -> dict[str, Any]:
 def _mishaps(run: RunRecord) -> Iterator[str]:
     counters = run["counters"]
     if count := counters["num_dropped_updates"]:
-        yield f"dropped {count:,} updates that were not finite."
+        client = str(option_of(run, "run", "client_update"))
+        whose = f" of {client}" if ".py:" in client else ""
+        yield f"dropped {count:,} updates{whose} that were not finite."
     if count := counters["num_rejected_rounds"]:
         yield f"undid {count:,} rounds whose result was not finite."
     if 10 * (count := counters["num_empty_updates"]) > counters["num_updates"]:

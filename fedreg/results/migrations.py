@@ -14,6 +14,7 @@ _UNSET_SPEC = {
     "vocab_size": 0,
     "pad_id": 0,
     "has_token_labels": False,
+    "item_form": None,
 }
 
 

@@ -31,6 +31,7 @@ from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
 from fedreg.simulation.scoring.personal import unused_weights_notes
 from fedreg.simulation.scoring.samples import SampleGenerator
 from fedreg.simulation.setup import build, obstacles
+from fedreg.simulation.setup.adoption import adopted_model, adoption
 from fedreg.simulation.setup.client_settings import Settings, settings_notes
 from fedreg.simulation.setup.layouts import Federation
 from fedreg.simulation.setup.population import with_columns
@@ -77,12 +78,12 @@ class Simulation:
         assert data.train.ids is not None
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
-        self._adoption = build.adoption(config, backend, data.spec, self._seed, self._blame, shared)
+        self._adoption = adoption(config, backend, data.spec, self._seed, self._blame, shared)
         # Each client's noise is set once its steps are known.
         noise = [each.noise_option for each in config.private.values() if each.unit == "row"]
         differing = sorted({*self._settings, *noise})
         self.parts = parts = build.parts_of(
-            config, backend, self._adoption.model, self._blame, differing
+            config, backend, self._adoption.parts, self._blame, differing
         )
         first = functools.partial(_initial_weights, config, backend, data.spec, self._blame)
         self._weights, kinds, self._setup_notes = first(seed, parts.model)
@@ -105,6 +106,7 @@ class Simulation:
             expected_answers=None if options.deadline else cohort * answering,
             shapes={name: each.shape for name, each in self._weights.items()},
             averages=bool(getattr(parts.aggregator, "averages", False)),
+            loss=parts["loss"],
             other_weights=functools.partial(_other_weights, first, self._seed),
         )
         obstacles.require_none(config, backend, parts, self.ctx, data)
@@ -331,7 +333,8 @@ def _initial_weights(
     model: Model | None = None,
 ) -> Start:
     def remade(other: int) -> Model:
-        return build.adoption(config, backend, data, other, blame).model
+        made: Model = adopted_model(config, backend, data, other, blame).parts["model"]
+        return made
 
     return initial_weights(model or remade(seed), blame, data, config.run, seed, remade)
 

@@ -52,7 +52,7 @@ def find(name: str, plugins: Sequence[str | Path]) -> tuple[Catalog, list[Target
 
 
 def _named(known: Catalog, name: str) -> list[Registered]:
-    if single_file.names_a_model(name):
+    if single_file.names_a_function(name):
         return [known.find("model", name)]
     found = [known.find(kind, name) for kind in kinds() if name in known.names(kind)]
     for plugin in (each for each in known.plugins if name in (each.name, each.package)):

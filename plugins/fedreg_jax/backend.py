@@ -17,8 +17,18 @@ import jax.numpy as jnp
 
 from fedreg import InputError, tree
 from fedreg.data import cache_folder
-from fedreg.engine import Backend, Guest
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, spec_of, warning
+from fedreg.engine import Backend, BelongsElsewhere, Guest
+from fedreg.protocol import (
+    Array,
+    DataSpec,
+    HostClient,
+    Loss,
+    Model,
+    Tensors,
+    Tree,
+    spec_of,
+    warning,
+)
 from fedreg_jax import executors, outer_products, precision, sorting
 from fedreg_jax.executors.compiling import abstract
 from fedreg_jax.rewriting import rewritten
@@ -114,18 +124,20 @@ class JaxBackend(Backend):
             return adopt(network, data)
         return None
 
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss:
+        from fedreg_jax.exported.loss import adopt
+
+        self._versions["torch"] = str(sys.modules["torch"].__version__)
+        return adopt(loss, model, data)
+
+    def adopt_loop(self, loop: Any) -> HostClient:
+        raise BelongsElsewhere("it is a loop in PyTorch", "torch")
+
     def guest(self, network: Any) -> Guest | None:
         return Guest("torch", True) if _is_module_of("torch.nn", network) else None
 
     def is_faster_at_home(self, model: Any) -> bool:
         return self.device == "cpu" and bool(model.network.is_faster_in_pytorch())
-
-    def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
-        if "torch" not in sys.modules:
-            return contextlib.nullcontext()
-        from fedreg_torch.randomness import globally_seeded
-
-        return globally_seeded(seed, sys.modules["torch"].device("cpu"))
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         is_gpu = self.device == "gpu"  # Its default is TF32.

@@ -54,6 +54,10 @@ class Feeder:
 
         if program.parts.server_needs:
             raise NotOnBackend("On tff the server has no rows of its own.")
+        if program.server.is_on_host:
+            raise NotOnBackend("On tff the server can't run on the host.")
+        if any(map(program.client.redraws, range(len(shapes)))):
+            raise NotOnBackend("On tff a random transform can't be drawn afresh.")
         if program.client.channels.has_stacks:
             raise NotOnBackend("On tff a client's message has no stacked channels.")
         self._examples = examples

@@ -11,5 +11,8 @@ def fedreg_entries() -> list[Entry | BackendEntry]:
         "fedreg_torch.backend:TorchBackend",
         requires=("torch", "array_api_compat"),
         install="pip install torch array-api-compat",
+        weight_readers=dict.fromkeys(
+            [".pt", ".pth", ".bin", ".ckpt", ".tar"], "fedreg_torch.checkpoints:read_weights"
+        ),
     )
     return [entry, *entries("torch", ["local-sgd"])]

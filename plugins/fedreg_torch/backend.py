@@ -11,10 +11,12 @@ import torch
 
 from fedreg import InputError, tree
 from fedreg.engine import Backend
-from fedreg.protocol import Array, DataSpec, Model, Tensors, Tree, warning
+from fedreg.protocol import Array, DataSpec, HostClient, Loss, Model, Tensors, Tree, warning
 from fedreg_standard.models import wrapped
-from fedreg_torch import autodiff, executors, operators, randomness
+from fedreg_torch import autodiff, executors, operators
 from fedreg_torch.layers import TorchLayers
+from fedreg_torch.loop import Loop
+from fedreg_torch.loss import AdoptedLoss, PlainLoss, others_mix
 from fedreg_torch.module_network import ModuleNetwork
 from fedreg_torch.xp import Namespace
 
@@ -97,8 +99,22 @@ class TorchBackend(Backend):
             return None
         return wrapped.wrap(ModuleNetwork(network, data, self.put), data)
 
-    def seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
-        return randomness.globally_seeded(seed, self.xp.device)
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss:
+        plain = PlainLoss(loss, model, data, self.xp.device)
+        return AdoptedLoss(plain=plain, rows_mix=others_mix(model, plain))
+
+    def adopt_loop(self, loop: Any) -> HostClient:
+        members = {"backend": self, "watches": [], "loops": []}
+        joined = type(type(loop).__name__, (type(loop), Loop), {**members, "__module__": __name__})
+        adopted: HostClient = joined(**vars(loop))
+        return adopted
+
+    def forkable(self) -> bool:
+        # With a GPU in sight, autograd has threads of its own, and refuses to run in a fork.
+        return not torch.cuda.is_available()
+
+    def on_threads(self, count: int) -> contextlib.AbstractContextManager[Any]:
+        return executors.on_threads(count)
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         return operators.Portable()

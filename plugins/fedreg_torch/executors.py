@@ -68,7 +68,7 @@ class TorchEngine(OnOneDevice, EagerEngine):
     pads = False
 
     def __init__(self, *arguments: Any) -> None:
-        with _threads_kept():
+        with on_threads():
             super().__init__(*arguments)
 
     def describe(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class TorchEngine(OnOneDevice, EagerEngine):
         return run
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
-        with _threads_kept():
+        with on_threads():
             return super().round(state, client_states, plan)
 
 
@@ -100,8 +100,10 @@ def _use_threads(count: int) -> None:
 
 
 @contextlib.contextmanager
-def _threads_kept() -> Iterator[None]:
+def on_threads(count: int | None = None) -> Iterator[None]:
+    """Restore the number of threads after a block, in which it may be `count`."""
     before = torch.get_num_threads()
+    _use_threads(count or before)
     try:
         yield
     finally:

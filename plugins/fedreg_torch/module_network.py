@@ -1,12 +1,11 @@
 """A `torch.nn.Module` as a pure function of named weights."""
 
 import contextlib
-import copy
 import functools
 import inspect
 import math
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,16 @@ import torch
 from numpy.typing import NDArray
 
 from fedreg import InputError
+from fedreg.engine import globally_seeded
 from fedreg.protocol import Adapter, Array, DataSpec, Kind, Tensors, Tree
 from fedreg_standard.models.own_network import Layer, Network, Pass
 from fedreg_standard.models.probing import fits
 from fedreg_torch import autodiff, operators, precision, randomness
 from fedreg_torch.adapters import adapters_in
+from fedreg_torch.batch_forms import Form, channels_first, input_forms
 from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
+from fedreg_torch.module_copy import ModuleCopy
+from fedreg_torch.module_outputs import Structure, structure_of
 
 
 class ModuleNetwork(Network):
@@ -38,10 +41,12 @@ class ModuleNetwork(Network):
         self._takes_mask = _takes_mask(module)
         self._module_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
-        self._form = self._input_form()
+        self.form = self._input_form()
+        self._structures = self._structures_by_mode()
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
         self._original = ModuleCopy(module, self.weights, self.tied)
+        self.parameter_names = [name for name, _ in module.named_parameters() if name in self.kinds]
         self._constants = [n for n, _ in module.named_buffers() if self.kinds.get(n) == "frozen"]
         self._thread, self._turn = threading.local(), threading.Lock()
         self._is_copied = self._copy_works_alone()
@@ -71,7 +76,8 @@ class ModuleNetwork(Network):
             tapped = [] if tap is None else [module.get_submodule(tap)]
             marks = {name: _mark(borrowed.current(name)) for name in self._constants}
             with _calls(tapped) as calls:
-                outputs = self._outputs(module, self._put(x) if isinstance(x, np.ndarray) else x)
+                x = self._put(x) if isinstance(x, np.ndarray) else x
+                outputs, others = self._split(module, x)
             for name, mark in marks.items():
                 if _mark(borrowed.current(name)) != mark:
                     raise InputError(
@@ -79,7 +85,12 @@ class ModuleNetwork(Network):
                         "for a constant. Write to it in every step, as with torch.where."
                     )
             statistics = {name: borrowed.current(name) for name in changing}
-        return Pass(outputs, statistics, tapped=calls[-1][1] if calls else None)
+        return Pass(
+            outputs,
+            statistics,
+            tapped=calls[-1][1] if calls else None,
+            others=others if is_training else (),
+        )
 
     def layers(self) -> list[Layer]:
         names = {module: name for name, module in self._module.named_modules()}
@@ -117,44 +128,86 @@ class ModuleNetwork(Network):
     def in_precision(self, asked: str) -> contextlib.AbstractContextManager[Any]:
         return precision.autocast(asked, self._device)
 
-    def _outputs(self, module: Any, x: Array, form: Callable[[Array], Array] | None = None) -> Any:
-        x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
+    def joined(self, scores: Array, others: Sequence[Array]) -> Any:
+        """Return a `Pass`'s outputs and others as the module returns them in training."""
+        return self._structures[True].joined(scores, others)
+
+    def sample_others(self, x: NDArray[Any] | None = None) -> list[Array]:
+        """Return the `others` of a pass, by default over the `probe_inputs`."""
+        x, seed = self._put((self.probe_inputs() if x is None else x, np.zeros(2, np.int32)))
+        with torch.no_grad():
+            return list(self(self._put(self.unzeroed(np.random.default_rng(0))), x, seed).others)
+
+    def tensors_of(self, module: Any) -> Tensors:
+        """Return, by name, the parameters and buffers that a lent module has now."""
+        tensors = dict(module.named_parameters(remove_duplicate=False))
+        return tensors | dict(module.named_buffers(remove_duplicate=False))
+
+    @contextlib.contextmanager
+    def lent(self, weights: Tensors) -> Iterator[Any]:
+        """Yield a module that has these tensors, for a user's loop to do with as it likes."""
+        with self._turn:
+            borrowed = self._original.copied() if self._is_copied else self._original
+            with borrowed.holding(weights):
+                borrowed.in_mode(False)  # So that the next call surely sets the mode.
+                try:
+                    yield borrowed.in_mode(True)
+                finally:
+                    borrowed.in_mode(False)
+
+    def _returned(self, module: Any, x: Array, form: Form | None = None) -> Any:
+        x, more = (form or self.form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
         if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):
             # The module finds a text's end by its own pad id.
             x = x.masked_fill(x == self._data.pad_id, self._module_pad)
         with operators.natively():
-            outputs = module(x, **more)
-        outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's models give them.
-        is_squeezed = len(x) == 1 and outputs.shape[:1] != (1,)
-        return outputs[None] if is_squeezed else outputs
+            return module(x, **more)
 
-    def _input_form(self) -> Callable[[Array], Array]:
+    def _split(self, module: Any, x: Array) -> tuple[Any, list[Array]]:
+        outputs, others = self._structures[module.training].split(self._returned(module, x))
+        is_squeezed = len(x) == 1 and outputs.shape[:1] != (1,)
+        return outputs[None] if is_squeezed else outputs, others
+
+    def _outputs(self, module: Any, x: Array) -> Any:
+        return self._split(module, x)[0]
+
+    def _structures_by_mode(self) -> dict[bool, Structure]:
+        """With only the module itself in training mode, its scores are those of scoring."""
+        module, x = self._module.eval(), self._put(self.probe_inputs())
+        with torch.no_grad(), globally_seeded(0):
+            scoring = structure_of(self._returned(module, x), len(x), self._data)
+            before = {name: each.clone() for name, each in module.named_buffers()}
+            module.training = True
+            returned = self._returned(module, x)
+            for name, each in module.named_buffers():
+                each.copy_(before[name]) if name in before else None
+        module.training = False
+        return {
+            False: scoring,
+            True: structure_of(returned, len(x), self._data, scoring.leaves[scoring.place]),
+        }
+
+    def _input_form(self) -> Form:
         """Return the first way of giving a batch that the module takes. Lazy layers get built."""
         data, x = self._data, self._put(self.probe_inputs())
-        shapes = data.input_shape, (math.prod(data.input_shape),)
-        forms: list[Callable[[Array], Array]] = [functools.partial(_shaped, s) for s in shapes]
-        if len(data.input_shape) in (2, 3):
-            # Two axes may as well be a sequence, and a dense layer takes an extra one in silence.
-            convolves = any(isinstance(each, torch.nn.Conv2d) for each in self._module.modules())
-            place = 0 if convolves or len(data.input_shape) == 3 else 1
-            forms[place:place] = _channels_first, _planar
-        forms = [*([] if self.vocab_size else forms), functools.partial(_ids, data.input_shape)]
+        forms = input_forms(self._module, data)
         running, failures = [], []
         for form in forms:
             try:
                 with torch.no_grad():
-                    outputs = self._outputs(self._module.eval(), x, form)
+                    returned = self._returned(self._module.eval(), x, form)
             except (RuntimeError, ValueError, IndexError, AssertionError) as error:
                 failures.append((tuple(form(x).shape), error))
                 continue
-            if fits(getattr(outputs, "shape", ()), len(x), data):
+            _, leaves, place = structure_of(returned, len(x), data)
+            if fits(getattr(leaves[place], "shape", ()), len(x), data):
                 return form
             running.append(form)
         if running:
             return running[0]  # `wrap` will say what is wrong with its outputs.
-        tried, cause = failures[forms[0] is _channels_first]
+        tried, cause = failures[forms[0] is channels_first]
         raise InputError(
             f"The module fails on a batch of the shape {tried}: {str(cause).rstrip('.')}. Its "
             "function can take the arguments input_shape and classes; for fedreg check, use --set "
@@ -194,11 +247,11 @@ class ModuleNetwork(Network):
                 first, second = seed.tolist()
                 # The generator heeds only 32 bits.
                 key = np.random.SeedSequence([first, second]).generate_state(1)[0]
-                stack.enter_context(randomness.globally_seeded(int(key), self._device))
+                stack.enter_context(globally_seeded(int(key)))
             elif seed is not None and self._has_dropout:
                 stack.enter_context(randomness.SeededDropout(seed))
             elif seed is None and self._draws_in_scoring:
-                stack.enter_context(randomness.globally_seeded(0, self._device))
+                stack.enter_context(globally_seeded(0))
             yield
 
     @contextlib.contextmanager
@@ -234,59 +287,6 @@ class ModuleNetwork(Network):
                 return bool(self._outputs(copied.in_mode(False), x).isfinite().all())
         except Exception:  # The original will do, and shows any fault of its own.
             return False
-
-
-class ModuleCopy:
-    """A thread's copy of a module, into which any weights can be put for one call."""
-
-    def __init__(self, module: Any, weights: Collection[str], tied: Mapping[str, str]) -> None:
-        self._module, self._names = module, (weights, tied)
-        self._is_training: bool | None = None
-        self._places: dict[str, list[tuple[dict[str, Array], str]]] = {}
-        for name in (*weights, *tied):
-            path, _, key = name.rpartition(".")
-            owner = module.get_submodule(path)
-            holder = owner._parameters if key in owner._parameters else owner._buffers
-            self._places.setdefault(tied.get(name, name), []).append((holder, key))
-
-    def copied(self) -> "ModuleCopy":
-        """Return a copy that shares the tensors."""
-        module = self._module
-        shared = {id(each): each for each in (*module.parameters(), *module.buffers())}
-        # What a pass has left behind, as weight norm does, can't be copied with its gradient.
-        left = (value for each in module.modules() for value in vars(each).values())
-        shared |= {id(t): t.detach() for t in left if torch.is_tensor(t) and not t.is_leaf}
-        return ModuleCopy(copy.deepcopy(module, shared), *self._names)
-
-    def in_mode(self, is_training: bool) -> Any:
-        """Return the module, in the mode for training or for scoring."""
-        if is_training != self._is_training:
-            self._module.train(is_training)
-            self._is_training = is_training
-        return self._module
-
-    def current(self, name: str) -> Array:
-        """Return what the module holds as a weight now."""
-        holder, key = self._places[name][0]
-        return holder[key]
-
-    @contextlib.contextmanager
-    def holding(self, weights: Tensors) -> Iterator[None]:
-        """Put some weights in place of the module's own, for a block."""
-        before = {name: self.current(name) for name in self._places}
-        try:
-            for name, original in before.items():
-                given = weights[name]
-                given = given if given.dtype is original.dtype else given.to(original.dtype)
-                self._set(name, given)
-            yield
-        finally:
-            for name, original in before.items():
-                self._set(name, original)
-
-    def _set(self, name: str, value: Array) -> None:
-        for holder, key in self._places[name]:
-            holder[key] = value
 
 
 def _takes_mask(module: Any) -> bool:
@@ -336,20 +336,3 @@ def _calls(modules: list[Any]) -> Iterator[list[tuple[Any, Any]]]:
 def _mark(tensor: Array) -> tuple[int, int]:
     """Return what changes when a buffer is replaced or written to, even with the same values."""
     return id(tensor), tensor._version
-
-
-def _channels_first(x: Array) -> Array:
-    """The channels stay last in memory, where convolutions are faster, but `view` may fail."""
-    return x.permute(0, 3, 1, 2)
-
-
-def _planar(x: Array) -> Array:
-    return _channels_first(x).clone(memory_format=torch.contiguous_format)
-
-
-def _shaped(shape: tuple[int, ...], x: Array) -> Array:
-    return x.reshape(-1, *shape)
-
-
-def _ids(shape: tuple[int, ...], x: Array) -> Array:
-    return (x if x.ndim == 2 == 1 + len(shape) else x.reshape(-1, *shape)).long()

@@ -1,9 +1,7 @@
 """Random numbers that follow from a batch's seed, whichever thread or slot its client is in."""
 
-import contextlib
 import math
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,7 +12,6 @@ from fedreg.protocol import Array
 
 _MULTIPLIERS = 0x85EBCA6B - 2**32, 0xC2B2AE35 - 2**32
 """Those of MurmurHash3's last step, after which each bit depends on all the others."""
-_global_generator = threading.RLock()
 
 
 def uniform(shape: Sequence[int], seed: Array, draw: int) -> Array:
@@ -84,17 +81,6 @@ class SeededDropout(TorchFunctionMode):  # type: ignore[misc]
         is_blind = scores.isneginf().all(-1, keepdim=True)
         shares = scores.masked_fill(is_blind, 0).softmax(-1).masked_fill(is_blind, 0)
         return self._dropout(shares, dropout_p) @ value
-
-
-@contextlib.contextmanager
-def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch's own generators for a block, and keep other threads out of such blocks."""
-    gpus = [device] if device.type == "cuda" else []
-    with _global_generator, torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(seed)
-        for each in gpus:
-            torch.cuda.default_generators[each.index].manual_seed(seed)
-        yield
 
 
 def global_state(device: torch.device) -> list[int]:

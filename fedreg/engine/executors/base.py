@@ -16,6 +16,7 @@ from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_s
 from fedreg.engine.executors.reports import Outbox, Parcel, Reports, Trained
 from fedreg.engine.executors.stacks import DeviceStates, HostStates, Stack, TimedStack, nbytes
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan
+from fedreg.engine.program import host_server
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
@@ -212,7 +213,14 @@ class ChunkEngine(Engine):
         client_states: Sequence[Tree],
         stacked: Cohort | None = None,
     ) -> RoundOutput:
-        new, sound, metrics = self._serve(call, state, received, plan, stacked)
+        program = self.program
+        if isinstance(received, Cohort) and program.server.is_on_host:
+            new, sound, metrics = host_server.served(
+                program.ctx, program.parts, state, plan, received, summaries, program.metric_names
+            )
+            new = with_frozen(new._replace(weights=self.backend.put(new.weights)), state)
+        else:
+            new, sound, metrics = self._serve(call, state, received, plan, stacked)
         self.wait(new)
         new, served, rejected = self.program.server.accept(state, new, True, bool(sound))
         values = {name: float(value) for name, value in metrics.items()}

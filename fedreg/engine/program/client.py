@@ -33,6 +33,7 @@ from fedreg.protocol import (
     ClientOutput,
     ClientUpdate,
     Context,
+    HostClient,
     Kind,
     Noise,
     Phase,
@@ -45,6 +46,8 @@ from fedreg.protocol.records import EXTRAS
 
 OWN = "client_update"
 """If stages keep anything, a client's state is a dict by role, and this is the update's key."""
+REDRAWN = "fedreg/redrawn"
+"""Among a batch's noise, the `x` that a random transform has drawn for this step."""
 
 
 class ClientProgram:
@@ -58,13 +61,17 @@ class ClientProgram:
         weights: Tensors,
         tables: Tables,
         before_scoring: bool,
+        redraws: bool,
     ) -> None:
-        """If it is run `before_scoring`, it has only the phases that are meant for that."""
+        """If it is run `before_scoring`, it has only the phases that are meant for that.
+
+        It `redraws` if its rows have a random transform.
+        """
+        self._redraws, self.is_on_host = redraws, isinstance(parts.client_update, HostClient)
         self._ctx, self._parts, self._tables = ctx, parts, tables
         self._backend, self._transform_noise = backend, DeclaredNoise(backend, {})
         self._specs = specs = tables.narrow_specs(tree.map(spec_of, weights))
         self._sendable = ctx.select(specs, "trainable", "statistic")
-        aggregator = parts.aggregator
         with parts.blame("client_update", "channels"):
             self.channels = Channels(parts.client_update.channels(ctx))
         self.attack = AttackProgram(backend, ctx, parts, self.channels)
@@ -76,8 +83,7 @@ class ClientProgram:
         if self.buffer.rebased:
             self._on_update.append(self.buffer.depart)
         self._stage_states: dict[str, Tree] = {}
-        is_held = self.attack.colludes or parts["buffer"] is not None
-        self.streams = isinstance(aggregator, StreamingAggregator) and not is_held
+        self.streams = parts.sums and not self.attack.colludes and parts["buffer"] is None
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         is_changed = self._on_update or parts.staged("update")
         self._sums_rows = self.streams and not is_changed and parts["aggregator"].row_wise()
@@ -137,7 +143,17 @@ class ClientProgram:
 
     def batch_noise(self, phase: int) -> dict[str, Noise]:
         """Return all the noise in the batches of a phase."""
-        return {**self.phases[phase].noise, **self.stage_noise(phase)}
+        declared = self.phases[phase]
+        redrawn = {REDRAWN: Noise(self._ctx.data.input_shape)} if self.redraws(phase) else {}
+        return {**declared.noise, **self.planned_stage_noise(phase), **redrawn}
+
+    def planned_stage_noise(self, phase: int) -> dict[str, Noise]:
+        """As `stage_noise`, but a client on the host draws it for each batch that it reads."""
+        return {} if self.is_on_host else self.stage_noise(phase)
+
+    def redraws(self, phase: int) -> bool:
+        """Return whether the plan has a fresh `x` for each example of each step of a phase."""
+        return self._redraws and self.phases[phase].trains and not self.is_on_host
 
     def seed_words(self, phase: int) -> int:
         """Return how many numbers each step of a phase has in `Steps.seeds`."""
@@ -178,13 +194,21 @@ class ClientProgram:
         if declared.step_noise:
             noise = from_key(self._backend, declared.step_noise, batch["seed"][2:])
             batch = {**batch, "seed": batch["seed"][:2]}
-        for stage in self._on_batch if declared.trains else ():
-            batch = stage(self._context(shared), batch)
-        if self.attack.count:
-            batch = self.attack.poison(self._context(shared), shared.attacks, batch)
+        batch = self.staged(phase, shared, batch)
         ctx = self._context(shared, phase=declared.name, kinds=self._kinds[phase], noise=noise)
         with self._parts.blame("client_update", "step"):
             return ctx.client.update.step(ctx, shared.broadcast, carry, batch)
+
+    def staged(self, phase: int, shared: Shared, batch: Tensors) -> Tensors:
+        """Return a batch as any augmentation and any attack leave it."""
+        if REDRAWN in batch:
+            batch = {**batch, "x": batch[REDRAWN]}
+            del batch[REDRAWN]
+        for stage in self._on_batch if self.phases[phase].trains else ():
+            batch = stage(self._context(shared), batch)
+        if self.attack.count:
+            batch = self.attack.poison(self._context(shared), shared.attacks, batch)
+        return batch
 
     def checked(self, carry: Tree, new: Tree) -> Tree:
         """Return a step's result as arrays, if it is like the carry before it."""

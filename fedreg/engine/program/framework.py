@@ -43,6 +43,17 @@ SLICE_SEEDS = 1_000_003
 """The seeds of a batch's slices lie so far apart, and so differ from those of the next steps."""
 
 
+SAMPLERS = {"normal": "standard_normal", "uniform": "random"}
+
+
+def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
+    """Draw declared noise on the host, behind some leading axes."""
+    return {
+        name: getattr(rng, SAMPLERS[each.distribution])((*leading, *each.shape), dtype=np.float32)
+        for name, each in sorted(noise.items())
+    }
+
+
 def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpec]:
     """Return the shapes of declared noise, behind some leading axes."""
     return {k: ArraySpec((*leading, *v.shape), np.dtype(np.float32)) for k, v in noise.items()}

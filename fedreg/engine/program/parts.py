@@ -15,6 +15,7 @@ from fedreg.engine.blame import Blame
 from fedreg.protocol import (
     Aggregator,
     ClientUpdate,
+    HostServer,
     Model,
     Privacy,
     ServerUpdate,
@@ -63,6 +64,12 @@ class Parts:
         return self["server_update"]  # type: ignore[no-any-return]
 
     @functools.cached_property
+    def sums(self) -> bool:
+        """Whether the server gets a sum of the updates. If not, it gets them all."""
+        is_streaming = isinstance(self.aggregator, StreamingAggregator)
+        return is_streaming and not isinstance(self.server_update, HostServer)
+
+    @functools.cached_property
     def addresses(self) -> bool:
         """Whether the server sends each client a message of its own."""
         return type(self.server_update).address is not ServerUpdate.address
@@ -96,7 +103,8 @@ class Parts:
 
     def blame(self, role: str, method: str) -> AbstractContextManager[None]:
         """Report any fault in the block as one of the part in this role, or of the model."""
-        return self._blame(role, method, self.model)
+        helpers = {each: self.by_role[each] for each in ("model", "loss") if each in self.by_role}
+        return self._blame(role, method, helpers)
 
     def taking_values(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """Return a function with `values` as a new first argument, which its parts then use."""

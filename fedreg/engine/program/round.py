@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
+from fedreg.engine.program import host_server
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
@@ -25,8 +26,8 @@ from fedreg.protocol import (
     Broadcast,
     Cohort,
     Context,
+    HostServer,
     ServerUpdate,
-    StreamingAggregator,
     Tensors,
     Tree,
     spec_of,
@@ -46,6 +47,7 @@ class Program:
         padding: bool,
         builds: Builds,
         before_scoring: bool = False,
+        redraws: bool = False,
     ) -> None:
         self.ctx, self.parts, self.builds, self._backend = ctx, parts, builds, backend
         self.expected_steps: Sequence[NDArray[Any]] = ()
@@ -57,15 +59,17 @@ class Program:
         self.cohort_size = ctx.cohort_size
         with parts.blame("model", "allows_padding"):
             self.allows_padding = padding and parts.model.allows_padding(ctx.kinds)
-        self.sums = isinstance(aggregator, StreamingAggregator)
+        self.allows_padding &= not (ctx.loss and ctx.loss.mixes_rows())
+        self.sums = parts.sums
         """Whether the server gets a `Sum`. If not, it gets a `Cohort`."""
         self.broadcasts_weights_only = type(parts.server_update).broadcast is ServerUpdate.broadcast
-        self.client = ClientProgram(backend, ctx, parts, weights, tables, before_scoring)
+        self.client = ClientProgram(backend, ctx, parts, weights, tables, before_scoring, redraws)
 
         global_weights = ctx.select(weights, "trainable", "statistic", "frozen")
+        is_on_host = isinstance(parts.server_update, HostServer)
         with parts.blame("server_update", "init"):
-            server_state = as_arrays(xp, parts.server_update.init(ctx, dict(global_weights)))
-        state = ServerState(global_weights, server_state, ())
+            own = () if is_on_host else parts.server_update.init(ctx, dict(global_weights))
+            state = ServerState(global_weights, as_arrays(xp, own), ())
         attacks = ArraySpec((), np.dtype(bool)) if self.client.attack.count else ()
         inputs = ClientInputs(
             self._noise_specs(), tables.rows_specs, attacks, facts_spec(ctx, parts)
@@ -88,6 +92,8 @@ class Program:
         self.broadcast_spec: Broadcast = (own if parts.addresses else shared).broadcast
         """What one client is sent, with whole tables."""
         self.initial_state: ServerState = backend.put(state)
+        if is_on_host:
+            self.initial_state = host_server.started(ctx, parts, self.initial_state)
 
         aggregator_state = tree.map(spec_of, state.aggregator)
         self.shared_spec = shared._replace(aggregator_state=aggregator_state)

@@ -30,6 +30,7 @@ from fedreg.protocol import (
     CohortAggregator,
     Combined,
     Context,
+    HostServer,
     Server,
     ServerOutput,
     StreamingAggregator,
@@ -79,7 +80,7 @@ class ServerProgram:
     ) -> None:
         self._backend, self._ctx, self._parts, self._client = backend, ctx, parts, client
         self._update = update = client.channels.combined(update)
-        aggregator = parts.aggregator
+        aggregator, self.is_on_host = parts.aggregator, isinstance(parts.server_update, HostServer)
         self.runs_when_empty = bool(
             isinstance(aggregator, StreamingAggregator) and aggregator.runs_when_empty
         )
@@ -209,7 +210,7 @@ class ServerProgram:
             mask = xp.astype(xp.arange(rows.shape[0], dtype=xp.int32) < size, xp.float32)
             return client.step(phase, own, carry, {**batch, **noise, "mask": mask, "seed": seed})
 
-        carry = client.begin(own, as_arrays(xp, client.initial_state), work.inputs)
+        carry = work.carry or client.begin(own, as_arrays(xp, client.initial_state), work.inputs)
         for phase, stretches in enumerate(work.phases):
             for steps in stretches:
                 count, body = steps.sizes.shape[0], functools.partial(step, phase, steps)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fedreg import tree
 from fedreg.engine.program.framework import Framework
 from fedreg.protocol import Array, Tree, spec_of
@@ -83,3 +85,17 @@ def scalar(xp: Any, what: str, value: Any) -> Array:
     if len(array.shape):
         raise ValueError(f"{what} must be a scalar, not of shape {tuple(array.shape)}")
     return array
+
+
+def on_host_like(what: str, like: Mapping[str, Any], found: Mapping[str, Any]) -> dict[str, Any]:
+    """Return some arrays from the host in the types of those `like` them, if the shapes agree."""
+
+    def cast(name: str, value: Any) -> Any:
+        array, dtype = np.asarray(value), spec_of(like[name]).dtype if name in like else None
+        is_counter = dtype is not None and dtype.kind in "iu" and array.dtype.kind == "f"
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(array.round() if is_counter else array, dtype)
+
+    arrays = {name: cast(name, value) for name, value in found.items()}
+    require_among(what, like, arrays)
+    return arrays

@@ -95,8 +95,9 @@ def study_of(results: SavedResults, trust: bool) -> Study:
     folder = home / source["folder"]
     study = read_study(folder / STUDY)
     settings = (study.settings, *(each.settings for each in study.entries))
-    values = (v for each in settings for grid in (each.grid, each.tune) for v in grid.values())
-    runs_code = study.plugins or any(names_a_file("model", v) for each in values for v in each)
+    lists = (v for each in settings for grid in (each.grid, each.tune) for v in grid.values())
+    values = (str(value) for each in lists for value in each)
+    runs_code = study.plugins or any(map(single_file.names_a_function, values))
     if runs_code and not trust and cache.recalled("trained", _code_in(folder)) is None:
         raise InputError(
             f"The study runs Python code in {folder}, which you haven't run here. If you trust "
@@ -218,8 +219,8 @@ class _Packing:
             raise _InMemory(key)
         if not isinstance(text, str) or not names_a_file(name, text):
             return text
-        if name == "model":
-            origin = self._catalog.find("model", text).plugin.origin
+        if name in single_file.FUNCTIONS:
+            origin = self._catalog.find(name, text).plugin.origin
             assert origin
             return f"{self._code(origin)}:{text.rpartition(':')[2]}"
         if name not in DATA:

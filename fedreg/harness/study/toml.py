@@ -13,7 +13,7 @@ from fedreg.config.settings import parse_key
 from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
 from fedreg.harness.study.spec import SAVED_FLAGS, Settings, Study, StudyEntry
-from fedreg.registry.single_file import names_a_model
+from fedreg.registry.single_file import FUNCTIONS, names_a_function
 from fedreg.simulation.setup.client_settings import is_dealt
 
 NAMES = ("algorithms", "backends", "task", "tasks", "plugins")
@@ -158,7 +158,7 @@ def names_a_file(option: str, value: Any) -> bool:
     """Return whether a value of one of fedreg's own options starts with a path."""
     if not isinstance(value, str) or value.lower() in ("", "none"):
         return False
-    is_path = option in PATHS or (option == "model" and names_a_model(value))
+    is_path = option in PATHS or (option in FUNCTIONS and names_a_function(value))
     is_path = is_path or (option == "devices" and bool(Path(value).suffix))
     is_path = is_path or (option == "server_data" and not value.strip().isdigit())
     return is_path or (option == "client_settings" and not is_dealt(value))

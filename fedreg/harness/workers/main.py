@@ -23,6 +23,7 @@ import numpy as np
 import safetensors.numpy
 
 from fedreg.config.run_config import RunConfig
+from fedreg.data.initial_weights import Copied
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, PartError
@@ -43,7 +44,7 @@ from fedreg.simulation.privacy.guarantee import Seeds
 from fedreg.simulation.rounds.clock import Devices
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement
-from fedreg.simulation.setup.build import adoption
+from fedreg.simulation.setup.adoption import adoption
 from fedreg.simulation.setup.sharing import SharedPrograms
 from fedreg.simulation.state import State
 from fedreg.simulation.storage import checkpoint, personal_file
@@ -184,7 +185,11 @@ def _run(
     """Return how the run ended, and the names of its frozen weights."""
     attachment, now = scratch / ATTACHMENT, mapped_status(scratch)
     if request["init"]:
-        request["config"]["parts"]["run"]["values"]["init"] = data / request["init"]
+        values, copied = (
+            request["config"]["parts"]["run"]["values"],
+            Copied(np.load(data / request["init"])),
+        )
+        copied.file, values["init"] = values["init"], copied
     config = RunConfig.from_json(known, request["config"])
 
     def on_part(current: str) -> None:

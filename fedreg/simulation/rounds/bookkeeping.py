@@ -11,6 +11,7 @@ from fedreg.engine.backend import RoundOutput
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.records import Status, Summaries
 from fedreg.protocol import Feedback
+from fedreg.protocol.host import EXAMPLES
 from fedreg.simulation.rounds.selection import LOSS_BYTES, Call, Selection
 from fedreg.simulation.scoring.metrics import by_example, of_each_client
 from fedreg.simulation.state import ClientStates, Flight, State
@@ -87,9 +88,11 @@ def _counted(
         num_absent_clients=len(turnout.absent),
         num_attacker_updates=int(plan.attackers.sum()),
     )
-    for phase, count in zip(
-        program.client.phases, planner.layouts.examples(plan.clients), strict=True
-    ):
+    examples = planner.layouts.examples(plan.clients)
+    if program.client.is_on_host:
+        read = Summaries.of(output.summaries).totals[:, program.metric_names.index(EXAMPLES)]
+        examples = [int(read.sum(dtype=float))]
+    for phase, count in zip(program.client.phases, examples, strict=True):
         counted[f"num_{phase.name}_examples"] += count
     if output.served:
         for each in program.server.phases:

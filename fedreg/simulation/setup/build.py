@@ -3,10 +3,8 @@
 Most of this needs no framework, so the harness calls it to find bad input before any run starts.
 """
 
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,16 +18,18 @@ from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.backend import Backend, Engine, largest
 from fedreg.engine.blame import Blame
 from fedreg.engine.executors.eager import EagerEngine
+from fedreg.engine.executors.host import HostEngine
 from fedreg.engine.program.embeddings import TableRows, Tables, row_wise_tables
 from fedreg.engine.program.framework import in_slices
+from fedreg.engine.program.host_client import Source
 from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.round import Program
 from fedreg.errors import InputError
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
-from fedreg.registry.model_function import ModelFunction
 from fedreg.simulation import inference
+from fedreg.simulation.setup.adoption import for_setting_up
 from fedreg.simulation.setup.batching import FEWEST_FOR_STATISTICS, Batching
 from fedreg.simulation.setup.client_settings import Settings
 from fedreg.simulation.setup.layouts import Federation
@@ -37,6 +37,8 @@ from fedreg.simulation.setup.planner import Planner
 from fedreg.simulation.setup.population import Population
 from fedreg.simulation.setup.server_work import ServerPlanner
 from fedreg.simulation.setup.sharing import SharedPrograms, run_time_options
+
+FEW_ROWS = 64
 
 
 def require_seed(seed: Any) -> int:
@@ -107,54 +109,18 @@ def context_of(
     )
 
 
-class Adoption(NamedTuple):
-    """A run's model, and where it is from."""
-
-    model: Model
-    facts: Mapping[str, Any]
-    """For the record. For a `Guest`, they are its `home`, and whether it is `faster_at_home`."""
-    saved_s: float = 0.0
-    """The seconds that an earlier run has spent on it."""
-
-
-def adoption(
+def parts_of(
     config: RunConfig,
     backend: Backend,
-    data: DataSpec,
-    seed: int,
+    adopted: Mapping[str, Any],
     blame: Blame,
-    shared: SharedPrograms | None = None,
-) -> Adoption:
-    """Make a run's model. `shared` keeps a user's network, which takes long to examine."""
-    with blame("model", "its constructor"):
-        model = config.parts["model"].make()
-    if not isinstance(model, ModelFunction):
-        return Adoption(model, {})
-
-    def adopt() -> Adoption:
-        adopter = for_setting_up(backend, config.run)
-        with blame("model", "being made"):
-            made = model.make(backend, config.backend, data, seed)
-            found = made.adopted(blame.labels["model"], adopter, config.backend, data)
-        if not made.guest:
-            return Adoption(found, {})
-        is_faster = backend.is_faster_at_home(found)
-        return Adoption(found, {"home": made.guest.home, "faster_at_home": is_faster})
-
-    if not (shared and backend.shares_programs):
-        return adopt()
-    builds = shared.under((type(model), seed, repr(data)))
-    return builds.once("model", (), adopt)._replace(saved_s=builds.saved_s)
-
-
-def parts_of(
-    config: RunConfig, backend: Backend, model: Model, blame: Blame, differing: Sequence[str]
+    differing: Sequence[str],
 ) -> Parts:
-    """Make the parts that train. `differing` is as in `Parts`."""
+    """Make the parts that train, but for those that are `adopted`. `differing` is as in `Parts`."""
     parts = {}
     for role in (role for role in config.roles if ROLES[role].trains):
         with blame(role, "its constructor"):
-            parts[role] = model if role == "model" else config.parts[role].make()
+            parts[role] = adopted.get(role) or config.parts[role].make()
     return Parts(
         parts, blame, run_time_options(parts) if backend.shares_programs else (), differing
     )
@@ -229,7 +195,15 @@ class RoundBuilder:
         framework = for_setting_up(backend, options)
         with backend.eagerly():
             program = Program(
-                framework, ctx, parts, weights, tables, options.padding, builds, before_scoring
+                framework,
+                ctx,
+                parts,
+                weights,
+                tables,
+                options.padding,
+                builds,
+                before_scoring,
+                bool(data.redraw),
             )
         batching = Batching(options.shuffle, widest=widest)
         if not scores:
@@ -249,40 +223,17 @@ class RoundBuilder:
         program.expected_steps = [planner.steps(cohort) for cohort in cohorts]
         program.in_flight = in_flight
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
+        if program.client.is_on_host:
+            source = Source(columns, batching, data.redraw)
+            host = HostEngine(backend, program, source, planner.shapes, options.execution)
+            is_paced = options.devices is not None or federation is not None
+            planner.layouts.pace = host.rehearse(planner.plan(1, _small(clients.sizes)), is_paced)
+            return CompiledRound(program, planner, host)
         make = functools.partial(EagerEngine, backend) if is_eager else backend.engine
         engine = make(program, columns, planner.shapes, options.execution)
         return CompiledRound(program, planner, engine)
 
 
-def for_setting_up(backend: Backend, options: RunOptions) -> Any:
-    """Return the back end with which to make a run's model and program."""
-    return _Unwatched(backend) if options.execution == "eager" else backend
-
-
-class _Unwatched:
-    """While it calls a part on made-up values, `print` and `breakpoint` do nothing."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def adopt(self, *arguments: Any) -> Any:
-        with _silenced():
-            return self._backend.adopt(*arguments)
-
-    def shapes(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        """This runs it on zeros, since a part that is being debugged may not bear tracing."""
-        with _silenced():
-            return Backend.shapes(self._backend, function, *arguments)
-
-
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
-    try:
-        with contextlib.redirect_stdout(None):
-            yield
-    finally:
-        sys.breakpointhook = hook
+def _small(sizes: NDArray[Any]) -> NDArray[Any]:
+    """Return a cohort of one client, which is quick to train but has a few batches if any has."""
+    return np.flatnonzero(sizes == sizes[sizes >= min(FEW_ROWS, sizes.max())].min())[:1]

@@ -69,6 +69,8 @@ class Layouts:
             [[each.sizes.sum() for each in row] for row in self._layouts], int
         )
         self._work = self._examples @ np.array([phase.cost for phase in forms[0]], int)
+        self.pace = 1
+        """How many passes a client makes for each that is planned. One on the host may differ."""
         self.has_poisson = any(phase.is_poisson for phase in forms[0])
         self.too_short = [
             (phase, int(is_short.sum()))
@@ -91,7 +93,7 @@ class Layouts:
 
     def work(self, clients: NDArray[Any]) -> NDArray[Any]:
         """Return the examples that each of these clients is charged for on the simulated clock."""
-        return np.asarray(self._work[self._groups[clients]])
+        return np.asarray(self._work[self._groups[clients]] * self.pace)
 
     def _shape(self, layouts: Sequence[Layout]) -> PhaseShape:
         steps, width = np.array([len(each.sizes) for each in layouts]), layouts[0].width

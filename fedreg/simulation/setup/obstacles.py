@@ -48,6 +48,12 @@ def _obstacles(
             "The model computes its loss in its own way, which may pass over class_weight. If "
             "that calls Model.measure, give the class applies_class_weight = True."
         )
+    if parts["loss"] and parts["loss"].mixes_rows():
+        whole = "the loss isn't a plain mean of a value for each row"
+        if config.run.class_weight:
+            yield f"class_weight can't weigh a row, since {whole}."
+        if parts.protects("row"):
+            yield f"No row would have an epsilon, since {whole}."
     with parts.blame("client_update", "channels"):
         channels = parts.client_update.channels(ctx)
     for name in (name for name, each in channels.items() if each.summed or each.stacked):

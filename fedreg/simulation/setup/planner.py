@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedreg.engine.plan import ClientInputs, Plan, Steps, Work
 from fedreg.engine.program.embeddings import TableRows
-from fedreg.engine.program.framework import KEY
+from fedreg.engine.program.framework import KEY, SAMPLERS, draw
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Noise, Tensors, Tree
 from fedreg.simulation.setup.batching import (
@@ -22,21 +22,12 @@ from fedreg.simulation.setup.layouts import Federation, Layouts
 from fedreg.simulation.setup.population import Population
 from fedreg.streams import Purpose, Streams
 
-_SAMPLERS = {"normal": "standard_normal", "uniform": "random"}
 _STREAMS = {
     "client_update": Purpose.CLIENT_NOISE,
     "aggregator": Purpose.TRANSFORM_NOISE,
     "attack": Purpose.ATTACK_NOISE,
 }
 _STAGES = Purpose.UPDATE_STAGE_NOISE
-
-
-def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) -> Tensors:
-    """Draw declared noise, behind some leading axes."""
-    return {
-        name: getattr(rng, _SAMPLERS[each.distribution])((*leading, *each.shape), dtype=np.float32)
-        for name, each in sorted(noise.items())
-    }
 
 
 class Planner:
@@ -82,11 +73,21 @@ class Planner:
             ]
             for phase in server.phases
         ]
+        seed = int(rng.integers(2**32)) if server.is_on_host else 0
         steps = self.steps(clients)
         attackers = self.attackers[clients]
         work = self.server_work(round)
         return _DrawnPlan(
-            round, clients, steps, noise, batches, attackers, self, turn, server_work=work
+            round,
+            clients,
+            steps,
+            noise,
+            batches,
+            attackers,
+            self,
+            turn,
+            server_work=work,
+            seed=seed,
         )
 
     def arrival_inputs(self, round: int, clients: NDArray[Any]) -> ClientInputs:
@@ -110,7 +111,7 @@ class Planner:
         counts = self.steps(clients)
         own = [phase.noise for phase in program.client.phases]
         noise = self._batch_noise(own, secret, Purpose.STEP_NOISE, round, ids, counts)
-        staged = list(map(program.client.stage_noise, range(len(own))))
+        staged = list(map(program.client.planned_stage_noise, range(len(own))))
         of_stages = self._batch_noise(staged, by_place, Purpose.STAGE_NOISE, round, ids, counts)
         step_keys = self._step_keys(secret, round, ids, counts)
         phases = []
@@ -165,7 +166,7 @@ class Planner:
                 if purpose != Purpose.ATTACK_NOISE or self.attackers[client]:
                     rng = source.at(purpose, round, client)
                     for role, name in ((r, n) for r in roles for n in sorted(declared[r])):
-                        fill = getattr(rng, _SAMPLERS[declared[role][name].distribution])
+                        fill = getattr(rng, SAMPLERS[declared[role][name].distribution])
                         fill(dtype=np.float32, out=noise[role][name][place, ...])
         return noise
 

@@ -13,6 +13,8 @@ from fedreg.protocol.stages import Chain
 from fedreg.registry.code_hashes import foreign_classes
 
 MOST_PROGRAMS = 16
+IN_CONTEXT = ("model", "loss")
+"""The roles whose parts are in `ctx`. A back end may have made them of a user's function."""
 
 
 def run_time_options(by_role: Mapping[str, Part]) -> list[tuple[str, str]]:
@@ -24,7 +26,7 @@ def run_time_options(by_role: Mapping[str, Part]) -> list[tuple[str, str]]:
         (role, name)
         for role, part in by_role.items()
         for name, option in options_of(type(part)).items()
-        if option.run_time and role != "model" and isinstance(getattr(part, name), float)
+        if option.run_time and role not in IN_CONTEXT and isinstance(getattr(part, name), float)
         if all(name in own_options(own) for own in foreign_classes(type(part))[:1])
     ]
 
@@ -51,17 +53,21 @@ class SharedPrograms:
         for role, part in by_role.items():
             links = part.links if isinstance(part, Chain) else [type(part)]
             is_ours = not any(map(foreign_classes, links))
-            if not is_ours and role != "model" and (role not in declared or _has_derived(part)):
+            if (
+                not is_ours
+                and role not in IN_CONTEXT
+                and (role not in declared or _has_derived(part))
+            ):
                 return Builds({})
         classes = tuple((role, type(part)) for role, part in by_role.items())
         constants = [
             {k: v for k, v in values_of(part).items() if (role, k) not in run_time}
             for role, part in by_role.items()
-            if role != "model"
+            if role not in IN_CONTEXT
         ]
         # A user's model may draw constants from the seed, as well as weights.
-        model = config.parts["model"]
-        of_model = model.values, None if model.is_built_in else seed
+        chosen = [config.parts[role] for role in IN_CONTEXT if role in config.parts]
+        of_model = [(each.values, None if each.is_built_in else seed) for each in chosen]
         facts = ctx.population, ctx.cohort_size, ctx.data, ctx.kinds, ctx.private, ctx.precision
         how = (
             ctx.asynchronous,
@@ -72,7 +78,11 @@ class SharedPrograms:
             parts.differing,
         )
         return self.under(
-            (classes, model.declaration, repr((constants, of_model, facts, ctx.averages, how)))
+            (
+                classes,
+                *(each.declaration for each in chosen),
+                repr((constants, of_model, facts, ctx.averages, how)),
+            )
         )
 
     def under(self, key: Any) -> Builds:

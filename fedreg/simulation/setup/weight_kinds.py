@@ -56,7 +56,7 @@ def initial_weights(
                 raise ValueError(f"a weight's name may not start with {EXTRAS!r}")
     kinds = with_options(kinds, options, model, blame)
     if options.init is not None:
-        weights, lacked = replace_weights(weights, options.init, model.weight_aliases())
+        weights, lacked = replace_weights(weights, options.init, model.weight_aliases(), notes)
         if lacked := [name for name in lacked if not kinds[name].startswith("local")]:
             frozen = [name for name in lacked if kinds[name] == "frozen"]
             drawn = [name for name in frozen if model.kind(name) != "frozen"]

@@ -22,7 +22,7 @@ from fedreg.simulation.storage import stacked_file
 FORMAT = 1
 CLIENTS = "clients/"
 """This starts the name of an array that has a row for each client."""
-IN_FLIGHT = "in_flight/"
+IN_FLIGHT, ON_HOST = "in_flight/", "host_server/"
 
 
 def read(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -48,6 +48,8 @@ def save(simulation: Simulation, state: State, extra: Mapping[str, Any], path: P
     arrays = {f"weights/{name}": value for name, value in weights.items()}
     groups = {"server": state.server, "aggregator": state.aggregator, "sampler": state.sampler}
     groups["visits"] = state.visits
+    if simulation.training.program.server.is_on_host:
+        arrays |= {ON_HOST + name: each for name, each in groups.pop("server").items()}
     for place, flight in enumerate(state.in_flight):
         groups[f"{IN_FLIGHT}{place}"] = list(map(on_host, flight.parcel or ()))
     for group, held in groups.items():
@@ -98,8 +100,13 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
             raise _misfit("hash of the frozen weights")
         weights = simulation.training.program.server.unfrozen(weights)
     weights = {name: taken(f"weights/{name}", like) for name, like in weights.items()}
-    server, aggregator = group("server", initial.server), group("aggregator", initial.aggregator)
     program, sampler = simulation.training.program, group("sampler", initial.sampler)
+    aggregator, put = group("aggregator", initial.aggregator), simulation.backend.put
+    if program.server.is_on_host:
+        names = [name for name in arrays if name.startswith(ON_HOST)]
+        server = {name.removeprefix(ON_HOST): arrays.pop(name) for name in names}
+    else:
+        server = put(group("server", initial.server))
     visits = group("visits", initial.visits)
     fresh, ids = program.client.initial_state, stored["clients"]
     flights = [Flight(**each) for each in stored.get("in_flight", ())]
@@ -114,7 +121,7 @@ def restore(simulation: Simulation, path: Path) -> tuple[State, dict[str, Any]]:
         raise _misfit(min(unmatched))
     leaves = [rows(name, like) for name, like in wanted.items()]
     clients = {id: tree.unflatten(fresh, own) for id, *own in zip(ids, *leaves, strict=True)}
-    weights, server, aggregator = simulation.backend.put((weights, server, aggregator))
+    weights, aggregator = put((weights, aggregator))
     weights = initial.weights | weights
     rest = stored["counters"], stored.get("simulated_s", 0.0), sampler, tuple(flights), visits
     state = State(stored["round"], weights, server, aggregator, clients, *rest)

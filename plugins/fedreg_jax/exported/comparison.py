@@ -39,7 +39,7 @@ def require_agreement(
     @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     def ours(weights: Tensors, x: Array, mask: Array, slopes: Array) -> Tensors:
         def loss(own: Tensors) -> tuple[Array, tuple[Array, Tensors]]:
-            outputs, statistics, _ = training(weights | own, x, mask=mask, seed=None)
+            outputs, statistics, *_ = training(weights | own, x, mask=mask, seed=None)
             return (outputs * slopes).sum(), (outputs, statistics)
 
         own = {name: weights[name] for name in trained}
@@ -51,7 +51,7 @@ def require_agreement(
         own = {name: given[name].requires_grad_() for name in trained}
         with _Undrawn(), _WithoutHooks(), torch.enable_grad():
             scored, found = (call(given, x, mode, None) for mode in (False, True))
-        _require_usual_gradients(found.outputs)
+        require_usual_gradients(found.outputs, *found.others)
         loss = (found.outputs * torch.as_tensor(slopes)).sum()
         slope = torch.autograd.grad(loss, [*own.values()], materialize_grads=True)
         gradients = {name: each.to_dense() for name, each in zip(own, slope, strict=True)}
@@ -124,9 +124,9 @@ def _size(array: NDArray[Any]) -> float:
     return float(np.linalg.norm(np.ravel(array)))
 
 
-def _require_usual_gradients(outputs: Array) -> None:
+def require_usual_gradients(*outputs: Array) -> None:
     """A graph has only the forward pass. A backward pass of its own may differ on other inputs."""
-    waiting, seen = [outputs.grad_fn], {None}
+    waiting, seen = [each.grad_fn for each in outputs], {None}
     while waiting:
         if (node := waiting.pop()) not in seen:
             if isinstance(node, torch.autograd.function.BackwardCFunction):

@@ -6,6 +6,7 @@ import math
 import textwrap
 import threading
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ MOST_PRODUCTS = 20_000_000
 """For one example, in convolutions and recurrent layers. Beyond, PyTorch is faster on a CPU."""
 MANY_ROWS = 256
 """A second size of batch, which shows what depends on the size. Scoring mostly needs it anyway."""
-_exporting = threading.Lock()
+exporting = threading.Lock()
 
 
 def adopt(module: Any, data: DataSpec) -> Model:
@@ -50,7 +51,7 @@ def adopt(module: Any, data: DataSpec) -> Model:
     except Exception as error:
         cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
         raise Unsupported(f"fails on JAX, with {cause.rstrip('.')}") from error
-    return wrapped.WrappedModel(network=network, gives_probabilities=model.gives_probabilities)
+    return replace(model, network=network, mixes_rows=False)
 
 
 class ExportedNetwork(Network):
@@ -62,6 +63,7 @@ class ExportedNetwork(Network):
     def __init__(self, original: ModuleNetwork) -> None:
         self._original, self._graphs = original, dict[Hashable, Graph]()
         self.weights, self.kinds, self.tied = original.weights, original.kinds, original.tied
+        self.joined, self.sample_others = original.joined, original.sample_others
         self.input_shape, self.vocab_size = original.input_shape, original.vocab_size
 
     def __call__(
@@ -83,20 +85,20 @@ class ExportedNetwork(Network):
         run = functools.partial(graph, mask=mask, seed=seed)
         rules = convolution_rules.of_a_model()
         own = {name: weights[name] for name in self.weights}
-        outputs, statistics, tapped = (rewritten(run, *rules) if rules else run)(own, x)
-        return Pass(outputs, statistics, tapped=tapped)
+        outputs, statistics, tapped, others = (rewritten(run, *rules) if rules else run)(own, x)
+        return Pass(outputs, statistics, tapped=tapped, others=others)
 
     def graph(self, rows: int, dtype: Any, is_training: bool, tap: Hashable = None) -> Graph:
-        """Return the function from the weights and a batch to the outputs, statistics and tap."""
+        """Return the function from the weights and a batch to the outputs, statistics and rest."""
         key = rows, np.dtype(dtype), is_training, tap
-        with _exporting:
+        with exporting:
             if key not in self._graphs:
                 call = self._original.plainly()
 
                 def function(weights: Tensors, x: Array) -> Tree:
                     found = call(weights, x, is_training, tap)
                     tapped = found.tapped if isinstance(found.tapped, torch.Tensor) else None
-                    return found.outputs, found.statistics, tapped
+                    return found.outputs, found.statistics, tapped, found.others
 
                 x = np.zeros((rows, *self.input_shape), dtype)
                 graph = Graph(function, *_on_cpu((dict(self.weights), x)))

@@ -55,7 +55,7 @@ class WithHead(Model):
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward, Array]:
         outputs, statistics, features = self._run(ctx, weights, batch, training)
-        metrics = self.measure(ctx, outputs, batch)
+        metrics = self.measure(ctx.in_mode(training), outputs, batch)
         rows = ctx.xp.reshape(features, (-1, math.prod(features.shape[1:])))
         return metrics["loss"].total / metrics["loss"].examples, Forward(statistics, metrics), rows
 

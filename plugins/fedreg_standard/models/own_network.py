@@ -26,6 +26,8 @@ class Pass(NamedTuple):
     """What its regularizers add to the training loss."""
     tapped: Array = None
     """The input of the layer that was asked for."""
+    others: Sequence[Array] = ()
+    """In training, the arrays that it returns beside its outputs, for a user's loss."""
 
 
 class Layer(NamedTuple):

@@ -4,7 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,39 @@ from fedreg import InputError
 from fedreg.protocol import DataSpec, LinearHead
 from fedreg_standard.models.own_network import Network
 
-ROUNDING = 1e-4
+ROUNDING, TRIALS = 1e-4, 16
+Meaning = Literal["logits", "probabilities", "log-probabilities", "logit", "probability"]
+"""What a network's outputs are. The last two are one number, for the second of two classes."""
 
 
 def fits(shape: Sequence[int], rows: int, data: DataSpec) -> bool:
-    """Return whether a network's outputs for so many rows have the shape that the data needs."""
-    each = data.input_shape if data.has_token_labels else ()
-    return tuple(shape) in ((rows, *each, data.outputs), None if data.classes else (rows,))
+    """Return whether a network's outputs for so many rows have a shape that suits the data.
+
+    One number can tell two classes apart, and a text may have only one token with a label.
+    """
+    shapes = [(data.outputs,), *([(), (1,)] if data.classes in (0, 2) else [])]
+    shapes = [shapes[0], (*data.input_shape, data.outputs)] if data.has_token_labels else shapes
+    return tuple(shape) in [(rows, *each) for each in shapes]
+
+
+def meaning_of(network: Network, values: NDArray[Any]) -> Meaning:
+    """Return what a classifier's outputs are. A softmax's, taken as logits, would train slowly."""
+    if values.ndim == 1 or values.shape[-1] == 1:
+        rng, x = np.random.default_rng(0), network.probe_inputs()
+        with network.eagerly():
+            for _ in range(TRIALS):  # A logit would stray from 0 to 1 with one of these.
+                trained = (k for k, kind in network.kinds.items() if kind == "trainable")
+                drawn = {
+                    k: rng.standard_normal(network.weights[k].shape, np.float32) for k in trained
+                }
+                found = network(network.placed({**network.weights, **drawn}), x, None).outputs
+                if (np.abs(network.on_host(found) - 0.5) > 0.5).any():
+                    return "logit"
+        return "probability"
+    if (values >= 0).all() and np.allclose(values.sum(-1), 1, atol=0.01):
+        return "probabilities"
+    is_normal = (values <= 0).all() and np.allclose(np.exp(values).sum(-1), 1, atol=1e-4)
+    return "log-probabilities" if is_normal else "logits"
 
 
 def mixes_rows(network: Network) -> bool:
@@ -79,7 +105,7 @@ def require_blind_to_padding(network: Network, data: DataSpec) -> None:
         return
     filled = np.pad(texts, ((0, 0), (0, x.shape[1] - length)), constant_values=data.pad_id)
     padded = np.asarray(network.probe(filled))
-    padded = padded[:, :length] if data.has_token_labels else padded
+    padded = padded[:, :length] if padded.ndim == 3 else padded
     if alone.shape == padded.shape and not _agree(alone, padded):
         raise InputError(
             f"The model scores a text otherwise when it is padded with the id {data.pad_id}. It "

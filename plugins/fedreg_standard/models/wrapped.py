@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedreg import InputError
 from fedreg.protocol import (
+    OTHER_OUTPUTS,
     Adapter,
     Array,
     Context,
@@ -33,8 +34,11 @@ class WrappedModel(Model):
     task_kinds = ("classification", "regression")
 
     network: Any = None
-    gives_probabilities: bool = False
+    meaning: probing.Meaning = "logits"
+    shape: Any = ()
+    """That of one example's outputs, as the network gives them."""
     mixes_rows: bool = False
+    data: Any = None
 
     def notes(self, ctx: Context) -> Sequence[str]:
         return list(self.network.notes)
@@ -53,6 +57,14 @@ class WrappedModel(Model):
         x = columns["x"]
         if x.dtype != np.uint8 and len(x) and self.network.looks_up():
             probing.require_in_range(self.network, x)
+        if (y := columns.get("y")) is not None and y.ndim == 2 and len(self.shape) == 1:
+            if ((y >= 0).sum(axis=1) != 1).any():
+                raise InputError(
+                    "The model scores each text once, but the texts have a label at each token. "
+                    "Have it return the scores of all places, as (rows, tokens, ids)."
+                )
+            if (y[:, -1] < 0).any():
+                probing.require_blind_to_padding(self.network, self.data)
 
     def adapters(self) -> Sequence[Adapter]:
         return list(self.network.adapters())
@@ -68,7 +80,9 @@ class WrappedModel(Model):
     def forward(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
     ) -> tuple[Array, Forward]:
-        return self._measured(ctx, self._run(ctx, weights, batch, training), batch)
+        return self._measured(
+            ctx.in_mode(training), self._run(ctx, weights, batch, training), batch
+        )
 
     def weight_groups(self, kinds: Mapping[str, Kind]) -> dict[str, Sequence[str]]:
         head = self.network.head
@@ -80,7 +94,7 @@ class WrappedModel(Model):
 
     def linear_head(self, ctx: Context) -> LinearHead | None:
         head = super().linear_head(ctx)
-        return head and probing.verified(self.network, head, self.gives_probabilities)
+        return head and probing.verified(self.network, head, self.meaning == "probabilities")
 
     def forward_with_features(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -93,10 +107,12 @@ class WrappedModel(Model):
                 "takes one array."
             )
         rows = ctx.xp.reshape(found.tapped, (-1, math.prod(found.tapped.shape[1:])))
-        return *self._measured(ctx, found, batch), ctx.xp.astype(rows, ctx.xp.float32)
+        return *self._measured(ctx.in_mode(training), found, batch), ctx.xp.astype(
+            rows, ctx.xp.float32
+        )
 
     def _measured(self, ctx: Context, found: Pass, batch: Tensors) -> tuple[Array, Forward]:
-        metrics = self.measure(ctx, found.outputs, batch)
+        metrics = self.measure(ctx, found.outputs, {**batch, OTHER_OUTPUTS: found.others})
         loss = metrics["loss"].total / metrics["loss"].examples
         return loss + found.penalty, Forward(found.statistics, metrics)
 
@@ -110,8 +126,19 @@ class WrappedModel(Model):
             found: Pass = self.network.masked(weights, x, seed, tap, batch.get("mask"))
         outputs = xp.astype(found.outputs, xp.float32)
         statistics = {k: xp.astype(v, weights[k].dtype) for k, v in found.statistics.items()}
-        logits = xp.log(outputs + TINY) if self.gives_probabilities else outputs
-        return found._replace(outputs=logits, statistics=statistics)
+        return found._replace(outputs=self._logits(ctx, outputs), statistics=statistics)
+
+    def _logits(self, ctx: Context, outputs: Array) -> Array:
+        xp = ctx.xp
+        if self.meaning in ("logit", "probability"):
+            second = xp.reshape(outputs, (-1,))
+            first = xp.zeros_like(second) if self.meaning == "logit" else 1 - second
+            outputs = xp.stack([first, second], axis=1)
+        if self.meaning in ("probability", "probabilities"):
+            outputs = xp.log(outputs + TINY)
+        if ctx.data.has_token_labels and len(self.shape) == 1:  # Only one place has a label.
+            return xp.expand_dims(outputs, axis=1) + xp.zeros((*ctx.data.input_shape, 1))
+        return outputs
 
 
 def wrap(network: Network, data: DataSpec) -> WrappedModel:
@@ -134,15 +161,12 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
             "Its function can take the arguments input_shape and classes."
         )
     values = np.asarray(outputs, np.float64)
-    # Taken as logits, a softmax's outputs would train, slowly, and report a wrong loss.
-    is_softmax = (
-        values.ndim > 1 and (values >= 0).all() and np.allclose(values.sum(-1), 1, atol=0.01)
-    )
-    if is_softmax and not data.classes:
+    if not data.classes and values.ndim > 1 and np.allclose(values, 1, atol=1e-6):
         raise InputError("The model always gives 1. For regression, take its softmax away.")
+    meaning = probing.meaning_of(network, values) if data.classes else "logits"
     mixes_rows = probing.mixes_rows(network)
-    if data.vocab_size:
+    if data.vocab_size and not (data.has_token_labels and values.ndim == 2):
         probing.require_blind_to_padding(network, data)
     return WrappedModel(
-        network=network, gives_probabilities=bool(is_softmax), mixes_rows=mixes_rows
+        network=network, meaning=meaning, shape=shape[1:], mixes_rows=mixes_rows, data=data
     )

@@ -152,6 +152,7 @@ def _require_plain(program: Program) -> None:
         "another aggregator than mean": type(parts.aggregator) is not WeightedMean,
         "another server update than server-sgd": not is_sgd,
         "client_settings": parts.differing,
+        "another loss": parts["loss"],
         "an attack": program.client.attack.count,
         **dict.fromkeys([*parts.staged("batch"), *parts.staged("update")], True),
         "client_optimizer or gradient_clip": client.client_optimizer != "sgd"

@@ -1,0 +1,78 @@
+"""From fedreg's batches to the shapes and types that a user's PyTorch code takes."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from fedreg.protocol import Array, DataSpec
+
+Form = Callable[[Array], Array]
+
+
+def input_forms(module: Any, data: DataSpec) -> list[Form]:
+    """Return the ways in which a module may take a batch's `x`, the likeliest first."""
+    ids: Form = functools.partial(_ids, data.input_shape)
+    if data.vocab_size:
+        return [ids]
+    shapes = data.input_shape, (math.prod(data.input_shape),)
+    forms: list[Form] = [functools.partial(_shaped, shape) for shape in shapes]
+    if len(data.input_shape) in (2, 3):
+        # Two axes may as well be a sequence, and a dense layer takes an extra one in silence.
+        convolves = any(isinstance(each, torch.nn.Conv2d) for each in module.modules())
+        place = 0 if convolves or len(data.input_shape) == 3 else 1
+        forms[place:place] = channels_first, _planar
+    given = data.item_form
+    # The usual forms of an image of floats are the same, and the first of them is faster.
+    if (own := input_as_given(data)) and given and (data.is_scaled or not given["is_first"]):
+        forms.insert(0, own)
+    return [*forms, ids]
+
+
+def input_as_given(data: DataSpec) -> Form | None:
+    """Return the form of `x` in the user's Dataset, if the data is from one."""
+    form = data.item_form
+    return functools.partial(_as_given, form, data.is_scaled) if form and form["x"] else None
+
+
+def label_forms(data: DataSpec, outputs: Sequence[int]) -> list[Form]:
+    """Return those of `y`, for a model that gives `outputs` of this shape for each example."""
+    forms = [(outputs, "float32"), ((), "float32"), ((1,), "float32")]
+    if data.classes:
+        forms = [((), "int64"), *forms[: 3 if math.prod(outputs) == 1 else 1]]
+    if data.item_form:
+        forms.insert(0, data.item_form["y"])
+    return [functools.partial(_label, *form) for form in forms]
+
+
+def channels_first(x: Array) -> Array:
+    """The channels stay last in memory, where convolutions are faster, but `view` may fail."""
+    return x.permute(0, 3, 1, 2)
+
+
+def _planar(x: Array) -> Array:
+    return channels_first(x).clone(memory_format=torch.contiguous_format)
+
+
+def _shaped(shape: tuple[int, ...], x: Array) -> Array:
+    return x.reshape(-1, *shape)
+
+
+def _ids(shape: tuple[int, ...], x: Array) -> Array:
+    return (x if x.ndim == 2 == 1 + len(shape) else x.reshape(-1, *shape)).long()
+
+
+def _as_given(form: Mapping[str, Any], is_scaled: bool, x: Array) -> Array:
+    shape, dtype = form["x"]
+    x = (channels_first(x) if form["is_first"] else x).reshape(-1, *shape).contiguous()
+    if dtype.startswith("float"):
+        return x
+    return ((255 * x).round() if is_scaled else x).to(getattr(torch, dtype))
+
+
+def _label(shape: Sequence[int], dtype: str, y: Array) -> Array:
+    if (classes := math.prod(shape)) > 1:
+        y = y[:, None] == torch.arange(classes, device=y.device)
+    return y.reshape(-1, *shape).to(getattr(torch, dtype.replace("float64", "float32")))
