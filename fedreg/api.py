@@ -15,6 +15,7 @@ from fedreg.config.resolve import choose_task, make_task, resolve
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import parse_key
 from fedreg.config.suggestions import owners_of, unused
+from fedreg.data.datasets.returned import as_data
 from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend, suggest
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.trained_model import TrainedModel
@@ -36,19 +37,24 @@ T = TypeVar("T")
 @overload
 def register(name: Recipe, /) -> Recipe: ...
 @overload
-def register(name: str, /, *, backend: str | None = None) -> Callable[[T], T]: ...
+def register(
+    name: str, /, *, backend: str | None = None, kind: str = "model"
+) -> Callable[[T], T]: ...
 @overload
-def register(name: str, part: T, /, *, backend: str | None = None) -> T: ...
-def register(name: Any, part: Any = None, /, *, backend: str | None = None) -> Any:
+def register(name: str, part: T, /, *, backend: str | None = None, kind: str = "model") -> T: ...
+def register(
+    name: Any, part: Any = None, /, *, backend: str | None = None, kind: str = "model"
+) -> Any:
     """Register a `Recipe`, or a part under a name, as in `@fedreg.register("mine")`.
 
-    A part is a class, an instance, or a function that makes a PyTorch, Keras or Flax model. One
-    that is written in a framework names its `backend`.
+    A part is a class, an instance, or a function that makes a PyTorch, Keras or Flax model. A
+    PyTorch loss has the `kind` "loss", and a loop "client_update". A part that is written in a
+    framework names its `backend`.
     """
     caller = sys._getframe(1)
 
     def keep(part: T) -> T:
-        new = registration.describe(name, part, backend, caller)
+        new = registration.describe(name, part, backend, kind, caller)
         # A plugin's clash is reported when the name is used, but a notebook would be stuck with it.
         if new.module == "__main__":
             mine = catalog.Registered(new.kind, new.entry, Plugin("", "", "", None))
@@ -78,7 +84,8 @@ def algorithms() -> dict[str, list[str]]:
 
 def task(name: str, /, **options: Any) -> Task:
     """Return a task, as in `task("digits", clients=50)` or `task("classification", data=path)`."""
-    return make_task(catalog.load(), name, options)
+    data = {key: as_data(options[key]) for key in options.keys() & {"data", "test_data"}}
+    return make_task(catalog.load(), name, options | data)
 
 
 def get(name: str, /, backend: str = "jax", **options: Any) -> Algorithm:
@@ -245,7 +252,8 @@ def bench(
     if not (callback is None or callable(callback)):
         raise InputError("callback must be a function of (run, row).")
     for key in options.keys() & {"data", "test_data"}:
-        options[key] = _each(options[key], lambda v: Arrays(v) if Arrays.can_hold(v) else v)
+        whole = as_data(options[key])  # A list of data sets is no grid, but has the clients'.
+        options[key] = _each(whole, lambda v: Arrays(v) if Arrays.can_hold(v) else v)
     flags: dict[str, Any] = {
         "algorithms": _names(algorithms),
         "backends": _names(backends),

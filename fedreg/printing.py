@@ -1,11 +1,15 @@
-"""Making users' text safe to show: a control character is spelt out, and so does nothing."""
+"""Showing things: users' text, in which a control character is spelt out, and progress."""
 
 import re
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control codes but for tab and newline, the codes that reorder text, and undecodable bytes."""
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+on_progress = ContextVar[Callable[[int, int, str], object]]("on_progress", default=lambda *_: None)
+"""A long task tells this function how much is done, of how much, and of what."""
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,7 @@ from fedreg.errors import InputError, PartError, suggest
 from fedreg.protocol import Dataset
 from fedreg.protocol.options import values_of
 from fedreg.registry import catalog
+from fedreg.registry.single_file import names_a_function
 from fedreg.report.traits import partition_of
 from fedreg.simulation.loaded_task import load_task
 from fedreg.simulation.setup.build import require_seed
@@ -44,7 +45,9 @@ def command(
     force: Force = False,
 ) -> None:
     """Show what is read from some data, and how it is spread over the clients."""
-    from fedreg.report import partition_plot  # Imported here to keep the other commands quick.
+    # These are imported here to keep the other commands quick.
+    from fedreg.harness.progress import Display
+    from fedreg.report import partition_plot
 
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--out {out} must be a .png, .svg or .pdf file.")
@@ -52,7 +55,7 @@ def command(
     flags = [("test_data", [test_data])] if test_data else []
     if task is None and target in known.names("task"):
         task = target
-    elif not Path(target).expanduser().exists():
+    elif not (Path(target).expanduser().exists() or names_a_function(target)):
         hint = suggest(target, known.names("task"))
         raise InputError(f"{target}: no such file, folder or task. {hint}{known.failures()}")
     else:
@@ -62,7 +65,8 @@ def command(
     named = [value for value in values_of(made).values() if isinstance(value, Path)]
     require_harmless(out, [*named, *(plugins or ())])
     try:
-        dataset = load_task(made, f"the task {name}").dataset
+        with Display(0, (), True):
+            dataset = load_task(made, f"the task {name}").dataset
     except PartError as error:
         raise InputError(str(error)) from error
     partition = choose_partition(known, choose_task(known, made), ()).make()

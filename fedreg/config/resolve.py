@@ -24,8 +24,7 @@ from fedreg.protocol.roles import (
     swappable,
 )
 from fedreg.registry.catalog import Catalog, Registered
-from fedreg.registry.registration import is_function, part_of
-from fedreg.registry.single_file import FUNCTIONS
+from fedreg.registry.registration import FUNCTIONS, is_function, part_of
 
 TASK_FOR_FILES = "classification"
 AUTO = Task.partition

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedreg.data.datasets.transforms import FROZEN, Redraw
 from fedreg.data.federated import Clients, FederatedData, Tested
 from fedreg.data.unpooled_scaling import Split, unpooled_scale
 from fedreg.engine.blame import blame
 from fedreg.engine.program.validation import require_like
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
 from fedreg.notes import warning
 from fedreg.protocol import ArraySpec, Dataset, DataSpec, Examples, Partition, Shift, Task
 from fedreg.protocol.options import options_of
@@ -88,6 +89,13 @@ def federate(
     federation = np.diff(train.offsets) if mode == "central" else None
     if mode != "federated":
         train = _alone(train, mode, notes)
+    if dataset.transformed:
+        assert dataset.train.places is not None
+        if shift:
+            raise Question(
+                "A shift doesn't reach rows whose random transform is drawn afresh.", FROZEN
+            )
+        train = replace(train, redraw=Redraw(dataset.train.places, dataset.transformed))
     summary = {
         **how,
         "clients": len(train),

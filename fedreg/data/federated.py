@@ -1,6 +1,6 @@
 """The federated data set: shared columns, and the rows that each client holds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -23,8 +23,8 @@ class Clients:
     offsets: NDArray[Any]
     ids: NDArray[Any] | None
     """None if these are mere blocks of rows."""
-    redraw: Callable[[NDArray[Any], int], NDArray[Any]] | None = None
-    """From some rows and a seed to their `x`, if that has a random transform to draw afresh."""
+    redraw: Any = None
+    """A `Redraw`, from some rows and a seed to their `x`, if that has a random transform."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

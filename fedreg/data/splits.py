@@ -110,6 +110,7 @@ def checked(dataset: Dataset) -> Dataset:
 def _checked(which: str, examples: Examples, spec: DataSpec) -> Examples:
     columns = {name: _narrowed(np.asarray(column)) for name, column in examples.columns.items()}
     fields = {"clients": examples.clients, "groups": examples.groups, "times": examples.times}
+    fields["places"] = examples.places
     beside = {name: np.asarray(values) for name, values in fields.items() if values is not None}
     lengths = {name: len(values) for name, values in (columns | beside).items()}
     if len(set(lengths.values())) != 1:

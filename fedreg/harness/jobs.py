@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from fedreg.config.core_options import DRAWN_DEVICES, BenchOptions
 from fedreg.config.run_config import RunConfig
+from fedreg.data.datasets.transforms import FROZEN
 from fedreg.data.federated import Tested
 from fedreg.data.initial_weights import read_weights
 from fedreg.data.spread import spread_of
 from fedreg.engine.blame import Blame, blame
-from fedreg.errors import InputError, PartError
+from fedreg.errors import InputError, PartError, Question
 from fedreg.harness import tensorboard
 from fedreg.harness.messages import Assignment, RunRequest, StartMessage
 from fedreg.harness.record_builder import blank_record
@@ -191,7 +192,8 @@ class JobFactory:
         parts = [link for s in sources if isinstance(s, Registered) for link in s.links or [s]]
         plugins = {id(part.plugin): part.plugin for part in parts}
         of_backend, *origins = map(self._pack, (backend.plugin, *plugins.values()))
-        start = self.start(run.backend)
+        start, transformed = self.start(run.backend), _for_a_worker(task.dataset)
+        texts = [transformed["origin"][k] for k in ("source", "beside")] if transformed else []
         inputs: list[Any] = [hashes["sha256"], init, task.directions, *filter(None, [devices])]
         inputs += [{"settings": of_clients}] if of_clients else []
         inputs += accountant.keyed() if accountant else []
@@ -203,7 +205,7 @@ class JobFactory:
                 task.task,
                 [of_backend, *origins],
                 backend.entry.requires,
-                [self._fedreg, self._device_of(start)],
+                [self._fedreg, self._device_of(start), *texts],
             ),
             min(config.bench.rounds, last_round or config.bench.rounds),
         )
@@ -224,6 +226,7 @@ class JobFactory:
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
             beside_personal=run.beside_personal,
             seeds=guarantee.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
+            transformed=transformed,
             is_inquiry=False,
         )
         assignment = Assignment(
@@ -322,6 +325,18 @@ class JobFactory:
                 data.known_ids,
             )
         return self._federated[key]
+
+
+def _for_a_worker(dataset: Dataset) -> dict[str, Any] | None:
+    if not (transformed := dataset.transformed):
+        return None
+    if not transformed.items.origin:
+        raise Question(
+            "A worker can't draw the random transform of a Dataset that is only in this program's "
+            'memory. Return it from a function in a file, and give data="FILE.py:FUNCTION".',
+            FROZEN,
+        )
+    return {"origin": transformed.items.origin, "how": transformed.how}
 
 
 def _is_scored_otherwise(run: Run, config: RunConfig) -> bool:

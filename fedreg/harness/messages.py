@@ -49,6 +49,8 @@ class RunRequest(TypedDict):
     beside_personal: bool
     seeds: tuple[int, int]
     """As in `Seeds`. They may be secret, so they are never saved."""
+    transformed: Mapping[str, Any] | None
+    """The arguments of `Transformed.opened`, if the data has a random transform."""
     is_inquiry: bool
     """If so, the worker only makes the model, and answers where it can run."""
 

@@ -17,7 +17,7 @@ from rich.progress import (
 
 from fedreg.harness.jobs import Job
 from fedreg.notes import warning
-from fedreg.printing import printable
+from fedreg.printing import on_progress, printable
 from fedreg.results.record import Evaluation, RunRecord, option_of, written
 
 PREPARING_S, RUNNING_S = 3, 30
@@ -59,9 +59,11 @@ class Display:
     def __enter__(self) -> Self:
         if self._is_live:
             self._bar.start()
+        self._listening = on_progress.set(self.preparing)
         return self
 
     def __exit__(self, *_: object) -> None:
+        on_progress.reset(self._listening)
         self.close()
 
     def close(self) -> None:

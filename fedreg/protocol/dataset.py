@@ -59,13 +59,15 @@ class Examples:
     """Each row's subject, such as a patient. No subject is both trained and tested on."""
     times: NDArray[Any] | None = None
     """Each row's time, as a number. The latest rows are the ones to hold out."""
+    places: NDArray[Any] | None = None
+    """Each row's place among the items of the `Dataset`'s `transformed`. fedreg fills it in."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def take(self, rows: NDArray[Any]) -> "Examples":
         """Return the rows that an array of numbers or of booleans picks."""
-        beside = (self.clients, self.groups, self.times)
+        beside = (self.clients, self.groups, self.times, self.places)
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Examples(columns, *(None if each is None else each[rows] for each in beside))
 
@@ -98,3 +100,5 @@ class Dataset:
     """For `scaling=public`, a mean and a deviation for each place, known apart from the rows."""
     server: Examples | None = None
     """The rows that the server has, which may lack `y`. The option `server_data` sets them."""
+    transformed: Any = None
+    """The user's training data sets, if they have a random transform. fedreg fills it in."""

@@ -18,7 +18,7 @@ from fedreg.protocol.roles import ROLES, first_role, recipe_roles, swappable
 from fedreg.registry import discovery, single_file
 from fedreg.registry.discovery import Plugin
 from fedreg.registry.model_function import ModelFunction
-from fedreg.registry.registration import bases, names_or, words
+from fedreg.registry.registration import FUNCTIONS, bases, names_or, words
 
 DEFAULT_BACKENDS = ("jax", "tf")
 STANDARD = "standard"
@@ -136,7 +136,7 @@ class Catalog:
 
     def forms(self, kind: str, name: str) -> list[Registered]:
         """Return what is registered under a name: one entry, or one for each of some back ends."""
-        is_function = kind in single_file.FUNCTIONS and single_file.names_a_function(name)
+        is_function = kind in FUNCTIONS and single_file.names_a_function(name)
         if is_function and name not in self.names(kind):
             self._add(single_file.function_plugin(single_file.read_function(kind, name)))
         by_name = self._entries.get(kind, {})

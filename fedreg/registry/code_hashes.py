@@ -64,7 +64,7 @@ def neighbours(folder: Path, source: str) -> dict[str, str]:
     found: dict[str, str] = {}
     waiting = [] if folder.name in INSTALLED else [source]
     while waiting:
-        for name in _imports(waiting.pop()):
+        for name in imports(waiting.pop()):
             for file in (folder / f"{name}.py", *(folder / name).rglob("*.py")):
                 if (path := file.relative_to(folder).as_posix()) not in found and file.is_file():
                     found[path] = text_of(file)
@@ -77,7 +77,8 @@ def holds(folder: Path, modules: Mapping[str, str]) -> bool:
     return all(text_of(folder / path) == text for path, text in modules.items())
 
 
-def _imports(source: str) -> Iterator[str]:
+def imports(source: str) -> Iterator[str]:
+    """Yield the top names that a text imports, other than Python's and fedreg's."""
     with contextlib.suppress(SyntaxError, ValueError):  # Running it will say what is wrong.
         for node in ast.walk(ast.parse(source)):
             names = [each.name for each in node.names] if isinstance(node, ast.Import) else []

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -138,14 +138,20 @@ def hash_now(path: str | Path) -> str | None:
     """Return the SHA-256 of a file, or of all in a folder, as it is now, if it can be read."""
     if str(path).startswith(LIBRARY):
         return version_of(str(path).removeprefix(LIBRARY))
-    before, _hashing.is_on = getattr(_hashing, "is_on", False), True
-    try:
+    with unwatched(), contextlib.suppress(OSError, ValueError):
         if not Path(path).is_dir():
             return sha256_of(Path(path)) if Path(path).is_file() else None
         files = sorted(file for file in Path(path).rglob("*") if file.is_file())
         return hash_of([(str(file.relative_to(path)), sha256_of(file)) for file in files])
-    except (OSError, ValueError):
-        return None
+    return None
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Record no file that is opened in a block, since its content is hashed in another way."""
+    before, _hashing.is_on = getattr(_hashing, "is_on", False), True
+    try:
+        yield
     finally:
         _hashing.is_on = before
 

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from fedreg.engine.backend import Backend
-from fedreg.errors import InputError
+from fedreg.errors import InputError, suggest
 from fedreg.hookspecs import BackendEntry, Entry, hooks
 from fedreg.protocol import Recipe
 from fedreg.protocol.options import Part, options_of, values_of
@@ -49,6 +49,8 @@ def require_name(kind: str, name: Any) -> None:
         raise InputError(f"No {words(kind)} can be named none, which stands for a run without one.")
 
 
+FUNCTIONS = ("model", "loss", "client_update")
+"""The kinds of part that a function can stand for."""
 INSTANCE_OF = "__fedreg_instance_of__"
 """On the class that stands for a registered instance, this holds the instance's own class."""
 
@@ -92,8 +94,10 @@ def part_of(kind: str, function: Any) -> type[Part]:
     return loss_of(name, lambda: function) if kind == "loss" else model_of(function)
 
 
-def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Registration:
-    """Return the registration of a recipe, a class, an instance or a model's function."""
+def describe(
+    name: Any, part: Any, backend: str | None, kind: str, caller: FrameType
+) -> Registration:
+    """Return the registration of a recipe, a class, an instance, or a function of a `kind`."""
     scope = caller.f_globals
     run = scope.get("__spec__") if caller.f_code.co_name == "<module>" else None
     where = scope.get("__name__", "__main__"), scope.get("__file__"), run
@@ -103,8 +107,10 @@ def describe(name: Any, part: Any, backend: str | None, caller: FrameType) -> Re
     if isinstance(part, Part):
         body = {**values_of(part), "__doc__": type(part).__doc__, "__module__": where[0]}
         part = type(type(part).__name__, (type(part),), body | {INSTANCE_OF: type(part)})
-    elif inspect.isfunction(part):
-        part = part_of("model", part)
+    elif kind not in FUNCTIONS:
+        raise InputError(f"No function has the kind {kind!r}. {suggest(kind, FUNCTIONS)}")
+    elif inspect.isfunction(part) or (kind != "model" and is_function(kind, part)):
+        part = part_of(kind, part)
     kind = kind_of(part)
     require_name(kind, name)
     if kind == "backend":

@@ -16,7 +16,7 @@ import cloudpickle
 from fedreg.errors import InputError
 from fedreg.registry import code_hashes, discovery, own_modules, single_file
 from fedreg.registry.discovery import Plugin
-from fedreg.registry.registration import words
+from fedreg.registry.registration import FUNCTIONS, words
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -111,7 +111,7 @@ def unpack(origin: Mapping[str, str], scratch: Path) -> Plugin:
         plugin = pickle.loads(base64.b64decode(origin["pickle"]))
     elif "file" in origin:
         origin = single_file.settled(origin, scratch)
-        is_function = origin.keys() & single_file.FUNCTIONS
+        is_function = origin.keys() & FUNCTIONS
         plugin = (single_file.function_plugin if is_function else single_file.plugin)(origin)
     elif found := discovery.installed(origin["entry_point"], origin["package"]):
         plugin = found[0]

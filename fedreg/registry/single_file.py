@@ -25,12 +25,10 @@ from fedreg.hookspecs import Entry
 from fedreg.registry import code_hashes, own_modules, registration
 from fedreg.registry.discovery import Plugin, cause_of, loaded
 from fedreg.registry.model_function import deferred
-from fedreg.registry.registration import Registration
+from fedreg.registry.registration import FUNCTIONS, Registration
 from fedreg.registry.training_functions import defaults_in, loop_of, loss_of
 
 Origin = Mapping[str, str]
-FUNCTIONS = ("model", "loss", "client_update")
-"""The kinds of part that a function can stand for."""
 _folders: set[Path] = set()
 _imported: dict[str, str] = {}
 """By path, the text that each neighbour had when a file last ran."""

@@ -44,7 +44,8 @@ def label_forms(data: DataSpec, outputs: Sequence[int]) -> list[Form]:
         forms = [((), "int64"), *forms[: 3 if math.prod(outputs) == 1 else 1]]
     if data.item_form:
         forms.insert(0, data.item_form["y"])
-    return [functools.partial(_label, *form) for form in forms]
+    values = (data.item_form or {}).get("labels")
+    return [functools.partial(_label, *form, values) for form in forms]
 
 
 def channels_first(x: Array) -> Array:
@@ -72,7 +73,9 @@ def _as_given(form: Mapping[str, Any], is_scaled: bool, x: Array) -> Array:
     return ((255 * x).round() if is_scaled else x).to(getattr(torch, dtype))
 
 
-def _label(shape: Sequence[int], dtype: str, y: Array) -> Array:
+def _label(shape: Sequence[int], dtype: str, values: Sequence[int] | None, y: Array) -> Array:
     if (classes := math.prod(shape)) > 1:
         y = y[:, None] == torch.arange(classes, device=y.device)
+    elif values:
+        y = torch.tensor(values, device=y.device)[y]
     return y.reshape(-1, *shape).to(getattr(torch, dtype.replace("float64", "float32")))

@@ -56,7 +56,11 @@ class LaneEngine(ChunkEngine):
         super().__init__(backend, program, phases)
         self.examples = backend.put(examples)
         self._pool = ThreadPoolExecutor(max(1, self.lanes - 1), thread_name_prefix="fedreg-lane")
-        affordable = MOST_BYTES // nbytes((program.report_spec, program.inputs_spec))
+        redrawn = (
+            p.mean_steps * p.width for n, p in enumerate(phases) if program.client.redraws(n)
+        )
+        fresh = int(4 * math.prod(program.ctx.data.input_shape) * sum(redrawn))
+        affordable = MOST_BYTES // (nbytes((program.report_spec, program.inputs_spec)) + fresh)
         share = math.ceil(HEADROOM * program.cohort_size / self.lanes)
         self.capacity = max(1, min(share, affordable, MOST_CLIENTS))
         self._device_turn: Any = contextlib.nullcontext()

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import tree
+from fedreg.data.datasets.transforms import Redraw, Transformed
 from fedreg.data.federated import Clients, FederatedData, Tested
 from fedreg.protocol import DataSpec
 from fedreg.protocol.option_types import digest
@@ -32,6 +33,8 @@ class Writer:
         stored: dict[str, Any] = {"spec": spec, "train": self._files(data.train), "test": test}
         if data.federation is not None:
             stored["federation"] = self._write(data.federation)
+        if redraw := data.train.redraw:
+            stored["places"] = self._write(redraw.places)
         return stored | ({"server": self._files(data.server)} if data.server else {})
 
     def _files(self, clients: Clients) -> dict[str, Any]:
@@ -67,8 +70,10 @@ def files_of(stored: Mapping[str, Any]) -> list[str]:
     return list(tree.leaves([files for name, files in stored.items() if name != "spec"]))
 
 
-def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedData:
-    """The inverse of `Writer.save`, without the summary. `tested` is no part of what is hashed."""
+def load(
+    stored: Mapping[str, Any], folder: Path, tested: Tested, transformed: Transformed | None = None
+) -> FederatedData:
+    """The inverse of `Writer.save`, without the summary. The last two arguments aren't stored."""
 
     def mapped(name: str) -> Any:
         return np.asarray(np.load(folder / name, mmap_mode="r"))
@@ -85,4 +90,6 @@ def load(stored: Mapping[str, Any], folder: Path, tested: Tested) -> FederatedDa
         clients(stored["train"]),
         clients(stored["server"]) if "server" in stored else None,
     )
+    if transformed:
+        train = replace(train, redraw=Redraw(mapped(stored["places"]), transformed))
     return FederatedData(spec, train, test, {}, tested, federation=federation, server=server)

@@ -25,6 +25,7 @@ from fedreg.protocol import Arrays, Task
 from fedreg.protocol.options import plain
 from fedreg.registry import code_hashes, single_file
 from fedreg.registry.catalog import Catalog, entries_of
+from fedreg.registry.registration import FUNCTIONS
 from fedreg.results.files import SavedResults
 from fedreg.results.record import SAVING, RunRecord, Source
 from fedreg.saving import sha256_of, write_whole
@@ -219,10 +220,12 @@ class _Packing:
             raise _InMemory(key)
         if not isinstance(text, str) or not names_a_file(name, text):
             return text
-        if name in single_file.FUNCTIONS:
+        if name in FUNCTIONS:
             origin = self._catalog.find(name, text).plugin.origin
             assert origin
             return f"{self._code(origin)}:{text.rpartition(':')[2]}"
+        if single_file.names_a_function(text):
+            return f"{self._code(single_file.read_function(name, text))}:{text.rpartition(':')[2]}"
         if name not in DATA:
             file = Path(text).expanduser().resolve()
             return self._kept(file, file.read_bytes(), {})

@@ -13,7 +13,8 @@ from fedreg.config.settings import parse_key
 from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
 from fedreg.harness.study.spec import SAVED_FLAGS, Settings, Study, StudyEntry
-from fedreg.registry.single_file import FUNCTIONS, names_a_function
+from fedreg.registry.registration import FUNCTIONS
+from fedreg.registry.single_file import names_a_function
 from fedreg.simulation.setup.client_settings import is_dealt
 
 NAMES = ("algorithms", "backends", "task", "tasks", "plugins")

@@ -23,6 +23,7 @@ import numpy as np
 import safetensors.numpy
 
 from fedreg.config.run_config import RunConfig
+from fedreg.data.datasets.transforms import Transformed
 from fedreg.data.initial_weights import Copied
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
@@ -35,7 +36,7 @@ from fedreg.harness.messages import (
 from fedreg.harness.storage import shared_data
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.protocol import Model
-from fedreg.registry import code_hashes, own_modules, serialize
+from fedreg.registry import code_hashes, own_modules, serialize, single_file
 from fedreg.registry.catalog import Catalog
 from fedreg.registry.discovery import Plugin
 from fedreg.results.record import Evaluation, Outcome
@@ -147,6 +148,13 @@ def _plugin(origin: str, scratch: Path) -> Plugin:
     return serialize.unpack(json.loads(origin), scratch)
 
 
+@functools.lru_cache(maxsize=1)
+def _opened(arguments: str, scratch: Path) -> Transformed:
+    given = json.loads(arguments)
+    _covered.update(serialize.covered(given["origin"]))
+    return Transformed.opened(single_file.settled(given["origin"], scratch), given["how"])
+
+
 def _modules(scratch: Path, known: Catalog) -> dict[str, str]:
     """Return the user's modules that have run here, but for those in the run's fingerprint.
 
@@ -195,7 +203,8 @@ def _run(
     def on_part(current: str) -> None:
         now["part"][0] = current.encode(errors="replace")
 
-    clients = shared_data.load(request["data"], data, request["tested"])
+    transformed = request["transformed"] and _opened(json.dumps(request["transformed"]), scratch)
+    clients = shared_data.load(request["data"], data, request["tested"], transformed or None)
     devices = Devices(**np.load(data / request["devices"])) if request["devices"] else None
     seeds, is_beside = Seeds(*request["seeds"]), request["beside_personal"]
     settings = dict(np.load(data / request["settings"])) if request["settings"] else {}

@@ -26,7 +26,7 @@ class Population:
         """An option that differs, but that `settings` lacks, has the run's value."""
         # Slicing a memory map is several times slower than slicing a plain array.
         self.rows, self.offsets = np.asarray(clients.rows), np.asarray(clients.offsets)
-        self.sizes = np.diff(self.offsets)
+        self.sizes, self.redraw = np.diff(self.offsets), clients.redraw
         self._labels = clients.columns.get("y") if classes else None
         self._classes, self._update, self._names = classes, parts.client_update, parts.differing
         self.values = np.empty((len(self.sizes), len(self._names)))
