@@ -52,23 +52,17 @@ class PlainLoss:
                     others,
                 )
                 try:
-                    self._require_sound()
+                    working.append((self._pairs_rows(), form))
                 except InputError:
                     raise
                 except Exception as error:
                     failures.append(error)
-                    continue
-                self.is_by_row = self._goes_by_rows()
-                if self.is_by_row:
-                    return
-                working.append(form)
-            if working:
-                break
         if not working:
             raise failures[0]
-        if data.has_token_labels:
+        self._join, self._shape, self._label, self._others = max(working, key=lambda w: w[0])[1]
+        self.is_by_row = self._goes_by_rows()
+        if data.has_token_labels and not self.is_by_row:
             raise InputError("With a label at each token, a loss must be a plain mean over them.")
-        self._join, self._shape, self._label, self._others = working[0]
 
     @property
     def takes_others(self) -> bool:
@@ -101,7 +95,11 @@ class PlainLoss:
             ]
             yield tree.map(lambda each: torch.as_tensor(each).to(self._device), (logits, others, y))
 
-    def _require_sound(self) -> None:
+    def _pairs_rows(self) -> bool:
+        """Return whether it matters which row has which label, as it wouldn't under broadcasting.
+
+        Refuse a loss that can't be trained on.
+        """
         batch = next(self.samples())
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.filterwarnings("error", "Using a target size")
@@ -121,6 +119,9 @@ class PlainLoss:
             )
         if not (again.requires_grad or self._others):
             raise InputError("The loss has no gradient. Compute it from the outputs, in PyTorch.")
+        return not torch.isclose(
+            value, self.of_batch(batch[0], batch[1], batch[2].roll(1)), 1e-5, 0
+        )
 
     def _goes_by_rows(self) -> bool:
         """Return whether a batch's loss is the mean of its rows', and those can be had at once."""

@@ -104,7 +104,7 @@ def _walk(shard: Shard, names_splits: bool) -> Iterator[Shard]:
     for key, each in keyed.items():
         if each is not None and (splits[key] or not has_splits):
             own = {"split": splits[key]} if has_splits else {"client": str(key)}
-            yield from _walk(shard._replace(content=each, **own), names_splits)  # type: ignore[arg-type]
+            yield from _walk(shard._replace(content=each, **own), names_splits)
         elif each is not None and TRAIN not in splits.values():
             yield from _walk(shard._replace(content=each, client=str(key)), names_splits)
 

@@ -16,7 +16,7 @@ from fedreg.engine.program.identity import Identity
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.round import Program
 from fedreg.engine.program.stages import scaled_pixels
-from fedreg.engine.program.validation import on_host_like, require_record, require_stable
+from fedreg.engine.program.validation import host_copy, on_host_like, require_record, require_stable
 from fedreg.protocol import Attack, ClientRows, HostOutput, Mean, Tensors, Tree
 from fedreg.protocol.host import EXAMPLES
 from fedreg.streams import globally_seeded, one_seed
@@ -102,7 +102,7 @@ class HostCalls:
     ) -> HostOutput:
         """Train a client that has got `own`, for which these `passes` over its rows are planned."""
         program, parts = self._program, self._program.parts
-        state = tree.map(np.array, program.client.own_state(state))
+        state = host_copy(program.client.own_state(state))
         blank: HostOutput = program.carry_spec
         if not passes:
             old = {name: own.broadcast.weights[name] for name in blank.weights}
@@ -113,11 +113,9 @@ class HostCalls:
         ctx = replace(ctx, client=Identity(ctx, parts, {}, tree.map(np.asarray, inputs.facts)))
         # A dict of the weights keeps the model's own order.
         weights = {
-            k: np.array(own.broadcast.weights[k]) for k in ctx.kinds if k in own.broadcast.weights
+            k: host_copy(own.broadcast.weights[k]) for k in ctx.kinds if k in own.broadcast.weights
         }
-        broadcast = own.broadcast._replace(
-            weights=weights, extras=tree.map(np.array, own.broadcast.extras)
-        )
+        broadcast = own.broadcast._replace(weights=weights, extras=host_copy(own.broadcast.extras))
         seed = one_seed(seeds)
         with parts.blame("client_update", "train"):
             with globally_seeded(seed), self._backend.seeded(seed):
@@ -148,7 +146,7 @@ class HostCalls:
             "seed": rng.integers(2**30, size=2, dtype=np.int32),
         }
         staged = self._staged(own, batch | more | draw(program.client.stage_noise(0), rng, size))
-        return {name: np.array(staged[name]) for name in batch}
+        return {name: host_copy(staged[name]) for name in batch}
 
 
 def _narrowed(value: Any) -> NDArray[Any]:

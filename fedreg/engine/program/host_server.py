@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from fedreg.engine.plan import Plan
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Status, Summaries
-from fedreg.engine.program.validation import on_host_like, require_record
+from fedreg.engine.program.validation import host_copy, on_host_like, require_record
 from fedreg.protocol import Cohort, Context, Reply, Server, ServerOutput, Tensors
 from fedreg.streams import globally_seeded
 
 
 def started(ctx: Context, parts: Parts, state: ServerState) -> ServerState:
     """Return the state before the first round, with the server's own."""
-    weights = {name: np.array(each) for name, each in _changing(ctx, state).items()}
+    weights = {name: host_copy(each) for name, each in _changing(ctx, state).items()}
     with parts.blame("server_update", "init"), globally_seeded(0):
         own = parts.server_update.init(replace(ctx, xp=np, round=0), weights)
         return state._replace(server=_flat(own))
@@ -48,8 +48,8 @@ def served(
         metrics = {name: total / count for name, total, count in measured if count}
         replies.append(Reply(client, on_host_like("", old, whole), float(weights[place]), metrics))
     rows = plan.server_work.rows if plan.server_work else {}
-    given, own = ({k: np.array(v) for k, v in each.items()} for each in (old, state.server))
-    server = Server(given, own, {name: np.array(each) for name, each in rows.items()})
+    given, own = ({k: host_copy(v) for k, v in each.items()} for each in (old, state.server))
+    server = Server(given, own, {name: host_copy(each) for name, each in rows.items()})
     ctx, part = replace(ctx, xp=np, round=plan.round, server=server), parts["server_update"]
     with parts.blame("server_update", "aggregate"), globally_seeded(plan.seed):
         output = part.aggregate(ctx, given, own, replies)
@@ -65,7 +65,7 @@ def _changing(ctx: Context, state: ServerState) -> Tensors:
 
 
 def _flat(state: Any) -> Tensors:
-    arrays = {name: np.array(each) for name, each in dict(state).items()}
+    arrays = {name: np.asarray(each).copy() for name, each in dict(state).items()}
     if not all(isinstance(k, str) and v.dtype.kind in "biuf" for k, v in arrays.items()):
         raise TypeError("the state must be a flat dict, from names to arrays of numbers")
     return arrays

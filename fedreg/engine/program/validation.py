@@ -99,3 +99,8 @@ def on_host_like(what: str, like: Mapping[str, Any], found: Mapping[str, Any]) -
     arrays = {name: cast(name, value) for name, value in found.items()}
     require_among(what, like, arrays)
     return arrays
+
+
+def host_copy(values: Tree) -> Tree:
+    """Return NumPy arrays that a part on the host is free to change."""
+    return tree.map(lambda each: np.asarray(each).copy(), values)
