@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from bench import workloads
 from bench.workloads import KERNELS, OPACUS, OURS, PEERS, WORKLOADS
 
 _SECONDS = collections.defaultdict(list)
@@ -21,6 +22,13 @@ def benchmark(benchmark):
         key = benchmark.group, benchmark.extra_info["contender"]
         _SECONDS[key].append(benchmark.stats["mean"])
         _RESULTS[key] = benchmark.extra_info["result"]
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workloads")
+    workloads.export(folder, workloads.fashion_mnist(), workloads.ratings())
+    return folder
 
 
 @pytest.fixture

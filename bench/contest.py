@@ -31,7 +31,7 @@ class Contender:
 
 @contextlib.contextmanager
 def started(name, case, python=sys.executable, log=None):
-    library = "fedreg" if name in workloads.OURS else name.partition("-")[0]
+    library = "fedreg" if name in (*workloads.OURS, "loop") else name.partition("-")[0]
     script = HERE / f"contenders/with_{library}.py"
     command = [python, script, json.dumps(case | {"backend": name})]
     ours, theirs = os.pipe()

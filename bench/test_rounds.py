@@ -24,13 +24,6 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="session")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workloads")
-    workloads.export(folder, workloads.fashion_mnist(), workloads.ratings())
-    return folder
-
-
 def least_accuracy(name, contender):
     """In seven rounds the ResNet learns little, and pfl's order of examples gives the CNN 0.58.
 

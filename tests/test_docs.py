@@ -1,5 +1,6 @@
 """The manual's examples run as they are written, each once, on the cheapest back end for it."""
 
+import itertools
 import json
 import math
 import re
@@ -7,6 +8,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -81,6 +83,26 @@ def test_the_readmes_pytorch_model_and_a_folder_of_images_become_a_table(cli):
     write("net.py", blocks("README.md", "python")[0])
     done = cli(*commands("README.md")[-1], "--rounds", 10)
     assert re.search(r"fedavg +jax +1\.0000 .* 3/3", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_pytorch_project_as_it_is_and_as_a_step(cli):
+    page = "docs/how-to/pytorch.md"
+    for name, code in zip(("project", "nesterov", "pfllib"), blocks(page, "python"), strict=True):
+        write(f"{name}.py", code)
+    for split, client in itertools.product(("train", "test"), range(2)):
+        rows = {
+            "x": np.random.default_rng([client, len(split)]).random((9, 1, 4, 4)),
+            "y": np.arange(9) % 2,
+        }
+        Path("dataset/MNIST", split).mkdir(parents=True, exist_ok=True)
+        np.savez(f"dataset/MNIST/{split}/{client}", data=rows)
+    losses = []
+    for command in commands(page):
+        done = cli(*on("torch", command), "--rounds", 2, "--seeds", 1)
+        assert [run["status"] for run in saved_runs()] == ["ok"] * 2, done.stdout + done.stderr
+        losses.append([run["metrics"]["loss"] for run in saved_runs()])
+    assert losses[2] == pytest.approx(losses[0], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -56,6 +56,16 @@ def resnet18():
     return residual(nn.BatchNorm2d, 1, [64, 64, 128, 128, 256, 256, 512, 512])
 
 
+def train(model, loader, client_lr=0.05):
+    optimizer = torch.optim.SGD(model.parameters(), client_lr)
+    for x, y in loader:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+    return loss.item()
+
+
 def state_dict(model, weights):
     """Return a workload's weights, which are in the order of its layers, in PyTorch's layout.
 

@@ -30,7 +30,7 @@ def in_keras(name):
 
 
 name, model, weights = CASE["backend"], CASE["model"], WEIGHTS
-backend = "jax" if name == "module" else name
+backend = {"module": "jax", "loop": "torch"}.get(name, name)
 # The process-wide settings of a `fedreg bench` worker.
 catalog.load().find("backend", backend).load()(CASE["device"], owns_process=True)
 if CASE["is_own"]:
@@ -41,6 +41,7 @@ if CASE["is_own"]:
     if library == "torch":
         weights = models.state_dict(model, WEIGHTS)
     model = getattr(models, model)
+    OPTIONS |= {"client_update": models.train} if name == "loop" else {}
 algorithm = fedreg.get(CASE["algorithm"], backend, model=model, init=weights, **OPTIONS)
 process = algorithm.build(Ratings() if model == "mf" else Images(), device=CASE["device"])
 assert name != "module" or "home" in process.runtime, process.notes

@@ -24,7 +24,7 @@ class Clients:
     ids: NDArray[Any] | None
     """None if these are mere blocks of rows."""
     redraw: Any = None
-    """A `Redraw`, from some rows and a seed to their `x`, if that has a random transform."""
+    """A `Redraw`, from some rows and seeds to their `x`, if that has a random transform."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

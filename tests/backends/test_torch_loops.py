@@ -64,7 +64,7 @@ def test_plain_sgd_matches_the_reference():
         {"sampling": "power-of-choice", "clients_per_round": 2, "devices": "lognormal"},
         {"name": "fedbuff", "buffer_size": 2, "client_settings": "epochs:1+2+client_lr:0.1+0.2"},
         {"name": "fedadam", "local": "@head", "frozen": "0.bias", "weighting": "uniform"},
-        {"model": "mlp", "hidden": 4, "batch_norm": True},
+        {"model": "mlp", "hidden": 4, "batch_norm": True, "weighting": "uniform"},
         {"mode": "central"},
     ],
 )

@@ -15,6 +15,7 @@ from fedreg.data.shards import Shard, divided
 from fedreg.errors import InputError
 from fedreg.protocol.option_types import digest
 from fedreg.registry.single_file import Origin
+from fedreg.streams import Purpose, one_seed
 
 FROZEN = {"one draw of each row should serve for the whole run": "random_transform=frozen"}
 SAMPLE = 64
@@ -90,11 +91,11 @@ class Redraw(NamedTuple):
     """By row, the item that it was read from."""
     transformed: Transformed
 
-    def __call__(self, rows: NDArray[Any], seed: int) -> NDArray[Any]:
+    def __call__(self, rows: NDArray[Any], seeds: Sequence[int]) -> NDArray[Any]:
         items, is_first, _ = self.transformed
         shape = items.form.shape
         x = np.empty((len(rows), *shape), np.uint8 if items.form.dtype == np.uint8 else np.float32)
-        with running(items.name, items.origin, seed):
+        with running(items.name, items.origin, one_seed([*seeds, Purpose.TRANSFORM])):
             for row, place in enumerate(self.places[rows].tolist()):
                 if (new := items[place][0]).shape != shape:
                     raise InputError(f"{items.name} gave an input of {new.shape}, not of {shape}.")

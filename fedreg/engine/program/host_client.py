@@ -1,6 +1,7 @@
 """Calling a `HostClient`: its rows, its seeds, and the protocol's rules around it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -21,8 +22,8 @@ from fedreg.protocol import Attack, ClientRows, HostOutput, Mean, Tensors, Tree
 from fedreg.protocol.host import EXAMPLES
 from fedreg.streams import globally_seeded, one_seed
 
-Redraw = Callable[[NDArray[Any], int], NDArray[Any]]
-"""From some rows and a seed to their `x`, with a random transform drawn afresh."""
+Redraw = Callable[[NDArray[Any], Sequence[int]], NDArray[Any]]
+"""From some rows and a step's seeds to their `x`, with a random transform drawn afresh."""
 
 
 class Batching(Protocol):
@@ -49,12 +50,13 @@ class Rows(ClientRows):
         self,
         source: Source,
         passes: Sequence[NDArray[Any]],
+        seeds: Sequence[int],
         rng: np.random.Generator,
         changed: Callable[[Tensors], Tensors],
     ) -> None:
         self._source, self._rng, self._changed = source, rng, changed
         self._planned, self._rows = iter(passes), np.sort(passes[0])
-        self.read = 0
+        self._seeds, self._steps, self.read = seeds, itertools.count(), 0
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -78,7 +80,9 @@ class Rows(ClientRows):
         self.read += len(rows)
         batch = {name: column[rows] for name, column in self._source.columns.items()}
         if self._source.redraw:
-            batch["x"] = self._source.redraw(rows, int(self._rng.integers(2**32)))
+            # Those that the plan would give this step of any other client update.
+            seeds = self._seeds[0], self._seeds[-1] ^ next(self._steps)
+            batch["x"] = self._source.redraw(rows, seeds)
         return self._changed(scaled_pixels(np, batch))
 
 
@@ -108,7 +112,7 @@ class HostCalls:
             old = {name: own.broadcast.weights[name] for name in blank.weights}
             return HostOutput(old, 0.0, dict.fromkeys(blank.metrics, Mean(0.0, 0.0)), state)
         rng = np.random.default_rng(seeds)
-        rows = Rows(source, passes, rng, functools.partial(self._changed, own, rng))
+        rows = Rows(source, passes, seeds, rng, functools.partial(self._changed, own, rng))
         ctx = replace(program.ctx, xp=np, round=int(own.round))
         ctx = replace(ctx, client=Identity(ctx, parts, {}, tree.map(np.asarray, inputs.facts)))
         # A dict of the weights keeps the model's own order.

@@ -122,9 +122,6 @@ class Planner:
             owner = np.repeat(np.arange(len(ids)), counts[:, phase])
             step = np.arange(offsets[-1]) - offsets[owner]
             seeds = np.stack([clients[owner], step], axis=1) ^ keys[phase]
-            if program.client.redraws(phase) and self.population.redraw:  # The server has none.
-                batches = [each[phase] for each in drawn]
-                noise[phase][REDRAWN] = self._redrawn(by_place, round, phase, ids, batches)
             phases.append(
                 Steps(
                     offsets=offsets,
@@ -134,25 +131,23 @@ class Planner:
                     noise=noise[phase] | of_stages[phase],
                 )
             )
+            if program.client.redraws(phase) and self.population.redraw:  # The server has none.
+                phases[-1].noise[REDRAWN] = self._redrawn(phases[-1])
 
         table_rows = {column: each.of(clients) for column, each in self._tables.items()}
         attacks = self.attackers[clients] if program.client.attack.count else ()
         by_role, facts = self._client_noise(streams, round, ids), self.population.facts(clients)
         return Work(tuple(phases), ClientInputs(by_role, table_rows, attacks, facts))
 
-    def _redrawn(
-        self, streams: Streams, round: int, phase: int, clients: list[int], batches: Sequence[Any]
-    ) -> NDArray[Any]:
-        """Return the `x` of each step of some clients, with the random transform drawn afresh."""
-        shape = sum(len(sizes) for _, sizes in batches), self.shapes[phase].width
-        found = np.zeros((*shape, *self._program.ctx.data.input_shape), np.float32)
-        steps = iter(found)
-        for client, (rows, sizes) in zip(clients, batches, strict=True):
-            rng = streams.at(Purpose.TRANSFORM, round, client)
-            for own, size in zip(rows, np.maximum(sizes, 1), strict=True):
-                x = self.population.redraw(own[:size], (int(rng.integers(2**32)) + phase) % 2**32)
-                step, x = next(steps), scaled_pixels(np, {"x": x})["x"]
-                step[:size], step[size:] = x, x[0]
+    def _redrawn(self, steps: Steps) -> NDArray[Any]:
+        """Return the `x` of each step, with the random transform drawn afresh."""
+        found = np.zeros((*steps.rows.shape, *self._program.ctx.data.input_shape), np.float32)
+        for step, rows, size, seeds in zip(
+            found, steps.rows, steps.sizes, steps.seeds, strict=True
+        ):
+            x = self.population.redraw(rows[: max(1, size)], seeds[:2].tolist())
+            step[: len(x)] = scaled_pixels(np, {"x": x})["x"]
+            step[len(x) :] = step[0]
         return found
 
     def _source(self, streams: Streams, role: str) -> Streams:
