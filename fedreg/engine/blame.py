@@ -40,7 +40,9 @@ def blame(label: str, method: str, helpers: Mapping[str, Any] | None = None) -> 
 
 
 def _is_plugins(frame: FrameType) -> bool:
-    is_core = frame.f_globals.get("__name__", "").startswith("fedreg.")
+    """A module that only passes calls on to a user's function sets `__tracebackhide__`."""
+    scope = frame.f_globals
+    is_core = scope.get("__name__", "").startswith("fedreg.") or "__tracebackhide__" in scope
     return isinstance(frame.f_locals.get("self"), Part) and not is_core
 
 

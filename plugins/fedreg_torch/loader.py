@@ -1,5 +1,6 @@
 """A client's rows as a `DataLoader`."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -64,3 +65,22 @@ class Loader(DataLoader):  # type: ignore[misc]
 
     def __len__(self) -> int:
         return int(self.dataset.rows.count(self.batch_size))
+
+
+@contextlib.contextmanager
+def without_workers() -> Iterator[None]:
+    """Have any loader that a loop makes read in its own process, where rows are counted and seeded.
+
+    Each core has a client already.
+    """
+    usual = DataLoader.__iter__
+
+    def alone(loader: Any) -> Any:
+        vars(loader).update(num_workers=0, persistent_workers=False, timeout=0)
+        return usual(loader)
+
+    DataLoader.__iter__ = alone
+    try:
+        yield
+    finally:
+        DataLoader.__iter__ = usual

@@ -22,8 +22,10 @@ from fedreg.protocol import (
 )
 from fedreg_standard import LOCAL
 from fedreg_torch.as_module import AsModule
-from fedreg_torch.loader import Items, Loader
+from fedreg_torch.loader import Items, Loader, without_workers
 from fedreg_torch.module_network import ModuleNetwork
+
+__tracebackhide__ = True
 
 
 @dataclass
@@ -68,7 +70,12 @@ class Loop(HostClient):
         on_read = None if given is None else lambda x: given.update(_hashes(network.form(x)))
         items = Items(rows, ctx, network.form, on_read)
         loader = Loader(items, len(rows) if size in ("all", None) else size)
-        with network.lent(tensors) as module, _watched(module, self.watches), torch.enable_grad():
+        with (
+            network.lent(tensors) as module,
+            _watched(module, self.watches),
+            without_workers(),
+            torch.enable_grad(),
+        ):
             for keywords in options.calls(ctx, loop, {"device": device}):
                 returned = loop(module, loader, **keywords)
                 _take_weights(module, returned)

@@ -95,7 +95,7 @@ def shuffling(model, loader, round, lr=0.1):
     optimizer = torch.optim.SGD(model.parameters(), lr / round, momentum=0.9, nesterov=True)
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, random.random())
     for _ in range(3):
-        for x, y in DataLoader(loader.dataset, 2, shuffle=True, drop_last=True):
+        for x, y in DataLoader(loader.dataset, 2, shuffle=True, drop_last=True, num_workers=1):
             optimizer.zero_grad()
             loss = functional.cross_entropy(model(x + np.random.rand()), y)  # noqa: NPY002
             loss.backward()

@@ -170,7 +170,7 @@ def test_each_back_end_says_that_it_finds_no_gpu(backend):
         ("--set clients=2000", "needs 2,000 training rows"),
         ("--set model=lenet", "larger images"),
         ("--set init=absent.npz", "absent.npz: no such file"),
-        ("--set init=small.npz", "which the model lacks"),
+        ("--set init=small.npz", "that the model lacks"),
         ("--data absent.npz", "absent.npz: no such file"),
         ("--data notes.txt", "needs 2 to 10,000"),
         ("--data empty", "is a folder without"),

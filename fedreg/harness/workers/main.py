@@ -257,6 +257,8 @@ def _run(
     first = [state]
     del state
     state, outcome = train(simulation, options, first.pop, progress, listeners)
+    if outcome["error"] and not config.parts["client_update"].is_built_in:
+        outcome["error"] = f"{outcome['error']} The clients ran {config.labels['client_update']}."
     if request["saves_personal"]:
         with naming(attachment):
             personal_file.save(simulation.evaluator, state, attachment)

@@ -90,8 +90,6 @@ def train(
             save_at = now + max(CHECKPOINT_S, (time.perf_counter() - now) / CHECKPOINT_SHARE)
     scores = _evaluate(state, progress, listeners)
     error = _divergence(progress.metrics | scores, progress.lost, progress.tried, state)
-    if error and not simulation.config.parts["client_update"].is_built_in:
-        error += f" The clients ran {simulation.config.labels['client_update']}."
     return state, {
         "status": "diverged" if error else "ok",
         "error": error,
