@@ -18,6 +18,10 @@ CLIENTS = (
 )
 _PEOPLE = ("patient", "subject", "participant", "person", "user", "speaker", "customer")
 SUBJECTS = (*(who + id for who in _PEOPLE for id in ("", "id", "no", "nr", "nbr", "number")), "mrn")
+LESIONS = ("lesionid",)
+"""They are the subjects if no column names people."""
+DIAGNOSES = (("dx", "diagnosis"),)
+"""Beside images, they are the label if no column has a surer name."""
 TIMES = (("timestamp", "datetime", "date"),)
 PERHAPS_TIMES = ("time", "t", "ts", "second", "minute", "hour", "day", "week", "month", "year")
 PERHAPS_IDS = ("no", "nr", "number", "code", "key")
@@ -95,6 +99,11 @@ def is_id(heading: str) -> bool:
     """Return whether a heading is that of ids or of row numbers."""
     pattern = r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*)|.*[a-z]I[dD]"
     return bool(re.fullmatch(pattern, heading) or re.fullmatch(f"({_ENTITIES})id", heading.lower()))
+
+
+def has_role(heading: str) -> bool:
+    """Return whether a heading is obviously that of the label, a client, a subject or a time."""
+    return any(key(heading) in tier for tier in (*LABELS, *CLIENTS, SUBJECTS, *TIMES))
 
 
 def is_index(heading: str) -> bool:

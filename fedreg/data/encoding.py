@@ -4,7 +4,16 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 Unit: TypeAlias = Literal["characters", "words", "bytes"]
 """What one token of a text is."""
-READ_AGAIN = ("decimal", "encoding", "header", "missing", "separator", "summary_row")
+READ_AGAIN = (
+    "decimal",
+    "encoding",
+    "header",
+    "missing",
+    "separator",
+    "sheet",
+    "summary_row",
+    "file_names",
+)
 """The options of reading that apply to new rows too."""
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedreg.data import file_names
 from fedreg.data.axes import shaped
 from fedreg.data.checked_open import load_arrays
 from fedreg.data.folders import HUB_SHARD, files_of
@@ -29,6 +30,9 @@ _FOR_TABLES = (
     "group_column",
     "time_column",
     "spellings",
+    "image_column",
+    "file_names",
+    "sheet",
 )
 _FOR_TEXT = ("decimal", "header", "separator", "encoding", "summary_row")
 
@@ -95,12 +99,21 @@ def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Data
 def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], list[Shard]]:
     """Return the files to train on, and those to test on."""
     own, given = (_files(each, options, notes) for each in (options.data, options.test_data))
-    train, test = divided(_apart_from(own, given), given, notes)
+    own = _apart_from(own, given)
+    if pattern := options.file_names or _pattern_of_images(own, options, notes):
+        own = file_names.named_by(pattern, own, notes)
+        is_told = options.file_names or any(each.label is None for each in given)
+        given = file_names.named_by(pattern, given, None) if is_told else given
+    if len(own) > 1 and _is_table(own[0], options):
+        from fedreg.data.table_files import with_labels  # pyarrow is slow to import.
+
+        own = with_labels(own, options, notes)
+    train, test = divided(own, given, notes)
     if len(train) == 1 and train[0].format != detect.IMAGES:  # It is read as if it had been named.
         train = [train[0]._replace(client=None)]
         test = [each._replace(client=None) for each in test] if len(test) == 1 else test
     is_open = options.client_column == getattr(options, "partition", "auto") == "auto"
-    if is_open and any(s.client == "0000" and HUB_SHARD.match(s.content.name) for s in train):
+    if is_open and any(s.client == "0000" and HUB_SHARD.match(Path(s.origin).name) for s in train):
         raise Question(
             f"{options.data} has files such as 0000.parquet. If a column has the clients, name it "
             "as client_column.",
@@ -112,9 +125,36 @@ def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], 
     return train, test
 
 
+def _pattern_of_images(files: list[Shard], options: ReadOptions, notes: list[str]) -> str | None:
+    """Images that have no folders for their classes may have those in their names."""
+    kind, train = getattr(options, "kind", ""), [s for s in files if s.split in (TRAIN, None)]
+    if not train or train[0].format != detect.IMAGES or kind == "generation":
+        return None
+    if options.has_free_text or len({each.label for each in train}) > 1:
+        return None
+    if kind == "classification" and (pattern := file_names.sure_pattern(train)):
+        notes.append(f"The images' names give their classes, as with file_names={pattern}.")
+        return pattern
+    doubt = f"{options.data} has no folder for each class. Do the images' names give the classes?"
+    file_names.ask_about_names(doubt, train, True)
+    return None
+
+
+def _is_table(file: Shard, options: ReadOptions) -> bool:
+    """For a task on text, a file such as a .txt may be one long text."""
+    if not isinstance(file.content, Path):
+        return not isinstance(file.content, Arrays)
+    if file.format == detect.IMAGES:
+        return False
+    format, family = detect.format_of(file.content), detect.family_of(file.content)
+    is_loose = family not in (detect.TABLES, detect.WORKBOOK)
+    is_text = options.has_free_text and is_loose and options.label_column in ("auto", None)
+    return family in detect.TABULAR and format != detect.LIBSVM and not is_text
+
+
 def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -> list[Shard]:
     if isinstance(data, Path):
-        return files_of(data, options.split_names, notes)
+        return files_of(data, options, notes)
     return [] if data is None else [Shard(str(data), data)]
 
 
@@ -135,6 +175,8 @@ def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
         roles = [(*role_of(name), values.ndim) for name, values in data.by_name.items()]
         is_named = any(role == "x" and (split or rank > 1) for split, role, rank in roles)
         return shards_of_arrays(file, data.by_name, notes) if is_named else [file]
+    if not isinstance(data, Path):  # It is one of Arrow's tables.
+        return [file]
     format = file.format or detect.format_of(data)
     if format == detect.NPZ:
         return shards_of_arrays(file, load_arrays(data), notes)
@@ -148,10 +190,10 @@ def _load(file: Shard, options: ReadOptions, notes: list[str]) -> list[Shard]:
     return [file._replace(format=format)]
 
 
-def _require_use(options: ReadOptions, first: Path | Arrays, is_arrays: bool) -> None:
+def _require_use(options: ReadOptions, first: object, is_arrays: bool) -> None:
     """Refuse an option that is set, but does nothing for this kind of data."""
     idle = [*_FOR_TABLES, *_FOR_TEXT] if is_arrays else []
-    if isinstance(first, Arrays) or detect.family_of(first) != detect.SQLITE:
+    if not isinstance(first, Path) or detect.family_of(first) != detect.SQLITE:
         idle += ["subset", "label_column", "drop_columns"] if is_arrays else ["subset"]
     ours, theirs = options_of(ReadOptions), options_of(type(options))
     for name in idle:

@@ -2,20 +2,23 @@
 
 import collections
 import functools
-import itertools
 import re
 import urllib.parse
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedreg.data.checked_open import entries_in, require_size
 from fedreg.data.formats import detect, idx
+from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
 from fedreg.errors import InputError, Question
 from fedreg.notes import Note, warning
 from fedreg.printing import some
 
-DEEPEST, FEW_IMAGES = 5, 9
+DEEPEST = 5
+_OF_IMAGES = re.compile(r"(?i)(?<=.)[-_ ]?(images|imgs)$|(?<=^test)1$")
+"""What the name of a split's folder of images may end in."""
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")
 _CLIENT = re.compile(r"(?i).*(client|site|user|hospital|silo|node|party)[-_.]?\d+-of-.*")
 HUB_SHARD = re.compile(r"\d{4}\.parquet")
@@ -31,45 +34,70 @@ class _Named(NamedTuple):
     """The names in its path, without the words for the split and the shard."""
 
 
-def files_of(path: Path, names_splits: bool, notes: list[str]) -> list[Shard]:
+def files_of(path: Path, options: ReadOptions, notes: list[str]) -> list[Shard]:
     """Return a file by itself, or the data files in a folder."""
     if not path.is_dir():
         _note_missing_shards([path], notes)
-        return [Shard(str(path), path)]
+        return [Shard(str(path), path, name=parse_split(detect.stem_of(path))[1])]
     passed: list[Path] = []
-    families = _walk(path, DEEPEST, names_splits, passed)
+    families = _walk(path, DEEPEST, options.split_names, passed)
     family = _main_family(path, families)
     files = _without_packed_copies([file for file in families if families[file] == family])
-    passed += families.keys() - files
-    if family == detect.IMAGES:
-        shards = _images(path, files, names_splits)
-    else:
-        shards = _named(path, files, names_splits, notes)
-        passed += set(files) - {each.content for each in shards}
+    shards = []
+    if family in (detect.IMAGES, *detect.TABULAR) and set(families.values()) & {*detect.TABULAR}:
+        shards = _tables(path, files, families, options, notes)
+    if not shards and family == detect.IMAGES:
+        shards = _images(path, files, options.split_names, notes)
+    elif not shards:
+        shards = _named(path, dict.fromkeys(files), options.split_names, notes)
+    used = {file for each in shards for file in (each.content, *(each.beside or {}).values())}
+    if shards[0].format != detect.IMAGES:  # Those are read one at a time, and may shrink.
         _note_missing_shards(files, notes)
-    if family in (detect.IDX, detect.SQLITE):
-        shards = _one_set(shards)
-    if family != detect.IMAGES:  # Those are read one at a time, and may shrink.
-        require_size(path, sum(each.content.stat().st_size for each in shards))
-    if family == detect.TABLES:
-        _refuse_unused_images(path, shards[0].content, passed)
-    if passed:
+        require_size(path, sum(file.stat().st_size for file in used))
+    else:
+        used |= set(files)
+    if images := shards[0].images:
+        places = {
+            each
+            for folder in {f.parent for f in images.files}
+            for each in (folder, *folder.parents)
+        }
+        used |= {each for each in passed if each.absolute() in places}
+        used |= {each for each in families if families[each] == detect.IMAGES}
+    if passed := [each for each in (*passed, *families) if each not in used]:
         is_data = any(families.get(each, "a folder") for each in passed)
         listed = some(sorted(str(each.relative_to(path)) for each in passed))
         notes.append(Note(f"Unused in {path}: {listed}.", "warning" if is_data else "info"))
-    return shards
+    return _one_set(shards) if family in (detect.IDX, detect.SQLITE) else shards
 
 
-def _refuse_unused_images(folder: Path, table: Path, passed: list[Path]) -> None:
-    """A table beside many images is likely to hold only their labels."""
-    files = (f for each in passed for f in (each.rglob("*") if each.is_dir() else [each]))
-    images = list(itertools.islice(filter(detect.is_named_as_image, files), FEW_IMAGES + 1))
-    if len(images) > FEW_IMAGES:
-        raise InputError(
-            f"{folder} holds both the table {table.name} and images, such as {images[0]}. To learn "
-            "from the images, put them in a folder for each class, apart from the table. To learn "
-            f"from the table alone, name it: {table}."
-        )
+def _tables(
+    folder: Path,
+    files: list[Path],
+    families: dict[Path, str | None],
+    options: ReadOptions,
+    notes: list[str],
+) -> list[Shard]:
+    """Return the tables with what belongs to them, or none if `files` are read by themselves."""
+    family = str(families[files[0]])
+    if options.has_free_text and family not in (detect.TABLES, detect.WORKBOOK):
+        return []
+    from fedreg.data import table_folders  # pyarrow is slow to import.
+    from fedreg.data.image_names import ImageFolder
+
+    images = ImageFolder(folder)
+    if options.image_column and (
+        found := table_folders.tables_of_images(images, families, family, options)
+    ):
+        shards = _named(folder, dict.fromkeys(found), options.split_names, notes)
+        return [each._replace(images=images) for each in shards]
+    if family == detect.IMAGES:
+        return []
+    workbooks = [file for file in families if families[file] == detect.WORKBOOK]
+    if workbooks and family == detect.TABLES:
+        files = sorted([*files, *table_folders.workbooks_like(files, workbooks, options)])
+    pairs = table_folders.paired(folder, files, families, options)
+    return _named(folder, pairs, options.split_names, notes, table_folders.without_role)
 
 
 def _walk(
@@ -118,9 +146,20 @@ def _without_packed_copies(files: list[Path]) -> list[Path]:
     return [f for f in files if detect.unpacked_name(f) == f or f.with_suffix("") not in present]
 
 
-def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]) -> list[Shard]:
+def _named(
+    folder: Path,
+    beside: Mapping[Path, Mapping[str, Path] | None],
+    names_splits: bool,
+    notes: list[str],
+    without_role: Callable[[str], str] = str,
+) -> list[Shard]:
     """Return the files with their splits and clients. Beside named splits, no other file counts."""
+    files = list(beside)
     paths = [(*file.relative_to(folder).parts[:-1], detect.stem_of(file)) for file in files]
+    paths = [
+        path if beside[file] is None else tuple(map(without_role, path))
+        for file, path in zip(files, paths, strict=True)
+    ]
     _refuse_twins(folder, files, paths)
     constants = {file: _constants(path[:-1]) for file, path in zip(files, paths, strict=True)}
     if is_partitioned := all(constants.values()):
@@ -149,6 +188,7 @@ def _named(folder: Path, files: list[Path], names_splits: bool, notes: list[str]
             note = warning(f"{note} If they are clients like the others, set split_names=false.")
         notes.append(note)
     shards = _with_clients(kept, trained or {each.rest for each in kept})
+    shards = [each._replace(beside=beside[each.content]) for each in shards]
     if is_partitioned:
         has_clients = len({each.rest for each in kept}) > 1
         return [
@@ -204,7 +244,7 @@ def _with_clients(files: list[_Named], trained: set[tuple[str, ...]]) -> list[Sh
         client = rest[level] if level < len(rest) else None
         if has_clients and client is None and split in (TRAIN, None):
             client = detect.stem_of(file)
-        shards.append(Shard(str(file), file, split, client))
+        shards.append(Shard(str(file), file, split, client, name="/".join(rest[level:] or rest)))
     return shards
 
 
@@ -220,10 +260,22 @@ def _one_set(shards: list[Shard]) -> list[Shard]:
     return list(firsts.values())
 
 
-def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
+def _images(folder: Path, files: list[Path], names_splits: bool, notes: list[str]) -> list[Shard]:
     """The innermost folder is the class, and one above it that varies is the client."""
     places = list(dict.fromkeys(file.parent for file in files))
     paths = [place.relative_to(folder).parts for place in places]
+    plain = [tuple(_OF_IMAGES.sub("", name) for name in path) for path in paths]
+    bare = [{*map(whole_split, path)} for path in plain]
+    if names_splits and all(path and whole_split(path[-1]) for path in plain):
+        paths = plain
+    elif (
+        names_splits and {TEST} in bare and any(p[1:] and whole_split(p[0]) == TRAIN for p in plain)
+    ):
+        unlabelled = [place for place, words in zip(places, bare, strict=True) if words == {TEST}]
+        notes.append(
+            f"The test images in {some(unlabelled, None)} have no classes, and are unused."
+        )
+        return _images(folder, [f for f in files if f.parent not in unlabelled], True, notes)
     if not names_splits or all(path and whole_split(path[-1]) for path in paths):
         found = _splits(paths, names_splits)
     else:
@@ -250,8 +302,14 @@ def _images(folder: Path, files: list[Path], names_splits: bool) -> list[Shard]:
         place: (split, *[None] * (2 - len(levels)), *(rest[level] for level in levels))
         for place, (split, rest) in zip(places, found, strict=True)
     }
+    names = {
+        place: [name for n, name in enumerate(rest) if n in levels and len(set(rests)) > 1]
+        for place, rest in zip(places, rests, strict=True)
+    }
     return [
-        Shard(str(file.parent), file, *told[file.parent])._replace(format=detect.IMAGES)
+        Shard(str(file.parent), file, *told[file.parent])._replace(
+            format=detect.IMAGES, name="/".join([*names[file.parent], file.stem])
+        )
         for file in files
     ]
 

@@ -38,6 +38,7 @@ def read_ratings(
     separator: str = "auto",
     encoding: str | None = None,
     summary_row: str = "error",
+    sheet: str | None = None,
 ) -> Dataset:
     """Read the columns user, item and rating. Users are clients; items are numbered in order."""
     notes: list[str] = []
@@ -48,6 +49,7 @@ def read_ratings(
         separator=separator,
         encoding=encoding,
         summary_row=summary_row,  # type: ignore[arg-type]
+        sheet=sheet,
     )
     tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)

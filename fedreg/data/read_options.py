@@ -46,8 +46,9 @@ class ReadOptions(Part):
         "auto", "The column that says train or test. auto finds one by its values."
     )
     split_names: bool = option(True, "Whether names such as test.csv tell a folder's splits.")
-    header: Literal["auto", "true", "false"] = option(
-        "auto", "Whether a text table has a header. If not, its columns are 0, 1, ..."
+    header: Literal["auto", "true", "false", "two"] = option(
+        "auto",
+        "Whether a table has a header, or one of two lines. If not, its columns are 0, 1, ...",
     )
     separator: str = option(
         "auto", "Between columns of text: comma, semicolon, tab, pipe, space, colons or the sign."
@@ -81,6 +82,13 @@ class ReadOptions(Part):
     spellings: Literal["auto", "same", "distinct"] = option(
         "auto", "Whether values such as No and no are the same. auto asks."
     )
+    sheet: str | None = option(None, "A workbook's sheet, if several have data.")
+    image_column: str | None = option(
+        "auto", "The column that names each row's image file. auto finds one by its values."
+    )
+    file_names: str | None = option(
+        None, "What the files' names say, such as CLASS or CLIENT.CLASS. * is any text, # a number."
+    )
 
     @property
     def is_unpooled(self) -> bool:
@@ -99,6 +107,14 @@ class ReadOptions(Part):
         given = getattr(self, option)
         pieces = [given] if given in names else given.split("+") if given else []
         return [column_names.named(origin, option, each, names) for each in pieces]
+
+    def mentions(self, heading: str) -> bool:
+        """Return whether any option names a column."""
+        roles = ("label", "client", "group", "time", "split", "text", "image")
+        options = (*(f"{role}_column" for role in roles), *COLUMN_LISTS)
+        given = {getattr(self, each, None) or "auto" for each in options} - {"auto"}
+        names = (name for each in given for name in (each, *each.split("+")))
+        return column_names.key(heading) in filter(None, map(column_names.key, names))
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Return whether a row names the label."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedreg.notes import warning
@@ -43,6 +44,14 @@ class Shard(NamedTuple):
     """A file's format, once that is known."""
     constants: Mapping[str, str] | None = None
     """The columns that its folders give, with names such as `year=2024`."""
+    name: str = ""
+    """Its path in its folder, without the split, the suffix and what all the files share."""
+    beside: Mapping[str, Path] | None = None
+    """For a table of features only, the files with its other columns, by their roles."""
+    images: Any = None
+    """For a table that names images, the folder that has them."""
+    table: Any = None
+    """Its table, if that had to be read early."""
 
 
 def parse_split(name: str, others: Collection[str] = ()) -> tuple[str | None, str]:

@@ -224,7 +224,9 @@ def test_images_beside_a_table_are_not_passed_over():
     write("d/metadata.csv", "age,label\n1,a\n2,b\n")
     for number in range(10):
         write(f"d/images/{number}.png", png(PIXELS[0]))
-    assert "put them in a folder for each class" in refusal("d")
+    doubt, answers = answered("d")
+    assert "no column names those" in doubt
+    assert shapes(answers) == {"image_column=none": (1,)}
     assert len(read("d/metadata.csv").train) == 2
 
 

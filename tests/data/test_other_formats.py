@@ -106,8 +106,8 @@ def test_the_lines_in_a_refusal_make_an_npz_that_is_read(name, save, what):
 @pytest.mark.parametrize(
     ("name", "content", "what"),
     [
-        ("d.xlsx", b"PK\3\4", "Excel"),
-        ("d.csv", b"\xd0\xcf\x11\xe0", "Excel"),
+        ("d.xlsx", b"PK\3\4", "can't be read as a workbook"),
+        ("d.csv", b"\xd0\xcf\x11\xe0", "can't be read as a workbook"),
         ("d.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("d.npz", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("d.json", '[{"a": 1}]', "a JSON array"),

@@ -157,12 +157,6 @@ def test_a_file_with_all_the_other_files_rows_is_refused():
     assert "c.csv has the rows of all the other files" in refusal("d")
 
 
-def test_labels_in_a_file_of_their_own_are_named_as_the_cause():
-    write("d/X_train.csv", "a,b\n1,2\n")
-    write("d/y_train.csv", "label\n1\n")
-    assert "Labels in a file of their own" in refusal("d")
-
-
 def test_shards_are_joined_and_whatever_is_passed_over_is_named():
     for number in range(2):
         saved(f"d/train-0000{number}-of-00003.csv", [2 * number, 2 * number + 1])
@@ -178,13 +172,6 @@ def test_shards_are_joined_and_whatever_is_passed_over_is_named():
     other = read("d", test_data="d/val.csv")
     assert firsts(other.test) == [6]
     assert "test rows in d/test.csv are unused" in " ".join(other.notes)
-
-
-def test_a_test_file_without_labels_is_named_and_the_training_file_can_go_alone():
-    saved("d/train.csv", [1, 2])
-    write("d/test.csv", "a\n3\n")
-    assert "test.csv lacks the column 'label'" in refusal("d")
-    assert firsts(read("d/train.csv").train) == [1, 2]
 
 
 def test_a_client_column_outranks_the_files_names():

@@ -20,29 +20,29 @@ _TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
 
 def read_parquet(path: Path) -> Table:
     """Read a Parquet file."""
-    with _reading(path, "a Parquet"), opened(path) as stream:
+    with reading_arrow(path, "a Parquet"), opened(path) as stream:
         file = pyarrow.parquet.ParquetFile(stream)
         about = file.metadata
         unpacked = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
         require_size(path, max(unpacked, 4 * about.num_rows * about.num_columns))
-        return _table(path, file.read(use_threads=False))
+        return table_of_arrow(str(path), file.read(use_threads=False), path.parent)
 
 
 def read_arrow(path: Path) -> Table:
     """Read a Feather file, or a stream such as Hugging Face's `save_to_disk` writes."""
-    with _reading(path, "an Arrow"):
+    with reading_arrow(path, "an Arrow"):
         content = unpacked_bytes(path)
         open = pa.ipc.open_file if content.startswith(b"ARROW1") else pa.ipc.open_stream
-        return _table(path, open(content).read_all())
+        return table_of_arrow(str(path), open(content).read_all(), path.parent)
 
 
 def read_json_lines(path: Path, encoding: str | None) -> Table:
     """Read a file that has one JSON object a line."""
     notes: list[str] = []
-    with _reading(path, "a JSON Lines"):
+    with reading_arrow(path, "a JSON Lines"):
         content = _with_long_ids_as_text(_with_nulls(text_in(path, encoding, notes))).encode()
         try:
-            table = _table(path, _parsed(content))
+            table = table_of_arrow(str(path), _parsed(content), path.parent)
         except pa.ArrowInvalid:
             _require_objects(path, content.decode())
             raise
@@ -94,17 +94,20 @@ def _require_objects(path: Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def _reading(path: Path, format: str) -> Iterator[None]:
+def reading_arrow(path: Path, format: str, *errors: type[Exception]) -> Iterator[None]:
+    """As `reading`, for the errors of Arrow, and for any further `errors`."""
     with reading(path, format):
         try:
             yield
-        except pa.ArrowException as error:
-            raise ValueError(error) from error
+        except (pa.ArrowException, *errors) as error:
+            raise ValueError(str(error).partition("\nContext:")[0]) from error
 
 
-def _table(path: Path, stored: Any) -> Table:
+def table_of_arrow(origin: str, stored: Any, folder: Path) -> Table:
+    """Return the table of a `pyarrow.Table`. The paths of any images start at `folder`."""
     stored.validate(full=True)
-    table = table_of_columns(str(path), stored.column_names, stored.columns, 1)
+    table = table_of_columns(origin, stored.column_names, stored.columns, 1)
+    table.sources = [table.sources[0]._replace(folder=folder)]
     about = json.loads((stored.schema.metadata or {}).get(b"huggingface", "{}"))
     for name, feature in about.get("info", {}).get("features", {}).items():
         if isinstance(feature, dict) and feature.get("names"):

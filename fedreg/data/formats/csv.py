@@ -1,6 +1,5 @@
 """CSV and other text tables, as people save them: with any separator, titles and gaps."""
 
-import collections
 import csv
 import io
 import itertools
@@ -9,16 +8,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedreg.data.checked_open import reading, text_in
-from fedreg.data.formats.csv_header import ROW_NAMES, Header, Row, find_header
+from fedreg.data.formats.csv_header import Header, Row, find_header
+from fedreg.data.formats.grid import HEAD, table_of_cells
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.tables import numerals
-from fedreg.data.tables.table import Source, Table, made_distinct
+from fedreg.data.tables.table import Table
 from fedreg.errors import InputError, Question
 
 SEPARATORS = {
@@ -29,8 +27,6 @@ SEPARATORS = {
     "pipe": "|",
     "space": " ",
 }
-HEAD = 30
-"""The lines in which a separator, or a header, is looked for."""
 SAMPLE = 1024
 """Sniffing is slow, so it gets only two more lines than fit in so many characters."""
 _QUOTED = '"(?:[^"]|"")*"'
@@ -51,23 +47,7 @@ def read_text(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) ->
         again = text_in(path, options.encoding, []).encode()
         return _rows(path, *_regular(again, separator, options), with_blank)
 
-    def where(row: int) -> str:
-        # Only a message needs a row's line, so the file is read again for it.
-        lines = (line for line, _ in rows_again(False) if line > header.line)
-        return f"{path}, line {next(itertools.islice(lines, row, None))}"
-
-    def gaps() -> int:
-        is_filled = [any(cells) for line, cells in rows_again(True) if line > header.line]
-        return int(np.sum(~np.trim_zeros(np.array(is_filled), "b")))
-
-    named = _named(path, header, columns, options, notes)
-    table = Table.of(str(path), named, Source(where, separator, gaps), notes)
-    table = _without_repeated_headers(table, header, columns) if header.is_written else table
-    if not table.rows:
-        raise InputError(f"{path} has a header, but no rows.")
-    if header.has_row_names:
-        _require_row_names(table, len(header.names))
-    return table
+    return table_of_cells(path, head, header, columns, rows_again, options, notes, separator)
 
 
 def _lines(text: bytes) -> Iterator[str]:
@@ -167,7 +147,7 @@ def _rows(path: Path, text: bytes, delimiter: str, with_blank: bool = False) -> 
 
 
 def _columns(path: Path, text: bytes, delimiter: str, header: Header) -> list[Any]:
-    """Return the cells below the header, without blank rows."""
+    """Return the cells below the header."""
     start = sum(len(line.encode()) for line in itertools.islice(_lines(text), header.line))
     body, width = memoryview(text)[start:], len(header.names)
     names = list(map(str, range(width)))
@@ -197,12 +177,7 @@ def _columns(path: Path, text: bytes, delimiter: str, header: Header) -> list[An
                     f"{delimiter!r} as the separator. It starts with {row[0][:40]!r}."
                 ) from error
         raise
-    is_blank = np.ones(len(columns[0]), bool)
-    for place, column in enumerate(columns):
-        columns[place] = pc.utf8_trim_whitespace(column)
-        if is_blank.any():
-            is_blank &= np.asarray(pc.equal(columns[place], ""))
-    return [column.filter(~is_blank) for column in columns] if is_blank.any() else columns
+    return list(columns)
 
 
 def _require_paired_quotes(body: memoryview, delimiter: str) -> None:
@@ -212,64 +187,3 @@ def _require_paired_quotes(body: memoryview, delimiter: str) -> None:
     whole = pa.array([bytes(body)], pa.large_binary())
     if not pc.match_substring_regex(whole, f"^(?:{cell}[{ends}])*{cell}$")[0].as_py():
         raise ValueError("a quotation mark is unpaired.")
-
-
-def _named(
-    path: Path, header: Header, cells: list[Any], options: ReadOptions, notes: list[str]
-) -> dict[str, Any]:
-    def is_empty(column: Any) -> bool:
-        return not pc.any(pc.not_equal(column, "")).as_py()
-
-    names: list[str] = []
-    columns = []
-    for place, (name, column) in enumerate(zip(header.names, cells, strict=True)):
-        if name or not is_empty(column):
-            if names and not name:
-                raise InputError(f"{path}: column {place + 1} has values, but no name.")
-            names.append(" ".join(name.split()) or ROW_NAMES)
-            columns.append(column)
-    while not header.is_written and is_empty(columns[-1]):  # Each line ends in a separator.
-        del names[-1], columns[-1]
-    if not header.is_written and len(columns) < len(cells):
-        notes.append(f"Every line of {path} ends in a blank, so its last column is {names[-1]}.")
-    for name, count in collections.Counter(names).items():
-        if count > 1 and options.is_header([name]):
-            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
-    return dict(zip(made_distinct(str(path), names, notes), columns, strict=True))
-
-
-def _without_repeated_headers(table: Table, header: Header, cells: list[Any]) -> Table:
-    """Files that were joined have each one's header."""
-    names = [name.lower() for name in header.names if name]
-    columns = [column for name, column in zip(header.names, cells, strict=True) if name]
-    if all(map(numerals.is_number, names)):
-        return table
-    rows = np.arange(table.rows)
-    for column in columns[:3]:
-        rows = rows[np.asarray(pc.is_in(pc.utf8_lower(column.take(rows)), pa.array(names)))]
-    is_data = np.ones(table.rows, bool)
-    for row in rows:
-        cells = [column[row].as_py().lower() for column in columns]
-        if cells != names and sorted(cells) == sorted(names):
-            raise InputError(
-                f"{table.where(row)} repeats the header in another order, so the columns below it "
-                "differ. Put the parts in files of their own, in one folder."
-            )
-        is_data[row] = cells != names
-    if is_data.all():
-        return table
-    table.notes.append(
-        f"Skipped: {(~is_data).sum():,} line(s) of {table.origin} that repeat its header."
-    )
-    return table.take(is_data)
-
-
-def _require_row_names(table: Table, width: int) -> None:
-    """R's row names all differ, and are no fractions. Otherwise the header lacks another name."""
-    names = table.columns[ROW_NAMES]
-    is_fraction = pc.match_substring_regex(names, r"^[-+]?\d*[.,]\d+$")
-    if pc.count_distinct(names).as_py() < table.rows or pc.all(is_fraction).as_py():
-        raise InputError(
-            f"{table.where(0)}: {width} cell(s), but the header has {width - 1}. Give every column "
-            "a name."
-        )

@@ -24,6 +24,10 @@ class Header(NamedTuple):
     has_row_names: bool = False
 
 
+class NoHeader(InputError):
+    """A table starts with data, where a header is expected."""
+
+
 def find_header(
     path: Path, head: Sequence[Row], options: ReadOptions, unheaded: Sequence[str], notes: list[str]
 ) -> Header:
@@ -69,7 +73,7 @@ def find_header(
     label = "" if unheaded else ", and label_column to last or to its number, counted from 0"
     has_gaps = any(cell.lower() in MISSING for _, row in head for cell in row[: len(names)])
     gaps = " Its missing values need missing=mean or missing=drop." * (has_gaps and not unheaded)
-    raise InputError(
+    raise NoHeader(
         f"{path}, line {line} looks like data, but a header is needed: {', '.join(names)[:100]}. "
         f"If the file has none, set header=false{label}.{gaps} "
         "If this is its header, set header=true."

@@ -13,6 +13,7 @@ TEXT, PARQUET, ARROW, JSON_LINES, LIBSVM = "text", "Parquet", "Arrow", "JSON Lin
 NPZ, IDX, LEAF, SQLITE, IMAGES = "NPZ", "IDX", "LEAF JSON", "TFF SQLite", "images"
 TABLES = "tables"
 """The family of the first five formats, whose files may be mixed in a folder."""
+WORKBOOK = "workbook"
 
 _LFS_POINTER = b"version https://git-lfs"
 _PACKED = (".gz", ".bz2", ".xz")
@@ -37,6 +38,11 @@ _BY_START = {
     rb"(\xef\xbb\xbf)?(#.*\n|[-+.,\d]*\s*\n)*[-+.,\de]+([ \t]+(qid|\d+):[-+.\deE]+)+\s": LIBSVM,
 }
 _LOOSE = {".data": ".data", ".dat": ".data", ".txt": ".txt", "": "no suffix"}
+TABULAR = (TABLES, WORKBOOK, *_LOOSE.values())
+"""The families whose files may be tables."""
+_WORKBOOKS, _OLD_EXCEL = (".xlsx", ".xlsm", ".xlsb", ".ods"), b"\xd0\xcf\x11\xe0"
+_SUBMISSION = re.compile(r"(?i)(sample|gender)[-_ ]?submission.*|submission[-_ ]?format.*")
+"""A competition's example of an answer, whose labels are made up."""
 _ABOUT_DATA = re.compile(
     r"(?i)(readme|licen[cs]e|citation|metadata|dataset_(infos?|dict))(\..*)?|state\.json|_.*"
 )
@@ -92,12 +98,6 @@ _FOREIGN = (
         ".pkl .pickle",
         _as_npz("pickle", 'pickle.load(open(PATH, "rb"), encoding="latin1")'),
     ),
-    _Foreign(
-        "an Excel or OpenDocument workbook",
-        rb"\xd0\xcf\x11\xe0",
-        ".xlsx .xlsm .ods",
-        "Save the sheet as CSV.",
-    ),
     _Foreign("a zip archive", rb"PK\x03\x04", advice=f"{_UNPACK} An NPZ file must end in .npz."),
     _Foreign("an archive", rb"(?s).{257}ustar|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", advice=_UNPACK),
     _Foreign("a Stata file", suffixes=".dta", advice=_as_csv("pandas.read_stata(PATH)")),
@@ -132,6 +132,8 @@ def format_of(file: Path) -> str:
         return format
     if idx.is_idx_name(file) or ".idx" in file.suffixes:
         return IDX
+    if _is_workbook(start, suffix) or start.startswith(_OLD_EXCEL):
+        return WORKBOOK
     foreign = _foreign((*_FOREIGN, *_DOCUMENTS), start, suffix)
     if foreign and (suffix != ".npz" or start.startswith(_LFS_POINTER)):
         advice = foreign.advice.replace("PATH", repr(str(file)))
@@ -146,12 +148,15 @@ def family_of(file: Path) -> str | None:
     suffix = _suffix_of(file)
     if idx.is_idx_name(file):
         return IDX
-    if _ABOUT_DATA.fullmatch(file.name) and suffix not in _BY_SUFFIX:
+    is_data = suffix in (*_BY_SUFFIX, *_WORKBOOKS)
+    if _SUBMISSION.fullmatch(file.name) or (_ABOUT_DATA.fullmatch(file.name) and not is_data):
         return None
     if not (format := _BY_SUFFIX.get(suffix)):
         start = _start_of(file)
         if suffix == ".json" and re.search(rb'"(users|user_data)"', start.replace(b"\0", b"")):
             return LEAF
+        if _is_workbook(start, suffix):
+            return WORKBOOK
         if not (format := _by_start(start)):
             if foreign := _foreign(_FOREIGN, start, suffix):
                 return foreign.name
@@ -185,6 +190,13 @@ def _suffix_of(file: Path) -> str:
 def _start_of(file: Path) -> bytes:
     with reading(file, "a data"), opened(file) as stream:
         return stream.read(1 << 16)
+
+
+def _is_workbook(start: bytes, suffix: str) -> bool:
+    """Many programs write plain text, and call it .xls."""
+    if suffix == ".xls":
+        return start.startswith((_OLD_EXCEL, b"PK"))
+    return suffix in _WORKBOOKS and not start.startswith(_LFS_POINTER)
 
 
 def _by_start(start: bytes) -> str | None:

@@ -170,8 +170,10 @@ def checked_features(where: str, values: NDArray[Any]) -> NDArray[Any]:
         return np.ascontiguousarray(values)
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(values, dtype=np.float32)
-    if not (finite := np.isfinite(features)).all():
-        place = tuple(int(i) for i in np.unravel_index(finite.argmin(), finite.shape))
+    # The extremes show any NaN or infinity, and need no second array of the data's size.
+    if not np.isfinite([features.min(initial=0), features.max(initial=0)]).all():
+        row = next(n for n, each in enumerate(features) if not np.isfinite(each).all())
+        place = (row, *np.argwhere(~np.isfinite(features[row]))[0].tolist())
         raise InputError(f"{where}{list(place)} is {values[place]}, not a finite float32 number.")
     return features
 

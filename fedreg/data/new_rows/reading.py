@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedreg.data import column_names
 from fedreg.data.axes import arranged
 from fedreg.data.checked_open import load_arrays
+from fedreg.data.file_names import told_by
 from fedreg.data.folders import files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
@@ -45,7 +46,10 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     if path.is_file() and detect.family_of(path) == detect.IMAGES:
         files = [Shard(str(path), path, format=detect.IMAGES)]
     else:
-        files = files_of(path, False, notes)
+        reading = tables.options_for(inputs, options)
+        files = files_of(path, reading, notes)
+        if pattern := reading.file_names:
+            files = [told_by(pattern, each) or each for each in files]
     if files[0].format == detect.IMAGES:
         rows = tables.of_images(str(path), files, inputs)
         return _as_trained(replace(rows, notes=notes), inputs)

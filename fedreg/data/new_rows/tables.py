@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names, ratings
@@ -16,7 +17,7 @@ from fedreg.data.formats.libsvm import read_libsvm
 from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import Shard
-from fedreg.data.table_files import load_table
+from fedreg.data.table_files import load_table, with_named_images
 from fedreg.data.tables import images
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.columns import clients_in
@@ -40,6 +41,26 @@ class _Options(ReadOptions):
     def is_header(self, cells: Sequence[str]) -> bool:
         return any(cell and column_names.key(cell) in self.headings for cell in cells)
 
+    def mentions(self, heading: str) -> bool:
+        return self.is_header([heading])
+
+
+def options_for(inputs: Inputs, settings: Mapping[str, Any]) -> ReadOptions:
+    """Return the options that a run read with, which `settings` override."""
+    encoding = inputs["encoding"]
+    names = encoding.get("headings") or [name for each in ratings.HEADINGS for name in each]
+    # A heading that the table repeats must not count, since a label's may not be repeated.
+    headings = frozenset(column_names.key(each) for each in names if f"{each}.1" not in names)
+    shape, dtype = inputs["arrays"].get("x", ((), ""))
+    return _Options(
+        **{**encoding.get("options", {}), **settings},
+        headings=headings,
+        has_free_text=bool(inputs["spec"].get("vocab_size")),
+        split_names=False,
+        label_column=encoding.get("label") or "auto",
+        image_column="auto" if dtype == "uint8" and len(shape) > 1 else None,
+    )
+
 
 def of_images(origin: str, files: Sequence[Shard], inputs: Inputs) -> Rows:
     """Return some images' files as rows. A folder between the top and the classes is a client."""
@@ -61,20 +82,15 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
             f"{origin} is a table, but the model was trained on {what} the shape "
             f"{tuple(shape)}. Give the rows as an array, such as x in an NPZ file."
         )
-    names = encoding.get("headings") or [name for each in ratings.HEADINGS for name in each]
-    # A heading that the table repeats must not count, since a label's may not be repeated.
-    headings = frozenset(column_names.key(each) for each in names if f"{each}.1" not in names)
-    options = _Options(
-        **{**encoding.get("options", {}), **settings},
-        headings=headings,
-        has_free_text=bool(inputs["spec"].get("vocab_size")),
-    )
+    options = options_for(inputs, settings)
     if inputs["kind"] == "ratings":
         return _ratings(load_table(file, options, ratings.UNHEADED), inputs)
     if file.format == detect.LIBSVM:
         (table,) = read_libsvm([file.content], options.encoding, [], encoding.get("sparse"))
     else:
         table = load_table(file, options).with_constants(file.constants or {})
+    if file.label is not None:
+        table = table.with_constants({str(encoding["label"]): file.label})
     if isinstance(file.content, Arrays):
         table.sources = [Source(lambda row: f"{origin}, row {row}")]
     elif gaps := table.sources[0].gaps():
@@ -84,7 +100,7 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
                 "predictions are out of step with the file's lines."
             )
         )
-    if file.format == detect.TEXT and options.header == "false":
+    if not table.sources[0].is_headed and not file.beside:
         _name_by_place(table, encoding)
         if options.has_free_text and (label := encoding["label"]) in table.columns:
             labels, _ = distinct(text_of(table, str(label), table.columns[str(label)]))
@@ -94,6 +110,8 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
                     "Give it a header, or put each text in quotation marks."
                 )
     wanted = [each["name"] for each in encoding["columns"]]
+    if options.image_column:
+        table = _with_images(table, file, wanted[0])
     # Headings such as CD4+ and CD4- differ only in what a loose match passes over.
     keys = collections.Counter(map(column_names.key, encoding["headings"]))
     matches = {
@@ -125,6 +143,16 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
         )
     known = functools.partial(_known, table, options, inputs)
     return Rows(origin, {"x": x}, ~encoder.is_complete, clients, notes=table.notes, known=known)
+
+
+def _with_images(table: Table, file: Shard, wanted: str) -> Table:
+    """Return a table with any images that it names in the column `wanted`. Each row needs one."""
+    name = column_names.match(wanted, table.columns)
+    if name and pa.types.is_nested(table.columns[name].type):
+        return table
+    table = with_named_images(table, file, ReadOptions(image_column=name or "auto"))
+    found = [column for column in table.columns.values() if images.holds_images(column)]
+    return replace(table, columns=table.columns | {wanted: found[0]}) if len(found) == 1 else table
 
 
 def _known(table: Table, options: ReadOptions, inputs: Inputs) -> dict[str, NDArray[Any]]:
@@ -173,6 +201,8 @@ def _name_by_place(table: Table, encoding: Encoding) -> None:
     """Without a header, the columns must be those of training, with or without the label."""
     whole = encoding["headings"]
     unlabelled = [name for name in whole if name != encoding["label"]]
+    if list(table.columns) == [name for name in whole if name.isdigit()]:
+        return  # Any other columns were in files of their own.
     if len(table.columns) not in (len(whole), len(unlabelled)):
         raise InputError(
             f"{table.origin} has no header and {len(table.columns)} columns, but training had "

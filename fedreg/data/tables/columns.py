@@ -40,7 +40,10 @@ def dataset_of_tables(splits: list[Table], kind: TaskKind, options: ReadOptions)
         test.notes.append(f"Unused columns of {test.origin}: {some(sorted(extra))}.")
     train.columns = {n: each for n, each in train.columns.items() if not about[n] or n == label}
     if not train.columns.keys() - {label}:
-        raise InputError(f"{origin} has no column to learn from, only: {some(names)}.")
+        raise InputError(
+            f"{origin} has no column to learn from, only: {some(names)}. If one names images, "
+            "give it as image_column."
+        )
     table, trained = joined(origin, splits, _WITHOUT_TEST_FILE), train.rows
     for each in splits:
         each.columns.clear()

@@ -49,6 +49,11 @@ class Fitter(Encoder):
 
     def encoding(self, headings: list[str], label: str | None, client: str | None) -> Encoding:
         """Return what it takes to encode other rows alike."""
+        options = {name: plain(getattr(self._options, name)) for name in READ_AGAIN}
+        if not self.table.sources[0].is_headed:
+            options["header"] = "false"
+        elif options["header"] == "two":  # New rows under one line must not lose the first.
+            options["header"] = "auto"
         return {
             "columns": self.columns,
             "headings": headings,
@@ -57,7 +62,7 @@ class Fitter(Encoder):
             "separators": sorted({source.separator for source in self.table.sources}),
             "has_commas": self.cells.has_commas,
             "sparse": self.table.sparse,
-            "options": {name: plain(getattr(self._options, name)) for name in READ_AGAIN},
+            "options": options,
         }
 
     def examples(self, columns: dict[str, Any], trained: int, *beside: list[Any]) -> list[Examples]:

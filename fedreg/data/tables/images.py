@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -46,17 +45,22 @@ def holds_images(column: Any) -> bool:
 def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[Any]:
     """Return a column's images as uint8, all grey or all RGB. A `shape` of HxW resizes them."""
     column = table.columns[name]
-    files = pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+
+    def file_at(row: int) -> Path | bytes:
+        source, cell = table.sources[table.source[row]], column[row].as_py()
+        if source.is_files:
+            return Path(table.where(row))
+        if isinstance(cell, dict):
+            cell = cell["bytes"] or (cell.get("path") and source.folder / cell["path"])
+        return cell or b""
 
     @contextlib.contextmanager
     def image_at(row: int) -> Iterator[Image.Image]:
+        stored = file_at(row)
         try:
-            is_file = table.sources[table.source[row]].is_files
             # Given a path, Pillow maps the file into memory, and then misreads a turned TIFF.
             with (
-                Path(table.where(row)).open("rb")
-                if is_file
-                else io.BytesIO(files[row].as_py() or b"") as file,
+                stored.open("rb") if isinstance(stored, Path) else io.BytesIO(stored) as file,
                 Image.open(file) as image,
             ):
                 if _has_more_than_is_read(image):
@@ -64,7 +68,9 @@ def decoded(table: Table, name: str, shape: tuple[int, ...] | None) -> NDArray[A
                 yield image
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             cause = "it is no image" if isinstance(error, UnidentifiedImageError) else error
-            raise InputError(f"{table.where(row)} can't be read as an image: {cause}.") from error
+            where = table.where(row)
+            where += f" ({stored})" if isinstance(stored, Path) and str(stored) != where else ""
+            raise InputError(f"{where} can't be read as an image: {cause}.") from error
 
     is_grey = True
     sizes: dict[tuple[int, int], int] = {}

@@ -14,8 +14,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
-from fedreg.data.column_names import CLIENTS, LABELS, PERHAPS_TIMES, SUBJECTS, TIMES, key, spelt
+from fedreg.data.column_names import (
+    CLIENTS,
+    LABELS,
+    LESIONS,
+    PERHAPS_TIMES,
+    SUBJECTS,
+    TIMES,
+    key,
+    spelt,
+)
 from fedreg.data.read_options import ReadOptions, adding
+from fedreg.data.tables.images import holds_images
 from fedreg.data.tables.table import Table, distinct, is_numeric, text_of
 from fedreg.errors import InputError, Question
 from fedreg.protocol import TaskKind
@@ -66,7 +76,9 @@ def roles_of(table: Table, kind: TaskKind, options: ReadOptions, is_split: bool 
     ]
     if options.group_column == "auto":
         subjects = [n for n in free if key(n) in SUBJECTS and n != time and _repeats(table, n)]
-        group = column_names.obvious(origin, [SUBJECTS], subjects, "group")
+        lesions = [n for n in free if key(n) in LESIONS and not options.mentions(n)]
+        subjects += [n for n in lesions if _repeats(table, n)]
+        group = column_names.obvious(origin, [SUBJECTS, LESIONS], subjects, "group")
     if options.time_column == "auto":
         is_needed = not is_split and getattr(options, "holdout", "auto") == "auto"
         time = _time(table, [n for n in free if n != group], client, is_needed, {*kept, *dropped})
@@ -149,11 +161,55 @@ def as_times(table: Table, name: str) -> NDArray[Any] | None:
     return None
 
 
-def _label(table: Table, free: list[str], kind: TaskKind, options: ReadOptions) -> str | None:
-    origin, keys, is_auto = table.origin, set(map(key, free)), options.label_column == "auto"
-    if is_auto and (kind == "generation" or {"x", "z"} <= keys):
+def label_in(table: Table, options: ReadOptions) -> str | None:
+    """Return the column that would be the label, before the other roles are settled."""
+    free = [n for n in table.columns if n != table.split_column]
+    free = [n for n in free if options.is_header([n]) or not options.mentions(n)]
+    return _likeliest_label(table, free, getattr(options, "kind", "generation"), options)
+
+
+def _likeliest_label(
+    table: Table, free: list[str], kind: TaskKind, options: ReadOptions
+) -> str | None:
+    is_auto = options.label_column == "auto"
+    if is_auto and table.label in free:
+        return table.label
+    is_optional = kind == "generation" or options.has_free_text
+    if is_auto and (is_optional or {"x", "z"} <= set(map(key, free))):
         free = [name for name in free if key(name) != "y"]  # It is a coordinate.
-    label = options.label_of(origin, free)
+    label = options.label_of(table.origin, free)
+    if label or not is_auto or is_optional or not any(map(holds_images, table.columns.values())):
+        return label
+    # Beside images, a column is of no use but as the label.
+    others = [
+        name
+        for name in free
+        if not pa.types.is_nested(table.columns[name].type)
+        and not (column_names.is_id(name) or column_names.is_index(name))
+        and not column_names.has_role(name)
+        and len(pc.unique(table.columns[name])) > 1
+    ]
+    if name := column_names.obvious(table.origin, column_names.DIAGNOSES, others, "label"):
+        return name
+    if (
+        len(others) == 1
+        and others != ["folder"]
+        and (kind == "regression" or _repeats(table, *others))
+    ):
+        return others[0]
+    if others:
+        raise column_names.which(
+            f"{table.origin}: which column is the label?", "label", others[:12]
+        )
+    return None
+
+
+def _label(table: Table, free: list[str], kind: TaskKind, options: ReadOptions) -> str | None:
+    origin, keys = table.origin, set(map(key, free))
+    label = _likeliest_label(table, free, kind, options)
+    is_auto = options.label_column == "auto" and not table.label
+    if is_auto and {"x", "z"} <= keys:
+        free = [name for name in free if key(name) != "y"]
     if label is None and kind != "generation":
         raise InputError(
             f"{origin}: which column is the label? Name it with --set label_column=NAME"

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
@@ -23,8 +24,12 @@ class Source(NamedTuple):
     separator: str = ""
     gaps: Callable[[], int] = lambda: 0
     """Counts the rows of blank cells that were passed over, before its last row."""
+    is_headed: bool = True
+    """Whether its columns have names of their own, and not just their places."""
     is_files: bool = False
     """Whether each row is an image's file, whose path `where` gives."""
+    folder: Path = Path()
+    """Where the paths in its cells start."""
 
 
 @dataclass
@@ -42,6 +47,8 @@ class Table:
     clients: NDArray[Any] | None = None
     """Each row's client, if its file or split tells."""
     split_column: str | None = None
+    label: str | None = None
+    """The column that came from a file of labels."""
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For a column of classes' numbers, the names that its file gives them."""
     sparse: list[int] | None = None
@@ -169,6 +176,7 @@ def joined(origin: str, tables: Sequence[Table], advice: str = "") -> Table:
         np.concatenate([t.source + offset for t, offset in zip(tables, offsets, strict=False)]),
         np.concatenate([table.position for table in tables]),
         list(dict.fromkeys(note for table in tables for note in table.notes)),
+        label=first.label,
         class_names=first.class_names,
         sparse=first.sparse,
     )

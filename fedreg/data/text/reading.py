@@ -55,7 +55,7 @@ def read_texts(options: ReadOptions, text_column: str) -> Corpus:
     (format,) = formats
     if text_column != "auto" and format != detect.SQLITE:
         raise InputError(f"text_column does nothing for {options.data}, which is no table.")
-    for option in ("label_column", "client_column"):
+    for option in ("label_column", "client_column", "file_names"):
         if getattr(options, option) not in ("auto", None):
             raise InputError(f"{option} does nothing for {options.data}, which is no table.")
     if format == _PLAIN and options.label_column == "auto":

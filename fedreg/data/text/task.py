@@ -21,6 +21,7 @@ class TextTask(ReadOptions, Task):
     input_shape: ClassVar[Any] = None  # type: ignore[misc]
     channels: ClassVar[Any] = "auto"  # type: ignore[misc]
     scaling: ClassVar[Any] = "auto"  # type: ignore[misc]
+    image_column: ClassVar[Any] = None  # type: ignore[misc]
     summary_row: ClassVar[Any] = "keep"  # type: ignore[misc]
 
     label_column: str | None = option(
