@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fedreg.data import column_names
+from fedreg.data.checked_open import entries_in
 from fedreg.data.shards import TRAIN, Shard
 from fedreg.errors import InputError, Question
 from fedreg.notes import warning
@@ -67,6 +68,8 @@ def sure_pattern(images: Sequence[Shard]) -> str | None:
 def ask_about_names(doubt: str, files: Sequence[Shard], are_images: bool) -> None:
     """Offer the ways in which the names could give classes, if there are any."""
     answers: dict[str, tuple[bool, str]] = {}
+    if len(files) < 2:
+        return
     is_numbered = 2 * sum(bool(re.match(r"\d+[._-]\D", each.name)) for each in files) >= len(files)
     for pattern in (*_JOINED, *_NUMBERED, *["CLASS"] * (not is_numbered)):
         told = [each for each in (told_by(pattern, file) for file in files) if each]
@@ -81,5 +84,9 @@ def ask_about_names(doubt: str, files: Sequence[Shard], are_images: bool) -> Non
         if lost := len(files) - len(told):
             case += f", and {lost:,} other file(s) are of no use"
         answers.setdefault(case, (all(map(str.isdigit, classes)), f"file_names={pattern}"))
+    if not are_images and "/" in files[0].name and entries_in(files[0].content.parent)[1]:
+        # The folders beside a table are only read if a pattern is given.
+        case = "each folder is a client's, and each path in it a class"
+        answers = {case: (False, "file_names=CLIENT/CLASS")} | answers
     if likeliest := sorted(answers, key=lambda case: answers[case][0])[:MOST_ANSWERS]:
         raise Question(doubt, {case: answers[case][1] for case in likeliest})

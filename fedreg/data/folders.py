@@ -40,7 +40,7 @@ def files_of(path: Path, options: ReadOptions, notes: list[str]) -> list[Shard]:
         _note_missing_shards([path], notes)
         return [Shard(str(path), path, name=parse_split(detect.stem_of(path))[1])]
     passed: list[Path] = []
-    families = _walk(path, DEEPEST, options.split_names, passed)
+    families = _walk(path, DEEPEST, options, passed)
     family = _main_family(path, families)
     files = _without_packed_copies([file for file in families if families[file] == family])
     shards = []
@@ -101,10 +101,10 @@ def _tables(
 
 
 def _walk(
-    folder: Path, depth: int, names_splits: bool, passed: list[Path]
+    folder: Path, depth: int, options: ReadOptions, passed: list[Path]
 ) -> dict[Path, str | None]:
     """Return each file's family. Beside training data, only the folders of splits count."""
-    files, folders = entries_in(folder)
+    (files, folders), names_splits = entries_in(folder), options.split_names
     families = {file: detect.family_of(file) for file in files}
     splits = [each for each in folders if names_splits and parse_split(each.name)[0]]
     has_train = any(whole_split(f.name) == TRAIN and not _is_class(f) for f in splits)
@@ -113,8 +113,8 @@ def _walk(
         for file, family in families.items()
     )
     for each in folders:
-        if depth and (each in splits or not is_top):
-            families |= _walk(each, depth - 1, names_splits, passed)
+        if depth and (each in splits or not is_top or options.file_names):
+            families |= _walk(each, depth - 1, options, passed)
         else:
             passed.append(each)
     return families

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedreg.data.checked_open import opened
 from fedreg.data.column_names import CLIENTS, SUBJECTS, key
 from fedreg.data.formats import detect
 from fedreg.data.image_names import FEW_IMAGES, ImageFolder, image_column
@@ -55,9 +56,7 @@ def tables_of_images(
             errors += [error] if file in tables and not has_classes else []
             if isinstance(error, Question) and "image_column" in str(error):
                 raise
-    is_told = options.image_column != "auto"
-    # A table that can't be read may be another split's or another client's.
-    if errors and (len(images.files) > FEW_IMAGES or is_told) and not found:
+    if errors and not found and (len(images.files) > FEW_IMAGES or options.image_column != "auto"):
         raise errors[0]
     if family == detect.TABLES and len(images.files) > FEW_IMAGES and not found:
         raise Question(
@@ -70,11 +69,13 @@ def tables_of_images(
 
 
 def _is_peer(file: Path, found: list[Path]) -> bool:
-    """A table that is named like the found ones must not be lost for a fault of its own."""
-    own = parse_split(detect.stem_of(file))[1]
-    return any(
-        own == parse_split(detect.stem_of(each))[1] and file.suffix == each.suffix for each in found
-    )
+    """A table with the name or the header of a found one must not be lost for its own fault."""
+
+    def marks(path: Path) -> set[object]:
+        with opened(path) as stream:
+            return {(parse_split(detect.stem_of(path))[1], path.suffix), stream.readline(1000)}
+
+    return not marks(file).isdisjoint(marks(found[0]))
 
 
 def workbooks_like(tables: list[Path], workbooks: list[Path], options: ReadOptions) -> list[Path]:

@@ -20,6 +20,7 @@ def examples(dataset):
         (",X1,X2,Y\nID,limit,age,late", {"label_column": "late", "keep_columns": "X1"}),
         ("Credit\n\nX0,X1,X2,X3\nID,limit,age,late", {"label_column": "X3"}),
         ("id,mass,age,label\n,kg,y,", {}),
+        ("id,a,b,label\n,-,-,", {}),
         ("id,width,height,label\n-,mm,mm,-", {}),
         ("id,mass,age,ill\nNumber,Mass in kg,Age,Is ill?", {"label_column": "Is ill?"}),
         ('id,Q1,Q2,label\nWho,Why?,How?,Well?\n"{""I"":""a""}",{b},{c},{d}', {}),

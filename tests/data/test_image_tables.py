@@ -100,6 +100,13 @@ def test_a_missing_image_is_named_and_never_replaced_by_another():
     assert "1 image(s) without a row" in " ".join(dataset.notes)
 
 
+def test_a_clients_table_with_a_fault_is_not_passed_over():
+    images("a", "b", "c")
+    write("d/north.csv", "file,label\na.png,0\nb.png,1\n")
+    write("d/south.csv", "file,label\nc.png,0\ne.png,1,5\n")
+    assert "south.csv, line 3" in refusal("d")
+
+
 def test_two_columns_of_images_are_asked_about():
     images("a", "b", "c", "e")
     write("d/t.csv", "left,right,label\na,c,0\nb,e,1\n")

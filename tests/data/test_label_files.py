@@ -142,6 +142,15 @@ def test_a_tables_name_may_give_its_class_and_its_client():
     assert "don't fit file_names=CLASS-#" in refusal("d", file_names="CLASS-#")
 
 
+def test_a_clients_classes_may_lie_at_several_depths():
+    for number, name in enumerate(["bell/benign", "bell/mirai/ack", "cam/benign"]):
+        write(f"d/{name}.csv", f"a\n{number}\n")
+    dataset = read("d", file_names="CLIENT/CLASS")
+    assert "file_names=CLIENT/CLASS" in refusal("d")
+    assert firsts(dataset.train) == {"bell": [0, 1], "cam": [2]}
+    assert labels(dataset) == ["benign", "mirai/ack", "benign"]
+
+
 def test_each_class_may_have_a_table_in_each_split():
     for number, name in enumerate(["train/run", "train/walk", "test/walk"]):
         write(f"d/{name}.csv", f"x,y,z\n{number},0,1\n")

@@ -41,7 +41,7 @@ def test_a_sheet_may_have_titles_units_totals_and_numbers_as_text():
         [8, 1000, 0, day, True],
         ["Total", 1003.625],
     ]
-    path = workbook("t.xlsx", data=[[None, *row] for row in rows])
+    path = workbook("t.xlsx", about=[["Read me"]], data=[[None, *row] for row in rows])
     assert "t.xlsx, line 10, column 'client': 'Total'" in refusal(path)
     dataset = read(path, summary_row="drop")
     expected = np.float32([[1.125, 1.25e-12, 1], [2.5, -3e-12, 1], [1000, 0, 1]])

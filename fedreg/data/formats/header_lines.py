@@ -72,6 +72,8 @@ def _is_header(
 
     It is if it has words over the numbers, and nothing that the rows below it have too.
     """
+    if set(cells) <= {"", "-"}:  # No column has a unit.
+        return True
     filled = [n for n, cell in enumerate(cells) if cell.lower() not in NO_NUMBERS]
     texts = set(map(key, (options.text_columns or "").split("+"))) - {""}
     numbers = sum(is_number(cells[n]) for n in filled)

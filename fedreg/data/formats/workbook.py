@@ -49,7 +49,7 @@ def _sheet(book: Any, name: str, kind: str) -> Any:
 def _cells(path: Path, options: ReadOptions, notes: list[str]) -> list[Any]:
     with reading_arrow(path, "a workbook", fastexcel.FastExcelError):
         book = fastexcel.read_excel(unpacked_bytes(path))
-        name = _chosen(path, book, options.sheet, notes)
+        name = _chosen(path, book, options, notes)
         kinds = (_sheet(book, name, k).to_arrow().columns for k in ("string", "float", "boolean"))
         mark = "," if options.decimal == "comma" else "."
         return [
@@ -71,11 +71,13 @@ def _written(text: Any, number: Any, flag: Any, mark: str) -> Any:
     return pc.replace_substring_regex(text, r"^1899-12-3[01] |^([\d-]{10}) 00:00:00$", r"\1")
 
 
-def _chosen(path: Path, book: Any, wanted: str | None, notes: list[str]) -> str:
-    """A folder's workbooks may differ, so one with a single sheet needn't have the `wanted`."""
-    sheets = [_sheet(book, name, "string") for name in book.sheet_names]
-    filled = [each.name for each in sheets if each.height]
-    shown = [each.name for each in sheets if each.height and each.visible == "visible"] or filled
+def _chosen(path: Path, book: Any, options: ReadOptions, notes: list[str]) -> str:
+    """A folder's workbooks may differ, so one with a single sheet needn't have the named one."""
+    sheets = [each for name in book.sheet_names if (each := _sheet(book, name, "string")).height]
+    wanted, filled = options.sheet, [each.name for each in sheets]
+    # Beside a table, a sheet of one column holds remarks.
+    least = 1 if options.has_free_text else 2
+    shown = [s.name for s in sheets if s.visible == "visible" and s.width >= least] or filled
     if not filled:
         raise InputError(f"{path} is empty.")
     name = column_names.match(wanted, book.sheet_names) if wanted else None
