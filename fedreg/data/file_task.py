@@ -9,6 +9,8 @@ import numpy as np
 from fedreg.data import file_names
 from fedreg.data.axes import shaped
 from fedreg.data.checked_open import load_arrays
+from fedreg.data.datasets.reading import Read, shards_of
+from fedreg.data.datasets.returned import has_datasets
 from fedreg.data.folders import HUB_SHARD, files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
@@ -49,7 +51,8 @@ class FileTask(ReadOptions, Task):
         own, given = ([s for file in each for s in _load(file, self, notes)] for each in files)
         if not own:
             raise InputError(f"{origin} has no rows.")
-        is_arrays = isinstance(own[0].content, dict)
+        is_arrays, read = isinstance(own[0].content, dict), files[0][0].content
+        self = read.settled(self) if isinstance(read, Read) else self
         if any(isinstance(each.content, dict) != is_arrays for each in (*own, *given)):
             raise InputError(f"Only one of {self.data} and {self.test_data} is a table.")
         _require_use(self, files[0][0].content, is_arrays)
@@ -72,7 +75,8 @@ class FileTask(ReadOptions, Task):
         dataset = replace(
             dataset, notes=every, scaling="pooled" if self.scaling == "auto" else self.scaling
         )
-        return shaped(dataset, self.input_shape, self.channels)
+        dataset = shaped(dataset, self.input_shape, self.channels)
+        return read.described(dataset, self) if isinstance(read, Read) else dataset
 
 
 def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Dataset:
@@ -153,6 +157,8 @@ def _is_table(file: Shard, options: ReadOptions) -> bool:
 
 
 def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -> list[Shard]:
+    if has_datasets(data):
+        return shards_of(data, options, notes)
     if isinstance(data, Path):
         return files_of(data, options, notes)
     return [] if data is None else [Shard(str(data), data)]

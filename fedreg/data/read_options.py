@@ -19,7 +19,7 @@ class ReadOptions(Part):
     has_free_text: ClassVar[bool] = False
     """Whether cells may hold whole sentences, whose commas and quotation marks mean nothing."""
 
-    data: Path | Arrays | None = option(None, "A file or a folder.")
+    data: Path | Arrays | None = option(None, "A file, a folder, or FILE.py:FUNCTION.")
     test_data: Path | Arrays | None = option(None, "Where the test data is, if it is apart.")
     label_column: str | None = option(
         "auto", "The column to predict, or last. auto is an obvious name."
@@ -88,6 +88,11 @@ class ReadOptions(Part):
     )
     file_names: str | None = option(
         None, "What the files' names say, such as CLASS or CLIENT.CLASS. * is any text, # a number."
+    )
+    random_transform: Literal["auto", "fresh", "frozen"] = option(
+        "auto",
+        "A Dataset's is drawn afresh in training, or is frozen after one draw. auto is fresh, but "
+        "asks before it scores rows that were changed at random.",
     )
 
     @property

@@ -152,6 +152,26 @@ def test_tokens_are_padded_with_an_id_that_no_text_has():
     assert (dataset.spec.vocab_size, dataset.spec.pad_id) == (6, 1)
 
 
+def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():
+    import datasets
+
+    columns = {"size": [1.0, 2.0, 3.0, 4.0], "client": list("abab"), "label": [0, 1, 1, 0]}
+    table = datasets.Dataset.from_dict(columns)
+    splits = datasets.DatasetDict(train=table.select([2, 1, 0]), test=table.select([3]))
+    dataset = read(splits)
+    assert (firsts(dataset.train), firsts(dataset.test)) == ({"a": [3, 1], "b": [2]}, {"b": [4]})
+    assert firsts(
+        read({"a": table.remove_columns("client"), "b": table.remove_columns("client")}).train
+    ).keys() == {"a", "b"}
+    doubled = table.with_transform(lambda b: {"x": [2 * v for v in b["size"]], "label": b["label"]})
+    assert firsts(read(doubled).train) == [2, 4, 6, 8]
+
+
+def test_pairs_of_a_text_and_a_label_are_texts():
+    dataset = read(Made(lambda n: ("good day" if n % 2 else "bad", n % 2)), "text")
+    assert (dataset.train.columns["x"][:2] != dataset.spec.pad_id).sum(axis=1).tolist() == [1, 2]
+
+
 def jittered(draw=random.random):
     return Made(lambda n: (torch.tensor([n + draw(), 0, 0, 1]), n % 3))
 
@@ -235,6 +255,8 @@ def test_a_worker_draws_the_transform_and_resumes_and_sees_an_edit(cli):
     assert "resumes from round 2" in cli(*command, "--rounds", 3).stderr
     cli(*command, "--rounds", 3, "--out", "whole")
     assert outcomes() == outcomes("whole")
+    predicted = fedreg.load("whole").model().predict("my.py:data")
+    assert np.mean(predicted == np.arange(30) % 2) == pytest.approx(saved_runs()[0]["score"])
     assert "All 1 repeated runs have the metrics" in cli("bench", "whole").stdout
     Path("my.py").write_text(f"{DATA}# An edit may change what is drawn.")
     assert "are not reused" in cli(*command, "--rounds", 3).stderr

@@ -63,14 +63,14 @@ def test_a_failed_download_says_where_to_put_the_file(server, name, cause):
         ({"layer/bias": [1, np.nan]}, "finite"),
         ({"layer/bias": [1, 1e300]}, "finite"),
         ({"layer/bias": ["1", "2"]}, "finite"),
-        (Path("weights.pkl"), r"\.npz or \.safetensors"),
+        (Path("weights.pkl"), r"\.npz, \.safetensors or \.pt"),
         (Path("damaged.safetensors"), "can't be read"),
     ],
 )
 def test_starting_weights_must_fit_the_model(init, message):
     Path("damaged.safetensors").write_bytes(b"not weights")
     with pytest.raises(InputError, match=message):
-        replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {})
+        replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {}, [])
 
 
 def test_starting_weights_may_be_bfloat16():
@@ -78,7 +78,7 @@ def test_starting_weights_may_be_bfloat16():
     safetensors.numpy.save_file(weights, "w.safetensors")
     np.savez("w.npz", **weights)
     for init in (weights, Path("w.safetensors"), Path("w.npz")):
-        found, _ = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {})
+        found, _ = replace_weights({"layer/bias": np.zeros(2, np.float32)}, init, {}, [])
         assert found["layer/bias"].tolist() == [1.5, -0.375]
 
 

@@ -36,6 +36,10 @@ def shards_of(data: Any, options: ReadOptions, notes: list[str]) -> list[Shard]:
     if isinstance(first, dict) and (unused := [key for key in first if key not in form.keys]):
         notes.append(f"Unused in the items of {name}: {some(unused)}.")
     is_main = data is options.data
+    if options.has_free_text:
+        raise InputError(f"{name} gives numbers, and no texts. Leave out -t text.")
+    if form.has_tokens and not is_main:
+        raise InputError(f"{name} gives input_ids, which only the training data's function may.")
     train, test = divided(shards, [], notes if is_main else [])
     splits = {TRAIN: train, TEST: test} if is_main else {TEST: test or train}
     own = {split: Items(each, form, origin) for split, each in splits.items() if each}
@@ -192,7 +196,8 @@ class Read(Arrays):
             train, test = (each and _with_ids(each) for each in (dataset.train, dataset.test))
             most = max(int(v.max()) for k, v in self.by_name.items() if k.startswith("x_"))
             spec = replace(spec, vocab_size=1 + max(most, self._pad_id), pad_id=self._pad_id)
-            dataset = replace(dataset, train=train or dataset.train, test=test)
+            pooled = (*dataset.pooled, "the largest id and the longest text (use -t text)")
+            dataset = replace(dataset, train=train or dataset.train, test=test, pooled=pooled)
         places = np.arange(len(dataset.train), dtype=np.int32) if self._transformed else None
         train = replace(dataset.train, places=places)
         return replace(dataset, spec=spec, train=train, transformed=self._transformed)

@@ -166,10 +166,11 @@ def checked_features(where: str, values: NDArray[Any]) -> NDArray[Any]:
     if 0 in values.shape[1:]:
         raise InputError(f"{where} has no features: its shape is {values.shape}.")
     values = values[:, None] if values.ndim == 1 else values
-    if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
+    # Channels that lie last in memory already are moved there later without a copy.
+    is_arranged = values.ndim == 4 and np.moveaxis(values, 1, -1).flags.c_contiguous
+    dtype = np.uint8 if values.dtype == np.uint8 else np.float32
     with np.errstate(over="ignore"):
-        features = np.ascontiguousarray(values, dtype=np.float32)
+        features = values.astype(dtype, "K" if is_arranged else "C", copy=False)
     # The extremes show any NaN or infinity, and need no second array of the data's size.
     if not np.isfinite([features.min(initial=0), features.max(initial=0)]).all():
         row = next(n for n, each in enumerate(features) if not np.isfinite(each).all())

@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 from fedreg.data import column_names
 from fedreg.data.axes import arranged
 from fedreg.data.checked_open import load_arrays
+from fedreg.data.datasets.reading import shards_of
+from fedreg.data.datasets.returned import as_data, has_datasets
 from fedreg.data.file_names import told_by
 from fedreg.data.folders import files_of
 from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import Named, checked_features, checked_labels, role_of
 from fedreg.data.new_rows.rows import Inputs, Rows
-from fedreg.data.shards import TEST, Shard
+from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import TEST, Shard, divided
 from fedreg.errors import InputError
 from fedreg.printing import some
 from fedreg.protocol import Arrays
@@ -27,8 +30,11 @@ from fedreg.protocol import Arrays
 
 def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     """Read a path, a table of columns, a list of dicts, or an array. `options` are of reading."""
-    if isinstance(given, str | os.PathLike):
-        return _of_path(Path(given).expanduser(), inputs, options)
+    given = Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
+    if has_datasets(given if isinstance(given, Path) else (given := as_data(given))):
+        return _of_datasets(given, inputs, options)
+    if isinstance(given, Path):
+        return _of_path(given, inputs, options)
     if isinstance(given, Sequence) and given and all(isinstance(row, Mapping) for row in given):
         names = dict.fromkeys(name for row in given for name in row)
         given = {name: [row.get(name) for row in given] for name in names}
@@ -64,6 +70,23 @@ def _of_path(path: Path, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     if inputs["clients"] == "made":  # A file's name has nothing to do with a partition's ids.
         files = [each._replace(client=None) for each in files]
     return _joined(path, files, pieces, notes) if path.is_dir() else pieces[0]
+
+
+def _of_datasets(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
+    from fedreg.data.new_rows import tables
+
+    notes: list[str] = []
+    form = inputs["spec"].get("item_form") or {}
+    label = form["keys"][1] if form.get("keys") else "auto"
+    reading = ReadOptions(random_transform="frozen", label_column=label)
+    shards = shards_of(given, reading, notes)
+    if isinstance(read := shards[0].content, Arrays):
+        return replace(
+            _as_trained(_of_arrays(str(given), read.by_name, inputs), inputs), notes=notes
+        )
+    train, test = divided(shards, [], [])
+    pieces = [_as_trained(tables.of_table(each, inputs, options), inputs) for each in test or train]
+    return _joined(given, test or train, pieces, notes)
 
 
 def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes: list[str]) -> Rows:

@@ -113,13 +113,14 @@ class Ratings(RatingsTask):
     test_data: Path | Arrays | None = None  # type: ignore[assignment]
     decimal: Literal["auto", "point", "comma"] = option("auto", "A text table's decimal mark.")
     separator: str = option("auto", "What separates its columns, such as comma or tab.")
-    header: Literal["auto", "true", "false"] = option(
+    header: Literal["auto", "true", "false", "two"] = option(
         "auto", "Whether it has a header. If not, its columns are user, item, rating."
     )
     encoding: str | None = option(None, "Its encoding. none detects UTF-8, UTF-16 and cp1252.")
     summary_row: Literal["error", "drop", "keep"] = option(
         "error", "What to do with a last row that looks like totals."
     )
+    sheet: str | None = option(None, "A workbook's sheet, if several have data.")
 
     def read_all(self) -> Dataset:
         if self.data is None:
@@ -132,6 +133,7 @@ class Ratings(RatingsTask):
             header=self.header,
             encoding=self.encoding,
             summary_row=self.summary_row,
+            sheet=self.sheet,
         )
         if dataset.test and len(np.unique(dataset.test.columns["item"])) == dataset.spec.items:
             return replace(dataset, pooled=())
