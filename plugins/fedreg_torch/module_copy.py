@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -28,8 +29,10 @@ class ModuleCopy:
         module = self._module
         shared = {id(each): each for each in (*module.parameters(), *module.buffers())}
         # What a pass has left behind, as weight norm does, can't be copied with its gradient.
-        left = (value for each in module.modules() for value in vars(each).values())
-        shared |= {id(t): t.detach() for t in left if torch.is_tensor(t) and not t.is_leaf}
+        held = [value for each in module.modules() for value in vars(each).values()]
+        shared |= {id(t): t.detach() for t in held if isinstance(t, torch.Tensor) and not t.is_leaf}
+        # Most of the time would go to each layer's dozen empty tables of hooks.
+        shared |= {id(v): type(v)() for v in held if type(v) in (OrderedDict, dict, set) and not v}
         return ModuleCopy(copy.deepcopy(module, shared), *self._names)
 
     def in_mode(self, is_training: bool) -> Any:

@@ -41,7 +41,7 @@ class ModuleNetwork(Network):
         self._takes_mask = _takes_mask(module)
         self._module_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
-        self.form = self._input_form()
+        self._form = self._input_form()
         self._structures = self._structures_by_mode()
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
@@ -138,6 +138,10 @@ class ModuleNetwork(Network):
         with torch.no_grad():
             return list(self(self._put(self.unzeroed(np.random.default_rng(0))), x, seed).others)
 
+    def form(self, x: Array) -> Array:
+        """Return a batch's `x` as the module takes it."""
+        return self._form(x.reshape(-1, *self.input_shape))
+
     def tensors_of(self, module: Any) -> Tensors:
         """Return, by name, the parameters and buffers that a lent module has now."""
         tensors = dict(module.named_parameters(remove_duplicate=False))
@@ -156,7 +160,7 @@ class ModuleNetwork(Network):
                     borrowed.in_mode(False)
 
     def _returned(self, module: Any, x: Array, form: Form | None = None) -> Any:
-        x, more = (form or self.form)(x).clone(), {}  # It may change its input in place.
+        x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
         if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):

@@ -87,6 +87,14 @@ def test_an_augmentation_is_drawn_for_each_pass():
     assert len({str(each) for each in seen}) == 2
 
 
+def test_grey_images_get_the_channel_that_a_module_takes():
+    def convolving():
+        return nn.Sequential(nn.Conv2d(1, 3, 4), nn.Flatten())
+
+    processes = (built(f, random_task([5], (4, 4)), model=convolving) for f in (sgd, "local-sgd"))
+    assert_close(*(run(each)[0].weights for each in processes))
+
+
 def noisy():
     return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 3))
 
