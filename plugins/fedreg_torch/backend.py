@@ -15,7 +15,7 @@ from fedreg.protocol import Array, DataSpec, HostClient, Loss, Model, Tensors, T
 from fedreg_standard.models import wrapped
 from fedreg_torch import autodiff, executors, operators
 from fedreg_torch.layers import TorchLayers
-from fedreg_torch.loop import Loop
+from fedreg_torch.loop import Loop, Memory
 from fedreg_torch.loss import AdoptedLoss, PlainLoss, others_mix
 from fedreg_torch.module_network import ModuleNetwork
 from fedreg_torch.xp import Namespace
@@ -104,7 +104,7 @@ class TorchBackend(Backend):
         return AdoptedLoss(plain=plain, rows_mix=others_mix(model, plain))
 
     def adopt_loop(self, loop: Any) -> HostClient:
-        members = {"backend": self, "watches": [], "loops": []}
+        members = {"backend": self, "memory": Memory()}
         joined = type(type(loop).__name__, (type(loop), Loop), {**members, "__module__": __name__})
         adopted: HostClient = joined(**vars(loop))
         return adopted

@@ -24,10 +24,8 @@ def input_forms(module: Any, data: DataSpec) -> list[Form]:
         convolves = any(isinstance(each, torch.nn.Conv2d) for each in module.modules())
         place = 0 if convolves or len(data.input_shape) == 3 else 1
         forms[place:place] = channels_first, _planar
-    given = data.item_form
-    # The usual forms of an image of floats are the same, and the first of them is faster.
-    if (own := input_as_given(data)) and given and (data.is_scaled or not given["is_first"]):
-        forms.insert(0, own)
+    if own := input_as_given(data):
+        forms[:0] = own, lambda x: own(x).contiguous()
     return [*forms, ids]
 
 
@@ -67,7 +65,7 @@ def _ids(shape: tuple[int, ...], x: Array) -> Array:
 
 def _as_given(form: Mapping[str, Any], is_scaled: bool, x: Array) -> Array:
     shape, dtype = form["x"]
-    x = (channels_first(x) if form["is_first"] else x).reshape(-1, *shape).contiguous()
+    x = channels_first(x) if form["is_first"] else x.reshape(-1, *shape)
     if dtype.startswith("float"):
         return x
     return ((255 * x).round() if is_scaled else x).to(getattr(torch, dtype))

@@ -24,11 +24,12 @@ class Items(Dataset):  # type: ignore[misc]
         rows: ClientRows,
         ctx: Context,
         form: batch_forms.Form,
+        is_planar: bool,
         on_read: Callable[[Array], None] | None,
     ) -> None:
         """`form` is that in which the model takes `x`. `on_read` is shown each `x`."""
         self.rows, self._data, self._on_read = rows, ctx.data, on_read
-        self._input = batch_forms.input_as_given(ctx.data) or form
+        self._input, self._is_planar = batch_forms.input_as_given(ctx.data) or form, is_planar
         shape = getattr(ctx.model, "shape", (ctx.data.outputs,))
         self._label = batch_forms.label_forms(ctx.data, shape)[0]
 
@@ -51,7 +52,7 @@ class Items(Dataset):  # type: ignore[misc]
             y = y.long().masked_fill(y < 0, IGNORED)
         else:
             y = self._label(y if data.classes else (y - data.label_mean) / data.label_scale)
-        x = self._input(x).contiguous()
+        x = self._input(x).contiguous() if self._is_planar else self._input(x)
         if not (keys := (data.item_form or {}).get("keys")):
             return [x, y]
         return dict(zip(keys, [x, y, (x != data.pad_id).long()][: len(keys)], strict=True))

@@ -3,13 +3,14 @@
 import contextlib
 import numbers
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
+from fedreg import PartError
 from fedreg.engine import globally_seeded
 from fedreg.protocol import (
     Array,
@@ -39,23 +40,32 @@ class Watch:
     has_trained: bool = False
 
 
+@dataclass
+class Memory:
+    """What a run learns of its loop."""
+
+    function: Any = None
+    """It is fetched at the first call, when the model's file has run for the last time."""
+    watch: Watch | None = None
+    """The present call's, during a rehearsal."""
+    is_planar: bool = False
+    """Whether it needs contiguous batches. With the channels last in memory, it is faster."""
+
+
 class Loop(HostClient):
     """The base that runs a loop. The class that it is joined with has the function's options."""
 
     backend: ClassVar[Any]
-    loops: ClassVar[list[Callable[..., Any]]]
-    """It gets the function at the first call, when the model's file has run for the last time."""
-    watches: ClassVar[list[Watch]]
-    """During a rehearsal, this has the present call's."""
+    memory: ClassVar[Memory]
 
     def train(
         self, ctx: Context, broadcast: Broadcast, state: Tree, rows: ClientRows
     ) -> HostOutput:
         options: Any = self
-        if not self.loops:
+        memory, watch = self.memory, self.memory.watch
+        if memory.function is None:
             with globally_seeded(0):  # Running its file must not disturb this client's draws.
-                self.loops.append(type(options).function())
-        (loop,) = self.loops
+                memory.function = type(options).function()
         device, weights = self.backend.xp.device, {**broadcast.weights, **dict(state)}
         tensors = {k: torch.from_numpy(v).to(device) for k, v in weights.items()}
         network: Any = getattr(ctx.model, "network", None)
@@ -66,18 +76,17 @@ class Loop(HostClient):
             is_free = ctx.kinds[name] in ("trainable", "local")
             tensors[name] = torch.nn.Parameter(tensors[name], requires_grad=is_free)
         size = options.value("batch_size")
-        given = self.watches[0].given if self.watches else None
-        on_read = None if given is None else lambda x: given.update(_hashes(network.form(x)))
-        items = Items(rows, ctx, network.form, on_read)
+        on_read = (lambda x: watch.given.update(_hashes(network.form(x)))) if watch else None
+        items = Items(rows, ctx, network.form, memory.is_planar, on_read)
         loader = Loader(items, len(rows) if size in ("all", None) else size)
         with (
             network.lent(tensors) as module,
-            _watched(module, self.watches),
+            _watched(module, watch),
             without_workers(),
             torch.enable_grad(),
         ):
-            for keywords in options.calls(ctx, loop, {"device": device}):
-                returned = loop(module, loader, **keywords)
+            for keywords in options.calls(ctx, memory.function, {"device": device}):
+                returned = memory.function(module, loader, **keywords)
                 _take_weights(module, returned)
             trained = network.tensors_of(module)
             new = {name: trained[name].detach().cpu().numpy() for name in weights}
@@ -97,17 +106,17 @@ class Loop(HostClient):
         ] * is_scaled
 
     def rehearse(self, ctx: Context, train: Callable[[int], HostOutput]) -> None:
-        seen = []
+        seen: list[Watch] = []
 
         def watched(seed: int) -> HostOutput:
-            self.watches[:] = [watch := Watch()]
+            self.memory.watch = watch = Watch()
             seen.append(watch)
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("error", "Using a target size")
                     output = train(seed)
             finally:
-                self.watches.clear()
+                self.memory.watch = None
             if not watch.given:
                 raise ValueError("it reads nothing from the loader that it is given")
             if not watch.has_trained:
@@ -117,7 +126,14 @@ class Loop(HostClient):
                 )
             return output
 
-        super().rehearse(ctx, watched)
+        try:
+            super().rehearse(ctx, watched)
+        except PartError as error:
+            if "view size is not compatible" not in str(error):
+                raise
+            self.memory.is_planar = True
+            seen.clear()
+            super().rehearse(ctx, watched)
         if (first := seen[0]).got and first.got.isdisjoint(first.given):
             watched(1)  # An augmentation would now give other rows.
             if 4 * len(first.got & seen[-1].got) > len(first.got):
@@ -138,21 +154,20 @@ def _take_weights(module: Any, returned: Any) -> None:
 
 
 @contextlib.contextmanager
-def _watched(module: Any, watches: Sequence[Watch]) -> Iterator[None]:
+def _watched(module: Any, watch: Watch | None) -> Iterator[None]:
     """In a rehearsal, note what the model gets, and whether anything writes to its weights."""
-    if not watches:
+    if not watch:
         yield
         return
-    got = watches[0].got
     before = {each: (each._version, each.detach().clone()) for each in module.parameters()}
 
     def note(_: Any, arguments: Any, keywords: Any) -> None:
         x = next(iter(arguments), keywords.get("input_ids", next(iter(keywords.values()), None)))
-        got.update(_hashes(x) if torch.is_tensor(x) else ())
+        watch.got.update(_hashes(x) if torch.is_tensor(x) else ())
 
     with module.register_forward_pre_hook(note, with_kwargs=True):
         yield
-    watches[0].has_trained = any(
+    watch.has_trained = any(
         each._version != version or not each.cpu().equal(old.cpu())
         for each, (version, old) in before.items()
     )

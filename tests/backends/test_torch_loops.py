@@ -95,6 +95,17 @@ def test_grey_images_get_the_channel_that_a_module_takes():
     assert_close(*(run(each)[0].weights for each in processes))
 
 
+def test_a_loop_may_take_a_view_of_its_images():
+    def flat():
+        return nn.Sequential(nn.Flatten(), nn.Linear(12, 3))
+
+    def viewing(model, loader):
+        sgd(model, ((x.view(-1, 12), y) for x, y in loader))
+
+    processes = (built(f, random_task([5], (2, 2, 3)), model=flat) for f in (viewing, "local-sgd"))
+    assert_close(*(run(each)[0].weights for each in processes))
+
+
 def noisy():
     return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 3))
 

@@ -33,6 +33,9 @@ from fedreg.machine import cores
 from fedreg.protocol import HostOutput, Tensors, Tree
 from fedreg.protocol.host import EXAMPLES
 
+STEP_ROWS = 20
+"""So many rows are taken to cost as much as setting a client up does."""
+
 
 class HostEngine(EagerEngine):
     """A client's steps are one call on the host. All that comes after them is as for any other."""
@@ -44,8 +47,10 @@ class HostEngine(EagerEngine):
         source: Source,
         phases: Sequence[PhaseShape],
         execution: str,
+        sizes: NDArray[Any],
     ) -> None:
-        self._source, self._calls = source, HostCalls(backend, program)
+        """`sizes` has each client's number of rows."""
+        self._source, self._sizes, self._calls = source, sizes, HostCalls(backend, program)
         self._forks: list[Fork] = []
         self._idle = queue.SimpleQueue[Fork]()
         self._pace: int | None = None
@@ -118,6 +123,9 @@ class HostEngine(EagerEngine):
                 f"{self.program.parts.labels['client_update']} read {read:,}. With devices or "
                 "mode=central, all clients must make equally many whole passes over their rows."
             )
+
+    def _steps_of(self, plan: Plan) -> NDArray[Any]:
+        return np.asarray(plan.steps * self._sizes[plan.clients, None] / STEP_ROWS)
 
     def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
         if self.lanes > 1 and not self._forks:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedreg.engine.backend import Backend, RoundOutput
 from fedreg.engine.executors.base import ChunkEngine
@@ -109,9 +110,13 @@ class LaneEngine(ChunkEngine):
                     reports.take(group, report)
             return self._zero if total is None else total
 
-        first, *others = assign(plan.steps, self.lanes)
+        first, *others = assign(self._steps_of(plan), self.lanes)
         running = [self._pool.submit(run_lane, members) for members in others]
         return Trained(shared, [run_lane(first), *(lane.result() for lane in running)], reports)
+
+    def _steps_of(self, plan: Plan) -> NDArray[Any]:
+        """Return the work of each of the cohort in each phase, by which the lanes are balanced."""
+        return plan.steps
 
     def _run(
         self, shared: Shared, states: Tree, chunk: Chunk, total: Sum | None

@@ -225,7 +225,9 @@ class RoundBuilder:
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
         if program.client.is_on_host:
             source = Source(columns, batching, data.redraw)
-            host = HostEngine(backend, program, source, planner.shapes, options.execution)
+            host = HostEngine(
+                backend, program, source, planner.shapes, options.execution, clients.sizes
+            )
             is_paced = options.devices is not None or federation is not None
             planner.layouts.pace = host.rehearse(planner.plan(1, _small(clients.sizes)), is_paced)
             return CompiledRound(program, planner, host)
