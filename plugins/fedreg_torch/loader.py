@@ -52,10 +52,10 @@ class Items(Dataset):  # type: ignore[misc]
             y = y.long().masked_fill(y < 0, IGNORED)
         else:
             y = self._label(y if data.classes else (y - data.label_mean) / data.label_scale)
-        x = self._input(x).contiguous() if self._is_planar else self._input(x)
+        given = self._input(x).contiguous() if self._is_planar else self._input(x)
         if not (keys := (data.item_form or {}).get("keys")):
-            return [x, y]
-        return dict(zip(keys, [x, y, (x != data.pad_id).long()][: len(keys)], strict=True))
+            return [given, y]
+        return {keys[0]: given, keys[1]: y} | {mask: (x != data.pad_id).long() for mask in keys[2:]}
 
 
 class Loader(DataLoader):  # type: ignore[misc]

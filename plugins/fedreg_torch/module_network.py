@@ -140,7 +140,7 @@ class ModuleNetwork(Network):
 
     def form(self, x: Array) -> Array:
         """Return a batch's `x` as the module takes it."""
-        return self._form(x.reshape(-1, *self.input_shape))
+        return self._padded(self._form(x.reshape(-1, *self.input_shape)))
 
     def tensors_of(self, module: Any) -> Tensors:
         """Return, by name, the parameters and buffers that a lent module has now."""
@@ -163,11 +163,14 @@ class ModuleNetwork(Network):
         x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
         if self._takes_mask and self._data.vocab_size:
             more["attention_mask"] = (x != self._data.pad_id).long()
-        if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):
-            # The module finds a text's end by its own pad id.
-            x = x.masked_fill(x == self._data.pad_id, self._module_pad)
         with operators.natively():
-            return module(x, **more)
+            return module(self._padded(x), **more)
+
+    def _padded(self, x: Array) -> Array:
+        """The module may find a text's end by its own pad id."""
+        if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):
+            return x.masked_fill(x == self._data.pad_id, self._module_pad)
+        return x
 
     def _split(self, module: Any, x: Array) -> tuple[Any, list[Array]]:
         outputs, others = self._structures[module.training].split(self._returned(module, x))

@@ -150,6 +150,8 @@ def test_tokens_are_padded_with_an_id_that_no_text_has():
     dataset = read(lambda: items)
     assert dataset.train.columns["x"].tolist() == [[0, 5, 1], [2, 1, 1]]
     assert (dataset.spec.vocab_size, dataset.spec.pad_id) == (6, 1)
+    items[0]["input_ids"][2] = 3
+    assert read(lambda: items).train.columns["x"].tolist() == [[0, 5, 3], [2, 3, 3]]
 
 
 def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():

@@ -40,13 +40,13 @@ class Form(NamedTuple):
         return not self.is_image and not self.shape[2] <= MOST_CHANNELS < self.shape[0]
 
     def input_of(self, item: Any) -> NDArray[Any]:
-        """Return an item's input. Tokens that its mask leaves out are -1."""
+        """Return an item's input. A token that its mask leaves out has its bits turned over."""
         x = item[self.keys[0]]
         if self.is_image:
             x = x.convert("RGB" if len(self.shape) == 3 else "L")
             x = x.resize(self.size[::-1]) if self.size else x
         x = array_of(x)
-        return np.where(array_of(item[MASK]), x, -1) if MASK in self.keys else x
+        return np.where(array_of(item[MASK]), x, ~x) if MASK in self.keys else x
 
 
 def form_of(name: str, item: Any, label: str | None, size: tuple[int, ...] | None) -> Form:

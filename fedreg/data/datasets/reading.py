@@ -182,7 +182,7 @@ class Read(Arrays):
             )
         are_numbers = all(name.lstrip("-").isdigit() for name in names)
         are_renumbered = are_numbers and names != tuple(map(str, range(len(names))))
-        item_form = {
+        item_form: dict[str, Any] = {
             "keys": None if form.keys == (0, 1) else list(form.keys),
             "x": None
             if form.is_image or form.has_tokens or is_changed
@@ -194,7 +194,9 @@ class Read(Arrays):
         spec = replace(dataset.spec, item_form=item_form)
         if self._pad_id is not None:
             train, test = (each and _with_ids(each) for each in (dataset.train, dataset.test))
-            most = max(int(v.max()) for k, v in self.by_name.items() if k.startswith("x_"))
+            rows = [x for name, x in self.by_name.items() if name.startswith("x_")]
+            item_form["is_unpadded"] = not any((x == self._pad_id).any() for x in rows)
+            most = max(int(x.max()) for x in rows)
             spec = replace(spec, vocab_size=1 + max(most, self._pad_id), pad_id=self._pad_id)
             pooled = (*dataset.pooled, "the largest id and the longest text (use -t text)")
             dataset = replace(dataset, train=train or dataset.train, test=test, pooled=pooled)
@@ -218,12 +220,15 @@ def _texts(items: Items) -> Any:
 
 
 def _padded(arrays: dict[str, Any]) -> int:
-    """Fill up the rows of tokens, in place, with an id that none has. Return that id."""
+    """Fill up the rows of tokens, in place, with an id that no text has. Return that id.
+
+    It is the one that they are padded with already, if that will do.
+    """
     texts: dict[str, Sequence[NDArray[Any]]] = {
         k: v for k, v in arrays.items() if k.startswith("x_")
     }
     used = np.unique(np.concatenate([row for rows in texts.values() for row in rows]))
-    pad = int(np.setdiff1d(np.arange(len(used) + 1), used)[0])
+    pad = next(int(id) for id in (*~used[used < 0], *range(len(used) + 1)) if id not in used)
     length = max(len(row) for rows in texts.values() for row in rows)
     for name, rows in texts.items():
         arrays[name] = x = np.full((len(rows), length), pad, np.float32)

@@ -165,7 +165,8 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
         raise InputError("The model always gives 1. For regression, take its softmax away.")
     meaning = probing.meaning_of(network, values) if data.classes else "logits"
     mixes_rows = probing.mixes_rows(network)
-    if data.vocab_size and not (data.has_token_labels and values.ndim == 2):
+    is_unpadded = (data.item_form or {}).get("is_unpadded")
+    if data.vocab_size and not (is_unpadded or (data.has_token_labels and values.ndim == 2)):
         probing.require_blind_to_padding(network, data)
     return WrappedModel(
         network=network, meaning=meaning, shape=shape[1:], mixes_rows=mixes_rows, data=data
