@@ -174,11 +174,11 @@ class Backend(ABC):
         """
         return None
 
-    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss | None:
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec, labels: Array) -> Loss | None:
         """Return a user's PyTorch loss as a `Loss` for a model's outputs, if it can run one.
 
-        If it is a guest, its attribute `home` names PyTorch's back end. Where only that can run it,
-        this raises `BelongsElsewhere`, with a reason that starts "it".
+        `labels` are the training rows'. A guest's attribute `home` names PyTorch's back end. Where
+        only that can run it, this raises `BelongsElsewhere`, with a reason that starts "it".
         """
         return None
 

@@ -30,7 +30,7 @@ class DataSpec:
     vocab_size: int = 0
     """Above 0, a row of `x` is a text, as the ids of its tokens. The ids are below this."""
     pad_id: int = 0
-    """The id that fills a row of `x` after the text's end."""
+    """The id that fills a row of `x` after the text's end, or -1 if no text needs that."""
     has_token_labels: bool = False
     """Whether `y` has a class for each place of `x`, or -1 where there is nothing to predict."""
     item_form: Mapping[str, Any] | None = None

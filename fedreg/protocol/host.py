@@ -74,8 +74,8 @@ class HostClient(ClientUpdate):
         """Train on at least one row. The global random numbers are seeded for this call."""
         raise NotImplementedError
 
-    def rehearse(self, ctx: Context, train: Callable[[int], HostOutput]) -> None:
-        """Raise if it can't be trusted. `train(seed)` trains one client, before the first round."""
+    def rehearse(self, ctx: Context, train: Callable[..., HostOutput]) -> None:
+        """Raise if it can't be trusted. `train(seed, round=1)` trains one client, as a trial."""
         pairs = zip(train(0).weights.values(), train(0).weights.values(), strict=True)
         repeats = all(np.array_equal(one, other, equal_nan=True) for one, other in pairs)
         if not repeats and ctx.device == "cpu":  # Some of a GPU's sums never repeat.

@@ -118,7 +118,7 @@ def _wanted(make: Callable[..., Any]) -> list[str]:
         if is_needed and each.name not in ARGUMENTS:
             raise InputError(
                 f"{getattr(make, '__name__', make)} needs the argument {each.name!r}, but a "
-                f"function that makes a model can get only {', '.join(ARGUMENTS)}. Any other part "
-                "is a class."
+                f"function that makes a model can get only {', '.join(ARGUMENTS)}. A loop or a "
+                "loss is set as client_update or loss, and any other part is a class."
             )
     return [each.name for each in parameters]

@@ -14,6 +14,7 @@ from fedreg.protocol.roles import ROLES
 
 Deferred = Callable[[], Any]
 """Returns what the user wrote. For a file, that may run the file."""
+BATCH_SIZE = 20
 KNOWN = ("device", "round", "client")
 """The arguments of a loop that are no options."""
 
@@ -27,8 +28,8 @@ class LossFunction(Loss):
 class LoopFunction(HostClient):
     """An ordinary PyTorch loop, `train(model, loader)`. Its further arguments are its options."""
 
-    batch_size: int | Literal["all"] = option(
-        20, "Examples in each of the loader's batches.", at_least=1, by_client=True
+    batch_size: int | Literal["all"] | None = option(
+        BATCH_SIZE, "Examples in each of the loader's batches.", at_least=1, by_client=True
     )
     weighting: Literal["examples", "uniform"] = option(
         "examples", "A client's weight: the number of its rows, or 1."
@@ -39,26 +40,44 @@ class LoopFunction(HostClient):
     def weighs_equally(self) -> bool:
         return self.weighting == "uniform"
 
-    def calls(self, ctx: Context, function: Any, known: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Return the keywords of each of a round's calls. Without `epochs`, each is one pass."""
-        given = {name: self.value(name) for name in options_of(type(self))}
-        given |= {"round": int(ctx.round), "client": int(ctx.client.index), **known}
-        keywords = {}
-        for each in _further(function):
-            if given.get(each.name) is not None:
-                keywords[each.name] = given[each.name]
-            elif each.default is each.empty:
-                raise InputError(
-                    f"The loop {type(self).__name__} needs the argument {each.name!r}. Give it a "
-                    f"default, or make it inside the loop. A number can also come from --set."
-                )
-        return [keywords] * (1 if "epochs" in keywords else given["epochs"] or 1)
+    def calls(
+        self, ctx: Context, function: Any, rows: int, device: Any
+    ) -> tuple[int, list[dict[str, Any]]]:
+        """Return the size of a batch, and the keywords of each of a round's calls.
 
-    def value(self, name: str) -> Any:
+        An option that is None leaves the function its own default.
+        """
+        given = {name: self._value(name) for name in options_of(type(self))}
+        given |= {"round": int(ctx.round), "client": int(ctx.client.index), "device": device}
+        given = {
+            k: rows if (k, v) == ("batch_size", "all") else v
+            for k, v in given.items()
+            if v is not None
+        }
+        own = defaults_of(function)
+        usual = {"epochs": 1, "batch_size": BATCH_SIZE}
+        values = usual | {k: v for k, v in own.items() if v is not inspect.Parameter.empty} | given
+        for name in (name for name in own if name not in values):
+            raise InputError(
+                f"The loop {type(self).__name__} needs the argument {name!r}. Give it a "
+                f"default, or make it inside the loop. A number can also come from --set."
+            )
+        keywords = {name: values[name] for name in own}
+        return values["batch_size"] or BATCH_SIZE, [keywords] * (
+            1 if "epochs" in own else values["epochs"]
+        )
+
+    def takes_round(self, function: Any) -> bool:
+        """Return whether what it does may change from round to round."""
+        return "round" in defaults_of(function)
+
+    def _value(self, name: str) -> Any:
         """Return an option as Python's own, though one that differs by client is an array."""
         if not hasattr(value := getattr(self, name), "shape"):
             return value
-        return options_of(type(self))[name].parse(float(value)) if math.isfinite(value) else None
+        if math.isfinite(value):
+            return options_of(type(self))[name].parse(float(value))
+        return "all" if name == "batch_size" and type(self).batch_size else None
 
 
 def loss_of(name: str, function: Deferred) -> type[LossFunction]:
@@ -89,7 +108,7 @@ def loop_of(name: str, function: Deferred, defaults: Mapping[str, Any]) -> type[
         name, (LoopFunction,), {**members, "__annotations__": types, "__module__": __name__}
     )
     # Assigned in a subclass, its own defaults outrank a task's.
-    own = {k: v for k, v in defaults.items() if v is not None or k == "epochs"}
+    own = {k: v for k, v in defaults.items() if v is not None or k in ("epochs", "batch_size")}
     return type(name, (base,), {"epochs": 1, **own, "function": staticmethod(function)})
 
 
@@ -100,7 +119,7 @@ def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 def defaults_in(source: str, name: str) -> dict[str, Any]:
     """Return those of a function in a file's text, which needn't be run for that."""
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = dict.fromkeys(["epochs", "batch_size"])  # If it is defined elsewhere.
     for node in ast.parse(source).body:
         if isinstance(node, ast.FunctionDef) and node.name == name:
             declared = node.args

@@ -78,7 +78,7 @@ class Simulation:
         assert data.train.ids is not None
         devices = devices or devices_of(config.run, data.train.ids, self._seed)
         self._blame = Blame(config.labels, on_part)
-        self._adoption = adoption(config, backend, data.spec, self._seed, self._blame, shared)
+        self._adoption = adoption(config, backend, data, self._seed, self._blame, shared)
         # Each client's noise is set once its steps are known.
         noise = [each.noise_option for each in config.private.values() if each.unit == "row"]
         differing = sorted({*self._settings, *noise})

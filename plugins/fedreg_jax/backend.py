@@ -124,11 +124,11 @@ class JaxBackend(Backend):
             return adopt(network, data)
         return None
 
-    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss:
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec, labels: Array) -> Loss:
         from fedreg_jax.exported.loss import adopt
 
         self._versions["torch"] = str(sys.modules["torch"].__version__)
-        return adopt(loss, model, data)
+        return adopt(loss, model, data, labels)
 
     def adopt_loop(self, loop: Any) -> HostClient:
         raise BelongsElsewhere("it is a loop in PyTorch", "torch")

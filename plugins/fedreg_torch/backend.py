@@ -99,8 +99,8 @@ class TorchBackend(Backend):
             return None
         return wrapped.wrap(ModuleNetwork(network, data, self.put), data)
 
-    def adopt_loss(self, loss: Any, model: Model, data: DataSpec) -> Loss:
-        plain = PlainLoss(loss, model, data, self.xp.device)
+    def adopt_loss(self, loss: Any, model: Model, data: DataSpec, labels: Array) -> Loss:
+        plain = PlainLoss(loss, model, data, labels, self.xp.device)
         return AdoptedLoss(plain=plain, rows_mix=others_mix(model, plain))
 
     def adopt_loop(self, loop: Any) -> HostClient:

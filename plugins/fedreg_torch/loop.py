@@ -1,7 +1,8 @@
 """A user's own training loop, `train(model, loader)`, as a client that runs on the host."""
 
 import contextlib
-import numbers
+import functools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from fedreg.protocol import (
     Context,
     HostClient,
     HostOutput,
+    Tensors,
     Tree,
 )
 from fedreg_standard import LOCAL
@@ -37,6 +39,8 @@ class Watch:
     """The loader's rows, as scoring would give them to the model."""
     got: set[int] = field(default_factory=set)
     """The rows that the loop gave to the model."""
+    start: Tensors = field(default_factory=dict)
+    """The parameters before the call."""
     has_trained: bool = False
 
 
@@ -75,28 +79,31 @@ class Loop(HostClient):
         for name in network.parameter_names:
             is_free = ctx.kinds[name] in ("trainable", "local")
             tensors[name] = torch.nn.Parameter(tensors[name], requires_grad=is_free)
-        size = options.value("batch_size")
+        size, calls = options.calls(ctx, memory.function, len(rows), device)
+        frozen = ctx.select(weights, "frozen")
+        before = {name: each.copy() for name, each in frozen.items()} if watch else {}
         on_read = (lambda x: watch.given.update(_hashes(network.form(x)))) if watch else None
         items = Items(rows, ctx, network.form, memory.is_planar, on_read)
-        loader = Loader(items, len(rows) if size in ("all", None) else size)
+        loader = Loader(items, size)
         with (
             network.lent(tensors) as module,
             _watched(module, watch),
             without_workers(),
             torch.enable_grad(),
         ):
-            for keywords in options.calls(ctx, memory.function, {"device": device}):
-                returned = memory.function(module, loader, **keywords)
-                _take_weights(module, returned)
+            for keywords in calls:
+                metrics = _taken(module, memory.function(module, loader, **keywords), watch)
             trained = network.tensors_of(module)
             new = {name: trained[name].detach().cpu().numpy() for name in weights}
-        for name in ctx.select(tensors, "frozen"):
-            if tensors[name].requires_grad:
-                raise ValueError(f"it trains {name}, which is frozen, and so is never sent")
+        for name in frozen:
+            if tensors[name].requires_grad or (
+                watch and not np.array_equal(new[name], before[name], True)
+            ):
+                raise ValueError(
+                    f"it changes {name}, which is never sent. A parameter is sent if it requires a "
+                    "gradient and isn't frozen, and a buffer if the module's forward changes it"
+                )
         kept = {name: new.pop(name).astype(weights[name].dtype) for name in ctx.select(new, *LOCAL)}
-        loss: Any = returned.get("loss") if isinstance(returned, Mapping) else returned
-        is_loss = isinstance(loss, numbers.Real) or (torch.is_tensor(loss) and not loss.ndim)
-        metrics = {"loss": torch.as_tensor(loss).item()} if is_loss else {}
         return HostOutput(new, 1 if self.weighs_equally() else len(rows), metrics, kept or ())
 
     def notes(self, ctx: Context) -> list[str]:
@@ -105,16 +112,16 @@ class Loop(HostClient):
             "The loop gets standardized labels. For their own units, set scaling=none."
         ] * is_scaled
 
-    def rehearse(self, ctx: Context, train: Callable[[int], HostOutput]) -> None:
+    def rehearse(self, ctx: Context, train: Callable[..., HostOutput]) -> None:
         seen: list[Watch] = []
 
-        def watched(seed: int) -> HostOutput:
+        def watched(seed: int, round: int = 1) -> HostOutput:
             self.memory.watch = watch = Watch()
             seen.append(watch)
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("error", "Using a target size")
-                    output = train(seed)
+                    output = train(seed, round)
             finally:
                 self.memory.watch = None
             if not watch.given:
@@ -134,6 +141,8 @@ class Loop(HostClient):
             self.memory.is_planar = True
             seen.clear()
             super().rehearse(ctx, watched)
+        if self.takes_round(self.memory.function):  # type: ignore[attr-defined]
+            super().rehearse(ctx, functools.partial(train, round=2))
         if (first := seen[0]).got and first.got.isdisjoint(first.given):
             watched(1)  # An augmentation would now give other rows.
             if 4 * len(first.got & seen[-1].got) > len(first.got):
@@ -143,14 +152,47 @@ class Loop(HostClient):
                 )
 
 
-def _take_weights(module: Any, returned: Any) -> None:
-    """A loop may train a copy, and return that or its `state_dict`."""
-    if isinstance(returned, torch.nn.Module) and returned is not module:
-        returned = returned.state_dict()
-    if isinstance(returned, Mapping) and returned.keys() == module.state_dict().keys():
-        own = module.state_dict()
-        if any(returned[name].data_ptr() != each.data_ptr() for name, each in own.items()):
-            module.load_state_dict(returned)
+def _taken(module: Any, returned: Any, watch: Watch | None) -> dict[str, float]:
+    """Load any weights that a loop returns, as of a copy that it trained. Return any loss."""
+    values = list(returned) if isinstance(returned, tuple) else [returned]
+    if isinstance(returned, Mapping) and not any(getattr(v, "ndim", 0) for v in returned.values()):
+        values = [returned.get("loss"), *(v for v in returned.values() if _has_weights(v))]
+    for each in filter(_has_weights, values):
+        _load(module, each, watch)
+    scalars = (v.item() if torch.is_tensor(v) and not v.ndim else v for v in values)
+    losses = [float(each) for each in scalars if isinstance(each, float | np.floating)]
+    # Of several numbers, any could be the loss.
+    return {"loss": sum(losses)} if len(losses) == 1 or not math.isfinite(sum(losses)) else {}
+
+
+def _has_weights(value: Any) -> bool:
+    is_named = isinstance(value, Mapping) and any(getattr(v, "ndim", 0) for v in value.values())
+    return is_named or isinstance(value, torch.nn.Module)
+
+
+def _load(module: Any, given: Any, watch: Watch | None) -> None:
+    """A module may be inside a wrapper, such as `AveragedModel`."""
+    own = module.state_dict()
+    inside = (
+        (m.state_dict() for m in given.modules()) if isinstance(given, torch.nn.Module) else [given]
+    )
+    parameters = dict(module.named_parameters()).keys()
+    if not (
+        found := next((each for each in inside if parameters <= each.keys() <= own.keys()), None)
+    ):
+        raise ValueError("it returns a module or a dict of tensors that isn't the model's weights")
+    new = {
+        name: torch.as_tensor(each).detach().to(own[name].device) for name, each in found.items()
+    }
+    if watch:
+        from_zero, from_start = (
+            sum(float((new[k] - share * old).square().sum()) for k, old in watch.start.items())
+            for share in (0, 1)
+        )
+        if from_zero < from_start / 2:
+            raise ValueError("it seems to return changes or gradients. Return weights, or nothing")
+    if any(each.data_ptr() != own[name].data_ptr() for name, each in new.items()):
+        module.load_state_dict(new, strict=False)
 
 
 @contextlib.contextmanager
@@ -159,7 +201,8 @@ def _watched(module: Any, watch: Watch | None) -> Iterator[None]:
     if not watch:
         yield
         return
-    before = {each: (each._version, each.detach().clone()) for each in module.parameters()}
+    versions = {name: (each, each._version) for name, each in module.named_parameters()}
+    watch.start = {name: each.detach().clone() for name, each in module.named_parameters()}
 
     def note(_: Any, arguments: Any, keywords: Any) -> None:
         x = next(iter(arguments), keywords.get("input_ids", next(iter(keywords.values()), None)))
@@ -168,8 +211,8 @@ def _watched(module: Any, watch: Watch | None) -> Iterator[None]:
     with module.register_forward_pre_hook(note, with_kwargs=True):
         yield
     watch.has_trained = any(
-        each._version != version or not each.cpu().equal(old.cpu())
-        for each, (version, old) in before.items()
+        each._version != version or not each.cpu().equal(watch.start[name].cpu())
+        for name, (each, version) in versions.items()
     )
 
 

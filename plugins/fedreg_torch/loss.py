@@ -2,12 +2,14 @@
 
 import inspect
 import itertools
+import operator
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedreg import InputError, tree
 from fedreg.protocol import OTHER_OUTPUTS, Array, Context, DataSpec, Loss, Model, Tensors, Tree
@@ -25,55 +27,61 @@ _FROM_LOGITS: dict[str, Any] = {
 """By their meaning, a network's own outputs. An algorithm may have changed the logits."""
 
 
+class Form(NamedTuple):
+    """One way of giving a loss its arguments."""
+
+    shape: tuple[int, ...]
+    """That of one row's outputs. With two axes, the first is the tokens'."""
+    label: Callable[[Array], Array]
+    join: Any = None
+    """From the scores and the other outputs to all that the module returns, if it gets that."""
+    others: Sequence[Array] = ()
+    """Those of a batch of `FEW_ROWS`."""
+
+
 class PlainLoss:
     """A user's loss, as a function of a model's logits, its other outputs and the labels."""
 
-    def __init__(self, given: Any, model: Model, data: DataSpec, device: torch.device) -> None:
+    def __init__(
+        self, given: Any, model: Model, data: DataSpec, labels: NDArray[Any], device: torch.device
+    ) -> None:
         """Find the first form of the arguments that it takes, and whether it goes by rows."""
         if inspect.isclass(given) or (inspect.isfunction(given) and not _needs_arguments(given)):
             given = given()
         self._function = given.to(device) if isinstance(given, torch.nn.Module) else given
-        self._data, self._device = data, device
-        network: Any = getattr(model, "network", None)
-        self._from_logits = _FROM_LOGITS[getattr(model, "meaning", "logits")]
-        own = getattr(model, "shape", (data.outputs,))
-        shapes = [(1, data.outputs), (data.outputs,)] if data.has_token_labels else [own]
-        joins: list[Any] = [None]
-        if hasattr(network, "joined") and not data.has_token_labels:
-            joins.insert(0, network.joined)
+        self._data, self._device, self._values = data, device, _values_of(data, labels)
+        self._from_logits = _FROM_LOGITS[getattr(model, "meanings", {}).get(True, "logits")]
         working, failures = [], []
-        for join, shape in itertools.product(joins, shapes):
-            others = network.sample_others() if join else []
-            for label in label_forms(data, shape[-1:]):
-                self._join, self._shape, self._label, self._others = form = (
-                    join,
-                    shape,
-                    label,
-                    others,
-                )
-                try:
-                    working.append((self._pairs_rows(), form))
-                except InputError:
-                    raise
-                except Exception as error:
-                    failures.append(error)
+        for self._form in _forms(model, data):
+            try:
+                working.append((self._pairs_rows(), self._form))
+            except InputError:
+                raise
+            except Exception as error:
+                failures.append(error)
         if not working:
             raise failures[0]
-        self._join, self._shape, self._label, self._others = max(working, key=lambda w: w[0])[1]
+        self._form = max(working, key=operator.itemgetter(0))[1]
         self.is_by_row = self._goes_by_rows()
         if data.has_token_labels and not self.is_by_row:
             raise InputError("With a label at each token, a loss must be a plain mean over them.")
 
     @property
     def takes_others(self) -> bool:
-        return bool(self._others)
+        return bool(self._form.others)
 
-    def of_batch(self, logits: Array, others: Sequence[Array], y: Array) -> Array:
-        """Return its value, as one number."""
-        outputs, labels = self._from_logits(logits).reshape(-1, *self._shape), self._label(y)
-        labels = labels[:, None] if len(self._shape) == 2 else labels
+    def of_batch(
+        self, logits: Array, others: Sequence[Array], y: Array, is_one_text: bool = False
+    ) -> Array:
+        """Return its value, as one number. Tokens are each a row, unless it `is_one_text`."""
+        form = self._form
+        outputs, labels = self._from_logits(logits).reshape(-1, *form.shape), form.label(y)
+        if len(form.shape) == 2:
+            outputs, labels = (
+                each.transpose(0, int(is_one_text)) for each in (outputs, labels[:, None])
+            )
         with operators.natively():
-            returned = self._join(outputs, others) if self._join else outputs
+            returned = form.join(outputs, others) if form.join else outputs
             return self._function(returned, labels).float().mean()
 
     def of_row(self, *row: Tree) -> Array:
@@ -81,18 +89,17 @@ class PlainLoss:
         return self.of_batch(*tree.map(lambda each: torch.stack([each, each]), row))
 
     def samples(self) -> Iterator[Tree]:
-        """Yield made-up batches. They have every class, repeated ones, and one has many rows."""
-        data, rng = self._data, np.random.default_rng(0)
-        classes = np.setdiff1d(np.arange(data.outputs), [data.pad_id] * data.has_token_labels)
-        labels = [np.resize(classes[:2], FEW_ROWS)]
-        labels += [np.resize(classes[n:], FEW_ROWS) for n in range(0, len(classes), FEW_ROWS - 1)]
-        is_by_row = all(each.shape[:1] == (FEW_ROWS,) for each in self._others)
-        for y in [*labels, *[rng.choice(classes, MANY_ROWS)] * is_by_row]:
-            logits = 2 * rng.standard_normal((len(y), data.outputs), np.float32)
-            y = y.astype(np.int32) if data.classes else rng.random(len(y), np.float32)
-            others = [
-                each[np.arange(len(y)) % FEW_ROWS] if is_by_row else each for each in self._others
-            ]
+        """Yield made-up batches. They have all the labels, and repeated ones. Some are large."""
+        data, values, rng = self._data, self._values, np.random.default_rng(0)
+        labels = [np.resize(values[:2], FEW_ROWS)]
+        labels += [np.resize(values[n:], FEW_ROWS) for n in range(0, len(values), FEW_ROWS - 1)]
+        is_by_row = all(each.shape[:1] == (FEW_ROWS,) for each in self._form.others)
+        many = [(rng.choice(values, MANY_ROWS), spread) for spread in (0.2, 8, 2) if is_by_row]
+        for y, spread in [*((y, 2) for y in labels), *many]:
+            logits = spread * rng.standard_normal((len(y), data.outputs), np.float32)
+            logits += 0 if data.classes else y[:, None]
+            rows = np.arange(len(y)) % FEW_ROWS
+            others = [each[rows] if is_by_row else each for each in self._form.others]
             yield tree.map(lambda each: torch.as_tensor(each).to(self._device), (logits, others, y))
 
     def _pairs_rows(self) -> bool:
@@ -117,7 +124,7 @@ class PlainLoss:
                 "The loss gives another value when it is called again, so it keeps a state or "
                 "draws random numbers. Do that in the module, or in a loop of your own."
             )
-        if not (again.requires_grad or self._others):
+        if not (again.requires_grad or self._form.others):
             raise InputError("The loss has no gradient. Compute it from the outputs, in PyTorch.")
         return not torch.isclose(
             value, self.of_batch(batch[0], batch[1], batch[2].roll(1)), 1e-5, 0
@@ -127,14 +134,14 @@ class PlainLoss:
         """Return whether a batch's loss is the mean of its rows', and those can be had at once."""
         try:
             with torch.no_grad():
-                return all(
-                    torch.allclose(
-                        torch.vmap(self.of_row)(*each).mean(), self.of_batch(*each), 1e-5, 1e-7
-                    )
-                    for each in self.samples()
-                )
+                for batch in self.samples():
+                    by_rows = torch.vmap(self.of_row)(*batch)
+                    whole = self.of_batch(batch[0], batch[1], batch[2], self._data.has_token_labels)
+                    if not (by_rows.mean() - whole).abs() <= 1e-5 * by_rows.abs().mean() + 1e-7:
+                        return False
         except Exception:  # Whole batches will do.
             return False
+        return True
 
 
 class AdoptedLoss(Loss):
@@ -184,6 +191,37 @@ def others_mix(model: Model, plain: PlainLoss) -> bool:
     one, other = (network.sample_others(each) for each in (x, x[[0, 1, 0, 0, 0]]))
     pairs = zip(one, other, strict=True)
     return not all(a.ndim and torch.allclose(a[:2], b[:2], atol=1e-5) for a, b in pairs)
+
+
+def _forms(model: Model, data: DataSpec) -> Iterator[Form]:
+    """Yield the likeliest first."""
+    network: Any = getattr(model, "network", None)
+    if data.has_token_labels:
+        for shape in (1, data.outputs), (data.outputs,):
+            yield from (Form(shape, label) for label in label_forms(data, shape[-1:]))
+        return
+    shape = getattr(model, "shape", (data.outputs,))
+    wholes = [(network.joined, network.sample_others())] if hasattr(network, "joined") else []
+    for whole, label in itertools.product([*wholes, ()], label_forms(data, shape)):
+        yield Form(shape, label, *whole)
+
+
+def _values_of(data: DataSpec, labels: NDArray[Any]) -> NDArray[Any]:
+    """Return the classes, or else the commonest labels and others from all their range.
+
+    A loss may leave out a label such as 0, or weigh the large ones more.
+    """
+    if data.classes:
+        return np.setdiff1d(np.arange(data.classes), [data.pad_id] * data.has_token_labels).astype(
+            np.int32
+        )
+    values, counts = np.unique(labels, return_counts=True)
+    places = np.linspace(0, len(values) - 1, MANY_ROWS).astype(int)
+    chosen = values[np.union1d(places, counts.argsort()[-MANY_ROWS // 10 :])]
+    standardized = (
+        np.random.default_rng(0).permutation(chosen) - data.label_mean
+    ) / data.label_scale
+    return np.asarray(standardized, np.float32)
 
 
 def _needs_arguments(function: Any) -> bool:

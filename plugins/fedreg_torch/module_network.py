@@ -181,20 +181,18 @@ class ModuleNetwork(Network):
         return self._split(module, x)[0]
 
     def _structures_by_mode(self) -> dict[bool, Structure]:
-        """With only the module itself in training mode, its scores are those of scoring."""
+        """Without dropout and batch norm, the scores of training are nearly those of scoring."""
         module, x = self._module.eval(), self._put(self.probe_inputs())
         with torch.no_grad(), globally_seeded(0):
             scoring = structure_of(self._returned(module, x), len(x), self._data)
             before = {name: each.clone() for name, each in module.named_buffers()}
-            module.training = True
+            for each in module.train().modules():
+                each.training &= not type(each).__module__.endswith((".batchnorm", ".dropout"))
             returned = self._returned(module, x)
-            for name, each in module.named_buffers():
-                each.copy_(before[name]) if name in before else None
-        module.training = False
-        return {
-            False: scoring,
-            True: structure_of(returned, len(x), self._data, scoring.leaves[scoring.place]),
-        }
+            for name, each in module.eval().named_buffers():
+                each.copy_(before.get(name, each))
+        near = scoring.leaves[scoring.place]
+        return {False: scoring, True: structure_of(returned, len(x), self._data, near)}
 
     def _input_form(self) -> Form:
         """Return the first way of giving a batch that the module takes. Lazy layers get built."""

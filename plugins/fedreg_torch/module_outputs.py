@@ -24,9 +24,10 @@ class Structure(NamedTuple):
 
     def split(self, returned: Any) -> tuple[Array, list[Array]]:
         """Return the scores, and the other tensors."""
-        if isinstance(returned, torch.Tensor):
+        if isinstance(returned, torch.Tensor) and len(self.leaves) == 1:
             return returned, []
-        leaves = pytree.tree_leaves(_opened(returned))
+        if len(leaves := pytree.tree_leaves(_opened(returned))) != len(self.leaves):
+            raise InputError("The module must return equally many values in every step.")
         return leaves.pop(self.place), list(filter(torch.is_tensor, leaves))
 
     def joined(self, scores: Array, others: Sequence[Array]) -> Any:

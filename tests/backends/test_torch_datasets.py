@@ -66,6 +66,8 @@ def test_the_list_of_a_random_split_is_not_taken_for_clients():
     [
         (lambda: None, "a NoneType, which is no Dataset"),
         (lambda: (torch.ones(3), torch.ones(3)), "Put arrays in a TensorDataset"),
+        (lambda: ((A, B), (C, A)), "a pair of pairs"),
+        (Made(lambda n: (torch.ones(1), torch.ones(2))), "has several labels"),
         (lambda: iter(A), "Return list"),
         (lambda: DataLoader(A, sampler=[0]), "its own sampler"),
         (Made(lambda n: (1, 2, 3)), "must be (input, label) or a dict, not 3 values"),
@@ -152,6 +154,8 @@ def test_tokens_are_padded_with_an_id_that_no_text_has():
     assert (dataset.spec.vocab_size, dataset.spec.pad_id) == (6, 1)
     items[0]["input_ids"][2] = 3
     assert read(lambda: items).train.columns["x"].tolist() == [[0, 5, 3], [2, 3, 3]]
+    spec = read(lambda: [{"input_ids": [0, n], "label": n} for n in range(2)]).spec
+    assert (spec.vocab_size, spec.pad_id) == (2, -1)
 
 
 def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():
@@ -165,6 +169,7 @@ def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():
     assert firsts(
         read({"a": table.remove_columns("client"), "b": table.remove_columns("client")}).train
     ).keys() == {"a", "b"}
+    assert read(table.with_format("numpy", ["label", "size"])).train.clients is None
     doubled = table.with_transform(lambda b: {"x": [2 * v for v in b["size"]], "label": b["label"]})
     assert firsts(read(doubled).train) == [2, 4, 6, 8]
 
@@ -172,6 +177,7 @@ def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():
 def test_pairs_of_a_text_and_a_label_are_texts():
     dataset = read(Made(lambda n: ("good day" if n % 2 else "bad", n % 2)), "text")
     assert (dataset.train.columns["x"][:2] != dataset.spec.pad_id).sum(axis=1).tolist() == [1, 2]
+    assert "texts at random" in answered(Made(lambda n: (random.choice("ab"), n % 2)), "text")[0]
 
 
 def jittered(draw=random.random):

@@ -149,17 +149,54 @@ def test_each_client_and_round_has_draws_of_its_own():
     assert len(set(draws)) == len(draws) == 2 * 4 * 3
 
 
-def test_a_loop_may_return_the_copy_that_it_trained():
+@pytest.mark.parametrize(
+    "returned",
+    [
+        lambda model: (model.state_dict(), 7, 0.5),
+        lambda model: (torch.tensor(0.5), torch.optim.swa_utils.AveragedModel(model)),
+        lambda model: {"weights": dict(model.named_parameters()), "loss": 0.5, "accuracy": 0.9},
+    ],
+)
+def test_a_loop_may_return_the_copy_that_it_trained_and_its_loss(returned):
     def on_a_copy(model, loader):
         sgd(model := copy.deepcopy(model), loader)
-        return model.state_dict()
+        return returned(model)
 
-    assert_close(run(built(on_a_copy))[0].weights, run(built(sgd))[0].weights, 0)
+    state, metrics = run(built(on_a_copy))
+    assert_close(state.weights, run(built(sgd))[0].weights, 0)
+    assert metrics["train_loss"] == 0.5
+
+
+def test_a_default_that_is_not_in_the_files_text_stays_the_functions():
+    Path("engine.py").write_text(
+        "def train(model, loader, epochs=3, batch_size=5):\n"
+        "    model[0].bias.data += len(list(loader))\n"
+        "    return 100.0 * epochs + 10 * batch_size + loader.batch_size\n"
+    )
+    Path("main.py").write_text("from engine import train")
+    assert run(built("main.py:train", batch_size=None))[1]["train_loss"] == 355
+    assert run(built("main.py:train", epochs=2))[1]["train_loss"] == 244
 
 
 def counting(model, loader, calls=[]):  # noqa: B006
     calls.append(1)
     sgd(model, loader, 0.1 / len(calls))
+
+
+def remembering(model, loader, round, client, last={}):  # noqa: B006
+    sgd(model, loader, last.get(client, 0.1) if round > 1 else 0.1)
+    last[client] = model[2].bias.abs().sum().item()
+
+
+def subtracting(model, loader):
+    before = copy.deepcopy(model.state_dict())
+    sgd(model, loader)
+    return {name: each - before[name] for name, each in model.state_dict().items()}
+
+
+def with_a_teacher(model, loader):
+    sgd(model, loader)
+    model[0].bias.data *= 0.99
 
 
 def reshaping(model, loader):
@@ -170,6 +207,9 @@ def reshaping(model, loader):
 @pytest.mark.parametrize(
     ("loop", "cause"),
     [
+        (remembering, "keeps something between calls"),
+        (subtracting, "seems to return changes"),
+        (with_a_teacher, "it changes 0.bias, which is never sent"),
         (counting, "keeps something between calls"),
         (lambda model, loader: sgd(net(), loader), "no optimizer changes the model"),
         (lambda m, _: sgd(m, [(torch.ones(1, 4), torch.tensor([0]))]), "nothing from the loader"),
@@ -180,7 +220,7 @@ def reshaping(model, loader):
 )
 def test_a_loop_that_would_give_a_wrong_number_is_refused(loop, cause):
     with pytest.raises((PartError, fedreg.InputError), match=cause):
-        built(loop)
+        built(loop, frozen="0.bias")
 
 
 def test_the_clock_is_not_charged_for_passes_that_a_loop_does_not_make():
@@ -215,9 +255,9 @@ def train(model, loader, round, fault="none", lr=RATE):
         model.zero_grad()
         torch.nn.functional.cross_entropy(model(x), y).backward()
         torch.optim.SGD(model.parameters(), lr).step()
-    if round == 2 and fault == "hang":
+    if round == 3 and fault == "hang":
         time.sleep(600)
-    if round == 2 and fault == "raise":
+    if round == 3 and fault == "raise":
         return {}["key"]
     return float("nan") if fault == "nan" else 1.0
 """

@@ -11,7 +11,7 @@ from torch.nn import functional
 import fedreg
 from fedreg.engine import NotOnBackend
 from fedreg.protocol import Dataset, DataSpec, Examples, Loss, Task
-from tests.toys import assert_close, examples, random_task, run, task_of, token_task
+from tests.toys import assert_close, random_task, run, token_task
 
 
 class Net(nn.Module):
@@ -121,6 +121,17 @@ def test_a_portable_loss_and_a_regressions_labels(backend):
         assert_close(run(process.build(Numbers()))[0].weights, expected)
 
 
+def test_a_loss_that_leaves_out_one_of_the_labels_keeps_its_own_mean():
+    def masked(outputs, labels):
+        return ((outputs - labels).abs() * (labels != -999)).sum() / (labels != -999).sum()
+
+    data = {"x_train": np.ones((3, 1)), "y_train": np.array([5, 7, -999]), "client_train": [0] * 3}
+    task = fedreg.task("regression", data=data, scaling="none", holdout="none")
+    options = {"model": "linear", "init": {"dense0/kernel": [[0]]}, "execution": "vectorized"}
+    state, _ = run(fedreg.get("fedavg", "torch", loss=masked, client_lr=0.3, **options).build(task))
+    assert_close(state.weights, {"dense0/kernel": [[0.3]], "dense0/bias": [0.3]})
+
+
 def test_a_loss_that_jax_cannot_run_moves_to_pytorch():
     def choosy(logits, labels):
         return focal(logits, labels) * (2 if labels.sum() > 3 else 1)
@@ -139,24 +150,36 @@ OUTSIDE = nn.Parameter(torch.ones(()))
         ({"loss": lambda s, y: torch.rand(()) * focal(s, y)}, "draws random numbers"),
         ({"loss": lambda s, y: (s.argmax(1) != y).float()}, "has no gradient"),
         ({"loss": WEIGHTED, "class_weight": "balanced"}, "isn't a plain mean"),
+        (
+            {"loss": lambda s, y: focal(s[:, -1], y[:, -1]), "model": "lstm"},
+            "a plain mean over them",
+        ),
         ({"model": lambda: Net(3, lambda s, f: (f[:, :3], s))}, "2 tensors that could each be"),
     ],
 )
 def test_what_would_give_a_wrong_number_is_refused(options, cause):
     with pytest.raises((fedreg.InputError, NotOnBackend), match=cause):
-        fedreg.get("fedavg", "torch", **{"model": "linear"} | options).build(random_task([6]))
+        fedreg.get("fedavg", "torch", **{"model": "linear"} | options).build(
+            token_task([6]) if "mean over" in cause else random_task([6])
+        )
 
 
-def test_a_side_output_of_training_alone_is_not_taken_for_the_scores():
-    class Sided(Net):
+@pytest.mark.parametrize(
+    ("training", "scoring"),
+    [(lambda s, x: (x[:, :3], s), lambda s: s), (lambda s, x: s, lambda s: s.softmax(1))],
+)
+def test_a_module_may_return_something_else_in_training(training, scoring):
+    class Twofold(Net):
         def forward(self, x):
-            return (x[:, :3], super().forward(x)) if self.training else super().forward(x)
+            scores = super().forward(x)
+            return training(scores, x) if self.training else scoring(scores)
 
-    task = task_of(examples(np.eye(4), [0, 1, 2, 0], [0] * 4), classes=3)
-    one, other = (
-        fedreg.get("fedavg", "torch", model=lambda m=m: m()).build(task) for m in (Sided, Net)
-    )
-    assert_close(run(one)[0].weights, run(other)[0].weights, 0)
+    def trained(module):
+        process = fedreg.get("fedavg", "torch", model=lambda: nn.Sequential(module()))
+        process = process.build(random_task([6]))
+        return process.evaluate(run(process)[0])["loss"]
+
+    assert trained(Twofold) == pytest.approx(trained(Net))
 
 
 class LastToken(nn.Module):

@@ -19,6 +19,7 @@ from fedreg.printing import on_progress, some
 from fedreg.protocol import Arrays, Dataset, Examples
 
 Options = TypeVar("Options", bound=ReadOptions)
+_NOT_AFRESH = "which fedreg can't draw afresh."
 
 
 def shards_of(data: Any, options: ReadOptions, notes: list[str]) -> list[Shard]:
@@ -27,12 +28,13 @@ def shards_of(data: Any, options: ReadOptions, notes: list[str]) -> list[Shard]:
     shards = datasets_in(name, origin, getattr(data, "given", None), options.split_names)
     shards = [each for each in shards if len(each.content)]
     if all(_is_table(each.content) for each in shards):
-        return [each._replace(content=each.content.with_format("arrow")[:]) for each in shards]
+        return [each._replace(content=_table(each.content)) for each in shards]
     with running(name, origin, 0):
         first = shards[0].content[0]
         form = form_of(name, first, options.label_column, options.input_shape)
         if form.dtype.kind == "U":
-            return [each._replace(content=_texts(Items([each], form, origin))) for each in shards]
+            own = [Items([each], form, origin) for each in shards]
+            return [each.shards[0]._replace(content=_texts(each, options, notes)) for each in own]
     if isinstance(first, dict) and (unused := [key for key in first if key not in form.keys]):
         notes.append(f"Unused in the items of {name}: {some(unused)}.")
     is_main = data is options.data
@@ -42,8 +44,8 @@ def shards_of(data: Any, options: ReadOptions, notes: list[str]) -> list[Shard]:
         raise InputError(f"{name} gives input_ids, which only the training data's function may.")
     train, test = divided(shards, [], notes if is_main else [])
     splits = {TRAIN: train, TEST: test} if is_main else {TEST: test or train}
-    own = {split: Items(each, form, origin) for split, each in splits.items() if each}
-    return [Shard(name, Read(own, options, notes))]
+    by_split = {split: Items(each, form, origin) for split, each in splits.items() if each}
+    return [Shard(name, Read(by_split, options, notes))]
 
 
 class Read(Arrays):
@@ -90,7 +92,11 @@ class Read(Arrays):
                 x[place] = new
                 labels.append(label.tolist())
                 show(place + 1, count, f"Reading the {split} items")
-            return x, np.array(labels), generators_state() != before
+            has_drawn = generators_state() != before
+        y = np.array(labels)
+        if y[0].size > 1 and not (np.isin(y, [0, 1]).all() and (y.sum(axis=1) == 1).all()):
+            raise InputError(f"An item of {self._name} has several labels, and not one.")
+        return x, y, has_drawn
 
     def _require_alike(self, where: str, x: NDArray[Any], y: NDArray[Any]) -> None:
         form = self._form
@@ -125,13 +131,14 @@ class Read(Arrays):
             return
         if first != again:
             raise Question(
-                f"{name} has a random transform with a generator of its own, which fedreg can't "
-                "seed. To have it drawn afresh, draw from torch, numpy.random or random.",
+                f"{name} gives another item when it is read again, whatever the seed. If it changes "
+                "its rows in place, copy them first. If it has a generator of its own, draw from "
+                "torch, numpy.random or random instead, and it will be drawn afresh.",
                 FROZEN,
             )
         if first[1] != other[1] or self._form.has_tokens:
             raise Question(
-                f"{name} changes its labels or tokens at random, which fedreg can't draw afresh.",
+                f"{name} changes its labels or tokens at random, {_NOT_AFRESH}",
                 FROZEN,
             )
         is_held_out = not (
@@ -195,7 +202,6 @@ class Read(Arrays):
         if self._pad_id is not None:
             train, test = (each and _with_ids(each) for each in (dataset.train, dataset.test))
             rows = [x for name, x in self.by_name.items() if name.startswith("x_")]
-            item_form["is_unpadded"] = not any((x == self._pad_id).any() for x in rows)
             most = max(int(x.max()) for x in rows)
             spec = replace(spec, vocab_size=1 + max(most, self._pad_id), pad_id=self._pad_id)
             pooled = (*dataset.pooled, "the largest id and the longest text (use -t text)")
@@ -206,23 +212,40 @@ class Read(Arrays):
 
 
 def _is_table(dataset: Any) -> bool:
-    """A Hugging Face data set is one, unless its items are made as they are read."""
+    """A Hugging Face data set is one, unless it is set up to give a model its tensors."""
     if not hasattr(dataset, "with_format"):
         return False
-    return dataset.format["type"] != "custom" and TOKENS not in dataset.column_names
+    form, columns = dataset.format["type"], _shown(dataset)
+    return (
+        form != "custom" and TOKENS not in columns and not (form == "torch" and len(columns) == 2)
+    )
 
 
-def _texts(items: Items) -> Any:
+def _shown(dataset: Any) -> list[str]:
+    chosen = not dataset.format["output_all_columns"] and dataset.format["columns"]
+    return list(chosen or dataset.column_names)
+
+
+def _table(dataset: Any) -> Any:
+    return dataset.with_format("arrow").select_columns(_shown(dataset))[:]
+
+
+def _texts(items: Items, options: ReadOptions, notes: list[str]) -> Any:
     import pyarrow as pa  # It is slow to import.
 
+    before = generators_state()
     pairs = [[each.item() for each in items[place]] for place in range(len(items))]
+    if generators_state() != before or items.sample(0) != items.sample(0):
+        if options.random_transform != "frozen":
+            raise Question(f"{items.name} changes its texts at random, {_NOT_AFRESH}", FROZEN)
+        notes.append("The random transform was drawn only once.")
     return pa.table({"text": [text for text, _ in pairs], "label": [label for _, label in pairs]})
 
 
 def _padded(arrays: dict[str, Any]) -> int:
     """Fill up the rows of tokens, in place, with an id that no text has. Return that id.
 
-    It is the one that they are padded with already, if that will do.
+    It is the one that they are padded with already, if that will do, and -1 if none is needed.
     """
     texts: dict[str, Sequence[NDArray[Any]]] = {
         k: v for k, v in arrays.items() if k.startswith("x_")
@@ -234,7 +257,7 @@ def _padded(arrays: dict[str, Any]) -> int:
         arrays[name] = x = np.full((len(rows), length), pad, np.float32)
         for place, row in enumerate(rows):
             x[place, : len(row)] = np.where(row < 0, pad, row)
-    return pad
+    return pad if any((arrays[name] == pad).any() for name in texts) else -1
 
 
 def _with_ids(rows: Examples) -> Examples:

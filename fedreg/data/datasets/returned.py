@@ -93,6 +93,8 @@ def _walk(shard: Shard, names_splits: bool) -> Iterator[Shard]:
     splits = {key: whole_split(str(key)) for key in keyed}
     if isinstance(value, tuple) and len(value) == 2 and not shard.split:
         splits = {0: TRAIN, 1: TEST}
+    elif isinstance(value, tuple) and len(value) == 2 and not shard.client:
+        raise InputError(f"{name} gives a pair of pairs. Put the clients in a list, not a tuple.")
     elif names_splits and not (shard.split or shard.client or isinstance(value, Mapping)):
         _require_clients(name, value)
     has_splits = any(splits.values()) and (names_splits or isinstance(value, tuple))
@@ -107,6 +109,8 @@ def _walk(shard: Shard, names_splits: bool) -> Iterator[Shard]:
             yield from _walk(shard._replace(content=each, **own), names_splits)
         elif each is not None and TRAIN not in splits.values():
             yield from _walk(shard._replace(content=each, client=str(key)), names_splits)
+        elif each is not None:  # It is no split that fedreg uses, which a note will say.
+            yield from _walk(shard._replace(content=each, split=str(key)), names_splits)
 
 
 def _require_clients(name: str, values: Any) -> None:

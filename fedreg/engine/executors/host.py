@@ -70,13 +70,12 @@ class HostEngine(EagerEngine):
         started, program, paces = time.perf_counter(), self.program, [1]
         (steps,), inputs = plan.work([0])
         inputs = self.backend.put(tree.map(operator.itemgetter(0), inputs))
-        own = self._narrow(self._open(np.int32(1), program.initial_state), inputs)
         source, passes = self._source._replace(redraw=None), _passes(steps, 0)
 
-        def train(seed: int) -> HostOutput:
-            carry = self._calls.carry(
-                source, own, program.client.initial_state, inputs, passes, [seed]
-            )
+        def train(seed: int, round: int = 1) -> HostOutput:
+            own = self._narrow(self._open(np.int32(round), program.initial_state), inputs)
+            state = program.client.initial_state
+            carry = self._calls.carry(source, own, state, inputs, passes, [seed])
             paces.append(math.ceil(carry.metrics[EXAMPLES].total / sum(map(len, passes))))
             return carry
 

@@ -172,12 +172,12 @@ def _inquire(
 ) -> Mapping[str, Any]:
     """Return what `Adoption.facts` has of a run's model, or its home and what keeps it there."""
     config = RunConfig.from_json(known, request["config"])
-    spec, blame = (
-        shared_data.load(request["data"], data, request["tested"]).spec,
+    clients, blame = (
+        shared_data.load(request["data"], data, request["tested"]),
         Blame(config.labels),
     )
     try:
-        return adoption(config, backend, spec, request["seed"], blame, _programs).facts
+        return adoption(config, backend, clients, request["seed"], blame, _programs).facts
     except BelongsElsewhere as error:
         return {"home": error.home, "obstacle": str(error)}
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fedreg.config.core_options import RunOptions
 from fedreg.config.run_config import RunConfig
+from fedreg.data.federated import FederatedData
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
 from fedreg.errors import BelongsElsewhere, NotOnBackend
@@ -39,7 +40,7 @@ def functions_of(config: RunConfig) -> dict[str, str]:
 def adoption(
     config: RunConfig,
     backend: Backend,
-    data: DataSpec,
+    data: FederatedData,
     seed: int,
     blame: Blame,
     shared: SharedPrograms | None = None,
@@ -49,16 +50,15 @@ def adoption(
     if "client_update" in roles:  # It is the quickest to refuse.
         loop = config.parts["client_update"].make()
         parts["client_update"] = _adopted(config, "client_update", lambda: backend.adopt_loop(loop))
-    found = adopted_model(config, backend, data, seed, blame, shared)
+    found = adopted_model(config, backend, data.spec, seed, blame, shared)
     parts |= found.parts
     if "loss" in roles:
 
         def adopt() -> Any:
             with blame("loss", "being made"), globally_seeded(0):
                 function = config.parts["loss"].declaration.function()
-                return for_setting_up(backend, config.run).adopt_loss(
-                    function, parts["model"], data
-                )
+                adopter, labels = for_setting_up(backend, config.run), data.train.columns["y"]
+                return adopter.adopt_loss(function, parts["model"], data.spec, labels)
 
         parts["loss"] = loss = _adopted(config, "loss", adopt)
         if home := getattr(loss, "home", None):

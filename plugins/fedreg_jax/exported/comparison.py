@@ -113,7 +113,7 @@ def _inputs(network: ModuleNetwork, data: DataSpec, rng: np.random.Generator) ->
         return rng.random(shape, np.float32)
     is_real = np.arange(shape[1]) <= rng.integers(shape[1], size=(ROWS, 1))
     ids = rng.integers(data.vocab_size, size=shape, dtype=np.int32)
-    return np.where(is_real, ids, np.int32(data.pad_id))
+    return np.where(is_real | (data.pad_id < 0), ids, np.int32(data.pad_id))
 
 
 def _nudged(array: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:

@@ -44,9 +44,9 @@ class ExportedLoss(AdoptedLoss):
         return self.graphs[key](*arguments, mask=jnp.ones(1), seed=None)
 
 
-def adopt(given: Any, model: Model, data: DataSpec) -> Loss:
+def adopt(given: Any, model: Model, data: DataSpec, labels: Array) -> Loss:
     """Return a loss for JAX, if its values and its gradients are PyTorch's."""
-    plain = PlainLoss(given, model, data, torch.device("cpu"))
+    plain = PlainLoss(given, model, data, labels, torch.device("cpu"))
     loss = ExportedLoss(plain=plain, rows_mix=others_mix(model, plain), graphs={})
     try:
         first, *rest = plain.samples()

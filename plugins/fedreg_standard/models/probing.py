@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg import InputError
-from fedreg.protocol import DataSpec, LinearHead
+from fedreg.protocol import DataSpec, LinearHead, Tensors
 from fedreg_standard.models.own_network import Network
 
 ROUNDING, TRIALS = 1e-4, 16
@@ -28,20 +28,28 @@ def fits(shape: Sequence[int], rows: int, data: DataSpec) -> bool:
     return tuple(shape) in [(rows, *each) for each in shapes]
 
 
-def meaning_of(network: Network, values: NDArray[Any]) -> Meaning:
+def meaning_of(network: Network, is_training: bool) -> Meaning:
     """Return what a classifier's outputs are. A softmax's, taken as logits, would train slowly."""
-    if values.ndim == 1 or values.shape[-1] == 1:
-        rng, x = np.random.default_rng(0), network.probe_inputs()
+    rng, seed = np.random.default_rng(0), {"seed": np.zeros(2, np.int32)} if is_training else {}
+
+    def outputs(weights: Tensors) -> NDArray[Any]:
         with network.eagerly():
-            for _ in range(TRIALS):  # A logit would stray from 0 to 1 with one of these.
-                trained = (k for k, kind in network.kinds.items() if kind == "trainable")
-                drawn = {
-                    k: rng.standard_normal(network.weights[k].shape, np.float32) for k in trained
-                }
-                found = network(network.placed({**network.weights, **drawn}), x, None).outputs
-                if (np.abs(network.on_host(found) - 0.5) > 0.5).any():
-                    return "logit"
-        return "probability"
+            given = network.placed({"x": network.probe_inputs(), **seed})
+            found = network(
+                network.placed({**network.weights, **weights}), given["x"], given.get("seed")
+            )
+            return network.on_host(found.outputs).astype(np.float64)
+
+    if (values := outputs({})).ndim == 1 or values.shape[-1] == 1:
+        shapes = {
+            k: network.weights[k].shape for k, kind in network.kinds.items() if kind == "trainable"
+        }
+        draws = (
+            {k: rng.standard_normal(v, np.float32) for k, v in shapes.items()}
+            for _ in range(TRIALS)
+        )
+        # A logit would stray from 0 to 1 with one of these weights.
+        return "logit" if any((abs(outputs(w) - 0.5) > 0.5).any() for w in draws) else "probability"
     if (values >= 0).all() and np.allclose(values.sum(-1), 1, atol=0.01):
         return "probabilities"
     is_normal = (values <= 0).all() and np.allclose(np.exp(values).sum(-1), 1, atol=1e-4)

@@ -34,7 +34,8 @@ class WrappedModel(Model):
     task_kinds = ("classification", "regression")
 
     network: Any = None
-    meaning: probing.Meaning = "logits"
+    meanings: Any = None
+    """The `Meaning` of its outputs, by whether it is training."""
     shape: Any = ()
     """That of one example's outputs, as the network gives them."""
     mixes_rows: bool = False
@@ -94,7 +95,9 @@ class WrappedModel(Model):
 
     def linear_head(self, ctx: Context) -> LinearHead | None:
         head = super().linear_head(ctx)
-        return head and probing.verified(self.network, head, self.meaning == "probabilities")
+        return head and probing.verified(
+            self.network, head, self.meanings[False] == "probabilities"
+        )
 
     def forward_with_features(
         self, ctx: Context, weights: Tensors, batch: Tensors, training: bool
@@ -126,15 +129,17 @@ class WrappedModel(Model):
             found: Pass = self.network.masked(weights, x, seed, tap, batch.get("mask"))
         outputs = xp.astype(found.outputs, xp.float32)
         statistics = {k: xp.astype(v, weights[k].dtype) for k, v in found.statistics.items()}
-        return found._replace(outputs=self._logits(ctx, outputs), statistics=statistics)
+        return found._replace(
+            outputs=self._logits(ctx, outputs, self.meanings[training]), statistics=statistics
+        )
 
-    def _logits(self, ctx: Context, outputs: Array) -> Array:
+    def _logits(self, ctx: Context, outputs: Array, meaning: probing.Meaning) -> Array:
         xp = ctx.xp
-        if self.meaning in ("logit", "probability"):
+        if meaning in ("logit", "probability"):
             second = xp.reshape(outputs, (-1,))
-            first = xp.zeros_like(second) if self.meaning == "logit" else 1 - second
+            first = xp.zeros_like(second) if meaning == "logit" else 1 - second
             outputs = xp.stack([first, second], axis=1)
-        if self.meaning in ("probability", "probabilities"):
+        if meaning in ("probability", "probabilities"):
             outputs = xp.log(outputs + TINY)
         if ctx.data.has_token_labels and len(self.shape) == 1:  # Only one place has a label.
             return xp.expand_dims(outputs, axis=1) + xp.zeros((*ctx.data.input_shape, 1))
@@ -163,11 +168,13 @@ def wrap(network: Network, data: DataSpec) -> WrappedModel:
     values = np.asarray(outputs, np.float64)
     if not data.classes and values.ndim > 1 and np.allclose(values, 1, atol=1e-6):
         raise InputError("The model always gives 1. For regression, take its softmax away.")
-    meaning = probing.meaning_of(network, values) if data.classes else "logits"
     mixes_rows = probing.mixes_rows(network)
-    is_unpadded = (data.item_form or {}).get("is_unpadded")
-    if data.vocab_size and not (is_unpadded or (data.has_token_labels and values.ndim == 2)):
+    meanings = {
+        mode: probing.meaning_of(network, mode) if data.classes else "logits"
+        for mode in (False, True)
+    }
+    if data.vocab_size and data.pad_id >= 0 and not (data.has_token_labels and values.ndim == 2):
         probing.require_blind_to_padding(network, data)
     return WrappedModel(
-        network=network, meaning=meaning, shape=shape[1:], mixes_rows=mixes_rows, data=data
+        network=network, meanings=meanings, shape=shape[1:], mixes_rows=mixes_rows, data=data
     )
