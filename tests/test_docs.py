@@ -102,7 +102,7 @@ def test_the_pytorch_project_as_it_is_and_as_a_step(cli):
         done = cli(*on("torch", command), "--rounds", 2, "--seeds", 1)
         assert [run["status"] for run in saved_runs()] == ["ok"] * 2, done.stdout + done.stderr
         losses.append([run["metrics"]["loss"] for run in saved_runs()])
-    assert losses[2] == pytest.approx(losses[0], abs=1e-5)
+    assert [losses[1][0], *losses[2]] == pytest.approx([losses[0][0], *losses[0]], abs=1e-5)
 
 
 @pytest.mark.slow

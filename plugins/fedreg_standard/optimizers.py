@@ -20,6 +20,8 @@ class SGD:
     """The learning rate."""
     momentum: float = 0.0
     """The decay of v."""
+    nesterov: bool = False
+    """Whether the step is along g + momentum * v instead."""
 
     def init(self, xp: Any, weights: Tensors) -> Tree:
         return tree.map(xp.zeros_like, weights) if self.momentum else {}
@@ -29,8 +31,11 @@ class SGD:
     ) -> tuple[Tensors, Tree]:
         """Return the weights that have a gradient, and the next state."""
         if self.momentum:
-            gradients = {name: self.momentum * state[name] + g for name, g in gradients.items()}
-            state = {**state, **gradients}
+            state = {**state, **{k: self.momentum * state[k] + g for k, g in gradients.items()}}
+            gradients = {
+                name: g + self.momentum * state[name] if self.nesterov else state[name]
+                for name, g in gradients.items()
+            }
         return {name: weights[name] - self.rate * g for name, g in gradients.items()}, state
 
 

@@ -170,6 +170,9 @@ def test_a_hugging_face_data_set_is_a_table_unless_it_has_a_transform():
         read({"a": table.remove_columns("client"), "b": table.remove_columns("client")}).train
     ).keys() == {"a", "b"}
     assert read(table.with_format("numpy", ["label", "size"])).train.clients is None
+    assert "scaling=none" in answered(table.with_format("torch"))[1]
+    lists = datasets.Dataset.from_dict({"features": [[1.0], [2.0]], "label": [0, 1]})
+    assert read(lists).spec.item_form["keys"] == ["features", "label"]
     doubled = table.with_transform(lambda b: {"x": [2 * v for v in b["size"]], "label": b["label"]})
     assert firsts(read(doubled).train) == [2, 4, 6, 8]
 

@@ -1,6 +1,7 @@
 """A user's `torch.nn.Module`, against PyTorch's own training of it."""
 
 import copy
+import functools
 import inspect
 from pathlib import Path
 
@@ -48,6 +49,10 @@ def built(make, task=IMAGES, name="fedavg", seed=0, **options):
     [
         ({}, torch.optim.SGD),
         ({"client_momentum": 0.9, "weight_decay": 0.1, "gradient_clip": 0.3}, torch.optim.SGD),
+        (
+            {"client_optimizer": "nesterov", "client_momentum": 0.9, "weight_decay": 0.1},
+            functools.partial(torch.optim.SGD, nesterov=True),
+        ),
         ({"client_optimizer": "adam", "weight_decay": 0.1}, torch.optim.Adam),
         (
             {"client_optimizer": "adamw", "weight_decay": 0.1, "gradient_clip": 0.3},

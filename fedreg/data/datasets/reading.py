@@ -28,6 +28,15 @@ def shards_of(data: Any, options: ReadOptions, notes: list[str]) -> list[Shard]:
     shards = datasets_in(name, origin, getattr(data, "given", None), options.split_names)
     shards = [each for each in shards if len(each.content)]
     if all(_is_table(each.content) for each in shards):
+        is_open = data is options.data and options.scaling == "auto" and not options.has_free_text
+        if is_open and shards[0].content.format["type"] == "torch":
+            raise Question(
+                f"{name} gives tensors, but has several columns, so it is read as a table.",
+                {
+                    "its numbers should be standardized": "scaling=pooled",
+                    "the model takes them as they are": "scaling=none",
+                },
+            )
         return [each._replace(content=_table(each.content)) for each in shards]
     with running(name, origin, 0):
         first = shards[0].content[0]
@@ -131,9 +140,9 @@ class Read(Arrays):
             return
         if first != again:
             raise Question(
-                f"{name} gives another item when it is read again, whatever the seed. If it changes "
-                "its rows in place, copy them first. If it has a generator of its own, draw from "
-                "torch, numpy.random or random instead, and it will be drawn afresh.",
+                f"{name} gives another item when it is read again, whatever the seed. If it "
+                "changes its rows in place, copy them first. If it has a generator of its own, "
+                "draw from torch, numpy.random or random instead, and it will be drawn afresh.",
                 FROZEN,
             )
         if first[1] != other[1] or self._form.has_tokens:
@@ -216,9 +225,9 @@ def _is_table(dataset: Any) -> bool:
     if not hasattr(dataset, "with_format"):
         return False
     form, columns = dataset.format["type"], _shown(dataset)
-    return (
-        form != "custom" and TOKENS not in columns and not (form == "torch" and len(columns) == 2)
-    )
+    has_lists = any("list" in str(dataset.data.schema.field(each).type) for each in columns)
+    is_paired = len(columns) == 2 and (has_lists or form == "torch")
+    return not (form == "custom" or TOKENS in columns or is_paired)
 
 
 def _shown(dataset: Any) -> list[str]:

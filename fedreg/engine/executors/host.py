@@ -74,8 +74,8 @@ class HostEngine(EagerEngine):
 
         def train(seed: int, round: int = 1) -> HostOutput:
             own = self._narrow(self._open(np.int32(round), program.initial_state), inputs)
-            state = program.client.initial_state
-            carry = self._calls.carry(source, own, state, inputs, passes, [seed])
+            state, orders = program.client.initial_state, [np.roll(p, round - 1) for p in passes]
+            carry = self._calls.carry(source, own, state, inputs, orders, [seed])
             paces.append(math.ceil(carry.metrics[EXAMPLES].total / sum(map(len, passes))))
             return carry
 

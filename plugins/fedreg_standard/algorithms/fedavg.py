@@ -96,7 +96,7 @@ class LocalSGD(ClientUpdate):
         "examples",
         "A client's weight: the examples that it processed, 1, or a function of its metrics.",
     )
-    client_optimizer: Literal["sgd", "adam", "adamw"] = option(
+    client_optimizer: Literal["sgd", "nesterov", "adam", "adamw"] = option(
         "sgd", "The clients' optimizer. With adamw, weight_decay shrinks the weights."
     )
     gradient_clip: float | None = option(
@@ -208,8 +208,10 @@ def moved(
 
 def _optimizer(client: LocalSGD, rate: Array) -> SGD | ClientAdam:
     name = client.client_optimizer
-    if name == "sgd":
-        return SGD(rate, client.client_momentum)
+    if name == "nesterov" and not client.client_momentum:
+        raise InputError("client_optimizer=nesterov needs client_momentum, such as 0.9.")
+    if name in ("sgd", "nesterov"):
+        return SGD(rate, client.client_momentum, name == "nesterov")
     if client.client_momentum:
         raise InputError(f"client_momentum is for client_optimizer=sgd. {name} has its own.")
     return ClientAdam(rate, client.weight_decay if name == "adamw" else 0.0)
