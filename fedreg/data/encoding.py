@@ -7,6 +7,7 @@ Unit: TypeAlias = Literal["characters", "words", "bytes"]
 READ_AGAIN = (
     "decimal",
     "encoding",
+    "fill_down",
     "header",
     "missing",
     "separator",

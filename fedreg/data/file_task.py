@@ -36,7 +36,7 @@ _FOR_TABLES = (
     "file_names",
     "sheet",
 )
-_FOR_TEXT = ("decimal", "header", "separator", "encoding", "summary_row")
+_FOR_TEXT = ("decimal", "header", "separator", "encoding", "summary_row", "fill_down")
 
 
 class FileTask(ReadOptions, Task):
@@ -103,6 +103,11 @@ def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Data
 def files_to_read(options: ReadOptions, notes: list[str]) -> tuple[list[Shard], list[Shard]]:
     """Return the files to train on, and those to test on."""
     own, given = (_files(each, options, notes) for each in (options.data, options.test_data))
+    if options.sheet and own and own == given and not own[0].sheet:
+        raise InputError(
+            f"--test-data is {options.data} too, so the sheet {options.sheet!r} would be trained "
+            "and tested on. Name the two sheets train and test, or save one in a file of its own."
+        )
     own = _apart_from(own, given)
     if pattern := options.file_names or _pattern_of_images(own, options, notes):
         own = file_names.named_by(pattern, own, notes)
@@ -160,8 +165,16 @@ def _files(data: Path | Arrays | None, options: ReadOptions, notes: list[str]) -
     if has_datasets(data):
         return shards_of(data, options, notes)
     if isinstance(data, Path):
-        return files_of(data, options, notes)
+        return [s for file in files_of(data, options, notes) for s in _sheets(file, options)]
     return [] if data is None else [Shard(str(data), data)]
+
+
+def _sheets(file: Shard, options: ReadOptions) -> list[Shard]:
+    if file.format or file.beside or detect.format_of(file.content) != detect.WORKBOOK:
+        return [file]
+    from fedreg.data.formats.workbook import by_sheets  # Few runs need its library.
+
+    return by_sheets(file, options)
 
 
 def _apart_from(own: list[Shard], given: list[Shard]) -> list[Shard]:

@@ -18,7 +18,7 @@ from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TRAIN, parse_split
 from fedreg.data.tables.encoder import TO_DROP
 from fedreg.data.tables.images import holds_images
-from fedreg.data.tables.special_rows import SPLIT_HEADINGS
+from fedreg.data.tables.split_column import SPLIT_HEADINGS
 from fedreg.data.tables.table import Table, text_of
 
 DEEPEST, FEW_IMAGES, MOST_COLUMNS = 6, 9, 100

@@ -50,6 +50,7 @@ def read_ratings(
         encoding=encoding,
         summary_row=summary_row,  # type: ignore[arg-type]
         sheet=sheet,
+        fill_down=None,
     )
     tables = [_read(each, options, notes) for each in sources]
     ids, places = np.unique(np.concatenate([item for _, item, _ in tables]), return_inverse=True)

@@ -57,7 +57,7 @@ class ReadOptions(Part):
         None, "A text file's encoding. none detects UTF-8, UTF-16 and cp1252."
     )
     summary_row: Literal["error", "drop", "keep"] = option(
-        "error", "What to do with a last row that looks like totals."
+        "error", "What to do with rows that look like totals."
     )
     channels: Literal["auto", "first", "last"] = option(
         "auto", "Where the file has an image's channel axis."
@@ -83,6 +83,11 @@ class ReadOptions(Part):
         "auto", "Whether values such as No and no are the same. auto asks."
     )
     sheet: str | None = option(None, "A workbook's sheet, if several have data.")
+    fill_down: str | None = option(
+        "auto",
+        "Columns in which a blank repeats the value above it, as in merged cells, joined by +. "
+        "auto asks.",
+    )
     image_column: str | None = option(
         "auto", "The column that names each row's image file. auto finds one by its values."
     )

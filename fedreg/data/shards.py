@@ -50,6 +50,8 @@ class Shard(NamedTuple):
     """For a table of features only, the files with its other columns, by their roles."""
     images: Any = None
     """For a table that names images, the folder that has them."""
+    sheet: str | None = None
+    """For a workbook with a sheet for each split, that of this split."""
     table: Any = None
     """Its table, if that had to be read early."""
 

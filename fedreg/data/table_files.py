@@ -23,7 +23,8 @@ from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, divided
 from fedreg.data.tables.images import holds_images, table_of_images
 from fedreg.data.tables.label_files import LABEL, with_columns_of
 from fedreg.data.tables.roles import label_in
-from fedreg.data.tables.special_rows import split_by_column, without_summary_row
+from fedreg.data.tables.split_column import split_by_column
+from fedreg.data.tables.summary_rows import without_summary_rows
 from fedreg.data.tables.table import Table, headings_like, joined, table_of
 from fedreg.errors import InputError
 from fedreg.notes import Note
@@ -47,18 +48,20 @@ def with_labels(files: list[Shard], options: ReadOptions, notes: list[str]) -> l
                     return _with_named_columns(files[place], replace(options, header="auto"))
             raise
 
+    def with_images(place: int) -> Table:
+        return _with_images(table_at(place), files[place], options)
+
     def of(*splits: str | None) -> list[int]:
         return [place for place, each in enumerate(files) if each.split in splits]
 
     if not (trains := of(TRAIN, None)):
         return files
-    first, unused, read = (
-        _with_images(table_at(trains[0]), files[trains[0]], options),
-        [],
-        {trains[0]},
-    )
+    first, unused, read = with_images(trains[0]), [], {trains[0]}
     needs_label = not options.has_free_text and getattr(options, "kind", "") != "generation"
-    if needs_label and options.label_column == "auto" and not label_in(first, options):
+    needs_label = needs_label and options.label_column == "auto" and not label_in(first, options)
+    if needs_label and of(TEST):
+        table_at(trains[0]).label = first.label = unlabelled.lacked(first, table_at(of(TEST)[0]))
+    if needs_label and not first.label:
         doubt = (
             f"{options.data}: which column is the label? Name it with --set label_column=NAME. It "
             f"has: {some(list(first.columns), most=30)}. Or do the files' names give the classes?"
@@ -67,8 +70,9 @@ def with_labels(files: list[Shard], options: ReadOptions, notes: list[str]) -> l
     for split in () if options.test_data else (TEST, VALIDATION):
         if places := of(split):
             read |= {places[0]} if options.header != "false" else set()
-            tests, others = map(table_at, places), map(table_at, trains)
-            if not unlabelled.are_unlabelled(tests, first, others, options):
+            # The label may be a column that the images add.
+            at = table_at if options.label_column != "folder" else with_images
+            if not unlabelled.are_unlabelled(map(at, places), first, map(at, trains), options):
                 break
             notes.append(unlabelled.note_about(split, [files[n].origin for n in places]))
             unused += places
@@ -172,10 +176,10 @@ def load_table(file: Shard, options: ReadOptions, unheaded: Sequence[str] = ()) 
     if format == detect.WORKBOOK:
         from fedreg.data.formats.workbook import read_workbook  # Few runs need its library.
 
-        return without_summary_row(read_workbook(data, options, unheaded), options)
+        return without_summary_rows(read_workbook(data, options, unheaded, file.sheet), options)
     if format != detect.TEXT:
         raise InputError(f"{data} is in the format {format}, but a table is needed.")
-    return without_summary_row(read_text(data, options, unheaded), options)
+    return without_summary_rows(read_text(data, options, unheaded), options)
 
 
 def _headed_or_not(path: Path, options: ReadOptions, rows: int | None = None) -> Table:
@@ -198,7 +202,10 @@ def _headed_or_not(path: Path, options: ReadOptions, rows: int | None = None) ->
 def _beside(path: Path, features: Table, options: ReadOptions) -> Table:
     """Return a table of labels or of subjects. It may be written unlike that of the features."""
     own = ReadOptions(
-        encoding=options.encoding, sheet=options.sheet, summary_row=options.summary_row
+        encoding=options.encoding,
+        sheet=options.sheet,
+        summary_row=options.summary_row,
+        fill_down=None,
     )
     if detect.format_of(path) == detect.TEXT:
         with reading(path, "a text"):

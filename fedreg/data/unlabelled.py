@@ -1,6 +1,7 @@
 """Test rows without labels, as competitions publish them. Nothing can be scored on those."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
@@ -38,6 +39,14 @@ def are_unlabelled(
         return True
     known = (_labels(each, first, label, options) or () for each in trains)
     return not marks or not any(v.removesuffix(".0") in marks for each in known for v in each)
+
+
+def lacked(train: Table, test: Table) -> str | None:
+    """Return the column that the test rows alone lack, if there is just one. It is the label."""
+    shared = column_names.matched(train.columns, test.columns)
+    names = [name for name in train.columns if name not in shared and not _is_id(name)]
+    names = [name for name in names if not re.search("(?i)fold|split|sample.?weight", name)]
+    return names[0] if len(names) == 1 and train.sources[0].is_headed else None
 
 
 def _labels(table: Table, train: Table, label: str, options: ReadOptions) -> set[str] | None:

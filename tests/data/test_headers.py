@@ -85,3 +85,10 @@ def test_remarks_beside_a_table_are_unused_but_moved_cells_are_refused():
     moved = "text,label,\n" + "a,ham,\nb,spam,\n" * 2 + "well, then,ham\n"
     assert "line 6 has 'ham' after" in refusal(write("t.csv", moved), "text")
     assert "column 3 has values, but no name" in refusal(write("t.csv", "a,y,\n1,0,p\n2,1,q\n"))
+
+
+def test_a_label_and_a_text_are_no_header():
+    lines = "ham\tOk lar\nspam\tWin now\nham\tSee you\n"
+    assert "header=false" in refusal(write("t.tsv", lines), "text")
+    assert len(read("t.tsv", "text", header="false", label_column="0").train) == 3
+    assert len(read(write("t.tsv", f"ham\ttext\n{lines}"), "text", label_column="ham").train) == 3

@@ -146,3 +146,12 @@ def test_test_images_without_classes_are_unused():
     images("train/cat/1", "train/dog/1", "val/dog/1", "test/1")
     dataset = read("d")
     assert (firsts(dataset.train), firsts(dataset.test)) == ([0, 1], [2])
+
+
+def test_folders_give_the_test_rows_their_classes_too():
+    images(*(f"{split}/{name}/1" for split in ("train", "test") for name in ("cat", "dog")))
+    rows = [{"file_name": f"{name}/1.png", "label": 0} for name in ("cat", "dog")]
+    for split in ("train", "test"):
+        write(f"d/{split}/metadata.jsonl", "\n".join(map(json.dumps, rows)))
+    dataset = read("d", label_column="folder")
+    assert (firsts(dataset.test), dataset.test.columns["y"].tolist()) == ([2, 3], [0, 1])

@@ -281,3 +281,9 @@ def test_a_folder_past_the_limit_is_refused_before_it_is_read(monkeypatch):
         saved(f"d/{name}.csv", range(9))
     monkeypatch.setattr(checked_open, "MOST_BYTES", 60)
     assert refusal("d").startswith("d takes")
+
+
+def test_a_file_for_each_class_is_no_client_unless_that_is_meant():
+    write("d/even.csv", table(range(0, 12, 2)))
+    write("d/odd.csv", table(range(1, 12, 2)))
+    assert list(answered("d")[1]) == ["partition=dirichlet", "client_column=none"]

@@ -74,3 +74,11 @@ def test_hugging_faces_splits_are_read_alike_from_files_and_from_memory(kind, co
             [1, 0],
             stored.class_names,
         )
+
+
+def test_the_one_column_that_the_test_rows_lack_is_the_label():
+    write("d/train.csv", table([1, 2], "a,Survived"))
+    write("d/test.csv", "a\n7\n")
+    assert read("d").train.columns["y"].tolist() == [1, 0]
+    write("d/train.csv", table([1, 2], "a,kfold"))
+    assert "which column is the label" in refusal("d")

@@ -89,3 +89,37 @@ def test_texts_ratings_and_plain_text_that_is_called_xls():
     assert read(ratings, "ratings").train.columns["y"].tolist() == [4.5, 3]
     assert firsts(read(write("t.xls", table([1, 2]))).train) == [1, 2]
     assert "is empty" in refusal(workbook("e.xlsx"))
+
+
+def test_sheets_that_are_named_for_splits_are_those_and_one_sheet_is_never_both():
+    path = workbook("t.xlsx", Test=rows_of(3, 4), Train=rows_of(1, 2), old=rows_of(5, 6))
+    for options in ({}, {"sheet": "train"}, {"sheet": "train", "test_data": path}):
+        dataset = read(path, **options)
+        assert (firsts(dataset.train), firsts(dataset.test)) == ([1, 2], [3, 4])
+    assert read(path, sheet="old").test is None
+    assert "trained and tested on" in refusal(path, sheet="old", test_data=path)
+    workbook("d/north.xlsx", train=rows_of(1, 2), test=rows_of(3))
+    workbook("d/south.xlsx", train=rows_of(4, 5), test=rows_of(6))
+    assert firsts(read("d").test) == {"north": [3], "south": [6]}
+    workbook("k.xlsx", train=rows_of(1, 2), test=[["a", "id"], [3, 1]])
+    assert read("k.xlsx").test is None
+
+
+def test_merged_cells_are_asked_about_and_filled_in_new_rows_too():
+    rows = [[None, None, visit, visit % 2] for visit in range(6)]
+    rows[0][:2], rows[3][:2] = ["north", 1.5], ["south", 2.5]
+    path = workbook("t.xlsx", data=[["region", "area", "visit", "label"], *rows])
+    found = answered(path, missing="mean")[1]
+    filled = found["fill_down=region+area"]
+    assert filled.train.columns["x"][:, :3].tolist() == [[1, 0, 1.5]] * 3 + [[0, 1, 2.5]] * 3
+    assert np.isnan(found["fill_down=none"].train.columns["x"]).sum() == 4
+    assert "fill_down=region+area" in refusal(path, fill_down="regoin")
+    new = read_rows(path, inputs_of("classification", filled), {})
+    assert new.columns["x"][:, 1].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_box_beside_the_table_and_a_footnote_are_no_data():
+    rows = [["a", "site", "label", None, "Summary"], *([n, "north", n % 2] for n in range(9))]
+    rows[1] += [None, "Mean", 4]
+    dataset = read(workbook("t.xlsx", data=[*rows, [], ["Source: a survey"]]))
+    assert dataset.train.columns["x"].tolist() == [[n] for n in range(9)]

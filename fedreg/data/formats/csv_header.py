@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from fedreg.data import column_names
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables.numerals import MISSING, NO_NUMBERS, is_number
 from fedreg.errors import InputError
@@ -128,7 +129,8 @@ def _is_data(first: list[str], below: list[list[str]], options: ReadOptions) -> 
         return False
     if _words_over_numbers(first, others):
         return 2 * numbers >= len(first)
-    return numbers > 0 or 2 * len(unique) < len(first)
+    has_name = any(column_names.key(cell) in tier for tier in column_names.TEXTS for cell in unique)
+    return numbers > 0 or 2 * len(unique) + has_name <= len(first)
 
 
 def _words_over_numbers(first: list[str], below: list[list[str]]) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fedreg.data import column_names
 from fedreg.data.formats.csv_header import ROW_NAMES, Header, Row
 from fedreg.data.formats.header_lines import whole_header
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import numerals
 from fedreg.data.tables.table import Source, Table, made_distinct
-from fedreg.errors import InputError
+from fedreg.errors import InputError, Question
+from fedreg.printing import some
 
 HEAD = 30
 """The lines in which a separator, or a header, is looked for."""
+FEWEST_BLANKS = 3
+_FRACTION = r"^[-+]?\d*[.,]\d+$"
 
 
 def table_of_cells(
@@ -43,7 +49,7 @@ def table_of_cells(
         is_filled = [any(cells) for line, cells in rows_again(True) if line > header.line]
         return int(np.sum(~np.trim_zeros(np.array(is_filled), "b")))
 
-    width = max((place for place, name in enumerate(header.names, 1) if name), default=len(cells))
+    width = _width(header.names, cells)
     named = _named(path, header, cells[:width], options, notes)
     table = Table.of(str(path), named, Source(where, separator, gaps, header.is_written), notes)
     table = _without_repeated_headers(table, header, cells) if header.is_written else table
@@ -51,9 +57,55 @@ def table_of_cells(
         table = _without_spill(table, cells[width - 1 :], width)
     if not table.rows:
         raise InputError(f"{path} has a header, but no rows.")
+    table = table if options.has_free_text else _without_footnotes(table)
     if header.has_row_names:
         _require_row_names(table, len(header.names))
+    return _filled_down(table, options, is_sheet=not separator)
+
+
+def _filled_down(table: Table, options: ReadOptions, is_sheet: bool) -> Table:
+    """Of some merged cells, only the top one has the value. They look like missing ones."""
+    if not (given := options.fill_down):
+        return table
+    names = [] if given == "auto" else [given, *given.split("+")]
+    named = column_names.matched(names, table.columns).values()
+    if not named and (merged := _merged(table, is_sheet)):
+        answer = "+".join(map(column_names.spelt, merged))
+        raise Question(
+            f"{table.origin}: in {some(merged)}, blanks follow the values, as merged cells give.",
+            {
+                "a blank repeats the value above it": f"fill_down={answer}",
+                "those values are missing": "fill_down=none",
+            },
+        )
+    for name in named:
+        filled = np.arange(table.rows) * _is_filled(table.columns[name])
+        table.columns[name] = table.columns[name].take(np.maximum.accumulate(filled))
     return table
+
+
+def _merged(table: Table, is_sheet: bool) -> list[str]:
+    """Return the columns with blanks between names that change, and any that are blank alike."""
+    patterns = []
+    for place, (name, column) in enumerate(table.columns.items()):
+        is_key = is_sheet or not place or column_names.is_id(name) or column_names.has_role(name)
+        if not (is_key and column[0].as_py()):
+            continue
+        is_filled = _is_filled(column)
+        if (~is_filled).sum() >= max(FEWEST_BLANKS, table.rows / 5):
+            values = column.filter(is_filled)
+            is_measured = pc.any(pc.match_substring_regex(values, _FRACTION)).as_py()
+            if not is_measured and not pc.any(pc.equal(values[1:], values[:-1])).as_py():
+                patterns.append(is_filled)
+    return [
+        name
+        for name, column in table.columns.items()
+        if any(np.array_equal(_is_filled(column), each) for each in patterns)
+    ]
+
+
+def _is_filled(column: Any) -> NDArray[Any]:
+    return np.asarray(pc.not_equal(column, ""))
 
 
 def _without_blank_rows(columns: list[Any]) -> list[Any]:
@@ -69,13 +121,37 @@ def _is_empty(column: Any) -> bool:
     return not pc.any(pc.not_equal(column, "")).as_py()
 
 
+def _width(names: Sequence[str], cells: list[Any]) -> int:
+    """Return where the table ends: at its last name, or at a gap before a small box of remarks."""
+    top = min(len(cells[0]) // 3, 10)
+    for place in range(2, len(names)) if top else ():
+        is_gap = not names[place] and _is_empty(cells[place])
+        if is_gap and all(_is_empty(column[top:]) for column in cells[place:]):
+            names = names[:place]
+            break
+    return max((place for place, name in enumerate(names, 1) if name), default=len(cells))
+
+
+def _without_footnotes(table: Table) -> Table:
+    """Pass over last rows that have nothing but some words in the first column."""
+    (first, *others), end = table.columns.values(), table.rows
+    while end > 1 < len(others) and not any(column[end - 1].as_py() for column in others):
+        if not re.search(r"[^\W\d]\S* +\S", first[end - 1].as_py()):
+            break
+        end -= 1
+    if end == table.rows:
+        return table
+    table.notes.append(f"Unused: the remarks from {table.where(end)} on.")
+    return table.take(np.arange(table.rows) < end)
+
+
 def _without_spill(table: Table, cells: list[Any], width: int) -> Table:
     """Pass over remarks and ends of texts after the last named column, which `cells` start with.
 
     A value like that column's is no remark. It shows that the row's cells have moved to the right.
     """
     last, *spill = (column.take(table.position) for column in cells)
-    is_filled = np.array([np.asarray(pc.not_equal(column, "")) for column in spill])
+    is_filled = np.array([_is_filled(column) for column in spill])
     if 2 * is_filled.sum(axis=1).max() > table.rows:
         place = width + 1 + is_filled.sum(axis=1).argmax()
         raise InputError(f"{table.origin}: column {place} has values, but no name. Give it one.")
@@ -93,7 +169,7 @@ def _without_spill(table: Table, cells: list[Any], width: int) -> Table:
         f"Unused: what {is_filled.any(axis=0).sum():,} row(s) of {table.origin} have after the "
         "last named column."
     )
-    is_row = np.any([np.asarray(pc.not_equal(each, "")) for each in table.columns.values()], axis=0)
+    is_row = np.any([_is_filled(each) for each in table.columns.values()], axis=0)
     return table.take(is_row)
 
 
@@ -149,7 +225,7 @@ def _without_repeated_headers(table: Table, header: Header, cells: list[Any]) ->
 def _require_row_names(table: Table, width: int) -> None:
     """R's row names all differ, and are no fractions. Otherwise the header lacks another name."""
     names = table.columns[ROW_NAMES]
-    is_fraction = pc.match_substring_regex(names, r"^[-+]?\d*[.,]\d+$")
+    is_fraction = pc.match_substring_regex(names, _FRACTION)
     if pc.count_distinct(names).as_py() < table.rows or pc.all(is_fraction).as_py():
         raise InputError(
             f"{table.where(0)}: {width} cell(s), but the header has {width - 1}. Give every column "

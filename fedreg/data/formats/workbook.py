@@ -15,23 +15,27 @@ from fedreg.data.formats.arrow import reading_arrow
 from fedreg.data.formats.csv_header import Row, find_header
 from fedreg.data.formats.grid import HEAD, table_of_cells
 from fedreg.data.read_options import ReadOptions
+from fedreg.data.shards import TRAIN, Shard, whole_split
 from fedreg.data.tables.table import Table
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 
 
-def read_workbook(path: Path, options: ReadOptions, unheaded: Sequence[str] = ()) -> Table:
-    """Read the sheet that the options name, or else the only one with data."""
+def read_workbook(
+    path: Path, options: ReadOptions, unheaded: Sequence[str] = (), sheet: str | None = None
+) -> Table:
+    """Read a `sheet`, or else the one that the options name, or the only one with data."""
     notes: list[str] = []
 
     def rows_again(with_blank: bool) -> Iterator[Row]:
-        return _rows(_cells(path, options, []), with_blank)
+        return _rows(_cells(path, sheet, options, []), with_blank)
 
-    cells = _cells(path, options, notes)
+    cells = _cells(path, sheet, options, notes)
     head = list(itertools.islice(_rows(cells), HEAD))
     header = find_header(path, head, options, unheaded, notes)
     below = [pa.chunked_array([column[header.line :]]) for column in cells]
-    return table_of_cells(path, head, header, below, rows_again, options, notes)
+    origin = Path(f"{path}, sheet {sheet!r}") if sheet else path
+    return table_of_cells(origin, head, header, below, rows_again, options, notes)
 
 
 def first_rows(path: Path) -> list[list[str]]:
@@ -42,14 +46,28 @@ def first_rows(path: Path) -> list[list[str]]:
         return [cells for each in sheets for _, cells in itertools.islice(_rows(each), HEAD)]
 
 
+def by_sheets(file: Shard, options: ReadOptions) -> list[Shard]:
+    """Return a workbook once for each sheet that is named for a split, or else as it is."""
+    with reading_arrow(file.content, "a workbook", fastexcel.FastExcelError):
+        names = fastexcel.read_excel(unpacked_bytes(file.content)).sheet_names
+    splits = {split: name for name in reversed(names) if (split := whole_split(name))}
+    is_other = options.sheet and not column_names.match(options.sheet, [splits.get(TRAIN, "")])
+    if is_other or file.split or not {TRAIN} < splits.keys():
+        return [file]
+    return [
+        file._replace(origin=f"{file.origin}, sheet {name!r}", split=split, sheet=name)
+        for split, name in reversed(splits.items())
+    ]
+
+
 def _sheet(book: Any, name: str, kind: str) -> Any:
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
 
 
-def _cells(path: Path, options: ReadOptions, notes: list[str]) -> list[Any]:
+def _cells(path: Path, sheet: str | None, options: ReadOptions, notes: list[str]) -> list[Any]:
     with reading_arrow(path, "a workbook", fastexcel.FastExcelError):
         book = fastexcel.read_excel(unpacked_bytes(path))
-        name = _chosen(path, book, options, notes)
+        name = sheet or _chosen(path, book, options, notes)
         kinds = (_sheet(book, name, k).to_arrow().columns for k in ("string", "float", "boolean"))
         mark = "," if options.decimal == "comma" else "."
         return [

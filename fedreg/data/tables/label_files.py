@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from fedreg.data import column_names
 from fedreg.data.column_names import LABELS, key
 from fedreg.data.read_options import ReadOptions, adding
-from fedreg.data.tables.special_rows import SPLIT_HEADINGS
+from fedreg.data.tables.split_column import SPLIT_HEADINGS
 from fedreg.data.tables.table import Table, text_of
 from fedreg.errors import InputError, Question
 

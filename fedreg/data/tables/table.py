@@ -48,7 +48,7 @@ class Table:
     """Each row's client, if its file or split tells."""
     split_column: str | None = None
     label: str | None = None
-    """The column that came from a file of labels."""
+    """The label's column, if the files show which it is."""
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For a column of classes' numbers, the names that its file gives them."""
     sparse: list[int] | None = None

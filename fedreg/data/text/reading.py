@@ -18,7 +18,7 @@ from fedreg.data.formats.tff_sqlite import read_sqlite
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, Shard, divided
 from fedreg.data.table_files import load_tables
-from fedreg.data.tables.columns import clients_in
+from fedreg.data.tables.columns import clients_in, require_no_class_files
 from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
@@ -192,6 +192,8 @@ def _of_tables(
     text = _text_column(origin, text_column, [n for n in names if n not in (*roles, time)], names)
     label, client, group, time = (None if n == text else n for n in (label, client, group, time))
     clients = [clients_in(each, client, options) for each in splits]
+    if label and not client:
+        require_no_class_files(train, label, options)
     groups, times = groups_in(splits, group), [times_in(train, time), None]
     train.columns = {name: train.columns[name] for name in (text, label) if name}
     table = joined(origin, splits)
@@ -219,6 +221,7 @@ def _of_tables(
     free = [name for name in unused if name not in roles]
     if options.label_column == "auto" and not label and free:
         doubt = f"{origin}: which column is the label?"
+        doubt += " If the files' names are, set file_names=CLASS." * (train.clients is not None)
         raise column_names.which(
             doubt, "label", free[-8:], none="each next token is to be predicted"
         )

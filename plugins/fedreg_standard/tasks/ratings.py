@@ -118,7 +118,7 @@ class Ratings(RatingsTask):
     )
     encoding: str | None = option(None, "Its encoding. none detects UTF-8, UTF-16 and cp1252.")
     summary_row: Literal["error", "drop", "keep"] = option(
-        "error", "What to do with a last row that looks like totals."
+        "error", "What to do with rows that look like totals."
     )
     sheet: str | None = option(None, "A workbook's sheet, if several have data.")
 

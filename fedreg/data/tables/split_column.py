@@ -1,6 +1,5 @@
-"""The rows of a table that aren't for training: those that a column sets apart, and totals."""
+"""The column of a table that sets its test rows apart."""
 
-import contextlib
 import re
 from typing import Any
 
@@ -11,8 +10,6 @@ from numpy.typing import NDArray
 from fedreg.data import column_names
 from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
-from fedreg.data.tables import numerals
-from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.table import Table, distinct, text_of
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
@@ -27,8 +24,6 @@ SPLIT_HEADINGS = (
     "datasplit",
     "usage",
 )
-TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum")
-ALSO_CATEGORIES = ("all", "mean", "average")
 _FLAGS = {**dict.fromkeys(["1", "true", "yes"], True), **dict.fromkeys(["0", "false", "no"], False)}
 
 
@@ -118,47 +113,3 @@ def _splits_in(table: Table, name: str) -> tuple[list[str], NDArray[Any], list[s
         meanings = {True: marked, False: TEST if marked == TRAIN else TRAIN, None: None}
         return cells, places, [meanings[_FLAGS.get(cell.lower())] for cell in cells]
     return cells, places, words
-
-
-def without_summary_row(table: Table, options: ReadOptions) -> Table:
-    """Refuse a last row of totals, or drop it, as `summary_row` says."""
-    name = None if options.summary_row == "keep" else _summary_column(table, options)
-    if name is None:
-        return table
-    if options.summary_row == "drop" and table.rows > 1:
-        table.notes.append(f"Left out: the last row of {table.origin}, as a summary.")
-        return table.take(np.arange(table.rows) < table.rows - 1)
-    raise table.fault(
-        table.rows - 1,
-        name,
-        f"{table.columns[name][-1].as_py()!r} looks like a summary row. Set summary_row=drop to "
-        "leave it out, or summary_row=keep if it is an example.",
-    )
-
-
-def _summary_column(table: Table, options: ReadOptions) -> str | None:
-    """Return the column whose last cell gives a summary row away."""
-    for name, column in table.columns.items():
-        last, is_id = column[-1].as_py(), column_names.is_id(name)
-        word = column_names.key(last)
-        is_suspect = word in (*TOTALS, *ALSO_CATEGORIES) if last else is_id
-        if is_suspect and column.index(last).as_py() == table.rows - 1:
-            is_among_numbers = numerals.is_number(column[0].as_py())
-            if word in TOTALS or is_id or is_among_numbers or _sums_up(table, word, options):
-                return name
-        if last:
-            break
-    return None
-
-
-def _sums_up(table: Table, word: str, options: ReadOptions) -> bool:
-    """Return whether every number in the last row sums up those above it, as `word` says."""
-    cells, fits = Cells(table, options.decimal), []
-    for name in list(table.columns)[:50]:
-        with contextlib.suppress(InputError):
-            is_number = numerals.is_number(table.columns[name][-1].as_py())
-            values = cells.numbers(name) if is_number else None
-            if values is not None and len(above := values[:-1][~np.isnan(values[:-1])]) > 1:
-                summaries = [above.mean(), above.sum()] if word == "all" else [above.mean()]
-                fits.append(np.abs(values[-1] - summaries).min() <= above.std() / 10)
-    return bool(fits) and all(fits)
