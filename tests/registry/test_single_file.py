@@ -121,7 +121,7 @@ def test_a_file_is_decoded_as_python_does(cli, content):
         (
             MINE + "@fedreg.register('f')\ndef f(updates): ...",
             "idea.py",
-            "Any other part is a class",
+            "any other part is a class",
         ),
         (MINE.encode("utf-16"), "idea.py", "Save it as UTF-8"),
         (MINE, "idea.ipynb", "ends in .py"),
