@@ -1,9 +1,13 @@
 """Rows of totals and averages, which a sheet has among its examples."""
 
 import contextlib
+import functools
+import math
+import statistics
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
@@ -18,6 +22,7 @@ ALSO_CATEGORIES = ("all", "mean", "average")
 MOST_COLUMNS, LAST_ROWS, FEWEST_TERMS = 50, 4, 5
 ROUNDING = 1e-3
 """By this share a total may differ from the sum of the cells, since a sheet shows them rounded."""
+_is_near = functools.partial(math.isclose, rel_tol=ROUNDING)
 
 
 def without_summary_rows(table: Table, options: ReadOptions) -> Table:
@@ -82,10 +87,12 @@ def _by_sums(table: Table, options: ReadOptions) -> tuple[list[int], str] | None
 
     A row below the last total counts too, if it has a blank or holds the mean.
     """
+    cells = functools.cache(lambda: Cells(table, options.decimal))
     for name in _largest_at_ends(table):
         with contextlib.suppress(InputError):
-            values = Cells(table, options.decimal).numbers(name)
-            assert values is not None
+            values = cells().numbers(name, required=False)
+            if values is None:
+                continue
             for end in range(table.rows, table.rows - LAST_ROWS, -1):
                 if rows := _totals(np.nan_to_num(values[:end])):
                     mean = np.nanmean(np.delete(values[:end], rows))
@@ -102,14 +109,18 @@ def _largest_at_ends(table: Table) -> list[str]:
     """Return a few columns whose first or last numbers stand out. Reading all would be slow."""
     if table.rows <= FEWEST_TERMS:
         return []
-    ends = [0, *range(table.rows - LAST_ROWS, table.rows)]
-    ratios = {}
+    rows, ratios = pa.array([*range(table.rows - LAST_ROWS, table.rows), *range(FEWEST_TERMS)]), {}
     for name, column in list(table.columns.items())[:MOST_COLUMNS]:
-        cells = column.take([*ends, *range(1, min(table.rows - 1, 9))]).to_pylist()
-        values = np.nan_to_num(np.fmin(*numerals.both_readings(cells)))
-        if (largest := values[: len(ends)].max()) > 0:
-            ratios[name] = largest / np.median(values[values > 0])
+        values = list(map(_roughly, column.take(rows).to_pylist()))
+        if (largest := max(values[: LAST_ROWS + 1])) > 0:
+            ratios[name] = largest / statistics.median_low(each for each in values if each > 0)
     return [name for name in sorted(ratios, key=lambda n: -ratios[n])[:3] if ratios[name] > 1.5]
+
+
+def _roughly(cell: str) -> float:
+    with contextlib.suppress(ValueError):
+        return value if math.isfinite(value := float(cell)) else 0
+    return min(numerals.readings(cell).values(), default=0)
 
 
 def _totals(values: NDArray[Any]) -> list[int]:
@@ -117,7 +128,7 @@ def _totals(values: NDArray[Any]) -> list[int]:
     if (values < 0).any():  # Terms of both signs add up to one of them by chance.
         return []
     places = np.arange(len(values))
-    grand = [n for n in (0, places[-1]) if np.isclose(3 * values[n], values.sum(), ROUNDING)][:1]
+    grand = [n for n in (0, places[-1]) if _is_near(3 * values[n], values.sum())][:1]
     for rest in (places, np.delete(places, grand))[: 1 + len(grand)]:
         for order in (rest, rest[::-1]):
             found = order[_ends_of_blocks(values[order])]
@@ -132,7 +143,7 @@ def _ends_of_blocks(values: NDArray[Any]) -> list[int]:
     before, ends, end = np.cumsum(values) - values, [], len(values) - 1
     while end >= 0:
         start = int(np.searchsorted(before, before[end] - (1 + ROUNDING) * values[end]))
-        if not values[end] or not np.isclose(before[end] - before[start], values[end], ROUNDING):
+        if not values[end] or not _is_near(before[end] - before[start], values[end]):
             return []
         ends.append(end)
         end = start - 1
