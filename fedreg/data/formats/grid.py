@@ -135,7 +135,9 @@ def _width(names: Sequence[str], cells: list[Any]) -> int:
 def _without_footnotes(table: Table) -> Table:
     """Pass over last rows that have nothing but some words in the first column."""
     (first, *others), end = table.columns.values(), table.rows
-    while end > 1 < len(others) and not any(column[end - 1].as_py() for column in others):
+    if len(others) < 2:
+        return table
+    while end > 1 and not any(column[end - 1].as_py() for column in others):
         if not re.search(r"[^\W\d]\S* +\S", first[end - 1].as_py()):
             break
         end -= 1

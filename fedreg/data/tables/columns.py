@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedreg.data import column_names
@@ -13,8 +12,8 @@ from fedreg.data.read_options import ReadOptions
 from fedreg.data.tables import encoder, leaks
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.fitting import Fitter, one_spelling
-from fedreg.data.tables.roles import groups_in, roles_of, times_in
-from fedreg.data.tables.table import Table, distinct, joined, text_of
+from fedreg.data.tables.roles import groups_in, require_no_class_files, roles_of, times_in
+from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 from fedreg.protocol import Dataset, TaskKind
@@ -97,24 +96,6 @@ def clients_in(
     if (ids == "").any():
         raise table.fault((ids == "")[places].argmax(), name, "the client is blank.")
     return (one_spelling(table, name, ids, options) if options else ids).take(places)
-
-
-def require_no_class_files(table: Table, label: str, options: ReadOptions) -> None:
-    """Ask about files that each hold one class, since those are seldom meant as clients."""
-    is_open = options.client_column == getattr(options, "partition", "auto") == "auto"
-    if not is_open or table.clients is None or pa.types.is_nested(table.columns[label].type):
-        return
-    classes, places = distinct(text_of(table, label, table.columns[label]))
-    files, owners = np.unique(table.clients, return_inverse=True)
-    is_one_each = 1 < len(files) == len(classes) == len(np.unique(owners * len(files) + places))
-    if is_one_each and table.rows >= 5 * len(files):  # A few rows may be alike by chance.
-        raise Question(
-            f"{table.origin} has a file for each class: {some(files)}.",
-            {
-                "they are parts of one table": "partition=dirichlet",
-                "each is a client's": "client_column=none",
-            },
-        )
 
 
 def _require_one_meaning(table: Table, column: str, ids: Any) -> None:

@@ -28,6 +28,7 @@ from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables.images import holds_images
 from fedreg.data.tables.table import Table, distinct, is_numeric, text_of
 from fedreg.errors import InputError, Question
+from fedreg.printing import some
 from fedreg.protocol import TaskKind
 
 IDS = "left out, as ids"
@@ -241,6 +242,24 @@ def _client(table: Table, free: list[str]) -> str | None:
             doubt = f"{table.origin}: what gives the clients?"
             raise column_names.which(doubt, "client", [name], none="it is the files' names")
     return None
+
+
+def require_no_class_files(table: Table, label: str, options: ReadOptions) -> None:
+    """Ask about files that each hold one class, since those are seldom meant as clients."""
+    is_open = options.client_column == getattr(options, "partition", "auto") == "auto"
+    if not is_open or table.clients is None or pa.types.is_nested(table.columns[label].type):
+        return
+    classes = _numbered(table, label)
+    files, owners = np.unique(table.clients, return_inverse=True)
+    is_one_each = 1 < len(files) == classes.max() + 1 == _pairs(classes, owners)
+    if is_one_each and table.rows >= 5 * len(files):  # A few rows may be alike by chance.
+        raise Question(
+            f"{table.origin} has a file for each class: {some(files)}.",
+            {
+                "they are parts of one table": "partition=dirichlet",
+                "each is a client's": "client_column=none",
+            },
+        )
 
 
 def _time(

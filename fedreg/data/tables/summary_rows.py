@@ -47,10 +47,8 @@ def without_summary_rows(table: Table, options: ReadOptions) -> Table:
 def _by_words(table: Table, options: ReadOptions) -> tuple[list[int], str] | None:
     """Return the last rows, as far as their first cells give them away, and the column of those."""
     rest, found = table, None
-    while rest.rows > table.rows - LAST_ROWS and (name := _summary_column(rest, options)):
+    while rest.rows > max(0, table.rows - LAST_ROWS) and (name := _summary_column(rest, options)):
         rest, found = rest.take(np.arange(rest.rows) < rest.rows - 1), name
-        if not rest.rows:
-            break
     return (list(range(rest.rows, table.rows)), found) if found else None
 
 

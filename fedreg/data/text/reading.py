@@ -18,9 +18,9 @@ from fedreg.data.formats.tff_sqlite import read_sqlite
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, TRAIN, Shard, divided
 from fedreg.data.table_files import load_tables
-from fedreg.data.tables.columns import clients_in, require_no_class_files
+from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.fitting import Fitter
-from fedreg.data.tables.roles import groups_in, roles_of, times_in
+from fedreg.data.tables.roles import groups_in, require_no_class_files, roles_of, times_in
 from fedreg.data.tables.table import Table, joined, text_of
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
