@@ -35,23 +35,31 @@ T = TypeVar("T")
 
 
 @overload
-def register(name: Recipe, /) -> Recipe: ...
+def register(name: Recipe, /, *, stacklevel: int = 1) -> Recipe: ...
 @overload
 def register(
-    name: str, /, *, backend: str | None = None, kind: str = "model"
+    name: str, /, *, backend: str | None = None, kind: str = "model", stacklevel: int = 1
 ) -> Callable[[T], T]: ...
 @overload
-def register(name: str, part: T, /, *, backend: str | None = None, kind: str = "model") -> T: ...
 def register(
-    name: Any, part: Any = None, /, *, backend: str | None = None, kind: str = "model"
+    name: str, part: T, /, *, backend: str | None = None, kind: str = "model", stacklevel: int = 1
+) -> T: ...
+def register(
+    name: Any,
+    part: Any = None,
+    /,
+    *,
+    backend: str | None = None,
+    kind: str = "model",
+    stacklevel: int = 1,
 ) -> Any:
     """Register a `Recipe`, or a part under a name, as in `@fedreg.register("mine")`.
 
     A part is a class, an instance, or a function that makes a PyTorch, Keras or Flax model. A
     PyTorch loss has the `kind` "loss", and a loop "client_update". A part that is written in a
-    framework names its `backend`.
+    framework names its `backend`. A helper that registers for its caller gives `stacklevel=2`.
     """
-    caller = sys._getframe(1)
+    caller = sys._getframe(stacklevel)
 
     def keep(part: T) -> T:
         new = registration.describe(name, part, backend, kind, caller)

@@ -1,8 +1,10 @@
 """All randomness but dropout's, as NumPy streams keyed by (seed, purpose, round, client)."""
 
 import contextlib
+import contextvars
 import enum
 import random
+import secrets
 import sys
 import threading
 from collections.abc import Iterator
@@ -72,6 +74,17 @@ class Streams:
 
 
 _global_generators = threading.RLock()
+_is_unrepeatable = contextvars.ContextVar("is_unrepeatable", default=False)
+
+
+@contextlib.contextmanager
+def unrepeatable() -> Iterator[None]:
+    """Have `globally_seeded` ask the operating system instead. A user's code may draw noise."""
+    token = _is_unrepeatable.set(True)
+    try:
+        yield
+    finally:
+        _is_unrepeatable.reset(token)
 
 
 @contextlib.contextmanager
@@ -80,15 +93,16 @@ def globally_seeded(seed: int) -> Iterator[None]:
 
     The seed has 32 bits. Only one thread at a time is in such a block.
     """
+    given = None if _is_unrepeatable.get() else seed
     with _global_generators, contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
+        random.seed(given)
+        np.random.seed(given)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
             for generator in (torch.default_generator, *torch.cuda.default_generators[:1]):
                 stack.callback(generator.set_state, generator.get_state())
-                generator.manual_seed(seed)
+                generator.manual_seed(secrets.randbits(63) if given is None else given)
         yield
 
 

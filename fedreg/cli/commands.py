@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedreg.cli import authoring, bench, data, lookup, predict, report
+from fedreg.cli import authoring, bench, data, export, lookup, predict, report
 from fedreg.cli.shared import say
 from fedreg.errors import InputError
 from fedreg.harness.storage import scratch
@@ -24,6 +24,7 @@ app.command("show")(lookup.show)
 app.command("bench")(bench.command)
 app.command("report")(report.command)
 app.command("predict")(predict.command)
+app.command("export")(export.command)
 app.command("data")(data.command)
 app.command("new")(authoring.new)
 app.command("check")(authoring.check)

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.holdout import are_by_chance, hashes
-from fedreg.data.labels import class_names_of
+from fedreg.data.labels import as_trained, class_names_of
 from fedreg.data.new_rows.reading import read_rows
 from fedreg.data.new_rows.rows import inputs_of
 from fedreg.errors import InputError
-from fedreg.printing import some
 from fedreg.protocol import Dataset, Examples, Task
 from fedreg.streams import Purpose, Streams
 
@@ -35,7 +34,9 @@ def with_server_file(task: Task, dataset: Dataset) -> Dataset:
     if "labels" in known and "y" in dataset.train.columns:
         if len(known["labels"]) != len(rows):
             raise InputError(f"{rows.origin} must have one label for each of its rows.")
-        columns["y"] = _numbered(rows.origin, known["labels"], dataset)
+        columns["y"] = as_trained(
+            rows.origin, known["labels"], class_names_of(dataset), dataset.spec
+        )
     server = Examples(columns, groups=known.get("subjects")).take(~rows.skipped)
     kind = "with" if "y" in columns else "without"
     note = f"Read for the server: {len(server):,} rows, {kind} labels."
@@ -91,22 +92,6 @@ def _is_tested(rows: Examples, dataset: Dataset, is_training: bool) -> NDArray[A
     if rows.groups is not None and test.groups is not None:
         found |= np.isin(rows.groups, test.groups)
     return found
-
-
-def _numbered(origin: str, labels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
-    if not dataset.spec.classes:
-        return labels.astype(dataset.train.columns["y"].dtype)
-    names = class_names_of(dataset)
-    # A file may number the classes that a task names, unless those names are numbers too.
-    numbers = {} if any(map(str.isdigit, names)) else {str(n): n for n in range(len(names))}
-    numbers |= {name: number for number, name in enumerate(names)}
-    written, places = np.unique(labels.astype(str), return_inverse=True)
-    if unknown := [each for each in written.tolist() if each not in numbers]:
-        raise InputError(
-            f"{origin} has the label {unknown[0]!r}, but the classes are {some(names)}. If the "
-            "server's rows have no real labels, leave them out of the file."
-        )
-    return np.array([numbers[each] for each in written.tolist()], np.int32)[places]
 
 
 def _as_test_data(task: Task, dataset: Dataset) -> Examples:

@@ -1,13 +1,13 @@
 """A round's plan: who trains, on which rows, with which noise. It is NumPy, and has no logic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fedreg.protocol import Array, Tensors, Tree
+from fedreg.protocol import Array, Memo, Tensors, Tree
 
 
 class Steps(NamedTuple):
@@ -63,6 +63,18 @@ class ServerWork(NamedTuple):
     """The result of that training, if it is done on the host."""
 
 
+class Memos(NamedTuple):
+    """One round's, by client. The engine adds those that go up."""
+
+    down: Mapping[int, Memo]
+    up: dict[int, Memo]
+
+    def sizes(self) -> tuple[int, int]:
+        """Return the bytes that go down, and those that go up."""
+        down, up = (sum(memo.size for memo in each.values()) for each in self)
+        return down, up
+
+
 @dataclass(frozen=True)
 class Plan(ABC):
     """One round. Clients' work is drawn on request, so memory doesn't grow with the cohort."""
@@ -82,6 +94,7 @@ class Plan(ABC):
     """A `ServerWork`, if a part needs the server's rows."""
     seed: int = field(default=0, kw_only=True)
     """For the global random numbers of a server on the host."""
+    memos: Memos = field(default_factory=lambda: Memos({}, {}), kw_only=True)
 
     @abstractmethod
     def work(self, members: Sequence[int]) -> Work:

@@ -38,7 +38,7 @@ from fedreg.registry import code_hashes, own_modules, serialize
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.discovery import Plugin
 from fedreg.registry.model_function import ModelFunction
-from fedreg.results.files import INPUTS, MODEL, PARTITION
+from fedreg.results.files import INPUTS, MODEL, PARTITION, PLUGINS
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation.loaded_task import LoadedTask, load_task
@@ -239,6 +239,8 @@ class JobFactory:
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
         kept = {**data.kept, MODEL: description.of_model(config, run.seed, len(data.ids))}
+        redrawn = "a node has no random transform to draw. Set random_transform=frozen"
+        kept[PLUGINS] = description.of_plugins(origins, redrawn if transformed else None)
         return Job(
             record,
             assignment,

@@ -1,7 +1,7 @@
-"""inputs.json and model.json: what a run saves, beside its weights, so that it can predict."""
+"""What a run saves beside its weights, so that it can predict and be exported."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -87,9 +87,18 @@ def of_model(config: RunConfig, seed: int, clients: int) -> bytes:
     }
     if not config.parts["client_update"].declaration.has_global_model:
         described["has_global_model"] = False
-    if source := described["source"]:
-        cache.remember("trained", code_of(source))
     return json.dumps(described).encode()
+
+
+def of_plugins(origins: Sequence[Mapping[str, str]], obstacle: str | None) -> bytes:
+    """Keep the single files that a run's parts are from, and any reason why it can't be exported."""
+    sources = [dict(each) for each in origins if "file" in each]
+    for source in sources:
+        cache.remember("trained", code_of(source))
+    if any("pickle" in each for each in origins):
+        obstacle = "one of its parts was only in a program's memory. Put it in a file, for --plugin"
+    described = {"format": FORMAT, "sources": sources, "obstacle": obstacle}
+    return json.dumps(described).encode() if sources or obstacle else b""
 
 
 def code_of(source: Mapping[str, str]) -> bytes:

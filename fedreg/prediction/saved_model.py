@@ -1,7 +1,6 @@
 """Making a run's model again from its folder, in this process and on the CPU."""
 
 import contextlib
-import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 
 from fedreg.config.core_options import RunOptions
 from fedreg.data import cache
-from fedreg.data.new_rows.rows import Inputs
+from fedreg.data.new_rows.rows import Inputs, spec_in
 from fedreg.engine.backend import Backend
 from fedreg.engine.blame import Blame
-from fedreg.errors import BelongsElsewhere, InputError, NewerFormat, NotOnBackend
+from fedreg.errors import BelongsElsewhere, InputError, NotOnBackend
 from fedreg.notes import warning
 from fedreg.prediction.description import Description, Origin, code_of
 from fedreg.protocol import DataSpec, Tensors
@@ -43,15 +42,15 @@ class SavedModel:
         self._folder, self.id, self.notes = folder, folder.resolve().name, list[str]()
         self._hashes: dict[str, str | None] = dict.fromkeys(f.name for f in folder.iterdir())
         if files.MANIFEST in self._hashes:  # A private model is given away without it.
-            self._hashes = self._json(folder / files.MANIFEST)["files"]
+            self._hashes = files.read_json(folder / files.MANIFEST)["files"]
             if files.MODEL not in self._hashes:
                 raise InputError(
                     f"The run {self.id} is from an earlier fedreg, which saved its weights but not "
                     "the model's description, the class names, or the columns' scaling and "
                     "categories. To get those, run its fedreg bench again, without reuse=any-code."
                 )
-        self.inputs: Inputs = self._json(self.checked(files.INPUTS))
-        self.description: Description = self._json(self.checked(files.MODEL))
+        self.inputs: Inputs = files.read_json(self.checked(files.INPUTS))
+        self.description: Description = files.read_json(self.checked(files.MODEL))
         if not (origin := self.description.get("run", origin)):
             raise InputError(
                 f"The run {self.id} is from an earlier fedreg. Name its results' folder."
@@ -59,8 +58,7 @@ class SavedModel:
         self._run = run = origin
         if not trust:
             self._require_trust(named)
-        stored = self.inputs["spec"]
-        spec = DataSpec(**{**stored, "input_shape": tuple(stored["input_shape"])})
+        spec = spec_in(self.inputs)
         with self._models() as models:
             self.backend, model, self.blame = self._make(models, spec)
         options = RunOptions(local=self.description["local"], frozen=self.description.get("frozen"))
@@ -71,8 +69,9 @@ class SavedModel:
         self.weights = self.fitting(
             {k: v for k, v in saved.items() if k not in model.weight_aliases()}
         )
-        self.local = [name for name, kind in kinds.items() if kind.startswith("local")]
-        if lacked := sorted(kinds.keys() - self.weights.keys() - set(self.local)):
+        self.local = [name for name in kinds if name not in self.weights]
+        """The weights that only a client has."""
+        if lacked := sorted(name for name in self.local if not kinds[name].startswith("local")):
             raise self._changed(lacked[0])
         self.ctx = context_of(self.backend, model, kinds, spec, run["clients"])
 
@@ -123,17 +122,6 @@ class SavedModel:
 
     def _changed(self, name: str) -> InputError:
         return InputError(f"The run's weight {name} doesn't fit {self.blame.labels['model']} now.")
-
-    @staticmethod
-    def _json(path: Path) -> Any:
-        try:
-            stored = json.loads(path.read_bytes())
-            is_newer = stored["format"] > files.FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({type(error).__name__}).") from error
-        if is_newer:
-            raise NewerFormat(path, stored["format"], files.FORMAT)
-        return stored
 
     @contextlib.contextmanager
     def _models(self) -> Iterator[Catalog]:

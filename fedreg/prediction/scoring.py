@@ -132,10 +132,12 @@ class RowScorer:
         if "rescales" in scaling:
             if scaling["rescales"] and len(places) < 2:
                 raise InputError(
-                    f"{rows.origin} has one row of a client, but with this private model a client "
+                    f"{rows.origin} has one row of a client, but with this model a client "
                     "is scaled by its own rows. Give all of them."
                 )
-            rows.notes.append("The model is private, so each client is scaled by the rows given.")
+            rows.notes.append(
+                "The clients' scales are private, so each is scaled by the rows given."
+            )
             Scale.of(x, places, scaling["places"], scaling["rescales"]).apply(x, places)
             return
         is_by_client = bool(known and next(iter(known.values()))["factor"])

@@ -3,7 +3,7 @@
 from fedreg.notes import Note, warning
 from fedreg.protocol.context import Client, Context, Server
 from fedreg.protocol.dataset import Dataset, DataSpec, Examples
-from fedreg.protocol.host import ClientRows, HostClient, HostOutput, HostServer, Reply
+from fedreg.protocol.host import ClientRows, HostClient, HostOutput, HostServer, Memo, Reply
 from fedreg.protocol.loss import OTHER_OUTPUTS, Loss
 from fedreg.protocol.metric import Metric
 from fedreg.protocol.model import (
@@ -16,7 +16,7 @@ from fedreg.protocol.model import (
     counted,
 )
 from fedreg.protocol.option_types import Arrays, Schedule
-from fedreg.protocol.options import option
+from fedreg.protocol.options import option, with_options
 from fedreg.protocol.parts import (
     Aggregator,
     ClientUpdate,
@@ -97,6 +97,7 @@ __all__ = [
     "LinearHead",
     "Loss",
     "Mean",
+    "Memo",
     "Metric",
     "Mixing",
     "Model",
@@ -127,4 +128,5 @@ __all__ = [
     "random_ranks",
     "spec_of",
     "warning",
+    "with_options",
 ]

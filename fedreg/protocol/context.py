@@ -121,6 +121,8 @@ class Context:
     """The run's `Loss`, if it trains on another than the model's own."""
     other_weights: Any = None
     """In `init`, `other_weights(number)` gives the initial weights of another seed, in NumPy."""
+    has_host_clients: bool = False
+    """Whether the client update is a `HostClient`."""
 
     def in_mode(self, training: bool) -> "Context":
         """Return it for a model's pass. One that doesn't train has the model's own loss."""

@@ -44,6 +44,15 @@ class ClientRows(ABC):
         """Return how many batches one pass has."""
 
 
+class Memo(NamedTuple):
+    """What travels between a `HostServer` and one `HostClient`, beside the weights."""
+
+    content: Any
+    """Anything that can be pickled. No attack or compressor touches it."""
+    size: int = 0
+    """The bytes to count for it. A few settings or metrics count as 0."""
+
+
 class HostOutput(NamedTuple):
     """What a `HostClient` returns."""
 
@@ -55,6 +64,8 @@ class HostOutput(NamedTuple):
     """A number for some of its `metric_names`. An update with one that isn't finite is dropped."""
     state: Tree = ()
     """What the client keeps for its next round, in the shapes that `init` gave."""
+    memo: Memo | tuple[()] = ()
+    """Its answer to a memo of the server's."""
 
 
 class HostClient(ClientUpdate):
@@ -71,7 +82,10 @@ class HostClient(ClientUpdate):
     def train(
         self, ctx: Context, broadcast: Broadcast, state: Tree, rows: ClientRows
     ) -> HostOutput:
-        """Train on at least one row. The global random numbers are seeded for this call."""
+        """Train on at least one row. The global random numbers are seeded for this call.
+
+        If the server has sent it a `Memo`, the memo's content is `broadcast.extras`.
+        """
         raise NotImplementedError
 
     def rehearse(self, ctx: Context, train: Callable[..., HostOutput]) -> None:
@@ -117,6 +131,8 @@ class Reply(NamedTuple):
     """How much it counts."""
     metrics: dict[str, float]
     """The means of its training metrics."""
+    memo: Any = None
+    """The content of its `Memo`, if it has answered one."""
 
 
 class HostServer(ServerUpdate):
@@ -127,6 +143,15 @@ class HostServer(ServerUpdate):
 
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         return {}
+
+    def instruct(
+        self, ctx: Context, weights: Tensors, state: Tensors, clients: Sequence[int]
+    ) -> tuple[Tensors, Mapping[int, Memo]]:
+        """Return the state, and a memo for any of a cohort, before they train.
+
+        Some of the `clients` may never answer. Only a `HostClient` can get a memo.
+        """
+        return state, {}
 
     def aggregate(
         self, ctx: Context, weights: Tensors, state: Tensors, replies: Sequence[Reply]

@@ -190,6 +190,9 @@ class Part:
             object.__setattr__(self, name, declared.parse(getattr(self, name)))
 
 
+P = typing.TypeVar("P", bound=Part)
+
+
 def claims_of(part: type) -> dict[str, Sequence[str]]:
     """Return the `rests_on` of a class and of all its bases."""
     return {k: v for base in part.__mro__ for k, v in vars(base).get("rests_on", {}).items()}
@@ -218,6 +221,35 @@ def _declared(part: type[Part]) -> dict[str, Option]:
             field.name, kinds, field.default, **about, overrides_task=overrides
         )
     return found
+
+
+def with_options(base: type[P], name: str, defaults: Mapping[str, Any]) -> type[P]:
+    """Return a subclass with an option for each argument of a user's function, by its default.
+
+    A default that is no number, text or flag becomes None. An inherited option takes the new one.
+    """
+    inherited = options_of(base)
+    defaults = {
+        key: value if isinstance(value, bool | int | float | str) else None
+        for key, value in defaults.items()
+        if key in inherited or not hasattr(base, key)
+    }
+    kinds = {bool: bool, str: str, float: float, int: int | float}
+    hints = {
+        key: kinds.get(type(value), bool | int | float | str | None)
+        for key, value in defaults.items()
+        if key not in inherited
+    }
+    about = f"An argument of {name}."
+    fields = {k: option(None, about, by_client=type(defaults[k]) in (int, float)) for k in hints}
+    declared = type(name, (base,), {**fields, "__annotations__": hints, "__module__": __name__})
+    # Assigned in a subclass, its own defaults outrank a task's.
+    own = {
+        key: value
+        for key, value in defaults.items()
+        if value is not None or (key in inherited and types.NoneType in inherited[key].types)
+    }
+    return type(name, (declared,), own)
 
 
 def own_options(part: type) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import fedreg.version
 
-BUILT_IN = ("fedreg_standard", "fedreg_jax", "fedreg_tf", "fedreg_torch", "fedreg_tff")
+BUILT_IN = tuple(f"fedreg_{name}" for name in "standard jax tf torch tff flower".split())
 PRESENTATION = ("cli", "report", "template", "testing")
 """The parts of the core that can't change a run."""
 _NOT_OWN = {"__main__", "fedreg", *BUILT_IN, *sys.stdlib_module_names}

@@ -38,7 +38,7 @@ def watch() -> None:
     """Record the modules that are loaded already, and from now on each that runs."""
     _folders_of_others()
     for name, module in list(sys.modules.items()):
-        if name != "__main__" and (file := _file_of(module)):
+        if name != "__main__" and (file := file_of(module)):
             _record(file)
     sys.addaudithook(_on_event)
 
@@ -58,7 +58,7 @@ def libraries() -> list[str]:
 def imported() -> list[str]:
     """Return the installed distributions that this process has imported, as `NAME==VERSION`."""
     owners = _owners(_installed())
-    files = (_file_of(module) for module in list(sys.modules.values()))
+    files = (file_of(module) for module in list(sys.modules.values()))
     return sorted(map(_pinned, {owners[file] for file in files if file in owners}))
 
 
@@ -79,9 +79,10 @@ def _pinned(folder: Path) -> str:
     return f"{metadata['Name']}=={metadata['Version']}"
 
 
-def _file_of(module: object) -> str | None:
-    # Asking a lazy module for an attribute would import it.
-    scope = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
+def file_of(module: object) -> str | None:
+    """Return the file of something in `sys.modules`, which may be lazy or only pose as a module."""
+    is_module = issubclass(type(module), type(sys))
+    scope = object.__getattribute__(module, "__dict__") if is_module else {}
     return file if isinstance(file := scope.get("__file__"), str) else None
 
 

@@ -8,10 +8,12 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import io
 import json
 import pkgutil
 import symtable
 import sys
+import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
@@ -51,6 +53,15 @@ def read(path: Path) -> dict[str, str]:
         raise InputError(f"Can't read {path}: {error}. Save it as UTF-8.") from error
     neighbours = json.dumps(code_hashes.neighbours(full.resolve().parent, source), sort_keys=True)
     return {"file": str(full.resolve()), "shown": str(path), "source": source, "beside": neighbours}
+
+
+def files_of(origin: Origin) -> dict[str, bytes]:
+    """Return the modules beside a file, and the file in the encoding that it declares."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(origin["source"].encode()).readline)
+    beside = {
+        k: v.encode(errors="surrogateescape") for k, v in json.loads(origin["beside"]).items()
+    }
+    return {**beside, Path(origin["file"]).name: origin["source"].encode(encoding)}
 
 
 def settled(origin: Origin, scratch: Path) -> Origin:
@@ -179,8 +190,7 @@ def _forget_edited(folder: Path, neighbours: Mapping[str, str]) -> None:
     modules = {
         name: file
         for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-        and (file := object.__getattribute__(module, "__dict__").get("__file__")) in paths
+        if (file := own_modules.file_of(module)) and file in paths
     }
     if any(_imported.get(file) != paths[file] for file in modules.values()):
         for name in modules:

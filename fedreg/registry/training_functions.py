@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from fedreg.errors import InputError
 from fedreg.protocol import Context, HostClient, Loss, option
-from fedreg.protocol.options import options_of
+from fedreg.protocol.options import options_of, with_options
 from fedreg.protocol.roles import ROLES
 
 Deferred = Callable[[], Any]
@@ -87,29 +87,9 @@ def loss_of(name: str, function: Deferred) -> type[LossFunction]:
 
 def loop_of(name: str, function: Deferred, defaults: Mapping[str, Any]) -> type[LoopFunction]:
     """Likewise for a loop, with the `defaults` of its further arguments. None is an unknown one."""
-    inherited = options_of(LoopFunction)
-    defaults = {
-        key: value if isinstance(value, bool | int | float | str) else None
-        for key, value in defaults.items()
-        if key in inherited or not (key in (*KNOWN, *ROLES) or hasattr(LoopFunction, key))
-    }
-    types: dict[str, Any] = {
-        key: {bool: bool, str: str, float: float, int: int | float}.get(
-            type(value), bool | int | float | str | None
-        )
-        for key, value in defaults.items()
-        if key not in inherited
-    }
-    members = {
-        key: option(None, f"An argument of {name}.", by_client=type(defaults[key]) in (int, float))
-        for key in types
-    }
-    base = type(
-        name, (LoopFunction,), {**members, "__annotations__": types, "__module__": __name__}
-    )
-    # Assigned in a subclass, its own defaults outrank a task's.
-    own = {k: v for k, v in defaults.items() if v is not None or k in ("epochs", "batch_size")}
-    return type(name, (base,), {"epochs": 1, **own, "function": staticmethod(function)})
+    defaults = {key: value for key, value in defaults.items() if key not in (*KNOWN, *ROLES)}
+    base = with_options(LoopFunction, name, {"epochs": 1, **defaults})
+    return type(name, (base,), {"function": staticmethod(function)})
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:

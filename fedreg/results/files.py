@@ -29,6 +29,7 @@ SHARD = "shard-{}-of-{}"
 RUNS, MANIFEST = "runs", "run.json"
 WEIGHTS, PERSONAL, PICTURE = "weights.safetensors", "personal.safetensors", "samples.png"
 CLIENTS, PARTITION, MODEL, INPUTS = "clients.csv", "partition.json", "model.json", "inputs.json"
+PLUGINS = "plugins.json"
 """These and the names above are those of the files in a run's folder."""
 
 
@@ -117,6 +118,18 @@ def read(file: Path) -> SavedResults:
         raise Unreadable(
             f"{file} is cut short or damaged, or holds no fedreg results ({type(error).__name__})."
         ) from error
+
+
+def read_json(path: Path) -> Any:
+    """Return one of the JSON files of a run, if its format is known."""
+    try:
+        stored = json.loads(path.read_bytes())
+        is_newer = stored["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__}).") from error
+    if is_newer:
+        raise NewerFormat(path, stored["format"], FORMAT)
+    return stored
 
 
 def file_of(run: RunRecord, name: str) -> Path | None:

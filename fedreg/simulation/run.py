@@ -17,7 +17,7 @@ from fedreg.engine.blame import Blame
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.errors import InputError, NotOnBackend
 from fedreg.notes import warning
-from fedreg.protocol import DataSpec, Model, Tensors
+from fedreg.protocol import DataSpec, HostClient, Model, Tensors, Tree
 from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.accounting import as_scores
 from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states, target_rounds
@@ -28,7 +28,7 @@ from fedreg.simulation.rounds.selection import Poller, Sampling, Selection, drop
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.rounds.traffic import Traffic
 from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
-from fedreg.simulation.scoring.personal import unused_weights_notes
+from fedreg.simulation.scoring.personal import own_weights, unused_weights_notes
 from fedreg.simulation.scoring.samples import SampleGenerator
 from fedreg.simulation.setup import build, obstacles
 from fedreg.simulation.setup.adoption import adopted_model, adoption
@@ -42,7 +42,7 @@ from fedreg.simulation.setup.weight_kinds import (
     initial_weights,
     local_notes,
 )
-from fedreg.simulation.state import State
+from fedreg.simulation.state import State, server_state
 from fedreg.streams import Purpose, Streams
 
 LIKELY_COHORTS = 32
@@ -63,12 +63,13 @@ class Simulation:
         seeds: Seeds | None = None,
         beside_personal: bool = False,
         settings: Settings | None = None,
+        is_deployed: bool = False,
     ) -> None:
         """With `shared`, it uses what earlier runs have compiled, and adds its own.
 
         `devices` are the run's, if they have been read already. Without `seeds`, the cohorts and
         the noise follow from `seed`. `beside_personal` is as in `Evaluator`, and `settings` are the
-        clients' own.
+        clients' own. One that `is_deployed` is only the server, or one client, of a real federation.
         """
         started = time.perf_counter()
         data, self._settings = with_columns(config, data, seed), settings or {}
@@ -85,6 +86,7 @@ class Simulation:
         self.parts = parts = build.parts_of(
             config, backend, self._adoption.parts, self._blame, differing
         )
+        parts.are_apart = is_deployed
         first = functools.partial(_initial_weights, config, backend, data.spec, self._blame)
         self._weights, kinds, self._setup_notes = first(seed, parts.model)
         with self._blame("model", "check_rows"):
@@ -107,6 +109,7 @@ class Simulation:
             shapes={name: each.shape for name, each in self._weights.items()},
             averages=bool(getattr(parts.aggregator, "averages", False)),
             loss=parts["loss"],
+            has_host_clients=isinstance(parts.client_update, HostClient),
             other_weights=functools.partial(_other_weights, first, self._seed),
         )
         obstacles.require_none(config, backend, parts, self.ctx, data)
@@ -150,9 +153,9 @@ class Simulation:
         self.driver = rounds(selection, self.client_ids)
         self._build_s = time.perf_counter() - started - self.training.engine.compile_s
         self.ledger = RowLedger(self.training) if parts.protects("row") else None
-        if self.ledger and self.ledger.has_targets:
+        if self.ledger and self.ledger.has_targets and not is_deployed:
             planned = target_rounds(config, parts.private["client_update"])
-            self.ledger.meet_targets(self._visits_within(planned), planned)
+            self.ledger.meet_targets(dict(enumerate(self._visits_within(planned))), planned)
 
     @functools.cached_property
     def client_ids(self) -> tuple[str, ...]:
@@ -279,6 +282,11 @@ class Simulation:
         else:
             measured = self.evaluator.measure(state, directions, is_thorough)
         return self._with_epsilons(measured, state, is_thorough) if self.ledger else measured
+
+    def own_weights(self, state: State, client: int, kept: Tree) -> Tensors:
+        """Return the weights that a client with the state `kept` has in place of the server's."""
+        own = self.backend.put(self.training.program.client.own_state(kept))
+        return own_weights(self.training, server_state(state), own, client, self._builder)
 
     def _with_epsilons(self, measured: Measurement, state: State, is_thorough: bool) -> Measurement:
         assert self.ledger is not None

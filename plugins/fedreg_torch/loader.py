@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from fedreg import tree
 from fedreg.protocol import Array, ClientRows, Context, Tensors
 from fedreg_torch import batch_forms
+from fedreg_torch.as_module import AsModule
 
 IGNORED = -100
 """The label that PyTorch's cross-entropy leaves out."""
@@ -66,6 +67,12 @@ class Loader(DataLoader):  # type: ignore[misc]
 
     def __len__(self) -> int:
         return int(self.dataset.rows.count(self.batch_size))
+
+
+def loader_of(ctx: Context, rows: ClientRows, size: int) -> Loader:
+    """Return a `HostClient`'s rows in batches of a `size`, as a loop would get them."""
+    form = getattr(getattr(ctx.model, "network", None), "form", None) or AsModule(ctx).form
+    return Loader(Items(rows, ctx, form, True, None), size)
 
 
 @contextlib.contextmanager

@@ -99,7 +99,7 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
     def known() -> dict[str, NDArray[Any]]:
         first, *others = found = [each.known() for each in pieces]
         if any(each.keys() != first.keys() for each in others):
-            raise InputError(f"Only some of the files in {folder} have labels, or subjects.")
+            raise InputError(f"Only some of the files in {folder} have labels, subjects or splits.")
         return {name: np.concatenate([each[name] for each in found]) for name in first}
 
     return Rows(

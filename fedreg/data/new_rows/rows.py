@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedreg.data.encoding import Encoding
 from fedreg.data.labels import class_names_of
-from fedreg.protocol import Dataset, TaskKind
+from fedreg.protocol import Dataset, DataSpec, TaskKind
 from fedreg.results.files import FORMAT
 
 
@@ -46,6 +46,11 @@ def inputs_of(kind: TaskKind, dataset: Dataset) -> Inputs:
     }
 
 
+def spec_in(inputs: Inputs) -> DataSpec:
+    """Return what a model must know of the data."""
+    return DataSpec(**{**inputs["spec"], "input_shape": tuple(inputs["spec"]["input_shape"])})
+
+
 @dataclass
 class Rows:
     """Rows in the form of a task's training rows, but not yet scaled."""
@@ -59,7 +64,7 @@ class Rows:
     """Each row's file, if they are from a folder."""
     notes: list[str] = field(default_factory=list)
     known: Callable[[], Mapping[str, NDArray[Any]]] = dict
-    """Reads any `labels`, as they are written, and any `subjects`. A prediction needs neither."""
+    """Reads any `labels`, as they are written, `subjects` and `splits`. A prediction needs none."""
     is_one_split: bool = False
     """Whether they are only the test split of a file that has others."""
 

@@ -24,6 +24,7 @@ from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.encoder import Encoder, matrix
 from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in
+from fedreg.data.tables.split_column import told_splits
 from fedreg.data.tables.table import Source, Table, distinct, text_of
 from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
@@ -160,6 +161,9 @@ def _known(table: Table, options: ReadOptions, inputs: Inputs) -> dict[str, NDAr
     found, encoding = {}, inputs["encoding"]
     if (subjects := groups_in([table], encoding.get("group"))[0]) is not None:
         found["subjects"] = subjects
+    used = [encoding["label"], *(each["name"] for each in encoding.get("columns", ()))]
+    if (splits := told_splits(table, [str(each) for each in used])) is not None:
+        found["splits"] = splits
     name = column_names.match(encoding["label"] or "", table.columns)
     written = text_of(table, name, table.columns[name]).to_pylist() if name else []
     if name and any(written):

@@ -1,6 +1,7 @@
 """The column of a table that sets its test rows apart."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,16 @@ def split_by_column(table: Table, options: ReadOptions) -> list[Shard]:
         table.notes.append(f"The column {name!r} is read with {read}.")
     found = [split for split in (TRAIN, VALIDATION, TEST) if split in splits]
     return [Shard(table.origin, table.take(of_rows == split), split) for split in found]
+
+
+def told_splits(table: Table, used: Sequence[str]) -> NDArray[Any] | None:
+    """Return each row's split, if a column that has no other use tells it."""
+    for name in table.columns.keys() - set(column_names.matched(used, table.columns).values()):
+        if column_names.key(name) in SPLIT_HEADINGS or _is_sure_flag(name):
+            _, places, splits = _splits_in(table, name)
+            if any(splits):
+                return np.array(splits, str)[places]
+    return None
 
 
 def _split_column(table: Table, options: ReadOptions) -> str | None:

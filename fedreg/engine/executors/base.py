@@ -14,7 +14,14 @@ from fedreg import tree
 from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.cohort_updates import Collusion, cohort_of, empty_sum
 from fedreg.engine.executors.reports import Outbox, Parcel, Reports, Trained
-from fedreg.engine.executors.stacks import DeviceStates, HostStates, Stack, TimedStack, nbytes
+from fedreg.engine.executors.stacks import (
+    DeviceStates,
+    HostStates,
+    Stack,
+    TimedStack,
+    nbytes,
+    on_host,
+)
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan
 from fedreg.engine.program import host_server
 from fedreg.engine.program.arrivals import Arrivals
@@ -34,7 +41,8 @@ Received: TypeAlias = list[Sum] | Cohort | Arrivals
 class ChunkEngine(Engine):
     """A round is two calls: `_train_clients`, which a subclass supplies, and then `_conclude`.
 
-    Asynchronous rounds take the halves apart, as `dispatch_clients` and `serve_arrivals`.
+    Asynchronous rounds take the halves apart, as `dispatch_clients` and `serve_arrivals`. A
+    deployment does so too, as `train_alone` and `serve_reports`.
     """
 
     has_stacks = False
@@ -74,7 +82,7 @@ class ChunkEngine(Engine):
         self, state: ServerState, client_states: Sequence[Tree], plan: Plan
     ) -> list[Parcel]:
         """Train some clients that fetch the same weights, and keep what each of them sends."""
-        trained = self._train_clients(state, client_states, plan)
+        trained = self._train_clients(self.opened(state, plan.round), client_states, plan)
         self._recycle(trained)
         reports = trained.reports
         assert isinstance(reports.updates, Outbox)
@@ -113,7 +121,26 @@ class ChunkEngine(Engine):
             received = [empty_sum(program, self._call)]
         return self._served(self._call, state, received, plan, summaries, [])
 
-    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+    def opened(self, state: ServerState, round: int) -> Shared:
+        """Return what a round's clients start from."""
+        return self._open(np.int32(round), state)
+
+    def train_alone(self, broadcast: Broadcast, state: Tree, plan: Plan) -> Report:
+        """Train a plan's one client, whose server is elsewhere. The result is on the host."""
+        shared = Shared(np.int32(plan.round), broadcast, self.program.initial_state.aggregator)
+        reports = self._train_clients(shared, [state], plan).reports
+        update = tree.map(lambda each: np.asarray(each)[0, ...], reports.updates.whole())
+        return Report(reports.summaries[0], on_host(reports.states[0]), update)
+
+    def serve_reports(self, state: ServerState, plan: Plan, sent: Sequence[Report]) -> RoundOutput:
+        """End a round whose clients have trained elsewhere, and kept their states."""
+        fresh = self.program.client.initial_state
+        reports = self._reports([fresh] * len(sent))
+        for place, report in enumerate(sent):
+            reports.take([place], tree.map(lambda each: each[None], report._replace(state=fresh)))
+        return self._conclude(state, plan, Trained(self.opened(state, plan.round), [], reports))
+
+    def _train_clients(self, shared: Shared, states: Sequence[Any], plan: Plan) -> Trained:
         raise NotImplementedError
 
     def _recycle(self, trained: Trained) -> None:
@@ -177,7 +204,7 @@ class ChunkEngine(Engine):
         """Run a chunk of made-up clients. A first call sets much up, which is no round's time."""
         program = self.program
         reports = self._reports([program.client.initial_state] * clients)
-        shared = self._open(np.int32(1), program.initial_state)
+        shared = self.opened(program.initial_state, 1)
         total, report = run(shared, reports.states_of(range(clients), capacity))
         reports.take(range(clients), report)
         self.wait((total, report))

@@ -23,7 +23,8 @@ from fedreg.engine.executors.forks import Died, Fork
 from fedreg.engine.executors.packing import Chunk
 from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.threaded import Lane
-from fedreg.engine.plan import PhaseShape, Plan, Steps
+from fedreg.engine.plan import Memos, PhaseShape, Plan, Steps
+from fedreg.engine.program import host_server
 from fedreg.engine.program.host_client import HostCalls, Source
 from fedreg.engine.program.records import Report, ServerState, Shared, Sum
 from fedreg.engine.program.round import Program
@@ -54,6 +55,7 @@ class HostEngine(EagerEngine):
         self._forks: list[Fork] = []
         self._idle = queue.SimpleQueue[Fork]()
         self._pace: int | None = None
+        self._memos = Memos({}, {})
         if execution != "eager" and not (sys.platform == "linux" and backend.forkable()):
             execution = "sequential"
         super().__init__(backend, program, {}, phases, execution)
@@ -71,11 +73,15 @@ class HostEngine(EagerEngine):
         (steps,), inputs = plan.work([0])
         inputs = self.backend.put(tree.map(operator.itemgetter(0), inputs))
         source, passes = self._source._replace(redraw=None), _passes(steps, 0)
+        cohort = np.sort((plan.clients + np.arange(program.cohort_size)) % len(self._sizes))
 
         def train(seed: int, round: int = 1) -> HostOutput:
-            own = self._narrow(self._open(np.int32(round), program.initial_state), inputs)
+            own = self._narrow(self.opened(program.initial_state, round), inputs)
             state, orders = program.client.initial_state, [np.roll(p, round - 1) for p in passes]
-            carry = self._calls.carry(source, own, state, inputs, orders, [seed])
+            _, told = host_server.instructed(
+                program.ctx, program.parts, program.initial_state, plan, cohort
+            )
+            carry = self._calls.carry(source, own, state, inputs, orders, [seed], told.memos)
             paces.append(math.ceil(carry.metrics[EXAMPLES].total / sum(map(len, passes))))
             return carry
 
@@ -105,7 +111,9 @@ class HostEngine(EagerEngine):
                     state, inputs = put(taken)
                     own, passes = self._narrow(shared, inputs), _passes(steps, index)
                     seeds = steps.seeds[steps.offsets[index]].tolist() if passes else []
-                    carry = self._calls.carry(self._source, own, state, inputs, passes, seeds)
+                    carry = self._calls.carry(
+                        self._source, own, state, inputs, passes, seeds, self._memos
+                    )
                     self._require_pace(carry, passes)
                     total, report = ended(own, state, carry, inputs, total)
                     reports.append(report)
@@ -126,15 +134,16 @@ class HostEngine(EagerEngine):
     def _steps_of(self, plan: Plan) -> NDArray[Any]:
         return np.asarray(plan.steps * self._sizes[plan.clients, None] / STEP_ROWS)
 
-    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+    def _train_clients(self, shared: Shared, states: Sequence[Any], plan: Plan) -> Trained:
         if self.lanes > 1 and not self._forks:
             started, self._idle = time.perf_counter(), queue.SimpleQueue()
             self._forks = [Fork(self._in_a_fork) for _ in range(self.lanes)]
             for each in self._forks:
                 self._idle.put(each)
             self.compile_s += time.perf_counter() - started
+        self._memos = plan.memos
         try:
-            return super()._train_clients(state, states, plan)
+            return super()._train_clients(shared, states, plan)
         except BaseException:  # The others may be in the middle of a call.
             while self._forks:
                 self._forks.pop().close()
@@ -149,33 +158,41 @@ class HostEngine(EagerEngine):
         # A copy has the first weights already, and the frozen ones never become others.
         changed = {k: v for k, v in shared.broadcast.weights.items() if v is not first.get(k)}
         shared = shared._replace(broadcast=shared.broadcast._replace(weights=changed))
+        clients, (down, up) = set(chunk.inputs.facts.counts[:, 0].tolist()), self._memos
+        memos = Memos({client: down[client] for client in clients & down.keys()}, {})
         fork = idle.get()
         try:
-            total, report = fork(*tree.map(np.asarray, (shared, states, chunk, total)))
+            (total, report), answers = fork(
+                memos, *tree.map(np.asarray, (shared, states, chunk, total))
+            )
         except Died as error:
             label = self.program.parts.labels["client_update"]
             raise PartError(f"while {label} was in train, its process died ({error}).") from None
         finally:
             idle.put(fork)
+        up.update(answers)
         return self.backend.put(total), report
 
-    def _in_a_fork(self, shared: Shared, states: Tree, chunk: Chunk, total: Sum | None) -> Tree:
+    def _in_a_fork(
+        self, memos: Memos, shared: Shared, states: Tree, chunk: Chunk, total: Sum | None
+    ) -> Tree:
+        self._memos = memos
         weights = self.program.initial_state.weights | shared.broadcast.weights
         weights = {name: weights[name] for name in self.program.shared_spec.broadcast.weights}
         shared = shared._replace(broadcast=shared.broadcast._replace(weights=weights))
         shared, total = self.backend.put((shared, total))
-        return tree.map(np.asarray, super()._run(shared, states, chunk, total))
+        return tree.map(np.asarray, super()._run(shared, states, chunk, total)), memos.up
 
     def _serve(self, call: Any, state: ServerState, received: Any, plan: Plan, *more: Any) -> Any:
         """If the server trains as a client would, that too is done on the host, beforehand."""
         if (work := plan.server_work) and work.inputs:
             inputs = self.backend.put(work.inputs)
-            own = self._narrow(self._open(np.int32(plan.round), state), inputs)
+            own = self._narrow(self.opened(state, plan.round), inputs)
             (stretches,) = work.phases
             passes = [rows[:n] for s in stretches for rows, n in zip(s.rows, s.sizes, strict=True)]
             source = Source(tree.map(np.asarray, work.rows), self._source.batching)
             seeds, fresh = stretches[0].seeds[0].tolist(), self.program.client.initial_state
-            carry = self._calls.carry(source, own, fresh, inputs, passes, seeds)
+            carry = self._calls.carry(source, own, fresh, inputs, passes, seeds, Memos({}, {}))
             carry = self.compile(functools.partial(as_arrays, self.backend.xp))(carry)
             plan = replace(plan, server_work=work._replace(phases=(), carry=carry))
         return super()._serve(call, state, received, plan, *more)

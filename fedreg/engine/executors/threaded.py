@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.engine.backend import Backend, RoundOutput
@@ -88,7 +87,7 @@ class LaneEngine(ChunkEngine):
         return found | (self._placement() if self.backend.device == "gpu" else {})
 
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
-        trained = self._train_clients(state, client_states, plan)
+        trained = self._train_clients(self.opened(state, plan.round), client_states, plan)
         output = self._conclude(state, plan, trained)
         self._recycle(trained)
         return output
@@ -96,8 +95,8 @@ class LaneEngine(ChunkEngine):
     def _recycle(self, trained: Trained) -> None:
         self.spent.extend(each for each in trained.sums if each is not self._zero)
 
-    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
-        shared, reports = self._open(np.int32(plan.round), state), self._reports(states)
+    def _train_clients(self, shared: Shared, states: Sequence[Any], plan: Plan) -> Trained:
+        reports = self._reports(states)
 
         def run_lane(members: Sequence[int]) -> Sum:
             total = None

@@ -126,7 +126,7 @@ class VectorEngine(ChunkEngine):
         return self.launch(state, client_states, plan).settle()
 
     def launch(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> Launched:
-        trained = self._train_clients(state, client_states, plan)
+        trained = self._train_clients(self.opened(state, plan.round), client_states, plan)
         if not self.is_deferred:
             output = self._conclude(state, plan, trained)
             return Launched(output.state, lambda: output)
@@ -142,17 +142,17 @@ class VectorEngine(ChunkEngine):
 
         return Launched(new, settle)
 
-    def _train_clients(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
+    def _train_clients(self, shared: Shared, states: Sequence[Any], plan: Plan) -> Trained:
         while True:
             try:
-                return self._run_chunks(state, states, plan)
+                return self._run_chunks(shared, states, plan)
             except _ChunkTooLarge:
                 started = time.perf_counter()
             self._fit(self._packer.capacity // 2)
             self.compile_s += time.perf_counter() - started
 
-    def _run_chunks(self, state: ServerState, states: Sequence[Any], plan: Plan) -> Trained:
-        shared, reports = self._open(np.int32(plan.round), state), self._reports(states)
+    def _run_chunks(self, shared: Shared, states: Sequence[Any], plan: Plan) -> Trained:
+        reports = self._reports(states)
         total, steps = self._zero, 0
         for packed in self._packer.chunks(plan):
             own = reports.states_of(packed.members, self._packer.capacity)

@@ -83,7 +83,8 @@ class ClientProgram:
         if self.buffer.rebased:
             self._on_update.append(self.buffer.depart)
         self._stage_states: dict[str, Tree] = {}
-        self.streams = parts.sums and not self.attack.colludes and parts["buffer"] is None
+        is_held = self.attack.colludes or parts["buffer"] is not None or parts.are_apart
+        self.streams = parts.sums and not is_held
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         is_changed = self._on_update or parts.staged("update")
         self._sums_rows = self.streams and not is_changed and parts["aggregator"].row_wise()

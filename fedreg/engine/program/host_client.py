@@ -1,5 +1,6 @@
 """Calling a `HostClient`: its rows, its seeds, and the protocol's rules around it."""
 
+import copy
 import functools
 import itertools
 import math
@@ -11,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedreg import tree
-from fedreg.engine.plan import ClientInputs
+from fedreg.engine.plan import ClientInputs, Memos
 from fedreg.engine.program.framework import draw
 from fedreg.engine.program.identity import Identity
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.round import Program
 from fedreg.engine.program.stages import scaled_pixels
 from fedreg.engine.program.validation import host_copy, on_host_like, require_record, require_stable
-from fedreg.protocol import Attack, ClientRows, HostOutput, Mean, Tensors, Tree
+from fedreg.protocol import Attack, ClientRows, HostOutput, Mean, Memo, Tensors, Tree
 from fedreg.protocol.host import EXAMPLES
 from fedreg.streams import globally_seeded, one_seed
 
@@ -103,6 +104,7 @@ class HostCalls:
         inputs: ClientInputs,
         passes: Sequence[NDArray[Any]],
         seeds: Sequence[int],
+        memos: Memos,
     ) -> HostOutput:
         """Train a client that has got `own`, for which these `passes` over its rows are planned."""
         program, parts = self._program, self._program.parts
@@ -120,11 +122,16 @@ class HostCalls:
             k: host_copy(own.broadcast.weights[k]) for k in ctx.kinds if k in own.broadcast.weights
         }
         broadcast = own.broadcast._replace(weights=weights, extras=host_copy(own.broadcast.extras))
-        seed = one_seed(seeds)
+        seed, client = one_seed(seeds), int(ctx.client.index)
+        if client in memos.down:
+            broadcast = broadcast._replace(extras=copy.deepcopy(memos.down[client].content))
         with parts.blame("client_update", "train"):
             with globally_seeded(seed), self._backend.seeded(seed):
                 output = ctx.client.update.train(ctx, broadcast, state, rows)
             require_record(HostOutput, output)
+            if output.memo and client in memos.down:
+                require_record(Memo, output.memo)
+                memos.up[client] = output.memo
             if lacked := sorted(blank.weights.keys() - output.weights.keys()):
                 raise ValueError(f"the weights lack {lacked[0]!r}")
             sent = {k: v for k, v in output.weights.items() if ctx.kinds.get(k) != "frozen"}

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.plan import Plan
+from fedreg.engine.plan import Memos, Plan
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import ServerState, Status, Summaries
-from fedreg.engine.program.validation import host_copy, on_host_like, require_record
-from fedreg.protocol import Cohort, Context, Reply, Server, ServerOutput, Tensors
-from fedreg.streams import globally_seeded
+from fedreg.engine.program.validation import host_copy, on_host_like, require_pair, require_record
+from fedreg.protocol import Cohort, Context, Memo, Reply, Server, ServerOutput, Tensors
+from fedreg.streams import globally_seeded, one_seed
 
 
 def started(ctx: Context, parts: Parts, state: ServerState) -> ServerState:
@@ -21,6 +21,25 @@ def started(ctx: Context, parts: Parts, state: ServerState) -> ServerState:
     with parts.blame("server_update", "init"), globally_seeded(0):
         own = parts.server_update.init(replace(ctx, xp=np, round=0), weights)
         return state._replace(server=_flat(own))
+
+
+def instructed(
+    ctx: Context, parts: Parts, state: ServerState, plan: Plan, cohort: NDArray[Any]
+) -> tuple[ServerState, Plan]:
+    """Return the state once the server has addressed a `cohort`, and the plan with its memos."""
+    part, clients = parts["server_update"], cohort.tolist()
+    if not parts.instructs or not clients:
+        return state, plan
+    ctx = _context(ctx, state, plan)
+    with parts.blame("server_update", "instruct"), globally_seeded(one_seed([plan.seed])):
+        returned = part.instruct(ctx, ctx.server.weights, ctx.server.state, clients)
+        require_pair("state, memos", returned)
+        own, memos = returned
+        for memo in memos.values():
+            require_record(Memo, memo)
+        if memos and not ctx.has_host_clients:
+            raise ValueError("only a HostClient can get a memo")
+        return state._replace(server=_flat(own)), replace(plan, memos=Memos(memos, {}))
 
 
 def served(
@@ -46,13 +65,12 @@ def served(
         whole = {k: v + deltas[k][place] if k in deltas else v.copy() for k, v in old.items()}
         measured = zip(names, totals[place].tolist(), counts[place].tolist(), strict=True)
         metrics = {name: total / count for name, total, count in measured if count}
-        replies.append(Reply(client, on_host_like("", old, whole), float(weights[place]), metrics))
-    rows = plan.server_work.rows if plan.server_work else {}
-    given, own = ({k: host_copy(v) for k, v in each.items()} for each in (old, state.server))
-    server = Server(given, own, {name: host_copy(each) for name, each in rows.items()})
-    ctx, part = replace(ctx, xp=np, round=plan.round, server=server), parts["server_update"]
+        memo = plan.memos.up.get(client, Memo(None)).content
+        weight = float(weights[place])
+        replies.append(Reply(client, on_host_like("", old, whole), weight, metrics, memo))
+    ctx, part = _context(ctx, state, plan), parts["server_update"]
     with parts.blame("server_update", "aggregate"), globally_seeded(plan.seed):
-        output = part.aggregate(ctx, given, own, replies)
+        output = part.aggregate(ctx, ctx.server.weights, ctx.server.state, replies)
         require_record(ServerOutput, output)
         new = ServerState(on_host_like("the weights", old, output.weights), _flat(output.state), ())
         metrics = {f"server_{name}": float(value) for name, value in output.metrics.items()}
@@ -60,8 +78,16 @@ def served(
         return new, all(np.isfinite(np.asarray(each)).all() for each in arrays), metrics
 
 
+def _context(ctx: Context, state: ServerState, plan: Plan) -> Context:
+    rows = plan.server_work.rows if plan.server_work else {}
+    held = _changing(ctx, state), state.server, rows
+    server = Server(*({k: host_copy(v) for k, v in each.items()} for each in held))
+    return replace(ctx, xp=np, round=plan.round, server=server)
+
+
 def _changing(ctx: Context, state: ServerState) -> Tensors:
-    return ctx.select(state.weights, "trainable", "statistic")
+    """They are in the model's own order."""
+    return {name: state.weights[name] for name in ctx.select(ctx.kinds, "trainable", "statistic")}
 
 
 def _flat(state: Any) -> Tensors:

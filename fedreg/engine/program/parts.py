@@ -44,6 +44,8 @@ class Parts:
         `differing` has those of the client update's options that differ between the clients.
         """
         self.differing = tuple(differing)
+        self.are_apart = False
+        """Whether clients and server are different processes. It is set before they are built."""
         self.by_role, self.labels, self._blame = by_role, blame.labels, blame
         self.model: Model = by_role["model"]
         self._run_time = run_time
@@ -73,6 +75,12 @@ class Parts:
     def addresses(self) -> bool:
         """Whether the server sends each client a message of its own."""
         return type(self.server_update).address is not ServerUpdate.address
+
+    @functools.cached_property
+    def instructs(self) -> bool:
+        """Whether a server on the host has a say before the clients train."""
+        method = getattr(type(self.server_update), "instruct", HostServer.instruct)
+        return isinstance(self.server_update, HostServer) and method is not HostServer.instruct
 
     @functools.cached_property
     def divides_weights(self) -> bool:

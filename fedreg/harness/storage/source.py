@@ -4,10 +4,8 @@ They are in `source/HASH`, so a later command in the same folder replaces none o
 """
 
 import hashlib
-import io
 import json
 import os
-import tokenize
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -228,21 +226,16 @@ class _Packing:
             return f"{self._code(single_file.read_function(name, text))}:{text.rpartition(':')[2]}"
         if name not in DATA:
             file = Path(text).expanduser().resolve()
-            return self._kept(file, file.read_bytes(), {})
+            return self._kept(file, {file.name: file.read_bytes()})
         self.data[f"{key}={text}"], path = None, Path(text).expanduser()
         is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
         return os.path.relpath(path.parent.resolve() / path.name, self._home) if is_near else text
 
     def _code(self, origin: single_file.Origin) -> str:
-        """Take the text that runs, in the encoding that it declares, with the modules beside it."""
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(origin["source"].encode()).readline)
-        beside = {
-            k: v.encode(errors="surrogateescape") for k, v in json.loads(origin["beside"]).items()
-        }
-        return self._kept(Path(origin["file"]), origin["source"].encode(encoding), beside)
+        return self._kept(Path(origin["file"]), single_file.files_of(origin))
 
-    def _kept(self, file: Path, content: bytes, beside: Mapping[str, bytes]) -> str:
+    def _kept(self, file: Path, files: Mapping[str, bytes]) -> str:
         count = len(self._folders)
         folder = self._folders.setdefault(file.parent, f"files-{count + 1}" if count else "files")
-        self.files |= {f"{folder}/{k}": v for k, v in {**beside, file.name: content}.items()}
+        self.files |= {f"{folder}/{k}": v for k, v in files.items()}
         return f"{folder}/{file.name}"

@@ -36,10 +36,10 @@ class RowLedger:
         """Each client's multiplier."""
         self.has_targets = any(each and each.target_epsilon for each in declared)
 
-    def meet_targets(self, visits: NDArray[Any], rounds: int) -> None:
-        """Give each client that has a target the least noise for so many of its updates."""
-        for client, privacy in enumerate(self._privacy):
-            if privacy.target_epsilon:
+    def meet_targets(self, visits: Mapping[int, int], rounds: int) -> None:
+        """Give some clients, if they have a target, the least noise for so many updates."""
+        for client in visits:
+            if (privacy := self._privacy[client]).target_epsilon:
                 try:
                     noise = _noise_for(privacy, self._taken(client, max(1, visits[client])), rounds)
                 except OverBudget as error:
@@ -62,21 +62,22 @@ class RowLedger:
         for client, id in enumerate(ids):
             found[id] = found.get(id, blank) | {
                 "train_examples": int(self._population.sizes[client]),
-                "epsilon": self._spent(client, visits[client], True),
+                "epsilon": self.spent(client, visits[client], True),
                 "noise_multiplier": self._noise[client],
             }
         return found
 
     def largest(self, visits: NDArray[Any]) -> float:
         """Return the largest epsilon. The quick bound spares most of the slow ones."""
-        bounds = [self._spent(client, count, False) for client, count in enumerate(visits)]
+        bounds = [self.spent(client, count, False) for client, count in enumerate(visits)]
         found = 0.0
         for client in np.argsort(bounds)[::-1].tolist():
             if bounds[client] > found:
-                found = max(found, self._spent(client, visits[client], True))
+                found = max(found, self.spent(client, visits[client], True))
         return found
 
-    def _spent(self, client: int, visits: int, may_tighten: bool) -> float:
+    def spent(self, client: int, visits: int, may_tighten: bool) -> float:
+        """Return a client's epsilon after so many of its updates."""
         privacy = self._privacy[client]
         is_tight = may_tighten and privacy.accountant == "pld"
         return epsilon_of(self._taken(client, visits), self._noise[client], privacy.delta, is_tight)

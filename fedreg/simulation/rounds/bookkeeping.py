@@ -75,10 +75,12 @@ def _counted(
     status = Summaries.of(output.summaries).status
     usable, empty, dropped = (int((status == each).sum()) for each in Status)
     polls = [call.poll for call in turnout.calls]
+    memos_down, memos_up = plan.memos.sizes()
     counted = collections.Counter(
         bytes_up=int(selection.traffic.up(plan.clients).sum())
-        + LOSS_BYTES * sum(p.answers for p in polls),
-        bytes_down=sum(call.bytes_down for call in turnout.calls),
+        + LOSS_BYTES * sum(p.answers for p in polls)
+        + memos_up,
+        bytes_down=sum(call.bytes_down for call in turnout.calls) + memos_down,
         num_rounds=1,
         num_empty_rounds=int(not usable),
         num_rejected_rounds=int(output.rejected),

@@ -14,7 +14,9 @@ from fedreg.engine.executors.slots import unpacked
 from fedreg.engine.executors.stacks import on_host
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.engine.plan import Plan
+from fedreg.engine.program import host_server
 from fedreg.engine.program.records import Status, Summaries
+from fedreg.errors import NotOnBackend
 from fedreg.simulation.rounds.bookkeeping import Turnout, concluded
 from fedreg.simulation.rounds.clock import later
 from fedreg.simulation.rounds.selection import Call, Selection
@@ -98,8 +100,16 @@ class SynchronousRounds:
             states = [held.get(self._ids[c], client.initial_state) for c in plan.clients.tolist()]
         if not isinstance(self._engine, ChunkEngine):
             states = list(map(on_host, states))
-        server = server_state(state)
-        return self._after(state, planned, self._engine.round(server, states, plan))
+        server, plan = host_server.instructed(
+            self._program.ctx, self._program.parts, server_state(state), plan, planned.call.clients
+        )
+        output = self._engine.round(server, states, plan)
+        if self._selection.clock.is_running and any(plan.memos.sizes()):
+            raise NotOnBackend(
+                "Its server and clients exchange arrays beside the weights, which the simulated "
+                "clock can't time. Leave out devices."
+            )
+        return self._after(state, planned._replace(plan=plan), output)
 
     def _after(
         self, state: State, planned: Planned, output: RoundOutput

@@ -64,6 +64,7 @@ class ExportedNetwork(Network):
         self._original, self._graphs = original, dict[Hashable, Graph]()
         self.weights, self.kinds, self.tied = original.weights, original.kinds, original.tied
         self.joined, self.sample_others = original.joined, original.sample_others
+        self.form = original.form
         self.input_shape, self.vocab_size = original.input_shape, original.vocab_size
 
     def __call__(
