@@ -15,6 +15,7 @@ import fedreg
 from fedreg import deployment
 from fedreg.deployment import node
 from fedreg.deployment.app import App
+from fedreg.simulation.storage import personal_file
 
 SITES = ["Aberdeen", "Bergen", "Coimbra"]
 ROUNDS = 3
@@ -27,7 +28,9 @@ def write_tables(is_number=False):
         lines = []
         for row in range(30 + 17 * place):
             age, dose, ward = rng.normal(50 + 9 * place, 8), rng.random(), "xyz"[row % 3]
-            label = f"{1e9 + 30 * dose:.2f}" if is_number else ["well", "ill"][int(dose > 0.5)]
+            label = (
+                f"{1e9 + 30 * dose + age:.2f}" if is_number else ["well", "ill"][int(dose > 0.5)]
+            )
             split = "test" if row % 5 == 4 else "train"
             lines.append(f"{site},{age:.3f},{dose:.4f},{ward},{split},{label}\n")
         Path(f"{place}.csv").write_text("".join(["client,age,dose,ward,split,label\n", *lines]))
@@ -129,9 +132,10 @@ def test_the_app_names_no_client_and_each_node_ends_with_its_own_model(export, c
     assert project["tool"]["flwr"]["app"]["fab-include"] == ["/fedreg_app.py", "/deployment.json"]
     serve()
     (folder,) = Path("node").glob("*-client-1")
-    personal = safetensors.numpy.load_file(next(Path("results").rglob("personal.safetensors")))
+    (file,) = Path("results").rglob("personal.safetensors")
+    places, names = personal_file.index_of(file)
     own = safetensors.numpy.load_file(folder / "weights.safetensors")
-    assert all(np.abs(personal[name][1] - each).max() < 1e-6 for name, each in own.items())
+    assert gap(own, personal_file.read_row(file, names, places["Bergen"])) < 1e-6
     assert cli("predict", folder, "--data", "1.csv").returncode == 0
 
 
@@ -141,7 +145,7 @@ OWN = """
     from fedreg.protocol import ServerOutput
     from sizes import HIDDEN
 
-    def net(data):
+    def net():
         return torch.nn.Sequential(torch.nn.Linear(5, HIDDEN), torch.nn.Linear(HIDDEN, 2))
 
     def train(model, loader, lr=0.1):

@@ -57,7 +57,7 @@ def as_trained(
 ) -> NDArray[Any]:
     """Return the labels of further rows, for data whose classes have these `names`."""
     if not spec.classes:
-        return labels - spec.label_offset
+        return np.asarray(labels - spec.label_offset)
     # A file may number the classes that a task names, unless those names are numbers too.
     numbers = {} if any(map(str.isdigit, names)) else {str(n): n for n in range(len(names))}
     numbers |= {name: number for number, name in enumerate(names)}
@@ -66,7 +66,7 @@ def as_trained(
         raise InputError(
             f"{origin} has the label {unknown[0]!r}, but the classes are {some(names)}."
         )
-    return np.array([numbers[each] for each in written.tolist()], np.int32)[places]
+    return np.take(np.array([numbers[each] for each in written.tolist()], np.int32), places)
 
 
 def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:

@@ -63,7 +63,7 @@ def exported(run: RunRecord, home: Path, trust: bool) -> Exported:
     if files.MODEL not in hashes:
         raise InputError(f"The run {run['id']} is from an earlier fedreg. Run its bench again.")
     inputs, own = read(files.INPUTS), read(files.MODEL)["source"]
-    plugins = {"sources": [own] if own else [], "obstacle": None}
+    plugins: Any = {"sources": [own] if own else [], "obstacle": None}
     plugins = read(files.PLUGINS) if files.PLUGINS in hashes else plugins
     _refuse(run, [plugins["obstacle"], *_of_the_record(run, inputs)])
     for code in () if trust else map(code_of, plugins["sources"]):
@@ -164,7 +164,7 @@ def _written(
         "clients": run["data"]["clients"],
         "inputs": _without_clients(inputs),
         "init": _init(run, home),
-        "void": (run["privacy"] or {}).get("void"),
+        "void": run["privacy"].get("void") if run["privacy"] else None,
     }
     write_whole(folder / FILE, described := json.dumps(stored, indent=1).encode())
     return {FILE: described, **code}
@@ -184,7 +184,7 @@ def _parts(
 
     own = values("run", RunOptions) | {"noise_seed": None, "init": None, "execution": "sequential"}
     parts = {"run": {"name": "run", "values": own}}
-    rounds = (run["privacy"] or {}).get("target_rounds") or options["rounds"]
+    rounds = (run["privacy"] and run["privacy"].get("target_rounds")) or options["rounds"]
     parts["bench"] = {"name": "bench", "values": {"rounds": rounds}}
     for role in (role for role in swappable() if role in options and role not in FOR_SCORING):
         name = functions.get(role) or options[role]

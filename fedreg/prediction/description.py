@@ -91,7 +91,7 @@ def of_model(config: RunConfig, seed: int, clients: int) -> bytes:
 
 
 def of_plugins(origins: Sequence[Mapping[str, str]], obstacle: str | None) -> bytes:
-    """Keep the single files that a run's parts are from, and any reason why it can't be exported."""
+    """Keep the single files that a run's parts are from, and any obstacle to exporting it."""
     sources = [dict(each) for each in origins if "file" in each]
     for source in sources:
         cache.remember("trained", code_of(source))

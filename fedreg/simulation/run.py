@@ -69,7 +69,7 @@ class Simulation:
 
         `devices` are the run's, if they have been read already. Without `seeds`, the cohorts and
         the noise follow from `seed`. `beside_personal` is as in `Evaluator`, and `settings` are the
-        clients' own. One that `is_deployed` is only the server, or one client, of a real federation.
+        clients' own. One that `is_deployed` is only a real federation's server, or one client.
         """
         started = time.perf_counter()
         data, self._settings = with_columns(config, data, seed), settings or {}

@@ -24,7 +24,7 @@ server, client = apps(Path(__file__).parent)
 README = """# {title}
 
 This Flower app trains the algorithm and the model in deployment.json. It holds no rows.
-The manual of fedreg has the whole guide, in docs/guides/flower.md.
+The manual of fedreg has the whole guide, in docs/how-to/deploy.md.
 
 1. On every machine, install fedreg {version} with its extra `flower`, and what the model needs.
 2. On every machine, set these before any of Flower's commands:

@@ -58,7 +58,7 @@ class _Link:
         sent = [
             Message(_content(v), k, MessageType.TRAIN, ttl=timeout) for k, v in messages.items()
         ]
-        asked, replies = set(messages), {}
+        asked, replies = set(messages), dict[int, Tensors]()
         for reply in self._grid.send_and_receive(sent, timeout=timeout):
             if (node := reply.metadata.src_node_id) in asked and not reply.has_error():
                 replies[node] = {}  # If it can't be read, it is dropped for its shape.

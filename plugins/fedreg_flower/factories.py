@@ -57,7 +57,9 @@ def part_of(
     defaults |= {_option_for(key): value for key, value in config.items()}
     members = {"factory": staticmethod(factory), "arguments": arguments, "keys": tuple(config)}
     declared = with_options(base, name, defaults)
-    return type(name, (declared,), {**members, "__doc__": base.__doc__})
+    # As the user's own part, it is made anew for each run.
+    module = getattr(factory, "__module__", "__main__")
+    return type(name, (declared,), {**members, "__doc__": base.__doc__, "__module__": module})
 
 
 def _is_option(argument: str) -> bool:

@@ -29,6 +29,21 @@ def bench(algorithm, out="out", rounds=ROUNDS, backend="jax", **options):
     return fedreg.bench(algorithm, backend, out=out, rounds=rounds, progress=False, **options)
 
 
+def resumed(algorithm, plugin, **options):
+    """Train in two stints. Only a part from a file has a saved run taken up."""
+    bench(algorithm, algorithm, rounds=2, plugins=plugin, **options)
+    results = bench(algorithm, algorithm, plugins=plugin, **options)
+    assert [each["after_round"] for each in results.runs[0]["stints"]] == [0, 2]
+    return results
+
+
+def plugin(*lines):
+    """Write a file that registers what this module has."""
+    head = "from fedreg_flower import register", "from tests.flower.test_strategies import *"
+    Path("own.py").write_text("\n".join([*head, *lines]))
+    return "own.py"
+
+
 def weights_of(results):
     (run,) = results.runs
     assert run["status"] == "ok", run["error"]
@@ -68,13 +83,21 @@ RULES = [
 @pytest.mark.parametrize(("name", "new", "old", "ours"), RULES, ids=[each[0] for each in RULES])
 def test_a_strategy_of_either_interface_matches_our_rule_and_resumes(name, new, old, ours):
     expected = bench("fedavg", "ours", **ours)
-    for label, module, options in (("present", present, new), ("older", older, old)):
-        fedreg_flower.register(label, strategy=getattr(module, name))
-        bench(label, label, rounds=2, **options)
-        resumed = bench(label, label, **options)
-        assert len(resumed.runs[0]["stints"]) == 2
-        assert gap(resumed, expected) < 1e-5
-        assert resumed.runs[0]["counters"] == expected.runs[0]["counters"]
+    file = plugin(f"register('present', present.{name})", f"register('older', older.{name})")
+    for interface, options in (("present", new), ("older", old)):
+        theirs = resumed(interface, file, **options)
+        assert gap(theirs, expected) < 1e-5
+        assert theirs.runs[0]["counters"] == expected.runs[0]["counters"]
+
+
+def test_each_seed_gets_a_new_strategy_with_that_seeds_initial_weights():
+    def momentum(initial_parameters):
+        return older.FedAvgM(initial_parameters=initial_parameters, **MOMENTUM)
+
+    fedreg_flower.register("theirs", momentum)
+    theirs, ours = bench("theirs", seeds=2), bench("fedavg", "ours", seeds=2, **MOMENTUM)
+    losses = [[run["metrics"]["loss"] for run in each.runs] for each in (theirs, ours)]
+    np.testing.assert_allclose(*losses, atol=1e-5)
 
 
 def test_fedadam_differs_from_ours_in_its_bias_correction_alone():
@@ -157,19 +180,19 @@ def test_a_client_of_either_interface_gets_our_batches_under_any_strategy(client
     assert theirs.runs[0]["history"][-1]["train_loss"] == 1.5
 
 
-def test_what_a_strategy_sends_and_keeps_reaches_its_clients_and_its_checkpoint():
-    class Halving(present.FedAvg):
-        def configure_train(self, server_round, arrays, config, grid):
-            config["rate"] /= 2
-            return super().configure_train(server_round, arrays, config, grid)
+class Halving(present.FedAvg):
+    def configure_train(self, server_round, arrays, config, grid):
+        config["rate"] /= 2
+        return super().configure_train(server_round, arrays, config, grid)
 
+
+def test_what_a_strategy_sends_and_keeps_reaches_its_clients_and_its_checkpoint():
     def by_round():
         return older.FedAvg(on_fit_config_fn=lambda round: {"rate": 0.8 / 2**round})
 
-    fedreg_flower.register("halving", Halving, numpy_client, config={"rate": 0.8})
     fedreg_flower.register("by-round", by_round, numpy_client)
-    bench("halving", rounds=2)
-    assert gap(bench("halving"), bench("by-round", "other")) < 1e-6
+    file = plugin("register('halving', Halving, numpy_client, config={'rate': 0.8})")
+    assert gap(resumed("halving", file), bench("by-round")) < 1e-6
 
 
 def test_further_arrays_travel_both_ways_and_are_counted():
@@ -198,21 +221,21 @@ def test_further_arrays_travel_both_ways_and_are_counted():
     assert "simulated clock" in refusal(devices="lognormal")
 
 
+def counting(rows, context):
+    class Own(NumPyClient):
+        def fit(self, parameters, config):
+            visits = context.state.get("own", {"visits": 0})["visits"] + 1
+            context.state["own"] = MetricRecord({"visits": visits})
+            return descend(parameters, rows, 0.1), len(rows), {"loss": visits}
+
+    return Own()
+
+
 def test_a_clients_state_lasts_between_rounds_and_across_a_break():
-    def client(rows, context):
-        class Own(NumPyClient):
-            def fit(self, parameters, config):
-                visits = context.state.get("own", {"visits": 0})["visits"] + 1
-                context.state["own"] = MetricRecord({"visits": visits})
-                return descend(parameters, rows, 0.1), len(rows), {"loss": visits}
-
-        return Own()
-
-    fedreg_flower.register("theirs", client=client)
-    assert "Set state_bytes" in failure()
-    options = {"state_bytes": 2000, "clients_per_round": "all"}
-    bench("theirs", rounds=2, **options)
-    assert bench("theirs", **options).runs[0]["history"][-1]["train_loss"] == ROUNDS
+    file = plugin("register('theirs', client=counting)")
+    assert "Set state_bytes" in failure(plugins=file)
+    theirs = resumed("theirs", file, state_bytes=2000, clients_per_round="all")
+    assert theirs.runs[0]["history"][-1]["train_loss"] == ROUNDS
 
 
 class Waiting(present.FedAvg):

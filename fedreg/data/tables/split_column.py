@@ -60,7 +60,7 @@ def told_splits(table: Table, used: Sequence[str]) -> NDArray[Any] | None:
         if column_names.key(name) in SPLIT_HEADINGS or _is_sure_flag(name):
             _, places, splits = _splits_in(table, name)
             if any(splits):
-                return np.array(splits, str)[places]
+                return np.take(np.array(splits, str), places)
     return None
 
 
