@@ -77,7 +77,7 @@ class Workload(NamedTuple):
         return 2 * self.clients_per_round * 60_000 / CLIENTS * (3 * sum(products) - products[0])
 
 
-PEERS = "fedjax", "drjax", "pfl", "tff"
+PEERS = "fedjax", "drjax", "pfl", "tff", "flwr"
 OPACUS = "opacus", "opacus-ghost"
 PRIVATE = ("clip", 1.0), ("noise_multiplier", 1.0), ("noise_seed", 0)
 UNEQUAL = "devices", "lognormal"
@@ -95,9 +95,10 @@ WORKLOADS = {
     "fedbuff-50": Workload("mlp", 50, 10, algorithm="fedbuff", more=(("buffer_size", 50), UNEQUAL)),
     "fedbuff-10": Workload("mlp", 50, 10, algorithm="fedbuff", more=(UNEQUAL,), server_steps=5),
     "fedavg-10": Workload("mlp", 10, 10, server_steps=5),
-    "cnn": Workload("cnn", 10, 5, ("fedjax", "pfl", "tff")),  # DrJAX takes a minute a round.
+    # DrJAX takes a minute a round.
+    "cnn": Workload("cnn", 10, 5, ("fedjax", "pfl", "tff", "flwr")),
     "own-cnn": Workload("cnn", 10, 5, is_own=True, ours=OURS),
-    "resnet": Workload("resnet", 10, 5, ("pfl",), is_own=True, ours=OURS),
+    "resnet": Workload("resnet", 10, 5, ("pfl", "flwr"), is_own=True, ours=OURS),
     "resnet18": Workload("resnet18", 10, 0, ("pfl",), is_own=True, ours=("torch", "module")),
     "recon": Workload("mf", 100, 10, ("tff",), algorithm="reconstruction"),
 }

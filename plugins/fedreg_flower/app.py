@@ -19,7 +19,9 @@ from pathlib import Path
 
 from fedreg_flower.deployed import apps
 
-server, client = apps(Path(__file__).parent)
+both = apps(Path(__file__).parent)
+server = both[0]  # Flower looks for a plain assignment.
+client = both[1]
 '''
 README = """# {title}
 

@@ -137,8 +137,8 @@ def gap(one, other):
 def test_hospitals_reach_the_simulators_weights_and_outlast_a_killed_node(
     federation, patients, cli
 ):
-    both = "fedavg", "scaffold"
-    results = fedreg.bench(both, "jax", "heart-disease", data=patients, rounds=2, out="results")
+    both, given = ("fedavg", "scaffold"), {"data": patients, "client_lr": 0.2, "rounds": 2}
+    results = fedreg.bench(both, "jax", "heart-disease", out="results", **given)
     for app, run in zip(both, results.runs, strict=True):
         done = cli("export", "results", "--run", run["id"], "--to", "flower", "--out", app)
         assert done.returncode == 0, done.stderr
