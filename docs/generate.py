@@ -20,7 +20,8 @@ from fedreg.registry.registration import words
 REFERENCE = Path(__file__).parent / "reference"
 NOTICE = "<!-- `make docs` writes this page from the code. Don't edit it by hand. -->"
 PUBLIC = (
-    "fedreg fedreg.protocol fedreg.tree fedreg.data fedreg.testing fedreg_standard fedreg.engine"
+    "fedreg fedreg.protocol fedreg.tree fedreg.data fedreg.testing fedreg_standard fedreg_flower "
+    "fedreg.engine fedreg.deployment"
 )
 
 

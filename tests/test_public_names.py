@@ -7,7 +7,7 @@ import re
 import fedreg_standard
 from tests.helpers import ROOT
 
-PUBLIC = "fedreg fedreg.protocol fedreg.data fedreg.engine".split()
+PUBLIC = "fedreg fedreg.protocol fedreg.data fedreg.engine fedreg.deployment".split()
 
 
 def imported(folder):
@@ -22,7 +22,7 @@ def test_the_plugins_take_only_public_names_from_the_public_modules():
     """import-linter keeps them out of the other modules."""
     names = {(module, name) for module, name in imported(".") if module in PUBLIC}
     private = {(m, n) for m, n in names if n not in importlib.import_module(m).__all__}
-    assert private == {("fedreg", "tree")}  # A public module.
+    assert private == {("fedreg", "tree"), ("fedreg", "deployment")}  # Public modules.
 
 
 def test_the_algorithms_build_only_on_what_a_plugin_can():

@@ -12,7 +12,7 @@ import pytest
 import fedreg
 from fedreg import PartError
 from fedreg.engine import NotOnBackend
-from fedreg.protocol import HostClient, HostOutput, HostServer, ServerOutput
+from fedreg.protocol import HostClient, HostOutput, HostServer, Memo, ServerOutput
 from fedreg.simulation.storage import checkpoint
 from tests.toys import OneWeight, everything, faulty, holding, run, toy
 
@@ -100,6 +100,26 @@ def test_a_server_gets_whole_weights_and_resumes_with_a_state_that_grows(backend
     checkpoint.save(first._simulation, state, {}, Path("saved"))
     restored, _ = checkpoint.restore(second._simulation, Path("saved"))
     assert everything(second.next(restored)[0]) == everything(first.next(state)[0])
+
+
+def test_memos_travel_both_ways_and_their_sizes_are_counted(quickest):
+    class Asking(HostServer):
+        def instruct(self, ctx, weights, state, clients):
+            return {"asked": np.array(clients)}, {1: Memo("double", 100)}
+
+        def aggregate(self, ctx, weights, state, replies):
+            assert [reply.memo for reply in replies] == [None, ["doubled"]]
+            return ServerOutput({"w": sum(reply.weights["w"] for reply in replies)}, state)
+
+    def train(self, ctx, broadcast, state, rows):
+        if broadcast.extras == "double":
+            return HostOutput({"w": 2 * len(rows)}, 1, memo=Memo(["doubled"], 30))
+        return HostOutput({"w": len(rows)}, 1)
+
+    parts = {"client_update": faulty(HostClient, train=train), "server_update": Asking()}
+    state, metrics = run(toy(quickest, TASK, **parts))
+    assert (state.weights["w"], state.server["asked"].tolist()) == (2 + 6, [0, 1])
+    assert (metrics["bytes_down"], metrics["bytes_up"]) == (8 + 100, 8 + 30)
 
 
 def test_a_servers_round_that_is_not_finite_is_undone():
