@@ -162,6 +162,7 @@ OWN = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 1])
 def test_own_code_and_starting_weights_travel_and_own_noise_follows_no_seed(export, cli, noise):
     Path("mine").mkdir()
@@ -239,6 +240,7 @@ def test_the_servers_noise_follows_no_seed_and_its_budget_ends_the_run(export):
     assert f"Epsilon is {epsilon:.3g}." in link.said[-1]
 
 
+@pytest.mark.slow
 def test_a_nodes_noise_follows_no_seed_and_it_keeps_to_its_own_budget(export):
     assert export("dp-sgd", target_epsilon=3, **PRIVATE).returncode == 0
     link = Nodes()

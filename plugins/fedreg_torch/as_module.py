@@ -14,6 +14,8 @@ from fedreg_torch import batch_forms, operators
 class AsModule:
     """It has what a loop needs of a `ModuleNetwork`."""
 
+    is_planar = False
+
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self.parameter_names = list(ctx.select(ctx.kinds, "trainable", "local", "frozen"))

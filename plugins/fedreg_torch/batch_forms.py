@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from fedreg.protocol import Array, DataSpec
@@ -49,6 +50,27 @@ def label_forms(data: DataSpec, outputs: Sequence[int]) -> list[Form]:
 def channels_first(x: Array) -> Array:
     """The channels stay last in memory, where convolutions are faster, but `view` may fail."""
     return x.permute(0, 3, 1, 2)
+
+
+def breaks_with_channels_last(kernel: Array, stride: Any) -> bool:
+    """Return whether a convolution is one whose gradient oneDNN then gets wrong on a CPU.
+
+    It writes past a buffer if a strided 1x1 kernel has fewer channels than a vector register.
+    """
+    return kernel.shape[2:] == (1, 1) and kernel.shape[1] < 16 and bool(np.max(stride) > 1)
+
+
+class Convolutions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Notes whether any that is called meanwhile needs its channels first in memory."""
+
+    need_planar = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.conv2d, torch.conv_transpose2d):
+            given = dict(zip(("input", "weight", "bias", "stride"), args, strict=False))
+            given |= kwargs or {}
+            self.need_planar |= breaks_with_channels_last(given["weight"], given.get("stride", 1))
+        return func(*args, **kwargs or {})
 
 
 def _planar(x: Array) -> Array:

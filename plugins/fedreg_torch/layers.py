@@ -9,6 +9,7 @@ from fedreg.protocol import Array, Context, Tensors
 from fedreg_standard.models import in_framework
 from fedreg_standard.models import layers as declared
 from fedreg_torch import autodiff, precision, randomness
+from fedreg_torch.batch_forms import breaks_with_channels_last
 
 
 class TorchLayers(declared.Layered):
@@ -31,6 +32,8 @@ class TorchLayers(declared.Layered):
                     case declared.Conv(name, _, _, stride, padding):
                         kernel = weights[f"{name}/kernel"].permute(3, 2, 0, 1)
                         bias = weights.get(f"{name}/bias")
+                        if breaks_with_channels_last(kernel, stride) and not padding:
+                            x, stride = x[:, ::stride, ::stride], 1
                         x = _last(functional.conv2d(_first(x), kernel, bias, stride, padding))
                     case declared.MaxPool():
                         x = _last(functional.max_pool2d(_first(x), 2))

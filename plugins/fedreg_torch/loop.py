@@ -83,7 +83,7 @@ class Loop(HostClient):
         frozen = ctx.select(weights, "frozen")
         before = {name: each.copy() for name, each in frozen.items()} if watch else {}
         on_read = (lambda x: watch.given.update(_hashes(network.form(x)))) if watch else None
-        items = Items(rows, ctx, network.form, memory.is_planar, on_read)
+        items = Items(rows, ctx, network.form, memory.is_planar or network.is_planar, on_read)
         loader = Loader(items, size)
         with (
             network.lent(tensors) as module,

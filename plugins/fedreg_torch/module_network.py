@@ -19,7 +19,7 @@ from fedreg_standard.models.own_network import Layer, Network, Pass
 from fedreg_standard.models.probing import fits
 from fedreg_torch import autodiff, operators, precision, randomness
 from fedreg_torch.adapters import adapters_in
-from fedreg_torch.batch_forms import Form, channels_first, input_forms
+from fedreg_torch.batch_forms import Convolutions, Form, channels_first, input_forms
 from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
 from fedreg_torch.module_copy import ModuleCopy
 from fedreg_torch.module_outputs import Structure, structure_of
@@ -41,8 +41,12 @@ class ModuleNetwork(Network):
         self._takes_mask = _takes_mask(module)
         self._module_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
-        self._form = self._input_form()
-        self._structures = self._structures_by_mode()
+        self._form = form = self._input_form()
+        with Convolutions() as convolutions:
+            self._structures = self._structures_by_mode()
+        self.is_planar = convolutions.need_planar
+        if self.is_planar:
+            self._form = lambda x: form(x).contiguous()
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
         self._original = ModuleCopy(module, self.weights, self.tied)

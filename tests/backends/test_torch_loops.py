@@ -106,6 +106,23 @@ def test_a_loop_may_take_a_view_of_its_images():
     assert_close(*(run(each)[0].weights for each in processes))
 
 
+@pytest.mark.parametrize("client", [sgd, "local-sgd"])
+def test_a_narrow_strided_shortcut_gets_its_channels_first_in_memory(client):
+    """With them last, oneDNN gives it a wrong gradient, or crashes."""
+
+    class Shortcut(nn.Conv2d):
+        def forward(self, x):
+            seen.append(torch.is_grad_enabled() and not x.is_contiguous())
+            return super().forward(x)
+
+    def narrow():
+        return nn.Sequential(Shortcut(3, 4, 1, stride=2), nn.Flatten(), nn.Linear(36, 3))
+
+    seen = []
+    run(built(client, random_task([5], (6, 6, 3)), model=narrow))
+    assert set(seen) == {False}
+
+
 def noisy():
     return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 3))
 

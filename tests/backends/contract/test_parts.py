@@ -146,10 +146,11 @@ def eagerly(backend, name):
 
 
 @pytest.fixture(autouse=True)
-def _optimized_for_apfl(request):
-    """Unoptimized, XLA's code for it reads memory that was never set, and now and then a NaN."""
+def _optimized_where_needed(request):
+    """Unoptimized, XLA's code for apfl reads unset memory, and for fedsam is wrong under AVX2."""
     jax, flag = sys.modules.get("jax"), "jax_disable_most_optimizations"
-    if is_needed := jax and "jax-apfl" in request.node.name and jax.config.read(flag):
+    is_affected = request.node.name.endswith(("[jax-apfl]", "[jax-fedsam]"))
+    if is_needed := jax and is_affected and jax.config.read(flag):
         jax.config.update(flag, False)
     yield
     if is_needed:
