@@ -1,25 +1,21 @@
-"""From a run to a job for a worker: reading its data, and finding bad input before any starts."""
+"""From a run to a job for a worker. Bad input is found here, before any run starts."""
 
 import copy
-import json
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.typing import NDArray
-
-from fedreg.config.core_options import DRAWN_DEVICES, BenchOptions
+from fedreg.config.core_options import BenchOptions
 from fedreg.config.run_config import RunConfig
 from fedreg.data.datasets.transforms import FROZEN
-from fedreg.data.federated import Tested
 from fedreg.data.initial_weights import read_weights
-from fedreg.data.spread import spread_of
-from fedreg.engine.blame import Blame, blame
+from fedreg.engine.blame import Blame
 from fedreg.errors import InputError, PartError, Question
 from fedreg.harness import tensorboard
 from fedreg.harness.messages import Assignment, RunRequest, StartMessage
+from fedreg.harness.preparation import DealtClients, Preparation
 from fedreg.harness.record_builder import blank_record
 from fedreg.harness.storage import shared_data
 from fedreg.harness.storage.fingerprint import (
@@ -31,26 +27,21 @@ from fedreg.harness.storage.fingerprint import (
 )
 from fedreg.harness.study.spec import Run
 from fedreg.prediction import description
-from fedreg.protocol import Dataset, DataSpec, SampleScorer, Task
-from fedreg.protocol.option_types import digest
-from fedreg.protocol.options import values_of
-from fedreg.registry import code_hashes, own_modules, serialize
+from fedreg.protocol import Dataset, SampleScorer
+from fedreg.registry import code_hashes, serialize
 from fedreg.registry.catalog import Catalog, Registered
 from fedreg.registry.discovery import Plugin
 from fedreg.registry.model_function import ModelFunction
-from fedreg.results.files import INPUTS, MODEL, PARTITION, PLUGINS
+from fedreg.results.files import MODEL, PLUGINS
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
-from fedreg.simulation.loaded_task import LoadedTask, load_task
+from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.privacy import guarantee
 from fedreg.simulation.privacy.accounting import Guarantee, OverBudget
 from fedreg.simulation.privacy.guarantee import accounted, pooled_of
-from fedreg.simulation.rounds.clock import devices_of
 from fedreg.simulation.setup import build
 from fedreg.simulation.setup.client_settings import Settings, settings_of
 from fedreg.simulation.setup.weight_kinds import initial_weights
-
-_OF_THE_PARTITION = ("partition", "clients", "alpha", "shards_per_client", "min_client_size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,25 +81,8 @@ class Job:
         return copy.deepcopy({name: v for name, v in self.record.items() if name in names})
 
 
-class _Partition(NamedTuple):
-    """What is kept of one seed's clients once their rows are in the folder."""
-
-    spec: DataSpec
-    ids: NDArray[Any]
-    """Of the training clients."""
-    summary: Mapping[str, Any]
-    stored: dict[str, Any]
-    tested: Tested
-    kept: Mapping[str, bytes]
-    scales: bytes
-    population: int
-    empty: int
-    known_ids: Sequence[NDArray[Any]]
-    """These three are as in `FederatedData`."""
-
-
 class JobFactory:
-    """Makes jobs. It reads each data set once, and partitions it once for each setting and seed."""
+    """Makes the jobs of one study, which share their data and their packed plugins."""
 
     def __init__(
         self,
@@ -122,15 +96,12 @@ class JobFactory:
         self._catalog, self._device, self._folder = catalog, device, folder
         self._fedreg = code_hashes.of_fedreg()
         self._packed: dict[int, Mapping[str, str]] = {}
-        self._read: dict[str, tuple[LoadedTask, str]] = {}
-        self._federated: dict[str, _Partition] = {}
-        self._devices_files: dict[tuple[Any, ...], str | None] = {}
-        self._shared = shared_data.Writer(folder)
+        self._prepared = Preparation(folder)
 
     def population(self, run: Run) -> int:
         """Return the number of clients that a run's rows are dealt to, or 1 if its task fails."""
         try:
-            data = self._clients(run, self._task(run.config)[0])
+            data = self._prepared.clients(run, self._prepared.task(run.config)[0])
         except PartError:  # Its job will say so.
             return 1
         return data.population + data.empty
@@ -140,15 +111,13 @@ class JobFactory:
         if run.skipped:
             return _skipped(run, run.skipped)
         try:
-            task, task_hash = self._task(run.config)
-            data = self._clients(run, task)
+            task, task_hash = self._prepared.task(run.config)
+            data = self._prepared.clients(run, task)
             config = run.config.for_population(data.population, data.empty)
             _check_start(config, data, run.seed)
-            pooled, is_tuned = (
-                pooled_of(config, task),
-                bool(run.candidates) and not task.task.is_public,
-            )
-            settings = self._settings(config, data)
+            pooled = pooled_of(config, task)
+            is_tuned = bool(run.candidates) and not task.task.is_public
+            settings = _settings(config, data)
             config, accountant = accounted(config, len(data.ids), pooled, is_tuned, settings)
             last_round = accountant.last_round() if accountant else None
             scorer = task.scorer
@@ -161,22 +130,13 @@ class JobFactory:
             tensorboard.require_installed()
         _check_score(run, task, config.bench)
 
+        init = self._initial_weights(config)
+        devices = self._prepared.devices(config, data, run.seed)
+        of_clients = shared_data.save_arrays(settings, self._folder) if settings else None
+        files = {"init": init, "devices": devices, "settings": of_clients}
         # The stored files are named by their content, so this covers the values and the partition.
         hashes = {"sha256": code_hashes.hash_of(data.stored), "source_sha256": task_hash}
-        files, init = shared_data.files_of(data.stored), None
-        if config.run.init:
-            assert isinstance(config.run.init, Path)
-            init = shared_data.save_arrays(read_weights(config.run.init), self._folder)
-            hashes["init_sha256"] = Path(init).stem
-            files.append(init)
-        devices = self._devices(config, data, run.seed)
-        if devices:
-            hashes["devices_sha256"] = Path(devices).stem
-            files.append(devices)
-        of_clients = shared_data.save_arrays(settings, self._folder) if settings else None
-        if of_clients:
-            hashes["settings_sha256"] = Path(of_clients).stem
-            files.append(of_clients)
+        hashes |= {f"{name}_sha256": Path(file).stem for name, file in files.items() if file}
         is_secret = guarantee.is_secret(config, task.task)
         record: RunRecord = {
             **blank_record(run, config),
@@ -235,22 +195,14 @@ class JobFactory:
             config.bench.time_limit,
             frozenset(key for key, plugin in plugins.items() if not plugin.is_built_in),
             ", ".join(str(part) for part in parts if not part.plugin.is_built_in),
-            files,
+            [*shared_data.files_of(data.stored), *filter(None, files.values())],
         )
         place, is_own = place_of(task.task, [of_backend, *origins]), has_own_scorer(task.task)
         kept = {**data.kept, MODEL: description.of_model(config, run.seed, len(data.ids))}
         redrawn = "a node has no random transform to draw. Set random_transform=frozen"
         kept[PLUGINS] = description.of_plugins(origins, redrawn if transformed else None)
         return Job(
-            record,
-            assignment,
-            fingerprint,
-            scorer,
-            accountant,
-            place,
-            is_own,
-            kept,
-            data.scales,
+            record, assignment, fingerprint, scorer, accountant, place, is_own, kept, data.scales
         )
 
     def start(self, backend: str) -> StartMessage:
@@ -264,69 +216,23 @@ class JobFactory:
             python=found.entry.python,
         )
 
-    def _devices(self, config: RunConfig, data: _Partition, seed: int) -> str | None:
-        """Return the name of the shared file with a run's devices, if it has any."""
-        options = config.run
-        key = id(data), *(getattr(options, name) for name in ("devices", *DRAWN_DEVICES))
-        if key not in self._devices_files or options.devices is None:
-            found = devices_of(options, data.ids, seed)
-            name = found and shared_data.save_arrays(found._asdict(), self._folder)
-            self._devices_files[key] = name
-        return self._devices_files[key]
-
-    def _settings(self, config: RunConfig, data: _Partition) -> Settings:
-        if config.run.client_settings is None:
-            return {}
-        return settings_of(config, data.ids.tolist(), data.known_ids)
+    def _initial_weights(self, config: RunConfig) -> str | None:
+        """Return the name of the shared file with a run's `init`, if it has one."""
+        if not config.run.init:
+            return None
+        assert isinstance(config.run.init, Path)
+        return shared_data.save_arrays(read_weights(config.run.init), self._folder)
 
     def _pack(self, plugin: Plugin) -> Mapping[str, str]:
         if id(plugin) not in self._packed:
             self._packed[id(plugin)] = serialize.pack(plugin)
         return self._packed[id(plugin)]
 
-    def _task(self, config: RunConfig) -> tuple[LoadedTask, str]:
-        task: Task = config.parts["task"].make()
-        # Another's `read` may use any option, so only ours are known to read the same.
-        unused = _OF_THE_PARTITION if config.parts["task"].is_built_in else ()
-        values = [v for k, v in values_of(task).items() if k not in unused]
-        key = repr((type(task), values))
-        if key not in self._read:
-            if has_own_scorer(task):
-                own_modules.watch()
-            loaded = load_task(task, config.labels["task"])
-            self._read[key] = loaded, _hash(loaded.dataset)
-        return self._read[key]
 
-    def _clients(self, run: Run, loaded: LoadedTask) -> _Partition:
-        config, task = run.config, run.config.parts["task"].make()
-        scoring = config.needs_test_clients, config.scored_model == "personal", run.beside_personal
-        shift = config.parts.get("shift")
-        partition = config.parts["partition"].values, shift and (shift.name, shift.values)
-        key = repr((type(task), values_of(task), partition, run.seed, config.run.mode, scoring))
-        if key not in self._federated:
-            with blame(loaded.label, "read"):
-                data = build.clients_of(config, task, loaded.dataset, run.seed, run.beside_personal)
-            stored, spread = self._shared.save(data), spread_of(loaded.dataset, data.train)
-            kept = {
-                INPUTS: description.of_inputs(task, loaded.dataset, data, run.beside_personal),
-                PARTITION: json.dumps(spread.for_picture()).encode(),
-            }
-            is_secret = task.unpooled and data.scaling and loaded.dataset.scaling != "public"
-            scales = json.dumps(data.scaling).encode() if is_secret else b""
-            assert data.train.ids is not None
-            self._federated[key] = _Partition(
-                data.spec,
-                data.train.ids,
-                data.summary,
-                stored,
-                data.tested,
-                kept,
-                scales,
-                data.population,
-                data.empty,
-                data.known_ids,
-            )
-        return self._federated[key]
+def _settings(config: RunConfig, data: DealtClients) -> Settings:
+    if config.run.client_settings is None:
+        return {}
+    return settings_of(config, data.ids.tolist(), data.known_ids)
 
 
 def _for_a_worker(dataset: Dataset) -> dict[str, Any] | None:
@@ -352,14 +258,6 @@ def _skipped(run: Run, reason: str) -> Job:
     return Job({**blank_record(run, run.config), "status": "skipped", "error": reason})
 
 
-def _hash(dataset: Dataset) -> str:
-    splits = [each for each in (dataset.train, dataset.test, dataset.server) if each]
-    ids = [{} if each.clients is None else {"": each.clients.astype(str)} for each in splits]
-    return code_hashes.hash_of(
-        [digest({**s.columns, **i}) for s, i in zip(splits, ids, strict=True)]
-    )
-
-
 def _check_score(run: Run, task: LoadedTask, options: BenchOptions) -> None:
     if not (run.is_trial or options.score == "best" or options.target is not None):
         return
@@ -374,7 +272,7 @@ def _check_score(run: Run, task: LoadedTask, options: BenchOptions) -> None:
         )
 
 
-def _check_start(config: RunConfig, data: _Partition, seed: int) -> None:
+def _check_start(config: RunConfig, data: DealtClients, seed: int) -> None:
     options = config.run
     build.cohort_size(options, data.population)
     model = config.parts["model"]
