@@ -15,6 +15,7 @@ from fedreg.engine.program.stages import scaled_pixels
 from fedreg.engine.program.validation import as_arrays, require_among
 from fedreg.machine import cores
 from fedreg.protocol import Attack, Context, DataSpec, Tensors, Tree
+from fedreg.protocol.options import values_of
 
 WIDEST, LARGEST_SMALL_INPUT = 256, 4096
 Compile: TypeAlias = Callable[[str, Callable[..., Tree], Tree], Callable[..., Tree]]
@@ -81,7 +82,9 @@ class Inference:
     ) -> NDArray[Any]:
         """Return how many triggered rows get the attack's answer, and how many are tried."""
         call = functools.partial(_triggered, self._ctx, self._blame, attack)
-        results = self._run("trigger", [(weights, rows)], columns, most, call)[0]
+        # Its options are constants in this function, even those that a round takes as inputs.
+        name = f"trigger {values_of(attack)}"
+        results = self._run(name, [(weights, rows)], columns, most, call)[0]
         return np.asarray(np.sum([each for each, _ in results], 0, float))
 
     def _run(

@@ -9,11 +9,18 @@ import pytest
 
 from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.program import parts
-from fedreg.protocol import Combined, ServerOutput, ServerUpdate, StreamingAggregator, option
+from fedreg.protocol import (
+    Attack,
+    Combined,
+    ServerOutput,
+    ServerUpdate,
+    StreamingAggregator,
+    option,
+)
 from fedreg.simulation.setup.sharing import run_time_options
 from fedreg_standard.algorithms.fedavg import ServerSGD
 from tests.backends.runs import Worker, outcome
-from tests.toys import Quadratic, holding, run
+from tests.toys import Quadratic, examples, holding, run, task_of
 
 
 @pytest.fixture
@@ -99,6 +106,23 @@ def test_anothers_part_shares_only_if_it_declares_a_run_time_option(worker):
     assert found == [(0.5, False), (2, False)]
     for FOUND[0] in (1.0, 3.0):
         assert last_weight(worker, aggregator=Outside()) == (2 * FOUND[0], False)
+
+
+class Shifting(Attack):
+    nudge: float = option(0.0, "What its trigger adds.", run_time=True)
+
+    def trigger(self, ctx, batch):
+        return {"x": batch["x"] + self.nudge, "y": ctx.xp.ones_like(batch["y"])}
+
+
+def test_an_attacks_success_is_that_of_its_own_trigger(worker):
+    rows = examples([-4, -3, -2, -1], clients=[0, 0, 1, 1])
+    one_if_positive = {"dense0/kernel": [[0, 1]], "dense0/bias": [0, 0]}
+    options = {"task": task_of(rows, rows), "init": one_if_positive, "attackers": 0.5}
+    for nudge, share in (1.5, 1 / 4), (3.5, 3 / 4):
+        sharing, _ = worker.build(attack=Shifting(), nudge=nudge, **options)
+        assert sharing.measure(sharing.initialize(), 0, {}).metrics["attack_success"] == share
+    assert sharing.shared_compile_s > 0
 
 
 def test_a_plugins_part_stays_a_plugins_when_fedreg_subclasses_it():
