@@ -18,7 +18,7 @@ from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement, scores_of
 from fedreg.simulation.setup import client_settings
-from fedreg.simulation.setup.build import clients_of
+from fedreg.simulation.setup.build import clients_of, require_seed
 from fedreg.simulation.state import State
 
 
@@ -26,6 +26,7 @@ class Process:
     """An algorithm that is built for one task and seed. Get one from `fedreg.get(...).build`."""
 
     def __init__(self, config: RunConfig, task: LoadedTask, backend: Backend, seed: int) -> None:
+        seed = require_seed(seed)
         data = clients_of(config, task.task, task.dataset, seed)
         config = config.for_population(data.population, data.empty)
         self._task = task.scored_by(config.parts.get("metric"))

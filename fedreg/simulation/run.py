@@ -74,12 +74,11 @@ class Simulation:
         started = time.perf_counter()
         data, self._settings = with_columns(config, data, seed), settings or {}
         self.config, self.backend, self.data = config, backend, data
-        self._seed = build.require_seed(seed)
-        seeds, self._beside_personal = seeds or Seeds(self._seed, self._seed), beside_personal
+        seeds, self._beside_personal = seeds or Seeds(seed, seed), beside_personal
         assert data.train.ids is not None
-        devices = devices or devices_of(config.run, data.train.ids, self._seed)
+        devices = devices or devices_of(config.run, data.train.ids, seed)
         self._blame = Blame(config.labels, on_part)
-        self._adoption = adoption(config, backend, data, self._seed, self._blame, shared)
+        self._adoption = adoption(config, backend, data, seed, self._blame, shared)
         # Each client's noise is set once its steps are known.
         noise = [each.noise_option for each in config.private.values() if each.unit == "row"]
         differing = sorted({*self._settings, *noise})
@@ -110,16 +109,16 @@ class Simulation:
             averages=bool(getattr(parts.aggregator, "averages", False)),
             loss=parts["loss"],
             has_host_clients=isinstance(parts.client_update, HostClient),
-            other_weights=functools.partial(_other_weights, first, self._seed),
+            other_weights=functools.partial(_other_weights, first, seed),
         )
         obstacles.require_none(config, backend, parts, self.ctx, data)
         self._builder = build.RoundBuilder(
-            backend, config, self._weights, self._seed, shared, seeds.noise, data.server
+            backend, config, self._weights, seed, shared, seeds.noise, data.server
         )
         with self._blame("sampling", "its constructor"):
             sampler = config.parts["sampling"].make()
         self.sampling = Sampling(sampler, self._blame, np.diff(data.train.offsets))
-        likely, in_flight = self._likely_cohorts(self.sampling), at_work if parts["buffer"] else 0
+        likely, in_flight = self._likely_cohorts(), at_work if parts["buffer"] else 0
         self.training = self._builder.build(
             self.ctx,
             parts,
@@ -308,11 +307,11 @@ class Simulation:
             visits[self.driver.plan_ahead(round).plan.clients] += 1
         return visits
 
-    def _likely_cohorts(self, sampling: Sampling) -> list[NDArray[Any]]:
+    def _likely_cohorts(self) -> list[NDArray[Any]]:
         """Return cohorts such as the run will have. They are alike for all seeds."""
         dropout, found = self.config.run.client_dropout, []
         for round in range(LIKELY_COHORTS):
-            cohort = sampling.likely(round, self.ctx.cohort_size)
+            cohort = self.sampling.likely(round, self.ctx.cohort_size)
             found.append(cohort[~drops_out(Streams(0), round, len(cohort), dropout)])
         return found
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fedreg
+from fedreg.protocol import Model
 from fedreg.simulation.state import State
 from tests.toys import assert_close, examples, holding, random_task, run, task_of, toy
 
@@ -87,6 +88,21 @@ def test_poisson_sampling_varies_the_cohort_and_survives_an_empty_one(quickest):
 def test_a_bad_seed_is_refused(quickest, seed):
     with pytest.raises(fedreg.InputError, match="seed="):
         toy(quickest, holding(a=[1]), seed=seed)
+
+
+def test_a_seed_of_numpys_is_the_same_seed(quickest):
+    algorithm, task = fedreg.get("fedavg", quickest, model="linear"), random_task([5, 6])
+    one, other = (run(algorithm.build(task, seed=seed))[0] for seed in (3, np.int64(3)))
+    assert_close(one.weights, other.weights, 0)
+
+
+def test_a_weight_called_extras_is_downloaded_like_any_other(quickest):
+    class Named(Model):
+        def init(self, data, rng):
+            return {"w": np.zeros(()), "extras": np.zeros(5)}
+
+    _, metrics = run(toy(quickest, holding(a=[1], b=[2]), model=Named()))
+    assert metrics["bytes_down"] == 2 * 4 * (1 + 5)
 
 
 def test_the_class_of_a_state_can_be_inspected():

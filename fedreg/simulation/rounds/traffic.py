@@ -42,9 +42,10 @@ class Traffic:
         self._down = sizes(
             {k: v for k, v in weights.items() if program.ctx.kinds.get(k) != "frozen"}
         )
-        self._down[EXTRAS] = np.full(len(population.firsts), nbytes(extras))
+        blank = np.zeros(len(population.firsts), int)
+        self._down[EXTRAS] = self._down.get(EXTRAS, blank) + nbytes(extras)  # It may name a weight.
         sent = program.client.channels.charged(program.update_spec)
-        held = sum(sizes(sent).values(), np.zeros(len(population.firsts), int))
+        held = sum(sizes(sent).values(), blank)
         self._up = (program.bytes_up - nbytes(sent) + held) * is_federated
 
     def up(self, clients: NDArray[Any]) -> NDArray[Any]:
