@@ -272,8 +272,8 @@ def bench(
         "shard": shard,
     }
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
-    folder = None if out is None else Path(out)
-    path = None if study is None else Path(study)
+    folder = None if out is None else Path(out).expanduser()
+    path = None if study is None else Path(study).expanduser()
     base = (
         source.study_of(merging.load(path), trust) if path and path.is_dir() else read_study(path)
     )

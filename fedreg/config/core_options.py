@@ -134,10 +134,10 @@ DRAWN_DEVICES = ("seconds_per_example", "up_mbps", "down_mbps", "device_sigma")
 CORE: dict[str, type[Part]] = {"run": RunOptions, "bench": BenchOptions}
 """Every run has these beside its parts, as if they were two more roles."""
 WITH_A_FLAG = {
-    "rounds": OptionId("bench", "rounds"),
     "aggregator": OptionId("run", "aggregator"),
     "data": OptionId("task", "data"),
     "test_data": OptionId("task", "test_data"),
+    "rounds": OptionId("bench", "rounds"),
 }
 """The bare names that stay fedreg's even if a part has such an option, so that their flags work."""
 

@@ -100,14 +100,7 @@ def run_study(
                 tried.setdefault(trial.tuning_group, []).append((trial, record))
             trials = tuning.trials_of(runs, tried)
             trial_jobs = _prepared(trials, factory, display)
-        choices: dict[tuple[int, str], tuple[Run, Tuning]] = {}
-        for place, run in enumerate(runs):
-            if run.candidates:
-                display.preparing(place, len(runs))
-                key, group = (run.tuning_group, run.backend), tried[run.tuning_group]
-                winner, summary = choices[key] = choices.get(key) or tuning.choose(run, group)
-                winner = replace(run, config=winner.config)
-                jobs[place] = _tuned(winner, summary, jobs[place], group, factory)
+        jobs = _with_winners(runs, jobs, tried, factory, display)
         scheduler.run(writer.enter("runs", jobs))
         results = writer.results()
         if not study.shard and all(run["status"] == "skipped" for run in results.runs):
@@ -166,6 +159,25 @@ def _varied(study: Study) -> set[str]:
     levels = [study.settings, *(entry.settings for entry in study.entries)]
     keys = {k for level in levels for k, v in {**level.grid, **level.tune}.items() if len(v) > 1}
     return keys.union(*(entry.settings.keys() for entry in study.entries if not entry.label))
+
+
+def _with_winners(
+    runs: Sequence[Run],
+    jobs: Sequence[Job],
+    tried: tuning.Tried,
+    factory: JobFactory,
+    display: Display,
+) -> list[Job]:
+    """Return the runs' jobs, in which each tuned run has the setting that its trials chose."""
+    final, choices = list(jobs), dict[tuple[int, str], tuple[Run, Tuning]]()
+    for place, run in enumerate(runs):
+        if run.candidates:
+            display.preparing(place, len(runs))
+            key, group = (run.tuning_group, run.backend), tried[run.tuning_group]
+            winner, summary = choices[key] = choices.get(key) or tuning.choose(run, group)
+            winner = replace(run, config=winner.config)
+            final[place] = _tuned(winner, summary, jobs[place], group, factory)
+    return final
 
 
 def _tuned(

@@ -58,7 +58,7 @@ def placed(
     study: Study, catalog: Catalog, answers: Answers, say: Callable[[str], None]
 ) -> list[Run]:
     """Return a study's runs, with each guest on the back ends that suit it."""
-    asked_for, _ = catalog.usable_backends(study.backends)
+    asked_for = catalog.usable_backends(study.backends)
     homes = [each["home"] for each in answers.values() if not catalog.missing(each["home"])]
     runs, _ = expand(replace(study, backends=list(dict.fromkeys([*asked_for, *homes]))), catalog)
     chosen, reasons = {}, {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fedreg.config.core_options import DRAWN_DEVICES
+from fedreg.config.resolve import AUTO
 from fedreg.config.run_config import RunConfig
 from fedreg.data.federated import Tested
 from fedreg.data.spread import spread_of
@@ -62,7 +63,8 @@ class Preparation:
         # Another's `read` may use any option, so only ours are known to read the same.
         unused = _OF_THE_PARTITION if config.parts["task"].is_built_in else ()
         values = [v for k, v in values_of(task).items() if k not in unused]
-        key = repr((type(task), values))
+        # But they ask what a folder's files mean only while those may become the clients.
+        key = repr((type(task), values, task.partition == AUTO))
         if key not in self._read:
             if has_own_scorer(task):
                 own_modules.watch()

@@ -230,13 +230,13 @@ class Catalog:
         how = f"To get it: {entry.install}" if entry.install else f"It needs {', '.join(absent)}."
         return f"The {backend} back end is not installed. {how}"
 
-    def usable_backends(self, named: Sequence[str] | None) -> tuple[list[str], list[str]]:
-        """Return the back ends to use, and a line for each default one that isn't installed."""
+    def usable_backends(self, named: Sequence[str] | None) -> list[str]:
+        """Return the named back ends, which must be installed, or the default ones that are."""
         missing = {b: self.missing(b) for b in names_or("backend", named, DEFAULT_BACKENDS)}
-        notes = [reason for reason in missing.values() if reason]
-        if notes and (named or len(notes) == len(missing)):
-            raise InputError(" ".join(notes))
-        return [backend for backend, reason in missing.items() if not reason], notes
+        reasons = [reason for reason in missing.values() if reason]
+        if reasons and (named or len(reasons) == len(missing)):
+            raise InputError(" ".join(reasons))
+        return [backend for backend, reason in missing.items() if not reason]
 
     def failures(self) -> str:
         """Return a sentence on each plugin that failed, as it may have held a missing name."""

@@ -24,7 +24,7 @@ class CheckReport:
     problems: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """By back end and check. None is a pass, and a check that didn't run is absent."""
     skipped: list[str] = field(default_factory=list)
-    """About methods that may be misspelt."""
+    """Why some back ends can't run it."""
 
     def failures(self) -> list[str]:
         """Return each problem once, with its check and back ends."""
@@ -56,7 +56,7 @@ def examine(
     """Yield a report for each target that `name` stands for. Bad input raises before the first."""
     require_device(device)
     known, found = targets.find(name, plugins)
-    usable, _ = known.usable_backends(backends)
+    usable = known.usable_backends(backends)
     own = [each.of.entry.name for each in found if each.of.kind == "backend"]
 
     def cases_of(report: CheckReport) -> Iterator[Case | TaskCase]:

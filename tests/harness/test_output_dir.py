@@ -60,5 +60,5 @@ def test_a_results_file_that_is_not_ours_is_left_alone(content, message):
 def test_a_name_cannot_lead_out_of_the_folder():
     record = {"algorithm": "../../a", "backend": "jax", "task": "t", "seed": 0, "options": {}}
     with output_dir.claim(OUT, print) as destination:
-        saved, _, _ = destination.cache.open(record, Job(record).fingerprint)
+        saved, _, _ = destination.cache.open(record, Job(record).fingerprint, place="")
     assert saved.path.resolve().parent == (OUT / "runs").resolve()

@@ -214,3 +214,16 @@ def test_a_helper_that_this_process_has_imported_is_read_again(monkeypatch):
     for name in ("one", "two"):
         Path("near_helper.py").write_text(f"NAME = {name!r}")
         assert name in catalog.load(["idea.py"]).names("algorithm")
+
+
+def test_only_a_true_module_has_a_file():
+    class Posing:
+        """As cffi's `lib` does, it passes for a module in `isinstance`."""
+
+        __slots__ = ()
+        __class__ = type(sys)
+        __file__ = "posing.py"
+
+    assert isinstance(Posing(), type(sys))
+    assert own_modules.file_of(Posing()) is None
+    assert own_modules.file_of(json) == json.__file__

@@ -94,6 +94,18 @@ def test_a_task_that_reads_by_a_partitions_option_is_read_for_each_value(tmp_pat
     assert [job.record["data"]["train_examples"] for job in jobs] == [200, 500]
 
 
+def test_a_question_about_the_clients_is_asked_after_another_partition_has_read_them(tmp_path):
+    (tmp_path / "d").mkdir()
+    for label in ("cat", "dog"):
+        rows = "".join(f"{n / 7},{label}\n" for n in range(40))
+        (tmp_path / f"d/{label}.csv").write_text(f"weight,label\n{rows}")
+    dealt, by_file = runs({"data": ["d"], "partition": ["iid", "auto"]}, ["fedavg"])
+    factory = JobFactory(catalog.load(), "cpu", tmp_path)
+    assert factory.job(dealt).assignment
+    with pytest.raises(InputError, match="has a file for each class"):
+        factory.job(by_file)
+
+
 def test_the_user_overrides_the_recipe_which_overrides_the_task():
     assert values("batch_size", {}, task="fashion-mnist") == [32, 7]
     assert values("batch_size", {"batch_size": ["5"]}, task="fashion-mnist") == [5, 5]
@@ -150,13 +162,13 @@ def test_a_part_that_a_back_end_lacks_skips_only_that_run():
         runs({"aggregator": ["jax-only"]}, ["fedavg"], ["tf"])
 
 
-def test_a_missing_back_end_is_a_note_by_default_and_an_error_if_named(monkeypatch):
+def test_a_missing_back_end_is_left_out_by_default_and_an_error_if_named(monkeypatch):
     with pytest.raises(InputError, match="pip install it"):
         runs({}, backends=["jax", "absent"])
     monkeypatch.setattr("fedreg.registry.catalog.DEFAULT_BACKENDS", ("jax", "absent"))
     found, notes = expand(Study(), catalog.load())
     assert {run.backend for run in found} == {"jax"}
-    assert notes == ["The absent back end is not installed. To get it: pip install it"]
+    assert notes == []
 
 
 def test_a_setting_that_was_overridden_is_not_among_a_runs_own():

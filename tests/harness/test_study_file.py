@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedreg
 from fedreg import InputError
 from fedreg.harness.study import tuning
 from fedreg.harness.study.expand import expand
@@ -80,9 +81,18 @@ def test_paths_are_relative_to_the_file():
     assert (found.plugins, found.out) == (["sub/p.py"], Path("/o"))
 
 
+def test_from_python_a_study_and_its_results_may_lie_in_the_home_folder(numpy_backend, monkeypatch):
+    study('algorithms = "fedavg"\nrounds = 1\nset.model = "linear"', "home/s.toml")
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    fedreg.bench(backends=numpy_backend, study="~/s.toml", out="~/out")
+    assert Path("home/out/results.json").is_file()
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "s.toml is empty"),
+        ("# seeds = 3\n", "s.toml is empty"),
         ("seeds = ", "s.toml.*TOML.*at "),
         ('algorithm = "fedavg"', "Did you mean 'algorithms'"),
         ("client_lr = 1", r"goes in \[set\]"),
@@ -142,7 +152,7 @@ def test_a_value_of_the_wrong_kind_is_refused_by_its_key(key):
         assert_runs_or_names_a_bad_key({key: value})
 
 
-@given(st.dictionaries(st.sampled_from([*KEYS]), st.sampled_from(VALUES), max_size=3))
+@given(st.dictionaries(st.sampled_from([*KEYS]), st.sampled_from(VALUES), min_size=1, max_size=3))
 def test_among_several_keys_a_bad_one_is_named(pairs):
     assert_runs_or_names_a_bad_key(pairs)
 

@@ -136,9 +136,9 @@ class RunCache:
         self,
         record: RunRecord,
         fingerprint: Fingerprint,
-        place: str = "",
-        inputs: bytes = b"",
-        saves_personal: bool = False,
+        place: str,
+        inputs: bytes,
+        saves_personal: bool,
     ) -> Outcome | None:
         """Return the outcome of this very run, if it is here and whole.
 
@@ -169,7 +169,7 @@ class RunCache:
         ]
 
     def open(
-        self, record: RunRecord, fingerprint: Fingerprint, place: str = ""
+        self, record: RunRecord, fingerprint: Fingerprint, place: str
     ) -> tuple[SavedRun, int, BinaryIO | None]:
         """Return a run's folder, and the round and open file of the checkpoint to start from."""
         usable = self._usable(record, fingerprint, place)

@@ -86,10 +86,8 @@ def load(
     spec = DataSpec(**{**stored["spec"], "input_shape": tuple(stored["spec"]["input_shape"])})
     test = None if stored["test"] is None else clients(stored["test"])
     federation = mapped(stored["federation"]) if "federation" in stored else None
-    train, server = (
-        clients(stored["train"]),
-        clients(stored["server"]) if "server" in stored else None,
-    )
+    server = clients(stored["server"]) if "server" in stored else None
+    train = clients(stored["train"])
     if transformed:
         train = replace(train, redraw=Redraw(mapped(stored["places"]), transformed))
     return FederatedData(spec, train, test, {}, tested, federation=federation, server=server)

@@ -227,7 +227,8 @@ class _Packing:
         if name not in DATA:
             file = Path(text).expanduser().resolve()
             return self._kept(file, {file.name: file.read_bytes()})
-        self.data[f"{key}={text}"], path = None, Path(text).expanduser()
+        self.data[f"{key}={text}"] = None
+        path = Path(text).expanduser()
         is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
         return os.path.relpath(path.parent.resolve() / path.name, self._home) if is_near else text
 

@@ -36,7 +36,7 @@ MOST_RUNS = 100_000
 def expand(
     study: Study, catalog: Catalog, on_step: Callable[[int, int], object] = lambda done, total: None
 ) -> tuple[list[Run], list[str]]:
-    """Return a study's runs, and a line for each back end or plugin file that it does without.
+    """Return a study's runs, and a line for each plugin file that none of them uses.
 
     `on_step` is told how many of its settings are checked, and of how many.
     """
@@ -45,7 +45,7 @@ def expand(
         "algorithm", study.algorithms, () if study.entries else DEFAULT_ALGORITHMS
     )
     entries = [*map(StudyEntry, plain_names), *study.entries]
-    backends, notes = catalog.usable_backends(study.backends)
+    backends = catalog.usable_backends(study.backends)
     if study.tasks is not None and not study.tasks:
         raise InputError("Name at least one task.")
     tasks: Sequence[Any] = study.tasks or [None]
@@ -81,7 +81,7 @@ def expand(
         fitting = set(catalog.backends_of(catalog.recipe(runs[0].config.algorithm)))
         hint = f" Add -b {min(fitting)}." if fitting and fitting.isdisjoint(backends) else ""
         raise InputError(f"Nothing can run. {runs[0].skipped}{hint}")
-    return fairness.under_one_condition(runs, catalog.recipe), [*notes, *_idle_files(catalog, runs)]
+    return fairness.under_one_condition(runs, catalog.recipe), [*_idle_files(catalog, runs)]
 
 
 class _Expander:

@@ -128,8 +128,8 @@ def with_equal_updates(runs: Sequence[Run], population: Callable[[Run], int]) ->
         if len(budgets) > 1:
             budgets = {_usual_updates(table[0].config, max(sizes.values()))}
         for run in free:
-            budget, size = max(budgets), sizes[id(run)]
-            changed[id(run)] = run.with_each(lambda c: _with_updates(c, budget, size))  # noqa: B023
+            change = functools.partial(_with_updates, max(budgets), sizes[id(run)])
+            changed[id(run)] = run.with_each(change)
     return [changed.get(id(run), run) for run in runs]
 
 
@@ -146,7 +146,7 @@ def _usual_updates(config: RunConfig, population: int) -> int:
     )
 
 
-def _with_updates(config: RunConfig, updates: int, population: int) -> RunConfig:
+def _with_updates(updates: int, population: int, config: RunConfig) -> RunConfig:
     buffer, before = config.parts.get("buffer"), config.bench
     cohort = _cohort(config.run.clients_per_round, population)
     rounds = math.ceil(updates / (buffer.declared().buffer_size if buffer else cohort))

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from fedreg.config.core_options import WITH_A_FLAG
 from fedreg.config.settings import parse_key
 from fedreg.data.checked_open import reading
 from fedreg.errors import InputError, suggest
@@ -20,8 +21,6 @@ from fedreg.simulation.setup.client_settings import is_dealt
 NAMES = ("algorithms", "backends", "task", "tasks", "plugins")
 TEXTS = ("device", "cluster", "out")
 COUNTS = ("seeds", "jobs")
-OPTIONS = ("aggregator", "data", "test_data", "rounds")
-"""The options that have a flag of their own."""
 PATHS = ("data", "test_data", "init")
 
 
@@ -36,6 +35,8 @@ def read_study(path: Path | None) -> Study:
     with reading(path, "a TOML"):
         text = path.read_text(encoding="utf-8-sig")
         stored = tomllib.loads(text)
+    if not stored:
+        raise InputError(f'{path} is empty. A study needs a line such as algorithms = ["fedavg"].')
     try:
         return dataclasses.replace(_study(stored, path.parent), text=text)
     except InputError as error:
@@ -68,10 +69,8 @@ def as_toml(study: Study) -> str:
         for each in study.entries
     ]
     settings = study.settings
-    own, flags = (
-        settings.only(settings.keys() - settings.layers.keys()),
-        settings.only(settings.layers),
-    )
+    own = settings.only(settings.keys() - settings.layers.keys())
+    flags = settings.only(settings.layers)
     return tomli_w.dumps(
         filled({**stored, **tables(own), "flags": tables(flags), "entry": entries})
     )
@@ -79,7 +78,7 @@ def as_toml(study: Study) -> str:
 
 def _study(stored: dict[str, Any], folder: Path) -> Study:
     _require_keys(
-        stored, (*NAMES, *TEXTS, *COUNTS, *OPTIONS, "set", "tune", "entry", "flags"), "[set]"
+        stored, (*NAMES, *TEXTS, *COUNTS, *WITH_A_FLAG, "set", "tune", "entry", "flags"), "[set]"
     )
     fields = {key: _names(key, stored[key]) for key in NAMES if key in stored}
     if "task" in fields:
@@ -106,15 +105,13 @@ def _study(stored: dict[str, Any], folder: Path) -> Study:
 def _entry(number: int, stored: dict[str, Any], folder: Path) -> StudyEntry:
     try:
         _require_keys(
-            stored, ("label", "algorithm", "task", *OPTIONS, "set", "tune"), "set = { ... }"
+            stored, ("label", "algorithm", "task", *WITH_A_FLAG, "set", "tune"), "set = { ... }"
         )
         if "algorithm" not in stored:
             raise InputError('It needs an algorithm, such as algorithm = "fedavg".')
         label = " ".join(_text("label", stored["label"]).split()) if "label" in stored else None
-        name, tasks = (
-            _text("algorithm", stored["algorithm"]),
-            _names("task", stored.get("task", [])),
-        )
+        name = _text("algorithm", stored["algorithm"])
+        tasks = _names("task", stored.get("task", []))
         return StudyEntry(name, label, _settings(stored, folder), tasks)
     except InputError as error:
         raise InputError(f"entry {number}: {error}") from None
@@ -131,7 +128,7 @@ def _settings(stored: Mapping[str, Any], folder: Path) -> Settings:
     for name, found in tables.items():
         if not isinstance(table := stored.get(name, {}), dict):
             raise InputError(f"{name} must be a table of options.")
-        flags = [(key, stored[key]) for key in OPTIONS if key in stored and name == "set"]
+        flags = [(key, stored[key]) for key in WITH_A_FLAG if key in stored and name == "set"]
         for key, value in (*flags, *_flat(table)):
             if key in found:
                 raise InputError(f"{key} is set twice.")

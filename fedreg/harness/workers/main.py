@@ -172,10 +172,8 @@ def _inquire(
 ) -> Mapping[str, Any]:
     """Return what `Adoption.facts` has of a run's model, or its home and what keeps it there."""
     config = RunConfig.from_json(known, request["config"])
-    clients, blame = (
-        shared_data.load(request["data"], data, request["tested"]),
-        Blame(config.labels),
-    )
+    clients = shared_data.load(request["data"], data, request["tested"])
+    blame = Blame(config.labels)
     try:
         return adoption(config, backend, clients, request["seed"], blame, _programs).facts
     except BelongsElsewhere as error:
@@ -193,10 +191,8 @@ def _run(
     """Return how the run ended, and the names of its frozen weights."""
     attachment, now = scratch / ATTACHMENT, mapped_status(scratch)
     if request["init"]:
-        values, copied = (
-            request["config"]["parts"]["run"]["values"],
-            Copied(np.load(data / request["init"])),
-        )
+        values = request["config"]["parts"]["run"]["values"]
+        copied = Copied(np.load(data / request["init"]))
         copied.file, values["init"] = values["init"], copied
     config = RunConfig.from_json(known, request["config"])
 
