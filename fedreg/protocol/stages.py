@@ -96,6 +96,9 @@ class Chain(Augmentation):
     def notes(self, ctx: Context) -> Sequence[str]:
         return [note for link in self._made() for note in link.notes(ctx)]
 
+    def obstacle(self, ctx: Context) -> str | None:
+        return next(filter(None, (link.obstacle(ctx) for link in self._made())), None)
+
     def noise(self, ctx: Context) -> Mapping[str, Noise]:
         return {
             f"{place}/{name}": each

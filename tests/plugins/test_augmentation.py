@@ -76,6 +76,12 @@ def test_a_chain_has_the_options_of_a_plugins_link_and_fresh_noise_for_each(quic
     assert [found.mean(), found.var()] == pytest.approx([6, 2 * 36 / 12], rel=0.2)
 
 
+def test_a_chain_has_the_obstacle_of_any_link(quickest):
+    fedreg.register("picky", type("Picky", (Spoil,), {"obstacle": lambda self, ctx: "Too small."}))
+    with pytest.raises(fedreg.InputError, match="Too small"):
+        seen(quickest, image=np.zeros((1, 1)), augment="flip+picky")
+
+
 @pytest.mark.parametrize("evaluation", [{}, {"finetune_epochs": 1}])
 def test_scoring_never_meets_it(evaluation):
     def scores(augment):
