@@ -14,7 +14,7 @@ def check(
     /,
     backends: str | Sequence[str] | None = None,
     *,
-    plugins: Sequence[str | os.PathLike[str]] = (),
+    plugins: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     **options: Any,
 ) -> None:
     """Raise `AssertionError`, with what to change, unless `target` passes every check.
@@ -24,6 +24,7 @@ def check(
     """
     __tracebackhide__ = True
     names = [backends] if isinstance(backends, str) else backends
-    reports = list(examine(os.fspath(target), names, options, [os.fspath(p) for p in plugins]))
+    paths = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    reports = list(examine(os.fspath(target), names, options, [os.fspath(p) for p in paths]))
     if failures := [f"{r.target}: {line}" for r in reports for line in r.failures()]:
         raise AssertionError("\n".join(failures))

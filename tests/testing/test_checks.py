@@ -191,6 +191,11 @@ def test_on_a_gpu_two_runs_may_differ_by_rounding_but_no_more():
     assert "Two runs of one seed differ" in problem("gpu", 0.11)
 
 
+def test_the_function_takes_one_plugin_without_a_list():
+    with pytest.raises(AssertionError, match="inputs failed on torch"):
+        fedreg.testing.check("inputs", "torch", plugins=str(BROKEN))
+
+
 def test_checking_nothing_is_no_pass():
     Path("two.py").write_text(
         "import fedreg\nfor name in 'ab':\n"
