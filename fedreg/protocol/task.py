@@ -67,7 +67,7 @@ class Task(Part):
     partition: str = option(
         "auto",
         "The partition by which rows go to clients, such as iid, dirichlet or shards. auto keeps "
-        "the data's own clients, or else is dirichlet.",
+        "the data's own clients, or else is dirichlet for classes, and otherwise iid.",
     )
     clients: int | None = option(
         None, "Clients to partition the rows into; none means 10.", at_least=1

@@ -76,10 +76,8 @@ class Made(NamedTuple):
         if isinstance(network, Model):
             return network
         try:
-            with (
-                globally_seeded(self.seed),
-                backend.seeded(self.seed),
-            ):  # A lazy layer draws only now.
+            # A lazy layer draws only now.
+            with globally_seeded(self.seed), backend.seeded(self.seed):
                 model = backend.adopt(network, data, self.seed, self.got_seed)
         except NotOnBackend as error:
             if not self.guest:

@@ -17,7 +17,7 @@ from fedreg.registry.training_functions import defaults_of, loop_of, loss_of
 
 
 def kinds() -> list[str]:
-    """Return them all."""
+    """Return every kind of thing that a plugin can register."""
     return [kind for kind, _ in hooks().values()]
 
 

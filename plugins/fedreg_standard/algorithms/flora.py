@@ -80,10 +80,8 @@ class FloraServer(ServerSGD):
     def apply(
         self, ctx: Context, weights: Tensors, state: Tree, aggregate: Aggregate
     ) -> ServerOutput:
-        output, start = (
-            super().apply(ctx, weights, state, aggregate),
-            self.broadcast(ctx, weights, state).weights,
-        )
+        output = super().apply(ctx, weights, state, aggregate)
+        start = self.broadcast(ctx, weights, state).weights
         new: Tensors = {}
         for each in ctx.model.adapters():
             factors = mean_product(ctx, each, start[each.up], start[each.down])
