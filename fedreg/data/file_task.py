@@ -16,7 +16,7 @@ from fedreg.data.formats import detect, idx
 from fedreg.data.formats.leaf import read_leaf
 from fedreg.data.formats.named_arrays import dataset_of_arrays, role_of, shards_of_arrays
 from fedreg.data.formats.tff_sqlite import shards_of_database
-from fedreg.data.read_options import ReadOptions
+from fedreg.data.read_options import ReadOptions, usual_scaling
 from fedreg.data.shards import TRAIN, Shard, divided
 from fedreg.errors import InputError, Question
 from fedreg.protocol import Arrays, Dataset, Task
@@ -88,12 +88,10 @@ def _in_usual_units(origin: str, dataset: Dataset, options: ReadOptions) -> Data
         return replace(dataset, standardize=tuple(range(x[0].size)))
     sample = x[:: math.ceil(len(x) / 1000)].astype(np.float64)
     if (size := np.sqrt(np.mean(sample**2, axis=0)).max()) > LARGE:
-        unpooled = getattr(options, "unpooled", None)
-        scaling = "public" if unpooled == "rows" else "client" if unpooled else "pooled"
         raise Question(
             f"{origin}: x has values of about {size:.3g}, but the usual rates suit values near 1.",
             {
-                "they should be standardized": f"scaling={scaling}",
+                "they should be standardized": f"scaling={usual_scaling(options)}",
                 "the model takes them as they are": "scaling=none",
             },
         )

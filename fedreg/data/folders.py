@@ -1,24 +1,30 @@
-"""Which of a folder's files hold the data, and what their names say: split, client and class."""
+"""Which of a folder's files hold the data, and what their names say: split and client."""
 
 import collections
-import functools
 import re
 import urllib.parse
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fedreg.data.checked_open import entries_in, require_size
 from fedreg.data.formats import detect, idx
+from fedreg.data.image_folders import shards_of_images
 from fedreg.data.read_options import ReadOptions
-from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
+from fedreg.data.shards import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Shard,
+    parse_split,
+    splits_of_paths,
+    whole_split,
+)
 from fedreg.errors import InputError, Question
 from fedreg.notes import Note, warning
 from fedreg.printing import some
 
 DEEPEST = 5
-_OF_IMAGES = re.compile(r"(?i)(?<=.)[-_ ]?(images|imgs)$|(?<=^test)1$")
-"""What the name of a split's folder of images may end in."""
 _SHARD = re.compile(r"[-_.]?\d+-of-(\d+).*|^part(-\d{5}.*|\.\d+)|[-_]0{6}\d{6}$")
 _CLIENT = re.compile(r"(?i).*(client|site|user|hospital|silo|node|party)[-_.]?\d+-of-.*")
 HUB_SHARD = re.compile(r"\d{4}\.parquet")
@@ -47,7 +53,7 @@ def files_of(path: Path, options: ReadOptions, notes: list[str]) -> list[Shard]:
     if family in (detect.IMAGES, *detect.TABULAR) and set(families.values()) & {*detect.TABULAR}:
         shards = _tables(path, files, families, options, notes)
     if not shards and family == detect.IMAGES:
-        shards = _images(path, files, options.split_names, notes)
+        shards = shards_of_images(path, files, options.split_names, notes)
     elif not shards:
         shards = _named(path, dict.fromkeys(files), options.split_names, notes)
     used = {file for each in shards for file in (each.content, *(each.beside or {}).values())}
@@ -167,7 +173,7 @@ def _named(
         paths = [(*(name for name in path[:-1] if "=" not in name), "") for path in paths]
     shared = _shared_levels([path[:-1] for path in paths])
     unsharded = [(*p[shared:-1], _unsharded(f, p)) for f, p in zip(files, paths, strict=True)]
-    found = _splits(unsharded, names_splits)
+    found = splits_of_paths(unsharded, names_splits)
     splits = {split for split, _ in found}
     is_complete = TRAIN in splits and (
         TEST in splits or (names_splits and (folder / TRAIN).is_dir())
@@ -258,84 +264,6 @@ def _one_set(shards: list[Shard]) -> list[Shard]:
                 f"{first} and {each.origin} could each be the data. Name one with --data."
             )
     return list(firsts.values())
-
-
-def _images(folder: Path, files: list[Path], names_splits: bool, notes: list[str]) -> list[Shard]:
-    """The innermost folder is the class, and one above it that varies is the client."""
-    places = list(dict.fromkeys(file.parent for file in files))
-    paths = [place.relative_to(folder).parts for place in places]
-    plain = [tuple(_OF_IMAGES.sub("", name) for name in path) for path in paths]
-    bare = [{*map(whole_split, path)} for path in plain]
-    if names_splits and all(path and whole_split(path[-1]) for path in plain):
-        paths = plain
-    elif (
-        names_splits and {TEST} in bare and any(p[1:] and whole_split(p[0]) == TRAIN for p in plain)
-    ):
-        unlabelled = [place for place, words in zip(places, bare, strict=True) if words == {TEST}]
-        notes.append(
-            f"The test images in {some(unlabelled, None)} have no classes, and are unused."
-        )
-        return _images(folder, [f for f in files if f.parent not in unlabelled], True, notes)
-    if not names_splits or all(path and whole_split(path[-1]) for path in paths):
-        found = _splits(paths, names_splits)
-    else:
-        above = _splits([path[:-1] for path in paths], names_splits)
-        found = [(s, (*rest, *path[-1:])) for (s, rest), path in zip(above, paths, strict=True)]
-    rests = [rest for _, rest in found]
-    for place, rest in zip(places, rests, strict=True):
-        if len(rest) != len(rests[-1]):
-            raise InputError(
-                f"{place} and {places[-1]} both hold images, but at different depths. Give every "
-                "image a folder for its class. If only the training images have clients, give "
-                "their folder to --data, and the test images' to --test-data."
-            )
-    if {"images", "masks"} <= (innermost := {rest[-1].lower() for rest in rests if rest}):
-        raise InputError(
-            f"In {folder}, the folders {some(sorted(innermost))} would be the classes. Move the "
-            "masks away, so that the folders above them are."
-        )
-    levels = [n for n, names in enumerate(zip(*rests, strict=True)) if len(set(names)) > 1]
-    levels = levels or list(range(len(rests[0])))[-1:]
-    if len(levels) > 2:
-        raise InputError(f"{places[0]}: images must be in folders CLASS, or CLIENT/CLASS.")
-    told: dict[Path, Any] = {
-        place: (split, *[None] * (2 - len(levels)), *(rest[level] for level in levels))
-        for place, (split, rest) in zip(places, found, strict=True)
-    }
-    names = {
-        place: [name for n, name in enumerate(rest) if n in levels and len(set(rests)) > 1]
-        for place, rest in zip(places, rests, strict=True)
-    }
-    return [
-        Shard(str(file.parent), file, *told[file.parent])._replace(
-            format=detect.IMAGES, name="/".join([*names[file.parent], file.stem])
-        )
-        for file in files
-    ]
-
-
-def _splits(
-    paths: list[tuple[str, ...]], names_splits: bool
-) -> list[tuple[str | None, tuple[str, ...]]]:
-    """Return each path's split, and its names without the words for that."""
-    names = {name.lower() for path in paths for name in path}
-    parse = functools.cache(lambda name: parse_split(name, names))
-    has_train = any(parse(name)[0] == TRAIN for path in paths for name in path)
-
-    def split_of(path: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
-        parsed = list(map(parse, path))
-        whole = [split for split, rest in reversed(parsed) if split and not rest]
-        # Without training data beside them, dev_1 and val_d_oise are clients.
-        worded = [s for s, _ in parsed if s and (has_train or s != VALIDATION)]
-        split = next(iter(whole + worded), None)
-        rests = [rest if s == split else name for name, (s, rest) in zip(path, parsed, strict=True)]
-        return split, tuple(filter(None, rests))
-
-    found = list(map(split_of, paths))
-    if names_splits and {split for split, _ in found} != {TRAIN, None}:
-        return found
-    is_top = names_splits and any(len(path) > 1 and path[0] == TRAIN for path in paths)
-    return found if is_top else [(None, tuple(filter(None, path))) for path in paths]
 
 
 def _shared_levels(paths: list[tuple[str, ...]]) -> int:

@@ -19,7 +19,7 @@ from fedreg.data.shards import TRAIN, parse_split
 from fedreg.data.tables.encoder import TO_DROP
 from fedreg.data.tables.images import holds_images
 from fedreg.data.tables.split_column import SPLIT_HEADINGS
-from fedreg.data.tables.table import Table, text_of
+from fedreg.data.tables.table import Table
 
 DEEPEST, FEW_IMAGES, MOST_COLUMNS = 6, 9, 100
 _CELL = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -88,7 +88,7 @@ def image_column(table: Table, images: ImageFolder, options: ReadOptions) -> str
         is_flat = column.type == pa.string() or pa.types.is_integer(column.type)
         if not is_flat or column_names.key(name) in taken:
             continue
-        counts = collections.Counter(text_of(table, name, column).to_pylist())
+        counts = collections.Counter(table.text(name).to_pylist())
         found = {cell: files for cell in counts if (files := images.named(cell, start))}
         rows, meant = sum(counts[cell] for cell in found), sum(map(len, found.values()))
         names_most = len(found) > max(FEW_IMAGES, len(images.files) / 2, rows / 2)
@@ -118,7 +118,7 @@ def with_images(table: Table, name: str, images: ImageFolder, may_drop: bool) ->
 
     It gains their `folder` as a column, and their `split` if the folders tell that.
     """
-    cells = text_of(table, name, table.columns[name]).to_pylist()
+    cells = table.text(name).to_pylist()
     files = _files(table, name, cells, images)
     if None in files:
         row = files.index(None)

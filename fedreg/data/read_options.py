@@ -148,3 +148,9 @@ def adding(options: ReadOptions, option: str, *names: str) -> str:
     """Return the setting that adds columns to a list such as `drop_columns`."""
     spelt = map(column_names.spelt, names)
     return f"{option}={'+'.join(filter(None, [getattr(options, option), *spelt]))}"
+
+
+def usual_scaling(options: ReadOptions) -> str:
+    """Return what `scaling=auto` means for a table, which depends on the run's privacy."""
+    unpooled = getattr(options, "unpooled", None)
+    return "public" if unpooled == "rows" else "client" if unpooled else "pooled"

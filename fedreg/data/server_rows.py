@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.data.holdout import are_by_chance, hashes
+from fedreg.data.copies import are_by_chance, hashes
 from fedreg.data.labels import as_trained, class_names_of
 from fedreg.data.new_rows.reading import read_rows
 from fedreg.data.new_rows.rows import inputs_of

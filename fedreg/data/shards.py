@@ -1,5 +1,6 @@
 """Pieces of data, the names that give their splits, and which are trained and tested on."""
 
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ SPLIT_SUFFIXES = {
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _LETTER = r"[^\W\d_]"
 _WORD = re.compile(
-    rf"(?<!{_LETTER})({'|'.join(_SPLITS)})([-_ .\0]?(data|set|dataset|split))?(?!{_LETTER})",
+    rf"(?<!{_LETTER})((?a:{'|'.join(_SPLITS)}))([-_ .\0]?(data|set|dataset|split))?(?!{_LETTER})",
     re.IGNORECASE,
 )
 _TWINS = ((TRAIN, TEST), (TEST, TRAIN), ("training", TEST), (TEST, "training"))
@@ -79,6 +80,30 @@ def whole_split(name: str) -> str | None:
     """Return the split that `name` gives, if it says nothing else."""
     split, rest = parse_split(name)
     return None if rest else split
+
+
+def splits_of_paths(
+    paths: list[tuple[str, ...]], names_splits: bool
+) -> list[tuple[str | None, tuple[str, ...]]]:
+    """Return each path's split, and its names without the words for that."""
+    names = {name.lower() for path in paths for name in path}
+    parse = functools.cache(lambda name: parse_split(name, names))
+    has_train = any(parse(name)[0] == TRAIN for path in paths for name in path)
+
+    def split_of(path: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+        parsed = list(map(parse, path))
+        whole = [split for split, rest in reversed(parsed) if split and not rest]
+        # Without training data beside them, dev_1 and val_d_oise are clients.
+        worded = [s for s, _ in parsed if s and (has_train or s != VALIDATION)]
+        split = next(iter(whole + worded), None)
+        rests = [rest if s == split else name for name, (s, rest) in zip(path, parsed, strict=True)]
+        return split, tuple(filter(None, rests))
+
+    found = list(map(split_of, paths))
+    if names_splits and {split for split, _ in found} != {TRAIN, None}:
+        return found
+    is_top = names_splits and any(len(path) > 1 and path[0] == TRAIN for path in paths)
+    return found if is_top else [(None, tuple(filter(None, path))) for path in paths]
 
 
 def divided(

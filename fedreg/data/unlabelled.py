@@ -11,7 +11,7 @@ from fedreg.data.read_options import ReadOptions, adding
 from fedreg.data.tables.images import holds_images
 from fedreg.data.tables.numerals import MISSING
 from fedreg.data.tables.roles import label_in
-from fedreg.data.tables.table import Table, distinct, text_of
+from fedreg.data.tables.table import Table, distinct
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 
@@ -56,9 +56,8 @@ def _labels(table: Table, train: Table, label: str, options: ReadOptions) -> set
         if lacked == 1 or (lacked > 1 and table.sources[0].is_headed):
             return set()
     if name := column_names.match(label, table.columns):
-        column = table.columns[name]
-        is_flat = not pa.types.is_nested(column.type)
-        return set(distinct(text_of(table, name, column))[0]) if is_flat else None
+        is_flat = not pa.types.is_nested(table.columns[name].type)
+        return set(distinct(table.text(name))[0]) if is_flat else None
     shared = column_names.matched(train.columns, table.columns)
     if not shared or not all(map(_is_id, table.columns.keys() - shared.values())):
         return None

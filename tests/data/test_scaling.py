@@ -94,3 +94,10 @@ def test_a_model_of_ones_own_is_told_what_was_taken_off_far_labels():
 
     assert "mean 1700000002.0 Warning: 1700000002 was taken off" in notes(1.7e9, Own())
     assert "taken off" not in notes(1.7e9, "linear") + notes(1e4, Own())
+
+
+@pytest.mark.parametrize("options", [{"scaling": "public"}, {"unpooled": "rows"}])
+def test_a_public_scale_fills_in_no_clients_mean_and_the_note_says_so(options):
+    dataset, data = federated(TRAIN, holdout="none", **options)
+    assert data.train.columns["x"][3, 0] == 0
+    assert "1 missing value(s) of 'a' take the public mean, or 0 if there is none." in dataset.notes

@@ -287,3 +287,10 @@ def test_a_file_for_each_class_is_no_client_unless_that_is_meant():
     write("d/even.csv", table(range(0, 12, 2)))
     write("d/odd.csv", table(range(1, 12, 2)))
     assert list(answered("d")[1]) == ["partition=dirichlet", "client_column=none"]
+
+
+@pytest.mark.parametrize("word", ["TRA\u0130N", "val\u0131d"])
+def test_a_turkish_i_makes_no_split_and_no_crash(word):
+    write(f"d/{word}.csv", table([1, 2]))
+    write("d/other.csv", table([3, 4]))
+    assert firsts(read("d").train) == {word: [1, 2], "other": [3, 4]}

@@ -404,3 +404,13 @@ def test_frozen_weights_are_stored_once_and_their_download_is_shown():
     with pytest.raises(fedreg.InputError, match="holds a frozen weight"):
         results.model(0)
     assert len(fedreg.bench("fedavg", "numpy", seeds=2, **options).model(0).weights) == 2
+
+
+def test_a_blank_first_client_in_a_folder_leaves_the_others_their_own_models(shared):
+    results, test = shared
+    model, rows = results.model("ditto"), test[:9].drop(columns="outcome")
+    rows.loc[0, "hospital"] = ""
+    write("new/site=a/part-00000.csv", rows.to_csv(index=False))
+    with pytest.warns(match="name no training client"):
+        found = model.predict_proba("new")
+    assert found[1:] == approx(model.predict_proba(rows[1:]))

@@ -13,7 +13,7 @@ from fedreg.printing import some
 
 TOKENS, MASK = "input_ids", "attention_mask"
 _INPUTS = (TOKENS, "pixel_values", "x", "input", "inputs", "features", "image", "img", "data")
-_LABELS = (*(name for names in column_names.LABELS for name in names), "labels", "targets")
+_LABELS = (*(name for names in column_names.LABELS for name in names), "targets")
 
 
 class Form(NamedTuple):

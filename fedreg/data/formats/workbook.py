@@ -1,5 +1,6 @@
 """Excel's and OpenDocument's workbooks. A sheet gives the same table as its CSV would."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -40,16 +41,15 @@ def read_workbook(
 
 def first_rows(path: Path) -> list[list[str]]:
     """Return the rows in which any sheet may have its header."""
-    with reading_arrow(path, "a workbook", fastexcel.FastExcelError):
-        book = fastexcel.read_excel(unpacked_bytes(path))
+    with _opened(path) as book:
         sheets = [_sheet(book, name, "string").to_arrow().columns for name in book.sheet_names]
         return [cells for each in sheets for _, cells in itertools.islice(_rows(each), HEAD)]
 
 
 def by_sheets(file: Shard, options: ReadOptions) -> list[Shard]:
     """Return a workbook once for each sheet that is named for a split, or else as it is."""
-    with reading_arrow(file.content, "a workbook", fastexcel.FastExcelError):
-        names = fastexcel.read_excel(unpacked_bytes(file.content)).sheet_names
+    with _opened(file.content) as book:
+        names = book.sheet_names
     splits = {split: name for name in reversed(names) if (split := whole_split(name))}
     is_other = options.sheet and not column_names.match(options.sheet, [splits.get(TRAIN, "")])
     if is_other or file.split or not {TRAIN} < splits.keys():
@@ -60,13 +60,18 @@ def by_sheets(file: Shard, options: ReadOptions) -> list[Shard]:
     ]
 
 
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with reading_arrow(path, "a workbook", fastexcel.FastExcelError):
+        yield fastexcel.read_excel(unpacked_bytes(path))
+
+
 def _sheet(book: Any, name: str, kind: str) -> Any:
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
 
 
 def _cells(path: Path, sheet: str | None, options: ReadOptions, notes: list[str]) -> list[Any]:
-    with reading_arrow(path, "a workbook", fastexcel.FastExcelError):
-        book = fastexcel.read_excel(unpacked_bytes(path))
+    with _opened(path) as book:
         name = sheet or _chosen(path, book, options, notes)
         kinds = (_sheet(book, name, k).to_arrow().columns for k in ("string", "float", "boolean"))
         mark = "," if options.decimal == "comma" else "."

@@ -106,7 +106,7 @@ def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes:
         str(folder),
         {name: np.concatenate([p.columns[name] for p in pieces]) for name in pieces[0].columns},
         np.concatenate([each.skipped for each in pieces]),
-        np.concatenate(clients) if any(each[0] for each in clients) else None,
+        np.concatenate(clients) if any((each != "").any() for each in clients) else None,
         np.repeat([each.origin for each in files], list(map(len, pieces))),
         [*notes, *(note for each in pieces for note in each.notes)],
         known,

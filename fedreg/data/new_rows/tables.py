@@ -25,7 +25,7 @@ from fedreg.data.tables.encoder import Encoder, matrix
 from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in
 from fedreg.data.tables.split_column import told_splits
-from fedreg.data.tables.table import Source, Table, distinct, text_of
+from fedreg.data.tables.table import Source, Table, distinct
 from fedreg.data.text.tokenizers import Vocabulary, padded
 from fedreg.errors import InputError
 from fedreg.notes import warning
@@ -104,7 +104,7 @@ def of_table(file: Shard, inputs: Inputs, settings: Mapping[str, Any]) -> Rows:
     if not table.sources[0].is_headed and not file.beside:
         _name_by_place(table, encoding)
         if options.has_free_text and (label := encoding["label"]) in table.columns:
-            labels, _ = distinct(text_of(table, str(label), table.columns[str(label)]))
+            labels, _ = distinct(table.text(str(label)))
             if set(labels) - {"", *inputs["class_names"]}:
                 raise InputError(
                     f"{origin} has no header, and its texts seem to be cut at a comma or the like. "
@@ -165,7 +165,7 @@ def _known(table: Table, options: ReadOptions, inputs: Inputs) -> dict[str, NDAr
     if (splits := told_splits(table, [str(each) for each in used])) is not None:
         found["splits"] = splits
     name = column_names.match(encoding["label"] or "", table.columns)
-    written = text_of(table, name, table.columns[name]).to_pylist() if name else []
+    written = table.text(name).to_pylist() if name else []
     if name and any(written):
         if not all(written):
             raise table.fault(written.index(""), name, "it is blank. Label every row, or none.")
@@ -178,7 +178,7 @@ def _piece(encoder: Encoder, name: str, column: EncodedColumn, inputs: Inputs) -
     """A text or an image gets the size that the model's input has."""
     table, (shape, dtype) = encoder.table, inputs["arrays"]["x"]
     if "tokens" in column:
-        texts = text_of(table, name, table.columns[name]).to_pylist()
+        texts = table.text(name).to_pylist()
         return padded(Vocabulary(column["unit"], column["tokens"])(texts), shape[0], 0)
     if "shape" in column and images.holds_images(table.columns[name]):
         return _images(table, name, inputs)

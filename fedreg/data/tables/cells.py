@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedreg.data.tables import numerals
-from fedreg.data.tables.table import Table, distinct, is_list, is_numeric, text_of
+from fedreg.data.tables.table import Table, distinct, is_list, is_numeric
 from fedreg.notes import warning
 
 SAMPLE_CELLS = 20_000
@@ -63,7 +63,7 @@ class Cells:
         if is_numeric(column.type):
             values: Any = np.asarray(column.cast(pa.float64(), safe=False))
         else:
-            text = text_of(self._table, name, column)
+            text = self._table.text(name)
             if (values := self._plain(text)) is None:
                 values = self._written(name, text, advice, required)
         return None if values is None else self._finite(name, values)
@@ -95,7 +95,7 @@ class Cells:
 
     def distinct_ids(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the different values of `ids`, and each row's place among them."""
-        text = text_of(self._table, name, self._table.columns[name])
+        text = self._table.text(name)
         if (row := pc.index(pc.greater(pc.utf8_length(text), LONGEST_ID), True).as_py()) >= 0:
             raise self._table.fault(row, name, f"{str(text[row])[:30]!r}... is too long.")
         values, places = distinct(text)

@@ -14,7 +14,7 @@ from fedreg.data.encoding import EncodedColumn, width_of
 from fedreg.data.labels import bare
 from fedreg.data.tables import numerals
 from fedreg.data.tables.cells import Cells
-from fedreg.data.tables.table import Table, distinct, is_list, text_of
+from fedreg.data.tables.table import Table, distinct, is_list
 
 TO_DROP = " Set missing=drop to leave such rows out."
 
@@ -78,7 +78,7 @@ class Encoder:
         self.is_complete &= ~is_blank
 
     def _category_numbers(self, name: str, column: EncodedColumn) -> NDArray[Any]:
-        cells, places = distinct(text_of(self.table, name, self.table.columns[name]))
+        cells, places = distinct(self.table.text(name))
         if "buckets" in column:
             numbers = np.array([zlib.crc32(bare(c).encode()) % column["buckets"] for c in cells])
         else:

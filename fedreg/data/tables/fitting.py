@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from fedreg.data.column_names import spelt
 from fedreg.data.encoding import READ_AGAIN, EncodedColumn, Encoding
 from fedreg.data.labels import bare
-from fedreg.data.read_options import ReadOptions, adding
+from fedreg.data.read_options import ReadOptions, adding, usual_scaling
 from fedreg.data.tables import images, leaks, numerals
 from fedreg.data.tables.cells import Cells
 from fedreg.data.tables.encoder import TO_DROP, Encoder
 from fedreg.data.tables.roles import as_times
-from fedreg.data.tables.table import Table, distinct, is_list, text_of
+from fedreg.data.tables.table import Table, distinct, is_list
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 from fedreg.protocol import Examples, TaskKind
@@ -143,14 +143,16 @@ class Fitter(Encoder):
         return features
 
     def _filled_notes(self) -> list[str]:
-        scaling, is_unpooled = self._options.scaling, self._options.is_unpooled
-        is_pooled = scaling == "pooled" or (scaling == "auto" and not is_unpooled)
-        whose = "the training rows'" if is_pooled else "their client's"
+        given = self._options.scaling
+        mean = {
+            "pooled": "the training rows' mean",
+            "public": "the public mean, or 0 if there is none",
+        }.get(usual_scaling(self._options) if given == "auto" else given, "their client's mean")
         cells = [f"{count:,} missing value(s) of {name!r}" for name, count in self.filled.items()]
         if len(cells) > 3:
             counts = some([f"{n:,} of {name!r}" for name, n in self.filled.items()], most=12)
             cells = [f"{sum(self.filled.values()):,} missing values ({counts})"]
-        return [f"{each} take {whose} mean." for each in cells]
+        return [f"{each} take {mean}." for each in cells]
 
     def _is_whole_input(self, name: str) -> bool:
         column = self.table.columns[name]
@@ -220,7 +222,7 @@ class Fitter(Encoder):
         return self.encode(name, self.columns[-1], values), f"{how}: {span}"
 
     def _categories(self, name: str) -> Feature:
-        rows, text = self.table.rows, text_of(self.table, name, self.table.columns[name])
+        rows, text = self.table.rows, self.table.text(name)
         count, most = pc.count_distinct(text).as_py(), min(MOST_CATEGORIES, max(20, rows / 2))
         is_date = re.match(r"\d{1,4}([-/.])\w{1,3}\1\d", str(pc.max(text)))
         if name in self._wanted:

@@ -34,7 +34,7 @@ def with_columns_of(table: Table, other: Table, role: str, options: ReadOptions)
     kept = [name for name in columns if name != label and _describes_rows(name, options)]
     kept += [label] if label and role == LABEL else []
     for name in kept:
-        if name in table.columns and not _text(table, name).equals(
+        if name in table.columns and not table.text(name).equals(
             text_of(other, name, columns[name])
         ):
             raise InputError(
@@ -71,7 +71,7 @@ def _aligned(table: Table, other: Table, options: ReadOptions) -> dict[str, Any]
     """Return the columns of `other`, in the order of `table`'s rows and without those it shares."""
     shared = _shared(table, other) if len(other.columns) > 1 else {}
     columns = {name: column for name, column in other.columns.items() if name not in shared}
-    if all(_text(table, ours).equals(_text(other, theirs)) for theirs, ours in shared.items()):
+    if all(table.text(ours).equals(other.text(theirs)) for theirs, ours in shared.items()):
         if table.rows != other.rows:
             raise InputError(
                 f"{table.origin} has {table.rows:,} rows, but {other.origin} has {other.rows:,}. "
@@ -80,7 +80,7 @@ def _aligned(table: Table, other: Table, options: ReadOptions) -> dict[str, Any]
         return columns or other.columns
     if ids := {theirs: ours for theirs, ours in shared.items() if not column_names.is_index(ours)}:
         ours, theirs = (
-            pc.binary_join_element_wise(*(_text(each, name) for name in names), "\t")
+            pc.binary_join_element_wise(*(each.text(name) for name in names), "\t")
             for each, names in ((table, ids.values()), (other, ids))
         )
         rows, name = pc.index_in(ours, value_set=theirs), next(iter(ids.values()))
@@ -111,10 +111,6 @@ def _shared(table: Table, other: Table) -> dict[str, str]:
         names = [name for name in names if not any(key(name) in tier for tier in LABELS)]
         found = column_names.matched(names, table.columns)
     theirs, ours = next(iter(other.columns)), next(iter(table.columns))
-    if not found and pc.count_distinct(ids := _text(other, theirs)).as_py() == other.rows:
-        return {theirs: ours} if ids.sort().equals(_text(table, ours).sort()) else {}
+    if not found and pc.count_distinct(ids := other.text(theirs)).as_py() == other.rows:
+        return {theirs: ours} if ids.sort().equals(table.text(ours).sort()) else {}
     return found
-
-
-def _text(table: Table, name: str) -> Any:
-    return text_of(table, name, table.columns[name])

@@ -101,7 +101,7 @@ def roles_of(table: Table, kind: TaskKind, options: ReadOptions, is_split: bool 
 def groups_in(tables: Sequence[Table], name: str | None) -> list[NDArray[Any] | None]:
     """Return each table's subjects, as numbers that they share. A blank one is like no other."""
     headings = [name and column_names.match(name, each.columns) for each in tables]
-    texts = [text_of(t, h, t.columns[h]) for t, h in zip(tables, headings, strict=True) if h]
+    texts = [t.text(h) for t, h in zip(tables, headings, strict=True) if h]
     if not texts:
         return [None] * len(tables)
     values, places = distinct(
@@ -138,7 +138,7 @@ def _as_numbers(table: Table, name: str) -> NDArray[Any] | None:
 
 
 def _with_nulls(table: Table, name: str) -> Any:
-    text = text_of(table, name, table.columns[name])
+    text = table.text(name)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
@@ -325,7 +325,7 @@ def _is_ids(table: Table, name: str) -> bool:
 
 
 def _numbered(table: Table, name: str) -> NDArray[Any]:
-    return distinct(text_of(table, name, table.columns[name]))[1]
+    return distinct(table.text(name))[1]
 
 
 def _pairs(one: NDArray[Any], other: NDArray[Any]) -> int:

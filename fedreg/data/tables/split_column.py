@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedreg.data import column_names
 from fedreg.data.read_options import COLUMN_LISTS, ReadOptions, adding
 from fedreg.data.shards import TEST, TRAIN, VALIDATION, Shard, parse_split, whole_split
-from fedreg.data.tables.table import Table, distinct, text_of
+from fedreg.data.tables.table import Table, distinct
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 
@@ -116,7 +116,7 @@ def _is_sure_flag(heading: str) -> bool:
 
 def _splits_in(table: Table, name: str) -> tuple[list[str], NDArray[Any], list[str | None]]:
     """Return a column's different cells, each row's place among them, and each one's split."""
-    cells, places = distinct(text_of(table, name, table.columns[name]))
+    cells, places = distinct(table.text(name))
     words = [parse_split(cell)[0] for cell in cells]
     if TRAIN not in words:  # Then dev_1 is no split.
         words = list(map(whole_split, cells))

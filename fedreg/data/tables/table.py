@@ -75,6 +75,10 @@ class Table:
         """Return the error for one cell."""
         return InputError(f"{self.where(row)}, column {column!r}: {problem}")
 
+    def text(self, name: str) -> Any:
+        """Return a column as text, in which a missing cell is blank."""
+        return text_of(self, name, self.columns[name])
+
     def with_constants(self, constants: Mapping[str, str]) -> "Table":
         """Return it with further columns, each of which has one text in all rows."""
         added = {k: pa.chunked_array([pa.repeat(v, self.rows)]) for k, v in constants.items()}
@@ -207,7 +211,7 @@ def is_list(type: Any) -> bool:
 
 
 def text_of(table: Table, name: str, column: Any) -> Any:
-    """Return a column as text, in which a missing cell is blank."""
+    """As `Table.text`, for cells that are taken from the column `name`."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     try:

@@ -21,7 +21,7 @@ from fedreg.data.table_files import load_tables
 from fedreg.data.tables.columns import clients_in
 from fedreg.data.tables.fitting import Fitter
 from fedreg.data.tables.roles import groups_in, require_no_class_files, roles_of, times_in
-from fedreg.data.tables.table import Table, joined, text_of
+from fedreg.data.tables.table import Table, joined
 from fedreg.errors import InputError, Question
 from fedreg.printing import some
 from fedreg.protocol import Examples
@@ -199,7 +199,7 @@ def _of_tables(
     table = joined(origin, splits)
     if pa.types.is_nested(kind := table.columns[text].type):
         raise InputError(f"{origin}: the column {text!r} holds {kind}. Give each row one text.")
-    texts = np.array(text_of(table, text, table.columns[text]).to_pylist(), object)
+    texts = np.array(table.text(text).to_pylist(), object)
     fitter = Fitter(table, options, names)
     labels = fitter.labels(label, "classification") if label else None
     is_total = re.fullmatch(r"(?i)(grand )?(total|sum|mean|average)s?:?", texts[train.rows - 1])
