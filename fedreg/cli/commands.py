@@ -8,7 +8,7 @@ import typer
 
 from fedreg.cli import authoring, bench, data, export, lookup, predict, report
 from fedreg.cli.shared import say
-from fedreg.errors import InputError
+from fedreg.errors import InputError, PartError
 from fedreg.harness.storage import scratch
 from fedreg.printing import printable
 from fedreg.version import __version__
@@ -54,7 +54,7 @@ def run(arguments: list[str]) -> None:
     warnings.formatwarning = lambda *given, **named: printable(plain(*given, **named))
     try:
         app(arguments, prog_name="fedreg", obj=arguments)
-    except InputError as error:
+    except (InputError, PartError) as error:
         say(f"Error: {error}")
         sys.exit(2)
     finally:

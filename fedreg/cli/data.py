@@ -13,7 +13,7 @@ from fedreg.config.resolve import TASK_FOR_FILES, choose_partition, choose_task,
 from fedreg.data.clients import federate
 from fedreg.data.federated import FederatedData
 from fedreg.data.spread import Spread, spread_of
-from fedreg.errors import InputError, PartError, suggest
+from fedreg.errors import InputError, suggest
 from fedreg.protocol import Dataset
 from fedreg.protocol.options import values_of
 from fedreg.registry import catalog
@@ -64,11 +64,8 @@ def command(
     made = make_task(known, name, single_values(settings or (), flags))
     named = [value for value in values_of(made).values() if isinstance(value, Path)]
     require_harmless(out, [*named, *(plugins or ())])
-    try:
-        with Display(0, (), True):
-            dataset = load_task(made, f"the task {name}").dataset
-    except PartError as error:
-        raise InputError(str(error)) from error
+    with Display(0, (), True):
+        dataset = load_task(made, f"the task {name}").dataset
     partition = choose_partition(known, choose_task(known, made), ()).make()
     data = federate(made, partition, dataset, require_seed(seed))
     spread = spread_of(dataset, data.train)
@@ -82,11 +79,8 @@ def command(
         screen.print("", columns(["column", "read as"], about))
     for note in data.summary["notes"]:
         screen.print(note)
-    try:
-        picture = partition_plot.drawn(spread.for_picture(), Path(target).name, out.suffix)
-        write_own(out, picture, force)
-    except OSError as error:
-        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    picture = partition_plot.drawn(spread.for_picture(), Path(target).name, out.suffix)
+    write_own(out, picture, force)
     screen.print(f"Picture: {out}", soft_wrap=True)
 
 

@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 from fedreg.cli.overwriting import require_harmless, write_own
 from fedreg.cli.shared import Force, warn
-from fedreg.errors import InputError, PartError, suggest
+from fedreg.errors import InputError, suggest
 from fedreg.printing import printable
 from fedreg.results import merging
-from fedreg.results.files import find_run, naming_damage
+from fedreg.results.damage import naming_damage
+from fedreg.results.files import find_run
 
 
 def command(
@@ -42,8 +43,6 @@ def command(
             record = find_run(saved.runs, run)
         for name, content in targets[to].load()(*exported(record, saved.directory, trust)).items():
             write_own(out / name, content, force)
-    except PartError as error:
-        raise InputError(str(error)) from error
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
     print(

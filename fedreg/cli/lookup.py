@@ -48,8 +48,8 @@ def list_all(
         if backend["error"]:
             screen.print(backend["error"])
     for kind in part_kinds():
-        rows = [[each["name"], _about(each)] for each in listing[plural(kind)]]
-        screen.print("", columns([words(kind), ""], rows))
+        if rows := [[each["name"], _about(each)] for each in listing[plural(kind)]]:
+            screen.print("", columns([words(kind), ""], rows))
     rows = [
         [p["name"], f"{p['package']} {p['version']}", f"failed: {p['error']}" if p["error"] else ""]
         for p in listing["plugins"]

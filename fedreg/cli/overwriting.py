@@ -21,14 +21,16 @@ _DRAWN = (".svg", ".pdf", ".tex", ".md")
 
 def write_own(out: Path, content: bytes, force: bool) -> None:
     """Write a file. Unless forced, it replaces only what fedreg wrote, and nobody has changed."""
-    if not force and out.is_file():
-        old = out.read_bytes()
+    try:
+        old = out.read_bytes() if not force and out.is_file() else b""
         if old not in (b"", content) and cache.recalled("written", old) is None:
             raise InputError(
                 f"fedreg didn't write {out}, or it has been edited since. Choose another --out, or "
                 "add --force."
             )
-    write_whole(out, content)
+        write_whole(out, content)
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from error
     cache.remember("written", content)
 
 

@@ -12,13 +12,14 @@ from typer import Argument, Option
 
 from fedreg.cli.overwriting import inputs_of, require_harmless, write_own
 from fedreg.cli.shared import Force, Names, say, single_values, warn
-from fedreg.errors import InputError, PartError
+from fedreg.errors import InputError
 from fedreg.prediction.generating import samples_of
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.prediction.scoring import RowScorer, Scored
 from fedreg.printing import inert, printable
 from fedreg.results import files, merging
-from fedreg.results.files import find_run, naming_damage
+from fedreg.results.damage import naming_damage
+from fedreg.results.files import find_run
 
 SAMPLES = 1000
 
@@ -64,27 +65,21 @@ def command(
     suffixes = (".csv",) if data else (".csv", ".npz")
     if out and out.suffix.lower() not in suffixes:
         raise InputError(f"--out {out} must be a {' or '.join(suffixes)} file.")
-    try:
-        model = _model(folder, run, out, [data] if data else [], trust, plugins or ())
-        if data:
-            scored = RowScorer(model).score(data, client, single_values(settings or ()))
-            for note in dict.fromkeys(scored.rows.notes):
-                say(note)
-            content = _as_csv(_predicted(scored, model.inputs["class_names"]))
-        else:
-            drawn = samples_of(model, SAMPLES if samples is None else samples, seed)
-            is_npz = out and out.suffix.lower() == ".npz"
-            columns = drawn if isinstance(drawn, dict) else {"x": drawn}
-            content = _as_npz(columns) if is_npz else _as_csv(_flat(columns))
-    except PartError as error:
-        raise InputError(str(error)) from error
+    model = _model(folder, run, out, [data] if data else [], trust, plugins or ())
+    if data:
+        scored = RowScorer(model).score(data, client, single_values(settings or ()))
+        for note in dict.fromkeys(scored.rows.notes):
+            say(note)
+        content = _as_csv(_predicted(scored, model.inputs["class_names"]))
+    else:
+        drawn = samples_of(model, SAMPLES if samples is None else samples, seed)
+        is_npz = out and out.suffix.lower() == ".npz"
+        columns = drawn if isinstance(drawn, dict) else {"x": drawn}
+        content = _as_npz(columns) if is_npz else _as_csv(_flat(columns))
     if out is None:
         print(content.decode(), end="")
         return
-    try:
-        write_own(out, content, force)
-    except OSError as error:
-        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    write_own(out, content, force)
     print(printable(f"Saved in {out}, from the run {model.id}"))
 
 

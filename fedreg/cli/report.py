@@ -15,7 +15,7 @@ from fedreg.printing import printable
 from fedreg.report.comparison import View, report_of
 from fedreg.report.formats import TEXT_FORMATS
 from fedreg.results import files, merging
-from fedreg.results.files import naming_damage
+from fedreg.results.damage import naming_damage
 from fedreg.results.record import SCORING
 from fedreg.results.scoring import require_baseline, rescored
 

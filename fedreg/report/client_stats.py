@@ -9,6 +9,7 @@ from fedreg.notes import Note, warning
 from fedreg.report.row_stats import RowStats
 from fedreg.results.clients_file import CLUSTER, CLUSTERS, ClientScore, column_in, scores_in
 from fedreg.results.record import RunRecord
+from fedreg.results.scoring import direction
 
 MOST_NAMED = 12
 ROUNDING = 1e-9
@@ -34,7 +35,7 @@ class ClientStats:
     is_named: bool
     """Whether they are few, and the data's own, so that a name means the same in every seed."""
     sign: int
-    """1 if a higher score is better, and -1 if a lower one is. 0 if that isn't known."""
+    """The score's `direction`."""
     epsilons: Mapping[str, float]
     """If they are few and the data's own, each one's largest over the seeds."""
     clusters: Mapping[int, Mapping[int, Sequence[str]]]
@@ -84,8 +85,7 @@ def client_stats_of(rows: Sequence[RowStats]) -> list[ClientStats]:
         gains = [_gains(own, theirs[deal]) for deal, own in seeds.items() if deal in theirs]
         run, count = row.group.first, max(map(len, seeds.values()), default=0)
         is_named = 1 < count <= MOST_NAMED and run["data"].get("partition") == "own"
-        sign = {"higher": 1, "lower": -1}.get(run["better"] or "", 0)
-        paired = list(filter(None, gains))
+        sign, paired = direction(run), list(filter(None, gains))
         stats.append(
             ClientStats([*seeds.values()], paired, is_named, sign, _epsilons(row), _clusters(row))
         )

@@ -13,7 +13,7 @@ from fedreg.report import drawing, saved_metrics
 from fedreg.report.comparison import Comparison
 from fedreg.report.drawing import CENTRAL, DASHES, Plot
 from fedreg.report.row_stats import RowStats
-from fedreg.report.seed_groups import DAGGER
+from fedreg.report.scored_examples import DAGGER
 from fedreg.results.record import RunRecord
 from fedreg.results.scoring import costs
 

@@ -9,7 +9,8 @@ from fedreg.notes import Note, each_once, no_guarantee, warning
 from fedreg.report import mishaps
 from fedreg.report.client_stats import ClientStats, client_notes
 from fedreg.report.row_stats import RowStats
-from fedreg.report.seed_groups import SeedGroup, explained
+from fedreg.report.scored_examples import explained
+from fedreg.report.seed_groups import SeedGroup
 from fedreg.results.record import RunRecord, Trial, option_of, written
 
 WEAK_EPSILON = 10
@@ -196,12 +197,10 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
     privacy = run["privacy"]
     if not privacy or "epsilon" not in run["metrics"]:
         return
-    if pooled := "; ".join(run["pooled"] or ()):
+    if (pooled := "; ".join(run["pooled"] or ())) or "void" in privacy:
         yield no_guarantee(privacy.get("void", f"all clients' rows went into {pooled}"))
         return
-    if "void" in privacy:
-        yield no_guarantee(privacy["void"])
-        return
+    is_by_row = privacy.get("unit") == "row"
     name = "global_epsilon" if "global_epsilon" in run["metrics"] else "epsilon"
     if "untrained_clients" in run["metrics"]:
         yield Note(
@@ -209,10 +208,9 @@ def _privacy(run: RunRecord) -> Iterator[Note]:
             "epsilon. Only the server's weights have one, and so does any global score."
         )
     if (epsilon := run["metrics"][name]) is None:
-        whom = " for some client" if privacy.get("unit") == "row" else ""
+        whom = " for some client" if is_by_row else ""
         yield warning(f"no noise is added{whom}, so there is no privacy guarantee.")
         return
-    is_by_row = privacy.get("unit") == "row"
     whose, seen = "for all rows of any one training client", "the server's weights"
     if is_by_row:
         whose, seen = "the largest of the clients', each for one of its rows", "its updates"

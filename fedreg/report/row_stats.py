@@ -12,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fedreg.report.seed_groups import Estimate, SeedGroup, estimate, examples_of, marks_of
+from fedreg.report.scored_examples import examples_of, marks_of
+from fedreg.report.seed_groups import Estimate, SeedGroup, estimate
 from fedreg.results.record import BOOKKEEPING, RunRecord
 from fedreg.results.scoring import (
     ATTACK_SUCCESS,

@@ -60,7 +60,7 @@ def sign_of(run: RunRecord, name: str) -> int:
     if name.endswith((TO_TARGET, "_client_sd")) or name in _COSTS:
         return -1
     if run["scores"][:1] == [base]:
-        return {"higher": 1, "lower": -1}.get(run["better"] or "", 0)
+        return scoring.direction(run)
     return (base in _HIGHER) - (base in _LOWER)
 
 

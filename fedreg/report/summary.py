@@ -10,6 +10,7 @@ from fedreg.report import labels
 from fedreg.report.client_stats import ClientStats, client_stats_of
 from fedreg.report.notes import notes_of
 from fedreg.report.row_stats import RowStats, rows_of, shown_metrics
+from fedreg.report.saved_metrics import EPSILONS
 from fedreg.report.seed_groups import SeedGroup, Tables
 from fedreg.report.short_names import short_names
 from fedreg.saving import safe
@@ -62,8 +63,7 @@ class TaskSummary:
     @cached_property
     def epsilons(self) -> list[str]:
         """The names of those that any row has."""
-        names = ("epsilon", "global_epsilon")
-        return [name for name in names if any(row.epsilon(name) is not None for row in self.rows)]
+        return [n for n in EPSILONS if any(row.epsilon(n) is not None for row in self.rows)]
 
     @cached_property
     def has_unequal_updates(self) -> bool:

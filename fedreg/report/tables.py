@@ -1,7 +1,8 @@
 """A task's tables as cells of text, which every format but CSV lays out."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 from fedreg.printing import one_line, short, some
@@ -60,8 +61,6 @@ class Table(NamedTuple):
     title: str
     headings: list[str]
     body: list[list[str]]
-    is_detail: bool = False
-    """Whether the page folds it away."""
     remark: str = ""
     is_divisible: bool = False
     """Whether each column of numbers can be read without the others."""
@@ -112,7 +111,7 @@ def tables_of(summary: TaskSummary, with_trials: bool = False) -> list[Table]:
         _table(summary, "Tuning, on validation data", _chosen),
     ]
     if with_trials:
-        tables.append(_table(summary, "Every trial", _trials)._replace(is_detail=True))
+        tables.append(_table(summary, "Every trial", _trials))
     return [table for table in tables if table.body]
 
 
@@ -129,7 +128,7 @@ def agreement_table(summary: TaskSummary) -> Table:
     """Return how far apart the back ends' weights are, for any model."""
     drifts = any(row.agreement and not row.group.first["smooth"] for row in summary.rows)
     table = _table(summary, "Weights across back ends", _agreement)
-    return table._replace(is_detail=True, remark=DRIFT if drifts else "")
+    return table._replace(remark=DRIFT if drifts else "")
 
 
 def _table(
@@ -216,36 +215,36 @@ def _named_clients(summary: TaskSummary) -> Iterator[Table]:
     """Yield a column for each of a few clients: their scores, and then their gains."""
     metric, sizes = summary.rows[0].scores[0], named_clients(summary.clients)
     counts = {id: " or ".join(f"{size:,}" for size in sorted(sizes[id])) for id in sizes}
-    headings = ["algorithm", "back end"]
-    headings += [f"{short(id, LONGEST_CLIENT)} ({count})" for id, count in counts.items()]
-    for title, sign, means in (
-        (f"Each client's last {metric}", "", [each.means for each in summary.clients]),
-        ("Each client against the baseline", "+", [each.mean_gains for each in summary.clients]),
-    ):
-        body = [
-            [label, one_line(row.group.first["backend"])]
-            + [_score(Estimate(own.get(id), None, 1), sign) for id in sizes]
-            for label, row, own in zip(summary.marked_labels, summary.rows, means, strict=True)
-            if own.keys() & sizes.keys()
-        ]
-        yield Table(one_line(f"{title} (test rows)"), headings, body, is_divisible=True)
+    headings = {id: f"{short(id, LONGEST_CLIENT)} ({count})" for id, count in counts.items()}
+    means = [each.means for each in summary.clients]
+    yield _of_clients(summary, f"Each client's last {metric} (test rows)", headings, means, _single)
+    gains, signed = [each.mean_gains for each in summary.clients], partial(_single, sign="+")
+    yield _of_clients(
+        summary, "Each client against the baseline (test rows)", headings, gains, signed
+    )
 
 
 def _epsilons(summary: TaskSummary) -> Table:
-    ids = sorted({id for each in summary.clients for id in each.epsilons})
+    spent = [each.epsilons for each in summary.clients]
+    headings = {id: short(id, LONGEST_CLIENT) for id in sorted(set().union(*spent))}
+    return _of_clients(summary, "Each client's epsilon", headings, spent, as_epsilon)
+
+
+def _of_clients(
+    summary: TaskSummary,
+    title: str,
+    headings: Mapping[str, str],
+    figures: Sequence[Mapping[str, float]],
+    cell: Callable[[float | None], str],
+) -> Table:
+    """Return a column for each client in `headings`, and a line for each row with `figures`."""
     body = [
-        [
-            label,
-            one_line(row.group.first["backend"]),
-            *(as_epsilon(own.epsilons.get(id)) for id in ids),
-        ]
-        for label, row, own in zip(
-            summary.marked_labels, summary.rows, summary.clients, strict=True
-        )
-        if own.epsilons
+        [label, one_line(row.group.first["backend"]), *(cell(own.get(id)) for id in headings)]
+        for label, row, own in zip(summary.marked_labels, summary.rows, figures, strict=True)
+        if own.keys() & headings.keys()
     ]
-    headings = ["algorithm", "back end", *(short(id, LONGEST_CLIENT) for id in ids)]
-    return Table("Each client's epsilon", headings, body, is_divisible=True)
+    names = ["algorithm", "back end", *headings.values()]
+    return Table(one_line(title), names, body, is_divisible=True)
 
 
 def _clusters(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
@@ -262,7 +261,7 @@ def _changes(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         yield {
             "baseline": row.baseline,
             **{name: f"{count:,.1f}".removesuffix(".0") for name, count in counts.items()},
-            "worst change": _score(Estimate(changes.worst, None, 1), "+"),
+            "worst change": _single(changes.worst, "+"),
         }
 
 
@@ -286,7 +285,7 @@ def _chosen(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
         )
         yield {
             "chosen": " ".join(written(tuning["chosen"] or {})) or MISSING,
-            "validation": _score(Estimate(score, None, 1)),
+            "validation": _single(score),
             "trials": str(len(tuning["trials"])),
         }
 
@@ -298,7 +297,7 @@ def _trials(summary: TaskSummary, row: RowStats) -> Iterator[Cells]:
     for trial in tuning["trials"]:
         yield {
             "setting": " ".join(written(trial["setting"])),
-            "validation": _score(Estimate(trial["score"], None, 1)),
+            "validation": _single(trial["score"]),
             "ok": f"{trial['ok']}/{row.group.seeds}",
         }
 
@@ -309,10 +308,14 @@ def _score(found: Estimate, sign: str = "") -> str:
     return _spread(found, ".4f" if is_plain else ".3e", sign)
 
 
+def _single(score: float | None, sign: str = "") -> str:
+    return _score(Estimate(score, None, 1), sign)
+
+
 def _beside(name: str, mean: float | None) -> str:
     """Return a metric other than the main one. One to compare it with has the same digits."""
     if name.startswith("global_") or name in (each.metric for each in YARDSTICKS):
-        return _score(Estimate(mean, None, 1))
+        return _single(mean)
     return _number(mean, "#.4g")
 
 

@@ -70,9 +70,8 @@ def _joined(shards: Sequence[SavedResults]) -> SavedResults:
     runs: dict[tuple[int, int], RunRecord] = {}
     for results in shards:
         for run in results.runs:
-            if (key := (run["row"], run["seed"])) not in runs or runs[key][
-                "status"
-            ] not in FINISHED:
+            key = run["row"], run["seed"]
+            if key not in runs or runs[key]["status"] not in FINISHED:
                 runs[key] = _at_home(run, results)
     codes: dict[int, str] = {}
     for (row, _), run in runs.items():

@@ -133,7 +133,7 @@ def _counted(run: RunRecord) -> list[Mapping[str, Any]]:
     if rule == "last":
         return [run["metrics"]]
     if rule == "best":
-        return sorted(_with_score(run), key=lambda row: -_sign(run) * row[run["scores"][0]])[:1]
+        return sorted(_with_score(run), key=lambda row: -direction(run) * row[run["scores"][0]])[:1]
     return list(run["history"][-int(rule.removeprefix("last:")) :])
 
 
@@ -143,7 +143,7 @@ def reached(run: RunRecord) -> dict[str, Any] | None:
     if target is None:
         return None
     for row in _with_score(run):
-        if _sign(run) * (row[run["scores"][0]] - target) >= 0:
+        if direction(run) * (row[run["scores"][0]] - target) >= 0:
             return costs(row)
     return None
 
@@ -153,8 +153,9 @@ def _with_score(run: RunRecord) -> list[Mapping[str, Any]]:
     return [row for row in rows if row.get(run["scores"][0]) is not None]
 
 
-def _sign(run: RunRecord) -> int:
-    return 1 if run["better"] == "higher" else -1
+def direction(run: RunRecord) -> int:
+    """Return 1 if a higher score is better, -1 if a lower one is, and 0 if that isn't known."""
+    return {"higher": 1, "lower": -1}.get(run["better"] or "", 0)
 
 
 def _comparable(word: str) -> str | tuple[str, float]:

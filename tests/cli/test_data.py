@@ -35,3 +35,16 @@ def test_it_takes_a_task(cli, task, expected):
 def test_bad_input_gets_a_message(cli, arguments, message):
     done = cli("data", *arguments.split())
     assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_a_faulty_partition_gets_a_message(cli):
+    Path("odd.py").write_text(
+        "import fedreg\n"
+        "from fedreg.protocol import Partition\n"
+        "@fedreg.register('odd')\n"
+        "class Odd(Partition):\n"
+        "    def assign(self, examples, clients, min_size, rng):\n"
+        "        return [0]\n"
+    )
+    done = cli("data", "digits", "--plugin", "odd.py", "--set", "partition=odd")
+    assert (done.returncode, "from 0 to 29 for each row" in done.stderr) == (2, True)

@@ -59,3 +59,8 @@ assert not {"jax", "tensorflow", "flax", "keras", "torch"} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_list_has_no_heading_for_a_kind_without_parts(cli):
+    sections = [each.strip().splitlines() for each in cli("list").stdout.split("\n\n")]
+    assert min(map(len, sections)) > 1
