@@ -43,32 +43,17 @@ class RoundOutput(NamedTuple):
     metrics: Mapping[str, float]
 
 
-class Launched(NamedTuple):
-    """A round that the device may still be working on."""
-
-    state: ServerState
-    settle: Callable[[], RoundOutput]
-    """Waits for it."""
-
-
 class Engine(ABC):
     """Runs one program on one set of examples."""
 
     compile_s: float = 0.0
     """Seconds spent compiling so far. No client is running during them."""
-    is_deferred: bool = False
-    """Whether `launch` returns before the round is done. Then no client keeps a state."""
     notes: Sequence[str] = ()
     """What each run's reader should know of it."""
 
     @abstractmethod
     def round(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> RoundOutput:
         """Run one round, leaving the arguments unchanged."""
-
-    def launch(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> Launched:
-        """Start one round."""
-        output = self.round(state, client_states, plan)
-        return Launched(output.state, lambda: output)
 
     @abstractmethod
     def compile(self, function: Callable[..., Tree], *arguments: Tree) -> Callable[..., Tree]:

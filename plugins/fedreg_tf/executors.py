@@ -163,7 +163,7 @@ class TensorFlowEngine(Compiling, LaneEngine):
                 carry = graphs.loop(steps.offsets[index], steps.offsets[index + 1], step, carry)
             usable, term, report = program.end(own, state, carry, inputs)
             reports = tree.map(lambda all_, one: all_.write(index, one), reports, report)
-            return program.add(total, usable, term, inputs), reports
+            return program.sum.add(total, usable, term, inputs), reports
 
         reports = tree.map(
             lambda spec: tf.TensorArray(spec.dtype, self.capacity, element_shape=spec.shape),

@@ -12,11 +12,12 @@ import tensorflow_federated as tff
 from fedreg import tree
 from fedreg.engine import NotOnBackend
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
+from fedreg.engine.program.framework import noise_specs
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, ArraySpec, Noise, Tensors, Tree
 from fedreg_tf import graphs
 
-_INT, _FLOAT = np.dtype(np.int32), np.dtype(np.float32)
+_INT = np.dtype(np.int32)
 
 
 class Batches(NamedTuple):
@@ -49,9 +50,6 @@ class Feeder:
     """Gathers the batches that a plan names."""
 
     def __init__(self, program: Program, examples: Tensors, shapes: Sequence[PhaseShape]) -> None:
-        def specs(noise: dict[str, Noise], *leading: int) -> dict[str, ArraySpec]:
-            return {name: ArraySpec((*leading, *n.shape), _FLOAT) for name, n in noise.items()}
-
         if program.parts.server_needs:
             raise NotOnBackend("On tff the server has no rows of its own.")
         if program.server.is_on_host:
@@ -65,17 +63,17 @@ class Feeder:
         for phase, shape in enumerate(shapes):
             data = {k: ArraySpec((shape.width, *v.shape[1:]), v.dtype) for k, v in examples.items()}
             step = Batches(
-                data | specs(program.client.batch_noise(phase), shape.width),
+                data | noise_specs(program.client.batch_noise(phase), shape.width),
                 scalar,
                 ArraySpec((program.client.seed_words(phase),), _INT),
             )
             phases.append(tree.map(ragged, step))
         self.client_spec = Client(scalar, phases, program.inputs_spec)
         batches = [
-            [specs({**p.noise, "mask": Noise(())}, p.batch_size) | {"seed": seed}] * p.steps
+            [noise_specs({**p.noise, "mask": Noise(())}, p.batch_size) | {"seed": seed}] * p.steps
             for p in program.server.phases
         ]
-        self.server_spec = Server(scalar, specs(program.server.noise), batches)
+        self.server_spec = Server(scalar, noise_specs(program.server.noise), batches)
         self.nobody: Client = zeros(self.client_spec)._replace(number=np.int32(-1))
         """TFF refuses a round without clients, so this one, whose update is ignored, stands in."""
 

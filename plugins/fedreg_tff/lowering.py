@@ -112,7 +112,7 @@ class Lowering:
         usable = tf.logical_and(usable, client.number >= 0)
         if program.streams:
             zero = tree.map(lambda spec: tf.zeros(spec.shape), self._program.sum_spec)
-            return program.add(zero, usable, term, inputs), report.summary, report.state
+            return program.sum.add(zero, usable, term, inputs), report.summary, report.state
         colludes = inputs.attacks if program.attack.colludes else tf.constant(False)
         weight = report.summary[1]
         needed = ClientInputs({"aggregator": inputs.noise["aggregator"]}, {}, (), inputs.facts)
@@ -194,7 +194,7 @@ class Lowering:
         for place in range(count + 1):
             one, inputs = tree.map(operator.itemgetter(place), rows)
             term = client.term(shared, one.updates, one.weights, inputs)
-            total = client.add(
+            total = client.sum.add(
                 total or tree.map(tf.zeros_like, term), tf.constant(place > 0), term, inputs
             )
         assert total is not None

@@ -5,8 +5,8 @@ import threading
 import numpy as np
 import pytest
 
-import fedreg
 from fedreg.config.core_options import BenchOptions
+from fedreg.engine.executors.vectorized import Launched
 from fedreg.harness.workers.training import Listeners, Progress, Scored, train
 from fedreg.testing.runner import examine
 from fedreg.testing.toys import WithStatistic
@@ -72,7 +72,7 @@ def test_the_host_fetches_nothing_until_it_is_well_ahead_and_compiles_once(quick
     def launch(*arguments, launch=engine.launch):
         events.append("launch")
         state, settle = launch(*arguments)
-        return fedreg.engine.backend.Launched(state, lambda: (events.append("wait"), settle())[1])
+        return Launched(state, lambda: (events.append("wait"), settle())[1])
 
     monkeypatch.setattr(engine, "launch", launch)
     monkeypatch.setattr(engine, "wait", None)

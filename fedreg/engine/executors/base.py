@@ -25,6 +25,7 @@ from fedreg.engine.executors.stacks import (
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan
 from fedreg.engine.program import host_server
 from fedreg.engine.program.arrivals import Arrivals
+from fedreg.engine.program.framework import zeros_of
 from fedreg.engine.program.records import Report, ServerState, Shared, Status, Sum, Summaries
 from fedreg.engine.program.round import Program
 from fedreg.engine.program.server import Proposal
@@ -51,7 +52,7 @@ class ChunkEngine(Engine):
     def __init__(self, backend: Backend, program: Program, phases: Sequence[PhaseShape]) -> None:
         self.backend, self.program, self.phases = backend, program, phases
         self.run_time_values = backend.put(program.parts.values)
-        self._zero = backend.put(tree.map(lambda s: np.zeros(s.shape, s.dtype), program.sum_spec))
+        self._zero = backend.put(zeros_of(program.sum_spec))
         self._compiled: dict[Hashable, Callable[..., Tree]] = {}
         self._used: set[Hashable] = set()
         self._states, self._in_flight = HostStates(), HostStates()
@@ -167,8 +168,7 @@ class ChunkEngine(Engine):
 
         self._states = store(initial, program.ctx.population)
         if program.in_flight:
-            blank = tree.map(lambda s: np.zeros(s.shape, s.dtype), program.report_spec.update)
-            self._in_flight = store(blank, program.in_flight)
+            self._in_flight = store(zeros_of(program.report_spec.update), program.in_flight)
         elif size := nbytes(program.report_spec.update):
             self._cohort_room = room // (COHORT_COPIES * size)
             room -= size * program.cohort_size if self._holds(program.cohort_size) else 0

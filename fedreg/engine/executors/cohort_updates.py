@@ -107,7 +107,7 @@ class Collusion:
         client = self._program.client
         update, inputs = tree.map(operator.itemgetter(0), one)
         term = client.term(shared, update, weight, inputs)
-        return client.add(total, self._backend.xp.asarray(True), term, inputs)
+        return client.sum.add(total, self._backend.xp.asarray(True), term, inputs)
 
 
 def _places(chosen: NDArray[Any]) -> NDArray[Any]:

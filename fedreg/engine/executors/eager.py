@@ -41,7 +41,7 @@ class EagerEngine(LaneEngine):
             usable, term, report = client.end(own, state, carry, inputs)
             if self.backend.device == "cpu" and usable:  # A GPU would have to be waited for.
                 usable = True
-            return client.add(total, usable, term, inputs), report
+            return client.sum.add(total, usable, term, inputs), report
 
         def stacked(*each: Array) -> Array:
             return xp.stack([*each, *[each[-1]] * (capacity - len(each))])

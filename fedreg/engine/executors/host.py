@@ -99,7 +99,7 @@ class HostEngine(EagerEngine):
 
         def end(own: Shared, state: Tree, carry: Tree, inputs: Any, total: Sum) -> Tree:
             usable, term, report = client.end(own, state, as_arrays(xp, carry), inputs)
-            return client.add(total, bool(usable) or usable, term, inputs), report
+            return client.sum.add(total, bool(usable) or usable, term, inputs), report
 
         ended = self.compile(end)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fedreg import tree
 from fedreg.engine.executors.stacks import nbytes
 from fedreg.engine.plan import ClientInputs, PhaseShape, Plan, Steps
-from fedreg.engine.program.framework import noise_specs
+from fedreg.engine.program.framework import noise_specs, zeros_of
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, ArraySpec, Tree, spec_of
 
@@ -91,7 +91,7 @@ class Packer:
 
     def rehearsal(self, clients: int) -> Chunk:
         """Return a chunk in which so many clients take one step of each phase, on the first row."""
-        phases, inputs = tree.map(lambda spec: np.zeros(spec.shape, spec.dtype), self.spec[1:3])
+        phases, inputs = zeros_of(self.spec[1:3])
         for shape, steps in zip(self._phases, phases, strict=True):
             if shape.batch_sizes:
                 steps.offsets[:] = np.arange(self.capacity + 1).clip(max=len(steps.sizes))

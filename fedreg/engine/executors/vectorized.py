@@ -7,12 +7,12 @@ import time
 import timeit
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedreg import tree
-from fedreg.engine.backend import Backend, Engine, Launched, RoundOutput
+from fedreg.engine.backend import Backend, Engine, RoundOutput
 from fedreg.engine.executors.base import ChunkEngine, merge, with_frozen
 from fedreg.engine.executors.reports import Trained
 from fedreg.engine.executors.slots import Packed, ScheduledChunk, SlotPacker
@@ -30,6 +30,14 @@ CHUNK_SHARE = 0.75
 """The most of the remaining memory that a compiled chunk may ask for."""
 PACKED_BYTES = 256 << 20
 """Packing a round ahead of time stops after so much. The rest is packed when it is needed."""
+
+
+class Launched(NamedTuple):
+    """A round that the device may still be working on."""
+
+    state: ServerState
+    settle: Callable[[], RoundOutput]
+    """Waits for it."""
 
 
 class _ChunkTooLarge(Exception):
@@ -57,6 +65,7 @@ class VectorEngine(ChunkEngine):
         self._merge = self._build("merge", merge, self._zero, self._zero)
         is_summed = program.client.streams and not program.report_spec.update
         self.is_deferred = is_summed and not program.client.keeps_state
+        """Whether `launch` returns before the round is done."""
         self._useful_steps = self._all_steps = 0
         room, data = self.memory(), nbytes(examples)
         self._on_host = examples if data > room / 2 else None
@@ -126,6 +135,7 @@ class VectorEngine(ChunkEngine):
         return self.launch(state, client_states, plan).settle()
 
     def launch(self, state: ServerState, client_states: Sequence[Tree], plan: Plan) -> Launched:
+        """Start one round."""
         trained = self._train_clients(self.opened(state, plan.round), client_states, plan)
         if not self.is_deferred:
             output = self._conclude(state, plan, trained)
@@ -277,7 +287,7 @@ class ChunkProgram:
         zero = tree.map(
             lambda spec: xp.zeros(spec.shape, dtype=xp.float32), engine.program.sum_spec
         )
-        return client.add_all(zero, usable, terms, chunk.inputs), reports
+        return client.sum.add_all(zero, usable, terms, chunk.inputs), reports
 
     def _tick(self, phase: int, shared: Shared, tick: Array, carries: Tree) -> Tree:
         engine, xp, client, chunk = self._engine, self._xp, self._client, self._chunk

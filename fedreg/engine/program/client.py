@@ -15,6 +15,7 @@ from fedreg.engine.program.framework import KEY, DeclaredNoise, Framework, from_
 from fedreg.engine.program.identity import Identity
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Report, Shared, Status, Sum
+from fedreg.engine.program.running_sum import RunningSum
 from fedreg.engine.program.stages import AttackProgram, OnBatch, OnUpdate, Sending, scaled_pixels
 from fedreg.engine.program.validation import (
     all_finite,
@@ -87,7 +88,8 @@ class ClientProgram:
         self.streams = parts.sums and not is_held
         """Whether an update enters a sum as soon as it is made. If not, it is in the report."""
         is_changed = self._on_update or parts.staged("update")
-        self._sums_rows = self.streams and not is_changed and parts["aggregator"].row_wise()
+        is_by_rows = self.streams and not is_changed and parts["aggregator"].row_wise()
+        self.sum = RunningSum(ctx.xp, tables, is_by_rows)
         self._before_scoring = before_scoring
         with parts.blame("client_update", "phases"):
             self.phases = self.phases_of(parts.client_update)
@@ -247,7 +249,7 @@ class ClientProgram:
         """
         xp = self._ctx.xp
         update, weight, metrics, state = self.send(shared, carry, inputs)
-        whole = update if self._sums_rows else self._tables.widen(update, inputs.table_rows)
+        whole = update if self.sum.is_by_rows else self._tables.widen(update, inputs.table_rows)
         states = {role: before[role] for role in self._stage_states}
         for stage in self._on_update:
             sending = Sending(whole, weight, states)
@@ -287,48 +289,6 @@ class ClientProgram:
             require_pair("update, weight", returned)
             tensors = {name: xp.astype(value, xp.float32) for name, value in returned[0].items()}
             return Sum(tensors, scalar(xp, "the weight", returned[1]), xp.ones_like(weight), summed)
-
-    def add(self, total: Sum, usable: Array, term: Sum, inputs: ClientInputs) -> Sum:
-        """Add one client's term to a running sum, if it is usable. A plain True saves a pass."""
-
-        def kept(value: Array) -> Array:  # Selected, since NaN times a weight of 0 is still NaN.
-            return value if usable is True else self._ctx.xp.where(usable, value, 0.0)
-
-        tensors = {}
-        for name, value in term.tensors.items():
-            value = kept(term.weight * value)
-            if self._sums_rows and name in self._tables.columns:
-                tensors[name] = self._tables.add(total.tensors, name, value, inputs.table_rows)
-            else:
-                tensors[name] = total.tensors[name] + value
-        rest = tree.map(lambda so_far, value: so_far + kept(value), total[1:], term[1:])
-        return Sum(tensors, *rest)
-
-    def add_all(self, total: Sum, usable: Array, terms: Sum, inputs: ClientInputs) -> Sum:
-        """As `add`, for the stacked terms and inputs of several clients."""
-        xp, tensors = self._ctx.xp, {}
-        rows = {column: xp.reshape(each, (-1,)) for column, each in inputs.table_rows.items()}
-
-        def by_client(numbers: Array, values: Array) -> Array:
-            return xp.reshape(numbers, (-1,) + (1,) * (len(values.shape) - 1))
-
-        def added(so_far: Array, values: Array) -> Array:
-            return so_far + xp.sum(xp.where(by_client(usable, values), values, 0.0), axis=0)
-
-        for name, values in terms.tensors.items():
-            values = by_client(terms.weight, values) * values
-            if self._sums_rows and name in self._tables.columns:
-                values = xp.where(by_client(usable, values), values, 0.0)
-                values = xp.reshape(values, (-1, *values.shape[2:]))
-                tensors[name] = self._tables.add(total.tensors, name, values, rows)
-            else:
-                tensors[name] = added(total.tensors[name], values)
-        return Sum(tensors, *tree.map(added, total[1:], terms[1:]))
-
-    def sum_spec(self, term: Sum) -> Sum:
-        """Return the shapes of the running sum of terms with these shapes."""
-        whole = term._replace(tensors=self._tables.widen_specs(term.tensors))
-        return whole if self._sums_rows else term
 
     def _addressed(self, own: Shared) -> Broadcast:
         ctx = self._context(own)

@@ -54,6 +54,11 @@ def draw(noise: Mapping[str, Noise], rng: np.random.Generator, *leading: int) ->
     }
 
 
+def zeros_of(specs: Tree) -> Tree:
+    """Return NumPy arrays of zeros, with the shapes and types of a tree of specs."""
+    return tree.map(lambda spec: np.zeros(spec.shape, spec.dtype), specs)
+
+
 def noise_specs(noise: Mapping[str, Noise], *leading: int) -> dict[str, ArraySpec]:
     """Return the shapes of declared noise, behind some leading axes."""
     return {k: ArraySpec((*leading, *v.shape), np.dtype(np.float32)) for k, v in noise.items()}

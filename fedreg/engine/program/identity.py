@@ -1,6 +1,5 @@
 """What a client knows of itself. Each array is computed only if a part asks for it."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedreg.engine.plan import Facts
-from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.parts import Parts, with_values
 from fedreg.engine.program.validation import as_arrays
 from fedreg.errors import NotOnBackend
 from fedreg.protocol import Array, ArraySpec, Client, ClientUpdate, Context, Tensors
@@ -40,10 +39,9 @@ class Identity(Client):
     def update(self) -> ClientUpdate:
         """The client update, with this client's own values."""
         part, names = self._parts.client_update, self._parts.differing
-        if names:
-            part = copy.copy(part)
-            vars(part).update({name: self._facts.values[at] for at, name in enumerate(names)})
-        return part
+        if not names:
+            return part
+        return with_values(part, {name: self._facts.values[at] for at, name in enumerate(names)})
 
     @property
     def index(self) -> Array:

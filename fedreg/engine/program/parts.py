@@ -29,6 +29,16 @@ _traced: contextvars.ContextVar[Mapping[int, Any]] = contextvars.ContextVar("tra
 """While a function is traced, a copy of each part whose options are that function's inputs."""
 
 
+T = TypeVar("T")
+
+
+def with_values(part: T, values: Mapping[str, Any]) -> T:
+    """Return a copy of a part with other values of some options. They may be traced arrays."""
+    changed = copy.copy(part)
+    vars(changed).update(values)
+    return changed
+
+
 class Parts:
     """The parts that a program calls, by role."""
 
@@ -121,9 +131,8 @@ class Parts:
             copies: dict[int, Any] = {}
             for place, (role, name) in enumerate(self._run_time):
                 part = self.by_role[role]
-                object.__setattr__(
-                    copies.setdefault(id(part), copy.copy(part)), name, values[place]
-                )
+                so_far = copies.get(id(part), part)
+                copies[id(part)] = with_values(so_far, {name: values[place]})
             token = _traced.set(copies)
             try:
                 return function(*arguments)
@@ -144,7 +153,6 @@ class Parts:
         return {role: method for role, method in stages(on).items() if role in self.by_role}
 
 
-T = TypeVar("T")
 Kept: TypeAlias = dict[Hashable, tuple[Any, float, set[Hashable]]]
 """Each thing that was built, the seconds that it took, and the keys of what it built on the way."""
 

@@ -14,7 +14,7 @@ from fedreg.engine.program import host_server
 from fedreg.engine.program.arrivals import Arrivals
 from fedreg.engine.program.client import ClientProgram
 from fedreg.engine.program.embeddings import Tables
-from fedreg.engine.program.framework import Framework, noise_specs
+from fedreg.engine.program.framework import Framework, noise_specs, zeros_of
 from fedreg.engine.program.identity import facts_spec
 from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.records import ServerState, Shared, Sum
@@ -87,7 +87,7 @@ class Program:
         self.server = ServerProgram(backend, ctx, parts, self.client, update)
         with parts.blame("aggregator", "init"):
             combined = self.client.channels.combined(update)
-            zeros = backend.put({k: np.zeros(v.shape, v.dtype) for k, v in combined.items()})
+            zeros = backend.put(zeros_of(combined))
             state = state._replace(aggregator=as_arrays(xp, aggregator.init(ctx, zeros)))
         self.broadcast_spec: Broadcast = (own if parts.addresses else shared).broadcast
         """What one client is sent, with whole tables."""
@@ -101,7 +101,7 @@ class Program:
         self.inputs_spec = inputs._replace(noise=self._noise_specs())
         arguments = self.narrow_spec, self.client.initial_state, self.carry_spec, self.inputs_spec
         _, term, self.report_spec = self.shapes(self.client.end, *arguments)
-        self.sum_spec = self.client.sum_spec(term)
+        self.sum_spec = self.client.sum.spec(term)
 
     def shapes(self, method: Callable[..., Tree], *arguments: Tree) -> Tree:
         """Return the `ArraySpec`s of what one of the program's methods returns."""
@@ -123,7 +123,7 @@ class Program:
         for place, (update, weight) in enumerate(received):
             inputs = tree.map(operator.itemgetter(place), arrivals.inputs)
             term = client.term(shared, update, weight, inputs, arrivals.staleness[place])
-            total = client.add(total or tree.map(xp.zeros_like, term), True, term, inputs)
+            total = client.sum.add(total or tree.map(xp.zeros_like, term), True, term, inputs)
         assert total is not None
         return total
 

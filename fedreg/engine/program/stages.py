@@ -13,7 +13,7 @@ import numpy as np
 from fedreg import tree
 from fedreg.engine.plan import ClientInputs
 from fedreg.engine.program.channels import Channels
-from fedreg.engine.program.framework import DeclaredNoise, Framework
+from fedreg.engine.program.framework import DeclaredNoise, Framework, zeros_of
 from fedreg.engine.program.parts import Parts
 from fedreg.engine.program.records import Shared
 from fedreg.engine.program.validation import (
@@ -90,7 +90,7 @@ class OnUpdate:
         chosen = in_channels(update, named) if named else channels.exposed(update)
         # A lossy delta could take a variance below zero, so statistics are sent as they are.
         self._specs = specs = {k: v for k, v in chosen.items() if ctx.kinds.get(k) != "statistic"}
-        zeros = {name: np.zeros(spec.shape, spec.dtype) for name, spec in specs.items()}
+        zeros = zeros_of(specs)
         with parts.blame(role, "init"):
             state = as_arrays(ctx.xp, part.init(ctx, backend.put(zeros)))
         error = zeros if part.error_feedback else {}

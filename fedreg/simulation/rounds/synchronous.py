@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedreg.engine.backend import Launched, RoundOutput
+from fedreg.engine.backend import RoundOutput
 from fedreg.engine.executors.base import ChunkEngine
 from fedreg.engine.executors.slots import unpacked
 from fedreg.engine.executors.stacks import on_host
-from fedreg.engine.executors.vectorized import VectorEngine
+from fedreg.engine.executors.vectorized import Launched, VectorEngine
 from fedreg.engine.plan import Plan
 from fedreg.engine.program import host_server
 from fedreg.engine.program.records import Status, Summaries
@@ -41,8 +41,7 @@ class SynchronousRounds:
     def __init__(self, selection: Selection, ids: Sequence[str]) -> None:
         self._selection, self._ids = selection, ids
         self._program, self._planner, self._engine = selection.training
-        is_faster = self._engine.is_deferred or isinstance(self._engine, VectorEngine)
-        self.plans_ahead = is_faster and selection.sampling.is_blind
+        self.plans_ahead = isinstance(self._engine, VectorEngine) and selection.sampling.is_blind
         """Whether `advance` is faster with many rounds at a time."""
 
     def next(self, state: State, clients: NDArray[Any] | None) -> tuple[State, dict[str, float]]:
@@ -51,14 +50,15 @@ class SynchronousRounds:
 
     def advance(self, state: State, rounds: int) -> Iterator[tuple[State, dict[str, float]]]:
         """Yield some sampled rounds' results. An engine that can is not waited for between them."""
-        if not self.plans_ahead:
+        engine = self._engine
+        if not (isinstance(engine, VectorEngine) and self.plans_ahead and rounds > 0):
             for _ in range(rounds):
                 state, metrics = self.next(state, None)
                 yield state, metrics
             return
         last = state.round + rounds
-        plans = self._plans(range(state.round + 1, last + 1))
-        if not self._engine.is_deferred:
+        plans = self._packed(engine, range(state.round + 1, last + 1))
+        if not engine.is_deferred:
             for planned in plans:
                 state, metrics = self.follow(state, planned)
                 yield state, metrics
@@ -67,7 +67,7 @@ class SynchronousRounds:
         launched: collections.deque[tuple[Planned, Launched]] = collections.deque()
         for plan, call, _ in plans:
             fresh = [self._program.client.initial_state] * len(plan.clients)
-            latest = self._engine.launch(ahead, fresh, plan)
+            latest = engine.launch(ahead, fresh, plan)
             launched.append((Planned(unpacked(plan), call, False), latest))
             ahead = latest.state
             while len(launched) > ROUNDS_AHEAD * (plan.round < last):
@@ -132,12 +132,8 @@ class SynchronousRounds:
         )
         return concluded(self._selection, state, clients, plan, output, turnout)
 
-    def _plans(self, rounds: range) -> Iterator[Planned]:
-        """Yield the rounds' plans. For a vectorized engine, a thread packs the next meanwhile."""
-        engine = self._engine
-        if not isinstance(engine, VectorEngine) or not rounds:
-            yield from map(self.plan_ahead, rounds)
-            return
+    def _packed(self, engine: VectorEngine, rounds: range) -> Iterator[Planned]:
+        """Yield the plans of one or more rounds, while a thread packs the next."""
 
         def packed(round: int) -> Planned:
             planned = self.plan_ahead(round)

@@ -1,6 +1,5 @@
 """How a run's clients differ: in their rows, and in their own values of options."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from fedreg import tree
 from fedreg.config.run_config import RunConfig
 from fedreg.data.federated import Clients, FederatedData
 from fedreg.engine.plan import Facts
-from fedreg.engine.program.parts import Parts
+from fedreg.engine.program.parts import Parts, with_values
 from fedreg.protocol import ROW_RANK, Attack, ClientUpdate, random_ranks
 from fedreg.protocol.model import LOSS_WEIGHT
 from fedreg.protocol.options import as_number, options_of
@@ -48,10 +47,9 @@ class Population:
 
     def update_of(self, client: int) -> ClientUpdate:
         """Return the client update with one client's values, as Python's own."""
-        update, options = copy.copy(self._update), options_of(type(self._update))
+        options = options_of(type(self._update))
         own = zip(self._names, self.values[client].tolist(), strict=True)
-        vars(update).update({name: from_number(options[name], value) for name, value in own})
-        return update
+        return with_values(self._update, {k: from_number(options[k], v) for k, v in own})
 
     def facts(self, clients: NDArray[Any]) -> Facts:
         """Return those of some clients, stacked."""

@@ -155,7 +155,7 @@ class JaxEngine(Compiling, LaneEngine):
         self, own: Shared, state: Tree, carry: Tree, inputs: ClientInputs, total: Sum
     ) -> tuple[Sum, Report]:
         usable, term, report = self.program.client.end(own, state, carry, inputs)
-        return self.program.client.add(total, usable, term, inputs), report
+        return self.program.client.sum.add(total, usable, term, inputs), report
 
 
 def _one_step(steps: Steps, index: Array, width: int | None = None) -> Tree:
