@@ -24,7 +24,9 @@ from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_state
 from fedreg.simulation.privacy.rows import RowLedger
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
 from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
-from fedreg.simulation.rounds.selection import Poller, Sampling, Selection, drops_out
+from fedreg.simulation.rounds.polling import Poller
+from fedreg.simulation.rounds.sampling import Sampling
+from fedreg.simulation.rounds.selection import Selection, drops_out
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.rounds.traffic import Traffic
 from fedreg.simulation.scoring.evaluation import Evaluator, Measurement
@@ -284,7 +286,7 @@ class Simulation:
 
     def own_weights(self, state: State, client: int, kept: Tree) -> Tensors:
         """Return the weights that a client with the state `kept` has in place of the server's."""
-        own = self.backend.put(self.training.program.client.own_state(kept))
+        own = self.training.program.client.own_state(kept)
         return own_weights(self.training, server_state(state), own, client, self._builder)
 
     def _with_epsilons(self, measured: Measurement, state: State, is_thorough: bool) -> Measurement:

@@ -9,7 +9,7 @@ from pytest import approx
 import fedreg
 from fedreg.engine.blame import Blame
 from fedreg.protocol import Sampler
-from fedreg.simulation.rounds.selection import Sampling
+from fedreg.simulation.rounds.sampling import Sampling
 from fedreg.streams import Streams
 from fedreg_standard import samplers
 from tests.toys import Quadratic, devices_file, holding, run, toy

@@ -41,6 +41,7 @@ from fedreg.simulation.scoring.metrics import (
     of_each_client,
 )
 from fedreg.simulation.scoring.personal import FRESH, SEED, PersonalModels
+from fedreg.simulation.scoring.roster import Roster
 from fedreg.simulation.scoring.samples import sample_scores
 from fedreg.simulation.setup.build import CompiledRound, RoundBuilder
 from fedreg.simulation.setup.client_settings import Settings, of_evaluation
@@ -95,12 +96,12 @@ class Evaluator:
         config: RunConfig,
         data: FederatedData,
         blame: Blame,
-        beside_personal: bool = False,
-        settings: Settings | None = None,
+        beside_personal: bool,
+        settings: Settings,
     ) -> None:
         """A run `beside_personal` ones is scored as they are, though with its global model."""
         self._builder, self._training, self._config = builder, training, config
-        self._data, self._blame, self._settings = data, blame, settings or {}
+        self._data, self._blame, self._settings = data, blame, settings
         # Whatever the precision of training, all runs are scored in the same.
         self._ctx = replace(training.program.ctx, precision="float32")
         self._metrics = PredictionMetrics(config, data.spec, blame)
@@ -108,9 +109,8 @@ class Evaluator:
         pads, self._widest = training.program.allows_padding, training.scoring_width
         self._inference = Inference(self._ctx, blame, compile, pads, self._widest)
         self._is_personal = config.scored_model == "personal"
-        is_own = data.tested == "training clients" and data.test and data.test.ids is not None
-        self._is_by_client = bool(is_own) and (self._is_personal or beside_personal)
-        self._has_attackers = bool(is_own and training.planner.attackers.any())
+        self.roster = Roster(data, training.planner.attackers, config.run.mode == "federated")
+        self._is_by_client = self.roster.are_trained and (self._is_personal or beside_personal)
         self._coverage: dict[str, float] | None = None
 
     @functools.cached_property
@@ -123,54 +123,33 @@ class Evaluator:
         )
 
     @functools.cached_property
-    def owners(self) -> dict[str, int]:
-        """By id, each training or test client's place among the training clients, or `FRESH`."""
-        train, test = self._data.train, self._data.test
-        assert train.ids is not None
-        # Under a baseline's mode there is one model, with which every client is scored.
-        other = FRESH if self._config.run.mode == "federated" else 0
-        tested = dict.fromkeys(() if test is None or test.ids is None else test.ids.tolist(), other)
-        return tested | {id: place for place, id in enumerate(train.ids.tolist())}
-
-    @functools.cached_property
-    def _is_honest(self) -> NDArray[Any]:
-        """For each test client. An attacker's own model is one that it has poisoned itself."""
-        test, attackers = self._data.test, self._training.planner.attackers
-        assert test is not None
-        if not self._has_attackers:
-            return np.ones(len(test), bool)
-        owners = np.array([self.owners[id] for id, _ in test.rows_by_id()])
-        return np.asarray((owners == FRESH) | ~attackers[owners])
-
-    @functools.cached_property
     def _constant_scores(self) -> dict[str, float]:
         """A personal model is held against its own client's commonest class, or mean label."""
-        test = self._data.test
-        assert test is not None
-        if not (self._is_personal or (self._is_by_client and self._has_attackers)):
+        roster = self.roster
+        if not (self._is_personal or (self._is_by_client and roster.has_attackers)):
             return {}
-        owners = [self.owners[id] if self._is_personal else FRESH for id, _ in test.rows_by_id()]
-        return scored_rows.constant_scores(self._data, self._is_honest, owners)
+        ids = (id for id, _ in roster.test.rows_by_id())
+        owners = [roster.owners[id] if self._is_personal else FRESH for id in ids]
+        return scored_rows.constant_scores(self._data, roster.is_honest, owners)
 
     def measure(self, state: State, better: Mapping[str, str], is_thorough: bool) -> Measurement:
         """Score a state. If thorough, add fedreg's usual metrics, and each client's figures."""
-        test, model = self._data.test, self._ctx.model
-        assert test is not None
+        test, is_honest, model = self.roster.test, self.roster.is_honest, self._ctx.model
         size = len(test.rows) * self._data.spec.outputs
         wants_usual = is_thorough and self._metrics.has_usual and size <= MOST_UNASKED
         wants_usual = wants_usual and np.ndim(test.columns.get("y", 0)) == 1
         predicts = bool(self._config.scored_model) and (self._metrics.is_chosen or wants_usual)
         score = self._score_personal if self._is_personal else self._score_global
         names, summaries, predictions = score(state, predicts)
-        counts = self._is_honest if self._is_by_client else None
+        counts = is_honest if self._is_by_client else None
         metrics = by_example(model, names, summaries if counts is None else summaries[counts])
         computed, each = self._metrics.of(test, predictions, metrics.keys(), is_thorough, counts)
         metrics |= computed
-        if self._is_honest.any():
+        if is_honest.any():
             self._metrics.require_reported(metrics)
         figures = of_each_client(model, names, summaries) | each
         if test.ids is not None:
-            metrics |= by_client({k: v[self._is_honest] for k, v in figures.items()}, better)
+            metrics |= by_client({k: v[is_honest] for k, v in figures.items()}, better)
         if self._is_personal:
             metrics |= self._beside_personal(state)
         metrics |= self._attack_success(state)
@@ -182,18 +161,17 @@ class Evaluator:
 
     def _attack_success(self, state: State) -> dict[str, float]:
         """Score the rows as an attack with a goal would give them. Own models must be honest."""
-        test, attack = self._data.test, self._training.program.parts["attack"]
+        test, attack = self.roster.test, self._training.program.parts["attack"]
         if (
             attack is None
             or type(attack).trigger is Attack.trigger
             or not self._config.scored_model
         ):
             return {}
-        assert test is not None
         jobs: Iterable[tuple[Tensors, NDArray[Any]]] = [({}, test.rows)]
         if self._is_personal:
             jobs = itertools.compress(
-                self._own_models(state), self._is_honest[np.diff(test.offsets) > 0]
+                self._own_models(state), self.roster.is_honest[np.diff(test.offsets) > 0]
             )
         hits = np.zeros(2)
         for own, rows in jobs:
@@ -203,8 +181,7 @@ class Evaluator:
 
     def _score_global(self, state: State, predicts: bool) -> _Scored:
         """It runs as a round in which the evaluation is the client update, and the server idles."""
-        test = self._data.test
-        assert test is not None
+        test = self.roster.test
         program, planner, engine = self._round
         # Round 0 has streams of its own, so evaluating never disturbs or repeats training's.
         plan = planner.plan(0, np.arange(len(test)))
@@ -219,8 +196,7 @@ class Evaluator:
         return _Scored(program.metric_names, summaries, predictions)
 
     def _score_personal(self, state: State, predicts: bool) -> _Scored:
-        test = self._data.test
-        assert test is not None
+        test = self.roster.test
         sizes, tallies, predicted = np.diff(test.offsets), [], []
         for own, rows in self._own_models(state):
             weights, most = {**state.weights, **self._builder.backend.put(own)}, int(sizes.max())
@@ -238,28 +214,21 @@ class Evaluator:
 
     def _own_models(self, state: State) -> Iterator[tuple[Tensors, NDArray[Any]]]:
         """Yield the own weights and the test rows of each client that has such rows."""
-        tested = self._tested()
+        tested, owners = self.roster.rows(), self.roster.owners
         # Under a baseline's mode all have one owner, whose model is made once.
-        runs = [
-            (owner, [*ids]) for owner, ids in itertools.groupby(tested, self.owners.__getitem__)
-        ]
+        runs = [(owner, [*ids]) for owner, ids in itertools.groupby(tested, owners.__getitem__)]
         models = self.personal.each(state, [owner for owner, _ in runs])
         for own, (_, ids) in zip(models, runs, strict=True):
             yield from ((own, tested[id]) for id in ids)
 
-    def _tested(self) -> dict[str, NDArray[Any]]:
-        assert self._data.test is not None
-        return {id: rows for id, rows in self._data.test.rows_by_id() if len(rows)}
-
     def _beside_personal(self, state: State) -> dict[str, float]:
         """Count the clients that never trained, and score the global model if it is whole."""
-        test = self._data.test
-        assert test is not None
-        trained = (self.personal.has_trained(state, self.owners[id]) for id in self._tested())
+        test, owners, is_honest = self.roster.test, self.roster.owners, self.roster.is_honest
+        trained = (self.personal.has_trained(state, owners[id]) for id in self.roster.rows())
         found: dict[str, float] = {"untrained_clients": sum(not each for each in trained)}
-        if clusters := self.personal.clusters(state, self.owners):
-            found[CLUSTERS] = len({n for id, n in clusters.items() if self.owners[id] != FRESH})
-        honest = test.rows[self._is_honest.repeat(np.diff(test.offsets))]
+        if clusters := self.personal.clusters(state, owners):
+            found[CLUSTERS] = len({n for id, n in clusters.items() if owners[id] != FRESH})
+        honest = test.rows[is_honest.repeat(np.diff(test.offsets))]
         if not self.personal.has_global_model or not len(honest):
             return found
         # In batches of the clients' size, so that nothing more is compiled.
@@ -268,18 +237,15 @@ class Evaluator:
         shared = by_example(self._ctx.model, *_as_summaries([tally], np.ones(1, bool)))
         if self._metrics.is_chosen:
             predictions = self._predict(state.weights, test.rows, most)
-            shared |= self._metrics.of(
-                test, predictions, self._metrics.usual, False, self._is_honest
-            )[0]
+            shared |= self._metrics.of(test, predictions, self._metrics.usual, False, is_honest)[0]
         return found | {
             f"global_{k}": v for k, v in shared.items() if not k.startswith("baseline_")
         }
 
     def _predict(self, weights: Tensors, rows: NDArray[Any], most: int) -> Any:
         """Return None if the model can't predict, unless the chosen metric depends on that."""
-        assert self._data.test is not None
         try:
-            return self._inference.predictions(weights, self._data.test.columns, rows, most)
+            return self._inference.predictions(weights, self.roster.test.columns, rows, most)
         except (InputError, PartError):
             if self._metrics.is_chosen:
                 raise
@@ -288,35 +254,15 @@ class Evaluator:
     def _listed(
         self, state: State, figures: Mapping[str, NDArray[Any]]
     ) -> dict[str, dict[str, float | None]]:
-        """List the test clients, and the training clients too if they are the same population."""
-        train, test = self._data.train, self._data.test
-        assert test is not None
-        trained = {id: len(rows) for id, rows in train.rows_by_id()}
-        tested = {id: (place, len(rows)) for place, (id, rows) in enumerate(test.rows_by_id())}
-        if self._data.tested != "training clients" or self._config.run.mode != "federated":
-            trained = {}
-        found: dict[str, dict[str, float | None]] = {}
-        for id in {**trained, **tested}:
-            place, size = tested.get(id, (None, 0))
-            found[id] = {"train_examples": trained.get(id, 0), "test_examples": size}
-            for name, values in figures.items():
-                is_missing = place is None or values[place] is np.ma.masked
-                found[id][name] = None if is_missing else float(values[place])
-            if self._has_attackers:
-                owner = self.owners[id]
-                found[id]["attacker"] = int(
-                    owner != FRESH and self._training.planner.attackers[owner]
-                )
-        for id, cluster in (
-            self.personal.clusters(state, self.owners).items() if self._is_personal else ()
-        ):
-            found.get(id, {})[CLUSTER] = cluster
+        found = self.roster.listed(figures)
+        clusters = self.personal.clusters(state, self.roster.owners) if self._is_personal else {}
+        for id in clusters.keys() & found.keys():
+            found[id][CLUSTER] = clusters[id]
         return found
 
     @functools.cached_property
     def _round(self) -> CompiledRound:
-        test = self._data.test
-        assert test is not None
+        test = self.roster.test
         ctx = replace(self._ctx, population=len(test), cohort_size=len(test))
         # Any other evaluation's batches are part of what it computes.
         widest = self._widest if self._config.scored_model else None

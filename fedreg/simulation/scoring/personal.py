@@ -55,7 +55,7 @@ class PersonalModels:
         self._program = program = training.program
         self._fresh = program.client.own_state(program.client.initial_state)
         kept, self._knows_itself = _own_weights(
-            training, program.initial_state, builder.backend.put(self._fresh), FRESH, builder
+            training, program.initial_state, self._fresh, FRESH, builder
         )
         # To the evaluation, a weight is local only if neither the server nor the client has it.
         kinds = {k: _SHARED.get(v, v) if k in kept else v for k, v in ctx.kinds.items()}
@@ -160,8 +160,7 @@ class PersonalModels:
             yield from own
 
     def _own(self, server: ServerState, state: Tree, client: int) -> Tensors:
-        put = self._builder.backend.put
-        return own_weights(self._training, server, put(state), client, self._builder)
+        return own_weights(self._training, server, state, client, self._builder)
 
     @functools.cached_property
     def _finetuning(self) -> CompiledRound:
@@ -197,7 +196,7 @@ def _own_weights(
 ) -> tuple[Tensors, bool]:
     """Also return whether it may depend on who the client is."""
     program, backend = training.program, builder.backend
-    facts = training.planner.population.facts_of(max(client, 0))
+    state, facts = backend.put(state), training.planner.population.facts_of(max(client, 0))
     if client == FRESH:
         facts.counts[:] = 0
         facts.counts[0] = FRESH
@@ -220,9 +219,7 @@ def unused_weights_notes(
     if not tree.leaves(state):
         return []
     with contextlib.suppress(PartError):  # It is for a personal evaluation to refuse.
-        own = own_weights(
-            training, program.initial_state, builder.backend.put(state), FRESH, builder
-        )
+        own = own_weights(training, program.initial_state, state, FRESH, builder)
     if own and not is_personal:
         return [
             f"Each client keeps its own {some(list(own), most=4)}, which this score doesn't use."

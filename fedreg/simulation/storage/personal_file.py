@@ -20,7 +20,7 @@ WEIGHTS = "weights/"
 def save(evaluator: Evaluator, state: State, path: Path) -> None:
     """Write the models one by one. Clients that are known to have the same share one row."""
     models = evaluator.personal
-    owners = models.alike(state, evaluator.owners)
+    owners = models.alike(state, evaluator.roster.owners)
     places = {client: row for row, client in enumerate(dict.fromkeys(owners.values()))}
     shared = {k: np.asarray(v) for k, v in models.replaced(state, [*places]).items()}
     stacked = {WEIGHTS + k: ArraySpec((len(places), *v.shape), v.dtype) for k, v in shared.items()}
