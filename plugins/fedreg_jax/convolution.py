@@ -97,7 +97,7 @@ def _by_squares(x: Array, kernel: Array, height: int, width: int) -> Array:
     sides = [((0, 0), (i, 1 - i), (j, 1 - j), (0, 0)) for i in range(2) for j in range(2)]
     moved = jnp.stack([jnp.pad(kernel.transpose(3, 0, 1, 2), each) for each in sides])
     corners = (moved.reshape(4 * filters, -1) @ patches).reshape(4, filters, -1)
-    pooled = stored(_largest(stored(corners), True))
+    pooled = stored(_largest_corner(stored(corners), True))
     return stored(pooled.reshape(filters, height, width, count).transpose(3, 1, 2, 0))
 
 
@@ -117,21 +117,21 @@ def _by_winograd(x: Array, kernel: Array, height: int, width: int) -> Array:
     is_lit = (stored(jnp.abs(x).sum(axis=3)).ravel()[pixels] != 0).astype(jnp.float32)
     is_live = _in_2d(_SEES)[_BY_CORNER] @ is_lit > 0
     corners, is_live = stored((corners.reshape(4, -1, filters), is_live.reshape(4, -1, 1)))
-    pooled = stored(_largest(corners, is_live))
+    pooled = stored(_largest_corner(corners, is_live))
     pooled = pooled.reshape(2, 2, count, down, across, filters).transpose(2, 3, 0, 4, 1, 5)
     return stored(pooled).reshape(count, 2 * down, 2 * across, filters)[:, :height, :width]
 
 
 @jax.custom_jvp
-def _largest(corners: Array, is_live: Array) -> Array:
-    """Return the largest of four, of which those that aren't live count as 0."""
+def _largest_corner(corners: Array, is_live: Array) -> Array:
+    """As `first_largest` of a stack of four. One that isn't live is 0, but keeps its gradient."""
     a, b, c, d = jnp.where(is_live, corners, 0)
     return jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
 
 
-@_largest.defjvp
-def _follow_the_first_largest(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (a, b, c, _), top = jnp.where(primals[1], primals[0], 0), _largest(*primals)
+@_largest_corner.defjvp
+def _follow_the_first_corner(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b, c, _), top = jnp.where(primals[1], primals[0], 0), _largest_corner(*primals)
     first = jnp.where(a == top, 0.0, jnp.where(b == top, 1.0, jnp.where(c == top, 2.0, 3.0)))
     is_first = stored(first) == np.arange(4, dtype=np.float32)[:, None, None]
     return top, jnp.where(is_first, tangents[0], 0).sum(axis=0)

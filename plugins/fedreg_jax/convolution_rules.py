@@ -1,16 +1,17 @@
 """Finding the convolutions and pools of a traced function, and choosing a fast form for each."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedreg.protocol import Array
+from fedreg.protocol import Array, Tree
 from fedreg_jax import convolution
 from fedreg_jax.layouts import CHANNELS_LAST, is_dense
-from fedreg_jax.rewriting import Equation, Rule, Source, Swap, computes, stored
+from fedreg_jax.rewriting import Equation, Rule, Source, Swap, computes, rewritten, stored
 
 FEW_PIXELS = 16
 """Of a result. With no more, a convolution's time on a CPU goes to moving its kernel about."""
@@ -18,14 +19,15 @@ LARGEST_WINDOW = 49
 """Up to so many shifted copies of an image are faster on a CPU than XLA's own windows."""
 
 
-def of_a_model() -> list[Rule]:
-    """Return the rules that give a model the present `convolution.form`."""
+def in_present_form(model: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Return a model's function with its convolutions in the present `convolution.form`."""
     rules: dict[str, list[Rule]] = {
         "native": [],
         "products": [as_products, depthwise_by_shifts, pool_by_shifts],
         "fused": [pooled, on_few_pixels, of_one_pixel, depthwise_by_shifts, pool_by_shifts],
     }
-    return rules[convolution.form.get()]
+    chosen = rules[convolution.form.get()]
+    return rewritten(model, *chosen) if chosen else model
 
 
 def pooled(equation: Equation, source: Source) -> Swap | None:

@@ -15,7 +15,6 @@ from fedreg import InputError
 from fedreg.protocol import Array, Kind, Tensors, warning
 from fedreg_jax import convolution_rules
 from fedreg_jax.layers import key_of
-from fedreg_jax.rewriting import rewritten
 from fedreg_standard.models.own_network import Layer, Network, Pass
 
 WHEN_TRAINING = {
@@ -90,8 +89,7 @@ class FlaxNetwork(Network):
 
             return *self.run(weights, x, key, None if tap is None else watch), inputs[-1]
 
-        rules = convolution_rules.of_a_model()
-        fast = rewritten(run, *rules) if rules else run
+        fast = convolution_rules.in_present_form(run)
         outputs, after, tapped = fast(weights, x, None if seed is None else key_of(seed))
         statistics = {k: v for k, v in after.items() if self.kinds[k] == "statistic"}
         return Pass(outputs, statistics, tapped=tapped)

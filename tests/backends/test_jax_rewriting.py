@@ -122,7 +122,7 @@ def test_each_form_of_convolution_has_the_same_value_and_gradients(monkeypatch, 
     expected = outcome(plain)
     for form in ("fused", "products"):
         with convolution.in_form(form):
-            found = outcome(rewritten(plain, *rules.of_a_model()), layouts.channels_last)
+            found = outcome(rules.in_present_form(plain), layouts.channels_last)
         for one, other in zip(found, expected, strict=True):
             np.testing.assert_allclose(one, other, atol=3e-4)
 

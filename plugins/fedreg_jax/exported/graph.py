@@ -5,7 +5,6 @@ import io
 import itertools
 import logging
 import operator
-import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from fedreg.protocol import Array, Tree
 from fedreg_jax.exported.operations import OPERATIONS
-from fedreg_jax.exported.values import Call, Image, Unsupported, plain
+from fedreg_jax.exported.values import Call, Image, Unsupported, failure, plain
 from fedreg_torch import randomness
 
 UNIFORM = 0.75
@@ -99,8 +98,7 @@ def _exported(module: Any, tensors: list[Array]) -> Any:
     except Exception as error:
         if "data-dependent" in str(error):
             raise Unsupported("chooses its steps or its shapes by the values in a batch") from error
-        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
-        raise Unsupported(f"fails in torch.export, with {cause.rstrip('.')}") from error
+        raise failure("in torch.export", error) from error
 
 
 class _KeepingNoGrad(TorchFunctionMode):  # type: ignore[misc]

@@ -1,7 +1,6 @@
 """A user's PyTorch loss, in JAX."""
 
 import functools
-import textwrap
 from typing import Any, ClassVar
 
 import jax
@@ -16,7 +15,7 @@ from fedreg_jax.exported.comparison import TOLERANCE, require_usual_gradients
 from fedreg_jax.exported.graph import Graph
 from fedreg_jax.exported.network import exporting
 from fedreg_jax.exported.structure import require_32_bits
-from fedreg_jax.exported.values import Unsupported
+from fedreg_jax.exported.values import Unsupported, failure
 from fedreg_torch.loss import AdoptedLoss, PlainLoss, others_mix
 
 
@@ -52,11 +51,9 @@ def adopt(given: Any, model: Model, data: DataSpec, labels: Array) -> Loss:
         first, *rest = plain.samples()
         for batch in first, rest[-1]:
             _require_agreement(loss, *batch)
-    except Unsupported as error:
-        raise BelongsElsewhere(str(error), loss.home) from error
     except Exception as error:
-        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200).rstrip(".")
-        raise BelongsElsewhere(f"it fails on JAX, with {cause}", loss.home) from error
+        reason = error if isinstance(error, Unsupported) else failure("on JAX", error)
+        raise BelongsElsewhere(str(reason), loss.home) from error
     return loss
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import textwrap
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -22,8 +21,7 @@ from fedreg_jax import convolution_rules
 from fedreg_jax.exported.comparison import ROWS, require_agreement
 from fedreg_jax.exported.graph import Graph
 from fedreg_jax.exported.structure import require_32_bits, require_alike
-from fedreg_jax.exported.values import Unsupported
-from fedreg_jax.rewriting import rewritten
+from fedreg_jax.exported.values import Unsupported, failure
 from fedreg_standard.models import wrapped
 from fedreg_standard.models.own_network import Layer, Network, Pass
 from fedreg_torch.module_network import ModuleNetwork
@@ -49,8 +47,7 @@ def adopt(module: Any, data: DataSpec) -> Model:
     except InputError:
         raise
     except Exception as error:
-        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
-        raise Unsupported(f"fails on JAX, with {cause.rstrip('.')}") from error
+        raise failure("on JAX", error) from error
     return replace(model, network=network, mixes_rows=False)
 
 
@@ -83,10 +80,9 @@ class ExportedNetwork(Network):
             ) from error
         mask = jnp.ones(len(x)) if mask is None else mask
         seed = jnp.zeros(2, jnp.int32) if seed is None else seed
-        run = functools.partial(graph, mask=mask, seed=seed)
-        rules = convolution_rules.of_a_model()
+        run = convolution_rules.in_present_form(functools.partial(graph, mask=mask, seed=seed))
         own = {name: weights[name] for name in self.weights}
-        outputs, statistics, tapped, others = (rewritten(run, *rules) if rules else run)(own, x)
+        outputs, statistics, tapped, others = run(own, x)
         return Pass(outputs, statistics, tapped=tapped, others=others)
 
     def graph(self, rows: int, dtype: Any, is_training: bool, tap: Hashable = None) -> Graph:

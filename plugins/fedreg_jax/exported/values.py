@@ -1,5 +1,6 @@
 """What the operations of an exported graph get, beside JAX's arrays."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,12 @@ class Unsupported(NotOnBackend):
 
     def __init__(self, deed: str) -> None:
         super().__init__(f"it {deed}")
+
+
+def failure(where: str, error: Exception) -> Unsupported:
+    """Return the refusal of something that has raised an error."""
+    cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+    return Unsupported(f"fails {where}, with {cause.rstrip('.')}")
 
 
 @dataclass(frozen=True)
