@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,13 +15,11 @@ from fedreg import InputError
 from fedreg.engine import globally_seeded
 from fedreg.protocol import Adapter, Array, DataSpec, Kind, Tensors, Tree
 from fedreg_standard.models.own_network import Layer, Network, Pass
-from fedreg_standard.models.probing import fits
 from fedreg_torch import autodiff, operators, precision, randomness
 from fedreg_torch.adapters import adapters_in
-from fedreg_torch.batch_forms import Convolutions, Form, channels_first, input_forms
+from fedreg_torch.module_calling import Calling
 from fedreg_torch.module_checks import RefusingCheckpoints, require_plain_step, require_purity
 from fedreg_torch.module_copy import ModuleCopy
-from fedreg_torch.module_outputs import Structure, structure_of
 
 
 class ModuleNetwork(Network):
@@ -31,22 +28,16 @@ class ModuleNetwork(Network):
     separator = "."
 
     def __init__(self, module: Any, data: DataSpec, put: Callable[[Tree], Tree]) -> None:
-        self._put, self._device, self._data = put, put(np.zeros(0, np.float32)).device, data
+        self._put, self._device = put, put(np.zeros(0, np.float32)).device
         if isinstance(module, torch.jit.ScriptModule):
             raise InputError("fedreg can't train a scripted module. Give the plain one.")
         self._module = module.to(self._device).float()
         for each in module.modules():
             if isinstance(each, torch.nn.TransformerEncoder):
                 each.use_nested_tensor = False  # It would score padding otherwise than in training.
-        self._takes_mask = _takes_mask(module)
-        self._module_pad = getattr(getattr(module, "config", None), "pad_token_id", None)
         self.input_shape, self.vocab_size = data.image_shape, data.vocab_size
-        self._form = form = self._input_form()
-        with Convolutions() as convolutions:
-            self._structures = self._structures_by_mode()
-        self.is_planar = convolutions.need_planar
-        if self.is_planar:
-            self._form = lambda x: form(x).contiguous()
+        self._calling = Calling(module, data, put(self.probe_inputs()))
+        self.is_planar = self._calling.is_planar
         statistics = self._watch()
         self.weights, self.kinds, self.tied = _weights_of(module, statistics)
         self._original = ModuleCopy(module, self.weights, self.tied)
@@ -71,7 +62,7 @@ class ModuleNetwork(Network):
         )
 
     def _pass(
-        self, borrowed: "ModuleCopy", weights: Tensors, x: Array, is_training: bool, tap: Hashable
+        self, borrowed: ModuleCopy, weights: Tensors, x: Array, is_training: bool, tap: Hashable
     ) -> Pass:
         # A module changes these in place.
         changing = {k: weights[k].clone() for k, v in self.kinds.items() if v == "statistic"}
@@ -81,7 +72,7 @@ class ModuleNetwork(Network):
             marks = {name: _mark(borrowed.current(name)) for name in self._constants}
             with _calls(tapped) as calls:
                 x = self._put(x) if isinstance(x, np.ndarray) else x
-                outputs, others = self._split(module, x)
+                outputs, others = self._calling.split(module, x)
             for name, mark in marks.items():
                 if _mark(borrowed.current(name)) != mark:
                     raise InputError(
@@ -134,7 +125,7 @@ class ModuleNetwork(Network):
 
     def joined(self, scores: Array, others: Sequence[Array]) -> Any:
         """Return a `Pass`'s outputs and others as the module returns them in training."""
-        return self._structures[True].joined(scores, others)
+        return self._calling.structures[True].joined(scores, others)
 
     def sample_others(self, x: NDArray[Any] | None = None) -> list[Array]:
         """Return the `others` of a pass, by default over the `probe_inputs`."""
@@ -144,7 +135,7 @@ class ModuleNetwork(Network):
 
     def form(self, x: Array) -> Array:
         """Return a batch's `x` as the module takes it."""
-        return self._padded(self._form(x.reshape(-1, *self.input_shape)))
+        return self._calling.formed(x.reshape(-1, *self.input_shape))
 
     def tensors_of(self, module: Any) -> Tensors:
         """Return, by name, the parameters and buffers that a lent module has now."""
@@ -163,65 +154,8 @@ class ModuleNetwork(Network):
                 finally:
                     borrowed.in_mode(False)
 
-    def _returned(self, module: Any, x: Array, form: Form | None = None) -> Any:
-        x, more = (form or self._form)(x).clone(), {}  # It may change its input in place.
-        if self._takes_mask and self._data.vocab_size:
-            more["attention_mask"] = (x != self._data.pad_id).long()
-        with operators.natively():
-            return module(self._padded(x), **more)
-
-    def _padded(self, x: Array) -> Array:
-        """The module may find a text's end by its own pad id."""
-        if self._data.vocab_size and self._module_pad not in (None, self._data.pad_id):
-            return x.masked_fill(x == self._data.pad_id, self._module_pad)
-        return x
-
-    def _split(self, module: Any, x: Array) -> tuple[Any, list[Array]]:
-        outputs, others = self._structures[module.training].split(self._returned(module, x))
-        is_squeezed = len(x) == 1 and outputs.shape[:1] != (1,)
-        return outputs[None] if is_squeezed else outputs, others
-
     def _outputs(self, module: Any, x: Array) -> Any:
-        return self._split(module, x)[0]
-
-    def _structures_by_mode(self) -> dict[bool, Structure]:
-        """Without dropout and batch norm, the scores of training are nearly those of scoring."""
-        module, x = self._module.eval(), self._put(self.probe_inputs())
-        with torch.no_grad(), globally_seeded(0):
-            scoring = structure_of(self._returned(module, x), len(x), self._data)
-            before = {name: each.clone() for name, each in module.named_buffers()}
-            for each in module.train().modules():
-                each.training &= not type(each).__module__.endswith((".batchnorm", ".dropout"))
-            returned = self._returned(module, x)
-            for name, each in module.eval().named_buffers():
-                each.copy_(before.get(name, each))
-        near = scoring.leaves[scoring.place]
-        return {False: scoring, True: structure_of(returned, len(x), self._data, near)}
-
-    def _input_form(self) -> Form:
-        """Return the first way of giving a batch that the module takes. Lazy layers get built."""
-        data, x = self._data, self._put(self.probe_inputs())
-        forms = input_forms(self._module, data)
-        running, failures = [], []
-        for form in forms:
-            try:
-                with torch.no_grad():
-                    returned = self._returned(self._module.eval(), x, form)
-            except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-                failures.append((tuple(form(x).shape), error))
-                continue
-            _, leaves, place = structure_of(returned, len(x), data)
-            if fits(getattr(leaves[place], "shape", ()), len(x), data):
-                return form
-            running.append(form)
-        if running:
-            return running[0]  # `wrap` will say what is wrong with its outputs.
-        tried, cause = failures[forms[0] is channels_first]
-        raise InputError(
-            f"The module fails on a batch of the shape {tried}: {str(cause).rstrip('.')}. Its "
-            "function can take the arguments input_shape and classes; for fedreg check, use --set "
-            "input_shape=32x32x3 --set classes=10."
-        ) from cause
+        return self._calling.split(module, x)[0]
 
     def _watch(self) -> set[str]:
         """Run it in both modes, to see how it draws. Return the buffers that training changes."""
@@ -264,7 +198,7 @@ class ModuleNetwork(Network):
             yield
 
     @contextlib.contextmanager
-    def _borrowed(self) -> Iterator["ModuleCopy"]:
+    def _borrowed(self) -> Iterator[ModuleCopy]:
         """Yield a module that no other thread is using."""
         if not self._is_copied:
             with self._turn:
@@ -296,15 +230,6 @@ class ModuleNetwork(Network):
                 return bool(self._outputs(copied.in_mode(False), x).isfinite().all())
         except Exception:  # The original will do, and shows any fault of its own.
             return False
-
-
-def _takes_mask(module: Any) -> bool:
-    """A wrapper, such as peft's, passes any keywords on to the model inside it."""
-    parameters = inspect.signature(module.forward).parameters
-    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return "attention_mask" in parameters or (
-        passes_on and any(map(_takes_mask, module.children()))
-    )
 
 
 def _weights_of(
