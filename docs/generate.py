@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from fedreg.cli import app
+from fedreg.cli.commands import app
 from fedreg.cli.lookup import spelt
 from fedreg.config.core_options import CORE
 from fedreg.protocol import Recipe
@@ -69,8 +69,9 @@ def options():
     for name, part in CORE.items():
         yield from part_section(name, part, {})
     for kind in sorted(part_kinds(), key=lambda kind: kind == "task"):
-        yield f"## {words(kind).capitalize()}s"
         parts = {name: known.find(kind, name).declaration() for name in known.names(kind)}
+        if parts:
+            yield f"## {words(kind).capitalize()}s"
         described = {}
         # The usual part and the plainest ones come first, so that the others can refer to them.
         usual = getattr(Recipe, kind, None)

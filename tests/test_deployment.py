@@ -111,6 +111,26 @@ def test_a_deployment_reaches_the_simulators_weights_across_a_break(export, opti
     assert gap(serve(), export.results.model().weights) < 1e-6
 
 
+def test_a_node_takes_options_of_reading_and_never_trains_on_a_test_set(export):
+    export()
+    inputs, (head, first, *rest) = App(Path("app")).inputs, Path("0.csv").read_text().splitlines()
+    Path("gap.csv").write_text("\n".join([head, re.sub(",[^,]*", ",", first, count=1), *rest]))
+    with pytest.raises(fedreg.InputError, match="Set missing=mean"):
+        node.training_rows(Path("gap.csv"), inputs, {})
+    assert len(node.training_rows(Path("gap.csv"), inputs, {"missing": "drop"})[0]["y"]) == 23
+    source = """
+        import datasets
+
+        def both():
+            rows = {"age": [40.0, 50.0], "dose": [0.1, 0.9], "ward": list("xy")}
+            rows = datasets.Dataset.from_dict(rows | {"label": ["well", "ill"]})
+            return {"train": rows, "test": rows}
+    """
+    Path("own.py").write_text(textwrap.dedent(source))
+    with pytest.raises(fedreg.InputError, match="has several splits"):
+        node.training_rows(Path("own.py:both"), inputs, {})
+
+
 def test_its_model_predicts_as_the_runs_does(export, cli):
     export()
     serve()
@@ -250,7 +270,7 @@ def test_a_nodes_noise_follows_no_seed_and_it_keeps_to_its_own_budget(export):
     visits = sorted(Path("node").rglob(node.VISITS))
     assert [each.read_text() for each in visits] == ["3"] * 6
     opened = App(Path("app"))
-    rows, _ = node.training_rows(Path("0.csv"), opened.inputs)
+    rows, _ = node.training_rows(Path("0.csv"), opened.inputs, {})
     with pytest.raises(fedreg.InputError, match="only 3 updates"):
         node._Node(opened, opened.half((0, rows)), 0, visits[0].parent, print)._account()
 

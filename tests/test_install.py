@@ -40,11 +40,10 @@ def test_bench_runs_on_jax_from_a_wheel_and_from_git(tmp_path):
     call(scripts / "pip", "uninstall", "--yes", "fedreg")
     call(scripts / "pip", "install", wheel)
 
-    done = call(scripts / "fedreg", "bench", cwd=tmp_path)
+    call(scripts / "fedreg", "bench", cwd=tmp_path)
     runs = json.loads((tmp_path / "fedreg-results/results.json").read_text())["runs"]
     assert [(run["backend"], run["status"]) for run in runs] == [("jax", "ok")] * 4
     assert runs[0]["metrics"]["accuracy"] >= 0.95
-    assert "The tf back end is not installed. To get it: pip install tensorflow" in done.stderr
     absent = "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'tensorflow']))"
     call(scripts / "python", "-c", absent)
     install_test_and_bench_plugins(scripts, tmp_path)

@@ -21,11 +21,3 @@ def main(arguments: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         os.write(2, b"Stopped.\n")
         sys.exit(130)
-
-
-def __getattr__(name: str) -> object:
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from fedreg.cli.commands import app
-
-    return app

@@ -64,7 +64,7 @@ def command(
     made = make_task(known, name, single_values(settings or (), flags))
     named = [value for value in values_of(made).values() if isinstance(value, Path)]
     require_harmless(out, [*named, *(plugins or ())])
-    with Display(0, (), True):
+    with Display((), True):
         dataset = load_task(made, f"the task {name}").dataset
     partition = choose_partition(known, choose_task(known, made), ()).make()
     data = federate(made, partition, dataset, require_seed(seed))

@@ -25,17 +25,25 @@ VISITS = "visits"
 
 
 def answer(
-    app: Path, message: Tensors, client: int, data: Path, out: Path, say: Callable[[str], Any]
+    app: Path,
+    message: Tensors,
+    client: int,
+    data: Path,
+    out: Path,
+    say: Callable[[str], Any],
+    /,
+    **reading: Any,
 ) -> Tensors:
     """Return the reply of the client with an index, whose rows are in the file `data`.
 
     What it keeps between rounds, and any model of its own, goes under `out`. An error may quote
-    its rows, so neither that nor what it would `say` is for the server.
+    its rows, so neither that nor what it would `say` is for the server. `reading` has options such
+    as `separator`, as for a prediction.
     """
     opened, kind = App(app, messages.number(message, "clients")), messages.number(message, "kind")
     if not 0 <= client < opened.clients:
         raise InputError(f"A client's index must be from 0 to {opened.clients - 1}, not {client}.")
-    rows, notes = training_rows(data, opened.inputs)
+    rows, notes = training_rows(data, opened.inputs, reading)
     simulation = opened.half((client, rows))
     if kind == messages.GREETING:
         for note in notes:

@@ -53,7 +53,7 @@ def run_study(
     known = catalog.load(study.plugins)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_writing(study.folder))
-        display = stack.enter_context(Display(0, _varied(study), progress, study.debug))
+        display = stack.enter_context(Display(_varied(study), progress, study.debug))
         checking = functools.partial(display.preparing, what="Checking settings")
         runs, notes = expand(study, known, checking)
         environment = environment_of(known, command, study.text)

@@ -27,9 +27,7 @@ PREPARING_S, RUNNING_S = 3, 30
 class Display:
     """A bar for each current run on a terminal; elsewhere a line for each finished run."""
 
-    def __init__(
-        self, runs: int, varied: Collection[str], shown: bool, is_still: bool = False
-    ) -> None:
+    def __init__(self, varied: Collection[str], shown: bool, is_still: bool = False) -> None:
         """One that `is_still` writes nothing during a run, since a debugger may be waiting."""
         self._varied, self._is_still = varied, is_still
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
@@ -53,7 +51,7 @@ class Display:
         self._bars: dict[Job, TaskID] = {}
         self._latest: dict[Job, str] = {}
         self._said: set[str] = set()
-        self._runs, self._ended, self._drawn_at = runs, 0, 0.0
+        self._runs, self._ended, self._drawn_at = 0, 0, 0.0
         self._spoke_at = time.monotonic()
 
     def __enter__(self) -> Self:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data import cache
-from fedreg.data.encoding import READ_AGAIN, Scaling
+from fedreg.data.encoding import Scaling
 from fedreg.data.new_rows.reading import read_rows
 from fedreg.data.new_rows.rows import Rows
 from fedreg.data.scaling import Scale
-from fedreg.errors import InputError, suggest
+from fedreg.errors import InputError
 from fedreg.notes import warning
 from fedreg.prediction.saved_model import SavedModel
 from fedreg.printing import some
@@ -61,10 +61,6 @@ class RowScorer:
             raise InputError(
                 f"The run {self._id} predicts a label for each token, and fedreg predict gives "
                 "only one for a row."
-            )
-        if unknown := sorted(options.keys() - READ_AGAIN):
-            raise InputError(
-                f"{unknown[0]} is no option of reading new rows. {suggest(unknown[0], READ_AGAIN)}"
             )
         rows = read_rows(given, self._inputs, options)
         rows.notes[:0] = self._saved.notes

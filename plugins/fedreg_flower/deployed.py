@@ -17,6 +17,7 @@ from fedreg import InputError, deployment
 from fedreg.protocol import Tensors
 
 KEY, NODE_FOLDER = "fedreg", "fedreg-node"
+NODE_KEYS = "partition-id", "num-partitions", "data", "out"
 _say = functools.partial(log, logging.INFO, "%s")
 
 
@@ -40,7 +41,10 @@ def _answer(folder: Path, message: Any, context: Any) -> Any:
         if not (isinstance(given.get("partition-id"), int) and "data" in given):
             raise InputError("Start the node with --node-config 'partition-id=0 data=\"FILE\"'.")
         data, out = (Path(p).expanduser() for p in (given["data"], given.get("out", NODE_FOLDER)))
-        reply = deployment.answer(folder, _arrays(message), given["partition-id"], data, out, _say)
+        reading = {key: value for key, value in given.items() if key not in NODE_KEYS}
+        reply = deployment.answer(
+            folder, _arrays(message), given["partition-id"], data, out, _say, **reading
+        )
     except Exception as error:  # Flower would send its text to the server, and that may quote rows.
         log(logging.ERROR, "%s", error if isinstance(error, InputError) else traceback.format_exc())
         return Message(Error(0, "The node's own log has the cause."), reply_to=message)

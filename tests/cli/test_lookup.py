@@ -49,11 +49,12 @@ def test_show_suggests_the_nearest_name(cli):
 
 def test_a_worker_process_runs_on_jax_and_no_framework_is_imported_outside_it():
     script = """
-import sys, fedreg, fedreg.cli
+import sys, fedreg
+from fedreg.cli.commands import app
 fedreg.algorithms()
 fedreg.get("fedavg", backend="tf").aggregator
-fedreg.cli.app(["list"], standalone_mode=False)
-fedreg.cli.app(["show", "fedavg"], standalone_mode=False)
+app(["list"], standalone_mode=False)
+app(["show", "fedavg"], standalone_mode=False)
 assert fedreg.bench("gan", "jax", rounds=1).ok
 assert not {"jax", "tensorflow", "flax", "keras", "torch"} & sys.modules.keys()
 """

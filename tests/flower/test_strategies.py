@@ -101,15 +101,17 @@ def test_each_seed_gets_a_new_strategy_with_that_seeds_initial_weights():
 
 
 def test_fedadam_differs_from_ours_in_its_bias_correction_alone():
-    """The manual's formula, as a server of fedreg's, gives Flower's weights."""
+    """The manual's formula gives Flower's weights with a lead of 1, and ours with none."""
 
     @fedreg.register("by-hand")
     class ByHand(fedreg.ServerUpdate):
+        lead: int = fedreg.protocol.option(0, "What is added to the round.")
+
         def init(self, ctx, weights):
             return {name: (0 * each, 0 * each) for name, each in weights.items()}
 
         def apply(self, ctx, weights, state, aggregate):
-            t = ctx.xp.astype(ctx.round, ctx.xp.float32) + 1
+            t = ctx.xp.astype(ctx.round, ctx.xp.float32) + self.lead
             rate = 0.01 * ctx.xp.sqrt(1 - 0.99**t) / (1 - 0.9**t)
             for name, delta in aggregate.delta.items():
                 m, v = state[name]
@@ -119,9 +121,12 @@ def test_fedadam_differs_from_ours_in_its_bias_correction_alone():
             return fedreg.protocol.ServerOutput(weights, state)
 
     fedreg_flower.register("theirs", strategy=functools.partial(present.FedAdam, eta=0.01))
-    theirs = bench("theirs")
-    assert gap(theirs, bench("fedavg", "by-hand", server_update="by-hand")) < 1e-5
-    assert gap(theirs, bench("fedadam", "ours", server_lr=0.01)) > 1e-3
+    theirs = bench("theirs", client_lr=0.3)
+    ours = bench("fedadam", "ours", server_lr=0.01, beta2=0.99, epsilon=1e-3, client_lr=0.3)
+    for lead, results in enumerate([ours, theirs]):
+        by_hand = bench("fedavg", "by-hand", server_update="by-hand", lead=lead, client_lr=0.3)
+        assert gap(results, by_hand) < 1e-5
+    assert gap(theirs, ours) > 1e-3
 
 
 def test_a_strategy_meets_the_same_attacks_absences_and_personal_scores():

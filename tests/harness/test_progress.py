@@ -15,7 +15,7 @@ def test_a_terminals_bar_shows_the_latest_score(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
     job = Job(record())
-    with Display(1, (), shown=True) as display:
+    with Display((), shown=True) as display:
         display.begin(job, 0)
         for accuracy in (0.25, 0.5):
             display.at_evaluation(job, {"accuracy": accuracy})
@@ -29,7 +29,7 @@ def test_off_a_terminal_a_long_wait_is_not_silent(monkeypatch, capsys):
     clock = types.SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(progress, "time", clock)
     now, job = 0, Job(record(label="a\x1b[2J"), fingerprint=Fingerprint("", "", 9000))
-    with Display(1, (), shown=True) as display:
+    with Display((), shown=True) as display:
         for now in range(1, 9):
             display.preparing(1000 * now, 10_000)
         for now in (20, 40, 50):

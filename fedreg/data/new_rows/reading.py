@@ -15,6 +15,7 @@ from fedreg.data.axes import arranged
 from fedreg.data.checked_open import load_arrays
 from fedreg.data.datasets.reading import shards_of
 from fedreg.data.datasets.returned import as_data, has_datasets
+from fedreg.data.encoding import READ_AGAIN
 from fedreg.data.file_names import told_by
 from fedreg.data.folders import files_of
 from fedreg.data.formats import detect, idx
@@ -23,13 +24,17 @@ from fedreg.data.formats.named_arrays import Named, checked_features, checked_la
 from fedreg.data.new_rows.rows import Inputs, Rows
 from fedreg.data.read_options import ReadOptions
 from fedreg.data.shards import TEST, Shard, divided
-from fedreg.errors import InputError
+from fedreg.errors import InputError, suggest
 from fedreg.printing import some
 from fedreg.protocol import Arrays
 
 
 def read_rows(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows:
     """Read a path, a table of columns, a list of dicts, or an array. `options` are of reading."""
+    if unknown := sorted(options.keys() - READ_AGAIN):
+        raise InputError(
+            f"{unknown[0]} is no option of reading new rows. {suggest(unknown[0], READ_AGAIN)}"
+        )
     given = Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
     if has_datasets(given if isinstance(given, Path) else (given := as_data(given))):
         return _of_datasets(given, inputs, options)
@@ -86,7 +91,7 @@ def _of_datasets(given: Any, inputs: Inputs, options: Mapping[str, Any]) -> Rows
         )
     train, test = divided(shards, [], [])
     pieces = [_as_trained(tables.of_table(each, inputs, options), inputs) for each in test or train]
-    return _joined(given, test or train, pieces, notes)
+    return replace(_joined(given, test or train, pieces, notes), is_one_split=bool(test))
 
 
 def _joined(folder: Path, files: Sequence[Shard], pieces: Sequence[Rows], notes: list[str]) -> Rows:

@@ -1,6 +1,8 @@
 """One client's own file as training rows, in the encoding that a run has saved."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,11 @@ from fedreg.errors import InputError
 from fedreg.protocol import Tensors
 
 
-def training_rows(path: Path, inputs: Inputs) -> tuple[Tensors, list[str]]:
+def training_rows(
+    path: Path, inputs: Inputs, options: Mapping[str, Any]
+) -> tuple[Tensors, list[str]]:
     """Return the columns, scaled and with their labels, and notes on how they were read."""
-    rows = read_rows(path, inputs, {})
+    rows = read_rows(path, inputs, options)
     known = rows.known()
     if rows.is_one_split:
         raise InputError(f"{path} has several splits. Save the training rows apart, as x and y.")
