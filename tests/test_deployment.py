@@ -111,13 +111,20 @@ def test_a_deployment_reaches_the_simulators_weights_across_a_break(export, opti
     assert gap(serve(), export.results.model().weights) < 1e-6
 
 
-def test_a_node_takes_options_of_reading_and_never_trains_on_a_test_set(export):
+def test_a_node_takes_options_of_reading_and_refuses_what_it_could_misread(export):
     export()
     inputs, (head, first, *rest) = App(Path("app")).inputs, Path("0.csv").read_text().splitlines()
     Path("gap.csv").write_text("\n".join([head, re.sub(",[^,]*", ",", first, count=1), *rest]))
     with pytest.raises(fedreg.InputError, match="Set missing=mean"):
         node.training_rows(Path("gap.csv"), inputs, {})
     assert len(node.training_rows(Path("gap.csv"), inputs, {"missing": "drop"})[0]["y"]) == 23
+    Path("numbered.csv").write_text("age,dose,ward,label\n40,0.9,x,1\n50,0.1,y,0\n")
+    for file, cause in (
+        ("numbered.csv", "the classes are ill, well"),
+        ("all.csv", "several clients"),
+    ):
+        with pytest.raises(fedreg.InputError, match=cause):
+            node.training_rows(Path(file), inputs, {})
     source = """
         import datasets
 
@@ -219,7 +226,7 @@ def test_a_lost_or_bad_update_counts_as_absent_and_its_client_keeps_its_old_stat
     export("scaffold")
     link = Nodes(lambda round, client, reply: spoil(reply) if (round, client) == (2, 1) else reply)
     assert gap(serve(link), simulated([[0, 1, 2], [0, 2], [0, 1, 2]], "scaffold")) < 1e-6
-    assert "Round 2: 2 of 3 clients." in link.said
+    assert "Round 2: 2 of 3 clients, without 1." in link.said
 
 
 def test_a_server_stops_if_nobody_answers_and_keeps_off_other_folders(export):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedreg.errors import InputError, Question
 from fedreg.notes import warning
@@ -50,23 +49,6 @@ def class_names_of(dataset: Dataset) -> list[str]:
     """Return the classes' names, or their numbers if the task doesn't name each."""
     is_named = len(dataset.class_names) == dataset.spec.classes
     return list(map(str, dataset.class_names if is_named else range(dataset.spec.classes)))
-
-
-def as_trained(
-    origin: str, labels: NDArray[Any], names: Sequence[str], spec: DataSpec
-) -> NDArray[Any]:
-    """Return the labels of further rows, for data whose classes have these `names`."""
-    if not spec.classes:
-        return np.asarray(labels - spec.label_offset)
-    # A file may number the classes that a task names, unless those names are numbers too.
-    numbers = {} if any(map(str.isdigit, names)) else {str(n): n for n in range(len(names))}
-    numbers |= {name: number for number, name in enumerate(names)}
-    written, places = np.unique(labels.astype(str), return_inverse=True)
-    if unknown := [each for each in written.tolist() if each not in numbers]:
-        raise InputError(
-            f"{origin} has the label {unknown[0]!r}, but the classes are {some(names)}."
-        )
-    return np.take(np.array([numbers[each] for each in written.tolist()], np.int32), places)
 
 
 def _classes(origin: str, splits: Sequence[Any], notes: list[str]) -> Any:

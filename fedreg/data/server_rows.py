@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.copies import are_by_chance, hashes
-from fedreg.data.labels import as_trained, class_names_of
 from fedreg.data.new_rows.reading import read_rows
-from fedreg.data.new_rows.rows import inputs_of
+from fedreg.data.new_rows.rows import as_trained, inputs_of
 from fedreg.errors import InputError
 from fedreg.protocol import Dataset, Examples, Task
 from fedreg.streams import Purpose, Streams
@@ -25,7 +24,8 @@ def with_server_file(task: Task, dataset: Dataset) -> Dataset:
         return dataset
     if dataset.spec.has_token_labels or (dataset.spec.vocab_size and not dataset.encoding):
         return replace(dataset, server=_as_test_data(task, dataset))
-    rows = read_rows(task.server_data, inputs_of(task.kind, dataset), {})
+    inputs = inputs_of(task.kind, dataset)
+    rows = read_rows(task.server_data, inputs, {})
     if rows.is_one_split:
         raise InputError(
             f"{rows.origin} has several splits. Save the server's rows apart, as x and y."
@@ -34,9 +34,7 @@ def with_server_file(task: Task, dataset: Dataset) -> Dataset:
     if "labels" in known and "y" in dataset.train.columns:
         if len(known["labels"]) != len(rows):
             raise InputError(f"{rows.origin} must have one label for each of its rows.")
-        columns["y"] = as_trained(
-            rows.origin, known["labels"], class_names_of(dataset), dataset.spec
-        )
+        columns["y"] = as_trained(rows.origin, known["labels"], inputs)
     server = Examples(columns, groups=known.get("subjects")).take(~rows.skipped)
     kind = "with" if "y" in columns else "without"
     note = f"Read for the server: {len(server):,} rows, {kind} labels."

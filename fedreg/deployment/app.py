@@ -21,7 +21,8 @@ from fedreg.protocol import Tensors
 from fedreg.registry import catalog, single_file
 from fedreg.results import files
 from fedreg.saving import write_whole
-from fedreg.simulation.privacy.guarantee import Seeds, accounted
+from fedreg.simulation.privacy.guarantee import accounted
+from fedreg.simulation.privacy.seeds import Seeds
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.setup.client_settings import settings_of
 from fedreg.streams import SEED_BITS

@@ -78,7 +78,7 @@ def exported(run: RunRecord, home: Path, trust: bool) -> Exported:
             program = App(Path(scratch)).half().training.program
         except InputError as error:
             raise InputError(f"The run {run['id']} can't be deployed. {error}") from error
-        _refuse(run, _of_the_program(program))
+        _refuse(run, (each.replace(f"{scratch}/", "") for each in _of_the_program(program)))
     return Exported(app, run["algorithm"], run["rounds"], run["data"]["clients"])
 
 
@@ -111,7 +111,10 @@ def _of_the_program(program: Program) -> Iterator[str]:
     if parts.addresses:
         yield f"{labels['server_update']} has a message for each client, which all would get"
     if parts.instructs and program.client.is_on_host:
-        yield f"{labels['server_update']} sends its clients Python objects, and only arrays travel"
+        yield (
+            f"{labels['server_update']} and its client are both on the host, where they exchange "
+            "Python objects, but only arrays travel. Export a run with only one of the two"
+        )
     if parts.sums and (program.client.noise["aggregator"] or _asks_of_the_client(program)):
         yield f"{labels['aggregator']} needs a client's own noise or facts, but runs on the server"
 

@@ -73,7 +73,10 @@ class _Node:
         if not (round and self._program.client.keeps_state):
             return fresh
         if not file.is_file():
-            raise InputError(f"{file} is missing, and the client can't go on without its state.")
+            raise InputError(
+                f"{file} is missing, and the client can't go on without its state. Restore it, or "
+                "have the server start anew with another out."
+            )
         for other in self._folder.glob("state-*.safetensors"):
             if other != file and re.fullmatch(r"state-\d+", other.stem):
                 other.unlink()

@@ -118,6 +118,7 @@ class _Server:
     def _wait(self) -> None:
         """Give all the clients the time of one round to connect."""
         ends = time.monotonic() + self._timeout
+        self._say(f"Waiting for {self._app.clients:,} nodes, for up to {self._timeout:g} seconds.")
         while len(self._link.nodes()) < self._app.clients and time.monotonic() < ends:
             time.sleep(POLL_S)
         self._greet()
@@ -179,8 +180,12 @@ class _Server:
         absent, dropped = len(call.clients) - len(replies), len(replies) - len(reports)
         counters.update(num_rounds=1, num_absent_clients=absent, num_dropped_updates=dropped)
         self._state = replace(state, round=round, counters=dict(counters), **output.state._asdict())
-        undone = " Its result wasn't finite, so it is undone." if output.rejected else ""
-        self._say(f"Round {round:,}: {len(reports)} of {len(call.clients)} clients.{undone}")
+        lacked = sorted(set(call.clients.tolist()) - reports.keys())
+        self._say(
+            f"Round {round:,}: {len(reports)} of {len(call.clients)} clients"
+            + (f", without {some(lacked)}." if lacked else ".")
+            + (" Its result wasn't finite, so it is undone." if output.rejected else "")
+        )
         return bool(asked) or not self._nodes, bool(reports) and not output.rejected
 
     def _ask(self, clients: Collection[int], kind: int, body: Any) -> dict[int, Tensors]:

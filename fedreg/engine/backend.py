@@ -91,6 +91,8 @@ class Backend(ABC):
     shares_programs: bool = False
     """Whether all that its engines compile takes `run_time_values`, so that runs can share it."""
 
+    runs_host_clients: bool = True
+    """Whether a run is still this back end's if a `HostClient` trains outside its engine."""
     has_channels_first: bool = False
     """Whether its framework's own networks take an image's channels before its height and width."""
 

@@ -36,7 +36,7 @@ from fedreg.results.files import MODEL, PLUGINS
 from fedreg.results.record import DataSummary, RunRecord
 from fedreg.results.scoring import require_reachable
 from fedreg.simulation.loaded_task import LoadedTask
-from fedreg.simulation.privacy import guarantee
+from fedreg.simulation.privacy import seeds
 from fedreg.simulation.privacy.accounting import Guarantee, OverBudget
 from fedreg.simulation.privacy.guarantee import accounted, pooled_of
 from fedreg.simulation.setup import build
@@ -137,7 +137,7 @@ class JobFactory:
         # The stored files are named by their content, so this covers the values and the partition.
         hashes = {"sha256": code_hashes.hash_of(data.stored), "source_sha256": task_hash}
         hashes |= {f"{name}_sha256": Path(file).stem for name, file in files.items() if file}
-        is_secret = guarantee.is_secret(config, task.task)
+        is_secret = seeds.is_secret(config, task.task)
         record: RunRecord = {
             **blank_record(run, config),
             "data": typing.cast(DataSummary, {**data.summary, **hashes}),
@@ -185,7 +185,7 @@ class JobFactory:
             directions=task.directions,
             saves_personal=is_personal and config.bench.save_personal and not run.is_trial,
             beside_personal=run.beside_personal,
-            seeds=guarantee.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
+            seeds=seeds.seeds_of(config, task.task, run.seed, lambda: str(fingerprint[:2])),
             transformed=transformed,
             is_inquiry=False,
         )

@@ -13,7 +13,8 @@ from fedreg.errors import InputError
 from fedreg.notes import Note, no_guarantee
 from fedreg.protocol.option_types import digest
 from fedreg.simulation.loaded_task import LoadedTask
-from fedreg.simulation.privacy.guarantee import accounted, pooled_of, seeds_of
+from fedreg.simulation.privacy.guarantee import accounted, pooled_of
+from fedreg.simulation.privacy.seeds import seeds_of
 from fedreg.simulation.rounds.synchronous import SynchronousRounds
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement, scores_of

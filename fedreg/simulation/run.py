@@ -20,8 +20,9 @@ from fedreg.notes import warning
 from fedreg.protocol import DataSpec, HostClient, Model, Tensors, Tree
 from fedreg.protocol.option_types import digest
 from fedreg.simulation.privacy.accounting import as_scores
-from fedreg.simulation.privacy.guarantee import Seeds, require_sampler_for_states, target_rounds
+from fedreg.simulation.privacy.guarantee import require_sampler_for_states, target_rounds
 from fedreg.simulation.privacy.rows import RowLedger
+from fedreg.simulation.privacy.seeds import Seeds
 from fedreg.simulation.rounds.asynchronous import AsynchronousRounds
 from fedreg.simulation.rounds.clock import Clock, Devices, devices_of
 from fedreg.simulation.rounds.polling import Poller

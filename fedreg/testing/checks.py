@@ -8,7 +8,7 @@ import numpy as np
 
 from fedreg.engine.program.validation import UnstableState
 from fedreg.errors import InputError, NotOnBackend, PartError, shortened
-from fedreg.protocol import StreamingAggregator
+from fedreg.protocol import HostClient, StreamingAggregator
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
 from fedreg.streams import Streams
@@ -161,6 +161,10 @@ def degenerate(case: Case) -> str | None:
 
 
 def statistics(case: Case) -> str | None:
+    if "model" in case.used and issubclass(
+        case.config.parts["client_update"].declaration, HostClient
+    ):
+        raise NotApplicable  # It may know only that network.
     try:
         process = case.changing(
             model=WithStatistic(), aggregator="mean", attack="none", **SYNCHRONOUS

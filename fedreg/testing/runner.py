@@ -36,10 +36,10 @@ class CheckReport:
         return [f"{check} failed on {', '.join(on)}. {text}" for (check, text), on in found.items()]
 
     def run(self, backend: str, name: str, check: Callable[[], str | None]) -> None:
-        """Run a check. A part that raises fails it."""
+        """Run a check. A part that raises fails it, unless it only declines the setting."""
         try:
             problem = check()
-        except NotApplicable:
+        except (NotApplicable, NotOnBackend):
             return
         except Exception as error:
             problem = shortened(str(error))

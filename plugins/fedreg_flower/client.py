@@ -139,7 +139,12 @@ def _trained(client: Any, context: Any, order: Content) -> Content:
         records = internals.fitins_to_recorddict(
             FitIns(order.as_parameters(), order.settings()), True
         )
-    reply = app(Message(records, context.node_id, MessageType.TRAIN), context)
+    try:
+        reply = app(Message(records, context.node_id, MessageType.TRAIN), context)
+    except RuntimeError as error:
+        if "loading state_dict" not in str(error):
+            raise
+        raise ValueError(f"the run's model isn't its network. Set model to that. {error}") from None
     if reply.has_error():
         raise ValueError(reply.error.reason)
     if not is_older:

@@ -40,6 +40,12 @@ class FlowerServer(Made, HostServer):
     def _live(self) -> Live:
         return Live({})
 
+    def notes(self, ctx: Context) -> list[str]:
+        return [
+            "As in Flower, its strategy takes batch norm's statistics for weights. One that does "
+            "more than average them, such as FedAdam, can spoil them."
+        ] * bool(ctx.select(ctx.kinds, "statistic"))
+
     def init(self, ctx: Context, weights: Tensors) -> Tree:
         self._live.first = weights
         with self._resumed({}) as driver:  # A trial, so that a misfit is skipped before it trains.

@@ -25,7 +25,7 @@ from fedreg_tff.reference.engine import ReferenceEngine
 class FederatedBackend(TensorFlowBackend):
     """TensorFlow's parts, trained by TFF's executor on the CPU."""
 
-    shares_programs = False
+    shares_programs = runs_host_clients = False
 
     def __init__(self, device: Literal["auto", "cpu", "gpu"], owns_process: bool) -> None:
         if device == "gpu":

@@ -11,7 +11,7 @@ import pytest
 
 import fedreg
 from fedreg import PartError
-from fedreg.engine import NotOnBackend
+from fedreg.engine import Backend, NotOnBackend
 from fedreg.protocol import HostClient, HostOutput, HostServer, Memo, ServerOutput
 from fedreg.simulation.storage import checkpoint
 from tests.toys import OneWeight, everything, faulty, holding, run, toy
@@ -45,6 +45,12 @@ def test_a_client_is_averaged_and_counted_and_keeps_its_state(backend):
     assert float(state.weights["w"]) == pytest.approx((2 * 2 + 3 * 20) / 5)
     assert (metrics["train_loss"], metrics["bytes_up"]) == (pytest.approx(12.8), 8)
     assert (state.counters["num_train_examples"], state.clients) == (10, {"a": 2, "b": 2})
+
+
+def test_a_back_end_whose_engine_is_its_point_refuses_a_client_on_the_host(monkeypatch):
+    monkeypatch.setattr(Backend, "runs_host_clients", False)
+    with pytest.raises(NotOnBackend, match="can't run on the host"):
+        toy("torch", TASK, client_update=ToMean())
 
 
 def test_each_lane_is_a_process_that_ends_with_the_run(monkeypatch):

@@ -1,11 +1,12 @@
 """The examples of the guide to Flower's code."""
 
+import re
 import shlex
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import blocks
+from tests.helpers import ROOT, blocks
 from tests.toys import saved_runs
 
 GUIDE = "docs/how-to/flower.md"
@@ -23,13 +24,17 @@ def losses(cli):
     return run
 
 
-def test_the_strategies_differ_by_their_option(losses):
+def test_the_strategies_differ_by_their_option_and_pass_the_checks(losses, cli):
     assert len(set(losses(0))) == 4
+    assert cli("check", "strategies.py", "-b", "torch").returncode == 0
 
 
-def test_the_client_gets_the_score_of_our_fedprox(losses):
+def test_the_client_gets_the_score_of_our_fedprox_and_passes_the_checks(losses, cli):
     ours, theirs = losses(1)
     assert theirs == pytest.approx(ours, abs=1e-5)
+    (flags,) = re.findall("`(--set model=.*?)`", (ROOT / GUIDE).read_text())
+    done = cli("check", "clients.py", "-b", "torch", *flags.split())
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_partitioner_deals_all_the_rows_in_another_way(losses):

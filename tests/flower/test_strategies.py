@@ -356,7 +356,9 @@ def test_a_pytorch_client_from_a_file_equals_the_same_loop():
     Path("own.py").write_text(textwrap.dedent(TORCH))
     shared = {"model": "own.py:net", "plugins": "own.py", "backend": "torch"}
     ours = bench("fedavg", "ours", client_update="own.py:train", batch_size=20, **shared)
-    assert gap(bench("theirs", **shared), ours) < 1e-5
+    assert gap(theirs := bench("theirs", **shared), ours) < 1e-5
+    assert any("statistics for weights" in note for note in theirs.runs[0]["notes"])
+    assert "the run's model isn't its network" in failure(**shared | {"model": "cnn"})
 
 
 def test_telemetry_is_off_even_if_flower_was_imported_first(monkeypatch):

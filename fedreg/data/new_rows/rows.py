@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fedreg.data.encoding import Encoding
 from fedreg.data.labels import class_names_of
+from fedreg.errors import InputError
+from fedreg.printing import some
 from fedreg.protocol import Dataset, DataSpec, TaskKind
 from fedreg.results.files import FORMAT
 
@@ -49,6 +52,23 @@ def inputs_of(kind: TaskKind, dataset: Dataset) -> Inputs:
 def spec_in(inputs: Inputs) -> DataSpec:
     """Return what a model must know of the data."""
     return DataSpec(**{**inputs["spec"], "input_shape": tuple(inputs["spec"]["input_shape"])})
+
+
+def as_trained(origin: str, labels: NDArray[Any], inputs: Inputs) -> NDArray[Any]:
+    """Return the labels of further rows, as a run's own are numbered or shifted."""
+    spec, names = spec_in(inputs), inputs["class_names"]
+    if not spec.classes:
+        return np.asarray(labels - spec.label_offset)
+    numbers = {name: number for number, name in enumerate(names)}
+    # A task's names have numbers that files may use. Those of a table's column have none.
+    if not (inputs["encoding"].get("label") or any(map(str.isdigit, names))):
+        numbers |= {str(number): number for number in range(len(names))}
+    written, places = np.unique(labels.astype(str), return_inverse=True)
+    if unknown := [each for each in written.tolist() if each not in numbers]:
+        raise InputError(
+            f"{origin} has the label {unknown[0]!r}, but the classes are {some(names)}."
+        )
+    return np.take(np.array([numbers[each] for each in written.tolist()], np.int32), places)
 
 
 @dataclass

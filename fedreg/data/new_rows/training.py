@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fedreg.data.labels import as_trained
 from fedreg.data.new_rows.reading import read_rows
-from fedreg.data.new_rows.rows import Inputs, spec_in
+from fedreg.data.new_rows.rows import Inputs, as_trained
 from fedreg.data.scaling import Scale
 from fedreg.data.shards import TRAIN, whole_split
 from fedreg.errors import InputError
+from fedreg.printing import some
 from fedreg.protocol import Tensors
 
 
@@ -30,11 +30,13 @@ def training_rows(
     if rows.clients is not None:  # A folder named test passes for a client.
         ids = np.unique(rows.clients).tolist()
         is_used &= np.isin(rows.clients, [id for id in ids if whole_split(id) in (None, TRAIN)])
+        if len(ids) > 1 and inputs["clients"] == "own" and path.is_file():
+            raise InputError(f"{path} has the rows of several clients: {some(ids)}. A node is one.")
     if not is_used.any():
         raise InputError(f"{path} has no row to train on.")
     columns = {name: each[is_used] for name, each in rows.columns.items()}
     labels = known["labels"][is_used]
-    columns["y"] = as_trained(rows.origin, labels, inputs["class_names"], spec_in(inputs))
+    columns["y"] = as_trained(rows.origin, labels, inputs)
     columns["y"] = columns["y"].astype(inputs["arrays"]["y"][1])
     if scaling := inputs["encoding"].get("scaling"):
         x, everyone, places = columns["x"], np.arange(len(labels)), scaling["places"]

@@ -41,7 +41,7 @@ from fedreg.registry.catalog import Catalog
 from fedreg.registry.discovery import Plugin
 from fedreg.results.record import Evaluation, Outcome
 from fedreg.saving import naming
-from fedreg.simulation.privacy.guarantee import Seeds
+from fedreg.simulation.privacy.seeds import Seeds
 from fedreg.simulation.rounds.clock import Devices
 from fedreg.simulation.run import Simulation
 from fedreg.simulation.scoring.evaluation import Measurement

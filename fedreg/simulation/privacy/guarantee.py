@@ -1,26 +1,22 @@
 """Whether a private run has a guarantee, and where its secret draws come from."""
 
-import hmac
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from fedreg.config.run_config import RunConfig
 from fedreg.config.settings import OptionId
-from fedreg.data import cache
 from fedreg.engine.blame import blame
 from fedreg.errors import InputError, NotOnBackend
-from fedreg.protocol import CohortAttack, Dataset, Privacy, Sampler, Task
+from fedreg.protocol import CohortAttack, Dataset, Privacy, Sampler
 from fedreg.protocol.parts import RunPart
 from fedreg.registry.registration import words
 from fedreg.simulation.loaded_task import LoadedTask
 from fedreg.simulation.privacy.accounting import Accountant, Guarantee, OverBudget, noise_for_target
 from fedreg.simulation.setup.build import cohort_size
 from fedreg.simulation.setup.client_settings import Settings, from_number
-from fedreg.streams import SEED_BITS
 
 _TUNED = "its settings were tuned on the clients' own rows, without noise"
 _HARMLESS = "notes", "obstacle", "row_wise", "upload_bytes", "weighs_equally"
@@ -214,33 +210,3 @@ def _may_use_label_scale(config: RunConfig, task: LoadedTask) -> bool:
     if kind in ("ratings", "generation"):  # The built-in models of these don't train with it.
         return not config.parts["model"].is_built_in
     return kind != "regression"
-
-
-class Seeds(NamedTuple):
-    """Those of two of a run's streams."""
-
-    cohorts: int
-    noise: int
-
-
-def is_secret(config: RunConfig, task: Task) -> bool:
-    """Return whether a run's `Seeds` come from the user's secret."""
-    is_private = task.unpooled or config.private
-    return bool(is_private) and not task.is_public and config.run.noise_seed is None
-
-
-def seeds_of(config: RunConfig, task: Task, seed: int, identity: Callable[[], str]) -> Seeds:
-    """Return a run's seeds. `identity` gives what sets it apart from any other run.
-
-    The rows of a table share their cohorts. But no two secret runs share their noise, or the
-    difference of their weights would have none.
-    """
-    if not is_secret(config, task):
-        public = seed + ((config.run.noise_seed or 0) << 64)
-        return Seeds(public, public)
-    secret = cache.secret()
-
-    def derived(text: str) -> int:
-        return int.from_bytes(hmac.digest(secret, text.encode(), "sha256")[: SEED_BITS // 8])
-
-    return Seeds(derived(f"cohorts {seed}"), derived(f"noise {seed} {identity()}"))

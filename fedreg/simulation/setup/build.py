@@ -24,7 +24,7 @@ from fedreg.engine.program.framework import in_slices
 from fedreg.engine.program.host_client import Source
 from fedreg.engine.program.parts import Builds, Parts
 from fedreg.engine.program.round import Program
-from fedreg.errors import InputError
+from fedreg.errors import InputError, NotOnBackend
 from fedreg.protocol import Context, Dataset, DataSpec, Kind, Model, Task, Tensors, Tree
 from fedreg.protocol.metric import is_computed
 from fedreg.protocol.roles import ROLES
@@ -224,6 +224,8 @@ class RoundBuilder:
         program.in_flight = in_flight
         columns = {**data.columns, **{k: v.renumbered for k, v in own_rows.items()}}
         if program.client.is_on_host:
+            if not backend.runs_host_clients:
+                raise NotOnBackend("On this back end a client can't run on the host.")
             source = Source(columns, batching, data.redraw)
             host = HostEngine(
                 backend, program, source, planner.shapes, options.execution, clients.sizes
