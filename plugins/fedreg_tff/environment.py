@@ -156,8 +156,8 @@ def python(say: Callable[[str], None]) -> str:
 def _view() -> tuple[dict[str, Path], dict[str, str]]:
     """Return the packages to link to, and the files that declare their entry points."""
     points = sorted(importlib.metadata.entry_points(group="fedreg"), key=lambda each: each.name)
-    links, files = {}, {}
-    for name in ("fedreg", *(point.module.partition(".")[0] for point in points)):
+    links, files, targets = {}, {}, importlib.metadata.entry_points(group="fedreg.targets")
+    for name in ("fedreg", *(point.module.partition(".")[0] for point in (*points, *targets))):
         if spec := importlib.util.find_spec(name):
             for place in list(spec.submodule_search_locations or [spec.origin or ""])[:1]:
                 links[Path(place).name] = Path(place).resolve()
