@@ -16,6 +16,7 @@ from fedreg import deployment
 from fedreg.deployment import node
 from fedreg.deployment.app import App
 from fedreg.simulation.storage import personal_file
+from tests.helpers import blocks
 
 SITES = ["Aberdeen", "Bergen", "Coimbra"]
 ROUNDS = 3
@@ -109,6 +110,22 @@ def test_a_deployment_reaches_the_simulators_weights_across_a_break(export, opti
     assert export(**options).returncode == 0
     serve(rounds=1)
     assert gap(serve(), export.results.model().weights) < 1e-6
+
+
+@pytest.mark.slow
+def test_the_guides_folder_of_tables_is_both_the_runs_data_and_the_nodes(cli):
+    write_tables()
+    Path("sites").mkdir()
+    for place in range(len(SITES)):
+        text = re.sub(r"(?m)^\w+,", "", Path(f"{place}.csv").read_text())
+        for file in (f"{place}.csv", f"sites/rows-{place}.csv"):
+            Path(file).write_text(text)
+    for line in blocks("docs/how-to/deploy.md", "sh")[0].splitlines():
+        assert (
+            cli(*line.replace("jax", "torch").replace("20", str(ROUNDS)).split()[1:]).returncode
+            == 0
+        )
+    assert gap(serve(), fedreg.load("results").model().weights) < 1e-6
 
 
 def test_a_node_takes_options_of_reading_and_refuses_what_it_could_misread(export):

@@ -78,11 +78,11 @@ def test_its_python_sees_fedreg_and_the_plugins_but_no_library_beside_them(insta
     script = (
         "import importlib.metadata as m, importlib.util as u; "
         "print(*sorted(e.name for e in m.entry_points(group='fedreg')), "
-        "*(bool(u.find_spec(n)) for n in ('fedreg', 'extra', 'numpy')))"
+        "*(bool(u.find_spec(n)) for n in ('fedreg', 'fedreg_flower', 'extra', 'numpy')))"
     )
     alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     found = subprocess.check_output([environment.python(print), "-S", "-c", script], env=alone)
-    assert found.split() == b"extra jax standard tf tff torch True True False".split()
+    assert found.split() == b"extra jax standard tf tff torch True True True False".split()
 
 
 def test_only_naming_the_back_end_starts_the_set_up(cli, cache):
