@@ -11,6 +11,7 @@ import typer
 from fedreg.cli.commands import app
 from fedreg.cli.lookup import spelt
 from fedreg.config.core_options import CORE
+from fedreg.hookspecs import plural
 from fedreg.protocol import Recipe
 from fedreg.protocol.options import Part, options_of
 from fedreg.protocol.roles import ROLES, part_kinds, recipe_roles
@@ -71,7 +72,7 @@ def options():
     for kind in sorted(part_kinds(), key=lambda kind: kind == "task"):
         parts = {name: known.find(kind, name).declaration() for name in known.names(kind)}
         if parts:
-            yield f"## {words(kind).capitalize()}s"
+            yield f"## {plural(words(kind)).capitalize()}"
         described = {}
         # The usual part and the plainest ones come first, so that the others can refer to them.
         usual = getattr(Recipe, kind, None)

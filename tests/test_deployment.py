@@ -17,6 +17,7 @@ from fedreg.deployment import node
 from fedreg.deployment.app import App
 from fedreg.simulation.storage import personal_file
 from tests.helpers import blocks
+from tests.toys import gap
 
 SITES = ["Aberdeen", "Bergen", "Coimbra"]
 ROUNDS = 3
@@ -78,11 +79,6 @@ def serve(link=None, out="served", rounds=ROUNDS):
     link = link or Nodes()
     deployment.serve(Path("app"), link, Path(out), rounds, len(SITES), 1, link.said.append)
     return safetensors.numpy.load_file(f"{out}/weights.safetensors")
-
-
-def gap(one, other):
-    assert one.keys() == other.keys()
-    return max(np.abs(one[name] - other[name]).max() for name in one)
 
 
 def simulated(cohorts, algorithm):

@@ -197,6 +197,12 @@ def run(process, rounds=1):
     return state, metrics
 
 
+def gap(one, other):
+    """Return the largest difference between two sets of weights."""
+    assert one.keys() == other.keys()
+    return max(np.abs(one[name] - other[name]).max() for name in one)
+
+
 def assert_close(found, expected, tolerance=1e-5):
     assert found.keys() == expected.keys()
     for name, value in expected.items():

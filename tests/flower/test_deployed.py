@@ -23,6 +23,7 @@ import safetensors.numpy
 import fedreg
 from fedreg_standard.tasks import heart_disease
 from tests.helpers import blocks
+from tests.toys import gap
 
 GUIDE, PATIENCE_S = "docs/how-to/deploy.md", 300
 HOSPITALS = list(heart_disease.HOSPITALS)
@@ -127,11 +128,6 @@ def federation(patients, monkeypatch):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", int(port))) == 0
-
-
-def gap(one, other):
-    assert one.keys() == other.keys()
-    return max(np.abs(one[name] - other[name]).max() for name in one)
 
 
 def test_hospitals_reach_the_simulators_weights_and_outlast_a_killed_node(

@@ -19,6 +19,7 @@ from flwr.serverapp import strategy as present
 import fedreg
 import fedreg_flower
 from fedreg_flower.keeping import Keeper
+from tests import toys
 
 SMALL = {"model": "linear", "clients": 12, "clients_per_round": 8, "eval_every": 0}
 ROUNDS = 4
@@ -51,8 +52,7 @@ def weights_of(results):
 
 
 def gap(one, other):
-    one, other = weights_of(one), weights_of(other)
-    return max(np.abs(one[name] - other[name]).max() for name in one)
+    return toys.gap(weights_of(one), weights_of(other))
 
 
 def refusal(**options):
