@@ -31,8 +31,9 @@ wheels: .venv/.ready
 	rm -rf dist/wheels
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist/wheels .
 	$(BIN)/python -m pip download --quiet --no-deps --dest dist/wheels --only-binary :all: \
-		--python-version 3.12 --platform any \
-		pfl==0.6.0 array-api-compat chardet dill dp-accounting multiprocess platformdirs pooch prv-accountant
+		--python-version 3.12 --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 \
+		pfl==0.6.0 array-api-compat chardet clevercsv dill dm-tree dp-accounting fastexcel \
+		multiprocess platformdirs pooch prv-accountant tomli-w
 
 check: .venv/.ready
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ def main():
     add("--device", choices=["gpu", "cpu"], default="gpu", help="cpu rehearses it")
     add("--minutes", type=float, default=7.5, help="when to stop, whatever is left")
     add("--only", default="", help="a regular expression for the cases to run, such as 'cnn|check'")
+    add("--together", type=int, default=os.cpu_count(), help="how many cases compile at once")
     given = parser.parse_args()
     deadline = time.time() + 60 * given.minutes
     with tempfile.TemporaryDirectory(prefix="fedreg-gpu-") as site:
@@ -36,8 +37,15 @@ def main():
         for folder in ("bench", "tests"):
             shutil.copytree(ROOT / folder, Path(site, folder))
             Path(site, folder, "__init__.py").touch()  # Or an installed one of that name would win.
-        arguments = given.out.absolute(), given.device, str(deadline), given.only
+        arguments = (
+            given.out.absolute(),
+            given.device,
+            str(deadline),
+            given.only,
+            str(given.together),
+        )
         variables = os.environ | {"PYTHONPATH": site, "FEDREG_CACHE": f"{site}/cache"}
+        variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Many processes share the device.
         command = sys.executable, "-m", "bench.gpu.cases", *arguments
         return subprocess.run(command, cwd=site, env=variables).returncode
 

@@ -21,8 +21,8 @@ from bench.gpu.checks import CHECKS
 from bench.workloads import WORKLOADS
 from fedreg.saving import write_whole
 
-CASE_S, TIMED_S, LEAST_S = 150, 3, 10
-"""The most that a case may take, the time that is measured, and the least to start one with."""
+CASE_S, TIMED_S, LEAST_S = 180, 2, 30
+"""The most that a case may take to start, the time that is measured, and the least it is given."""
 LINE = "{:44}{:>10}{:>9}{:>7}{:>9}{:>11}{:>8}  {}".format
 
 
@@ -71,13 +71,10 @@ def cases():
 
 
 def checked(check, device, limit_s):
-    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # They share the device.
     command = sys.executable, "-m", "bench.gpu.checks", check, device
     with tempfile.TemporaryFile("w+") as log:
         # In a group of its own, so that a command's workers end with it.
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env=variables, start_new_session=True
-        )
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
         with ending(limit_s, lambda: os.killpg(process.pid, signal.SIGKILL)) as is_late:
             process.wait()
         if process.returncode:
@@ -85,55 +82,77 @@ def checked(check, device, limit_s):
     return {"status": "ok", **json.loads(Path(f"{check}.json").read_text())}
 
 
-def timed(case, folder, device, limit_s):
-    options = {"execution": case.execution, "precision": case.precision}
-    cohort = case.cohort // case.processes
-    told = workloads.case(case.workload, folder, device, clients_per_round=cohort, **options)
-    with tempfile.TemporaryFile("w+") as log:
-        try:
-            with contextlib.ExitStack() as stack:
-                starting = (
-                    contest.started(case.contender, told, log=log) for _ in range(case.processes)
-                )
-                contenders = list(map(stack.enter_context, starting))
+class Entrant:
+    """A case's processes, and what has been `found` so far."""
 
-                def kill():
-                    for each in contenders:
-                        each.process.kill()
+    def __init__(self, case, device, stack):
+        self.case, self.found, self._device = case, {"status": "ok"}, device
+        self._options = {"execution": case.execution, "precision": case.precision}
+        size = {"clients_per_round": case.cohort // case.processes}
+        told = workloads.case(case.workload, Path().absolute(), device, **size, **self._options)
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        stack.enter_context(contextlib.suppress(BrokenPipeError))
+        self._contenders = [
+            stack.enter_context(contest.started(case.contender, told, log=self._log))
+            for _ in range(case.processes)
+        ]
+        stack.callback(self._kill)  # They have nothing to save, and may be slow to exit.
 
-                stack.callback(kill)  # They have nothing to save, and may be slow to exit.
-                is_late = stack.enter_context(ending(limit_s, kill))
-                timing, runtime = measured(contenders, device), contenders[0].ask([])
-        except (subprocess.CalledProcessError, BrokenPipeError):
-            return failure(is_late, log)
-    if not runtime.pop("is_finite"):
-        return {"status": "failed", "cause": "Some of its updates were not finite."}
-    asked = {"device": device} | (
-        options if case.contender != "pfl" else {"precision": case.precision}
-    )
-    if other := [f"{key}={runtime[key]}" for key, value in asked.items() if runtime[key] != value]:
-        return {"status": "fallback", "cause": f"It ran with {', '.join(other)}.", **runtime}
-    return {"status": "ok", **timing, **runtime}
+    def attempt(self, step, limit_s):
+        """Take one of the three steps below, unless an earlier one has failed."""
+        if self.found["status"] == "ok":
+            with ending(limit_s, self._kill) as is_late:
+                try:
+                    step(self)
+                except (subprocess.CalledProcessError, BrokenPipeError):
+                    self.found = failure(is_late, self._log)
 
+    def compile(self):
+        self._seconds(1)
 
-def measured(contenders, device):
-    """Time rounds for about `TIMED_S`, after some that compile and show how many that is."""
+    def time(self):
+        """Time rounds for about `TIMED_S`, after some that show how many that is."""
+        one = self._seconds(1)
+        if one < TIMED_S / 30:  # A single round overlaps with no other, so it is slower.
+            one = self._seconds(10) / 10
+        rounds = max(2, round(TIMED_S / one))
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._seconds, rounds)
+            busy = busy_share(running) if self._device == "gpu" else None
+        self.found |= {"ms": 1000 * running.result() / rounds, "rounds": rounds, "busy_share": busy}
 
-    def seconds(rounds):
-        cohorts, started = [each.cohorts(rounds) for each in contenders], time.perf_counter()
-        with ThreadPoolExecutor(len(contenders)) as pool:
-            list(pool.map(contest.Contender.ask, contenders, cohorts))
+    def confirm(self):
+        """Keep the time only if it is that of what was asked for."""
+        runtime, asked = self._contenders[0].ask([]), {"device": self._device, **self._options}
+        other = [
+            f"{k}={runtime[k]}" for k, value in asked.items() if runtime.get(k, value) != value
+        ]
+        if not runtime.pop("is_finite"):
+            self.found = {"status": "failed", "cause": "Some of its updates were not finite."}
+        elif other:
+            self.found = {"status": "fallback", "cause": f"It ran with {', '.join(other)}."}
+        self.found |= runtime
+
+    def _seconds(self, rounds):
+        cohorts, started = [each.cohorts(rounds) for each in self._contenders], time.perf_counter()
+        with ThreadPoolExecutor(len(cohorts)) as pool:
+            list(pool.map(contest.Contender.ask, self._contenders, cohorts))
         return time.perf_counter() - started
 
-    seconds(1)
-    one = seconds(1)
-    if one < TIMED_S / 30:  # A single round overlaps with no other, so it is slower.
-        one = seconds(10) / 10
-    rounds = max(2, round(TIMED_S / one))
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(seconds, rounds)
-        busy = busy_share(running) if device == "gpu" else None
-    return {"ms": 1000 * running.result() / rounds, "rounds": rounds, "busy_share": busy}
+    def _kill(self):
+        for each in self._contenders:
+            each.process.kill()
+
+
+def timed(group, device, limit_s):
+    """Return what each case gave. They compile at once, and each is timed while the others wait."""
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(group)) as pool:
+        entrants = [Entrant(case, device, stack) for case in group]
+        list(pool.map(lambda each: each.attempt(Entrant.compile, limit_s()), entrants))
+        for each in entrants:
+            each.attempt(Entrant.time, limit_s())
+        list(pool.map(lambda each: each.attempt(Entrant.confirm, limit_s() + LEAST_S), entrants))
+    return {each.case: each.found for each in entrants}
 
 
 def busy_share(running):
@@ -185,7 +204,7 @@ def row(name, found):
     return LINE(name, *cells, found.get("against", ""))
 
 
-def main(out, device, deadline, only):
+def main(out, device, deadline, only, together):
     checks = {f"check {each}": each for each in CHECKS if re.search(only, f"check {each}")}
     chosen = {each for case in cases() if re.search(only, str(case)) for each in (case, case.rival)}
     chosen = [case for case in cases() if case in chosen]
@@ -213,20 +232,21 @@ def main(out, device, deadline, only):
         workloads.export(Path(), images, workloads.ratings(2000, 200_000))
         for name, each in running.items():
             record(name, each.result())
-    for case in chosen:
-        found = None
-        if limit_s() >= LEAST_S:
-            found = timed(case, Path().absolute(), device, limit_s())
-        if not found or (found["status"] == "timed out" and limit_s() <= 0):
-            found = {"status": "not run", "cause": "The time was up."}
-        rival = results.get(str(case.rival), {})
-        if "ms" in found and "ms" in rival and case.rival != case:
-            found |= {"ratio": rival["ms"] / found["ms"], "against": str(case.rival)}
-        record(str(case), found)
+    while chosen and limit_s() >= LEAST_S:
+        group, chosen = chosen[:together], chosen[together:]
+        for case, found in timed(group, device, limit_s).items():
+            rival = results.get(str(case.rival), {})
+            if "ms" in found and "ms" in rival and case.rival != case:
+                found |= {"ratio": rival["ms"] / found["ms"], "against": str(case.rival)}
+            record(str(case), found)
+    if chosen:
+        print(f"The time was up before the last {len(chosen)} cases.")
     if any(results[name]["status"] != "ok" for name in checks):
         print("A check did not pass, so these times may be those of a wrong result.")
     return any(each["status"] not in ("ok", "not run") for each in results.values())
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4]))
+    sys.exit(
+        main(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4], int(sys.argv[5]))
+    )

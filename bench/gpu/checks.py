@@ -48,20 +48,21 @@ TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 """Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 
 
-def references(backend, execution, device):
-    """Match every reference file, at the tests' tolerance."""
+def references(backend, execution, share, device):
+    """Match a share of the reference files, at the tests' tolerance."""
     from tests import toys
 
     # After this, `auto` is that device.
     started = catalog.load().find("backend", backend).load()(device, owns_process=True)
     found, wrong = started.describe(), {}
     has_peft = importlib.util.find_spec("peft") and backend != "tf"
-    names = [name for name in toys.REFERENCES if has_peft or name not in toys.ON_PEFT]
+    names = [name for name in toys.REFERENCES[share] if has_peft or name not in toys.ON_PEFT]
     for name in names:
         try:
             toys.assert_matches(name, backend, execution=execution)
         except Exception as error:
             wrong[name] = f"{type(error).__name__}: {error}"
+        print(name, wrong.get(name, "matches"), flush=True)
     if wrong:
         sys.exit(f"{len(wrong)} of {len(names)} files don't match: {json.dumps(wrong)}")
     return found | {"files": len(names)}
@@ -118,11 +119,21 @@ def command(device):
     return found
 
 
+SHARES = (
+    ("jax", "vectorized", 6),
+    ("jax", "sequential", 3),
+    ("torch", "vectorized", 1),
+    ("torch", "sequential", 1),
+)
+"""JAX compiles for each file, which many processes must share."""
 CHECKS = {
-    "references vectorized": functools.partial(references, "jax", "vectorized"),
-    "references sequential": functools.partial(references, "jax", "sequential"),
-    "torch references vectorized": functools.partial(references, "torch", "vectorized"),
-    "torch references sequential": functools.partial(references, "torch", "sequential"),
+    **{
+        f"references {backend} {execution} {n + 1} of {shares}": functools.partial(
+            references, backend, execution, slice(n, None, shares)
+        )
+        for backend, execution, shares in SHARES
+        for n in range(shares)
+    },
     "command": command,
     "parts": functools.partial(beside_the_cpu, "jax", PARTS),
     "convolutions": functools.partial(beside_the_cpu, "jax", CONVOLUTIONS),
