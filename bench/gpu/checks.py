@@ -6,9 +6,11 @@ It writes `CHECK.json` if so, and otherwise exits with the cause.
 import functools
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +35,7 @@ PARTS = {
     "bulyan": {"aggregator": "bulyan"},
 }
 CONVOLUTIONS = {
-    "native": {"model": "cnn"},
-    "buffered": {"model": "cnn"},
-    "products": {"model": "cnn"},
+    "cnn": {"model": "cnn"},
     "tf32": {"model": "cnn", "precision": "tf32"},
     "bfloat16": {"model": "cnn", "precision": "bfloat16"},
 }
@@ -43,7 +43,7 @@ DEEP = {
     "resnet8": {"model": "resnet8", "augment": "crop+flip"},
     "bfloat16": CONVOLUTIONS["bfloat16"],
 }
-MODULES = {"resnet8": {"model": resnet8}, "buffered": {"model": resnet8}}
+MODULES = {"resnet8": {"model": resnet8}}
 TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 """Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 
@@ -70,7 +70,6 @@ def references(backend, execution, share, device):
 
 def beside_the_cpu(backend, cases, device):
     """Compare one vectorized round on the device with the CPU's lanes in float32."""
-    from fedreg_jax.executors.vectorized import ChunkForm, JaxVectorEngine
 
     def moved(device, name="fedavg", **options):
         task = Images(population=20, rows_each=10, side=12)
@@ -87,8 +86,6 @@ def beside_the_cpu(backend, cases, device):
 
     gaps = {}
     for case, options in cases.items():
-        form = "products" if case == "products" else "native"
-        JaxVectorEngine.chunk_forms = [ChunkForm(form, case in ("products", "buffered"))]
         expected = on_the_cpu(**options | {"precision": "float32"})
         found = moved(device, **options, execution="vectorized")
         gaps[case] = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
@@ -97,28 +94,31 @@ def beside_the_cpu(backend, cases, device):
     return gaps
 
 
-def command(device):
-    """Run a real comparison, with its table and figures."""
-    with tempfile.TemporaryDirectory() as out:
-        bench = (
-            f"-m fedreg bench -a fedavg,scaffold -b jax,torch --rounds 30 --device {device} --out"
-        )
-        if status := subprocess.run([sys.executable, *bench.split(), out]).returncode:
+def compared(flags, device):
+    """Run `fedreg bench` with an empty cache. Return each run's scores."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = f"-m fedreg bench {flags} --rounds 30 --device {device} --out {folder}/out"
+        variables = os.environ | {"FEDREG_CACHE": folder}
+        if status := subprocess.run([sys.executable, *bench.split()], env=variables).returncode:
             sys.exit(status)
-        runs = json.loads(Path(out, "results.json").read_text())["runs"]
-    found = {
-        f"{run['algorithm']} {run['backend']}": {
-            "device": run["device"],
-            **run["metrics"],
-            **run["runtime"],
-        }
-        for run in runs
-    }
-    if not all(run["device"] == device and run["accuracy"] > 0.8 for run in found.values()):
-        sys.exit(f"A run used another device, or learnt too little: {found}")
-    return found
+        runs = json.loads(Path(folder, "out/results.json").read_text())["runs"]
+    if not all(run["device"] == device and run["metrics"]["accuracy"] > 0.8 for run in runs):
+        sys.exit(f"A run used another device, or learnt too little: {runs}")
+    return {f"{run['algorithm']} {run['backend']}": run["metrics"] for run in runs}
 
 
+def repeats(device):
+    """One command must give the same scores twice, in every digit."""
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(
+            compared, ["-a fedavg -b jax,torch --set model=cnn"] * 2, [device] * 2
+        )
+    if one != other:
+        sys.exit(f"Two runs differ: {one} and {other}")
+    return one
+
+
+LOOP = "--set client_update=bench/contenders/torch_models.py:train --set client_lr=0.3"
 SHARES = (
     ("jax", "vectorized", 6),
     ("jax", "sequential", 3),
@@ -134,7 +134,9 @@ CHECKS = {
         for backend, execution, shares in SHARES
         for n in range(shares)
     },
-    "command": command,
+    "command": functools.partial(compared, "-a fedavg,scaffold -b jax,torch"),
+    "loop": functools.partial(compared, f"-a fedavg -b torch {LOOP}"),
+    "repeats": repeats,
     "parts": functools.partial(beside_the_cpu, "jax", PARTS),
     "convolutions": functools.partial(beside_the_cpu, "jax", CONVOLUTIONS),
     "modules": functools.partial(beside_the_cpu, "jax", MODULES),

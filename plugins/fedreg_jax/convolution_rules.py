@@ -136,6 +136,29 @@ def pool_by_shifts(equation: Equation, source: Source) -> Swap | None:
     return Swap(pool, equation.invars) if fits else None
 
 
+def pool_slopes_by_shifts(equation: Equation, source: Source) -> Swap | None:
+    """After differentiating: find a max-pool's gradient from an image's shifted copies.
+
+    XLA scatters it, and a GPU sorts all that it scatters if its result must repeat.
+    """
+    how = equation.params
+    if equation.primitive.name != "select_and_scatter_add" or how["select_prim"].name != "ge":
+        return None
+    window, strides = how["window_dimensions"], how["window_strides"]
+
+    def pool(x: Array) -> Array:
+        x = jnp.pad(x, how["padding"], constant_values=-np.inf)
+        reach = np.subtract(x.shape, window) + 1
+        copies = (jax.lax.slice(x, at, reach + at, strides) for at in np.ndindex(*window))
+        return convolution.first_largest(*copies)
+
+    def gradient(slopes: Array, x: Array) -> Array:
+        return jax.vjp(pool, x)[1](slopes)[0]
+
+    fits = equation.invars[0].aval.size and math.prod(window) <= LARGEST_WINDOW
+    return Swap(gradient, equation.invars) if fits else None
+
+
 def _is_pool(equation: Equation) -> bool:
     how = equation.params
     return bool(

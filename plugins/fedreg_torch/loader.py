@@ -27,9 +27,10 @@ class Items(Dataset):  # type: ignore[misc]
         form: batch_forms.Form,
         is_planar: bool,
         on_read: Callable[[Array], None] | None,
+        device: Any = "cpu",
     ) -> None:
         """`form` is that in which the model takes `x`. `on_read` is shown each `x`."""
-        self.rows, self._data, self._on_read = rows, ctx.data, on_read
+        self.rows, self._data, self._on_read, self._device = rows, ctx.data, on_read, device
         self._input, self._is_planar = batch_forms.input_as_given(ctx.data) or form, is_planar
         shape = getattr(ctx.model, "shape", (ctx.data.outputs,))
         self._label = batch_forms.label_forms(ctx.data, shape)[0]
@@ -54,6 +55,7 @@ class Items(Dataset):  # type: ignore[misc]
         else:
             y = self._label(y if data.classes else (y - data.label_mean) / data.label_scale)
         given = self._input(x).contiguous() if self._is_planar else self._input(x)
+        x, given, y = tree.map(lambda each: each.to(self._device), (x, given, y))
         if not (keys := (data.item_form or {}).get("keys")):
             return [given, y]
         return {keys[0]: given, keys[1]: y} | {mask: (x != data.pad_id).long() for mask in keys[2:]}
@@ -84,7 +86,7 @@ def without_workers() -> Iterator[None]:
     usual = DataLoader.__iter__
 
     def alone(loader: Any) -> Any:
-        vars(loader).update(num_workers=0, persistent_workers=False, timeout=0)
+        vars(loader).update(num_workers=0, pin_memory=False, persistent_workers=False, timeout=0)
         return usual(loader)
 
     DataLoader.__iter__ = alone

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,8 @@ from fedreg_torch.loader import Items, Loader, without_workers
 from fedreg_torch.module_network import ModuleNetwork
 
 __tracebackhide__ = True
+_ELSEWHERE = r"same device|torch\.cuda\.\w+Tensor"
+"""PyTorch's words for tensors that are not all on the GPU."""
 
 
 @dataclass
@@ -54,6 +57,18 @@ class Memory:
     """The present call's, during a rehearsal."""
     is_planar: bool = False
     """Whether it needs contiguous batches. With the channels last in memory, it is faster."""
+    batches_on: Any = field(default_factory=lambda: torch.device("cpu"))
+    """A script that was written without a GPU doesn't move its batches, so it gets them there."""
+
+    def adapts_to(self, error: PartError, device: Any) -> bool:
+        """Return whether the batches now have another form, which may avoid a rehearsal's error."""
+        if "view size is not compatible" in str(error) and not self.is_planar:
+            self.is_planar = True
+        elif re.search(_ELSEWHERE, str(error)) and self.batches_on != device:
+            self.batches_on = device
+        else:
+            return False
+        return True
 
 
 class Loop(HostClient):
@@ -83,7 +98,8 @@ class Loop(HostClient):
         frozen = ctx.select(weights, "frozen")
         before = {name: each.copy() for name, each in frozen.items()} if watch else {}
         on_read = (lambda x: watch.given.update(_hashes(network.form(x)))) if watch else None
-        items = Items(rows, ctx, network.form, memory.is_planar or network.is_planar, on_read)
+        is_planar = memory.is_planar or network.is_planar
+        items = Items(rows, ctx, network.form, is_planar, on_read, memory.batches_on)
         loader = Loader(items, size)
         with (
             network.lent(tensors) as module,
@@ -133,14 +149,14 @@ class Loop(HostClient):
                 )
             return output
 
-        try:
-            super().rehearse(ctx, watched)
-        except PartError as error:
-            if "view size is not compatible" not in str(error):
-                raise
-            self.memory.is_planar = True
-            seen.clear()
-            super().rehearse(ctx, watched)
+        while True:
+            try:
+                super().rehearse(ctx, watched)
+                break
+            except PartError as error:
+                if not self.memory.adapts_to(error, self.backend.xp.device):
+                    raise
+                seen.clear()
         if self.takes_round(self.memory.function):  # type: ignore[attr-defined]
             super().rehearse(ctx, functools.partial(train, round=2))
         if (first := seen[0]).got and first.got.isdisjoint(first.given):

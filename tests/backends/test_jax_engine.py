@@ -150,14 +150,8 @@ def test_a_chunks_memory_counts_its_activations():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("faster", ["native", "products"])
-def test_the_form_of_convolution_that_is_timed_as_faster_is_kept(monkeypatch, faster):
-    from fedreg_jax.executors.vectorized import ChunkForm, JaxVectorEngine
-
-    forms = [ChunkForm("native", False), ChunkForm("products", False)]
-    times = iter([[1.0 + (form.convolution != faster)] for form in forms])
-    monkeypatch.setattr(JaxVectorEngine, "chunk_forms", forms)
-    monkeypatch.setattr("timeit.repeat", lambda *_, **__: next(times))
+def test_a_gpus_form_of_convolution_gives_the_same_round(monkeypatch):
+    monkeypatch.setattr("fedreg_jax.executors.vectorized.JaxVectorEngine._form", "native")
     process = build("jax", model="cnn")
-    assert process.runtime["convolution"] == faster
+    assert process.runtime["convolution"] == "native"
     assert_as_sequential(process, "jax", model="cnn")

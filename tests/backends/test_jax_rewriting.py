@@ -135,6 +135,17 @@ def test_the_gradients_of_all_clients_kernels_are_one_convolution_by_batch_group
     np.testing.assert_allclose(*(jax.jit(f)(*arguments) for f in (grouped, gradients)), atol=1e-4)
 
 
+@pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, "VALID"), (3, 2, "SAME")])
+def test_a_pools_gradient_by_shifts_goes_to_the_first_of_equal_pixels(size, stride, padding):
+    def pooled(x):
+        return jnp.sin(nn.max_pool(x, (size, size), (stride, stride), padding)).sum()
+
+    gradients, x = jax.vmap(jax.grad(pooled)), normal(3, 2, 7, 8, 2).round()
+    shifted = rewritten(gradients, rules.pool_slopes_by_shifts)
+    assert "select_and_scatter" not in text(shifted, x)
+    np.testing.assert_allclose(*(jax.jit(f)(x) for f in (shifted, gradients)), atol=1e-6)
+
+
 def test_the_rules_replace_what_they_are_for():
     arguments = normal(2, 8, 8, 3), normal(3, 3, 3, 4)
     for name in ("pooled", "recomputed", "in a loop"):

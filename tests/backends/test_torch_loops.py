@@ -106,6 +106,21 @@ def test_a_loop_may_take_a_view_of_its_images():
     assert_close(*(run(each)[0].weights for each in processes))
 
 
+def test_a_loop_that_leaves_its_batches_on_the_cpu_gets_them_on_the_gpu(monkeypatch):
+    from fedreg_torch.loop import Memory
+
+    adapts_to, seen = Memory.adapts_to, []
+    monkeypatch.setattr(Memory, "adapts_to", lambda *two: adapts_to(*two[:2], torch.device("meta")))
+
+    def unmoved(model, loader):
+        seen.append({each.device.type for each in next(iter(loader))})
+        raise RuntimeError("Expected all tensors to be on the same device")
+
+    with pytest.raises(fedreg.PartError, match="same device"):
+        built(unmoved, random_task([5]))
+    assert seen == [{"cpu"}, {"meta"}]
+
+
 @pytest.mark.parametrize("client", [sgd, "local-sgd"])
 def test_a_narrow_strided_shortcut_gets_its_channels_first_in_memory(client):
     """With them last, oneDNN gives it a wrong gradient, or crashes."""

@@ -4,9 +4,8 @@ import functools
 import math
 import textwrap
 import time
-import timeit
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,10 +51,6 @@ class VectorEngine(ChunkEngine):
 
     devices = 1
     """A chunk's clients are spread over so many."""
-    chunk_forms: Sequence[Hashable] = (None,)
-    """The ways in which `compile_chunk` can compile. Each is timed, and the fastest is kept."""
-    chunk_form: Hashable = None
-    """The one to compile."""
 
     def __init__(
         self, backend: Backend, program: Program, examples: Tensors, phases: Sequence[PhaseShape]
@@ -77,7 +72,7 @@ class VectorEngine(ChunkEngine):
         most = self.devices * min(math.ceil(self._cohort / self.devices), MOST_CLIENTS)
         self._room, most = self._allot(room - (0 if self._on_host else data), most, self.devices)
         held = [program.carry_spec] * COPIES + [program.report_spec, program.inputs_spec]
-        self._fit_fastest(min(most, self.devices * (self._room // 2 // nbytes(held))))
+        self._fit(min(most, self.devices * (self._room // 2 // nbytes(held))))
         self.compile_s = time.perf_counter() - started
 
     @abstractmethod
@@ -192,25 +187,8 @@ class VectorEngine(ChunkEngine):
     def _can_shrink(self, error: Exception) -> bool:
         return self.is_out_of_memory(error) and self._packer.capacity > self.devices
 
-    def _fit_fastest(self, most: int) -> None:
-        def seconds(form: Hashable) -> float:
-            self.chunk_form = form
-            try:
-                rehearse = self._fit(most)
-            except Exception:  # If all the forms fail, the first does so again below.
-                return math.inf
-            return min(timeit.repeat(rehearse, number=1, repeat=3)) / self._packer.capacity
-
-        forms = self.chunk_forms
-        if len(forms) > 1:
-            forms = self.program.builds.once(
-                ("forms", most), (), lambda: sorted(forms, key=seconds)
-            )
-        self.chunk_form = forms[0]
-        self._fit(most)
-
-    def _fit(self, most: int) -> Callable[[], None]:
-        """Compile for the largest chunk that fits, and rehearse it. Return the rehearsal."""
+    def _fit(self, most: int) -> None:
+        """Compile for the largest chunk that fits, and rehearse it."""
         program, devices = self.program, self.devices
         while True:
             # The chunks of a round are made equal, so that its last is not nearly empty.
@@ -224,8 +202,7 @@ class VectorEngine(ChunkEngine):
                 if needed > CHUNK_SHARE * self._room and capacity > devices:
                     most = int(capacity * CHUNK_SHARE * self._room / needed)
                     continue
-                rehearse()
-                return rehearse
+                return rehearse()
             except Exception as error:
                 if not self._can_shrink(error):
                     raise
@@ -242,8 +219,7 @@ class VectorEngine(ChunkEngine):
             )
             return run(chunk.run_time_values, shared)
 
-        name = "chunk", self.chunk_form
-        self._run = program.builds.once(name, specs, lambda: self.compile_chunk(chunk, *specs))
+        self._run = program.builds.once("chunk", specs, lambda: self.compile_chunk(chunk, *specs))
 
         def rehearse() -> None:
             self._rehearse(

@@ -14,13 +14,15 @@ from fedreg.engine import Backend
 from fedreg.engine.executors.stacks import Stack
 from fedreg.engine.program.round import Program
 from fedreg.protocol import Array, Tree
-from fedreg_jax import convolution, precision, sorting
+from fedreg_jax import convolution, convolution_rules, precision, sorting
 from fedreg_jax.rewriting import Rule, rewritten
 
 UNKNOWN_MEMORY = 2 << 30
 _USUALLY_BUFFERED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION"
-BUFFERED = {"xla_gpu_enable_command_buffer": f"{_USUALLY_BUFFERED},WHILE,CONVOLUTION"}
-"""XLA leaves the last two out of its command buffers, so the host would wait after each step."""
+BUFFERED = {"xla_gpu_enable_command_buffer": f"{_USUALLY_BUFFERED},WHILE"}
+"""XLA leaves loops out of its command buffers, so the host would wait after each step."""
+REPEATABLE = {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
+"""Left alone, XLA times rival kernels and adds in any order, so each run would round anew."""
 
 
 class Compiling:
@@ -77,9 +79,15 @@ def build(
     passes = ["cse_barrier_expander"]
     # With a lane on every core, splitting an operation across threads costs more than it gains.
     passes += [] if may_split else ["cpu-parallel-task-assigner"]
-    options = {"xla_disable_hlo_passes": ",".join(passes)} if device == "cpu" else {}
-    built: Callable[..., Tree] = lowered.compile(options | (BUFFERED if is_buffered else {}))
+    on_cpu = {"xla_disable_hlo_passes": ",".join(passes)}
+    on_gpu = REPEATABLE | (BUFFERED if is_buffered else {})
+    built: Callable[..., Tree] = lowered.compile(on_cpu if device == "cpu" else on_gpu)
     return built
+
+
+def for_one_use(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Return a function that is compiled quickly, though it may then run slowly."""
+    return jax.jit(function, compiler_options=REPEATABLE | {"xla_backend_optimization_level": 0})
 
 
 def abstract(arguments: Tree, sharding: Any = None) -> Tree:
@@ -101,8 +109,8 @@ def _lower(
     donate: Sequence[int] = (),
     sharding: Any = None,
 ) -> Any:
-    if rules := [sorting.by_network, *rules] if device == "cpu" else rules:
-        function = rewritten(function, *rules)
+    always = sorting.by_network if device == "cpu" else convolution_rules.pool_slopes_by_shifts
+    function = rewritten(function, always, *rules)
     sharding = sharding or jax.device_put(0, _first(device)).sharding
     # On recent GPUs JAX's default is TF32, which would keep the back ends from agreeing.
     with jax.default_matmul_precision(precision.MATMUL[asked] if device == "gpu" else None):

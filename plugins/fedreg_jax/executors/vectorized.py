@@ -2,9 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,17 +35,7 @@ class _Spread:
         return self.on_first(self.compiled(*jax.device_put(arguments, self.on_all)))
 
 
-class ChunkForm(NamedTuple):
-    """One way to compile a chunk."""
-
-    convolution: convolution.Form
-    is_buffered: bool
-    """Whether its loops and convolutions go into a GPU's command buffer too."""
-
-
 class JaxVectorEngine(Compiling, VectorEngine):
-    chunk_form: ChunkForm
-
     @functools.cached_property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(jax.local_devices(backend=self.backend.device)), ("clients",))
@@ -60,20 +50,8 @@ class JaxVectorEngine(Compiling, VectorEngine):
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         return jax.lax.fori_loop(0, count, body, carry)
 
-    @functools.cached_property
-    def chunk_forms(self) -> Sequence[ChunkForm]:  # type: ignore[override]
-        """On a GPU each slot's own kernel makes a grouped convolution, which may be slow."""
-        if self.backend.device == "cpu":
-            return [ChunkForm("products", False)]
-        forms = [ChunkForm("native", False), ChunkForm("native", True)]
-        return [*forms, ChunkForm("products", True)] if 0 < self._kernels <= MOST_KERNELS else forms
-
     def describe(self) -> dict[str, Any]:
-        found, form = super().describe(), self.chunk_form
-        found |= {"convolution": form.convolution} if self._kernels else {}
-        return found | (
-            {"command_buffer": form.is_buffered} if self.backend.device == "gpu" else {}
-        )
+        return super().describe() | ({"convolution": self._form} if self._kernels else {})
 
     def is_out_of_memory(self, error: Exception) -> bool:
         # XLA, CUDA, cuBLAS and cuDNN each have their own words for it.
@@ -89,10 +67,9 @@ class JaxVectorEngine(Compiling, VectorEngine):
 
     def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
         on_all = self._sharding() if self.devices > 1 else None
-        form = self.chunk_form
-        rules = [layouts.by_batch_groups] if form.convolution == "native" else []
-        lowered = self._lower_clients(function, specs, form.convolution, rules, sharding=on_all)
-        compiled = build(self.backend.device, lowered, is_buffered=form.is_buffered)
+        rules = [layouts.by_batch_groups] if self._form == "native" else []
+        lowered = self._lower_clients(function, specs, self._form, rules, sharding=on_all)
+        compiled = build(self.backend.device, lowered, is_buffered=True)
         return _Spread(compiled, on_all, self.backend.put) if on_all else compiled
 
     def chunk_memory(self, compiled: Any) -> int:
@@ -120,6 +97,12 @@ class JaxVectorEngine(Compiling, VectorEngine):
         arrays = stacked, rows % (len(stacked) // self.devices), *more
         shares = (x.reshape(self.devices, len(x) // self.devices, *x.shape[1:]) for x in arrays)
         return jax.lax.collapse(self.vectorize(function, *shares), 0, 2)
+
+    @property
+    def _form(self) -> convolution.Form:
+        """Each slot's own kernel would make a grouped convolution, which is slow."""
+        is_small = 0 < self._kernels <= MOST_KERNELS
+        return "products" if self.backend.device == "cpu" or is_small else "native"
 
     @functools.cached_property
     def _kernels(self) -> int:

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fedreg import tree
 from fedreg.protocol import Array, DataSpec, Tensors
+from fedreg_jax.executors.compiling import for_one_use
 from fedreg_jax.exported.graph import UNIFORM, Graph
 from fedreg_jax.exported.structure import MIXES_ROWS
 from fedreg_jax.exported.values import Unsupported
@@ -36,7 +37,7 @@ def require_agreement(
     """
     trained = [name for name, kind in original.kinds.items() if kind == "trainable"]
 
-    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+    @for_one_use
     def ours(weights: Tensors, x: Array, mask: Array, slopes: Array) -> Tensors:
         def loss(own: Tensors) -> tuple[Array, tuple[Array, Tensors]]:
             outputs, statistics, *_ = training(weights | own, x, mask=mask, seed=None)

@@ -11,6 +11,7 @@ import torch
 from fedreg import tree
 from fedreg.engine import BelongsElsewhere
 from fedreg.protocol import Array, Context, DataSpec, Loss, Model, Tensors, Tree
+from fedreg_jax.executors.compiling import for_one_use
 from fedreg_jax.exported.comparison import TOLERANCE, require_usual_gradients
 from fedreg_jax.exported.graph import Graph
 from fedreg_jax.exported.network import exporting
@@ -58,7 +59,7 @@ def adopt(given: Any, model: Model, data: DataSpec, labels: Array) -> Loss:
 
 
 def _require_agreement(loss: ExportedLoss, logits: Array, others: list[Array], y: Array) -> None:
-    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+    @for_one_use
     @functools.partial(jax.value_and_grad, allow_int=True)
     def ours(outputs: Tree, y: Array) -> Array:
         method = loss.of_rows if loss.plain.is_by_row else loss.of_batch
