@@ -42,7 +42,12 @@ class Case(NamedTuple):
 
     @property
     def rival(self):
-        """pfl gets the same precision. It has no reconstruction, and no rule but the mean."""
+        """pfl gets the same precision. It has no reconstruction, and no rule but the mean.
+
+        A larger cohort has none, since pfl takes as much longer.
+        """
+        if self.cohort != 100:
+            return None
         if self.precision == "bfloat16":
             return self._replace(precision="float32")
         workload = WORKLOADS[self.workload]
@@ -53,19 +58,22 @@ class Case(NamedTuple):
 
 
 def cases():
-    first = "linear scaffold median recon resnet quantize krum own-cnn topk fedbuff-50".split()
+    """The ResNet-18s lie apart, since only two of them fit a card at once."""
+    parts = "batch-norm scaffold median quantize krum topk fedbuff-50 dp-sgd recon".split()
+    deep = Case("resnet18", contender="module")
     ours = [
-        *map(Case, ("mlp", "cnn")),
-        *(Case(name, contender="module") for name in "own-mlp own-cnn resnet18 resnet".split()),
-        Case("batch-norm"),
-        *map(Case, first),
-        Case("resnet18", contender="torch", execution="sequential"),
-        *(Case(name, contender="pfl", processes=4) for name in ("mlp", "cnn", "resnet")),
-        *(Case(name, contender="torch") for name in "mlp own-cnn resnet linear scaffold".split()),
-        *(Case(name, precision=each) for name in ("cnn", "mlp") for each in ("tf32", "bfloat16")),
-        *(Case(name, 1000) for name in ("mlp", "linear", "recon", "cnn")),
-        *(Case(name, execution="sequential") for name in ("mlp", "cnn", "resnet")),
-        *(Case(name, contender="torch", execution="sequential") for name in ("own-cnn", "resnet")),
+        *map(Case, ("linear", "mlp", "cnn", "resnet")),
+        *(Case(name, contender="module") for name in ("own-mlp", "own-cnn", "resnet")),
+        deep,
+        *map(Case, parts),
+        *(Case(name, contender="pfl", processes=4) for name in "mlp cnn resnet resnet18".split()),
+        deep._replace(precision="tf32"),
+        *(Case("cnn", precision=each) for each in ("tf32", "bfloat16")),
+        *(Case(name, contender="torch") for name in ("own-mlp", "own-cnn", "resnet")),
+        *(Case(name, 100, "torch", "sequential") for name in ("own-cnn", "resnet18")),
+        *(Case(name, 1000) for name in ("mlp", "cnn")),
+        *(Case(name, execution="sequential") for name in ("mlp", "cnn")),
+        deep._replace(precision="bfloat16"),
     ]
     return list(dict.fromkeys(each for case in ours for each in (case.rival, case) if each))
 

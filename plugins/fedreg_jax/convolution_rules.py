@@ -16,7 +16,7 @@ from fedreg_jax.rewriting import Equation, Rule, Source, Swap, computes, rewritt
 FEW_PIXELS = 16
 """Of a result. With no more, a convolution's time on a CPU goes to moving its kernel about."""
 LARGEST_WINDOW = 49
-"""Up to so many shifted copies of an image are faster on a CPU than XLA's own windows."""
+"""Up to so many shifted copies of an image are faster than XLA's own windows."""
 
 
 def in_present_form(model: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -64,7 +64,8 @@ def as_products(equation: Equation, source: Source) -> Swap | None:
     def convolve(x: Array, kernel: Array) -> Array:
         return convolution.convolve(_padded(x, padding), kernel, stride)
 
-    return Swap(convolve, equation.invars) if stride == other else None
+    fits = stride == other and equation.invars[1].aval.shape[0] ** 2 <= LARGEST_WINDOW
+    return Swap(convolve, equation.invars) if fits else None
 
 
 def of_one_pixel(equation: Equation, source: Source) -> Swap | None:

@@ -17,6 +17,8 @@ FEW_FILTERS = 16
 """With no more, XLA's time on a CPU goes to gathering pixels, and not to multiplying them."""
 BAND_BYTES = 1 << 18
 """A kernel's gradient reads an image many times, so it takes bands that fit a core's cache."""
+LONG_SUM, FEW_SUMS, PARTS = 2048, 1 << 20, 16
+"""A product with no more sums, each at least so long, leaves most of a GPU idle."""
 
 
 def is_slow_in_a_loop(lowered: str) -> bool:
@@ -70,6 +72,32 @@ def by_batch_groups(equation: Equation, source: Source) -> Swap | None:
         )
 
     return Swap(convolve, equation.invars)
+
+
+def long_sums_in_parts(equation: Equation, source: Source) -> Swap | None:
+    """After vectorizing: cut up a product's few long sums, as in a small kernel's gradient."""
+    if equation.primitive.name != "dot_general":
+        return None
+    (summed, batches), result = equation.params["dimension_numbers"], equation.outvars[0].aval
+    if len(summed[0]) != 1 or result.size > FEW_SUMS or result.dtype != np.float32:
+        return None
+    axes = [axis for (axis,) in summed]
+    length = equation.invars[0].aval.shape[axes[0]]
+    parts = math.gcd(length, PARTS)
+
+    def multiply(*two: Array) -> Array:
+        cut = (
+            x.reshape(*x.shape[:axis], parts, -1, *x.shape[axis + 1 :])
+            for x, axis in zip(two, axes, strict=True)
+        )
+        more = tuple(
+            (*(each + (each > axis) for each in old), axis)
+            for old, axis in zip(batches, axes, strict=True)
+        )
+        numbers = {"dimension_numbers": (tuple((axis + 1,) for axis in axes), more)}
+        return equation.primitive.bind(*cut, **equation.params | numbers).sum(len(batches[0]))
+
+    return Swap(multiply, equation.invars) if length >= LONG_SUM and result.size else None
 
 
 def is_dense(how: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ import pytest
 import fedreg
 from fedreg.protocol import Combined, StreamingAggregator
 from fedreg_jax import backend, convolution
-from tests.backends.runs import assert_as_sequential, build, engine_of
+from tests.backends.runs import build, engine_of
 from tests.toys import assert_close, holding, random_task, run, toy
 
 
@@ -147,11 +147,3 @@ def test_a_chunks_memory_counts_its_activations():
         return engine.chunk_memory(engine._run)
 
     assert needed(500) - needed(4) > 3 * 496 * 200 * 4
-
-
-@pytest.mark.slow
-def test_a_gpus_form_of_convolution_gives_the_same_round(monkeypatch):
-    monkeypatch.setattr("fedreg_jax.executors.vectorized.JaxVectorEngine._form", "native")
-    process = build("jax", model="cnn")
-    assert process.runtime["convolution"] == "native"
-    assert_as_sequential(process, "jax", model="cnn")

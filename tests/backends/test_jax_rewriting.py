@@ -135,6 +135,15 @@ def test_the_gradients_of_all_clients_kernels_are_one_convolution_by_batch_group
     np.testing.assert_allclose(*(jax.jit(f)(*arguments) for f in (grouped, gradients)), atol=1e-4)
 
 
+@pytest.mark.parametrize("product", ["bki,bkj->bij", "kib,jbk->bij", "ik,kj->ij"])
+def test_a_long_sum_in_parts_is_the_same_sum(product):
+    sizes = {"b": 2, "i": 3, "j": 5, "k": 2056}
+    two = [normal(*map(sizes.get, each)) for each in product.partition("->")[0].split(",")]
+    in_parts = rewritten(lambda *two: jnp.einsum(product, *two), layouts.long_sums_in_parts)
+    assert "8,257" in text(in_parts, *two)
+    np.testing.assert_allclose(in_parts(*two), np.einsum(product, *two), atol=1e-3)
+
+
 @pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, "VALID"), (3, 2, "SAME")])
 def test_a_pools_gradient_by_shifts_goes_to_the_first_of_equal_pixels(size, stride, padding):
     def pooled(x):

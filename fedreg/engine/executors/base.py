@@ -166,7 +166,8 @@ class ChunkEngine(Engine):
             room, capacity = room - rows * size, min(capacity, rows // 2)
             return DeviceStates(self.device_stack(blank, rows), rows, capacity, blank)
 
-        self._states = store(initial, program.ctx.population)
+        # A caller of `process.run` holds on to the state that it started from.
+        self._states = store(initial, 2 * program.ctx.population)
         if program.in_flight:
             self._in_flight = store(zeros_of(program.report_spec.update), program.in_flight)
         elif size := nbytes(program.report_spec.update):

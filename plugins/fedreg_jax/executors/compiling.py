@@ -19,10 +19,13 @@ from fedreg_jax.rewriting import Rule, rewritten
 
 UNKNOWN_MEMORY = 2 << 30
 _USUALLY_BUFFERED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION"
-BUFFERED = {"xla_gpu_enable_command_buffer": f"{_USUALLY_BUFFERED},WHILE"}
-"""XLA leaves loops out of its command buffers, so the host would wait after each step."""
-REPEATABLE = {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
-"""Left alone, XLA times rival kernels and adds in any order, so each run would round anew."""
+ON_A_GPU = {
+    # Left alone, XLA times rival kernels and adds in any order, so each run would round anew.
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_enable_triton_gemm": False,
+    # It leaves loops out of its command buffers, so the host would wait after each step.
+    "xla_gpu_enable_command_buffer": f"{_USUALLY_BUFFERED},WHILE",
+}
 
 
 class Compiling:
@@ -71,23 +74,20 @@ class Compiling:
             return _lower(device, function, arguments, rules, asked, donate, sharding)
 
 
-def build(
-    device: str, lowered: Any, may_split: bool = True, is_buffered: bool = False
-) -> Callable[..., Tree]:
-    """Compile what has been lowered. A GPU runs a buffered program without waiting for the host."""
+def build(device: str, lowered: Any, may_split: bool = True) -> Callable[..., Tree]:
+    """Compile what has been lowered."""
     # On a CPU this pass would drop optimization barriers before they could stop a fusion.
     passes = ["cse_barrier_expander"]
     # With a lane on every core, splitting an operation across threads costs more than it gains.
     passes += [] if may_split else ["cpu-parallel-task-assigner"]
     on_cpu = {"xla_disable_hlo_passes": ",".join(passes)}
-    on_gpu = REPEATABLE | (BUFFERED if is_buffered else {})
-    built: Callable[..., Tree] = lowered.compile(on_cpu if device == "cpu" else on_gpu)
+    built: Callable[..., Tree] = lowered.compile(on_cpu if device == "cpu" else ON_A_GPU)
     return built
 
 
 def for_one_use(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Return a function that is compiled quickly, though it may then run slowly."""
-    return jax.jit(function, compiler_options=REPEATABLE | {"xla_backend_optimization_level": 0})
+    return jax.jit(function, compiler_options=ON_A_GPU | {"xla_backend_optimization_level": 0})
 
 
 def abstract(arguments: Tree, sharding: Any = None) -> Tree:

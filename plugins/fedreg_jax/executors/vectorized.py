@@ -13,13 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from fedreg import tree
 from fedreg.engine.executors.vectorized import VectorEngine
 from fedreg.protocol import Array, Tensors, Tree
-from fedreg_jax import convolution, layouts
+from fedreg_jax import layouts
 from fedreg_jax.executors.compiling import Compiling, build
-from fedreg_jax.layers import JaxLayers
-from fedreg_standard.models.wrapped import WrappedModel
 
-MOST_KERNELS = 10
-"""With more, compiling them as products too takes a minute, and much more memory."""
 _SAFE: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 
@@ -50,9 +46,6 @@ class JaxVectorEngine(Compiling, VectorEngine):
     def loop(self, count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
         return jax.lax.fori_loop(0, count, body, carry)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | ({"convolution": self._form} if self._kernels else {})
-
     def is_out_of_memory(self, error: Exception) -> bool:
         # XLA, CUDA, cuBLAS and cuDNN each have their own words for it.
         signs = "RESOURCE_EXHAUSTED|out.of.memory|ALLOC(ATION)?_FAILED|failed to allocate"
@@ -67,9 +60,11 @@ class JaxVectorEngine(Compiling, VectorEngine):
 
     def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
         on_all = self._sharding() if self.devices > 1 else None
-        rules = [layouts.by_batch_groups] if self._form == "native" else []
-        lowered = self._lower_clients(function, specs, self._form, rules, sharding=on_all)
-        compiled = build(self.backend.device, lowered, is_buffered=True)
+        is_gpu = self.backend.device == "gpu"
+        rules = [layouts.by_batch_groups, layouts.long_sums_in_parts] if is_gpu else []
+        # Each slot's own kernel would make a grouped convolution, which is slower than a product.
+        lowered = self._lower_clients(function, specs, "products", rules, sharding=on_all)
+        compiled = build(self.backend.device, lowered)
         return _Spread(compiled, on_all, self.backend.put) if on_all else compiled
 
     def chunk_memory(self, compiled: Any) -> int:
@@ -97,19 +92,6 @@ class JaxVectorEngine(Compiling, VectorEngine):
         arrays = stacked, rows % (len(stacked) // self.devices), *more
         shares = (x.reshape(self.devices, len(x) // self.devices, *x.shape[1:]) for x in arrays)
         return jax.lax.collapse(self.vectorize(function, *shares), 0, 2)
-
-    @property
-    def _form(self) -> convolution.Form:
-        """Each slot's own kernel would make a grouped convolution, which is slow."""
-        is_small = 0 < self._kernels <= MOST_KERNELS
-        return "products" if self.backend.device == "cpu" or is_small else "native"
-
-    @functools.cached_property
-    def _kernels(self) -> int:
-        """The model's convolutions, if it is of a sort that heeds `convolution.form`."""
-        weights = self.program.initial_state.weights.values()
-        heeds = isinstance(self.program.parts.model, JaxLayers | WrappedModel)
-        return heeds * sum(len(each.shape) == 4 for each in weights)
 
     def _sharding(self, *axes: str) -> Any:
         return NamedSharding(self._mesh, PartitionSpec(*axes))

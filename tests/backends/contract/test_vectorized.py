@@ -95,6 +95,7 @@ def test_an_earlier_state_stays_whole_and_a_forgotten_one_frees_its_rows(backend
     early, _ = run(process, 2)
     expected = copy.copy(early).clients
     late, _ = process.run(early, 8)
+    assert engine_of(process)._states.rows >= 2 * len(process.client_ids)
     again, _ = process.run(early, 8)
     assert_close(again.weights, late.weights, 0)
     checkpoint.save(process._simulation, early, {}, tmp_path / "file")
