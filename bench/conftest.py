@@ -46,11 +46,13 @@ def comparison(name, contender):
     """Return how many times faster it is than its rival, or dearer than the plain workload.
 
     jax's rival is the fastest peer, tf's is TFF, and that of torch and module is pfl. Under
-    DP-SGD it is the faster form of Opacus.
+    DP-SGD it is the faster form of Opacus. A peer's line says how much slower than jax it is.
     """
     workload, own = WORKLOADS[name], _SECONDS[name, contender]
     plain = name if name == "recon" else workload.model
-    if workload.peers == OPACUS:
+    if contender not in OURS:
+        found, wording = [(name, "jax")], "{:.2f}x the time of {}, by turn {}"
+    elif workload.peers == OPACUS:
         found, wording = [(name, peer) for peer in OPACUS], "{:.2f}x the speed of {}, by turn {}"
     elif name != plain and not workload.is_own:
         found, wording = [(plain, contender)], "{:.2f}x the time of {}, by turn {}"
@@ -58,10 +60,10 @@ def comparison(name, contender):
         peers = {"tf": ("tff",), "torch": ("pfl",), "module": ("pfl",)}.get(contender, PEERS)
         found, wording = [(plain, peer) for peer in peers], "{:.2f}x the speed of {}, by turn {}"
     found = [key for key in found if key in _SECONDS]
-    if contender not in OURS or not found:
+    if not found:
         return ""
     other = min(found, key=lambda key: fmean(_SECONDS[key]))
-    pair = (own, _SECONDS[other]) if other[1] == contender else (_SECONDS[other], own)
+    pair = (own, _SECONDS[other]) if "time" in wording else (_SECONDS[other], own)
     turns = " ".join(f"{a / b:.2f}" for a, b in zip(*pair, strict=False))
     return wording.format(fmean(pair[0]) / fmean(pair[1]), " on ".join(other), turns)
 
