@@ -35,6 +35,7 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="fedreg-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # bench/gpu has the checks for a GPU.
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     gc.set_threshold(100_000, 20, 100)  # Three frameworks make each collection slow.
 

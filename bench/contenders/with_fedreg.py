@@ -64,6 +64,7 @@ def result():
 
 def runtime():
     found = process.runtime | {"compile_s": process.compile_s, "notes": process.notes}
+    found["train_loss"] = metrics[-1]["train_loss"]
     faults = state.counters["num_dropped_updates"] + state.counters["num_rejected_rounds"]
     found["is_finite"] = not faults
     if (backend, found["device"]) == ("jax", "gpu"):

@@ -1,5 +1,6 @@
 """A user's PyTorch loss, `loss(outputs, labels)`, as fedreg's `Loss`."""
 
+import copy
 import inspect
 import itertools
 import operator
@@ -48,7 +49,9 @@ class PlainLoss:
         """Find the first form of the arguments that it takes, and whether it goes by rows."""
         if inspect.isclass(given) or (inspect.isfunction(given) and not _needs_arguments(given)):
             given = given()
-        self._function = given.to(device) if isinstance(given, torch.nn.Module) else given
+        if isinstance(given, torch.nn.Module):  # The user's own must stay where it is.
+            given = (given if device.type == "cpu" else copy.deepcopy(given)).to(device)
+        self._function = given
         self._data, self._device, self._values = data, device, _values_of(data, labels)
         self._from_logits = _FROM_LOGITS[getattr(model, "meanings", {}).get(True, "logits")]
         working, failures = [], []

@@ -1,8 +1,10 @@
 """A user's own loop, `train(model, loader)`."""
 
+import contextlib
 import copy
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from torch.utils.data import DataLoader
 
 import fedreg
 from fedreg import PartError
+from fedreg.protocol import HostClient
 from fedreg.simulation.storage import checkpoint
 from tests.toys import (
     assert_close,
@@ -253,6 +256,15 @@ def reshaping(model, loader):
 def test_a_loop_that_would_give_a_wrong_number_is_refused(loop, cause):
     with pytest.raises((PartError, fedreg.InputError), match=cause):
         built(loop, frozen="0.bias")
+
+
+@pytest.mark.parametrize(
+    ("device", "factor", "repeats"), [("gpu", 1 + 1e-6, 1), ("gpu", 1.01, 0), ("cpu", 1 + 1e-6, 0)]
+)
+def test_on_a_gpu_a_second_trial_may_differ_by_rounding_alone(device, factor, repeats):
+    trials = (SimpleNamespace(weights={"frozen": np.ones(9), "w": w}) for w in (1.0, factor))
+    with contextlib.nullcontext() if repeats else pytest.raises(ValueError, match="other weights"):
+        HostClient.rehearse(None, SimpleNamespace(device=device), lambda seed: next(trials))
 
 
 def test_the_clock_is_not_charged_for_passes_that_a_loop_does_not_make():
