@@ -23,7 +23,7 @@ def main():
     add("--device", choices=["gpu", "cpu"], default="gpu", help="cpu rehearses it")
     add("--minutes", type=float, default=15, help="when to stop, whatever is left")
     add("--only", default="", help="a regular expression for the cases to run, such as 'cnn|check'")
-    add("--together", type=int, default=min(8, os.cpu_count()), help="how many cases compile at once")
+    add("--together", type=int, default=min(8, os.cpu_count()), help="the cases to compile at once")
     given = parser.parse_args()
     deadline = time.time() + 60 * given.minutes
     with tempfile.TemporaryDirectory(prefix="fedreg-gpu-") as site:
