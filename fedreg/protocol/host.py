@@ -90,12 +90,11 @@ class HostClient(ClientUpdate):
 
     def rehearse(self, ctx: Context, train: Callable[..., HostOutput]) -> None:
         """Raise if it can't be trusted. `train(seed, round=1)` trains one client, as a trial."""
-        trials = train(0).weights.values(), train(0).weights.values()
-        one, other = (np.concatenate([np.float32([]), *map(np.ravel, each)]) for each in trials)
-        differing = ~np.isclose(one, other, 0, 0, equal_nan=True)
+        pairs = zip(train(0).weights.values(), train(0).weights.values(), strict=True)
+        differing = ((a, b) for a, b in pairs if not np.array_equal(a, b, equal_nan=True))
+        is_near = [np.isclose(a, b, 1e-4, 0)[a != b] for a, b in differing]
         # A few of a GPU's sums never repeat, but they leave most weights nearly the same.
-        is_near = np.isclose(one[differing], other[differing], 1e-4, 0) & (ctx.device == "gpu")
-        if 2 * is_near.sum() < len(is_near):
+        if is_near and (ctx.device == "cpu" or np.concatenate(is_near).mean() < 0.5):
             raise ValueError(
                 "it gives other weights when a client is trained again. So it keeps something "
                 "between calls, such as a counter or an optimizer, or it draws from a generator "
