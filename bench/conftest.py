@@ -63,7 +63,8 @@ def comparison(name, contender):
     if not found:
         return ""
     other = min(found, key=lambda key: fmean(_SECONDS[key]))
-    pair = (own, _SECONDS[other]) if "time" in wording else (_SECONDS[other], own)
+    is_dearer = other[1] == contender or contender not in OURS
+    pair = (own, _SECONDS[other]) if is_dearer else (_SECONDS[other], own)
     turns = " ".join(f"{a / b:.2f}" for a, b in zip(*pair, strict=False))
     return wording.format(fmean(pair[0]) / fmean(pair[1]), " on ".join(other), turns)
 
