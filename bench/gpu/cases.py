@@ -86,7 +86,7 @@ def checked(check, device, limit_s):
         with ending(limit_s, lambda: os.killpg(process.pid, signal.SIGKILL)) as is_late:
             process.wait()
         if process.returncode:
-            return failure(is_late, log)
+            return failure(limit_s if is_late.is_set() else None, process.returncode, log)
     return {"status": "ok", **json.loads(Path(f"{check}.json").read_text())}
 
 
@@ -112,8 +112,9 @@ class Entrant:
             with ending(limit_s, self._kill) as is_late:
                 try:
                     step(self)
-                except (subprocess.CalledProcessError, BrokenPipeError):
-                    self.found = failure(is_late, self._log)
+                except (subprocess.CalledProcessError, BrokenPipeError) as error:
+                    status = getattr(error, "returncode", "unknown")
+                    self.found = failure(limit_s if is_late.is_set() else None, status, self._log)
 
     def compile(self):
         self._seconds(1)
@@ -189,12 +190,14 @@ def ending(limit_s, kill):
         timer.cancel()
 
 
-def failure(is_late, log):
+def failure(ended_after_s, status, log):
+    """Say why a process gave nothing. One that had less than its time is not at fault."""
     log.seek(0)
     text = log.read().strip()[-4000:]
-    if is_late.is_set():
-        return {"status": "timed out", "log": text}
-    return {"status": "failed", "cause": text.rpartition("\n")[2][:300], "log": text}
+    if ended_after_s is not None:
+        return {"status": "timed out" if ended_after_s >= CASE_S else "not run", "log": text}
+    cause = text.rpartition("\n")[2][:300]
+    return {"status": "failed", "cause": f"It exited with {status}. {cause}", "log": text}
 
 
 def row(name, found):

@@ -26,6 +26,15 @@ def resnet8(input_shape):
     return torch_models.resnet8(input_shape)
 
 
+def unusual(input_shape):
+    """Return a network whose convolutions can't be matrix products."""
+    from torch import nn
+
+    grouped, dilated = nn.Conv2d(8, 16, 3, padding=1, groups=2), nn.Conv2d(16, 8, 3, dilation=2)
+    body = nn.Conv2d(input_shape[0], 8, 9, padding=4), nn.Tanh(), grouped, nn.ReLU(), dilated
+    return nn.Sequential(*body, nn.MaxPool2d(3, 2), nn.Flatten(), nn.Linear(72, 10))
+
+
 PARTS = {
     "median": {"aggregator": "median"},
     "krum": {"aggregator": "krum"},
@@ -43,7 +52,7 @@ DEEP = {
     "resnet8": {"model": "resnet8", "augment": "crop+flip"},
     "bfloat16": CONVOLUTIONS["bfloat16"],
 }
-MODULES = {"resnet8": {"model": resnet8}}
+MODULES = {"resnet8": {"model": resnet8}, "unusual": {"model": unusual}}
 TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 """Of the distance moved. Other noise and other rounding are meant to show. The others get 1%."""
 

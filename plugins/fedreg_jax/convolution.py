@@ -57,14 +57,14 @@ def gains_by_fusing(kernel: tuple[int, ...]) -> bool:
 
 
 def shifted(x: Array, window: Sequence[int], strides: Sequence[int]) -> list[Array]:
-    """Return, for each place in a window, the pixels that it meets as the window slides."""
-    count, height, width, channels = x.shape
-    height, width = height - window[0] + 1, width - window[1] + 1
-    return [
-        jax.lax.slice(x, (0, i, j, 0), (count, i + height, j + width, channels), (1, *strides, 1))
-        for i in range(window[0])
-        for j in range(window[1])
-    ]
+    """Return, for each place in a window, the pixels that it meets as the window slides.
+
+    The window and its strides are over an image's height and width, or else over all its axes.
+    """
+    if len(window) < x.ndim:
+        window, strides = (1, *window, 1), (1, *strides, 1)
+    reach = np.subtract(x.shape, window) + 1
+    return [jax.lax.slice(x, at, reach + at, strides) for at in np.ndindex(*window)]
 
 
 def convolve(x: Array, kernel: Array, stride: int) -> Array:

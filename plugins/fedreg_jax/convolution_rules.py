@@ -117,13 +117,6 @@ def depthwise_by_shifts(equation: Equation, source: Source) -> Swap | None:
 def pool_by_shifts(equation: Equation, source: Source) -> Swap | None:
     """Before differentiating: do a pool on an image's shifted copies."""
     name, how = equation.primitive.name, equation.params
-
-    def pool(x: Array) -> Array:
-        is_max = name == "reduce_window_max"
-        padded = stored(_padded(x, how["padding"][1:3], -np.inf if is_max else 0))
-        windows = convolution.shifted(padded, window[1:3], how["window_strides"][1:3])
-        return stored(convolution.first_largest(*windows) if is_max else sum(windows))
-
     if name not in ("reduce_window_max", "reduce_window_sum") or len(how["padding"]) != 4:
         return None
     window, dilations = how["window_dimensions"], how["base_dilation"] + how["window_dilation"]
@@ -134,7 +127,8 @@ def pool_by_shifts(equation: Equation, source: Source) -> Swap | None:
         and equation.outvars[0].aval.size
         and math.prod(window) <= LARGEST_WINDOW
     )
-    return Swap(pool, equation.invars) if fits else None
+    is_max = name == "reduce_window_max"
+    return Swap(lambda x: _pool(x, how, is_max), equation.invars) if fits else None
 
 
 def pool_slopes_by_shifts(equation: Equation, source: Source) -> Swap | None:
@@ -145,19 +139,19 @@ def pool_slopes_by_shifts(equation: Equation, source: Source) -> Swap | None:
     how = equation.params
     if equation.primitive.name != "select_and_scatter_add" or how["select_prim"].name != "ge":
         return None
-    window, strides = how["window_dimensions"], how["window_strides"]
-
-    def pool(x: Array) -> Array:
-        x = jnp.pad(x, how["padding"], constant_values=-np.inf)
-        reach = np.subtract(x.shape, window) + 1
-        copies = (jax.lax.slice(x, at, reach + at, strides) for at in np.ndindex(*window))
-        return convolution.first_largest(*copies)
 
     def gradient(slopes: Array, x: Array) -> Array:
-        return jax.vjp(pool, x)[1](slopes)[0]
+        return jax.vjp(lambda x: _pool(x, how, is_max=True), x)[1](slopes)[0]
 
-    fits = equation.invars[0].aval.size and math.prod(window) <= LARGEST_WINDOW
+    fits = equation.invars[0].aval.size and math.prod(how["window_dimensions"]) <= LARGEST_WINDOW
     return Swap(gradient, equation.invars) if fits else None
+
+
+def _pool(x: Array, how: dict[str, Any], is_max: bool) -> Array:
+    sides = [(before, after, 0) for before, after in how["padding"]]
+    padded = stored(jax.lax.pad(x, np.array(-np.inf if is_max else 0, x.dtype), sides))
+    windows = convolution.shifted(padded, how["window_dimensions"], how["window_strides"])
+    return stored(convolution.first_largest(*windows) if is_max else sum(windows))
 
 
 def _is_pool(equation: Equation) -> bool:
@@ -190,6 +184,6 @@ def _is_plain(equation: Equation) -> bool:
     )
 
 
-def _padded(x: Array, padding: Any, value: float = 0) -> Array:
+def _padded(x: Array, padding: Any) -> Array:
     sides = [(0, 0, 0), *((before, after, 0) for before, after in padding), (0, 0, 0)]
-    return jax.lax.pad(x, np.array(value, x.dtype), sides)
+    return jax.lax.pad(x, np.zeros((), x.dtype), sides)
