@@ -52,28 +52,6 @@ def wide_gradients(equation: Equation, source: Source) -> Swap | None:
     return Swap(lambda *two: stored(equation.primitive.bind(*two, **how)), equation.invars)
 
 
-def by_batch_groups(equation: Equation, source: Source) -> Swap | None:
-    """After vectorizing: state the gradients of all clients' kernels as cuDNN knows them.
-
-    `vmap` makes them one grouped convolution whose window is a whole image.
-    """
-    how = equation.params
-    if equation.primitive.name != "conv_general_dilated" or how["feature_group_count"] == 1:
-        return None
-    clients, (batch, features, *_) = how["feature_group_count"], how["dimension_numbers"].lhs_spec
-    if features:  # Only in a kernel's gradient does a sum run over the first axis.
-        return None
-
-    def convolve(x: Array, slopes: Array) -> Array:
-        apart = jnp.moveaxis(x.reshape(clients, -1, *x.shape[1:]), 0, batch)
-        groups = {"feature_group_count": 1, "batch_group_count": clients}
-        return equation.primitive.bind(
-            jax.lax.collapse(apart, batch, batch + 2), slopes, **how | groups
-        )
-
-    return Swap(convolve, equation.invars)
-
-
 def long_sums_in_parts(equation: Equation, source: Source) -> Swap | None:
     """After vectorizing: cut up a product's few long sums, as in a small kernel's gradient."""
     if equation.primitive.name != "dot_general":

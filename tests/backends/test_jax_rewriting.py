@@ -127,14 +127,6 @@ def test_each_form_of_convolution_has_the_same_value_and_gradients(monkeypatch, 
             np.testing.assert_allclose(one, other, atol=3e-4)
 
 
-def test_the_gradients_of_all_clients_kernels_are_one_convolution_by_batch_groups():
-    gradients = jax.vmap(jax.grad(lambda k, x: jnp.sin(conv(x, k, 2)).sum()))
-    arguments = normal(5, 3, 3, 2, 4), normal(5, 6, 7, 8, 2)
-    grouped = rewritten(gradients, layouts.by_batch_groups)
-    assert "batch_group_count=5" in text(grouped, *arguments)
-    np.testing.assert_allclose(*(jax.jit(f)(*arguments) for f in (grouped, gradients)), atol=1e-4)
-
-
 @pytest.mark.parametrize("product", ["bki,bkj->bij", "kib,jbk->bij", "ik,kj->ij"])
 def test_a_long_sum_in_parts_is_the_same_sum(product):
     sizes = {"b": 2, "i": 3, "j": 5, "k": 2056}

@@ -159,15 +159,15 @@ class ChunkEngine(Engine):
         def store(blank: Tree, held: int) -> HostStates:
             nonlocal room, capacity
             # What a round replaces and what takes its place both exist until the round has ended.
-            wanted, size = held + 2 * program.cohort_size + capacity + 1, nbytes(blank)
+            # A caller of `process.run` also holds on to the state that it started from.
+            wanted, size = 2 * (held + program.cohort_size) + capacity + 1, nbytes(blank)
             rows = min(wanted, int(STATES_SHARE * room) // size) if size else 0
             if rows < 4 * least:
                 return HostStates()
             room, capacity = room - rows * size, min(capacity, rows // 2)
             return DeviceStates(self.device_stack(blank, rows), rows, capacity, blank)
 
-        # A caller of `process.run` holds on to the state that it started from.
-        self._states = store(initial, 2 * program.ctx.population)
+        self._states = store(initial, program.ctx.population)
         if program.in_flight:
             self._in_flight = store(zeros_of(program.report_spec.update), program.in_flight)
         elif size := nbytes(program.report_spec.update):

@@ -61,7 +61,7 @@ class JaxVectorEngine(Compiling, VectorEngine):
     def compile_chunk(self, function: Callable[..., Tree], *specs: Tree) -> Callable[..., Tree]:
         on_all = self._sharding() if self.devices > 1 else None
         is_gpu = self.backend.device == "gpu"
-        rules = [layouts.by_batch_groups, layouts.long_sums_in_parts] if is_gpu else []
+        rules = [layouts.long_sums_in_parts] if is_gpu else []
         # Each slot's own kernel would make a grouped convolution, which is slower than a product.
         lowered = self._lower_clients(function, specs, "products", rules, sharding=on_all)
         compiled = build(self.backend.device, lowered)

@@ -78,6 +78,11 @@ def test_no_state_cohort_or_noise_of_a_models_size_crosses(backend, as_on_a_gpu,
     assert 0 < down < 200
 
 
+def test_no_update_in_flight_crosses_while_the_caller_holds_the_first_state(backend, monkeypatch):
+    process = wide(backend, "fedbuff", clients_per_round=8, buffer_size=2)
+    assert max(traffic(process, monkeypatch, rounds=8)) < MODEL_BYTES / 8
+
+
 @pytest.mark.slow
 def test_data_states_and_cohorts_that_find_no_room_stay_on_the_host(backend, memory, monkeypatch):
     memory(25 * MODEL_BYTES)
