@@ -1,6 +1,7 @@
 """From a run to a job for a worker. Bad input is found here, before any run starts."""
 
 import copy
+import math
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -66,6 +67,11 @@ class Job:
     def saves_personal(self) -> bool:
         request = self.assignment and self.assignment.request
         return bool(request and request["saves_personal"])
+
+    @property
+    def demands(self) -> tuple[bool, float]:
+        """What it wants of a run, beyond its fingerprint: personal weights, and time."""
+        return self.saves_personal, (self.assignment and self.assignment.time_limit) or math.inf
 
     @property
     def backend(self) -> str:

@@ -39,7 +39,7 @@ class ResultsWriter:
         self._jobs: dict[str, list[Job]] = {"trials": [], "runs": []}
         self._records: dict[Job, RunRecord] = {}
         self._alike: dict[Fingerprint, list[Job]] = {}
-        """The unfinished jobs. Those that differ in their label or scoring only share one run."""
+        """The unfinished jobs. Those that train alike share the run of the most demanding."""
         self._save_at, self._saved = 0.0, 0
         self._libraries = set(own_modules.imported())
 
@@ -61,7 +61,7 @@ class ResultsWriter:
         if reused:
             self.display.say(f"Reused {reused:,} of the {len(jobs):,} {section}.")
         self._save_if_due()
-        waiting = [first for first, *_ in self._alike.values()]
+        waiting = [max(alike, key=lambda job: job.demands) for alike in self._alike.values()]
         # A worker is restarted for another back end, and to be rid of a plugin.
         backends = list(dict.fromkeys(job.backend for job in waiting))
         plugins = list(dict.fromkeys([frozenset(), *(job.third_party for job in waiting)]))

@@ -138,6 +138,14 @@ def test_a_run_past_its_time_limit_is_ended_with_all_that_it_started(monkeypatch
     assert eventually(hung_processes_are_gone)
 
 
+@pytest.mark.parametrize("grid", [{"time_limit": [1e-6, 600]}, {"save_personal": [False, True]}])
+def test_rows_that_share_a_run_get_the_most_that_any_of_them_asks_for(grid):
+    options = {"data": "small.npz", "model": "linear", "rounds": 1, "out": "out"}
+    results = fedreg.bench("local-only", "numpy", **options, **grid)
+    assert [run["status"] for run in results.runs] == ["ok", "ok"]
+    assert len(list(Path("out/runs").glob("*/personal*"))) == 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_the_command_keeps_finished_runs_and_leaves_no_process(how, tmp_path):
