@@ -15,7 +15,8 @@ from PIL import Image
 from fedreg.data.devices_file import read_devices
 from tests.data.reading import write
 from tests.helpers import ROOT, blocks, compiled
-from tests.toys import assert_matches, reference, saved_runs
+from tests.references import assert_matches, reference
+from tests.toys import saved_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PARTS, MESSAGES = "docs/how-to/parts.md", "docs/how-to/messages.md"

@@ -59,16 +59,16 @@ TOLERANCES = {"quantize": 0.05, "tf32": 0.1, "bfloat16": 0.3}
 
 def references(backend, execution, share, device):
     """Match a share of the reference files, at the tests' tolerance."""
-    from tests import toys
+    from tests.references import ON_PEFT, REFERENCES, assert_matches
 
     # After this, `auto` is that device.
     started = catalog.load().find("backend", backend).load()(device, owns_process=True)
     found, wrong = started.describe(), {}
     has_peft = importlib.util.find_spec("peft") and backend != "tf"
-    names = [name for name in toys.REFERENCES[share] if has_peft or name not in toys.ON_PEFT]
+    names = [name for name in REFERENCES[share] if has_peft or name not in ON_PEFT]
     for name in names:
         try:
-            toys.assert_matches(name, backend, execution=execution)
+            assert_matches(name, backend, execution=execution)
         except Exception as error:
             wrong[name] = f"{type(error).__name__}: {error}"
         print(name, wrong.get(name, "matches"), flush=True)

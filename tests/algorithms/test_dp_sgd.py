@@ -12,7 +12,8 @@ import fedreg
 from fedreg import tree
 from fedreg.protocol import Augmentation, Model, Phase, Sampler, StreamingAggregator
 from fedreg_standard.algorithms.dp_sgd import DpSgdClient
-from tests.toys import Quadratic, examples, faulty, random_task, reference, run, saved_runs, task_of
+from tests.references import reference
+from tests.toys import Quadratic, examples, faulty, random_task, run, saved_runs, task_of
 
 
 @pytest.fixture

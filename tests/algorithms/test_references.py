@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.toys import ON_PEFT, REFERENCES, assert_matches
+from tests.references import ON_PEFT, REFERENCES, assert_matches
 
 
 def test_no_file_is_missing():

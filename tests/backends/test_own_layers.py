@@ -8,7 +8,8 @@ from flax import nnx
 from keras import layers
 
 import fedreg
-from tests.toys import assert_close, examples, reference, run, task_of
+from tests.references import reference
+from tests.toys import assert_close, examples, run, task_of
 
 pytestmark = pytest.mark.slow
 

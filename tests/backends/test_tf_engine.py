@@ -8,7 +8,8 @@ import fedreg
 from fedreg_standard import LocalSGD
 from fedreg_tf import dropout, executors, sorting, xp
 from fedreg_tf.layers import MODELS
-from tests.toys import assert_close, assert_matches, random_task, run
+from tests.references import assert_matches
+from tests.toys import assert_close, random_task, run
 
 
 class Asserting(MODELS.Linear):

@@ -15,7 +15,8 @@ from fedreg.protocol import ServerOutput, ServerUpdate
 from fedreg_standard import LocalSGD
 from fedreg_torch import autodiff, executors, operators, precision, randomness
 from fedreg_torch.backend import OnDevice, TorchBackend, find_gpu
-from tests.toys import Quadratic, assert_close, assert_matches, holding, random_task, run, toy
+from tests.references import assert_matches
+from tests.toys import Quadratic, assert_close, holding, random_task, run, toy
 
 
 class InPlaceClient(LocalSGD):

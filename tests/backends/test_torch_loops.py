@@ -17,16 +17,8 @@ import fedreg
 from fedreg import PartError
 from fedreg.protocol import HostClient
 from fedreg.simulation.storage import checkpoint
-from tests.toys import (
-    assert_close,
-    everything,
-    process_of,
-    random_task,
-    reference,
-    run,
-    saved_runs,
-    small_npz,
-)
+from tests.references import process_of, reference
+from tests.toys import assert_close, everything, random_task, run, saved_runs, small_npz
 
 TASK = random_task([9, 6, 12, 7], server_data=4)
 

@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save_file
 import fedreg
 from fedreg.config.resolve import choose_task, resolve
 from fedreg.registry import catalog
-from tests.toys import assert_close, reference, saved_runs, small_npz
+from tests.references import reference
+from tests.toys import assert_close, saved_runs, small_npz
 
 
 def sets(settings):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.toys import assert_matches, saved_runs, small_npz
+from tests.references import assert_matches
+from tests.toys import saved_runs, small_npz
 
 NOSY = """
 import os

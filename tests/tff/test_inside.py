@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import fedreg
-from tests.toys import assert_close, assert_matches, holding, random_task, run, toy
+from tests.references import assert_matches
+from tests.toys import assert_close, holding, random_task, run, toy
 
 tff = pytest.importorskip("tensorflow_federated")
 

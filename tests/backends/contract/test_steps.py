@@ -5,11 +5,11 @@ import pytest
 
 import fedreg
 from fedreg.protocol import Model
+from tests.references import assert_matches
 from tests.toys import (
     EveryKind,
     Quadratic,
     assert_close,
-    assert_matches,
     examples,
     holding,
     random_task,
