@@ -218,6 +218,9 @@ def test_a_scripts_speakers_are_the_clients():
         ["Ann", "Cy"],
         ["Ho: there\nG", "A"],
     )
+    Path("plays.txt").write_text("NURSE:\nAnon\n\nNurse:\nHo\n")
+    train = fedreg.task("shakespeare", data="plays.txt").read().train
+    assert train.clients.tolist() == ["NURSE", "Nurse"]
     Path("prose.txt").write_text("It was night.")
     with pytest.raises(fedreg.InputError, match="is no script"):
         fedreg.task("shakespeare", data="prose.txt").read()

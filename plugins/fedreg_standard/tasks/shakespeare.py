@@ -45,7 +45,8 @@ class Shakespeare(Task):
         path = self.data or download(URL, SHA256, "shakespeare")
         if path.suffix.lower() in (".sqlite", ".lzma", ".xz"):
             return _InAscii(data=path).read()
-        dataset = _InAscii(data=_roles(path)).read()
+        # A script may hold several plays, of which one has a NURSE and another a Nurse.
+        dataset = _InAscii(data=_roles(path), spellings="distinct").read()
         notes = [
             f"The clients are the speakers in {path}, which is not TFF's data set of 715 roles."
         ]
